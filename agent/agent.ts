@@ -1,0 +1,103 @@
+import { openConnection } from './connect/open.js';
+import { labelOf, passwordFor, type Target } from './connect/target.js';
+import { Cluster } from './greenplum/cluster.js';
+import { addProcessFacts, InstanceWatcher, refuseIfStartupsQueue } from './instance.js';
+import type { Backend, BlindSpot, Engine, Instance } from './observation.js';
+import { Names } from './sql/names.js';
+import { openGreenplum, openSession } from './sql/session.js';
+import { signalBackend, type SignalAction } from './sql/signal.js';
+import { readBlockers } from './sql/views.js';
+
+const CONNECT_TIMEOUT_MILLIS = 4000;
+
+/** What the collector needs of an agent, wherever it runs. */
+export interface Agent {
+  /** Never throws, and never takes long: what it cannot see is a blind spot. The named server comes first. */
+  look(): Promise<Instance[]>;
+  askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>>;
+  signal(server: string, backend: Backend, action: SignalAction): Promise<boolean>;
+  close(): void;
+}
+
+const NOT_LOCAL: BlindSpot = {
+  what: 'stopped backends and stalled clients cannot be told from busy ones: the processes are not visible here',
+  fix: "run waitgraph on the server's host",
+  lacks: 'processes',
+  minor: true,
+};
+
+/** Sees one server that the user named, and the segments behind it. */
+export class ServerAgent implements Agent {
+  private readonly watcher: InstanceWatcher;
+  private readonly names: Names;
+  private cluster: Cluster | undefined;
+  private family: Engine['family'] = 'postgresql';
+
+  constructor(private readonly target: Target) {
+    this.watcher = new InstanceWatcher(
+      target.endpoints[0],
+      (signal) => openSession(target, signal, (endpoint) => refuseIfStartupsQueue(endpoint, target.database)),
+      CONNECT_TIMEOUT_MILLIS,
+    );
+    this.names = new Names((database, signal) => {
+      const { endpoint } = this.watcher;
+      const other = { ...target, database, fallbackPassword: () => passwordFor(target, endpoint) };
+      return this.family === 'postgresql'
+        ? openConnection(other, endpoint, '', signal)
+        : openGreenplum(other, endpoint, this.family, 'utility', signal);
+    });
+  }
+
+  async look(): Promise<Instance[]> {
+    const reading = await this.watcher.read();
+    const answered = 'views' in reading;
+    if (answered) {
+      const { engine, settings } = reading.session;
+      this.family = engine.family;
+      if (engine.family !== 'postgresql') {
+        this.cluster ??= new Cluster(
+          this.target,
+          this.watcher,
+          engine,
+          Number(settings.get('gp_contentid') ?? -1),
+        );
+      }
+    }
+    const segments = (await this.cluster?.readSegments(answered)) ?? [];
+    // Object ids are the same on every segment, so the coordinator names them all.
+    const segmentViews = segments.flatMap(({ reading: own, relayed }) =>
+      'views' in own ? own.views : (relayed ?? []),
+    );
+    const unnamed = answered
+      ? await this.names.learn(this.watcher.link, reading.views, [reading.views, ...segmentViews])
+      : [];
+
+    const sighting = await this.watcher.observe(reading, this.names);
+    sighting.instance.blindSpots.push(...unnamed);
+    if (this.cluster) return this.cluster.observe(sighting, segments, this.names);
+    addProcessFacts(sighting);
+    if (answered && sighting.postmaster === undefined) sighting.instance.blindSpots.push(NOT_LOCAL);
+    return [sighting.instance];
+  }
+
+  askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>> {
+    return this.watcherOf(server).link.use((session) => readBlockers(session, pids));
+  }
+
+  signal(server: string, backend: Backend, action: SignalAction): Promise<boolean> {
+    return this.watcherOf(server).link.use((session) => signalBackend(session, backend, action));
+  }
+
+  close(): void {
+    this.watcher.link.close();
+    this.names.close();
+    this.cluster?.close();
+  }
+
+  private watcherOf(server: string): InstanceWatcher {
+    const watcher =
+      labelOf(this.watcher.endpoint) === server ? this.watcher : this.cluster?.watcherOf(server);
+    if (!watcher) throw new Error(`${server} is no longer watched`);
+    return watcher;
+  }
+}

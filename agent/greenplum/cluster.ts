@@ -1,0 +1,207 @@
+import { existsSync } from 'node:fs';
+import { Link } from '../connect/link.js';
+import {
+  isLoopback,
+  isSocket,
+  labelOf,
+  passwordFor,
+  socketPath,
+  type Endpoint,
+  type Target,
+} from '../connect/target.js';
+import { InputError, messageOf } from '../errors.js';
+import {
+  addProcessFacts,
+  InstanceWatcher,
+  refuseIfStartupsQueue,
+  type Reading,
+  type Sighting,
+} from '../instance.js';
+import type { BlindSpot, Engine, Instance } from '../observation.js';
+import type { Names } from '../sql/names.js';
+import { observeRows } from '../sql/rows.js';
+import { openGreenplum, select, type Session } from '../sql/session.js';
+import type { Views } from '../sql/views.js';
+import { readSegmentViews } from './coordinator-views.js';
+import { ADAPTERS, ExecutorReader } from './executors.js';
+
+const SEGMENT_CONNECT_TIMEOUT_MILLIS = 2000;
+const SEGMENT_LIST_LIFETIME_MILLIS = 5000;
+
+interface SegmentRow {
+  content: number;
+  hostname: string;
+  address: string;
+  port: number;
+}
+
+interface Segment {
+  content: number;
+  watcher: InstanceWatcher;
+}
+
+export interface SegmentReading extends Segment {
+  reading: Reading;
+  /** What the coordinator says of a segment that we cannot connect to. */
+  relayed?: Views;
+}
+
+/** The segments of one Greenplum cluster, each over its own utility-mode connection. */
+export class Cluster {
+  private segments = new Map<string, Segment>();
+  private listedAt = -Infinity;
+  private troubles: BlindSpot[] = [];
+  private readonly executors: ExecutorReader;
+  private readonly relay: Link<Session>;
+  private readonly target: Target;
+
+  constructor(
+    target: Target,
+    private readonly coordinator: InstanceWatcher,
+    private readonly engine: Engine,
+    /** -1, unless the user pointed at one segment in utility mode. */
+    private readonly content: number,
+  ) {
+    this.target = { ...target, fallbackPassword: () => passwordFor(target, coordinator.endpoint) };
+    this.executors = new ExecutorReader(ADAPTERS[engine.family]!);
+    this.relay = new Link(
+      (signal) => openGreenplum(target, coordinator.endpoint, engine.family, 'dispatch', signal),
+      SEGMENT_CONNECT_TIMEOUT_MILLIS,
+    );
+  }
+
+  async readSegments(coordinatorAnswers: boolean): Promise<SegmentReading[]> {
+    this.troubles = [];
+    if (coordinatorAnswers) await this.refreshList();
+    const readings: SegmentReading[] = await Promise.all(
+      [...this.segments.values()].map(async (segment) => ({
+        ...segment,
+        reading: await segment.watcher.read(),
+      })),
+    );
+    const failed = readings.filter(({ reading }) => 'error' in reading);
+    // Among segments that answer, a silent one is sick, and would hang the coordinator's views.
+    const shutOut =
+      failed.length === readings.length ||
+      failed.every(({ reading }) => 'error' in reading && reading.rejected);
+    if (coordinatorAnswers && failed.length > 0 && shutOut) await this.relayViews(failed);
+    return readings;
+  }
+
+  async observe(coordinator: Sighting, readings: SegmentReading[], names: Names): Promise<Instance[]> {
+    const cluster = coordinator.instance.server;
+    Object.assign(coordinator.instance, { cluster, segment: this.content });
+    coordinator.instance.blindSpots.push(...this.troubles);
+    const segments = await Promise.all(
+      readings.map(async ({ content, watcher, reading, relayed }) => {
+        const sighting = await watcher.observe(reading, names);
+        Object.assign(sighting.instance, { cluster, segment: content, engine: this.engine });
+        if (relayed && 'error' in reading) {
+          const blindSpot: BlindSpot = {
+            what: `read through the coordinator, which fails when any segment is sick: ${messageOf(reading.error)}`,
+            fix: "allow this host and role in the segments' pg_hba.conf and firewall",
+            minor: true,
+          };
+          Object.assign(sighting.instance, observeRows(relayed, names), {
+            source: 'coordinator',
+            failure: null,
+            blindSpots: [blindSpot],
+          });
+        }
+        return sighting;
+      }),
+    );
+    // Nothing is awaited from here on, so that all processes are read at nearly one moment.
+    this.executors.beginLook();
+    return [coordinator, ...segments].map((sighting) => {
+      const { instance, postmaster } = sighting;
+      addProcessFacts(sighting);
+      if (postmaster !== undefined)
+        instance.blindSpots.push(...this.executors.read(postmaster, instance.backends));
+      else if (instance.source !== 'none') instance.blindSpots.push(OTHER_HOST);
+      return instance;
+    });
+  }
+
+  watcherOf(server: string): InstanceWatcher | undefined {
+    return [...this.segments.values()].find(({ watcher }) => labelOf(watcher.endpoint) === server)?.watcher;
+  }
+
+  close(): void {
+    this.relay.close();
+    for (const { watcher } of this.segments.values()) watcher.link.close();
+  }
+
+  /** Follows failovers and expansions. While the catalog cannot be read, the last list stands. */
+  private async refreshList(): Promise<void> {
+    if (performance.now() - this.listedAt < SEGMENT_LIST_LIFETIME_MILLIS) return;
+    try {
+      const [rows] = await this.coordinator.link.use((session) =>
+        select<[SegmentRow]>(
+          session,
+          "select content, hostname, address, port from gp_segment_configuration where role = 'p' order by content",
+        ),
+      );
+      const coordinatorRow = rows.find((row) => row.content === -1);
+      const old = this.segments;
+      this.segments = new Map(
+        rows
+          .filter((row) => row.content >= 0)
+          .map((row) => {
+            const key = JSON.stringify(row);
+            return [key, old.get(key) ?? this.watch(row.content, this.endpointOf(row, coordinatorRow))];
+          }),
+      );
+      for (const [key, { watcher }] of old) if (!this.segments.has(key)) watcher.link.close();
+      this.listedAt = performance.now();
+    } catch (error) {
+      if (this.segments.size > 0) return;
+      this.troubles.push({
+        what: `the segments are unknown: ${messageOf(error)}`,
+        fix: 'gp_segment_configuration must be readable on the coordinator',
+      });
+    }
+  }
+
+  private endpointOf(
+    { hostname, address, port }: SegmentRow,
+    coordinatorRow: SegmentRow | undefined,
+  ): Endpoint {
+    const via = this.coordinator.endpoint;
+    // Peer authentication that let us into the coordinator works on its neighbours' sockets only.
+    const besideSocket =
+      isSocket(via) && hostname === coordinatorRow?.hostname && existsSync(socketPath(via.address, port));
+    // The cluster's loopback is not ours when we reach it from elsewhere.
+    const farLoopback = isLoopback(address) && !isSocket(via) && !isLoopback(via.address);
+    return besideSocket || farLoopback ? { ...via, port } : { host: address, address, port };
+  }
+
+  private watch(content: number, endpoint: Endpoint): Segment {
+    const open = async (signal: AbortSignal): Promise<Session> => {
+      await refuseIfStartupsQueue(endpoint, this.target.database);
+      const session = await openGreenplum(this.target, endpoint, this.engine.family, 'utility', signal);
+      if (session.settings.get('gp_contentid') === String(content)) return session;
+      await session.client.end();
+      throw new InputError(`the server at this address is not segment ${content}`);
+    };
+    return { content, watcher: new InstanceWatcher(endpoint, open, SEGMENT_CONNECT_TIMEOUT_MILLIS) };
+  }
+
+  private async relayViews(failed: SegmentReading[]): Promise<void> {
+    try {
+      const views = await this.relay.use(readSegmentViews);
+      for (const segment of failed) segment.relayed = views.get(segment.content);
+    } catch (error) {
+      this.troubles.push({
+        what: `its views of the segments do not answer: ${messageOf(error)}`,
+        fix: 'a segment may be sick; let waitgraph connect to the segments to find which',
+      });
+    }
+  }
+}
+
+const OTHER_HOST: BlindSpot = {
+  what: 'motion, shared-scan and dispatch waits cannot be seen: the processes are on another host',
+  fix: "run waitgraph on that host, as root or as the server's user",
+  lacks: 'processes',
+};

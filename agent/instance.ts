@@ -1,0 +1,165 @@
+import pg from 'pg';
+import { Link } from './connect/link.js';
+import { labelOf, type Endpoint } from './connect/target.js';
+import { codeOf, InputError, messageOf, TimeoutError } from './errors.js';
+import { isStopped, type BlindSpot, type Engine, type Instance } from './observation.js';
+import { findLocalServer, postmasterOf, type LocalServer } from './proc/postmaster.js';
+import { processFacts, readStat } from './proc/process.js';
+import { backendsFromTitles, startupsAreQueued } from './proc/titles.js';
+import type { Names } from './sql/names.js';
+import { HIDDEN_QUERY, observeRows } from './sql/rows.js';
+import type { Session } from './sql/session.js';
+import { readViews, type OwnViews } from './sql/views.js';
+
+/** An observation, and the postmaster's pid if it was proved to run on this host. */
+export interface Sighting {
+  instance: Instance;
+  postmaster?: number;
+}
+
+export type Reading =
+  { views: OwnViews; session: Session; postmaster?: number } | { error: unknown; rejected: boolean };
+
+class StartupsQueued extends Error {}
+
+/** Throws rather than let a connection join a queue that the process titles already show. */
+export async function refuseIfStartupsQueue(endpoint: Endpoint, database: string): Promise<void> {
+  const local = await findLocalServer(endpoint);
+  if (local && startupsAreQueued(local.children, database)) {
+    throw new StartupsQueued(`new connections to database ${database} are waiting for a catalog lock`);
+  }
+}
+
+/** Watches one postmaster over one connection. */
+export class InstanceWatcher {
+  readonly link: Link<Session>;
+  private engine: Engine | null = null;
+
+  constructor(
+    public endpoint: Endpoint,
+    open: (signal: AbortSignal) => Promise<Session>,
+    connectTimeoutMillis: number,
+  ) {
+    this.link = new Link(open, connectTimeoutMillis);
+  }
+
+  async read(): Promise<Reading> {
+    try {
+      return await this.link.use(async (session) => {
+        [this.endpoint, this.engine] = [session.endpoint, session.engine];
+        const views = await readViews(session);
+        return {
+          views,
+          session,
+          postmaster: postmasterOf(views.self.pid, views.clock - views.self.startedAt),
+        };
+      });
+    } catch (error) {
+      return { error, rejected: isRejection(error) };
+    }
+  }
+
+  async observe(reading: Reading, names: Names): Promise<Sighting> {
+    const instance: Instance = {
+      server: labelOf(this.endpoint),
+      host: this.endpoint.host,
+      cluster: null,
+      segment: null,
+      source: 'none',
+      failure: null,
+      identity: null,
+      clock: Date.now(),
+      engine: this.engine,
+      backends: [],
+      locks: [],
+      prepared: [],
+      blockers: {},
+      blindSpots: [],
+    };
+    if ('error' in reading) {
+      const local = await findLocalServer(this.endpoint);
+      instance.failure = reading.rejected ? 'rejected' : 'unavailable';
+      instance.blindSpots.push(unreachable(reading.error, local));
+      if (local)
+        Object.assign(instance, {
+          source: 'titles',
+          backends: backendsFromTitles(local.children, instance.clock),
+        });
+      return { instance, postmaster: local?.postmaster.pid };
+    }
+    const { views, session, postmaster } = reading;
+    Object.assign(instance, observeRows(views, names), {
+      source: 'sql',
+      identity: `${views.self.serverStartedAt}/${session.settings.get('port')}`,
+      blindSpots: hiddenFromRole(views, session),
+    });
+    return { instance, postmaster };
+  }
+}
+
+/** Adds the kernel's view of each backend that could be part of a wait. */
+export function addProcessFacts({ instance, postmaster }: Sighting): void {
+  if (postmaster === undefined) return;
+  const withLocks = new Set(instance.locks.map((lock) => lock.pid));
+  for (const backend of instance.backends) {
+    if (backend.state === 'idle' && backend.session === null && !withLocks.has(backend.pid)) continue;
+    const stat = readStat(backend.pid);
+    if (stat?.parent === postmaster) backend.process = processFacts(stat);
+  }
+}
+
+/** Refusals of who we are or what we asked for, as opposed to a server that is sick. */
+function isRejection(error: unknown): boolean {
+  if (error instanceof pg.DatabaseError) return /^(28|3D|42|22|08P01|0A)/.test(codeOf(error));
+  return (
+    error instanceof InputError || /CERT|SSL|TLS|SIGNATURE|too old/.test(codeOf(error) + messageOf(error))
+  );
+}
+
+function unreachable(error: unknown, local: LocalServer | undefined): BlindSpot {
+  const what = `cannot be read: ${messageOf(error)}${local ? '; showing what process titles say' : ''}`;
+  if (local && isStopped(local.postmaster)) {
+    return { what, fix: `its postmaster is stopped; resume it: kill -CONT ${local.postmaster.pid}` };
+  }
+  if (codeOf(error) === '53300') {
+    return { what, fix: 'free a connection slot, or connect as a superuser, for whom some are reserved' };
+  }
+  if (error instanceof StartupsQueued || codeOf(error) === '55P03') {
+    return { what, fix: 'connect to another database of this server: locks in all of them show from any' };
+  }
+  if (error instanceof TimeoutError || codeOf(error) === '57014') {
+    return {
+      what,
+      fix: 'the server is frozen or overloaded, or a catalog is locked; for the last, connect to another of its databases',
+    };
+  }
+  return {
+    what,
+    fix: isRejection(error)
+      ? 'check the user, password, database and TLS settings, and pg_hba.conf'
+      : 'check that the server is running, and its host and port',
+  };
+}
+
+function hiddenFromRole(views: OwnViews, { engine, settings }: Session): BlindSpot[] {
+  const spots: BlindSpot[] = [];
+  const hidden = views.activity.some((row) => row.query?.toString() === HIDDEN_QUERY);
+  if (hidden) {
+    spots.push({
+      what: "this role sees locks, but not other users' queries, states, wait events or parallel workers",
+      fix:
+        engine.family === 'greenplum6'
+          ? 'connect as a superuser'
+          : 'GRANT pg_monitor TO the role that waitgraph connects as',
+      lacks: 'activity',
+    });
+  }
+  if (settings.get('track_activities') === 'off') {
+    spots.push({
+      what: 'queries and states are not tracked',
+      fix: 'set track_activities = on',
+      lacks: 'activity',
+    });
+  }
+  return spots;
+}

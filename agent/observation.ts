@@ -1,0 +1,202 @@
+/**
+ * What the agent reports: plain data that survives JSON.
+ * Times are epoch milliseconds. Those inside an Instance are on that server's clock.
+ */
+
+export interface Look {
+  takenAt: number;
+  instances: Instance[];
+}
+
+/** One postmaster and its processes: a PostgreSQL server, or a Greenplum coordinator or segment. */
+export interface Instance {
+  /** `host:port`. */
+  server: string;
+  host: string;
+  /** Greenplum only: the coordinator's `server`, and the content id (-1 on the coordinator). */
+  cluster: string | null;
+  segment: number | null;
+  source: 'sql' | 'coordinator' | 'titles' | 'none';
+  /** Why there is no connection: it turned us away, or it is down, full or not answering. */
+  failure: 'rejected' | 'unavailable' | null;
+  /** Equal for one server that was named twice. */
+  identity: string | null;
+  clock: number;
+  engine: Engine | null;
+  backends: Backend[];
+  locks: Lock[];
+  prepared: PreparedTransaction[];
+  /** What `pg_blocking_pids` said of the few waiters that it was asked about. */
+  blockers: Record<number, number[]>;
+  blindSpots: BlindSpot[];
+}
+
+export interface Engine {
+  family: 'postgresql' | 'greenplum6' | 'greenplum7' | 'cloudberry';
+  /** Of PostgreSQL, or of the PostgreSQL that a fork is based on: 150004. */
+  versionNumber: number;
+  version: string;
+  deadlockTimeoutMillis: number | null;
+  /** Null when the global deadlock detector is off. */
+  globalDetectorPeriodMillis: number | null;
+}
+
+export interface BlindSpot {
+  what: string;
+  fix: string;
+  /** The source that is missing, where it is one that `doctor` lists. */
+  lacks?: 'activity' | 'processes' | 'memory';
+  /** Set when it costs detail but hides no wait. */
+  minor?: true;
+}
+
+export interface Backend {
+  pid: number;
+  /** `backend_type`. This and most other fields are null where the role may not see them. */
+  type: string | null;
+  database: string | null;
+  user: string | null;
+  application: string | null;
+  client: string | null;
+  state: string | null;
+  query: string | null;
+  waitEvent: { type: string; name: string } | null;
+  startedAt: number | null;
+  transactionStartedAt: number | null;
+  queryStartedAt: number | null;
+  stateChangedAt: number | null;
+  hasTransactionId: boolean;
+  leaderPid: number | null;
+  /** Greenplum's cluster-wide session id. */
+  session: number | null;
+  resourceGroup: { id: number; name: string } | null;
+  process?: ProcessFacts;
+  executor?: ExecutorFacts;
+}
+
+export interface ProcessFacts {
+  /** The kernel's letter: R running, S sleeping, D in I/O, T or t stopped. */
+  state: string;
+  cpuMillis: number;
+  /** Times it went to sleep. Unchanged means that it never woke. */
+  sleeps: number;
+}
+
+export interface Lock {
+  /** Equal for all rows about one lockable object. */
+  tag: string;
+  type: string;
+  /** In words: `table public.t`, `advisory lock -42`. */
+  object: string;
+  mode: string;
+  granted: boolean;
+  /** Null for a prepared transaction. */
+  pid: number | null;
+  /** The virtual transaction that holds or wants it. */
+  transaction: string;
+  waitStartedAt: number | null;
+}
+
+export interface PreparedTransaction {
+  gid: string;
+  xid: string;
+  /** Matches `Lock.transaction`. */
+  transaction: string | null;
+  database: string | null;
+  owner: string | null;
+  preparedAt: number;
+}
+
+export interface Peer {
+  segment: number;
+  pid: number;
+}
+
+/** A Greenplum process's part in a query. */
+export interface ExecutorFacts {
+  command: number | null;
+  slice: number | null;
+  /** Absent when its memory cannot be read. */
+  memory?: ExecutorMemory;
+}
+
+export interface ExecutorMemory {
+  /** Changes whenever a row or packet moves. Null when the read was torn. */
+  progress: string | null;
+  wait: ExecutorWait | null;
+  /** Ids of the interconnects that it has set up: one a statement or cursor. */
+  interconnects: number[];
+  /** Senders whose data has arrived here and is not consumed yet. */
+  backlog: { interconnect: number; motion: number; senders: Peer[] }[];
+  /** Cross-slice shared scans that it has joined and not left. */
+  openShares: number[];
+  plan: PlanOutline | null;
+  /** On a coordinator backend: the executors of each open statement. */
+  dispatches: (Peer & { slice: number })[][];
+}
+
+export type MotionType = 'gather' | 'broadcast' | 'redistribute';
+
+export interface PlanOutline {
+  motions: Record<number, MotionType>;
+  shares: Record<number, { producer: number | null; consumers: number[] }>;
+}
+
+export interface ReceiveWait {
+  kind: 'receive';
+  interconnect: number;
+  motion: number;
+  merging: boolean;
+  senders: Peer[];
+}
+
+export interface SendWait {
+  kind: 'send';
+  interconnect: number;
+  motion: number;
+  endOfStream: boolean;
+  needs: 'all' | 'any';
+  receivers: (Peer & { unacknowledged: boolean })[];
+}
+
+export interface ShareWait {
+  kind: 'share';
+  share: number;
+  role: 'consumer' | 'producer';
+}
+
+export type ExecutorWait =
+  | ReceiveWait
+  | SendWait
+  | ShareWait
+  | { kind: 'dispatch'; executors: Peer[] }
+  /** Starting executors on the instances that listen on these ports. */
+  | { kind: 'connect'; ports: number[] }
+  | { kind: 'client'; direction: 'read' | 'write' };
+
+export function bareBackend(pid: number): Backend {
+  return {
+    pid,
+    type: null,
+    database: null,
+    user: null,
+    application: null,
+    client: null,
+    state: null,
+    query: null,
+    waitEvent: null,
+    startedAt: null,
+    transactionStartedAt: null,
+    queryStartedAt: null,
+    stateChangedAt: null,
+    hasTransactionId: false,
+    leaderPid: null,
+    session: null,
+    resourceGroup: null,
+  };
+}
+
+export const isIdle = (backend: Backend): boolean => backend.state?.startsWith('idle') ?? false;
+
+export const isStopped = (process: { state: string } | undefined): boolean =>
+  process?.state === 'T' || process?.state === 't';

@@ -1,0 +1,85 @@
+import { bounded, type ProcessMemory } from './memory.js';
+import { readProc } from './process.js';
+
+/** The descriptors that a process sleeps on. */
+export interface Sleep {
+  readable: number[];
+  writable: number[];
+}
+
+type Call = 'read' | 'write' | 'poll' | 'select' | 'epoll';
+
+// Each kind lists its variants: recvfrom, sendto, ppoll, pselect6, epoll_pwait.
+const CALLS: Record<string, Record<number, Call>> = {
+  x64: {
+    0: 'read',
+    45: 'read',
+    1: 'write',
+    44: 'write',
+    7: 'poll',
+    271: 'poll',
+    23: 'select',
+    270: 'select',
+    232: 'epoll',
+    281: 'epoll',
+  },
+  arm64: { 63: 'read', 207: 'read', 64: 'write', 206: 'write', 73: 'poll', 72: 'select', 22: 'epoll' },
+};
+const MAX_DESCRIPTORS = 1 << 20;
+const POLLFD_BYTES = 8;
+const POLLIN = 1;
+const POLLOUT = 4;
+
+export function readSleep(memory: ProcessMemory): Sleep {
+  const [number, first = 0, second = 0, third = 0] = (readProc(`${memory.pid}/syscall`) ?? 'running')
+    .split(' ')
+    .map(Number);
+  switch (CALLS[process.arch]?.[number!]) {
+    case 'read':
+      return { readable: [first], writable: [] };
+    case 'write':
+      return { readable: [], writable: [first] };
+    case 'select':
+      return {
+        readable: descriptorSet(memory, second, first),
+        writable: descriptorSet(memory, third, first),
+      };
+    case 'poll':
+      return byEvents(pollEntries(memory, first, second));
+    case 'epoll': {
+      const entries = (readProc(`${memory.pid}/fdinfo/${first}`) ?? '').matchAll(
+        /^tfd:\s*(\d+) events:\s*(\w+)/gm,
+      );
+      return byEvents(
+        [...entries].map(([, fd, events]) => ({ fd: Number(fd), events: parseInt(events!, 16) })),
+      );
+    }
+    default:
+      return { readable: [], writable: [] };
+  }
+}
+
+function byEvents(entries: { fd: number; events: number }[]): Sleep {
+  const having = (event: number): number[] =>
+    entries.filter(({ events }) => events & event).map(({ fd }) => fd);
+  return { readable: having(POLLIN), writable: having(POLLOUT) };
+}
+
+function pollEntries(
+  memory: ProcessMemory,
+  address: number,
+  count: number,
+): { fd: number; events: number }[] {
+  if (count === 0) return [];
+  const bytes = memory.bytes(address, bounded(count, MAX_DESCRIPTORS) * POLLFD_BYTES);
+  return Array.from({ length: count }, (_, index) => ({
+    fd: bytes.readInt32LE(index * POLLFD_BYTES),
+    events: bytes.readInt16LE(index * POLLFD_BYTES + 4),
+  }));
+}
+
+function descriptorSet(memory: ProcessMemory, address: number, count: number): number[] {
+  if (address === 0 || count === 0) return [];
+  const bits = memory.bytes(address, Math.ceil(bounded(count, MAX_DESCRIPTORS) / 8));
+  return Array.from({ length: count }, (_, fd) => fd).filter((fd) => bits[fd >> 3]! & (1 << (fd & 7)));
+}

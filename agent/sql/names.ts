@@ -1,0 +1,211 @@
+import { distinct, groupBy } from '../collections.js';
+import { Link } from '../connect/link.js';
+import type { Connection } from '../connect/open.js';
+import { messageOf, within } from '../errors.js';
+import type { BlindSpot } from '../observation.js';
+import { decodeText } from './encoding.js';
+import { select, type Session } from './session.js';
+import { toMillis, type LockRow, type OwnViews, type Views } from './views.js';
+
+/** Tables get renamed, most of all during the migrations that cause lock queues. */
+const NAME_LIFETIME_MILLIS = 30_000;
+const LOOK_UP_BUDGET_MILLIS = 1000;
+/** Locks of younger transactions are gone before anyone could read their names. */
+const WORTH_NAMING_AFTER_MILLIS = 1000;
+const FIRST_USER_OID = 16384;
+const PG_DATABASE_OID = 1262;
+
+const RELATION_KINDS: Record<string, string> = {
+  i: 'index',
+  I: 'index',
+  S: 'sequence',
+  v: 'view',
+  m: 'materialized view',
+  f: 'foreign table',
+  c: 'type',
+};
+
+export type OpenDatabase = (database: string, signal: AbortSignal) => Promise<Connection>;
+
+const objectKey = (row: LockRow): string =>
+  [row.database, row.relation ?? [row.classid, row.objid, row.objsubid].join('.')].join('/');
+
+/** Names for the ids in the views. Catalogs are read only when the lock table shows that they are free. */
+export class Names {
+  private databases = new Map<number, { name: string; encoding: string }>();
+  private roles = new Map<number, string>();
+  private queues = new Map<number, string>();
+  private sharedReadAt = -Infinity;
+  private sharedAskedFor = new Set<string>();
+  private readonly objects = new Map<string, { name: string | null; readAt: number }>();
+  private readonly troubles = new Map<number, { reason: string; at: number }>();
+  private visit: Link<Connection> | undefined;
+
+  constructor(private readonly openDatabase: OpenDatabase) {}
+
+  database = (oid: number | null): string | null => this.databases.get(oid ?? 0)?.name ?? null;
+  encoding = (oid: number | null): string | undefined => this.databases.get(oid ?? 0)?.encoding;
+  role = (oid: number | null): string | null => this.roles.get(oid ?? 0) ?? null;
+  queue = (oid: number | null): string | null => this.queues.get(oid ?? 0) ?? null;
+  object = (row: LockRow): string | null => this.objects.get(objectKey(row))?.name ?? null;
+
+  /** Learns what it can within a second. Never throws: ids stand in for missing names. */
+  async learn(link: Link<Session>, own: OwnViews, all: Views[]): Promise<BlindSpot[]> {
+    const locked = lockedCatalogs(own.locks);
+    const usable = (database: number): boolean => !locked.has(0) && !locked.has(database);
+    const now = performance.now();
+    const wanted = all.flatMap(worthNaming);
+    for (const [key, { readAt }] of this.objects) {
+      if (now - readAt > 10 * NAME_LIFETIME_MILLIS) this.objects.delete(key);
+    }
+    const stale = groupBy(
+      wanted.filter(
+        (row) => now - (this.objects.get(objectKey(row))?.readAt ?? -Infinity) > NAME_LIFETIME_MILLIS,
+      ),
+      (row) => row.database || own.self.database,
+    );
+
+    const lookUps = async (): Promise<void> => {
+      const home = own.self.database;
+      if (usable(home)) {
+        await this.attempt(home, () =>
+          link.use(async (session) => {
+            await this.readShared(session, all);
+            await this.readObjects(session, stale.get(home) ?? [], home);
+          }),
+        );
+      }
+      for (const [database, rows] of stale) {
+        if (database !== home && usable(database))
+          await this.attempt(database, () => this.visitDatabase(database, rows));
+      }
+    };
+    await within(LOOK_UP_BUDGET_MILLIS, lookUps(), 'no names').catch(() => undefined);
+
+    const unread = wanted.filter((row) => !this.objects.has(objectKey(row)));
+    return distinct(unread.map((row) => row.database || own.self.database)).map((database) => ({
+      what: `objects in database ${this.database(database) ?? database} are shown by id: ${
+        usable(database)
+          ? (this.troubles.get(database)?.reason ?? 'the look-up has not ended')
+          : 'a catalog is locked'
+      }`,
+      fix: 'names appear once this role can connect to that database and read its catalogs',
+      minor: true,
+    }));
+  }
+
+  close(): void {
+    this.visit?.close();
+  }
+
+  /** After a failure a database is left alone for a while, so that its log does not fill with refusals. */
+  private async attempt(database: number, lookUp: () => Promise<void>): Promise<void> {
+    if (performance.now() - (this.troubles.get(database)?.at ?? -Infinity) < NAME_LIFETIME_MILLIS) return;
+    try {
+      await lookUp();
+    } catch (error) {
+      this.troubles.set(database, { reason: messageOf(error), at: performance.now() });
+    }
+  }
+
+  /** One visit at a time, however long it takes: see Link. */
+  private async visitDatabase(database: number, rows: LockRow[]): Promise<void> {
+    const name = this.database(database);
+    if (this.visit || name === null) return;
+    const visit = (this.visit = new Link((signal) => this.openDatabase(name, signal), Infinity));
+    try {
+      await visit.use((connection) => this.readObjects(connection, rows, database), Infinity);
+    } finally {
+      visit.close();
+      this.visit = undefined;
+    }
+  }
+
+  private async readShared(session: Session, all: Views[]): Promise<void> {
+    const ids = all.flatMap((views) => [
+      ...views.activity.flatMap((row) => [`d${row.datid}`, `r${row.usesysid}`]),
+      ...views.prepared.flatMap((row) => [`d${row.dbid}`, `r${row.ownerid}`]),
+    ]);
+    const fresh = performance.now() - this.sharedReadAt < NAME_LIFETIME_MILLIS;
+    if (fresh && ids.every((id) => this.sharedAskedFor.has(id))) return;
+    type Named = { oid: number; name: string };
+    const [databases, roles, queues] = await select<[Named & { encoding: string }, Named, Named]>(
+      session,
+      'select oid, datname as name, pg_encoding_to_char(encoding) as encoding from pg_database',
+      'select oid, rolname as name from pg_roles',
+      session.engine.family === 'postgresql'
+        ? 'select where false'
+        : 'select oid, rsqname as name from pg_resqueue',
+    );
+    this.databases = new Map(databases.map((row) => [row.oid, row]));
+    this.roles = new Map(roles.map((row) => [row.oid, row.name]));
+    this.queues = new Map(queues.map((row) => [row.oid, row.name]));
+    this.sharedAskedFor = new Set([...(fresh ? this.sharedAskedFor : []), ...ids]);
+    this.sharedReadAt = performance.now();
+  }
+
+  private async readObjects(connection: Connection, rows: LockRow[], database: number): Promise<void> {
+    const store = (row: LockRow, name: string | null): void =>
+      void this.objects.set(objectKey(row), { name, readAt: performance.now() });
+    const decode = (bytes: Buffer): string => decodeText(bytes, this.encoding(database));
+
+    const relations = rows.filter((row) => row.relation !== null);
+    if (relations.length > 0) {
+      const [found] = await select<[{ oid: number; kind: string; name: Buffer }]>(
+        connection,
+        `select c.oid, relkind as kind, textsend(quote_ident(nspname) || '.' || quote_ident(relname)) as name
+          from pg_class c join pg_namespace n on n.oid = relnamespace
+          where c.oid = any ('{${distinct(relations.map((row) => row.relation)).join()}}')`,
+      );
+      const names = new Map(
+        found.map((row) => [row.oid, `${RELATION_KINDS[row.kind] ?? 'table'} ${decode(row.name)}`]),
+      );
+      for (const row of relations) store(row, names.get(row.relation!) ?? null);
+    }
+    for (const [row] of groupBy(
+      rows.filter((other) => other.relation === null),
+      objectKey,
+    ).values()) {
+      // Before PostgreSQL 14 this raises an error for an object that is not committed yet.
+      const described = await select<[{ name: Buffer | null }]>(
+        connection,
+        `select textsend(pg_describe_object(${row!.classid}, ${row!.objid}, ${row!.objsubid})) as name`,
+      ).catch(() => undefined);
+      const name = described?.[0][0]?.name;
+      store(row!, name ? decode(name) : null);
+    }
+  }
+}
+
+/** Databases where reading a catalog, or even connecting, would join a queue. 0 stands for shared catalogs. */
+function lockedCatalogs(locks: LockRow[]): Set<number> {
+  const locked = new Set<number>();
+  for (const row of locks) {
+    if (row.locktype === 'relation' && row.mode === 'AccessExclusiveLock' && row.relation! < FIRST_USER_OID) {
+      locked.add(row.database!);
+    }
+    // A new connection takes RowExclusiveLock on its database.
+    if (
+      row.locktype === 'object' &&
+      row.classid === PG_DATABASE_OID &&
+      /^(Share|AccessExclusive)Lock$/.test(row.mode)
+    ) {
+      locked.add(row.objid!);
+    }
+  }
+  return locked;
+}
+
+function worthNaming({ locks, activity, clock }: Views): LockRow[] {
+  const young = new Set(
+    activity
+      .filter((row) => clock - (toMillis(row.xact_start) ?? 0) < WORTH_NAMING_AFTER_MILLIS)
+      .map((row) => row.pid),
+  );
+  const waiting = new Set(locks.filter((row) => !row.granted).map((row) => row.pid));
+  return locks.filter((row) =>
+    row.relation === null
+      ? row.locktype === 'object' && !row.granted
+      : !young.has(row.pid ?? 0) || waiting.has(row.pid),
+  );
+}

@@ -1,0 +1,127 @@
+import type { Engine } from '../observation.js';
+import { select, type Session } from './session.js';
+
+/** Microseconds, as text: exact, and free of DateStyle and time zones. */
+export type Micros = string;
+export const micros = (column: string): string => `(extract(epoch from ${column}) * 1000000)::bigint`;
+export const toMillis = (value: Micros | null): number | null =>
+  value === null ? null : Number(value) / 1000;
+
+export interface ActivityRow {
+  pid: number;
+  datid: number | null;
+  usesysid: number | null;
+  application_name: string | null;
+  client_addr: string | null;
+  client_port: number | null;
+  state: string | null;
+  query: Buffer | null;
+  backend_start: Micros | null;
+  xact_start: Micros | null;
+  query_start: Micros | null;
+  state_change: Micros | null;
+  has_xid: boolean;
+  backend_type?: string | null;
+  wait_event_type?: string | null;
+  wait_event?: string | null;
+  leader_pid?: number | null;
+  sess_id?: number | null;
+  waiting_reason?: string | null;
+  rsgid?: number | null;
+  rsgname?: string | null;
+}
+
+export interface LockRow {
+  locktype: string;
+  database: number | null;
+  relation: number | null;
+  page: number | null;
+  tuple: number | null;
+  virtualxid: string | null;
+  transactionid: string | null;
+  classid: number | null;
+  objid: number | null;
+  objsubid: number | null;
+  virtualtransaction: string;
+  pid: number | null;
+  mode: string;
+  granted: boolean;
+  waitstart?: Micros | null;
+  mppsessionid?: number;
+}
+
+export interface PreparedRow {
+  transaction: string;
+  gid: Buffer;
+  prepared: Micros;
+  ownerid: number;
+  dbid: number;
+}
+
+export interface Views {
+  clock: number;
+  activity: ActivityRow[];
+  locks: LockRow[];
+  prepared: PreparedRow[];
+}
+
+/** The views of one instance, and the monitor's own backend there. */
+export interface OwnViews extends Views {
+  self: { pid: number; database: number; startedAt: number; serverStartedAt: string };
+}
+
+export function activityColumns({ family }: Engine): string {
+  const waitEvents = 'backend_type, wait_event_type, wait_event';
+  const greenplum = 'sess_id, rsgid::oid, rsgname';
+  const particular = {
+    postgresql: `${waitEvents}, leader_pid`,
+    greenplum6: `${greenplum}, waiting_reason`,
+    greenplum7: `${greenplum}, ${waitEvents}`,
+    cloudberry: `${greenplum}, ${waitEvents}, leader_pid`,
+  }[family];
+  const times = ['backend_start', 'xact_start', 'query_start', 'state_change'].map(
+    (t) => `${micros(t)} as ${t}`,
+  );
+  return `pid, datid, usesysid, application_name, host(client_addr) as client_addr, client_port, state,
+    ${times.join(', ')}, backend_xid is not null as has_xid, ${particular}`;
+}
+
+export function lockQuery({ family, versionNumber }: Engine): string {
+  return `select locktype, database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid,
+      virtualtransaction, pid, mode, granted
+      ${versionNumber >= 140000 ? `, ${micros('waitstart')} as waitstart` : ''}
+      ${family === 'postgresql' ? '' : ', mppsessionid, gp_segment_id'}
+    from pg_lock_status() where mode <> 'SIReadLock'`;
+}
+
+/** Calls the functions behind the views: they lock no relation, so they answer while catalogs are locked. */
+export async function readViews(session: Session): Promise<OwnViews> {
+  const [locks, activity, prepared, [own]] = await select<
+    [LockRow, ActivityRow, PreparedRow, { pid: number; now: Micros; started: Micros }]
+  >(
+    session,
+    lockQuery(session.engine),
+    `select textsend(query) as query, ${activityColumns(session.engine)} from pg_stat_get_activity(null)`,
+    `select transaction, textsend(gid) as gid, ${micros('prepared')} as prepared, ownerid, dbid
+      from pg_prepared_xact()`,
+    `select pg_backend_pid() as pid, ${micros('clock_timestamp()')} as now,
+      ${micros('pg_postmaster_start_time()')} as started`,
+  );
+  const { pid, now, started } = own!;
+  const self = activity.find((row) => row.pid === pid)!;
+  return {
+    clock: toMillis(now)!,
+    activity: activity.filter((row) => row.pid !== pid),
+    locks: locks.filter((row) => row.pid !== pid),
+    prepared,
+    self: { pid, database: self.datid!, startedAt: toMillis(self.backend_start)!, serverStartedAt: started },
+  };
+}
+
+export async function readBlockers(session: Session, pids: number[]): Promise<Record<number, number[]>> {
+  const [rows] = await select<[{ pid: number; blockers: number[] }]>(
+    session,
+    `select pid, pg_blocking_pids(pid) as blockers from unnest('{${pids.map(Math.trunc).join()}}'::int[]) pid`,
+  );
+  return Object.fromEntries(rows.map((row) => [row.pid, row.blockers]));
+}

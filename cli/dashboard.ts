@@ -1,0 +1,11 @@
+import type { runDashboard } from '../tui/dashboard/run.js';
+
+/** Ink takes half a second to import, so only the dashboard pays for it. */
+export async function loadDashboard(): Promise<typeof runDashboard> {
+  // Both are read on import. React's development build keeps a record of every render,
+  // and Ink draws nothing until exit when it believes that it runs in CI.
+  process.env.NODE_ENV = 'production';
+  delete process.env.CI;
+  delete process.env.CONTINUOUS_INTEGRATION;
+  return (await import('../tui/dashboard/run.js')).runDashboard;
+}

@@ -1,0 +1,77 @@
+import { InputError } from '../agent/errors.js';
+import { judgeLooks, readCapture } from '../samples/capture.js';
+import { SAMPLES } from '../samples/index.js';
+import { findGreenplum, ScratchGreenplum } from '../samples/scratch-greenplum.js';
+import { findPostgres, ScratchPostgres } from '../samples/scratch-postgres.js';
+import { settledVerdict, Stage, type Sample } from '../samples/stage.js';
+import type { Verdict } from '../collector/judge.js';
+import type { Monitor } from '../collector/monitor.js';
+import { report, type ReportOptions } from '../tui/report/formats.js';
+import { withMonitor, type TopOptions } from './commands.js';
+import { loadDashboard } from './dashboard.js';
+import { catchSignals, hasTerminal, warn } from './process.js';
+
+export type DemoOptions = TopOptions & Partial<ReportOptions> & { list?: boolean };
+
+export async function demo(name: string, options: DemoOptions): Promise<void> {
+  if (options.list) {
+    for (const { name: listed, engine, about } of SAMPLES)
+      process.stdout.write(`${listed.padEnd(22)}${engine.padEnd(12)}${about}\n`);
+    return;
+  }
+  const sample = SAMPLES.find((candidate) => candidate.name === name);
+  if (!sample) throw new InputError(`there is no sample "${name}"; waitgraph demo --list shows them`);
+
+  const signal = catchSignals();
+  const show = async (first: Verdict, source: { monitor: Monitor } | { banner: string }): Promise<void> => {
+    if (hasTerminal() && !options.format) {
+      await (
+        await loadDashboard()
+      )({ first, ...source, intervalMillis: options.interval, ascii: options.ascii, signal });
+      return;
+    }
+    const format = options.format ?? 'text';
+    if ('banner' in source && format === 'text') process.stdout.write(`${source.banner}\n\n`);
+    process.stdout.write(report(first, { ...options, format }));
+  };
+
+  const programs = sample.engine === 'Greenplum' ? findGreenplum() : findPostgres();
+  if (programs)
+    return stageLive(sample, programs, options, signal, (first, monitor) => show(first, { monitor }));
+  const fix =
+    sample.engine === 'Greenplum' ? 'set GPHOME to an installation' : 'sudo apt-get install postgresql';
+  warn(`no ${sample.engine} server program was found, so this is a capture; to stage it live: ${fix}`);
+  const verdict = judgeLooks(readCapture(name), options.stuckAfter);
+  await show(verdict, {
+    banner: `This is a capture from a real ${verdict.instances[0]!.engine!.version}, not a live server.`,
+  });
+}
+
+async function stageLive(
+  sample: Sample,
+  programs: string,
+  options: DemoOptions,
+  signal: AbortSignal,
+  show: (first: Verdict, monitor: Monitor) => Promise<void>,
+): Promise<void> {
+  warn(`staging "${sample.name}" on a scratch ${sample.engine} server`);
+  const server =
+    sample.engine === 'Greenplum' ? new ScratchGreenplum(programs) : new ScratchPostgres(programs);
+  // Whatever is waiting for the server then fails, which ends the staging.
+  const interrupt = (): void => void server.remove();
+  signal.addEventListener('abort', interrupt);
+  try {
+    await server.start();
+    const stage = await Stage.open(server, 'demo');
+    await sample.stage(stage);
+    await withMonitor([stage.uri], options.stuckAfter, async (monitor) => {
+      const verdict = await settledVerdict(monitor, sample, signal);
+      signal.removeEventListener('abort', interrupt);
+      await show(verdict, monitor);
+    });
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    await server.remove();
+  }
+}

@@ -1,0 +1,53 @@
+import type { Node } from '../graph.js';
+import { AVOID_SHARED_SCAN } from '../rules/shared-scans.js';
+import type { Tangle } from '../tangles.js';
+import { duration } from '../words.js';
+import { sessionsOf } from './describe.js';
+import { hasWait } from './summary.js';
+
+/** Time for the detector to wake and for its victim to roll back. */
+const DETECTOR_MARGIN_MILLIS = 500;
+
+const AVOID_MOTION_DEADLOCK =
+  "To avoid it, keep a slice from reading two motions by turns: write the subquery as a join, store one side in a temporary table, or make the subquery's table DISTRIBUTED REPLICATED";
+
+/** Whether the engine will end a deadlock by itself. */
+export function outlookOf({ kind, roots }: Tangle, lastedMillis: number): string | null {
+  if (kind === 'blocked') return null;
+  const { engine } = roots[0]!.instance;
+  const product = engine?.version.split(' ')[0] ?? 'The engine';
+  const never = `${product} will not detect this.`;
+  if (kind === 'orphaned') return never;
+
+  const locks = roots.filter(({ wait }) => wait!.kind === 'lock');
+  const reliesOnQueue = locks.some(({ wait }) => wait!.queue?.holders.length === 0);
+  const withinLockManager = roots.every(
+    ({ wait, instance }) =>
+      instance === roots[0]!.instance && /^(lock|parallel|resource-queue)$/.test(wait!.kind),
+  );
+  if (withinLockManager) {
+    const timeout = engine?.deadlockTimeoutMillis ?? 1000;
+    if (
+      lastedMillis > timeout + DETECTOR_MARGIN_MILLIS &&
+      roots.every(({ wait }) => wait!.exact || wait!.kind !== 'lock')
+    ) {
+      return `${product} has not ended it after deadlock_timeout (${duration(timeout)}): these sessions have a longer one, or are stopped.`;
+    }
+    const how = reliesOnQueue ? 'reorder the lock queue, or else abort one of them,' : 'abort one of them';
+    return `${product} will ${how} once it has waited for deadlock_timeout (${duration(timeout)}, unless the session set its own).`;
+  }
+  if (sessionsOf(roots).length === 1 || reliesOnQueue || hasWait(roots, 'resource-queue', 'resource-group'))
+    return never;
+  const period = engine?.globalDetectorPeriodMillis;
+  return period
+    ? `${product}'s global deadlock detector should cancel one of them within ${duration(period)}.`
+    : `${product} will not detect this: its global deadlock detector is off.`;
+}
+
+/** How to keep it from happening again, where the cause is the plan or the like. */
+export function preventionOf({ kind, roots }: Tangle): string | null {
+  const advice = (nodes: Node[]): string | undefined => nodes.find((node) => node.gone)?.explanation?.advice;
+  if (kind !== 'deadlock') return advice(roots) ? `${advice(roots)}.` : null;
+  if (sessionsOf(roots).length > 1) return null;
+  return `${hasWait(roots, 'shared-scan') ? AVOID_SHARED_SCAN : AVOID_MOTION_DEADLOCK}.`;
+}

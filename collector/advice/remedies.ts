@@ -1,0 +1,234 @@
+import { distinct, groupBy } from '../../agent/collections.js';
+import { isIdle } from '../../agent/observation.js';
+import { isGroup, ownerOf, targetsOf, type Node } from '../graph.js';
+import { reachable, stuckNodes } from '../reduce.js';
+import type { Scene } from '../scene.js';
+import type { Tangle } from '../tangles.js';
+import { capitalised, listOf } from '../words.js';
+import { fullLabel, sessionsOf } from './describe.js';
+import { commandFor, lossOf, maySignal, whyCancelFails, type Command, type Step } from './steps.js';
+
+export interface Remedy {
+  /** An instruction, without a full stop. */
+  title: string;
+  /** Empty where the fix is outside the database. */
+  commands: Command[];
+  /** How many other sessions can then go on. */
+  frees: number;
+  loses: string | null;
+}
+
+/** Each trial of a victim costs one reduction of the graph. */
+const VICTIMS_TRIED = 8;
+
+/** The ways out, cheapest first. */
+export function remediesFor(scene: Scene, tangle: Tangle): Remedy[] {
+  const planner = new Planner(scene, tangle);
+  if (tangle.kind === 'deadlock') return planner.breakCycle();
+  const forRoots = planner.endRoots();
+  const costsNothing = (remedy: Remedy): boolean => remedy.loses === 'nothing';
+  return [
+    ...forRoots.filter(costsNothing),
+    ...planner.openQueue(),
+    ...forRoots.filter((remedy) => !costsNothing(remedy)),
+  ];
+}
+
+class Planner {
+  private readonly scope: Set<Node>;
+
+  constructor(
+    private readonly scene: Scene,
+    private readonly tangle: Tangle,
+  ) {
+    this.scope = reachable([...tangle.roots, ...tangle.blocked], targetsOf);
+  }
+
+  breakCycle(): Remedy[] {
+    const cost = (session: Node): number =>
+      Number(this.scene.sessionOf(session).some((member) => member.backend!.hasTransactionId));
+    const candidates = sessionsOf(this.tangle.cycle)
+      .filter(maySignal)
+      .sort(
+        (a, b) =>
+          cost(a) - cost(b) ||
+          (b.backend!.transactionStartedAt ?? 0) - (a.backend!.transactionStartedAt ?? 0),
+      );
+    const [victim] = candidates
+      .slice(0, VICTIMS_TRIED)
+      .map((session) => ({ session, frees: this.freedBy([session]) }))
+      .sort((a, b) => b.frees - a.frees);
+    return victim ? this.withFallback([this.stepToEnd(victim.session)], [victim.session]) : [];
+  }
+
+  /** Those who conflict with no holder wait only for others ahead in the queue, who have done no work under the lock. */
+  openQueue(): Remedy[] {
+    const isOnlyQueued = (node: Node): boolean => node.wait?.queue?.holders.length === 0;
+    const ahead = reachable(this.tangle.blocked.filter(isOnlyQueued), (node) =>
+      isGroup(node) || isOnlyQueued(node) ? targetsOf(node) : [],
+    );
+    const gates = sessionsOf(
+      [...ahead].filter((node) => !isOnlyQueued(node) && node.wait?.kind === 'lock'),
+    ).filter(maySignal);
+    if (gates.length === 0) return [];
+    const remedy = this.remedy(
+      gates.map((target) => ({ action: 'cancel', target })),
+      gates,
+    );
+    return remedy.frees > 0
+      ? [{ ...remedy, title: `${remedy.title}, which the others are queued behind` }]
+      : [];
+  }
+
+  endRoots(): Remedy[] {
+    const { roots } = this.tangle;
+    const remedies: Remedy[] = [];
+    const stopped = roots.filter(
+      (root) => root.activity === 'stopped' && (root.owner || !isIdle(root.backend!)),
+    );
+    if (stopped.length > 0)
+      remedies.push(
+        this.remedy(
+          stopped.map((target) => ({ action: 'resume', target })),
+          stopped,
+        ),
+      );
+    for (const [advice, nodes] of groupBy(roots, adviceFor)) {
+      if (advice)
+        remedies.push({
+          title: advice,
+          commands: [],
+          frees: this.freedBy(nodes),
+          loses: nodes[0]!.kind === 'standby' ? 'nothing' : null,
+        });
+    }
+    const actionable = roots.filter((root) => this.stepsFor(root).length > 0);
+    const ending = (some: Node[]): Remedy[] =>
+      this.withFallback(
+        some.flatMap((root) => this.stepsFor(root)),
+        some,
+      );
+    // One slot is enough for a resource queue, and a root may have waiters of its own.
+    const [single] = actionable.length > 1 ? ending(actionable.slice(0, 1)) : [];
+    if (single && single.frees > 0) remedies.push(single);
+    return actionable.length > 0 ? [...remedies, ...ending(actionable)] : remedies;
+  }
+
+  private stepsFor(root: Node): Step[] {
+    const waiting = sessionsOf(this.tangle.behind.get(root) ?? []).filter(maySignal);
+    switch (root.kind) {
+      case 'backend':
+        return maySignal(ownerOf(root)) ? [this.stepToEnd(ownerOf(root))] : [];
+      case 'prepared':
+        return root.prepared && root.instance.cluster === null ? [{ action: 'roll back', target: root }] : [];
+      case 'client':
+        return waiting.map((target) => ({ action: 'terminate', target }));
+      case 'standby':
+        // Greenplum ignores a cancel while it waits for a mirror.
+        return root.instance.cluster === null ? waiting.map((target) => ({ action: 'cancel', target })) : [];
+      default:
+        // Those who wait for an unnamed lock holder are not the problem; a query that cannot end is.
+        return root.gone || this.tangle.behind.get(root)?.[0]?.wait?.kind === 'unknown'
+          ? waiting.map((session) => this.stepToEnd(session))
+          : [];
+    }
+  }
+
+  private stepToEnd(session: Node): Step {
+    return { action: whyCancelFails(this.scene, session) ? 'terminate' : 'cancel', target: session };
+  }
+
+  /** A cancel rolls back only to the last savepoint, and code can catch it. */
+  private withFallback(steps: Step[], ended: Node[]): Remedy[] {
+    const first = this.remedy(steps, ended);
+    const mayKeepLocks = ({ action, target }: Step): boolean =>
+      action === 'cancel' &&
+      target.wait?.kind !== 'standby' &&
+      target.backend!.type !== 'autovacuum worker' &&
+      this.scene.sessionOf(target).some((member) => member.contended);
+    if (!steps.some(mayKeepLocks)) return [first];
+    const second = this.remedy(
+      steps.map((step) => (mayKeepLocks(step) ? { ...step, action: 'terminate' } : step)),
+      ended,
+    );
+    return [
+      first,
+      {
+        ...second,
+        title: `If its locks outlive the cancel, as under a savepoint, ${second.title.replace(/^./, (letter) => letter.toLowerCase())}`,
+      },
+    ];
+  }
+
+  private remedy(steps: Step[], ended: Node[]): Remedy {
+    const signalled = steps
+      .filter(({ action }) => action === 'cancel' || action === 'terminate')
+      .map(({ target }) => target);
+    // A stopped process acts on no signal until it is resumed.
+    const resumes = distinct(signalled)
+      .flatMap((session) => this.scene.sessionOf(session).filter((member) => member.activity === 'stopped'))
+      .map((target): Step => ({ action: 'resume', target }));
+    const byAction = [...groupBy([...steps, ...resumes], (step) => step.action)].map(([action, same]) => ({
+      action,
+      targets: distinct(same.map((step) => step.target)),
+    }));
+    const reason =
+      signalled.length === 1 && steps[0]!.action === 'terminate'
+        ? whyCancelFails(this.scene, signalled[0]!)
+        : null;
+    const phrases = byAction.map(({ action, targets }) => `${action} ${listOf(targets.map(fullLabel))}`);
+    const losses = distinct(byAction.map(({ action, targets }) => lossOfAll(this.scene, action, targets)));
+    return {
+      title: capitalised(phrases.join(' and ')) + (reason ? ` (${reason})` : ''),
+      commands: byAction.flatMap(({ action, targets }) =>
+        [...groupBy(targets, (target) => (action === 'roll back' ? target : target.instance)).values()].map(
+          (same) => commandFor(action, same),
+        ),
+      ),
+      frees: this.freedBy([...ended, ...signalled], signalled),
+      loses: (losses.length > 1 ? losses.filter((loss) => loss !== 'nothing') : losses).join('; '),
+    };
+  }
+
+  /** Reduces the graph again with `ended` out of the way and every other root where it is. */
+  private freedBy(ended: Node[], sacrificed = ended): number {
+    const out = new Set(ended);
+    const isOut = (node: Node): boolean => out.has(node) || out.has(ownerOf(node));
+    const stuck = stuckNodes(
+      this.scope,
+      (node) => (isOut(node) ? null : node.wait),
+      (node) => !isOut(node),
+    );
+    const stillStuck = new Set([...sacrificed.filter((node) => !node.owner), ...sessionsOf([...stuck])]);
+    const { kind, roots, blocked } = this.tangle;
+    return sessionsOf(kind === 'deadlock' ? [...roots, ...blocked] : blocked).filter(
+      (session) => !stillStuck.has(session),
+    ).length;
+  }
+}
+
+function lossOfAll(scene: Scene, action: Step['action'], targets: Node[]): string {
+  const first = lossOf(scene, { action, target: targets[0]! });
+  if (targets.length === 1 || !/^its (statement|connection)/.test(first)) return first;
+  return `their ${action === 'cancel' ? 'statements' : 'connections'} and open transactions`;
+}
+
+/** For roots that no command of ours should touch, or not first. */
+function adviceFor(root: Node): string | null {
+  const greenplum = root.instance.cluster !== null;
+  if (root.kind === 'standby') {
+    return greenplum
+      ? 'Bring the mirror back, or let the fault prober mark it down'
+      : 'Bring the standby back, or correct synchronous_standby_names and reload';
+  }
+  if (root.kind === 'prepared' && greenplum)
+    return "Let the coordinator finish its two-phase commit; ending one segment's part by hand splits the transaction";
+  if (root.kind === 'prepared' && !root.prepared)
+    return 'Find its gid in pg_prepared_xacts, and commit or roll it back';
+  if (root.kind !== 'backend') return root.gone ? null : (root.explanation?.advice ?? null);
+  if (root.backend!.type === 'startup')
+    return 'End the transaction on the primary whose lock this standby is replaying; never signal the startup process';
+  return maySignal(ownerOf(root))
+    ? null
+    : `Wait for ${fullLabel(root)}, or stop it through the feature that runs it`;
+}

@@ -1,0 +1,65 @@
+import { groupBy } from '../agent/collections.js';
+import type { Lock } from '../agent/observation.js';
+import { ageOf } from './advice/describe.js';
+import type { Node } from './graph.js';
+import { conflicts, LOCK_MODES } from './lock-modes.js';
+import { lockOwners } from './rules/locks.js';
+import type { Scene } from './scene.js';
+
+export interface Enqueue {
+  holder: Node;
+  object: string;
+  mode: string;
+  /** The age of the holder's transaction, or session: servers do not record when a lock was granted. */
+  ageMillis: number | null;
+  /** Everyone who waits for this object, if this holder is in the way of any. Holders share the array. */
+  queue: { waiter: Node; mode: string }[];
+}
+
+/** Every transaction holds these on itself, so they are news only when someone waits. */
+const isOwnIdentity = ({ type }: Lock): boolean => /^(virtualxid|transactionid|distributed xid)$/.test(type);
+
+/** Held locks: the longest queues first, then the strongest modes and the oldest. */
+export function heldEnqueues(scene: Scene): Enqueue[] {
+  const enqueues = scene.now.instances.flatMap((instance) => {
+    const ownerOfLock = lockOwners(scene, instance);
+    const waiting = instance.locks
+      .filter((lock) => !lock.granted)
+      .sort((a, b) => (a.waitStartedAt ?? 0) - (b.waitStartedAt ?? 0));
+    const queues = new Map(
+      [...groupBy(waiting, (lock) => lock.tag)].map(([tag, locks]) => {
+        const queue = locks.map((lock) => ({ waiter: ownerOfLock(lock), mode: lock.mode }));
+        return [tag, { queue, byMode: [...groupBy(queue, ({ mode }) => mode)] }];
+      }),
+    );
+    return instance.locks.flatMap((lock): Enqueue[] => {
+      if (!lock.granted) return [];
+      const holder = ownerOfLock(lock);
+      const waiters = queues.get(lock.tag);
+      const inTheWay = waiters?.byMode.some(
+        ([mode, same]) => conflicts(mode, lock.mode) && same.some(({ waiter }) => waiter !== holder),
+      );
+      if (!inTheWay && isOwnIdentity(lock)) return [];
+      const { backend, prepared } = holder;
+      const since =
+        (lock.type === 'advisory' ? null : backend?.transactionStartedAt) ??
+        backend?.startedAt ??
+        prepared?.preparedAt;
+      return [
+        {
+          holder,
+          object: lock.object,
+          mode: lock.mode,
+          ageMillis: ageOf(holder, since),
+          queue: inTheWay ? waiters!.queue : [],
+        },
+      ];
+    });
+  });
+  return enqueues.sort(
+    (a, b) =>
+      b.queue.length - a.queue.length ||
+      LOCK_MODES.indexOf(b.mode) - LOCK_MODES.indexOf(a.mode) ||
+      (b.ageMillis ?? 0) - (a.ageMillis ?? 0),
+  );
+}

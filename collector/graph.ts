@@ -1,0 +1,80 @@
+import type { Backend, Instance, Lock, PreparedTransaction } from '../agent/observation.js';
+import type { Need } from './reduce.js';
+
+export type NodeKind = 'backend' | 'prepared' | 'client' | 'standby' | 'group' | 'unknown';
+
+/** What a process does when it has no wait that we follow. `unseen`: hidden from our role, or on another host. */
+export type Activity =
+  'idle' | 'idle in transaction' | 'working' | 'sleeping' | 'waiting' | 'stopped' | 'unseen';
+
+export interface Node {
+  id: string;
+  kind: NodeKind;
+  /** As it is named in a sentence: `pid 4202`, `slice 3 on seg1`. */
+  label: string;
+  instance: Instance;
+  wait: Wait | null;
+  /** The leader or coordinator backend of a worker or executor. */
+  owner?: Node;
+  backend?: Backend;
+  /** The same process in the look before. */
+  earlier?: Backend;
+  activity?: Activity;
+  prepared?: PreparedTransaction;
+  /** Its locks that someone waits for. */
+  contended?: Lock[];
+  /** For an `unknown` node: a peer that will never act. */
+  gone?: boolean;
+  /** For an `unknown` node: the rest of a sentence that starts with the label, and what to do. */
+  explanation?: { state: string; advice: string };
+}
+
+export type WaitKind =
+  | 'lock'
+  | 'resource-queue'
+  | 'resource-group'
+  | 'parallel'
+  | 'client'
+  | 'standby'
+  | 'motion-receive'
+  | 'motion-send'
+  | 'shared-scan'
+  | 'dispatch'
+  | 'coordinator'
+  | 'unknown'
+  | 'group';
+
+export interface Wait extends Need<Node> {
+  kind: WaitKind;
+  evidence: 'observed' | 'inferred';
+  /** Completes "waits for …". */
+  what: string;
+  /** For a lock or a slot, the thing alone. */
+  object?: string;
+  /** A clause that explains it: "while motion 2 has filled its queue". */
+  detail?: string;
+  /** For a lock: `on` split by reason. `certain` is false while the queue's order is only a guess. */
+  queue?: { holders: Node[]; ahead: Node[]; certain: boolean; worthConfirming: boolean };
+  /** Null if unknown. Unless `exact`, it is the statement's age, and the wait may be younger. */
+  waitedMillis: number | null;
+  exact: boolean;
+  /** Tells this wait from a later one of the same process. */
+  signature: string;
+}
+
+export const isGroup = (node: Node): boolean => node.kind === 'group';
+export const ownerOf = (node: Node): Node => node.owner ?? node;
+export const targetsOf = (node: Node): readonly Node[] => node.wait?.on ?? [];
+
+/** A wait of the process's current statement, whose own start the server does not record. */
+export function statementWait(node: Node, wait: Pick<Wait, 'kind' | 'on' | 'what'> & Partial<Wait>): Wait {
+  const startedAt = node.backend?.queryStartedAt ?? null;
+  return {
+    needs: 'all',
+    evidence: 'observed',
+    waitedMillis: startedAt === null ? null : Math.max(0, node.instance.clock - startedAt),
+    exact: false,
+    signature: `${startedAt} ${wait.what} ${node.backend?.executor?.memory?.progress}`,
+    ...wait,
+  };
+}

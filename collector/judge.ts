@@ -1,0 +1,142 @@
+import { largest } from '../agent/collections.js';
+import type { BlindSpot, Instance, Look } from '../agent/observation.js';
+import { outlookOf, preventionOf } from './advice/outlook.js';
+import { remediesFor, type Remedy } from './advice/remedies.js';
+import { summarise } from './advice/summary.js';
+import { blindSpotsOf } from './blind-spots.js';
+import { buildGraph } from './build-graph.js';
+import { heldEnqueues, type Enqueue } from './enqueues.js';
+import { targetsOf, type Node } from './graph.js';
+import { reachable } from './reduce.js';
+import type { Scene } from './scene.js';
+import { querySlices, type QuerySlices } from './slices.js';
+import { doubtfulWaiters, findTangles, type Tangle } from './tangles.js';
+
+export interface Finding extends Tangle {
+  /** Stays the same from look to look while the finding lasts. */
+  key: string;
+  summary: string;
+  outlook: string | null;
+  remedies: Remedy[];
+  prevention: string | null;
+  lastedMillis: number;
+  /** It has lasted for the time that the user set. */
+  stuck: boolean;
+}
+
+export interface Verdict {
+  takenAt: number;
+  instances: Instance[];
+  /** False after a single look, which proves nothing. */
+  confirmed: boolean;
+  nodes: Node[];
+  /** Worst first. */
+  findings: Finding[];
+  blindSpots: BlindSpot[];
+  /** Processes that wait now, however briefly. */
+  waiting: number;
+  enqueues: () => Enqueue[];
+  queries: QuerySlices[];
+}
+
+export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
+/** One torn read must not make an old wait look new. */
+const WAIT_MEMORY_MILLIS = 10_000;
+
+/** Turns a series of looks into verdicts. It has no clock and does no I/O, so recorded looks get the same verdicts. */
+export class Judge {
+  private previous: Look | undefined;
+  private judgedServers = new Set<string>();
+  private readonly waits = new Map<string, { since: number; exact: boolean; seenAt: number }>();
+
+  constructor(private readonly stuckAfterMillis = DEFAULT_STUCK_AFTER_MILLIS) {}
+
+  /** The waiters in `look` that the server should be asked about before it is judged. */
+  doubts(look: Look): Node[] {
+    if (!this.previous || look.instances.every(({ locks }) => locks.every((lock) => lock.granted))) return [];
+    return doubtfulWaiters([...buildGraph(this.previous, look).nodes.values()]);
+  }
+
+  next(look: Look): Verdict {
+    const scene = buildGraph(this.previous, look);
+    this.refineAges(scene);
+    const waiters = [
+      ...reachable(
+        scene.processes.filter((node) => node.wait),
+        targetsOf,
+      ),
+    ];
+    const findings = findTangles(waiters)
+      .map((tangle) => this.describe(scene, tangle))
+      .sort(worstFirst);
+    const involved = new Set(waiters);
+    const verdict: Verdict = {
+      takenAt: look.takenAt,
+      instances: look.instances,
+      confirmed: this.previous !== undefined,
+      nodes: [...scene.nodes.values()].filter(
+        (node) => involved.has(node) || node.backend?.database || node.backend?.session,
+      ),
+      findings,
+      blindSpots: blindSpotsOf(scene, waiters, findings, this.previous !== undefined),
+      waiting: scene.processes.filter(({ wait, backend }) =>
+        wait ? wait.kind !== 'coordinator' : backend!.waitEvent?.type === 'Lock',
+      ).length,
+      enqueues: once(() => heldEnqueues(scene)),
+      queries: querySlices(scene, findings),
+    };
+    this.judgedServers = new Set(
+      look.instances.filter((instance) => scene.earlier(instance)).map(({ server }) => server),
+    );
+    this.previous = look;
+    return verdict;
+  }
+
+  /** A wait that began while we watched is no older than that, however old its statement is. */
+  private refineAges(scene: Scene): void {
+    const now = scene.now.takenAt;
+    for (const { id, wait, instance } of scene.processes) {
+      if (!wait || wait.exact) continue;
+      const key = `${id} ${wait.signature}`;
+      const sawItBegin = this.judgedServers.has(instance.server);
+      const firstSeen = this.previous!.takenAt;
+      const known = this.waits.get(key) ?? {
+        since: sawItBegin || wait.waitedMillis === null ? firstSeen : now - wait.waitedMillis,
+        exact: sawItBegin,
+      };
+      this.waits.set(key, { ...known, seenAt: now });
+      Object.assign(wait, { waitedMillis: Math.max(0, now - known.since), exact: known.exact });
+    }
+    for (const [key, { seenAt }] of this.waits) if (now - seenAt > WAIT_MEMORY_MILLIS) this.waits.delete(key);
+  }
+
+  private describe(scene: Scene, tangle: Tangle): Finding {
+    const { kind, roots, blocked } = tangle;
+    const ages = (nodes: Node[]): number[] =>
+      nodes.flatMap(({ wait }) => (wait!.kind === 'coordinator' ? [] : (wait!.waitedMillis ?? [])));
+    // A cycle is as old as the wait that closed it.
+    const lastedMillis =
+      kind === 'deadlock' ? (ages(tangle.cycle).sort((a, b) => a - b)[0] ?? 0) : largest(ages(blocked));
+    return {
+      ...tangle,
+      key: `${kind} ${roots.map(({ id }) => id).sort()[0]}`,
+      summary: summarise(tangle),
+      outlook: outlookOf(tangle, lastedMillis),
+      remedies: remediesFor(scene, tangle),
+      prevention: preventionOf(tangle),
+      lastedMillis,
+      stuck: lastedMillis >= this.stuckAfterMillis,
+    };
+  }
+}
+
+function once<T>(compute: () => T): () => T {
+  let value: T | undefined;
+  return () => (value ??= compute());
+}
+
+function worstFirst(a: Finding, b: Finding): number {
+  const rank = ({ kind, stuck }: Finding): number =>
+    kind === 'deadlock' ? 0 : kind === 'orphaned' ? 1 : stuck ? 2 : 3;
+  return rank(a) - rank(b) || b.blocked.length - a.blocked.length || b.lastedMillis - a.lastedMillis;
+}

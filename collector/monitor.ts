@@ -1,0 +1,89 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Agent } from '../agent/agent.js';
+import { groupBy } from '../agent/collections.js';
+import { within } from '../agent/errors.js';
+import type { Instance, Look } from '../agent/observation.js';
+import type { SignalAction } from '../agent/sql/signal.js';
+import type { Node } from './graph.js';
+import { Judge, type Verdict } from './judge.js';
+
+/** Long enough for a lost interconnect packet to be sent again, and for any running process to get a core. */
+export const LOOK_GAP_MILLIS = 500;
+const QUESTIONS_PER_ROUND = 16;
+const QUESTION_ROUNDS = 3;
+const QUESTION_BUDGET_MILLIS = 1000;
+
+/** Drives the agents and hands their looks to the judge. This is where the collector's I/O is. */
+export class Monitor {
+  private readonly judge: Judge;
+  private readonly agentOfServer = new Map<string, Agent>();
+  /** The looks behind the last verdict, the older first. */
+  looks: Look[] = [];
+
+  constructor(
+    private readonly agents: Agent[],
+    stuckAfterMillis?: number,
+  ) {
+    this.judge = new Judge(stuckAfterMillis);
+  }
+
+  /** Takes one look. Callers leave at least LOOK_GAP_MILLIS between two. */
+  async next(): Promise<Verdict> {
+    const seen = await Promise.all(
+      this.agents.map(async (agent) => (await agent.look()).map((instance) => ({ agent, instance }))),
+    );
+    const unique = withoutRepeats(seen.flat());
+    for (const { agent, instance } of unique) this.agentOfServer.set(instance.server, agent);
+    const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
+    await this.confirmQueues(look);
+    this.looks = [...this.looks.slice(-1), look];
+    return this.judge.next(look);
+  }
+
+  /** Two looks and one verdict. */
+  async snapshot(): Promise<Verdict> {
+    const first = await this.next();
+    if (first.instances.every(({ source }) => source === 'none')) return first;
+    await sleep(LOOK_GAP_MILLIS);
+    return this.next();
+  }
+
+  signal({ instance, backend }: Node, action: SignalAction): Promise<boolean> {
+    return this.agentOfServer.get(instance.server)!.signal(instance.server, backend!, action);
+  }
+
+  close(): void {
+    for (const agent of this.agents) agent.close();
+  }
+
+  /** An answer can change the graph and raise new doubts, hence the rounds. Unanswered doubts stay guesses. */
+  private async confirmQueues(look: Look): Promise<void> {
+    for (let round = 0; round < QUESTION_ROUNDS; round++) {
+      // Greenplum 6 has no pg_blocking_pids.
+      const doubts = this.judge
+        .doubts(look)
+        .filter(({ instance }) => instance.source === 'sql' && instance.engine!.versionNumber >= 90600);
+      if (doubts.length === 0) return;
+      const questions = [...groupBy(doubts, (node) => node.instance)].map(async ([instance, nodes]) => {
+        const pids = nodes.slice(0, QUESTIONS_PER_ROUND).map((node) => node.backend!.pid);
+        const answer = this.agentOfServer.get(instance.server)!.askBlockers(instance.server, pids);
+        Object.assign(instance.blockers, await within(QUESTION_BUDGET_MILLIS, answer, 'no answer'));
+      });
+      if ((await Promise.allSettled(questions)).some(({ status }) => status === 'rejected')) return;
+    }
+  }
+}
+
+/** A server named twice, say through two of its databases, counts once: by the name that got through. */
+function withoutRepeats<T extends { instance: Instance }>(sightings: T[]): T[] {
+  const known = new Set<string | null>();
+  const repeats = new Set<T>();
+  for (const sighting of sightings.toSorted(
+    (a, b) => Number(a.instance.failure !== null) - Number(b.instance.failure !== null),
+  )) {
+    const { server, identity } = sighting.instance;
+    if (known.has(server) || (identity && known.has(identity))) repeats.add(sighting);
+    known.add(server).add(identity);
+  }
+  return sightings.filter((sighting) => !repeats.has(sighting));
+}

@@ -1,0 +1,41 @@
+import { distinct, groupBy } from '../../agent/collections.js';
+import type { Instance } from '../../agent/observation.js';
+import type { Node } from '../graph.js';
+import type { Scene } from '../scene.js';
+
+/** Up to this many targets are named directly, which reads better than a group. */
+const DIRECT_TARGETS = 4;
+
+/**
+ * Gives each waiter a few nodes that stand for all `members` but those of its own party.
+ * Groups of the parties before and after each one keep the edges linear even when all of them ask.
+ */
+export function allExcept(
+  scene: Scene,
+  instance: Instance,
+  name: { key: string; label: string; needs: 'all' | 'any' },
+  members: { node: Node; party: string }[],
+): (party: string) => Node[] {
+  const byParty = groupBy(members, (member) => member.party);
+  const parties = [...byParty.values()].map((own) => distinct(own.map((member) => member.node)));
+  const positions = new Map([...byParty.keys()].map((party, index) => [party, index]));
+  const group = (key: string, nodes: () => Node[]): Node[] => [
+    scene.group(instance, `${name.key}/${key}`, name.label, name.needs, nodes),
+  ];
+  const runningGroups = (side: string, list: Node[][]): Node[][] => {
+    const groups: Node[][] = [[]];
+    for (const [index, nodes] of list.entries())
+      groups.push(group(side + index, () => [...groups[index]!, ...nodes]));
+    return groups;
+  };
+  let before: Node[][] | undefined;
+  let after: Node[][] | undefined;
+  return (party) => {
+    const position = positions.get(party);
+    if (members.length <= DIRECT_TARGETS) return parties.filter((_, index) => index !== position).flat();
+    if (position === undefined) return group('all', () => parties.flat());
+    before ??= runningGroups('first', parties);
+    after ??= runningGroups('last', parties.toReversed());
+    return [...before[position]!, ...after[parties.length - 1 - position]!];
+  };
+}

@@ -1,0 +1,131 @@
+import { isIdle, type Peer } from '../../agent/observation.js';
+import { statementWait, type Node } from '../graph.js';
+import { inSameStatement, segmentName, type Scene } from '../scene.js';
+import { findPeer, isAtRest, steadyWait, unseenSegment } from './peers.js';
+
+/** The waits between a Greenplum session's coordinator backend and its executors. Runs after all other rules. */
+export function addDispatchWaits(scene: Scene): void {
+  for (const session of scene.sessions.values()) {
+    const coordinator = session.find((node) => node.instance.segment === -1 && !node.owner);
+    if (!coordinator) continue;
+    const executors = session.filter((node) => node !== coordinator);
+    const blocked = executors.filter((node) =>
+      node.activity === 'stopped'
+        ? !isIdle(node.backend!)
+        : node.wait?.kind === 'lock' || node.wait?.kind === 'standby',
+    );
+    observeCoordinator(scene, coordinator);
+    if (blocked.length > 0) inferCoordinator(coordinator, blocked);
+    else
+      reportStall(
+        scene,
+        session.filter((node) => !isIdle(node.backend!)),
+      );
+    for (const node of executors) addHolderWait(scene, node, coordinator, blocked.length > 0);
+  }
+}
+
+function observeCoordinator(scene: Scene, coordinator: Node): void {
+  const wait = steadyWait(coordinator);
+  if (wait?.kind === 'dispatch') {
+    const on = wait.executors.flatMap((peer) => awaitedExecutor(scene, coordinator, peer) ?? []);
+    if (on.length > 0)
+      coordinator.wait = statementWait(coordinator, {
+        kind: 'dispatch',
+        on,
+        what: 'its executors to finish',
+      });
+  } else if (wait?.kind === 'connect') {
+    // A port names a segment only if no other host uses it for a segment that answers.
+    const silent = scene.now.instances.filter(
+      ({ cluster, server, failure }) =>
+        cluster === coordinator.instance.cluster &&
+        failure === 'unavailable' &&
+        wait.ports.includes(Number(server.split(':').at(-1))),
+    );
+    const on = silent.map(({ segment }) => unseenSegment(scene, coordinator, segment!));
+    if (on.length > 0)
+      coordinator.wait = statementWait(coordinator, {
+        kind: 'dispatch',
+        on,
+        what: 'new executors to start',
+        evidence: 'inferred',
+      });
+  }
+}
+
+function awaitedExecutor(scene: Scene, coordinator: Node, peer: Peer): Node | null {
+  const found = findPeer(scene, coordinator, peer);
+  if (found === 'unseen') return unseenSegment(scene, coordinator, peer.segment);
+  if (found !== 'absent' && (found.wait || !isAtRest(scene, found))) return found;
+  // Pointing at an executor at rest, which points back, would make up a deadlock.
+  return scene.thing(coordinator.instance, 'unknown', `connection/${peer.segment}`, {
+    label: `the connection to ${segmentName(peer.segment)}`,
+    explanation: {
+      state: 'brings no answer, though no executor is busy there',
+      advice: `Check the network to ${segmentName(peer.segment)}`,
+    },
+  });
+}
+
+/** Where its own wait is unknown, or leads out of sight: a statement cannot end before all its executors have. */
+function inferCoordinator(coordinator: Node, blocked: Node[]): void {
+  const leadsOutOfSight =
+    coordinator.wait?.kind === 'motion-receive' && blocked.some((node) => !node.backend!.executor?.memory);
+  const unexplained =
+    !coordinator.wait && (coordinator.activity === 'unseen' || coordinator.activity === 'sleeping');
+  // An executor of an earlier command belongs to a cursor, which this statement need not wait for.
+  const command = coordinator.backend!.executor?.command ?? null;
+  const on = blocked.filter(
+    (node) => command === null || (node.backend!.executor?.command ?? command) === command,
+  );
+  if (!(unexplained || leadsOutOfSight) || !inSameStatement(coordinator) || on.length === 0) return;
+  coordinator.wait = statementWait(coordinator, {
+    kind: 'dispatch',
+    on,
+    what: 'its executors to finish',
+    evidence: 'inferred',
+  });
+}
+
+/** An executor keeps its locks until the coordinator backend ends the transaction. */
+function addHolderWait(scene: Scene, executor: Node, coordinator: Node, sessionIsBlocked: boolean): void {
+  if (executor.wait || !executor.contended) return;
+  const atRest = isAtRest(scene, executor);
+  // Whatever an unseen executor is doing, its transaction's own lock lasts until the end.
+  const keepsToTheEnd =
+    sessionIsBlocked &&
+    executor.activity === 'unseen' &&
+    executor.contended.some(({ type }) => type === 'transactionid');
+  if (!atRest && !keepsToTheEnd) return;
+  executor.wait = statementWait(executor, {
+    kind: 'coordinator',
+    on: [coordinator],
+    what: 'its session to end the transaction',
+    evidence: atRest ? 'observed' : 'inferred',
+    waitedMillis: null,
+  });
+}
+
+/** Without symbols or permission there are no edges, but the kernel still shows that nothing runs. */
+function reportStall(scene: Scene, active: Node[]): void {
+  const isStill = (node: Node): boolean =>
+    node.activity === 'unseen' && !node.wait && node.earlier?.process !== undefined && inSameStatement(node);
+  if (active.length < 2 || !active.every(isStill) || active.every((node) => node.owner)) return;
+  const { instance, backend } = active.find((node) => !node.owner)!;
+  const cause = scene.thing(instance, 'unknown', `stall/${backend!.session}`, {
+    label: `what session ${backend!.session} waits for`,
+    explanation: {
+      state: 'cannot be seen',
+      advice: 'Fix the blind spot to learn whether this is a deadlock',
+    },
+  });
+  for (const node of active) {
+    node.wait = statementWait(node, {
+      kind: 'unknown',
+      on: [cause],
+      what: 'something unseen, making no progress',
+      evidence: 'inferred',
+    });
+  }
+}

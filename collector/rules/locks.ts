@@ -1,0 +1,77 @@
+import { groupBy } from '../../agent/collections.js';
+import type { Instance, Lock } from '../../agent/observation.js';
+import { ownerOf, type Node } from '../graph.js';
+import { inSameStatement, sessionKey, type Scene } from '../scene.js';
+import { addLockQueue, type Claim, type ContendedLock } from './lock-queue.js';
+import { addResourceQueue } from './resource-slots.js';
+
+/** Held by one process even within a parallel query; page locks only before PostgreSQL 16. */
+function isPerProcess({ type }: Lock, { engine }: Instance): boolean {
+  return type === 'extend' || (type === 'page' && (engine?.versionNumber ?? 0) < 160000);
+}
+
+/** The process or prepared transaction that a row of pg_locks belongs to. */
+export function lockOwners(scene: Scene, instance: Instance): (lock: Lock) => Node {
+  const prepared = new Map(instance.prepared.map((transaction) => [transaction.transaction, transaction]));
+  return (lock) => {
+    if (lock.pid !== null) return scene.process(instance, lock.pid)!;
+    const transaction = prepared.get(lock.transaction);
+    return scene.thing(instance, 'prepared', lock.transaction, {
+      label: `prepared transaction ${transaction ? `'${transaction.gid}'` : lock.transaction}`,
+      prepared: transaction,
+    });
+  };
+}
+
+/** Waits for every kind of lock. Only rows that both looks have count, so a queue that moves is not stuck. */
+export function addLockWaits(scene: Scene, instance: Instance): void {
+  const wanted = new Set(instance.locks.filter((lock) => !lock.granted).map((lock) => lock.tag));
+  if (wanted.size === 0) return;
+  // A session-level lock outlives transactions, so only a wait is tied to one.
+  const rowKey = ({ tag, mode, pid, granted, transaction, waitStartedAt }: Lock): string =>
+    [tag, mode, pid ?? transaction, granted || `${transaction} ${waitStartedAt}`].join(' ');
+  const seenBefore = new Set(
+    scene
+      .earlier(instance)
+      ?.locks.filter((lock) => wanted.has(lock.tag))
+      .map(rowKey),
+  );
+  const ownerOfLock = lockOwners(scene, instance);
+  const rowsBeingWritten = new Map(
+    instance.locks
+      .filter((lock) => lock.type === 'tuple' && lock.granted)
+      .map((lock) => [lock.pid, lock.object]),
+  );
+
+  const claimOf = (lock: Lock): Claim => {
+    const node = ownerOfLock(lock);
+    const shared = !isPerProcess(lock, instance);
+    // A parallel query's locks go when its leader's transaction ends.
+    const leader = shared && node.backend?.leaderPid && node.backend.session === null ? ownerOf(node) : node;
+    // The first writer in line takes the tuple lock, then waits for the transaction that changed the row.
+    const row = lock.type === 'transactionid' ? rowsBeingWritten.get(lock.pid) : undefined;
+    return {
+      lock,
+      node: lock.granted ? leader : node,
+      party: sessionKey(node) || leader.id,
+      object: row ?? lock.object,
+    };
+  };
+  const isSteady = ({ lock, node }: Claim): boolean =>
+    seenBefore.has(rowKey(lock)) && (lock.granted || inSameStatement(node));
+
+  for (const [tag, rows] of groupBy(
+    instance.locks.filter((lock) => wanted.has(lock.tag)),
+    (lock) => lock.tag,
+  )) {
+    const claims = rows.map(claimOf).filter(isSteady);
+    const contended: ContendedLock = {
+      tag,
+      instance,
+      holders: claims.filter(({ lock }) => lock.granted),
+      waiters: claims.filter(({ lock }) => !lock.granted),
+    };
+    if (rows[0]!.type === 'resource queue') addResourceQueue(scene, contended);
+    else addLockQueue(scene, contended);
+  }
+}

@@ -1,0 +1,142 @@
+import { remember } from '../agent/collections.js';
+import { isGroup, ownerOf, targetsOf, type Node } from './graph.js';
+import { deadlocks, reachable, shortestCycle, stuckNodes, type Need, type NeedOf } from './reduce.js';
+
+/** The shape of a finding, before any words. */
+export interface Tangle {
+  kind: 'deadlock' | 'blocked' | 'orphaned';
+  roots: Node[];
+  blocked: Node[];
+  cycle: Node[];
+  /** A spanning tree: each blocked node is under the one nearest the roots that it waits for. */
+  behind: Map<Node, Node[]>;
+}
+
+const everyEdge: NeedOf<Node> = (node) => node.wait;
+const holderEdges = ({ wait }: Node): Need<Node> | null =>
+  wait?.queue ? { needs: 'all', on: wait.queue.holders } : wait;
+const certainEdges: NeedOf<Node> = (node) => (node.wait?.queue?.certain ? node.wait : holderEdges(node));
+const real = (nodes: Iterable<Node>): Node[] => [...nodes].filter((node) => !isGroup(node));
+
+/** Cycles of holders come first, so that those who merely queue between two deadlocked holders are not accused. */
+function findDeadlocks(
+  nodes: Node[],
+  queueEdges: NeedOf<Node>,
+): { members: Node[]; cycle: Node[]; edges: NeedOf<Node> }[] {
+  const hard = deadlocks(nodes, holderEdges);
+  const taken = new Set(real(hard.flat()));
+  const soft = deadlocks(
+    nodes.filter((node) => !taken.has(node)),
+    queueEdges,
+  );
+  const describe = (edges: NeedOf<Node>) => (members: Node[]) => ({
+    members: real(members),
+    cycle: shortestCycle(members, edges, isGroup),
+    edges,
+  });
+  return [...hard.map(describe(holderEdges)), ...soft.map(describe(queueEdges))];
+}
+
+/** Waiters whose place in a queue is a guess that a cycle or a root depends on; those in cycles first. */
+export function doubtfulWaiters(nodes: Node[]): Node[] {
+  const isGuess = (node: Node): boolean =>
+    node.wait?.queue?.certain === false && node.wait.queue.ahead.length > 0;
+  const suspected = findDeadlocks(nodes, everyEdge).filter(({ edges }) => edges !== holderEdges);
+  return [
+    ...new Set([
+      ...suspected.flatMap(({ cycle }) => cycle.filter(isGuess)),
+      ...nodes.filter((node) => node.wait?.queue?.worthConfirming),
+      ...suspected.flatMap(({ members }) => members.filter(isGuess)),
+    ]),
+  ];
+}
+
+export function findTangles(nodes: Node[]): Tangle[] {
+  const waiters = new Map<Node, Node[]>();
+  for (const node of nodes)
+    for (const target of targetsOf(node)) remember(waiters, target, () => []).push(node);
+  const waitersOf = (node: Node): Node[] => waiters.get(node) ?? [];
+  const stuck = stuckNodes(nodes, everyEdge, (node) => node.gone ?? false);
+  const stuckWaitersOf = (node: Node): Node[] => waitersOf(node).filter((waiter) => stuck.has(waiter));
+
+  const tangles = findDeadlocks(nodes, certainEdges).map(({ members, cycle }) =>
+    grow('deadlock', members, cycle, stuckWaitersOf),
+  );
+  const ends = nodes.filter((node) => !node.wait && waiters.has(node));
+  for (const roots of joinedByWaiters(
+    ends.filter((node) => node.gone),
+    stuckWaitersOf,
+  )) {
+    tangles.push(grow('orphaned', roots, [], stuckWaitersOf));
+  }
+  for (const roots of joinedByWaiters(
+    ends.filter((node) => !node.gone),
+    waitersOf,
+  )) {
+    const tangle = grow('blocked', roots, [], waitersOf);
+    // A query that waits for its own busy processes is just running, though one of them may have stopped.
+    const stopped = roots.filter((root) => root.activity === 'stopped');
+    if (!isJustRunning(tangle)) tangles.push(tangle);
+    else if (stopped.length > 0) tangles.push(grow('blocked', stopped, [], waitersOf));
+  }
+  return tangles.filter(({ kind, blocked }) => kind === 'deadlock' || blocked.length > 0);
+}
+
+function isJustRunning({ roots, blocked }: Tangle): boolean {
+  const processes = [...roots, ...blocked].filter((node) => node.backend);
+  // An executor that is idle here has only just finished.
+  const isBusy = ({ activity, owner }: Node): boolean =>
+    activity === 'working' ||
+    activity === 'unseen' ||
+    (owner !== undefined && activity !== 'sleeping' && activity !== 'stopped');
+  const sessions = new Set(processes.map((node) => node.backend!.session ?? ownerOf(node)));
+  return sessions.size === 1 && roots.some(isBusy);
+}
+
+/** Roots that share a waiter make one finding, which keeps the output linear. */
+function joinedByWaiters(ends: Node[], waitersOf: (node: Node) => Node[]): Node[][] {
+  const unclaimed = reachable(ends, waitersOf);
+  const isEnd = new Set(ends);
+  return ends.flatMap((end) => {
+    if (!unclaimed.has(end)) return [];
+    const component = reachable([end], (node) =>
+      [...waitersOf(node), ...targetsOf(node)].filter((other) => unclaimed.has(other)),
+    );
+    for (const node of component) unclaimed.delete(node);
+    return [[...component].filter((node) => isEnd.has(node))];
+  });
+}
+
+function grow(kind: Tangle['kind'], roots: Node[], cycle: Node[], waitersOf: (node: Node) => Node[]): Tangle {
+  const seen = new Set(roots);
+  const order = [...roots];
+  const behind = new Map<Node, Node[]>();
+  for (const parent of order) {
+    const hops = [parent];
+    for (const hop of hops) {
+      for (const waiter of waitersOf(hop)) {
+        if (seen.has(waiter)) continue;
+        seen.add(waiter);
+        (isGroup(waiter) ? hops : order).push(waiter);
+        if (!isGroup(waiter)) remember(behind, parent, () => []).push(waiter);
+      }
+    }
+  }
+  const sizes = new Map<Node, number>();
+  const worstFirst = (a: Node, b: Node): number =>
+    sizes.get(b)! - sizes.get(a)! || (b.wait?.waitedMillis ?? 0) - (a.wait?.waitedMillis ?? 0);
+  for (const node of order.toReversed()) {
+    const children = behind.get(node)?.sort(worstFirst) ?? [];
+    sizes.set(
+      node,
+      children.reduce((sum, child) => sum + sizes.get(child)!, 1),
+    );
+  }
+  return {
+    kind,
+    roots: kind === 'deadlock' ? roots : roots.toSorted(worstFirst),
+    blocked: order.slice(roots.length),
+    cycle,
+    behind,
+  };
+}

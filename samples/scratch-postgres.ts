@@ -1,0 +1,64 @@
+import type { ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, readdirSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { InputError } from '../agent/errors.js';
+import { freePort, ScratchServer } from './scratch.js';
+
+export const hasServerPrograms = (directory: string): boolean =>
+  ['initdb', 'postgres'].every((name) => existsSync(join(directory, name)));
+
+/** The directory of PostgreSQL's server programs: the one that the user named, the newest packaged one, or the PATH's. */
+export function findPostgres(): string | undefined {
+  const named = process.env.WAITGRAPH_PG_BIN;
+  if (named === 'none') return undefined;
+  if (named && !hasServerPrograms(named))
+    throw new InputError(`WAITGRAPH_PG_BIN is ${named}, which has no initdb and postgres`);
+  const versions = (parent: string, prefix: string): string[] =>
+    (existsSync(parent) ? readdirSync(parent) : [])
+      .filter((name) => name.startsWith(prefix) && Number(name.slice(prefix.length)) >= 13)
+      .sort()
+      .reverse()
+      .map((name) => join(parent, name, 'bin'));
+  // greenplum_path.sh puts Greenplum's programs of the same names on the PATH.
+  const onPath = (process.env.PATH ?? '')
+    .split(delimiter)
+    .filter((directory) => !process.env.GPHOME || !directory.startsWith(process.env.GPHOME));
+  return (
+    named ||
+    [...versions('/usr/lib/postgresql', ''), ...versions('/usr', 'pgsql-'), ...onPath].find(hasServerPrograms)
+  );
+}
+
+export class ScratchPostgres extends ScratchServer {
+  postmaster: ChildProcess | undefined;
+
+  constructor(
+    programs: string,
+    private readonly settings: Record<string, string | number> = {},
+  ) {
+    super(programs);
+  }
+
+  async start(): Promise<void> {
+    this.port = await freePort();
+    const settings = {
+      port: this.port,
+      shared_buffers: '32MB',
+      max_prepared_transactions: 10,
+      autovacuum: 'off',
+      ...this.settings,
+    };
+    await this.initialise('data', ['-A', 'scram-sha-256'], settings);
+    await this.resume();
+  }
+
+  async shutDown(): Promise<void> {
+    this.postmaster!.kill('SIGINT');
+    await once(this.postmaster!, 'exit');
+  }
+
+  async resume(): Promise<void> {
+    this.postmaster = await this.launch('data', [], {});
+  }
+}

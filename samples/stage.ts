@@ -1,0 +1,143 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import pg from 'pg';
+import type { Finding, Verdict } from '../collector/judge.js';
+import { LOOK_GAP_MILLIS, type Monitor } from '../collector/monitor.js';
+import { ScratchGreenplum } from './scratch-greenplum.js';
+import type { ScratchServer } from './scratch.js';
+
+const PATIENCE_MILLIS = 30_000;
+
+export interface Sample {
+  name: string;
+  engine: 'PostgreSQL' | 'Greenplum';
+  about: string;
+  /** What it comes to once it has settled. */
+  finding: Finding['kind'] | null;
+  /** Leaves the hang in place, and returns its sessions by letter. */
+  stage(stage: Stage): Promise<Record<string, Actor>>;
+}
+
+/** One client session in a staged hang. */
+export class Actor {
+  /** Settles when the statement last started ends: with its error, or null. */
+  outcome: Promise<Error | null> = Promise.resolve(null);
+  isBusy = false;
+
+  constructor(
+    readonly client: pg.Client,
+    readonly pid: number,
+    private readonly waitsForLock: () => Promise<boolean>,
+  ) {}
+
+  async run(...statements: string[]): Promise<this> {
+    for (const sql of statements) await this.client.query(sql);
+    return this;
+  }
+
+  /** Starts a statement and leaves it running. */
+  start(sql: string): this {
+    this.isBusy = true;
+    this.outcome = this.client
+      .query(sql)
+      .then(
+        () => null,
+        (error: Error) => error,
+      )
+      .finally(() => (this.isBusy = false));
+    return this;
+  }
+
+  /** Starts a statement, and returns once it has ended or waits for a lock. */
+  async attempt(sql: string): Promise<this> {
+    this.start(sql);
+    for (
+      const deadline = Date.now() + PATIENCE_MILLIS;
+      this.isBusy && !(await this.waitsForLock());
+      await sleep(5)
+    ) {
+      if (Date.now() > deadline) throw new Error(`neither ended nor blocked: ${sql}`);
+    }
+    return this;
+  }
+
+  async block(sql: string): Promise<this> {
+    await this.attempt(sql);
+    if (!this.isBusy) throw new Error(`did not block: ${sql}`, { cause: await this.outcome });
+    return this;
+  }
+}
+
+/** A database of its own on a scratch server, and the sessions opened in it. */
+export class Stage {
+  private readonly actors: Actor[] = [];
+
+  private constructor(
+    readonly server: ScratchServer,
+    readonly database: string,
+    readonly admin: pg.Client,
+  ) {}
+
+  static async open(server: ScratchServer, database: string, options = ''): Promise<Stage> {
+    const creator = await server.connect();
+    await creator.query(`create database ${pg.escapeIdentifier(database)} ${options}`);
+    await creator.end();
+    return new Stage(server, database, await server.connect({ database, application_name: 'stage' }));
+  }
+
+  get uri(): string {
+    return this.server.uri(this.database);
+  }
+
+  async actor(application: string, config: pg.ClientConfig = {}): Promise<Actor> {
+    const client = await this.server.connect({
+      database: this.database,
+      application_name: application,
+      ...config,
+    });
+    const greenplum = this.server instanceof ScratchGreenplum;
+    const { rows } = await client.query<{ pid: number; id: number }>(
+      `select pg_backend_pid() as pid, ${greenplum ? "current_setting('gp_session_id')::int" : 'pg_backend_pid()'} as id`,
+    );
+    const { pid, id } = rows[0]!;
+    const waiting = `select 1 from pg_locks where not granted and ${greenplum ? 'mppsessionid' : 'pid'} = ${id}`;
+    const actor = new Actor(client, pid, async () => (await this.admin.query(waiting)).rows.length > 0);
+    this.actors.push(actor);
+    return actor;
+  }
+
+  /** Ends every session and prepared transaction, so that the server can be used again. */
+  async close(): Promise<void> {
+    const pids = this.actors.map(({ pid }) => pid);
+    await this.admin.query('select pg_terminate_backend(pid) from pg_stat_activity where pid = any ($1)', [
+      pids,
+    ]);
+    for (const { client } of this.actors) client.connection.stream.destroy();
+    while (
+      (await this.admin.query('select 1 from pg_stat_activity where pid = any ($1)', [pids])).rows.length > 0
+    )
+      await sleep(10);
+    const prepared = await this.admin.query<{ gid: string }>(
+      'select gid from pg_prepared_xacts where database = current_database()',
+    );
+    for (const { gid } of prepared.rows) await this.admin.query(`rollback prepared ${pg.escapeLiteral(gid)}`);
+    await this.admin.end();
+  }
+}
+
+/** Some hangs take a moment to form. Looks until two verdicts in a row agree on the sample's kind of finding. */
+export async function settledVerdict(
+  monitor: Monitor,
+  { finding }: Pick<Sample, 'finding'>,
+  signal?: AbortSignal,
+): Promise<Verdict> {
+  const shapeOf = ({ findings }: Verdict): string =>
+    findings.map(({ kind, roots, blocked }) => [kind, roots.length, blocked.length]).join();
+  let verdict = await monitor.snapshot();
+  for (const deadline = Date.now() + PATIENCE_MILLIS; Date.now() < deadline;) {
+    const before = shapeOf(verdict);
+    await sleep(LOOK_GAP_MILLIS, undefined, { signal });
+    verdict = await monitor.next();
+    if (shapeOf(verdict) === before && (verdict.findings[0]?.kind ?? null) === finding) break;
+  }
+  return verdict;
+}

@@ -1,0 +1,10 @@
+import { spawnSync } from 'node:child_process';
+import { chmodSync, rmSync } from 'node:fs';
+import { createRequire } from 'node:module';
+
+// Files of sources that have since been deleted must not be packed.
+rmSync('dist', { recursive: true, force: true });
+const compiler = createRequire(import.meta.url).resolve('typescript/bin/tsc');
+const { status } = spawnSync(process.execPath, [compiler], { stdio: ['ignore', 2, 2] });
+if (status !== 0) process.exit(1);
+chmodSync('dist/cli/main.js', 0o755);

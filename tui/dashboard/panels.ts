@@ -1,0 +1,100 @@
+import { ageOf, fullLabel, predicateOf, waitClause } from '../../collector/advice/describe.js';
+import { lossOf, whyCancelFails } from '../../collector/advice/steps.js';
+import type { Node } from '../../collector/graph.js';
+import { capitalised, duration, listOf } from '../../collector/words.js';
+import { BLANK, paragraph, queryOf, statementSpans, waitedOf, whoOf, type Row } from '../rows.js';
+import { pad, span } from '../text.js';
+import type { Request } from './state.js';
+
+const LABEL_COLUMNS = 17;
+
+function table(entries: [string, string | number | null | undefined | false][]): Row[] {
+  return entries.flatMap(([label, value]) =>
+    value || value === 0
+      ? paragraph([...pad([span(label, 'faint')], LABEL_COLUMNS), span(String(value))], LABEL_COLUMNS)
+      : [],
+  );
+}
+
+export function detailsRows(node: Node): Row[] {
+  const { backend, prepared, wait, instance } = node;
+  const age = (since: number | null | undefined): string | false =>
+    ageOf(node, since) !== null && duration(ageOf(node, since)!);
+  const query = queryOf(node.owner ?? node);
+  const caption =
+    node.contended && !wait
+      ? 'Latest statement, which need not be the one that took the lock:'
+      : 'Statement:';
+  return [
+    { line: [span(fullLabel(node), 'strong')] },
+    ...table([
+      ['Status', wait ? [waitClause(node), waitedOf(node)].filter(Boolean).join('; ') : predicateOf(node)],
+      [wait?.needs === 'any' ? 'Needs any of' : 'Needs all of', wait && listOf(wait.on.map(fullLabel), 6)],
+      ['Evidence', wait?.evidence],
+      [
+        'Holds',
+        listOf(
+          (node.contended ?? []).map(({ mode, object }) => `${mode} on ${object}`),
+          6,
+        ),
+      ],
+      ['Server', instance.server],
+      ['Pid', backend?.pid],
+      ['Session', backend?.session],
+      ['User', backend?.user ?? prepared?.owner],
+      ['Database', backend?.database ?? prepared?.database],
+      ['Application', backend?.application],
+      ['Client', backend?.client],
+      ['Transaction age', age(backend?.transactionStartedAt ?? prepared?.preparedAt)],
+      ['Connection age', age(backend?.startedAt)],
+    ]),
+    ...(query
+      ? [
+          BLANK,
+          paragraph([span(caption, 'faint')]),
+          ...query.split(/\r?\n/).map((text) => paragraph([span(text.replaceAll('\t', '    '), 'code')])),
+        ]
+      : []),
+  ];
+}
+
+export function confirmRows({ action, target }: Request): Row[] {
+  const doubt = action === 'cancel' ? whyCancelFails(null, target) : null;
+  return [
+    paragraph([span(`${capitalised(action)} ${fullLabel(target)} on ${target.instance.server}?`, 'bad')]),
+    BLANK,
+    { line: [span(whoOf(target))] },
+    { line: statementSpans(target) },
+    BLANK,
+    paragraph([
+      span(doubt ? `Note that ${doubt}.` : `It loses ${lossOf(null, { action, target })}.`, 'warn'),
+    ]),
+    ...(target.activity === 'stopped'
+      ? [
+          paragraph([
+            span(`It is stopped, and will not react before kill -CONT ${target.backend!.pid}.`, 'warn'),
+          ]),
+        ]
+      : []),
+  ];
+}
+
+export const HELP_ROWS: Row[] = [
+  { line: [span('Keys', 'strong')] },
+  ...table([
+    ['1 2 3 4, Tab', 'waits, held locks, slices, history'],
+    ['Up Down, j k', 'select; also PgUp, PgDn, Home and End'],
+    ['Enter', 'details of the selection'],
+    ['e', 'expand or fold long queues'],
+    ['/', 'filter by pid, user, application, object or query; Esc clears it'],
+    ['p, Space', 'pause the screen'],
+    ['c, t', "cancel the selection's statement, or terminate its session; both ask first"],
+    ['q', 'quit'],
+  ]),
+  BLANK,
+  paragraph([
+    span(
+      'Each tree starts with its root, and every line below waits for the one that it hangs from. In a cycle, follow the arrows.',
+    ),
+  ]),
+];

@@ -1,0 +1,212 @@
+import { fullLabel, predicateOf, waitClause } from '../collector/advice/describe.js';
+import type { Remedy } from '../collector/advice/remedies.js';
+import type { Command } from '../collector/advice/steps.js';
+import type { Node } from '../collector/graph.js';
+import type { Finding, Verdict } from '../collector/judge.js';
+import { reachable } from '../collector/reduce.js';
+import { count, duration } from '../collector/words.js';
+import { matches, paragraph, statementSpans, waitedOf, whoOf, type Row } from './rows.js';
+import { span, type Line } from './text.js';
+
+export interface TreeOptions {
+  /** How many nodes to show at one level before "and 940 more". */
+  fold: number;
+  filter?: string;
+  /** Whether a pid alone is ambiguous. */
+  severalServers: boolean;
+}
+
+const MAX_DEPTH = 8;
+
+export const hasSeveralServers = ({ instances }: Verdict): boolean =>
+  new Set(instances.map(({ cluster, server }) => cluster ?? server)).size > 1;
+
+/** A finding as a tree or a cycle, then its ways out. Empty if the filter matches nobody in it. */
+export function findingRows(finding: Finding, options: TreeOptions, withSummary: boolean): Row[] {
+  const drawing = new Drawing(finding, options);
+  if (!finding.roots.some((root) => drawing.isShown(root))) return [];
+  const tone = finding.stuck || finding.kind === 'deadlock' ? 'bad' : 'warn';
+  const title = `${finding.kind.toUpperCase()} for ${duration(finding.lastedMillis)}`;
+  const where = options.severalServers ? ` on ${finding.roots[0]!.instance.server}` : '';
+  return [
+    paragraph([span(title + where, tone), span(withSummary ? `  ${finding.summary}` : '', 'strong')], 2),
+    ...(finding.kind === 'deadlock' ? drawing.deadlock() : drawing.trees()),
+    ...(finding.outlook ? [paragraph([span(finding.outlook, 'warn')])] : []),
+    ...finding.remedies.flatMap((remedy, index) =>
+      remedyRows(remedy, index, finding.key, options.severalServers),
+    ),
+    ...(finding.prevention
+      ? [{ ...paragraph([span(finding.prevention)]), key: `${finding.key} prevention` }]
+      : []),
+  ];
+}
+
+export function effectOf({ frees, loses }: Remedy): string {
+  return [frees > 0 && `Frees ${count(frees, 'session')}.`, loses && `Loses ${loses}.`]
+    .filter(Boolean)
+    .join(' ');
+}
+
+/** Where to run a command, if that is not obvious. */
+export function placeOf({ server, database, shell }: Command, severalServers: boolean): string {
+  if (shell) return `in a shell on the host of ${server}`;
+  return [database && `in database ${database}`, severalServers && `on ${server}`].filter(Boolean).join(' ');
+}
+
+function remedyRows(remedy: Remedy, index: number, findingKey: string, severalServers: boolean): Row[] {
+  return [
+    {
+      ...paragraph(
+        [
+          span(index === 0 ? 'Fix  ' : 'Or   ', 'good'),
+          span(`${remedy.title}. `),
+          span(effectOf(remedy), 'faint'),
+        ],
+        5,
+      ),
+      key: `${findingKey} fix ${index}`,
+    },
+    ...remedy.commands.flatMap((command) => {
+      const place = placeOf(command, severalServers);
+      return [
+        ...(place ? [paragraph([span(`     ${place}:`, 'faint')], 5)] : []),
+        paragraph([span(`     ${command.text}`, 'code')], 5),
+      ];
+    }),
+  ];
+}
+
+class Drawing {
+  /** With a filter: the matches, and those that they are behind. */
+  private readonly shown: Set<Node> | undefined;
+
+  constructor(
+    private readonly finding: Finding,
+    private readonly options: TreeOptions,
+  ) {
+    const { filter } = options;
+    if (!filter) return;
+    const parents = new Map(
+      [...finding.behind].flatMap(([parent, children]) =>
+        children.map((child) => [child, [parent]] as const),
+      ),
+    );
+    const found = [...finding.roots, ...finding.blocked].filter((node) => matches(node, filter));
+    this.shown = reachable(found, (node) => parents.get(node) ?? []);
+  }
+
+  isShown = (node: Node): boolean => this.shown?.has(node) ?? true;
+
+  trees(): Row[] {
+    const roots = this.finding.roots.filter(this.isShown);
+    const rows = roots.slice(0, this.options.fold).flatMap((root) => {
+      const line = [
+        span(this.name(root), 'strong'),
+        span(` ${predicateOf(root)}`, 'bad'),
+        span(`  ${whoOf(root)}`, 'faint'),
+      ];
+      return [
+        ...this.nodeRows(root, line, this.children(root).length > 0 ? '│  ' : '   '),
+        ...this.branches(this.children(root), '', 1),
+      ];
+    });
+    const folded = roots.slice(this.options.fold);
+    return folded.length > 0
+      ? [...rows, this.foldRow('', `and ${count(folded.length, 'more root')}`, folded[0]!)]
+      : rows;
+  }
+
+  deadlock(): Row[] {
+    const { cycle, roots } = this.finding;
+    const drawn = cycle.slice(0, Math.max(MAX_DEPTH, this.options.fold));
+    const rows = drawn.flatMap((node, index): Row[] => {
+      const closes = index === cycle.length - 1;
+      const statement = statementSpans(node);
+      const about = statement.length > 0 ? statement : [span(`pid ${node.backend?.pid}`, 'faint')];
+      return [
+        {
+          line: [
+            span(index === 0 ? '┌─▶ ' : '│   ', 'bad'),
+            span(`${this.name(node)}  `, 'strong'),
+            ...about,
+          ],
+          key: this.keyOf(node),
+          node,
+        },
+        {
+          line: [span(closes ? '└──── ' : '│   ▼ ', 'bad'), ...this.waitSpans(node)],
+          indent: [span(closes ? '      ' : '│     ', 'bad')],
+        },
+      ];
+    });
+    if (drawn.length < cycle.length)
+      rows.push(this.foldRow('└──── ', `through ${cycle.length - drawn.length} more`, cycle.at(-1)!));
+    const inCycle = new Set(cycle);
+    const others = roots.filter((node) => !inCycle.has(node) && this.isShown(node));
+    const behind = roots.flatMap((root) => this.children(root));
+    const section = (title: string, body: Row[]): Row[] =>
+      body.length > 0 ? [{ line: [span(title, 'faint')] }, ...body] : [];
+    return [
+      ...rows,
+      ...section('Also in the deadlock:', this.branches(others, '', MAX_DEPTH, false)),
+      ...section('Stuck behind it:', this.branches(behind, '', 1)),
+    ];
+  }
+
+  private branches(nodes: Node[], prefix: string, depth: number, withChildren = true): Row[] {
+    // A fold of one would take the room of the node that it hides.
+    const limit =
+      depth > MAX_DEPTH ? 0 : nodes.length === this.options.fold + 1 ? nodes.length : this.options.fold;
+    const rows = nodes.slice(0, limit).flatMap((node, index) => {
+      const isLast = index === nodes.length - 1;
+      const inner = prefix + (isLast ? '   ' : '│  ');
+      const children = withChildren ? this.children(node) : [];
+      const line = [
+        span(prefix + (isLast ? '└─ ' : '├─ '), 'faint'),
+        span(`${this.name(node)} `, 'strong'),
+        ...this.waitSpans(node),
+      ];
+      return [
+        ...this.nodeRows(node, line, inner + (children.length > 0 ? '│  ' : '   ')),
+        ...this.branches(children, inner, depth + 1),
+      ];
+    });
+    const folded = reachable(nodes.slice(limit), (node) => (withChildren ? this.children(node) : []));
+    return folded.size > 0
+      ? [...rows, this.foldRow(`${prefix}└─ `, `and ${folded.size} more`, nodes[limit]!)]
+      : rows;
+  }
+
+  private nodeRows(node: Node, line: Line, under: string): Row[] {
+    const statement = statementSpans(node);
+    const indent = [span(under, 'faint')];
+    return [
+      { line, indent, key: this.keyOf(node), node },
+      ...(statement.length > 0 ? [{ line: [...indent, ...statement] }] : []),
+    ];
+  }
+
+  private waitSpans(node: Node): Line {
+    const wait = node.wait!;
+    const clause = wait.queue?.holders.length === 0 ? `is queued for ${wait.what}` : waitClause(node);
+    const notes = [
+      wait.exact || !node.owner ? waitedOf(node) : '',
+      wait.evidence === 'inferred' ? 'inferred' : '',
+    ].filter(Boolean);
+    return [span(clause), span(notes.length > 0 ? ` (${notes.join(', ')})` : '', 'faint')];
+  }
+
+  private name(node: Node): string {
+    const ownSession =
+      (this.finding.roots[0]!.owner ?? this.finding.roots[0]) === node.owner &&
+      this.finding.cycle.every((member) => (member.owner ?? member) === node.owner);
+    return ownSession && node.wait ? node.label : fullLabel(node);
+  }
+
+  private foldRow(prefix: string, text: string, first: Node): Row {
+    return { line: [span(prefix + text, 'faint')], key: `${this.keyOf(first)} fold` };
+  }
+
+  private keyOf = (node: Node): string => `${this.finding.key} ${node.id}`;
+  private children = (node: Node): Node[] => (this.finding.behind.get(node) ?? []).filter(this.isShown);
+}

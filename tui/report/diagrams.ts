@@ -1,0 +1,88 @@
+import { fullLabel, predicateOf } from '../../collector/advice/describe.js';
+import { targetsOf, type Node } from '../../collector/graph.js';
+import type { Verdict } from '../../collector/judge.js';
+import { reachable } from '../../collector/reduce.js';
+import { headline } from '../headline.js';
+import { fit, plainText, printable, span } from '../text.js';
+import type { ShowQuery } from './json.js';
+
+const QUERY_COLUMNS = 60;
+
+interface Diagram {
+  notes: string[];
+  boxes: { name: string; lines: string[]; isRoot: boolean }[];
+  arrows: { from: string; to: string; label: string; dashed: boolean }[];
+}
+
+/** Names are ours (n0, n1, …), so that users' text appears only in escaped labels. */
+function diagramOf(verdict: Verdict, showQuery: ShowQuery): Diagram {
+  const roots = new Set(verdict.findings.flatMap((finding) => finding.roots));
+  const nodes = [...reachable([...roots, ...verdict.findings.flatMap(({ blocked }) => blocked)], targetsOf)];
+  const names = new Map(nodes.map((node, index) => [node, `n${index}`]));
+  const linesOf = (node: Node): string[] => {
+    const query = !node.owner && node.backend?.query;
+    const shown = query ? plainText(fit([span(showQuery(query))], QUERY_COLUMNS)) : '';
+    return [
+      fullLabel(node),
+      node.wait ? '' : predicateOf(node),
+      shown && (node.wait ? shown : `latest statement: ${shown}`),
+    ].filter(Boolean);
+  };
+  return {
+    notes: [
+      plainText(headline(verdict)).trim(),
+      ...verdict.blindSpots.map(({ what }) => `Blind spot ${what}`),
+    ],
+    boxes: nodes.map((node) => ({ name: names.get(node)!, lines: linesOf(node), isRoot: roots.has(node) })),
+    arrows: nodes.flatMap((node) =>
+      targetsOf(node).map((target) => {
+        const { kind, what, needs, on, evidence, queue } = node.wait!;
+        const queued = queue !== undefined && !queue.holders.includes(target);
+        const notes = [
+          queued && 'queued behind',
+          needs === 'any' && on.length > 1 && 'any one',
+          evidence === 'inferred' && 'inferred',
+        ];
+        const label = [kind !== 'group' && what, ...notes].filter(Boolean).join(', ');
+        return { from: names.get(node)!, to: names.get(target)!, label, dashed: notes.some(Boolean) };
+      }),
+    ),
+  };
+}
+
+export function dotReport(verdict: Verdict, showQuery: ShowQuery): string {
+  const { notes, boxes, arrows } = diagramOf(verdict, showQuery);
+  const escape = (line: string): string => printable(line).replace(/["\\]/g, '\\$&').replaceAll('&', '&amp;');
+  const label = (lines: string[]): string => `label="${lines.map(escape).join('\\n')}"`;
+  return [
+    'digraph waitgraph {',
+    `  graph [${label(notes)}, labelloc=t, rankdir=BT];`,
+    '  node [shape=box];',
+    ...boxes.map(
+      ({ name, lines, isRoot }) => `  ${name} [${label(lines)}${isRoot ? ', color=red, penwidth=2' : ''}];`,
+    ),
+    ...arrows.map(
+      (arrow) =>
+        `  ${arrow.from} -> ${arrow.to} [${label([arrow.label])}${arrow.dashed ? ', style=dashed' : ''}];`,
+    ),
+    '}\n',
+  ].join('\n');
+}
+
+export function mermaidReport(verdict: Verdict, showQuery: ShowQuery): string {
+  const { notes, boxes, arrows } = diagramOf(verdict, showQuery);
+  // Mermaid reads HTML, Markdown and directives inside labels, so all but plain characters become entities.
+  const escape = (line: string): string =>
+    printable(line).replace(/[^\p{L}\p{N} .,()?=-]/gu, (character) => `#${character.codePointAt(0)};`);
+  const label = (lines: string[]): string => `"${lines.map(escape).join('<br>')}"`;
+  return [
+    'flowchart BT',
+    `  verdict[${label(notes)}]`,
+    ...boxes.map(({ name, lines, isRoot }) => `  ${name}[${label(lines)}]${isRoot ? ':::root' : ''}`),
+    ...arrows.map(
+      (arrow) =>
+        `  ${arrow.from} ${arrow.dashed ? '-.->' : '-->'}${arrow.label && `|${label([arrow.label])}|`} ${arrow.to}`,
+    ),
+    '  classDef root stroke:red,stroke-width:3px\n',
+  ].join('\n');
+}

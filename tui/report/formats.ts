@@ -1,0 +1,22 @@
+import type { Verdict } from '../../collector/judge.js';
+import { maskPasswords, redactLiterals } from '../../collector/redact.js';
+import { toAscii } from '../text.js';
+import { dotReport, mermaidReport } from './diagrams.js';
+import { jsonReport } from './json.js';
+import { textReport } from './text.js';
+
+export const FORMATS = ['text', 'json', 'dot', 'mermaid'] as const;
+
+export interface ReportOptions {
+  format: (typeof FORMATS)[number];
+  keepLiterals?: boolean;
+  ascii?: boolean;
+}
+
+export function report(verdict: Verdict, { format, keepLiterals, ascii }: ReportOptions): string {
+  if (format === 'text') return ascii ? toAscii(textReport(verdict)) : textReport(verdict);
+  return { json: jsonReport, dot: dotReport, mermaid: mermaidReport }[format](
+    verdict,
+    keepLiterals ? maskPasswords : redactLiterals,
+  );
+}

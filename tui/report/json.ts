@@ -1,0 +1,89 @@
+import type { Node } from '../../collector/graph.js';
+import type { Finding, Verdict } from '../../collector/judge.js';
+import { effectOf, hasSeveralServers, placeOf } from '../finding-rows.js';
+
+export type ShowQuery = (sql: string) => string;
+
+const ids = (nodes: readonly Node[]): string[] => nodes.map(({ id }) => id);
+
+export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
+  const timeBefore = (millis: number | null): string | null =>
+    millis === null ? null : new Date(verdict.takenAt - millis).toISOString();
+  const report = {
+    format: 1,
+    takenAt: timeBefore(0),
+    servers: verdict.instances.map(({ server, segment, source, engine }) => ({
+      server,
+      segment,
+      source,
+      version: engine?.version ?? null,
+    })),
+    nodes: verdict.nodes.map(({ id, kind, label, instance, backend, prepared, owner, activity, wait }) => ({
+      id,
+      kind,
+      pid: backend?.pid ?? null,
+      server: instance.server,
+      segment: instance.segment,
+      slice: backend?.executor?.slice ?? null,
+      label,
+      ...(prepared && { gid: prepared.gid, database: prepared.database, user: prepared.owner }),
+      ...(backend && {
+        session: backend.session,
+        command: backend.executor?.command ?? null,
+        owner: owner?.id ?? null,
+        activity: wait && activity !== 'stopped' ? 'waiting' : activity,
+        state: backend.state,
+        database: backend.database,
+        user: backend.user,
+        application: backend.application,
+        client: backend.client,
+        transactionSince: timeBefore(
+          backend.transactionStartedAt && instance.clock - backend.transactionStartedAt,
+        ),
+        query: backend.query && showQuery(backend.query),
+      }),
+      wait: wait && {
+        kind: wait.kind,
+        needs: wait.needs,
+        on: ids(wait.on),
+        evidence: wait.queue?.holders.length === 0 && !wait.queue.certain ? 'inferred' : wait.evidence,
+        what: wait.what,
+        detail: wait.detail,
+        queuedBehind: wait.queue && ids(wait.queue.ahead),
+        since: timeBefore(wait.waitedMillis),
+        sinceIsExact: wait.exact,
+      },
+    })),
+    findings: verdict.findings.map((finding) => ({
+      kind: finding.kind,
+      roots: ids(finding.roots),
+      blocked: ids(finding.blocked),
+      cycle: finding.kind === 'deadlock' ? ids(finding.cycle) : undefined,
+      since: timeBefore(finding.lastedMillis),
+      stuck: finding.stuck,
+      summary: finding.summary,
+      remedy: remedyText(finding, hasSeveralServers(verdict)),
+      remedies: finding.remedies,
+    })),
+    blindSpots: verdict.blindSpots.map(({ what, fix }) => ({ what, fix })),
+  };
+  // JSON escapes only the first 32 control characters, and this may be printed on a terminal.
+  const json = JSON.stringify(report, null, 2).replace(
+    /[\x7f-\x9f\p{Bidi_Control}\p{Zl}\p{Zp}]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+  return `${json}\n`;
+}
+
+function remedyText({ outlook, remedies, prevention }: Finding, severalServers: boolean): string {
+  const options = remedies.map((remedy, index) => {
+    const commands = remedy.commands.map((command) =>
+      [placeOf(command, severalServers), command.text].filter(Boolean).join(': '),
+    );
+    const title = index > 0 ? `Or: ${remedy.title}` : remedy.title;
+    return [commands.length > 0 ? `${title}:` : `${title}.`, ...commands, effectOf(remedy)]
+      .filter(Boolean)
+      .join(' ');
+  });
+  return [outlook, ...options, prevention].filter(Boolean).join('\n');
+}

@@ -1,0 +1,94 @@
+import { isIdle, type BlindSpot } from '../agent/observation.js';
+import type { Node } from '../collector/graph.js';
+import type { Verdict } from '../collector/judge.js';
+import { maskPasswords } from '../collector/redact.js';
+import { duration } from '../collector/words.js';
+import { span, type Line } from './text.js';
+
+/** A line of a report or of the dashboard's body. */
+export interface Row {
+  line: Line;
+  /** If set, a long line wraps with this indent instead of being cut. */
+  indent?: Line;
+  /** Makes it selectable, and keeps it selected while rows come and go. */
+  key?: string;
+  node?: Node;
+}
+
+export const BLANK: Row = { line: [] };
+export const indentOf = (columns: number): Line => [span(' '.repeat(columns))];
+export const paragraph = (line: Line, indent = 0): Row => ({ line, indent: indentOf(indent) });
+
+export const queryOf = (node: Node): string | null =>
+  node.backend?.query ? maskPasswords(node.backend.query) : null;
+
+/** Says which statement it is, since a holder's is often not the one that took the lock. */
+export function statementSpans(node: Node): Line {
+  const query = node.owner && node.wait ? null : queryOf(node.owner ?? node);
+  if (!query) return [];
+  const when = node.wait ? '' : isIdle(node.backend!) ? 'last statement: ' : 'now running: ';
+  return [span(when, 'faint'), span(query, 'code')];
+}
+
+export function whoOf({ backend, prepared }: Node): string {
+  const [user, database] = backend ? [backend.user, backend.database] : [prepared?.owner, prepared?.database];
+  return [[user, database].filter(Boolean).join('@'), backend?.application].filter(Boolean).join(' ');
+}
+
+export function waitedOf({ wait }: Node): string {
+  if (!wait || wait.waitedMillis === null || wait.kind === 'coordinator') return '';
+  return `${wait.exact ? '' : 'up to '}${duration(wait.waitedMillis)}`;
+}
+
+export function blindSpotRows(blindSpots: BlindSpot[]): Row[] {
+  return blindSpots.flatMap(({ what, fix, minor }) => [
+    { ...paragraph([span('Blind spot ', minor ? 'faint' : 'warn'), span(what)], 2), key: what },
+    paragraph([span('  Fix: ', 'faint'), span(fix)], 2),
+  ]);
+}
+
+const TITLES_SHOWN = 20;
+
+/** The sessions of servers that we could not connect to; the idle ones last. */
+export function titleRows({ nodes }: Verdict): Row[] {
+  const rank = ({ activity }: Node): number =>
+    activity === 'idle in transaction' ? 0 : activity === 'idle' ? 2 : 1;
+  const sessions = nodes
+    .filter(({ backend, instance }) => backend && instance.source === 'titles')
+    .sort((a, b) => rank(a) - rank(b));
+  if (sessions.length === 0) return [];
+  const rows = sessions.slice(0, TITLES_SHOWN).map((node): Row => {
+    const { pid, query, state, waitEvent } = node.backend!;
+    const doing = [
+      query ?? state,
+      waitEvent && 'waiting for a lock',
+      node.activity === 'stopped' && 'stopped',
+    ]
+      .filter(Boolean)
+      .join(', ');
+    return {
+      line: [span(`  pid ${pid}  `, 'strong'), span(doing), span(`  ${whoOf(node)}`, 'faint')],
+      key: `title ${node.id}`,
+      node,
+    };
+  });
+  const more =
+    sessions.length > TITLES_SHOWN
+      ? [{ line: [span(`  and ${sessions.length - TITLES_SHOWN} more`, 'faint')] }]
+      : [];
+  return [{ line: [span('Process titles:', 'faint')] }, ...rows, ...more];
+}
+
+export function matches(node: Node, filter: string): boolean {
+  const { backend, label, wait, instance } = node;
+  const fields = [
+    label,
+    backend?.pid,
+    whoOf(node),
+    backend?.client,
+    queryOf(node),
+    wait?.what,
+    instance.server,
+  ];
+  return fields.join('\n').toLowerCase().includes(filter.toLowerCase());
+}

@@ -1,0 +1,110 @@
+import { distinct, groupBy } from '../agent/collections.js';
+import type { Cell, CellState, QuerySlices } from '../collector/slices.js';
+import { queryOf, type Row } from './rows.js';
+import { pad, span, type Line, type Tone } from './text.js';
+
+const LABEL_COLUMNS = 9;
+const CELL_COLUMNS = 16;
+const TALLY_COLUMNS = 34;
+
+const TONES: Partial<Record<CellState, Tone>> = {
+  running: 'good',
+  done: 'faint',
+  locked: 'warn',
+  stopped: 'warn',
+  sleeping: 'warn',
+  unseen: 'warn',
+};
+
+const wordsOf = ({ state, subject }: Cell): string =>
+  subject === null ? state : `${state} ${state === 'sharing' ? 's' : 'm'}${subject}`;
+const columnName = (segment: number): string => (segment === -1 ? 'coordinator' : `seg${segment}`);
+
+export const SLICE_LEGEND = '● in the cycle   ▼ holds the others up   m1 motion 1   s0 shared scan 0';
+
+/** A query's slices by segment. Where they do not fit, the segments that matter keep a column and the rest are counted. */
+export function sliceRows(query: QuerySlices, width: number): Row[] {
+  const { session, command, coordinator, cells, laggard, trouble } = query;
+  const segments = distinct(cells.map(({ segment }) => segment)).sort((a, b) => a - b);
+  const columns =
+    segments.length * CELL_COLUMNS + LABEL_COLUMNS <= width ? segments : notableSegments(query, width);
+  const hasColumn = new Set(columns);
+  const counted = cells.filter(({ segment }) => !hasColumn.has(segment));
+  const countedSegments = distinct(
+    counted.filter(({ segment }) => segment >= 0).map(({ segment }) => segment),
+  ).length;
+
+  const header: Line = [
+    ...pad([], LABEL_COLUMNS),
+    ...columns.flatMap((segment) =>
+      pad(
+        segment === laggard
+          ? [span(`▼ ${columnName(segment)} `, 'warn-badge')]
+          : [span(`  ${columnName(segment)}`, 'faint')],
+        CELL_COLUMNS,
+      ),
+    ),
+    span(
+      countedSegments > 0 ? `  ${countedSegments} ${columns.length > 0 ? 'other ' : ''}segments` : '',
+      'faint',
+    ),
+  ];
+  const rows = [...groupBy(cells, ({ slice }) => slice)]
+    .sort(([a], [b]) => a - b)
+    .map(([slice, inSlice]): Row => {
+      const bySegment = groupBy(inSlice, ({ segment }) => segment);
+      const line = [
+        ...pad([span(`slice ${slice}`)], LABEL_COLUMNS),
+        ...columns.flatMap((segment) => pad(tally(bySegment.get(segment) ?? [], false), CELL_COLUMNS)),
+        ...tally(
+          inSlice.filter(({ segment }) => !hasColumn.has(segment)),
+          true,
+        ),
+      ];
+      const telling =
+        bySegment.get(laggard ?? NaN)?.[0] ?? inSlice.find(({ inCycle }) => inCycle) ?? inSlice[0]!;
+      return {
+        line,
+        indent: pad([], LABEL_COLUMNS + columns.length * CELL_COLUMNS + 2),
+        key: `${session} ${command} ${slice}`,
+        node: telling.node ?? undefined,
+      };
+    });
+  const title = [
+    span(trouble ? `${trouble.toUpperCase()} ` : '', 'bad'),
+    span(
+      `session ${session}${command === null ? '' : `, command ${command}`}${coordinator ? `, ${coordinator.label}` : ''}  `,
+      'strong',
+    ),
+    span((coordinator && queryOf(coordinator)) ?? '', 'code'),
+  ];
+  return [
+    { line: title, key: `${session} ${command}`, node: coordinator ?? undefined },
+    { line: header },
+    ...rows,
+  ];
+}
+
+function notableSegments({ cells, laggard }: QuerySlices, width: number): number[] {
+  const where = (test: (cell: Cell) => boolean): number[] =>
+    cells.filter((cell) => cell.segment >= 0 && test(cell)).map(({ segment }) => segment);
+  const notable = distinct([
+    ...(laggard === null ? [] : [laggard]),
+    ...where(({ inCycle }) => inCycle),
+    ...where(({ state }) => state === 'locked' || state === 'stopped'),
+  ]);
+  return notable
+    .slice(0, Math.max(1, Math.floor((width - LABEL_COLUMNS - TALLY_COLUMNS) / CELL_COLUMNS)))
+    .sort((a, b) => a - b);
+}
+
+function tally(cells: Cell[], withCounts: boolean): Line {
+  return [...groupBy(cells, (cell) => `${wordsOf(cell)} ${cell.segment === -1}`).values()]
+    .sort((a, b) => b.length - a.length)
+    .flatMap((same, index) => {
+      const [cell, inCycle] = [same[0]!, same.some((member) => member.inCycle)];
+      const who = !withCounts ? '' : cell.segment === -1 ? 'coordinator ' : `${same.length} `;
+      const lead = (index > 0 ? ', ' : '') + (inCycle ? '● ' : index > 0 ? '' : '  ');
+      return span(lead + who + wordsOf(cell), inCycle ? 'bad' : (TONES[cell.state] ?? 'plain'));
+    });
+}
