@@ -20,6 +20,9 @@ export interface Sighting {
 export type Reading =
   { views: OwnViews; session: Session; postmaster?: number } | { error: unknown; rejected: boolean };
 
+/** Asking again at every look would fill the server's log, and can lock an account. */
+const REJECTION_PAUSE_MILLIS = 15_000;
+
 class StartupsQueued extends Error {}
 
 /** Throws rather than let a connection join a queue that the process titles already show. */
@@ -34,6 +37,7 @@ export async function refuseIfStartupsQueue(endpoint: Endpoint, database: string
 export class InstanceWatcher {
   readonly link: Link<Session>;
   private engine: Engine | null = null;
+  private rejection: { reading: Reading; at: number } | undefined;
 
   constructor(
     public endpoint: Endpoint,
@@ -44,6 +48,8 @@ export class InstanceWatcher {
   }
 
   async read(): Promise<Reading> {
+    if (this.rejection && performance.now() - this.rejection.at < REJECTION_PAUSE_MILLIS)
+      return this.rejection.reading;
     try {
       return await this.link.use(async (session) => {
         [this.endpoint, this.engine] = [session.endpoint, session.engine];
@@ -55,7 +61,9 @@ export class InstanceWatcher {
         };
       });
     } catch (error) {
-      return { error, rejected: isRejection(error) };
+      const reading = { error, rejected: isRejection(error) };
+      this.rejection = reading.rejected ? { reading, at: performance.now() } : undefined;
+      return reading;
     }
   }
 
@@ -111,9 +119,7 @@ export function addProcessFacts({ instance, postmaster }: Sighting): void {
 /** Refusals of who we are or what we asked for, as opposed to a server that is sick. */
 function isRejection(error: unknown): boolean {
   if (error instanceof pg.DatabaseError) return /^(28|3D|42|22|08P01|0A)/.test(codeOf(error));
-  return (
-    error instanceof InputError || /CERT|SSL|TLS|SIGNATURE|too old/.test(codeOf(error) + messageOf(error))
-  );
+  return error instanceof InputError || /CERT|SSL|TLS|SIGNATURE/.test(codeOf(error) + messageOf(error));
 }
 
 function unreachable(error: unknown, local: LocalServer | undefined): BlindSpot {

@@ -1,8 +1,7 @@
 import { InputError } from '../agent/errors.js';
 import { judgeLooks, readCapture } from '../samples/capture.js';
-import { SAMPLES } from '../samples/index.js';
-import { findGreenplum, ScratchGreenplum } from '../samples/scratch-greenplum.js';
-import { findPostgres, ScratchPostgres } from '../samples/scratch-postgres.js';
+import { SAMPLES, scratchServerFor } from '../samples/index.js';
+import type { ScratchServer } from '../samples/scratch.js';
 import { settledVerdict, Stage, type Sample } from '../samples/stage.js';
 import type { Verdict } from '../collector/judge.js';
 import type { Monitor } from '../collector/monitor.js';
@@ -35,9 +34,8 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
     process.stdout.write(report(first, { ...options, format }));
   };
 
-  const programs = sample.engine === 'Greenplum' ? findGreenplum() : findPostgres();
-  if (programs)
-    return stageLive(sample, programs, options, signal, (first, monitor) => show(first, { monitor }));
+  const server = scratchServerFor(sample);
+  if (server) return stageLive(sample, server, options, signal, (first, monitor) => show(first, { monitor }));
   const fix =
     sample.engine === 'Greenplum' ? 'set GPHOME to an installation' : 'sudo apt-get install postgresql';
   warn(`no ${sample.engine} server program was found, so this is a capture; to stage it live: ${fix}`);
@@ -49,23 +47,26 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
 
 async function stageLive(
   sample: Sample,
-  programs: string,
+  server: ScratchServer,
   options: DemoOptions,
   signal: AbortSignal,
   show: (first: Verdict, monitor: Monitor) => Promise<void>,
 ): Promise<void> {
   warn(`staging "${sample.name}" on a scratch ${sample.engine} server`);
-  const server =
-    sample.engine === 'Greenplum' ? new ScratchGreenplum(programs) : new ScratchPostgres(programs);
+
   // Whatever is waiting for the server then fails, which ends the staging.
   const interrupt = (): void => void server.remove();
   signal.addEventListener('abort', interrupt);
   try {
     await server.start();
     const stage = await Stage.open(server, 'demo');
-    await sample.stage(stage);
+    const actors = Object.values(await sample.stage(stage));
     await withMonitor([stage.uri], options.stuckAfter, async (monitor) => {
       const verdict = await settledVerdict(monitor, sample, signal);
+      for (const actor of actors) {
+        const failure = !actor.isBusy && (await actor.outcome);
+        if (failure) throw new Error(`the sample did not hang on this server: ${failure.message}`);
+      }
       signal.removeEventListener('abort', interrupt);
       await show(verdict, monitor);
     });

@@ -44,6 +44,9 @@ export type WaitKind =
   | 'unknown'
   | 'group';
 
+/** Servers record the start of few waits: `up to` is the statement's age, and `at least` is how long we have watched. */
+export type Timing = 'exact' | 'up to' | 'at least';
+
 export interface Wait extends Need<Node> {
   kind: WaitKind;
   evidence: 'observed' | 'inferred';
@@ -55,9 +58,8 @@ export interface Wait extends Need<Node> {
   detail?: string;
   /** For a lock: `on` split by reason. `certain` is false while the queue's order is only a guess. */
   queue?: { holders: Node[]; ahead: Node[]; certain: boolean; worthConfirming: boolean };
-  /** Null if unknown. Unless `exact`, it is the statement's age, and the wait may be younger. */
   waitedMillis: number | null;
-  exact: boolean;
+  timing: Timing;
   /** Tells this wait from a later one of the same process. */
   signature: string;
 }
@@ -73,7 +75,7 @@ export function statementWait(node: Node, wait: Pick<Wait, 'kind' | 'on' | 'what
     needs: 'all',
     evidence: 'observed',
     waitedMillis: startedAt === null ? null : Math.max(0, node.instance.clock - startedAt),
-    exact: false,
+    timing: 'up to',
     signature: `${startedAt} ${wait.what} ${node.backend?.executor?.memory?.progress}`,
     ...wait,
   };

@@ -1,12 +1,12 @@
-import { largest } from '../agent/collections.js';
 import type { BlindSpot, Instance, Look } from '../agent/observation.js';
+import { ageOf, sessionsOf } from './advice/describe.js';
 import { outlookOf, preventionOf } from './advice/outlook.js';
 import { remediesFor, type Remedy } from './advice/remedies.js';
 import { summarise } from './advice/summary.js';
 import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
 import { heldEnqueues, type Enqueue } from './enqueues.js';
-import { targetsOf, type Node } from './graph.js';
+import { targetsOf, type Node, type Timing } from './graph.js';
 import { reachable } from './reduce.js';
 import type { Scene } from './scene.js';
 import { querySlices, type QuerySlices } from './slices.js';
@@ -20,6 +20,7 @@ export interface Finding extends Tangle {
   remedies: Remedy[];
   prevention: string | null;
   lastedMillis: number;
+  timing: Timing;
   /** It has lasted for the time that the user set. */
   stuck: boolean;
 }
@@ -47,7 +48,7 @@ const WAIT_MEMORY_MILLIS = 10_000;
 export class Judge {
   private previous: Look | undefined;
   private judgedServers = new Set<string>();
-  private readonly waits = new Map<string, { since: number; exact: boolean; seenAt: number }>();
+  private readonly waits = new Map<string, { since: number; timing: Timing; seenAt: number }>();
 
   constructor(private readonly stuckAfterMillis = DEFAULT_STUCK_AFTER_MILLIS) {}
 
@@ -96,27 +97,23 @@ export class Judge {
   private refineAges(scene: Scene): void {
     const now = scene.now.takenAt;
     for (const { id, wait, instance } of scene.processes) {
-      if (!wait || wait.exact) continue;
+      if (!wait || wait.timing === 'exact') continue;
       const key = `${id} ${wait.signature}`;
       const sawItBegin = this.judgedServers.has(instance.server);
       const firstSeen = this.previous!.takenAt;
       const known = this.waits.get(key) ?? {
         since: sawItBegin || wait.waitedMillis === null ? firstSeen : now - wait.waitedMillis,
-        exact: sawItBegin,
+        timing: sawItBegin ? 'exact' : wait.waitedMillis === null ? 'at least' : 'up to',
       };
       this.waits.set(key, { ...known, seenAt: now });
-      Object.assign(wait, { waitedMillis: Math.max(0, now - known.since), exact: known.exact });
+      Object.assign(wait, { waitedMillis: Math.max(0, now - known.since), timing: known.timing });
     }
     for (const [key, { seenAt }] of this.waits) if (now - seenAt > WAIT_MEMORY_MILLIS) this.waits.delete(key);
   }
 
   private describe(scene: Scene, tangle: Tangle): Finding {
-    const { kind, roots, blocked } = tangle;
-    const ages = (nodes: Node[]): number[] =>
-      nodes.flatMap(({ wait }) => (wait!.kind === 'coordinator' ? [] : (wait!.waitedMillis ?? [])));
-    // A cycle is as old as the wait that closed it.
-    const lastedMillis =
-      kind === 'deadlock' ? (ages(tangle.cycle).sort((a, b) => a - b)[0] ?? 0) : largest(ages(blocked));
+    const { kind, roots } = tangle;
+    const { lastedMillis, timing } = ageOfTangle(tangle);
     return {
       ...tangle,
       key: `${kind} ${roots.map(({ id }) => id).sort()[0]}`,
@@ -125,9 +122,29 @@ export class Judge {
       remedies: remediesFor(scene, tangle),
       prevention: preventionOf(tangle),
       lastedMillis,
+      timing,
       stuck: lastedMillis >= this.stuckAfterMillis,
     };
   }
+}
+
+function ageOfTangle({ kind, roots, blocked, cycle }: Tangle): Pick<Finding, 'lastedMillis' | 'timing'> {
+  const waits = (kind === 'deadlock' ? cycle : blocked)
+    .map(({ wait }) => wait!)
+    .filter((wait) => wait.kind !== 'coordinator')
+    .sort((a, b) => a.waitedMillis! - b.waitedMillis!);
+  // A cycle is as old as the wait that closed it; a queue is as old as its longest wait.
+  const { waitedMillis, timing } = waits.at(kind === 'deadlock' ? 0 : -1) ?? {
+    waitedMillis: 0,
+    timing: 'at least',
+  };
+  // The executors of a cursor wait for long, but the session is not stuck while its client keeps fetching.
+  const [session, other] = sessionsOf([...roots, ...blocked]);
+  const idleMillis =
+    !other && session?.activity === 'idle in transaction'
+      ? ageOf(session, session.backend!.stateChangedAt)
+      : null;
+  return { lastedMillis: Math.min(waitedMillis ?? 0, idleMillis ?? Infinity), timing };
 }
 
 function once<T>(compute: () => T): () => T {

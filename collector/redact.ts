@@ -58,9 +58,18 @@ export function redactLiterals(sql: string): string {
   return redacted;
 }
 
-/** For where literals are shown: hides PASSWORD '…', also inside DO blocks, and passwords in connection strings. */
+/** PASSWORD '…' in SQL that is itself inside a literal, as in a DO block. */
+const NESTED_PASSWORD = /(\bpassword\s+)(?:e?''(?:[^']|'{4})+(?:''|$)|e?'(?:[^'\\]|\\.?|'')+(?:'|$))/gis;
+
+/** For where literals are shown: hides the literal after PASSWORD, and passwords in connection strings. */
 export function maskPasswords(sql: string): string {
-  const quoted =
-    /(\bpassword"?\s+)(?:(?:e|u&)?''(?:[^']|'''')+(?:''|$)|(?:e|u&)?'(?:[^'\\]|\\.?|'')*(?:'|$)|(\$\w*\$).*?(?:\2|$))/gis;
-  return maskConnectionPasswords(sql.replace(quoted, "$1'***'"));
+  let masked = '';
+  let expectsPassword = false;
+  for (const { kind, text } of tokens(sql)) {
+    if (kind === 'other') masked += text;
+    else if (expectsPassword && kind !== 'comment') masked += "'***'";
+    else masked += maskConnectionPasswords(text).replace(NESTED_PASSWORD, "$1'***'");
+    if (kind !== 'comment' && !/^[\s=]$/.test(text)) expectsPassword = /^"?password"?$/i.test(text);
+  }
+  return masked;
 }

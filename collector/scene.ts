@@ -84,7 +84,7 @@ export class Scene {
       what: label,
       evidence: 'observed',
       waitedMillis: null,
-      exact: false,
+      timing: 'exact',
       signature: '',
     };
     return node;

@@ -71,6 +71,15 @@ export const GREENPLUM_SAMPLES: Sample[] = [
   ),
 
   sample(
+    'orphaned-consumer',
+    'orphaned',
+    'a shared scan is read on every segment but produced on one',
+    sharing(
+      'with c as (select g a, g b from generate_series(1, 10) g) select * from c c1 join small s on c1.b = s.a join (select * from c limit 2) c2 on c2.a = s.b',
+    ),
+  ),
+
+  sample(
     'cross-segment',
     'deadlock',
     'two transactions wait for each other on different segments',

@@ -34,6 +34,8 @@ export class ScratchGreenplum extends ScratchServer {
   ) {
     super(programs);
     this.env.LD_LIBRARY_PATH = join(programs, '..', 'lib');
+    // The coordinator reaches executors on its own instance through libpq's default socket directory.
+    this.env.PGHOST = this.directory;
   }
 
   async start(): Promise<void> {

@@ -26,7 +26,7 @@ const START_TIMEOUT_MILLIS = 60_000;
 const JANITOR = `
   while read -r line; do pids=$line; done
   for pid in $pids; do kill -QUIT "$pid"; kill -CONT "$pid"; done
-  running() { for pid in $pids; do ps -o stat= -p "$pid" | grep -qv Z && return 0; done; return 1; }
+  running() { for pid in $pids; do kill -0 "$pid" && return 0; done; return 1; }
   tries=0
   while running && [ $((tries += 1)) -le 150 ]; do sleep 0.1; done
   rm -rf -- "$1"`;

@@ -4,8 +4,8 @@ import type { Command } from '../collector/advice/steps.js';
 import type { Node } from '../collector/graph.js';
 import type { Finding, Verdict } from '../collector/judge.js';
 import { reachable } from '../collector/reduce.js';
-import { count, duration } from '../collector/words.js';
-import { matches, paragraph, statementSpans, waitedOf, whoOf, type Row } from './rows.js';
+import { count } from '../collector/words.js';
+import { matches, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
 import { span, type Line } from './text.js';
 
 export interface TreeOptions {
@@ -26,12 +26,18 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
   const drawing = new Drawing(finding, options);
   if (!finding.roots.some((root) => drawing.isShown(root))) return [];
   const tone = finding.stuck || finding.kind === 'deadlock' ? 'bad' : 'warn';
-  const title = `${finding.kind.toUpperCase()} for ${duration(finding.lastedMillis)}`;
+  const title = `${finding.kind.toUpperCase()} for ${timed(finding.lastedMillis, finding.timing)}`;
   const where = options.severalServers ? ` on ${finding.roots[0]!.instance.server}` : '';
   return [
-    paragraph([span(title + where, tone), span(withSummary ? `  ${finding.summary}` : '', 'strong')], 2),
+    paragraph(
+      [
+        span(title + where, tone),
+        withSummary ? span(`  ${finding.summary}`, 'strong') : span(`  ${finding.outlook ?? ''}`, 'warn'),
+      ],
+      2,
+    ),
+    ...(finding.outlook && withSummary ? [paragraph([span(finding.outlook, 'warn')])] : []),
     ...(finding.kind === 'deadlock' ? drawing.deadlock() : drawing.trees()),
-    ...(finding.outlook ? [paragraph([span(finding.outlook, 'warn')])] : []),
     ...finding.remedies.flatMap((remedy, index) =>
       remedyRows(remedy, index, finding.key, options.severalServers),
     ),
@@ -190,7 +196,7 @@ class Drawing {
     const wait = node.wait!;
     const clause = wait.queue?.holders.length === 0 ? `is queued for ${wait.what}` : waitClause(node);
     const notes = [
-      wait.exact || !node.owner ? waitedOf(node) : '',
+      !node.owner || wait.kind === 'lock' ? waitedOf(node) : '',
       wait.evidence === 'inferred' ? 'inferred' : '',
     ].filter(Boolean);
     return [span(clause), span(notes.length > 0 ? ` (${notes.join(', ')})` : '', 'faint')];

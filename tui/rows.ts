@@ -1,5 +1,5 @@
 import { isIdle, type BlindSpot } from '../agent/observation.js';
-import type { Node } from '../collector/graph.js';
+import type { Node, Timing } from '../collector/graph.js';
 import type { Verdict } from '../collector/judge.js';
 import { maskPasswords } from '../collector/redact.js';
 import { duration } from '../collector/words.js';
@@ -35,9 +35,12 @@ export function whoOf({ backend, prepared }: Node): string {
   return [[user, database].filter(Boolean).join('@'), backend?.application].filter(Boolean).join(' ');
 }
 
+export const timed = (millis: number, timing: Timing): string =>
+  `${timing === 'exact' ? '' : `${timing} `}${duration(millis)}`;
+
 export function waitedOf({ wait }: Node): string {
   if (!wait || wait.waitedMillis === null || wait.kind === 'coordinator') return '';
-  return `${wait.exact ? '' : 'up to '}${duration(wait.waitedMillis)}`;
+  return timed(wait.waitedMillis, wait.timing);
 }
 
 export function blindSpotRows(blindSpots: BlindSpot[]): Row[] {

@@ -1,11 +1,11 @@
-import { Socket } from 'node:net';
+import { isIP, Socket } from 'node:net';
 import pg from 'pg';
 import { codeOf, InputError, messageOf } from '../errors.js';
-import { passwordFor, type Endpoint, type Target } from './target.js';
+import { isSocket, passwordFor, type Endpoint, type Target } from './target.js';
 import { tlsChoices, type TlsChoice } from './tls.js';
 
 /** Until the handshake ends the server has spent nothing on us, so giving up is free. */
-const HANDSHAKE_TIMEOUT_MILLIS = 2500;
+const HANDSHAKE_TIMEOUT_MILLIS = 2000;
 const KEEPALIVE_MILLIS = 5000;
 
 export interface Connection {
@@ -51,10 +51,16 @@ async function attempt(
   const socket = new Socket();
   const abort = (): void => void socket.destroy();
   signal.addEventListener('abort', abort);
-  const handshake = setTimeout(() => {
-    if (socket.connecting)
-      socket.destroy(Object.assign(new Error('the host does not answer'), { code: 'ETIMEDOUT' }));
-  }, HANDSHAKE_TIMEOUT_MILLIS).unref();
+  let handshake: NodeJS.Timeout | undefined;
+  const startHandshake = (): void => {
+    handshake ??= setTimeout(() => {
+      if (socket.connecting)
+        socket.destroy(Object.assign(new Error('the host does not answer'), { code: 'ETIMEDOUT' }));
+    }, HANDSHAKE_TIMEOUT_MILLIS);
+  };
+  // A slow name server is not the host's silence.
+  if (!isIP(endpoint.address) && !isSocket(endpoint)) socket.on('lookup', startHandshake);
+  else startHandshake();
 
   const binding = target.parameters.channel_binding ?? 'prefer';
   const unbound = new InputError('channel_binding=require, but the server did not authenticate with it');

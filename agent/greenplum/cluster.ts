@@ -9,7 +9,7 @@ import {
   type Endpoint,
   type Target,
 } from '../connect/target.js';
-import { InputError, messageOf } from '../errors.js';
+import { InputError, messageOf, TimeoutError } from '../errors.js';
 import {
   addProcessFacts,
   InstanceWatcher,
@@ -25,7 +25,9 @@ import type { Views } from '../sql/views.js';
 import { readSegmentViews } from './coordinator-views.js';
 import { ADAPTERS, ExecutorReader } from './executors.js';
 
-const SEGMENT_CONNECT_TIMEOUT_MILLIS = 2000;
+const SEGMENT_CONNECT_TIMEOUT_MILLIS = 2500;
+/** Each failed dispatch leaves the coordinator's own connection attempts behind on the sick segment. */
+const RELAY_PAUSE_MILLIS = 30_000;
 const SEGMENT_LIST_LIFETIME_MILLIS = 5000;
 
 interface SegmentRow {
@@ -50,6 +52,7 @@ export interface SegmentReading extends Segment {
 export class Cluster {
   private segments = new Map<string, Segment>();
   private listedAt = -Infinity;
+  private relayFailure: { reason: string; at: number } | undefined;
   private troubles: BlindSpot[] = [];
   private readonly executors: ExecutorReader;
   private readonly relay: Link<Session>;
@@ -80,11 +83,14 @@ export class Cluster {
       })),
     );
     const failed = readings.filter(({ reading }) => 'error' in reading);
-    // Among segments that answer, a silent one is sick, and would hang the coordinator's views.
+    // A segment that hangs, or is down among others that answer, would hang the coordinator's views too.
     const shutOut =
       failed.length === readings.length ||
       failed.every(({ reading }) => 'error' in reading && reading.rejected);
-    if (coordinatorAnswers && failed.length > 0 && shutOut) await this.relayViews(failed);
+    const someHang = failed.some(
+      ({ reading }) => 'error' in reading && reading.error instanceof TimeoutError,
+    );
+    if (coordinatorAnswers && failed.length > 0 && shutOut && !someHang) await this.relayViews(failed);
     return readings;
   }
 
@@ -188,15 +194,19 @@ export class Cluster {
   }
 
   private async relayViews(failed: SegmentReading[]): Promise<void> {
-    try {
-      const views = await this.relay.use(readSegmentViews);
-      for (const segment of failed) segment.relayed = views.get(segment.content);
-    } catch (error) {
-      this.troubles.push({
-        what: `its views of the segments do not answer: ${messageOf(error)}`,
-        fix: 'a segment may be sick; let waitgraph connect to the segments to find which',
-      });
+    if (!this.relayFailure || performance.now() - this.relayFailure.at > RELAY_PAUSE_MILLIS) {
+      try {
+        const views = await this.relay.use(readSegmentViews);
+        for (const segment of failed) segment.relayed = views.get(segment.content);
+        return;
+      } catch (error) {
+        this.relayFailure = { reason: messageOf(error), at: performance.now() };
+      }
     }
+    this.troubles.push({
+      what: `its views of the segments do not answer: ${this.relayFailure.reason}`,
+      fix: 'a segment may be sick; let waitgraph connect to the segments to find which',
+    });
   }
 }
 

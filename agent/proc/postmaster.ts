@@ -17,6 +17,23 @@ import { tcpSockets, unixSocketLinks } from './sockets.js';
 const AGE_TOLERANCE_MILLIS = 2000;
 const DNS_TIMEOUT_MILLIS = 500;
 
+const SCAN_LIFETIME_MILLIS = 200;
+
+/** A cluster's segments are all looked for at once, and share one scan of /proc. */
+function shared<T>(scan: () => T): () => T {
+  let last: { value: T; at: number } | undefined;
+  return () => {
+    if (!last || performance.now() - last.at > SCAN_LIFETIME_MILLIS)
+      last = { value: scan(), at: performance.now() };
+    return last.value;
+  };
+}
+
+const serverProcesses = shared(() =>
+  allProcesses().filter((stat) => /^(postgres|postmaster)/.test(stat.command)),
+);
+const listeningSockets = shared(() => tcpSockets('self').filter((socket) => socket.listening));
+
 export interface LocalServer {
   postmaster: ProcessStat;
   children: ProcessStat[];
@@ -40,7 +57,7 @@ function inOtherPidNamespace(pid: number): boolean {
 export async function findLocalServer(endpoint: Endpoint): Promise<LocalServer | undefined> {
   const links = new Set(isSocket(endpoint) ? unixListeners(endpoint) : await tcpListeners(endpoint));
   if (links.size === 0) return undefined;
-  const processes = allProcesses().filter((stat) => /^(postgres|postmaster)/.test(stat.command));
+  const processes = serverProcesses();
   const pids = new Set(processes.map((stat) => stat.pid));
   const postmaster = processes.find(
     (stat) => !pids.has(stat.parent) && [...openFiles(stat.pid).values()].some((link) => links.has(link)),
@@ -64,7 +81,7 @@ function unixListeners({ address, port }: Endpoint): string[] {
 }
 
 async function tcpListeners({ address, port }: Endpoint): Promise<string[]> {
-  const listeners = tcpSockets('self').filter((socket) => socket.listening && socket.localPort === port);
+  const listeners = listeningSockets().filter((socket) => socket.localPort === port);
   if (listeners.length === 0) return [];
   const resolved = await within(DNS_TIMEOUT_MILLIS, lookup(address, { all: true }), 'no address').catch(
     () => [],

@@ -1,6 +1,7 @@
 import type { QueryResult } from 'pg';
 import { openConnection, type Connection } from '../connect/open.js';
 import type { Endpoint, Target } from '../connect/target.js';
+import { InputError } from '../errors.js';
 import type { Engine } from '../observation.js';
 
 export interface Session extends Connection {
@@ -54,7 +55,7 @@ export async function openSession(
         const session = await openRecognised(target, endpoint, signal);
         if (suits(session.settings, kind)) return session;
         await session.client.end();
-        failure = new Error(`no server is ${kind}, as target_session_attrs asks`);
+        failure = new InputError(`no server is ${kind}, as target_session_attrs asks`);
       } catch (error) {
         failure = error;
       }
@@ -82,7 +83,7 @@ async function openRecognised(target: Target, endpoint: Endpoint, signal: AbortS
   if (family === 'postgresql' && versionNumber >= 130000) return session;
   await session.client.end();
   if (family === 'postgresql' || versionNumber < 90400) {
-    throw new Error(`${version} is too old: PostgreSQL 13 and Greenplum 6 are the oldest supported`);
+    throw new InputError(`${version} is too old: PostgreSQL 13 and Greenplum 6 are the oldest supported`);
   }
   return openGreenplum(target, endpoint, family, 'utility', signal);
 }

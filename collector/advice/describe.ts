@@ -54,5 +54,8 @@ export function stateOf(node: Node): string {
 export const predicateOf = (node: Node): string => node.explanation?.state ?? `is ${stateOf(node)}`;
 
 export function waitClause({ wait }: Node): string {
-  return `waits for ${wait!.what}${wait!.detail ? `, ${wait!.detail}` : ''}`;
+  return `waits for ${wait!.what}${wait!.detail ? `, ${wait!.detail}` : ''}`.replace(
+    /^waits for room to/,
+    'waits to',
+  );
 }

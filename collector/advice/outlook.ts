@@ -29,7 +29,7 @@ export function outlookOf({ kind, roots }: Tangle, lastedMillis: number): string
     const timeout = engine?.deadlockTimeoutMillis ?? 1000;
     if (
       lastedMillis > timeout + DETECTOR_MARGIN_MILLIS &&
-      roots.every(({ wait }) => wait!.exact || wait!.kind !== 'lock')
+      roots.every(({ wait }) => wait!.timing !== 'up to' || wait!.kind !== 'lock')
     ) {
       return `${product} has not ended it after deadlock_timeout (${duration(timeout)}): these sessions have a longer one, or are stopped.`;
     }

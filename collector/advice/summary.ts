@@ -23,7 +23,9 @@ function summariseDeadlock({ roots, cycle, blocked }: Tangle): string {
     const across = new Set(roots.map((node) => node.instance.segment)).size > 1 ? ' across segments' : '';
     return `${listOf(sessions.map(fullLabel))} wait for each other${across}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
   }
-  const crossed = cycle.filter(({ wait }) => wait!.kind === 'motion-receive' && wait!.detail);
+  const crossed = cycle
+    .filter(({ wait }) => wait!.kind === 'motion-receive' && wait!.detail)
+    .sort((a, b) => a.wait!.what.localeCompare(b.wait!.what));
   const shared = hasWait(roots, 'shared-scan');
   const speakers = (shared || crossed.length === 0 ? cycle : crossed).slice(0, 2);
   const name = (node: Node): string => (node.owner ? node.label : 'the coordinator backend');

@@ -1,4 +1,4 @@
-import { isIdle, type Peer } from '../../agent/observation.js';
+import { isIdle, type Backend, type Peer } from '../../agent/observation.js';
 import { statementWait, type Node } from '../graph.js';
 import { inSameStatement, segmentName, type Scene } from '../scene.js';
 import { findPeer, isAtRest, steadyWait, unseenSegment } from './peers.js';
@@ -74,11 +74,7 @@ function inferCoordinator(coordinator: Node, blocked: Node[]): void {
     coordinator.wait?.kind === 'motion-receive' && blocked.some((node) => !node.backend!.executor?.memory);
   const unexplained =
     !coordinator.wait && (coordinator.activity === 'unseen' || coordinator.activity === 'sleeping');
-  // An executor of an earlier command belongs to a cursor, which this statement need not wait for.
-  const command = coordinator.backend!.executor?.command ?? null;
-  const on = blocked.filter(
-    (node) => command === null || (node.backend!.executor?.command ?? command) === command,
-  );
+  const on = blocked.filter((node) => !servesAnotherStatement(node.backend!, coordinator.backend!));
   if (!(unexplained || leadsOutOfSight) || !inSameStatement(coordinator) || on.length === 0) return;
   coordinator.wait = statementWait(coordinator, {
     kind: 'dispatch',
@@ -86,6 +82,13 @@ function inferCoordinator(coordinator: Node, blocked: Node[]): void {
     what: 'its executors to finish',
     evidence: 'inferred',
   });
+}
+
+/** The executors of an open cursor, which only a FETCH waits for. */
+function servesAnotherStatement(executor: Backend, coordinator: Backend): boolean {
+  if (isIdle(executor) || !executor.query || executor.query === coordinator.query) return false;
+  const isEarlier = (executor.queryStartedAt ?? Infinity) < (coordinator.queryStartedAt ?? 0);
+  return isEarlier && !/^\s*(fetch|move)\b/i.test(coordinator.query ?? '');
 }
 
 /** An executor keeps its locks until the coordinator backend ends the transaction. */

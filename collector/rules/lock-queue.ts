@@ -91,7 +91,7 @@ export function lockWait(
   const isRow = lock.type === 'tuple' || object !== lock.object;
   const timing = lock.waitStartedAt !== null && {
     waitedMillis: Math.max(0, node.instance.clock - lock.waitStartedAt),
-    exact: true,
+    timing: 'exact' as const,
   };
   return statementWait(node, {
     what: isRow ? object : isTransaction ? `the end of ${object}` : `${lock.mode} on ${object}`,

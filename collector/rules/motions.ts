@@ -27,8 +27,15 @@ class Motions {
 
   addReceive(node: Node, wait: ReceiveWait): void {
     const senders = wait.senders.map((peer) => this.peerNode(node, peer, wait, 'sender'));
+    const isHeldUp = (peer: Peer): boolean => {
+      const sender = findPeer(this.scene, node, peer);
+      return typeof sender !== 'string' && sender.backend!.executor?.memory?.wait?.kind === 'send';
+    };
     const crowding = node.backend!.executor!.memory!.backlog.filter(
-      (queue) => queue.interconnect === wait.interconnect && queue.motion !== wait.motion,
+      (queue) =>
+        queue.interconnect === wait.interconnect &&
+        queue.motion !== wait.motion &&
+        queue.senders.some(isHeldUp),
     );
     const names = crowding.map(({ motion }) => `motion ${motion}`);
     node.wait = statementWait(node, {

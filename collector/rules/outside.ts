@@ -61,6 +61,9 @@ export function addClientWaits(scene: Scene): void {
           ],
           what: `its client to ${action}`,
           evidence: process ? 'observed' : 'inferred',
+          // A long dump to a slow client pauses all the time, so the statement's age would overstate this.
+          waitedMillis: null,
+          signature: `client ${node.backend!.queryStartedAt} ${process?.sleeps}`,
         });
   }
 }

@@ -1,4 +1,4 @@
-import type { Backend, ShareWait } from '../../agent/observation.js';
+import type { Backend, ExecutorMemory, ShareWait } from '../../agent/observation.js';
 import { groupBy } from '../../agent/collections.js';
 import { statementWait, type Node } from '../graph.js';
 import { segmentName, type Scene } from '../scene.js';
@@ -29,8 +29,14 @@ export function addSharedScanWaits(scene: Scene): void {
   }
 }
 
-const inCommandOf = (node: Node, backend: Backend | undefined): boolean =>
-  backend?.executor?.command === node.backend!.executor!.command;
+/** A coordinator backend counts a new command for each query that a function runs, so the interconnect is asked too. */
+function inCommandOf(node: Node, backend: Backend | undefined): boolean {
+  const [own, other] = [node.backend!.executor!, backend?.executor];
+  return (
+    other?.command === own.command ||
+    (other?.memory?.interconnects.some((id) => own.memory!.interconnects.includes(id)) ?? false)
+  );
+}
 
 function producerFor(scene: Scene, consumer: Node, others: Node[], { share }: ShareWait): Node[] {
   const slice = consumer.backend!.executor!.memory!.plan?.shares[share]?.producer;
@@ -50,7 +56,7 @@ function producerFor(scene: Scene, consumer: Node, others: Node[], { share }: Sh
 
 function consumersFor(scene: Scene, producer: Node, others: Node[], { share }: ShareWait): Node[] {
   const peers = others.filter((other) => inCommandOf(producer, other.backend));
-  const memoryOf = (node: Node) => node.backend!.executor?.memory;
+  const memoryOf = (node: Node): ExecutorMemory | undefined => node.backend!.executor?.memory;
   const slices = [producer, ...peers]
     .map((node) => memoryOf(node)?.plan?.shares[share]?.consumers)
     .find(Boolean);

@@ -6,10 +6,11 @@ import { span, type Line } from '../text.js';
 
 interface Screen {
   lines: [attributes: number, character: string][][];
+  append(widget: object): void;
   render(): void;
   destroy(): void;
 }
-type Widget = new (options: object) => { setData(...data: unknown[]): void };
+type Widget = new (options: object) => { options: { maxY?: number }; setData(...data: unknown[]): void };
 
 // blessed has no ES modules, and blessed-contrib's index loads a dozen widgets that we do not draw.
 const require = createRequire(import.meta.url);
@@ -21,9 +22,9 @@ const Sparkline = require('blessed-contrib/lib/widget/sparkline.js') as Widget;
 function canvasFor(
   widget: Widget,
   options: object,
-): (columns: number, rows: number, ...data: unknown[]) => string[] {
+): (columns: number, rows: number, data: unknown[], maxY?: number) => string[] {
   let canvas: { size: string; screen: Screen; chart: InstanceType<Widget> } | undefined;
-  return (columns, rows, ...data) => {
+  return (columns, rows, data, maxY) => {
     const size = `${columns}x${rows}`;
     if (canvas?.size !== size) {
       canvas?.screen.destroy();
@@ -40,9 +41,11 @@ function canvasFor(
       canvas = {
         size,
         screen,
-        chart: new widget({ ...options, screen, parent: screen, width: columns, height: rows }),
+        chart: new widget({ ...options, screen, width: columns, height: rows }),
       };
+      screen.append(canvas.chart);
     }
+    canvas.chart.options.maxY = maxY;
     canvas.chart.setData(...data);
     canvas.screen.render();
     return canvas.screen.lines.map((cells) =>
@@ -54,7 +57,7 @@ function canvasFor(
   };
 }
 
-const drawLineChart = canvasFor(LineChart, { wholeNumbersOnly: true, xLabelPadding: 10, numYLabels: 2 });
+const drawLineChart = canvasFor(LineChart, { wholeNumbersOnly: true, xLabelPadding: 10, numYLabels: 2.5 });
 const drawSparkline = canvasFor(Sparkline, { tags: true });
 
 export const clockTime = (millis: number): string => new Date(millis).toTimeString().slice(0, 8);
@@ -63,17 +66,14 @@ export function waitersChart(samples: History['waiters'], columns: number, rows:
   const shown = samples.slice(-2 * columns);
   const x = shown.map(({ at }) => clockTime(at));
   const y = shown.map(({ count }) => count);
-  // The widget divides by the highest value, so a quiet server needs a second, empty series to give it one.
-  const scale = { x, y: [Math.max(2, largest(y))] };
-  const lines = shown.length > 1 ? drawLineChart(columns, rows, [{ x, y }, scale]) : [];
-  return [
-    [span('Waiters over time', 'faint')],
-    ...lines.filter((line, index) => line || index > 0).map((line) => [span(line, 'code')]),
-  ].slice(0, rows);
+  // An even peak keeps the middle label whole; the quarter above it keeps the top label on the chart.
+  const peak = 2 * Math.ceil(Math.max(1, largest(y)) / 2);
+  const lines = shown.length > 1 ? drawLineChart(columns, rows + 2, [{ x, y }], peak * 1.25) : [];
+  return [[span('Waiters over time', 'faint')], ...lines.map((line) => [span(line, 'code')])].slice(0, rows);
 }
 
 export function waitersSparkline(samples: History['waiters'], columns: number): string {
   // The leading zero anchors the scale, which otherwise starts at the lowest value.
   const counts = [0, ...samples.slice(-columns).map(({ count }) => count)];
-  return drawSparkline(columns + 3, 4, [''], [counts])[2]!.slice(1);
+  return drawSparkline(columns + 3, 4, [[''], [counts]])[2]!.slice(1);
 }

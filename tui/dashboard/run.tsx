@@ -1,4 +1,5 @@
 import { render } from 'ink';
+import { once } from 'node:events';
 import { writeSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ReactElement } from 'react';
@@ -97,7 +98,9 @@ export async function runDashboard({
     const aborted = new Promise((resolve) =>
       ended.aborted ? resolve(undefined) : ended.addEventListener('abort', resolve),
     );
-    await Promise.race([aborted, app.waitUntilExit(), ...(monitor ? [watch(monitor)] : [])]);
+    // Printed where it happens, a crash would vanish with the alternate screen.
+    const crashed = once(process, 'uncaughtException').then(([error]) => Promise.reject(error as Error));
+    await Promise.race([aborted, crashed, app.waitUntilExit(), ...(monitor ? [watch(monitor)] : [])]);
     return verdict;
   } finally {
     quit.abort();

@@ -143,7 +143,12 @@ function keysLine({ mode, notice, filter }: State): Line {
   if (mode.name === 'filter')
     return [span(` Filter: ${filter}_`, 'strong'), span('  Enter keeps it, Esc clears it', 'faint')];
   if (mode.name === 'confirm')
-    return [span(` Press y to ${mode.action}, any other key to go back `, 'bad-badge')];
+    return [
+      span(
+        ` Press y to ${mode.action === 'cancel' ? 'cancel its statement' : 'terminate it'}, any other key to go back `,
+        'bad-badge',
+      ),
+    ];
   if (notice) return [span(` ${notice}`, 'warn')];
   const keys =
     mode.name === 'browse'

@@ -51,7 +51,7 @@ export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
         detail: wait.detail,
         queuedBehind: wait.queue && ids(wait.queue.ahead),
         since: timeBefore(wait.waitedMillis),
-        sinceIsExact: wait.exact,
+        timing: wait.timing,
       },
     })),
     findings: verdict.findings.map((finding) => ({
@@ -60,6 +60,7 @@ export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
       blocked: ids(finding.blocked),
       cycle: finding.kind === 'deadlock' ? ids(finding.cycle) : undefined,
       since: timeBefore(finding.lastedMillis),
+      timing: finding.timing,
       stuck: finding.stuck,
       summary: finding.summary,
       remedy: remedyText(finding, hasSeveralServers(verdict)),

@@ -1,0 +1,27 @@
+// Stages samples on scratch servers and saves the agent's last two looks: node scripts/capture.mjs [SAMPLE...]
+import { writeFileSync } from 'node:fs';
+import { withMonitor } from '../dist/cli/commands.js';
+import { captureFile } from '../dist/samples/capture.js';
+import { SAMPLES, scratchServerFor } from '../dist/samples/index.js';
+import { settledVerdict, Stage } from '../dist/samples/stage.js';
+
+const names = process.argv.slice(2);
+for (const sample of SAMPLES.filter(({ name }) => names.length === 0 || names.includes(name))) {
+  const server = scratchServerFor(sample);
+  if (!server) {
+    console.error(`${sample.name}: skipped, no ${sample.engine} installation`);
+    continue;
+  }
+  try {
+    await server.start();
+    const stage = await Stage.open(server, 'demo');
+    await sample.stage(stage);
+    await withMonitor([stage.uri], 0, async (monitor) => {
+      const { findings } = await settledVerdict(monitor, sample);
+      if ((findings[0]?.kind ?? null) !== sample.finding) throw new Error(`${sample.name} did not settle`);
+      writeFileSync(captureFile(sample.name), `${JSON.stringify(monitor.looks)}\n`);
+    });
+  } finally {
+    await server.remove();
+  }
+}

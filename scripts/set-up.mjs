@@ -1,0 +1,48 @@
+// Makes a fresh clone ready for `npm start`, or with --tests for `npm test`.
+import { spawnSync } from 'node:child_process';
+import { statSync } from 'node:fs';
+
+const run = (command, ...args) =>
+  spawnSync(command, args, {
+    stdio: ['ignore', 2, 2],
+    env: { ...process.env, DEBIAN_FRONTEND: 'noninteractive' },
+  }).status === 0;
+const succeeds = (command, ...args) => spawnSync(command, args, { stdio: 'ignore' }).status === 0;
+const has = (program) => succeeds('sh', '-c', 'command -v "$0"', program);
+const changedAt = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+
+const installed =
+  changedAt('node_modules/.package-lock.json') >= changedAt('package-lock.json') &&
+  changedAt('node_modules/typescript') > 0;
+if (!installed && !run('npm', 'ci', '--include=dev', '--ignore-scripts')) process.exit(1);
+await import('./build.mjs');
+
+const { findPostgres } = await import('../dist/samples/scratch-postgres.js');
+const missing = process.env.WAITGRAPH_PG_BIN || findPostgres() ? [] : ['postgresql'];
+if (process.argv.includes('--tests')) {
+  const packages = {
+    tmux: 'tmux',
+    openssl: 'openssl',
+    gcc: 'gcc libc6-dev',
+    dwz: 'dwz',
+    dot: 'graphviz',
+    ps: 'procps',
+  };
+  for (const [program, names] of Object.entries(packages))
+    if (!has(program)) missing.push(...names.split(' '));
+}
+
+if (missing.length > 0) {
+  const isRoot = process.getuid?.() === 0;
+  const apt = (...args) =>
+    isRoot
+      ? run('apt-get', ...args)
+      : run('sudo', '-n', 'DEBIAN_FRONTEND=noninteractive', 'apt-get', ...args);
+  const mayInstall = has('apt-get') && (isRoot || succeeds('sudo', '-n', 'true'));
+  if (mayInstall) apt('update');
+  if (!mayInstall || !apt('install', '-y', '--no-install-recommends', ...missing)) {
+    console.error(`Some programs are missing. Install them with: sudo apt-get install ${missing.join(' ')}`);
+    // Tests that need them would be skipped, which must not pass for a green build.
+    if (process.env.CI) process.exit(1);
+  }
+}

@@ -1,0 +1,25 @@
+const blocked = (roots, behind) => [{ kind: 'blocked', roots, blocked: behind }];
+
+/** The right answer for each PostgreSQL sample, by its sessions' letters. */
+export const ANSWERS = {
+  'idle-transaction': [],
+  'lock-queue': blocked(['a'], ['b', 'c']),
+  'row-lock': blocked(['a'], ['b', 'c']),
+  deadlock: [{ kind: 'deadlock', roots: ['a', 'b'], blocked: ['c'] }],
+  prepared: blocked(['prepared'], ['a']),
+  advisory: blocked(['a'], ['b']),
+  'concurrent-index': blocked(['a'], ['b']),
+};
+
+export const slices = (numbers, segments = [0, 1, 2]) =>
+  numbers.flatMap((slice) => segments.map((segment) => `slice ${slice} on seg${segment}`));
+
+/** The same for Greenplum, where `a` is the coordinator backend. */
+export const GREENPLUM_ANSWERS = {
+  'motion-deadlock': [{ kind: 'deadlock', roots: slices([1, 2, 3]), blocked: ['a'] }],
+  'shared-scan-deadlock': [{ kind: 'deadlock', roots: ['a', 'slice 2 on the coordinator'], blocked: [] }],
+  'slow-producer': blocked(
+    ['slice 2 on seg0'],
+    ['a', ...slices([1]), ...slices([2], [1, 2]), ...slices([3])],
+  ),
+};

@@ -1,0 +1,98 @@
+import { execFileSync, spawnSync } from 'node:child_process';
+import { afterAll, afterEach, beforeAll, beforeEach, onTestFinished } from 'vitest';
+import { withMonitor } from '../../dist/cli/commands.js';
+import { findGreenplum, ScratchGreenplum } from '../../dist/samples/scratch-greenplum.js';
+import { findPostgres, ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
+import { settledVerdict, Stage } from '../../dist/samples/stage.js';
+
+export function skipUnless(condition, reason) {
+  beforeEach((context) => context.skip(!condition, reason));
+}
+
+export function needsPrograms(...programs) {
+  const missing = programs.filter((name) => spawnSync('sh', ['-c', 'command -v "$0"', name]).status !== 0);
+  skipUnless(missing.length === 0, `not installed: ${missing.join(', ')}`);
+}
+
+/** One scratch server for the enclosing suite, and a fresh database for each test. */
+function useServer(programs, create, reason) {
+  const world = {};
+  let databases = 0;
+  skipUnless(programs, reason);
+  if (!programs) return world;
+  beforeAll(() => (world.server = create()).start());
+  afterAll(() => world.server.remove());
+  beforeEach(async () => {
+    world.stage = await Stage.open(world.server, `test${++databases}`);
+    return () => world.stage.close();
+  });
+  return world;
+}
+
+export const usePostgres = (settings) =>
+  useServer(
+    findPostgres(),
+    () => new ScratchPostgres(findPostgres(), settings),
+    'no PostgreSQL server is installed',
+  );
+
+export const useGreenplum = (settings, segments) =>
+  useServer(
+    findGreenplum(),
+    () => new ScratchGreenplum(findGreenplum(), settings, segments),
+    'GPHOME is not set',
+  );
+
+/** Stops processes of a scratch server until the returned function is called, or the test ends. */
+export function useFreezer() {
+  const frozen = new Set();
+  const thaw = () => {
+    for (const pid of frozen) spawnSync('kill', ['-CONT', String(pid)]);
+    frozen.clear();
+  };
+  afterEach(thaw);
+  return (...pids) => {
+    for (const pid of pids) {
+      frozen.add(pid);
+      process.kill(pid, 'SIGSTOP');
+    }
+    return thaw;
+  };
+}
+
+export const childrenOf = (pid) =>
+  execFileSync('ps', ['-o', 'pid=,args=', '--ppid', String(pid)], { encoding: 'utf8' })
+    .trim()
+    .split('\n')
+    .map((line) => ({ pid: parseInt(line), title: line.trim() }));
+
+export const watch = (servers, work) => withMonitor([servers].flat(), undefined, work);
+export const snapshot = (servers) => watch(servers, (monitor) => monitor.snapshot());
+export const settled = (servers, finding) =>
+  watch(servers, (monitor) => settledVerdict(monitor, { finding }));
+
+/** Findings with each node as its actor's letter, or else its label or kind; sorted, for comparison. */
+export function shapes({ findings }, actors = {}) {
+  const nameOf = (node) =>
+    Object.keys(actors).find((letter) => actors[letter].pid === node.backend?.pid) ??
+    (node.backend ? node.label : node.kind);
+  return findings.map(({ kind, roots, blocked }) => ({
+    kind,
+    roots: roots.map(nameOf).sort(),
+    blocked: blocked.map(nameOf).sort(),
+  }));
+}
+
+/** Carries out a remedy exactly as printed. */
+export async function apply(stage, { commands }) {
+  for (const { shell, text } of commands) {
+    if (shell) execFileSync('sh', ['-c', text]);
+    else await stage.admin.query(text);
+  }
+}
+
+export async function extraStage(server, database, options) {
+  const stage = await Stage.open(server, database, options);
+  onTestFinished(() => stage.close());
+  return stage;
+}
