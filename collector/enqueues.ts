@@ -3,6 +3,7 @@ import type { Lock } from '../agent/observation.js';
 import { ageOf } from './advice/describe.js';
 import type { Node } from './graph.js';
 import { conflicts, LOCK_MODES } from './lock-modes.js';
+import { byArrival } from './rules/lock-queue.js';
 import { lockOwners } from './rules/locks.js';
 import type { Scene } from './scene.js';
 
@@ -25,10 +26,11 @@ export function heldEnqueues(scene: Scene): Enqueue[] {
     const ownerOfLock = lockOwners(scene, instance);
     const waiting = instance.locks
       .filter((lock) => !lock.granted)
-      .sort((a, b) => (a.waitStartedAt ?? 0) - (b.waitStartedAt ?? 0));
+      .map((lock) => ({ lock, node: ownerOfLock(lock) }))
+      .sort(byArrival);
     const queues = new Map(
-      [...groupBy(waiting, (lock) => lock.tag)].map(([tag, locks]) => {
-        const queue = locks.map((lock) => ({ waiter: ownerOfLock(lock), mode: lock.mode }));
+      [...groupBy(waiting, ({ lock }) => lock.tag)].map(([tag, arrivals]) => {
+        const queue = arrivals.map(({ lock, node }) => ({ waiter: node, mode: lock.mode }));
         return [tag, { queue, byMode: [...groupBy(queue, ({ mode }) => mode)] }];
       }),
     );

@@ -63,6 +63,7 @@ const NESTED_PASSWORD = /(\bpassword\s+)(?:e?''(?:[^']|'{4})+(?:''|$)|e?'(?:[^'\
 
 /** For where literals are shown: hides the literal after PASSWORD, and passwords in connection strings. */
 export function maskPasswords(sql: string): string {
+  if (!/password|:\//i.test(sql)) return sql;
   let masked = '';
   let expectsPassword = false;
   for (const { kind, text } of tokens(sql)) {

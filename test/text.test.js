@@ -96,6 +96,10 @@ describe('text on a terminal', () => {
     expect(printable('a\x1b[2J\x9b\u202e\r\n  b\x07')).toBe('a\\x1b[2J\\x9b\\u202e b\\x07');
   });
 
+  test('a megabyte of spaces is no trouble', () => {
+    expect(printable(`${' '.repeat(1_000_000)}x`)).toHaveLength(1_000_001);
+  });
+
   test('cut and wrapped lines fit, and wrapping loses only spaces', () => {
     fc.assert(
       fc.property(lines, fc.integer({ min: 6, max: 40 }), (line, width) => {

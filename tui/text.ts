@@ -25,10 +25,12 @@ const UNSAFE = /[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 
 /** Makes any text safe for a terminal: on one line, with control characters spelled out. */
 export function printable(text: string): string {
-  return text.replace(/\s*[\t\n\r]\s*/g, ' ').replace(UNSAFE, (character) => {
-    const hex = character.charCodeAt(0).toString(16);
-    return hex.length <= 2 ? `\\x${hex.padStart(2, '0')}` : `\\u${hex.padStart(4, '0')}`;
-  });
+  return text
+    .replace(/[ \t\n\r]+/g, (blank) => (/[^ ]/.test(blank) ? ' ' : blank))
+    .replace(UNSAFE, (character) => {
+      const hex = character.charCodeAt(0).toString(16);
+      return hex.length <= 2 ? `\\x${hex.padStart(2, '0')}` : `\\u${hex.padStart(4, '0')}`;
+    });
 }
 
 /** All text reaches the screen through here. */

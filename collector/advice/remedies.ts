@@ -230,5 +230,5 @@ function adviceFor(root: Node): string | null {
     return 'End the transaction on the primary whose lock this standby is replaying; never signal the startup process';
   return maySignal(ownerOf(root))
     ? null
-    : `Wait for ${fullLabel(root)}, or stop it through the feature that runs it`;
+    : `Wait for the ${root.backend!.type}, or stop it through the feature that runs it`;
 }

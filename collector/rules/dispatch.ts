@@ -63,7 +63,7 @@ function awaitedExecutor(scene: Scene, coordinator: Node, peer: Peer): Node | nu
     label: `the connection to ${segmentName(peer.segment)}`,
     explanation: {
       state: 'brings no answer, though no executor is busy there',
-      advice: `Check the network to ${segmentName(peer.segment)}`,
+      advice: 'Check the network between the coordinator and the segments',
     },
   });
 }

@@ -13,6 +13,8 @@ export interface Claim {
   object: string;
 }
 
+type Arrival = Pick<Claim, 'lock' | 'node'>;
+
 export interface ContendedLock {
   tag: string;
   instance: Instance;
@@ -110,8 +112,10 @@ function rivalsNamed(rivals: Claim[], pids: number[], waiter: Claim): Node[] {
     .map((rival) => rival.node);
 }
 
-function byArrival(a: Claim, b: Claim): number {
-  const arrival = ({ lock, node }: Claim): number => lock.waitStartedAt ?? node.backend?.queryStartedAt ?? 0;
+/** Before PostgreSQL 14 there is no waitstart, and the statement's start is the best guess. */
+export function byArrival(a: Arrival, b: Arrival): number {
+  const arrival = ({ lock, node }: Arrival): number =>
+    lock.waitStartedAt ?? node.backend?.queryStartedAt ?? 0;
   return arrival(a) - arrival(b);
 }
 

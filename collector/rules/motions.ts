@@ -84,7 +84,7 @@ class Motions {
         label: `the network to ${segmentName(peer.segment)}`,
         explanation: {
           state: 'leaves interconnect packets unacknowledged',
-          advice: `Check the network, firewall and MTU on the way to ${receiver.instance.host}, and that the host is alive`,
+          advice: 'Check the network, firewall and MTU on the way there, and that the host is alive',
         },
       });
     }

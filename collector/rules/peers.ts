@@ -38,7 +38,7 @@ export function unseenSegment(scene: Scene, waiter: Node, segment: number): Node
       label: segmentName(segment),
       explanation: {
         state: 'cannot be seen',
-        advice: `Check that ${segmentName(segment)} is running and reachable`,
+        advice: 'Check that each segment named here is running and reachable; the blind spots say more',
       },
     },
   );

@@ -103,24 +103,22 @@ function topLines({ state, columns, banner }: Frame, verdict: Verdict | null): L
   );
   return [
     ...kept,
-    ...fixLine(verdict),
+    ...fixLine(verdict, columns),
     ...(banner ? [[span(` ${banner}`, 'warn')]] : []),
     [span('─', 'faint'), ...tabs, span('─'.repeat(Math.max(0, columns - widthOf(tabs) - 1)), 'faint')],
   ];
 }
 
 /** The cheapest way out of the worst finding stays in sight, whatever the view. */
-function fixLine(verdict: Verdict | null): Line[] {
+function fixLine(verdict: Verdict | null, columns: number): Line[] {
   const remedy = verdict?.findings[0]?.remedies[0];
   if (!remedy) return [];
   const [command, ...more] = remedy.commands;
+  // Half a command, or one of several, is worse than none.
+  const isWhole = command && more.length === 0 && widthOf([span(` Fix: ${command.text}`)]) <= columns;
   const frees = remedy.frees > 0 ? `  frees ${count(remedy.frees, 'session')}` : '';
   return [
-    [
-      span(' Fix: ', 'good'),
-      command && more.length === 0 ? span(command.text, 'code') : span(remedy.title),
-      span(frees, 'faint'),
-    ],
+    [span(' Fix: ', 'good'), isWhole ? span(command.text, 'code') : span(remedy.title), span(frees, 'faint')],
   ];
 }
 
