@@ -1,4 +1,4 @@
-import type { Actor, Sample, Stage } from './stage.js';
+import { samplesOn, type Actor, type Sample, type Stage } from './stage.js';
 
 export const MOTION_DEADLOCK =
   'select f.id, (select max(l.v) from lookup l where l.v < f.id + d.k) from facts f join dim d on f.k = d.k';
@@ -23,20 +23,7 @@ export async function createTables(stage: Stage): Promise<void> {
 export const analyst = async (stage: Stage, ...statements: string[]): Promise<Actor> =>
   (await stage.actor('analytics')).run('set optimizer = off', ...statements);
 
-function sample(
-  name: string,
-  finding: Sample['finding'],
-  about: string,
-  play: (stage: Stage) => Promise<Record<string, Actor>>,
-): Sample {
-  return {
-    name,
-    engine: 'Greenplum',
-    about,
-    finding,
-    stage: (stage) => createTables(stage).then(() => play(stage)),
-  };
-}
+const sample = samplesOn('Greenplum', createTables);
 
 const sharing = (sql: string) => async (stage: Stage) => ({
   a: (await analyst(stage, 'set gp_cte_sharing = on')).start(sql),

@@ -1,4 +1,4 @@
-import type { Actor, Sample, Stage } from './stage.js';
+import { samplesOn, type Actor, type Sample, type Stage } from './stage.js';
 
 export async function createTable(stage: Stage): Promise<void> {
   await stage.admin.query(
@@ -6,20 +6,7 @@ export async function createTable(stage: Stage): Promise<void> {
   );
 }
 
-function sample(
-  name: string,
-  finding: Sample['finding'],
-  about: string,
-  play: (stage: Stage) => Promise<Record<string, Actor>>,
-): Sample {
-  return {
-    name,
-    engine: 'PostgreSQL',
-    about,
-    finding,
-    stage: (stage) => createTable(stage).then(() => play(stage)),
-  };
-}
+const sample = samplesOn('PostgreSQL', createTable);
 
 const open = async (stage: Stage, application: string, ...statements: string[]): Promise<Actor> =>
   (await stage.actor(application)).run(...statements);

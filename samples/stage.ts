@@ -17,6 +17,17 @@ export interface Sample {
   stage(stage: Stage): Promise<Record<string, Actor>>;
 }
 
+/** Makes samples that share an engine and their tables. */
+export function samplesOn(engine: Sample['engine'], prepare: (stage: Stage) => Promise<void>) {
+  return (name: string, finding: Sample['finding'], about: string, play: Sample['stage']): Sample => ({
+    name,
+    engine,
+    about,
+    finding,
+    stage: (stage) => prepare(stage).then(() => play(stage)),
+  });
+}
+
 /** One client session in a staged hang. */
 export class Actor {
   /** Settles when the statement last started ends: with its error, or null. */

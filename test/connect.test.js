@@ -80,6 +80,11 @@ describe('connection strings', () => {
     expect(() =>
       resolveTarget('service=a', homeWith({ '.pg_service.conf': Buffer.from('[a]', 'utf16le') })),
     ).toThrow(/save it as UTF-8/);
+    for (const line of ['host=db # main', 'port="5432"']) {
+      expect(() => resolveTarget('service=a', homeWith({ '.pg_service.conf': `[a]\n${line}` }))).toThrow(
+        /line 2: a value takes no quotes/,
+      );
+    }
     const env = homeWith({ '.pgpass': '*:*:*:*:secret' });
     chmodSync(join(env.HOME, '.pgpass'), 0o644);
     const target = resolveTarget('host=db', env);

@@ -28,6 +28,12 @@ export function readService(name: string, paths: string[]): Parameters {
         if (!KEYWORDS.has(keyword) || keyword === 'service') {
           throw new InputError(`${path}, line ${index + 1}: expected a connection keyword, "=" and a value`);
         }
+        // libpq would take these as part of the value, which is never what was meant.
+        if (!keyword.endsWith('password') && /\s[#;]|^(["']).*\1$/.test(value)) {
+          throw new InputError(
+            `${path}, line ${index + 1}: a value takes no quotes, and a comment needs its own line`,
+          );
+        }
         parameters[keyword] ??= value;
       }
     }
