@@ -106,7 +106,7 @@ function engineOf(settings: Map<string, string>): Engine {
   // Forks rename the product but keep its settings, and each generation has its own PostgreSQL base.
   const generation =
     versionNumber < 120000 ? 'greenplum6' : versionNumber < 140000 ? 'greenplum7' : 'cloudberry';
-  const family = settings.has('gp_interconnect_type') ? generation : 'postgresql';
+  const family = settings.has('gp_contentid') ? generation : 'postgresql';
   const forkVersion = settings.get('gp_server_version')?.split(' ')[0] ?? `on PostgreSQL ${postgresVersion}`;
   return {
     family,
