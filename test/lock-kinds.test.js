@@ -171,6 +171,19 @@ describe('remedies', () => {
     ]);
   });
 
+  test('a deadlock is not broken by cancelling one who only stands first in line for a row', async () => {
+    await createTable(world.stage);
+    const update = (id) => `update t set v = 1 where id = ${id}`;
+    const [a, b] = [await open('begin', update(1)), await open('begin', update(2))];
+    const c = await blocked(update(2));
+    await a.block(update(2));
+    await b.block(update(1));
+    const verdict = await look();
+    expect(shapes(verdict, { a, b, c })).toEqual([{ kind: 'deadlock', roots: ['a', 'b', 'c'], blocked: [] }]);
+    await apply(world.stage, verdict.findings[0].remedies[0]);
+    expect([await a.outcome, (await b.outcome).code, await c.outcome]).toEqual([null, '57014', null]);
+  });
+
   test('a stopped holder is resumed as well', async () => {
     const a = await open('select pg_advisory_lock(1)');
     const b = await blocked('select pg_advisory_lock(1)');

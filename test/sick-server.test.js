@@ -85,6 +85,18 @@ test('connecting into a locked catalog leaves one attempt however often we look,
   });
 });
 
+test.for(['pg_type', 'pg_proc', 'pg_namespace'])(
+  'with %s locked, the server ends our first query, and nothing is left waiting',
+  async (catalog) => {
+    const a = await (await world.stage.actor('a')).run('begin', `lock ${catalog}`);
+    const { stdout } = await withinTenSeconds('snapshot', world.stage.uri);
+    const during = titles();
+    await a.run('rollback');
+    expect(stdout).toContain('lock timeout');
+    expect(during.filter((title) => title.endsWith('waiting'))).toEqual([]);
+  },
+);
+
 test('when our own backend freezes, looks go on without a second connection', async () => {
   await watch(world.stage.uri, async (monitor) => {
     await monitor.next();

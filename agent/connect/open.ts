@@ -12,6 +12,8 @@ export interface Connection {
   client: pg.Client;
   socket: Socket;
   endpoint: Endpoint;
+  /** The settings that the server reported at start-up. */
+  announced: Set<string>;
 }
 
 /** Connects to one endpoint. It has no deadline once the server has accepted the socket: see Link. */
@@ -87,7 +89,9 @@ async function attempt(
     stream: () => socket,
   } as const;
   const client = new pg.Client(config);
+  const announced = new Set<string>();
   client.connection
+    .on('parameterStatus', (message: { parameterName: string }) => announced.add(message.parameterName))
     .on('authenticationSASL', (message: { mechanisms: string[] }) => {
       bindingOffered = tls !== false && message.mechanisms.includes('SCRAM-SHA-256-PLUS');
     })
@@ -98,7 +102,7 @@ async function attempt(
   try {
     await client.connect();
     if (binding === 'require' && !serverProved) throw unbound;
-    return { client, socket, endpoint };
+    return { client, socket, endpoint, announced };
   } catch (error) {
     socket.destroy();
     throw error;

@@ -209,6 +209,6 @@ function blindSpotFor(obstacle: Error): BlindSpot {
       : messageOf(obstacle);
   return {
     what: `${unseen}: ${reason}`,
-    fix: "install this build's debug symbols (postgres.debug beside the binary, or under /usr/lib/debug); the server needs no restart",
+    fix: "install this build's debug symbols (postgres.debug beside the binary, or under /usr/lib/debug); then run waitgraph again; the server needs no restart",
   };
 }

@@ -60,6 +60,8 @@ export function backendsFromTitles(children: ProcessStat[], now: number): Backen
 export function startupsAreQueued(children: ProcessStat[], database: string): boolean {
   return children.some((stat) => {
     const title = parseTitle(readTitle(stat));
-    return title?.database === database && title.activity === 'startup' && title.waitsForLock;
+    // Authentication reads only the catalogs that all databases share.
+    const step = title?.waitsForLock ? title.activity : '';
+    return step === 'authentication' || (step === 'startup' && title?.database === database);
   });
 }

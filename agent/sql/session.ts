@@ -13,16 +13,12 @@ const STATEMENT_TIMEOUT_MILLIS = 2500;
 const LOCK_TIMEOUT_MILLIS = 100;
 
 /** SET LOCAL leaves nothing behind on a pooler's shared connection. */
-const LIMITS = [
-  `statement_timeout = ${STATEMENT_TIMEOUT_MILLIS}`,
-  `lock_timeout = ${LOCK_TIMEOUT_MILLIS}`,
-  'transaction_read_only = on',
-  'search_path = pg_catalog, pg_temp',
-  // No conversion: other databases' text need not be valid in this one's encoding.
-  "client_encoding = 'SQL_ASCII'",
-]
-  .map((setting) => `set local ${setting};`)
-  .join(' ');
+const TIME_LIMITS = `set local statement_timeout = ${STATEMENT_TIMEOUT_MILLIS}; set local lock_timeout = ${LOCK_TIMEOUT_MILLIS};`;
+
+/** SQL_ASCII turns conversion off: other databases' text need not be valid in this one's encoding. */
+const LIMITS =
+  `${TIME_LIMITS} set local transaction_read_only = on; ` +
+  "set local search_path = pg_catalog, pg_temp; set local client_encoding = 'SQL_ASCII';";
 
 /** Greenplum arms its timer before a SET in the same message, and would dispatch the SET. */
 const GREENPLUM_LIMITS =
@@ -88,10 +84,14 @@ async function openRecognised(target: Target, endpoint: Endpoint, signal: AbortS
   return openGreenplum(target, endpoint, family, 'utility', signal);
 }
 
-/** SHOW reads no catalog, and Greenplum runs it without a resource-group slot. */
+/** Greenplum runs SHOW without a resource-group slot, but would dispatch a SET to its segments. */
 async function describe(connection: Connection): Promise<Session> {
   try {
-    const { rows } = await connection.client.query<{ name: string; setting: string }>('show all');
+    const limits = connection.announced.has('gp_server_version') ? '' : TIME_LIMITS;
+    const results = [
+      await connection.client.query<{ name: string; setting: string }>(`${limits} show all`),
+    ].flat();
+    const { rows } = results.at(-1)!;
     const settings = new Map(rows.map((row) => [row.name.toLowerCase(), row.setting]));
     return { ...connection, settings, engine: engineOf(settings) };
   } catch (error) {

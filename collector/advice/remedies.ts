@@ -1,7 +1,7 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation.js';
 import { isGroup, ownerOf, targetsOf, type Node } from '../graph.js';
-import { reachable, stuckNodes } from '../reduce.js';
+import { reachable, stuckNodes, type Need } from '../reduce.js';
 import type { Scene } from '../scene.js';
 import type { Tangle } from '../tangles.js';
 import { capitalised, listOf } from '../words.js';
@@ -196,7 +196,7 @@ class Planner {
     const isOut = (node: Node): boolean => out.has(node) || out.has(ownerOf(node));
     const stuck = stuckNodes(
       this.scope,
-      (node) => (isOut(node) ? null : node.wait),
+      (node) => (isOut(node) ? null : lastingNeed(node)),
       (node) => !isOut(node),
     );
     const stillStuck = new Set([...sacrificed.filter((node) => !node.owner), ...sessionsOf([...stuck])]);
@@ -205,6 +205,19 @@ class Planner {
       (session) => !stillStuck.has(session),
     ).length;
   }
+}
+
+/** A tuple lock is only the first place in a row's queue: with its holder gone, the next waits for the same transaction. */
+function lastingNeed(node: Node): Need<Node> | null {
+  const { wait } = node;
+  const firstInLine = wait?.queue?.holders.filter(({ contended }) =>
+    contended?.some(({ type, object }) => type === 'tuple' && object === wait.object),
+  );
+  if (!wait || !firstInLine?.length) return wait;
+  return {
+    needs: 'all',
+    on: [...wait.on, ...firstInLine.flatMap(targetsOf).filter((target) => target !== node)],
+  };
 }
 
 function lossOfAll(scene: Scene, action: Step['action'], targets: Node[]): string {

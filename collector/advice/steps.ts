@@ -57,7 +57,10 @@ export function lossOf(scene: Scene | null, { action, target }: Step): string {
         ? 'its session-level locks'
         : 'any open transaction'
       : `its ${duration(age)} old transaction, ${contents}`;
-  return `${action === 'cancel' ? 'its statement' : 'its connection'} and ${transaction}`;
+  const buildsIndex =
+    !isIdle(backend!) &&
+    /^\s*(create\s+(unique\s+)?index|reindex)\b.{0,80}\bconcurrently\b/is.test(backend!.query ?? '');
+  return `${action === 'cancel' ? 'its statement' : 'its connection'} and ${transaction}${buildsIndex ? ', and may leave an invalid index' : ''}`;
 }
 
 export function commandFor(action: Action, targets: Node[]): Command {
