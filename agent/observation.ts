@@ -169,7 +169,8 @@ export type ExecutorWait =
   | ReceiveWait
   | SendWait
   | ShareWait
-  | { kind: 'dispatch'; executors: Peer[] }
+  /** `sending`: it is still handing them the plan. */
+  | { kind: 'dispatch'; executors: Peer[]; sending: boolean }
   /** Starting executors on the instances that listen on these ports. */
   | { kind: 'connect'; ports: number[] }
   | { kind: 'client'; direction: 'read' | 'write' };

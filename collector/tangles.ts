@@ -62,7 +62,11 @@ export function findTangles(nodes: Node[]): Tangle[] {
   const tangles = findDeadlocks(nodes, certainEdges).map(({ members, cycle }) =>
     grow('deadlock', members, cycle, stuckWaitersOf),
   );
-  const ends = nodes.filter((node) => !node.wait && waiters.has(node));
+  // While one executor waits for a lock, the others of its query that still work are not why it is stuck.
+  const lockedOut = new Set(nodes.filter((node) => node.wait?.kind === 'lock').map(ownerOf));
+  const isBystander = ({ owner, contended, activity }: Node): boolean =>
+    owner !== undefined && lockedOut.has(owner) && !contended && activity !== 'stopped';
+  const ends = nodes.filter((node) => !node.wait && waiters.has(node) && !isBystander(node));
   for (const roots of joinedByWaiters(
     ends.filter((node) => node.gone),
     stuckWaitersOf,

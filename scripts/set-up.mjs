@@ -11,10 +11,8 @@ const succeeds = (command, ...args) => spawnSync(command, args, { stdio: 'ignore
 const has = (program) => succeeds('sh', '-c', 'command -v "$0"', program);
 const changedAt = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
-const installed =
-  changedAt('node_modules/.package-lock.json') >= changedAt('package-lock.json') &&
-  changedAt('node_modules/typescript') > 0;
-if (!installed && !run('npm', 'ci', '--include=dev', '--ignore-scripts')) process.exit(1);
+const isOutdated = changedAt('node_modules/.package-lock.json') < changedAt('package-lock.json');
+if (isOutdated && !run('npm', 'ci', '--include=dev', '--ignore-scripts')) process.exit(1);
 await import('./build.mjs');
 
 const { findPostgres } = await import('../dist/samples/scratch-postgres.js');

@@ -101,6 +101,26 @@ describe('the captured motion deadlock, altered', () => {
     expect(shapes(verdict)[0].blocked).toEqual(expect.arrayContaining(slices([2])));
   });
 
+  test('a receiver that has torn down its interconnect has left, though it still waits for its executors', () => {
+    const verdict = altered((look) => {
+      const [coordinator] = executors(look, -1);
+      const sender = executor(look, 3, 1);
+      const { interconnect } = sender.executor.memory.wait;
+      const receivers = [{ segment: -1, pid: coordinator.pid, unacknowledged: true }];
+      sender.executor.memory.wait = {
+        kind: 'send',
+        interconnect,
+        motion: 3,
+        endOfStream: true,
+        needs: 'all',
+        receivers,
+      };
+      const wait = { kind: 'dispatch', executors: [{ segment: 1, pid: sender.pid }], sending: false };
+      Object.assign(coordinator.executor.memory, { interconnects: [], wait });
+    });
+    expect(kinds(verdict)).toEqual(['orphaned']);
+  });
+
   test('a segment that cannot be seen counts as able to proceed', () => {
     const verdict = altered((look) =>
       Object.assign(

@@ -121,6 +121,17 @@ describe('a live cluster', () => {
     expect(await b.outcome).toBeNull();
   });
 
+  test("a waiter's own executors that are still at work are not roots", async () => {
+    await createTables(world.stage);
+    const a = await analyst(world.stage, 'begin', 'insert into accounts values (1)');
+    const b = await (
+      await analyst(world.stage)
+    ).block('insert into accounts select a from small where nap(a) > 0');
+    const verdict = await snapshot(world.stage.uri);
+    expect(verdict.queries[0].cells.map(({ state }) => state)).toContain('sleeping');
+    expect(shapes(verdict, { a, b })).toMatchObject([{ kind: 'blocked', roots: ['a'] }]);
+  });
+
   test('a merging receive waits for one route', async () => {
     const { a, verdict } = await hang('select nap(id) from facts order by 1', 'blocked');
     expect(waitsOf(verdict)[`pid ${a.pid}`]).toMatchObject({

@@ -136,7 +136,9 @@ export class ExecutorReader {
     const shares = adapter.readShares(inspector, sleep);
     const { dispatches, awaited } = readDispatchState(inspector, sleep);
     const dispatchWait: ExecutorWait | null =
-      awaited.length > 0 ? { kind: 'dispatch', executors: awaited } : null;
+      awaited.length > 0
+        ? { kind: 'dispatch', executors: awaited, sending: sleep.writable.length > 0 }
+        : null;
     const wait =
       motion.wait ??
       shares.wait ??

@@ -1,5 +1,5 @@
 import { remember } from '../../agent/collections.js';
-import type { Peer, ReceiveWait, SendWait } from '../../agent/observation.js';
+import type { ExecutorWait, Peer, ReceiveWait, SendWait } from '../../agent/observation.js';
 import { statementWait, type Node } from '../graph.js';
 import { segmentName, sessionKey, type Scene } from '../scene.js';
 import { count, listOf } from '../words.js';
@@ -65,8 +65,9 @@ class Motions {
       what: wait.endOfStream
         ? `the end of its stream on motion ${wait.motion} to be taken`
         : `room to ${verb} on motion ${wait.motion}`,
-      detail:
-        unacknowledged.length > 0
+      detail: known.every(({ gone }) => gone)
+        ? undefined
+        : unacknowledged.length > 0
           ? `as packets to ${listOf(unacknowledged)} go unacknowledged`
           : `as ${known.length > 1 ? `${count(known.length, 'receiver')} are` : 'the receiver is'} not consuming`,
     });
@@ -109,13 +110,7 @@ class Motions {
   ): Node {
     const found = findPeer(this.scene, waiter, peer);
     if (found === 'unseen') return unseenSegment(this.scene, waiter, peer.segment);
-    // A coordinator backend may idle with a cursor open. An executor idles only once it has left the query.
-    const keepsCursor =
-      found !== 'absent' &&
-      !found.owner &&
-      (found.backend!.executor?.memory?.interconnects.includes(wait.interconnect) ??
-        found.activity !== 'idle');
-    if (found !== 'absent' && (keepsCursor || !isAtRest(this.scene, found))) return found;
+    if (found !== 'absent' && !this.hasLeft(found, wait.interconnect)) return found;
     return gonePeer(
       this.scene,
       waiter,
@@ -124,6 +119,19 @@ class Motions {
       role === 'sender' ? 'left without ending its stream' : 'left without a stop message',
       ORPHAN_ADVICE,
     );
+  }
+
+  private hasLeft(peer: Node, interconnect: number): boolean {
+    const looks = [peer.backend, peer.earlier].map((backend) => backend?.executor?.memory);
+    if (peer.activity === 'stopped' || looks.some((memory) => memory?.interconnects.includes(interconnect)))
+      return false;
+    // Not having the interconnect can also mean not having set it up yet, but these waits come only after it.
+    const isWindingUp = (wait: ExecutorWait | null | undefined): boolean =>
+      (wait?.kind === 'dispatch' && !wait.sending) || (wait?.kind === 'share' && wait.role === 'producer');
+    if (looks.every((memory) => isWindingUp(memory?.wait))) return true;
+    // A coordinator backend that idles in a transaction may have a cursor open, unless its memory says no.
+    const mayKeepCursor = !peer.owner && !looks[0] && peer.activity !== 'idle';
+    return !mayKeepCursor && isAtRest(this.scene, peer);
   }
 
   /** Processes of one slice mostly wait for the same peers, and share one group. */
