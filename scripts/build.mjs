@@ -1,15 +1,6 @@
 import { spawnSync } from 'node:child_process';
-import { chmodSync, existsSync, rmSync } from 'node:fs';
+import { chmodSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
-
-// A global install from a git URL runs this in a clone where npm has installed nothing.
-if (!existsSync('node_modules/typescript')) {
-  const local = ['--global=false', '--location=project', '--prefix=.'];
-  const install = spawnSync('npm', ['ci', '--include=dev', '--ignore-scripts', ...local], {
-    stdio: ['ignore', 2, 2],
-  });
-  if (install.status !== 0) process.exit(1);
-}
 
 // Files of sources that have since been deleted must not be packed.
 rmSync('dist', { recursive: true, force: true });

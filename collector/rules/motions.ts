@@ -111,14 +111,13 @@ class Motions {
     const found = findPeer(this.scene, waiter, peer);
     if (found === 'unseen') return unseenSegment(this.scene, waiter, peer.segment);
     if (found !== 'absent' && !this.hasLeft(found, wait.interconnect)) return found;
-    return gonePeer(
-      this.scene,
-      waiter,
-      `${peer.segment}/${peer.pid}`,
-      `the ${role} of motion ${wait.motion} on ${segmentName(peer.segment)}`,
-      role === 'sender' ? 'left without ending its stream' : 'left without a stop message',
-      ORPHAN_ADVICE,
-    );
+    return gonePeer(this.scene, waiter, {
+      segment: peer.segment,
+      key: `${role}/${peer.pid}`,
+      label: `the ${role} of motion ${wait.motion}`,
+      state: role === 'sender' ? 'left without ending its stream' : 'left without a stop message',
+      advice: ORPHAN_ADVICE,
+    });
   }
 
   private hasLeft(peer: Node, interconnect: number): boolean {

@@ -44,19 +44,21 @@ export function unseenSegment(scene: Scene, waiter: Node, segment: number): Node
   );
 }
 
+/** A peer of `waiter`'s session that will never act. */
 export function gonePeer(
   scene: Scene,
   waiter: Node,
-  key: string,
-  label: string,
-  state: string,
-  advice: string,
-): Node {
-  return scene.thing(waiter.instance, 'unknown', `gone/${waiter.backend!.session}/${key}`, {
+  {
+    segment,
+    key,
     label,
-    gone: true,
-    explanation: { state, advice },
-  });
+    state,
+    advice,
+  }: { segment: number; key: string; label: string; state: string; advice: string },
+): Node {
+  const instance = scene.segment(waiter.instance, segment) ?? waiter.instance;
+  const fields = { label: `${label} on ${segmentName(segment)}`, gone: true, explanation: { state, advice } };
+  return scene.thing(instance, 'unknown', `gone/${waiter.backend!.session}/${key}`, fields);
 }
 
 /** The process at the far end of a connection: 'unseen' with its segment, or 'absent' from both looks. */

@@ -1,7 +1,7 @@
 import type { Backend, ExecutorMemory, ShareWait } from '../../agent/observation.js';
 import { groupBy } from '../../agent/collections.js';
 import { statementWait, type Node } from '../graph.js';
-import { segmentName, type Scene } from '../scene.js';
+import type { Scene } from '../scene.js';
 import { gonePeer, steadyWait } from './peers.js';
 
 export const AVOID_SHARED_SCAN =
@@ -89,6 +89,6 @@ function missingParty(scene: Scene, waiter: Node, others: Node[], who: string, s
   const unsettled = (other: Node): boolean =>
     !other.earlier || other.activity === 'unseen' || other.backend!.executor?.memory?.progress === null;
   if (others.some(unsettled)) return [];
-  const label = `${who} on ${segmentName(waiter.instance.segment)}`;
-  return [gonePeer(scene, waiter, who, label, state, AVOID_SHARED_SCAN)];
+  const segment = waiter.instance.segment!;
+  return [gonePeer(scene, waiter, { segment, key: who, label: who, state, advice: AVOID_SHARED_SCAN })];
 }
