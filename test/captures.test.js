@@ -118,7 +118,9 @@ describe('the captured motion deadlock, altered', () => {
       const wait = { kind: 'dispatch', executors: [{ segment: 1, pid: sender.pid }], sending: false };
       Object.assign(coordinator.executor.memory, { interconnects: [], wait });
     });
-    expect(kinds(verdict)).toEqual(['orphaned']);
+    expect(verdict.findings).toMatchObject([
+      { kind: 'orphaned', outlook: expect.stringContaining('recovers from one lost') },
+    ]);
   });
 
   test('a segment that cannot be seen counts as able to proceed', () => {

@@ -12,12 +12,20 @@ const AVOID_MOTION_DEADLOCK =
   "To avoid it, keep a slice from reading two motions by turns: write the subquery as a join, store one side in a temporary table, or make the subquery's table DISTRIBUTED REPLICATED";
 
 /** Whether the engine will end a deadlock by itself. */
-export function outlookOf({ kind, roots }: Tangle, lastedMillis: number): string | null {
+export function outlookOf({ kind, roots, behind }: Tangle, lastedMillis: number): string | null {
   if (kind === 'blocked') return null;
   const { engine } = roots[0]!.instance;
   const product = engine?.version.split(' ')[0] ?? 'The engine';
   const never = `${product} will not detect this.`;
-  if (kind === 'orphaned') return never;
+  if (kind === 'orphaned') {
+    // A blocked sender keeps asking, and a receiver that has left answers with a stop.
+    const onlySenders = roots.every(
+      (root) => behind.get(root)?.every(({ wait }) => wait!.kind === 'motion-send') ?? true,
+    );
+    return onlySenders
+      ? `${product} recovers from one lost stop message within seconds, but not if they keep being lost.`
+      : never;
+  }
 
   const locks = roots.filter(({ wait }) => wait!.kind === 'lock');
   const reliesOnQueue = locks.some(({ wait }) => wait!.queue?.holders.length === 0);

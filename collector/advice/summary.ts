@@ -41,7 +41,7 @@ function summariseBlocking({ kind, roots, blocked, behind }: Tangle): string {
     return `the ${count(blocked.length, 'process')} of the query of ${ownerOf(first).label} make no progress, and what they wait for cannot be seen`;
   }
   if (kind === 'orphaned') {
-    return `${fullLabel(first)} will wait for ever, because ${root.label} ${predicateOf(root)}${sessions.length > 1 ? `; ${count(sessions.length, 'session')} are stuck` : ''}`;
+    return `${fullLabel(first)} waits in vain, because ${root.label} ${predicateOf(root)}${sessions.length > 1 ? `; ${count(sessions.length, 'session')} are stuck` : ''}`;
   }
   const rootSessions = new Set(sessionsOf(roots));
   const others = sessions.filter((session) => !rootSessions.has(session));
