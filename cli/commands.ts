@@ -1,7 +1,7 @@
 import { ServerAgent } from '../agent/agent.js';
 import { resolveTarget } from '../agent/connect/target.js';
 import type { Instance } from '../agent/observation.js';
-import type { Verdict } from '../collector/judge.js';
+import { namedServers, type Verdict } from '../collector/judge.js';
 import { Monitor } from '../collector/monitor.js';
 import { doctorReport } from '../tui/report/doctor.js';
 import { report, type ReportOptions } from '../tui/report/formats.js';
@@ -35,9 +35,6 @@ export async function withMonitor<T>(
     monitor.close();
   }
 }
-
-const namedServers = ({ instances }: Verdict): Instance[] =>
-  instances.filter(({ cluster, server }) => cluster === null || cluster === server);
 
 /** The titles of a sick server count as a sight of it, but not those of one that turned us away. */
 const wasSeen = ({ source, failure }: Instance): boolean => source !== 'none' && failure !== 'rejected';

@@ -64,8 +64,14 @@ export interface Wait extends Need<Node> {
   signature: string;
 }
 
+/** Up to this many targets are named directly, which reads better than a group. */
+export const DIRECT_TARGETS = 4;
+
 export const isGroup = (node: Node): boolean => node.kind === 'group';
 export const ownerOf = (node: Node): Node => node.owner ?? node;
+export const isCoordinator = (node: Node): boolean => node.instance.segment === -1 && !node.owner;
+export const isClientSession = ({ backend }: Node): boolean =>
+  (backend?.type ?? 'client backend') === 'client backend';
 export const targetsOf = (node: Node): readonly Node[] => node.wait?.on ?? [];
 
 /** A wait of the process's current statement, whose own start the server does not record. */

@@ -40,6 +40,10 @@ export interface Verdict {
   queries: QuerySlices[];
 }
 
+/** Those that the user named, without the segments behind them. */
+export const namedServers = ({ instances }: Verdict): Instance[] =>
+  instances.filter(({ cluster, server }) => cluster === null || cluster === server);
+
 export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
 /** One torn read must not make an old wait look new. */
 const WAIT_MEMORY_MILLIS = 10_000;

@@ -1,6 +1,6 @@
 import { distinct, groupBy, remember } from '../agent/collections.js';
 import { isIdle } from '../agent/observation.js';
-import type { Node } from './graph.js';
+import { isCoordinator, type Node } from './graph.js';
 import type { Scene } from './scene.js';
 import type { Tangle } from './tangles.js';
 
@@ -60,7 +60,7 @@ export function querySlices(scene: Scene, tangles: Tangle[]): QuerySlices[] {
   });
 
   const queries = [...scene.sessions.values()].flatMap((session) => {
-    const coordinator = session.find((node) => node.instance.segment === -1 && !node.owner) ?? null;
+    const coordinator = session.find(isCoordinator) ?? null;
     const executors = session.filter((node) => node !== coordinator && !isIdle(node.backend!));
     return [...groupBy(executors, (node) => node.backend!.executor?.command ?? null)].map(
       ([command, running]): QuerySlices => {

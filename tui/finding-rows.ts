@@ -1,7 +1,7 @@
 import { fullLabel, predicateOf, waitClause } from '../collector/advice/describe.js';
 import type { Remedy } from '../collector/advice/remedies.js';
 import type { Command } from '../collector/advice/steps.js';
-import type { Node } from '../collector/graph.js';
+import { ownerOf, type Node } from '../collector/graph.js';
 import type { Finding, Verdict } from '../collector/judge.js';
 import { reachable } from '../collector/reduce.js';
 import { count } from '../collector/words.js';
@@ -204,8 +204,8 @@ class Drawing {
 
   private name(node: Node): string {
     const ownSession =
-      (this.finding.roots[0]!.owner ?? this.finding.roots[0]) === node.owner &&
-      this.finding.cycle.every((member) => (member.owner ?? member) === node.owner);
+      ownerOf(this.finding.roots[0]!) === node.owner &&
+      this.finding.cycle.every((member) => ownerOf(member) === node.owner);
     return ownSession && node.wait ? node.label : fullLabel(node);
   }
 

@@ -1,4 +1,4 @@
-import type { Verdict } from '../collector/judge.js';
+import { namedServers, type Verdict } from '../collector/judge.js';
 import { count } from '../collector/words.js';
 import { span, type Line, type Tone } from './text.js';
 
@@ -39,11 +39,10 @@ export function headline(verdict: Verdict): Line {
   return say('OK', 'good-badge', `Nothing is stuck.${brief}`);
 }
 
-export function serversOf({ instances }: Verdict): string {
-  return instances
-    .filter(({ cluster, server }) => cluster === null || cluster === server)
+export function serversOf(verdict: Verdict): string {
+  return namedServers(verdict)
     .map(({ server, engine }) => {
-      const segments = instances.filter(
+      const segments = verdict.instances.filter(
         (other) => other.cluster === server && other.server !== server,
       ).length;
       return [server, engine?.version, segments > 0 && count(segments, 'segment')]

@@ -1,5 +1,5 @@
 import { isIdle, type BlindSpot } from '../agent/observation.js';
-import type { Node, Timing } from '../collector/graph.js';
+import { ownerOf, type Node, type Timing } from '../collector/graph.js';
 import type { Verdict } from '../collector/judge.js';
 import { maskPasswords } from '../collector/redact.js';
 import { duration } from '../collector/words.js';
@@ -16,6 +16,8 @@ export interface Row {
 }
 
 export const BLANK: Row = { line: [] };
+export const joined = (sections: Row[][]): Row[] =>
+  sections.filter((rows) => rows.length > 0).flatMap((rows, index) => (index > 0 ? [BLANK, ...rows] : rows));
 export const indentOf = (columns: number): Line => [span(' '.repeat(columns))];
 export const paragraph = (line: Line, indent = 0): Row => ({ line, indent: indentOf(indent) });
 
@@ -24,7 +26,7 @@ export const queryOf = (node: Node): string | null =>
 
 /** Says which statement it is, since a holder's is often not the one that took the lock. */
 export function statementSpans(node: Node): Line {
-  const query = node.owner && node.wait ? null : queryOf(node.owner ?? node);
+  const query = node.owner && node.wait ? null : queryOf(ownerOf(node));
   if (!query) return [];
   const when = node.wait ? '' : isIdle(node.backend!) ? 'last statement: ' : 'now running: ';
   return [span(when, 'faint'), span(query, 'code')];

@@ -1,5 +1,5 @@
 import { distinct } from '../../agent/collections.js';
-import { ownerOf, type Node } from '../graph.js';
+import { isClientSession, ownerOf, type Node } from '../graph.js';
 import { duration } from '../words.js';
 
 export function ageOf({ instance }: Node, time: number | null | undefined): number | null {
@@ -9,9 +9,6 @@ export function ageOf({ instance }: Node, time: number | null | undefined): numb
 /** The sessions that these nodes belong to, by their leader or coordinator backend. */
 export const sessionsOf = (nodes: Node[]): Node[] =>
   distinct(nodes.filter((node) => node.backend).map(ownerOf));
-
-export const isClientSession = ({ backend }: Node): boolean =>
-  (backend?.type ?? 'client backend') === 'client backend';
 
 /** The label, with what tells it from others: the session of an executor, the kind of a background process. */
 export function fullLabel(node: Node): string {

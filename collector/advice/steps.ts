@@ -1,9 +1,9 @@
 import { isIdle } from '../../agent/observation.js';
-import type { Node } from '../graph.js';
+import { isClientSession, type Node } from '../graph.js';
 import { clientDirection } from '../rules/outside.js';
 import type { Scene } from '../scene.js';
 import { duration } from '../words.js';
-import { ageOf, isClientSession } from './describe.js';
+import { ageOf } from './describe.js';
 
 export type Action = 'cancel' | 'terminate' | 'resume' | 'roll back';
 

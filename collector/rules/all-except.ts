@@ -1,10 +1,7 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import type { Instance } from '../../agent/observation.js';
-import type { Node } from '../graph.js';
+import { DIRECT_TARGETS, type Node } from '../graph.js';
 import type { Scene } from '../scene.js';
-
-/** Up to this many targets are named directly, which reads better than a group. */
-const DIRECT_TARGETS = 4;
 
 /**
  * Gives each waiter a few nodes that stand for all `members` but those of its own party.

@@ -1,12 +1,12 @@
 import { isIdle, type Backend, type Peer } from '../../agent/observation.js';
-import { statementWait, type Node } from '../graph.js';
+import { isCoordinator, statementWait, type Node } from '../graph.js';
 import { inSameStatement, segmentName, type Scene } from '../scene.js';
 import { findPeer, isAtRest, steadyWait, unseenSegment } from './peers.js';
 
 /** The waits between a Greenplum session's coordinator backend and its executors. Runs after all other rules. */
 export function addDispatchWaits(scene: Scene): void {
   for (const session of scene.sessions.values()) {
-    const coordinator = session.find((node) => node.instance.segment === -1 && !node.owner);
+    const coordinator = session.find(isCoordinator);
     if (!coordinator) continue;
     const executors = session.filter((node) => node !== coordinator);
     const blocked = executors.filter((node) =>
@@ -28,15 +28,14 @@ export function addDispatchWaits(scene: Scene): void {
 function observeCoordinator(scene: Scene, coordinator: Node): void {
   const wait = steadyWait(coordinator);
   if (wait?.kind === 'dispatch') {
-    const on = wait.executors.flatMap((peer) => awaitedExecutor(scene, coordinator, peer) ?? []);
-    if (on.length > 0)
-      coordinator.wait = statementWait(coordinator, {
-        kind: 'dispatch',
-        on,
-        what: 'its executors to finish',
-      });
+    const on = wait.executors.map((peer) => awaitedExecutor(scene, coordinator, peer));
+    coordinator.wait = statementWait(coordinator, {
+      kind: 'dispatch',
+      on,
+      what: 'its executors to finish',
+    });
   } else if (wait?.kind === 'connect') {
-    // A port names a segment only if no other host uses it for a segment that answers.
+    // Hosts reuse ports, so only segments that do not answer us either are named.
     const silent = scene.now.instances.filter(
       ({ cluster, server, failure }) =>
         cluster === coordinator.instance.cluster &&
@@ -54,7 +53,7 @@ function observeCoordinator(scene: Scene, coordinator: Node): void {
   }
 }
 
-function awaitedExecutor(scene: Scene, coordinator: Node, peer: Peer): Node | null {
+function awaitedExecutor(scene: Scene, coordinator: Node, peer: Peer): Node {
   const found = findPeer(scene, coordinator, peer);
   if (found === 'unseen') return unseenSegment(scene, coordinator, peer.segment);
   if (found !== 'absent' && (found.wait || !isAtRest(scene, found))) return found;

@@ -1,11 +1,10 @@
 import { remember } from '../../agent/collections.js';
 import type { ExecutorWait, Peer, ReceiveWait, SendWait } from '../../agent/observation.js';
-import { statementWait, type Node } from '../graph.js';
+import { DIRECT_TARGETS, statementWait, type Node } from '../graph.js';
 import { segmentName, sessionKey, type Scene } from '../scene.js';
 import { count, listOf } from '../words.js';
 import { findPeer, gonePeer, isAtRest, steadyWait, unseenSegment } from './peers.js';
 
-const DIRECT_TARGETS = 4;
 const VERBS = { gather: 'send', broadcast: 'broadcast', redistribute: 'redistribute' };
 const ORPHAN_ADVICE = 'Run the query again; if it recurs, check the interconnect network for lost packets';
 

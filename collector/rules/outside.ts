@@ -1,5 +1,5 @@
 import { isIdle } from '../../agent/observation.js';
-import { statementWait, type Node } from '../graph.js';
+import { isClientSession, statementWait, type Node } from '../graph.js';
 import { hasSameWaitEvent, inSameStatement, type Scene } from '../scene.js';
 
 /** A committed transaction keeps its locks until a synchronous standby has confirmed it. */
@@ -34,14 +34,8 @@ export function clientDirection({ backend }: Node): 'read' | 'write' | null {
 export function addClientWaits(scene: Scene): void {
   for (const node of scene.processes) {
     const direction = clientDirection(node);
-    const { type, process, client } = node.backend!;
-    if (
-      !direction ||
-      node.wait ||
-      node.activity === 'stopped' ||
-      (type ?? 'client backend') !== 'client backend'
-    )
-      continue;
+    const { process, client } = node.backend!;
+    if (!direction || node.wait || node.activity === 'stopped' || !isClientSession(node)) continue;
     if (!inSameStatement(node) || clientDirection({ ...node, backend: node.earlier }) !== direction) continue;
     // A slow client is seen waiting in every look too. Only the kernel can tell that no byte moved.
     if (process ? process.sleeps !== node.earlier!.process?.sleeps : !node.contended) continue;

@@ -1,6 +1,6 @@
 import { ageOf, fullLabel, predicateOf, waitClause } from '../../collector/advice/describe.js';
 import { lossOf, whyCancelFails } from '../../collector/advice/steps.js';
-import type { Node } from '../../collector/graph.js';
+import { ownerOf, type Node } from '../../collector/graph.js';
 import { capitalised, duration, listOf } from '../../collector/words.js';
 import { BLANK, paragraph, queryOf, statementSpans, waitedOf, whoOf, type Row } from '../rows.js';
 import { pad, span } from '../text.js';
@@ -20,7 +20,7 @@ export function detailsRows(node: Node): Row[] {
   const { backend, prepared, wait, instance } = node;
   const age = (since: number | null | undefined): string | false =>
     ageOf(node, since) !== null && duration(ageOf(node, since)!);
-  const query = queryOf(node.owner ?? node);
+  const query = queryOf(ownerOf(node));
   const caption =
     node.contended && !wait
       ? 'Latest statement, which need not be the one that took the lock:'

@@ -4,7 +4,7 @@ import type { History } from '../../collector/history.js';
 import type { Verdict } from '../../collector/judge.js';
 import { duration, listOf } from '../../collector/words.js';
 import { findingRows, hasSeveralServers } from '../finding-rows.js';
-import { BLANK, blindSpotRows, matches, paragraph, titleRows, type Row } from '../rows.js';
+import { blindSpotRows, joined, matches, paragraph, titleRows, type Row } from '../rows.js';
 import { SLICE_LEGEND, sliceRows } from '../slice-rows.js';
 import { pad, span, type Line } from '../text.js';
 import { clockTime } from './chart.js';
@@ -17,8 +17,6 @@ const MAX_ITEMS = 200;
 const QUEUE_SHOWN = 3;
 
 const note = (text: string): Row => paragraph([span(text, 'faint')]);
-const joined = (sections: Row[][]): Row[] =>
-  sections.filter((rows) => rows.length > 0).flatMap((rows, index) => (index > 0 ? [BLANK, ...rows] : rows));
 const overflow = (items: unknown[]): Row[] =>
   items.length > MAX_ITEMS
     ? [{ ...note(`and ${items.length - MAX_ITEMS} more; press / to filter`), key: 'overflow' }]

@@ -1,7 +1,7 @@
 import type { Verdict } from '../../collector/judge.js';
 import { findingRows, hasSeveralServers } from '../finding-rows.js';
 import { headline, serversOf } from '../headline.js';
-import { BLANK, blindSpotRows, titleRows, type Row } from '../rows.js';
+import { blindSpotRows, joined, titleRows, type Row } from '../rows.js';
 import { SLICE_LEGEND, sliceRows } from '../slice-rows.js';
 import { plainText, span } from '../text.js';
 
@@ -25,9 +25,5 @@ export function textReport(verdict: Verdict): string {
     blindSpotRows(verdict.blindSpots),
     titleRows(verdict),
   ];
-  return rowsAsText(
-    sections
-      .filter((rows) => rows.length > 0)
-      .flatMap((rows, index) => (index > 0 ? [BLANK, ...rows] : rows)),
-  );
+  return rowsAsText(joined(sections));
 }
