@@ -115,6 +115,12 @@ describe('a real server', () => {
     ).toBe('connected');
     const service = homeWith({ '.pg_service.conf': `[s]\nhost=127.0.0.1\n${login().replaceAll(' ', '\n')}` });
     expect(await attempt('', { ...service, PGSERVICE: 's' })).toBe('connected');
+    const system = homeWith({
+      'pg_service.conf': `[s]\nhostaddr=127.0.0.1\n${login().replaceAll(' ', '\n')}`,
+    });
+    expect(await attempt('service=s target_session_attrs=primary', { PGSYSCONFDIR: system.HOME })).toBe(
+      'connected',
+    );
     expect(await attempt(`host=127.0.0.1,127.0.0.1 ${login()} port=${await freePort()},${port}`)).toBe(
       'connected',
     );
