@@ -1,12 +1,10 @@
-import { ServerAgent } from '../agent/agent.js';
-import { resolveTarget } from '../agent/connect/target.js';
 import type { Instance } from '../agent/observation.js';
 import { namedServers, type Verdict } from '../collector/judge.js';
-import { Monitor } from '../collector/monitor.js';
 import { doctorReport } from '../tui/report/doctor.js';
 import { report, type ReportOptions } from '../tui/report/formats.js';
 import { loadDashboard } from './dashboard.js';
 import { catchSignals, EXIT, hasTerminal, warn } from './process.js';
+import { withMonitor } from './with-monitor.js';
 
 export interface TopOptions {
   interval: number;
@@ -17,23 +15,6 @@ export interface TopOptions {
 interface SnapshotOptions extends ReportOptions {
   stuckAfter: number;
   failOn?: 'stuck' | 'deadlock';
-}
-
-export async function withMonitor<T>(
-  servers: string[],
-  stuckAfter: number | undefined,
-  work: (monitor: Monitor) => Promise<T>,
-): Promise<T> {
-  const targets = (servers.length > 0 ? [...new Set(servers)] : ['']).map((server) => resolveTarget(server));
-  const monitor = new Monitor(
-    targets.map((target) => new ServerAgent(target)),
-    stuckAfter,
-  );
-  try {
-    return await work(monitor);
-  } finally {
-    monitor.close();
-  }
 }
 
 /** The titles of a sick server count as a sight of it, but not those of one that turned us away. */

@@ -6,9 +6,10 @@ import { settledVerdict, Stage, type Sample } from '../samples/stage.js';
 import type { Verdict } from '../collector/judge.js';
 import type { Monitor } from '../collector/monitor.js';
 import { report, type ReportOptions } from '../tui/report/formats.js';
-import { withMonitor, type TopOptions } from './commands.js';
+import type { TopOptions } from './commands.js';
 import { loadDashboard } from './dashboard.js';
 import { catchSignals, hasTerminal, warn } from './process.js';
+import { withMonitor } from './with-monitor.js';
 
 export type DemoOptions = TopOptions & Partial<ReportOptions> & { list?: boolean };
 

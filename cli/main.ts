@@ -1,14 +1,15 @@
 #!/usr/bin/env node
 import { readFileSync } from 'node:fs';
-import { Command, CommanderError, Option } from 'commander';
+import { Command, CommanderError } from 'commander';
 import { codeOf, InputError, maskConnectionPasswords, messageOf } from '../agent/errors.js';
-import { DEFAULT_STUCK_AFTER_MILLIS } from '../collector/judge.js';
-import { LOOK_GAP_MILLIS } from '../collector/monitor.js';
-import { FORMATS } from '../tui/report/formats.js';
-import { doctor, snapshot, top } from './commands.js';
+import { addAnalysisCommands } from './analysis-commands.js';
+import { doctor } from './commands.js';
 import type { DemoOptions } from './demo.js';
 import { durationOption } from './duration.js';
+import { ascii, format, interval, keepLiterals, SERVERS } from './options.js';
+import { addProbeCommands } from './probe-commands.js';
 import { EXIT, exitWith, warn } from './process.js';
+import { addWatchCommands } from './watch-commands.js';
 
 // A password in an argument would otherwise show in `ps` for as long as we run.
 process.title = 'waitgraph';
@@ -22,48 +23,15 @@ process.stderr.on('error', () => undefined);
 const { version } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8')) as {
   version: string;
 };
-const SERVERS =
-  'postgresql:// URIs, keyword strings or database names; with none, the PG* variables apply as for psql';
-const stuckAfter = (): Option =>
-  durationOption(
-    '--stuck-after',
-    'how long a finding must last to count as stuck',
-    DEFAULT_STUCK_AFTER_MILLIS,
-    0,
-  );
-const interval = (): Option => durationOption('--interval', 'time between looks', 1000, LOOK_GAP_MILLIS);
-const ascii = (): Option => new Option('--ascii', 'draw with ASCII characters only').default(false);
-const format = (): Option => new Option('--format <format>', 'what to print').choices(FORMATS);
-const keepLiterals = (): Option =>
-  new Option('--keep-literals', "keep queries' literals in formats other than text");
-
 const program = new Command('waitgraph')
   .description('Why a PostgreSQL or Greenplum query is stuck, who is at the root, and what to do.')
   .version(version)
   .exitOverride()
   .configureOutput({ outputError: (text, write) => write(maskConnectionPasswords(text)) });
 
-program
-  .command('top', { isDefault: true })
-  .description('watch live (the default command)')
-  .argument('[server...]', SERVERS)
-  .addOption(interval())
-  .addOption(stuckAfter())
-  .addOption(ascii())
-  .action(top);
-
-program
-  .command('snapshot')
-  .description('take two looks and print one verdict')
-  .argument('[server...]', SERVERS)
-  .addOption(format().default('text'))
-  .addOption(
-    new Option('--fail-on <kind>', 'exit with status 3 on such a finding').choices(['stuck', 'deadlock']),
-  )
-  .addOption(stuckAfter())
-  .addOption(keepLiterals())
-  .addOption(ascii())
-  .action(snapshot);
+addWatchCommands(program);
+addProbeCommands(program);
+addAnalysisCommands(program);
 
 program
   .command('doctor')

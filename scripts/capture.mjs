@@ -1,6 +1,6 @@
 // Stages samples on scratch servers and saves the agent's last two looks: node scripts/capture.mjs [SAMPLE...]
 import { writeFileSync } from 'node:fs';
-import { withMonitor } from '../dist/cli/commands.js';
+import { withMonitor } from '../dist/cli/with-monitor.js';
 import { captureFile } from '../dist/samples/capture.js';
 import { SAMPLES, scratchServerFor } from '../dist/samples/index.js';
 import { settledVerdict, Stage } from '../dist/samples/stage.js';

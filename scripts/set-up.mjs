@@ -25,6 +25,9 @@ if (process.argv.includes('--tests')) {
     dwz: 'dwz',
     dot: 'graphviz',
     ps: 'procps',
+    bpftrace: 'bpftrace',
+    chromium: 'chromium fonts-dejavu-core',
+    ss: 'iproute2',
   };
   for (const [program, names] of Object.entries(packages))
     if (!has(program)) missing.push(...names.split(' '));

@@ -305,7 +305,7 @@ describe('a live cluster', () => {
     const snapshotUnprivileged = async () => {
       // The checkout may be in a directory that only root can enter, so the user changes after loading.
       const script = `
-        const { withMonitor } = await import(${JSON.stringify(import.meta.url.replace('test/greenplum.test.js', 'dist/cli/commands.js'))});
+        const { withMonitor } = await import(${JSON.stringify(import.meta.url.replace('test/greenplum.test.js', 'dist/cli/with-monitor.js'))});
         const { report } = await import(${JSON.stringify(import.meta.url.replace('test/greenplum.test.js', 'dist/tui/report/formats.js'))});
         process.setuid(1);
         console.log(report(await withMonitor([process.argv[1]], 0, (monitor) => monitor.snapshot()), { format: 'text' }));`;

@@ -1,6 +1,6 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import { afterAll, afterEach, beforeAll, beforeEach, onTestFinished } from 'vitest';
-import { withMonitor } from '../../dist/cli/commands.js';
+import { withMonitor } from '../../dist/cli/with-monitor.js';
 import { findGreenplum, ScratchGreenplum } from '../../dist/samples/scratch-greenplum.js';
 import { findPostgres, ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
 import { settledVerdict, Stage } from '../../dist/samples/stage.js';
