@@ -29,6 +29,22 @@ export interface Instance {
   /** What `pg_blocking_pids` said of the few waiters that it was asked about. */
   blockers: Record<number, number[]>;
   blindSpots: BlindSpot[];
+  /** Present when its processes can be seen. Pids are comparable where `machine` is equal. */
+  postmaster?: { machine: string; pid: number; state: string };
+  /** Read only while some process waits on replication or recovery. */
+  replication?: Replication;
+}
+
+/** Positions in the write-ahead log are bytes from its start. */
+export interface Replication {
+  /** Flushed on a primary, replayed on a standby. */
+  position: number | null;
+  synchronousNames: string;
+  /** Null if a standby never cancels the queries in its way. */
+  standbyDelayMillis: number | null;
+  senders: { pid: number; synchronous: boolean; flushed: number | null; replayed: number | null }[];
+  activeSlots: { name: string; pid: number }[];
+  subscribers: { subscription: number; pid: number }[];
 }
 
 export interface Engine {
@@ -70,6 +86,12 @@ export interface Backend {
   /** Greenplum's cluster-wide session id. */
   session: number | null;
   resourceGroup: { id: number; name: string } | null;
+  /** The oldest transaction that its snapshots need. Absent when it has no snapshot, and so no open scan. */
+  xmin?: number;
+  /** While it waits for a safe snapshot: those in the way, with 0 for a prepared transaction. */
+  snapshotBlockers?: number[];
+  /** While it waits in postgres_fdw and its sockets cannot be seen: the servers of its foreign tables. */
+  foreignServers?: ForeignServer[];
   process?: ProcessFacts;
   executor?: ExecutorFacts;
 }
@@ -80,6 +102,35 @@ export interface ProcessFacts {
   cpuMillis: number;
   /** Times it went to sleep. Unchanged means that it never woke. */
   sleeps: number;
+  /** The connections that it opened and sleeps on; for a replication worker, the idle one too. */
+  connections?: Connection[];
+  /** The process at the other end of its client's socket, where that is local and matters to a wait. */
+  client?: LocalProcess;
+  /** From its memory, while others wait for a lightweight lock or a signal barrier. */
+  interrupts?: { heldOff: boolean; barrierPending: boolean };
+}
+
+export interface LocalProcess {
+  pid: number;
+  command: string;
+}
+
+export interface Connection {
+  /** `address:port`, as the far server shows its client; a Unix socket has its inode instead. */
+  near: string;
+  /** `address:port`, or the path of a Unix socket. */
+  far: string;
+  /** `perhaps`: it sleeps on some socket, and we may not read which. */
+  awaited: 'yes' | 'perhaps' | 'no';
+  peer?: LocalProcess;
+}
+
+/** As a connection string has it: what is left out takes libpq's default. */
+export interface ForeignServer {
+  host?: string;
+  port?: string;
+  database?: string;
+  application?: string;
 }
 
 export interface Lock {
