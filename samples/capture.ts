@@ -1,13 +1,23 @@
-import { readFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
 import type { Look } from '../agent/observation.js';
 import { Judge, type Verdict } from '../collector/judge.js';
+import { Recording } from '../collector/recording/reader.js';
 
-/** Two looks that the agent took at a real server, staged as the sample of the same name. */
-export const captureFile = (name: string): URL =>
-  new URL(`../../samples/captures/${name}.json`, import.meta.url);
+/** A recording of two looks that the agent took at a real server, staged as the sample of the same name. */
+export const captureFile = (name: string): string =>
+  fileURLToPath(new URL(`../../samples/captures/${name}.wgr`, import.meta.url));
 
-export const readCapture = (name: string): Look[] =>
-  JSON.parse(readFileSync(captureFile(name), 'utf8')) as Look[];
+export function readCapture(name: string): Look[] {
+  const recording = new Recording(captureFile(name));
+  try {
+    // Looks share what did not change between them, and a caller may alter one.
+    return [...recording.entries()].flatMap((entry) =>
+      entry.kind === 'look' ? structuredClone(entry.look) : [],
+    );
+  } finally {
+    recording.close();
+  }
+}
 
 export function judgeLooks(looks: Look[], stuckAfterMillis?: number): Verdict {
   const judge = new Judge(stuckAfterMillis);

@@ -1,0 +1,90 @@
+import { History } from '../history.js';
+import { Judge, type Verdict } from '../judge.js';
+import type { Entry, Recording } from './reader.js';
+
+/**
+ * The age of a wait that the server does not date comes from having watched it, so a seek judges the looks
+ * that lead up to its goal: from before the finding began, as far as these limits allow.
+ */
+const LEAD_IN = { usual: 30, most: 600, bytes: 8 * 2 ** 20 };
+
+/** A place in a recording, and today's verdict on it. */
+export class Cursor {
+  index = -1;
+  verdict!: Verdict;
+  history = new History();
+  private judge!: Judge;
+  private entries!: Iterator<Entry, undefined>;
+  private upcoming: Extract<Entry, { kind: 'look' }> | undefined;
+
+  constructor(
+    readonly recording: Recording,
+    private readonly stuckAfterMillis: number | undefined,
+    index: number,
+  ) {
+    this.seek(index);
+  }
+
+  /** How long after this look the next was taken: 0 across a gap, undefined at the end. */
+  get millisToNext(): number | undefined {
+    const next = this.peek();
+    return next && (next.followsGap ? 0 : Math.max(0, next.look.takenAt - this.verdict.takenAt));
+  }
+
+  /** False at the end. */
+  step(): boolean {
+    const entry = this.peek();
+    if (!entry) return false;
+    this.upcoming = undefined;
+    if (entry.followsGap) this.judge = new Judge(this.stuckAfterMillis);
+    this.index = entry.index;
+    this.verdict = this.judge.next(entry.look);
+    this.history.add(this.verdict);
+    return true;
+  }
+
+  seek(wanted: number): void {
+    const { recording } = this;
+    const index = Math.max(0, Math.min(recording.looks - 1, wanted));
+    const run = recording.marked.find(({ first, last }) => first <= index && index <= last);
+    const affordable = Math.max(
+      1,
+      Math.min(LEAD_IN.most, Math.floor(LEAD_IN.bytes / recording.bytesOfLook(index))),
+    );
+    const from = Math.max(0, index - affordable, (run?.first ?? index) - LEAD_IN.usual);
+    if (this.index < from || this.index > index) {
+      this.entries = recording.entries(from);
+      this.upcoming = undefined;
+      this.judge = new Judge(this.stuckAfterMillis);
+      this.history = new History();
+      this.step();
+    }
+    while (this.index < index && this.step());
+  }
+
+  private peek(): Cursor['upcoming'] {
+    while (!this.upcoming) {
+      const { value } = this.entries.next();
+      if (!value) break;
+      if (value.kind === 'look') this.upcoming = value;
+    }
+    return this.upcoming;
+  }
+}
+
+/** Today's verdict on every look, in order, with the events between them. */
+export function* judgeAll(
+  recording: Recording,
+  stuckAfterMillis: number | undefined,
+): Generator<{ verdict: Verdict; index: number; followsGap: boolean } | { events: unknown[] }> {
+  let judge: Judge | undefined;
+  for (const entry of recording.entries()) {
+    if (entry.kind === 'events') {
+      yield entry;
+      continue;
+    }
+    const { look, index, followsGap } = entry;
+    if (!judge || followsGap) judge = new Judge(stuckAfterMillis);
+    yield { verdict: judge.next(look), index, followsGap };
+  }
+}

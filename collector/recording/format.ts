@@ -1,0 +1,98 @@
+/** The bytes of a recording. docs/recording.md describes them, and released files must always open. */
+import { readSync } from 'node:fs';
+import { crc32, deflateRawSync, inflateRawSync } from 'node:zlib';
+
+export const FORMAT = 1;
+export const SIGNATURE = 'waitgraph recording ';
+export const FIRST_LINE = Buffer.from(`${SIGNATURE}${FORMAT}\n`);
+
+export const KIND = { header: 0x48, whole: 0x4c, change: 0x43, events: 0x45, gap: 0x47 };
+
+export interface Header {
+  /** Shared by the rotated parts of one recording. */
+  id: string;
+}
+
+export interface Frame {
+  kind: number;
+  /** On a look: the recorder saw a finding in it. */
+  marked: boolean;
+  time: number;
+  body: Buffer;
+}
+
+const HEAD_BYTES = 16;
+const WINDOW_BYTES = 32 * 1024;
+const READ_BYTES = 256 * 1024;
+/** Of JSON. A look at 10,000 busy sessions is about 20 MB. */
+export const MAX_BLOCK_BYTES = 256 * 2 ** 20;
+
+export function frameBytes({ kind, marked, time, body }: Frame): Buffer {
+  // Not from Node's pool: a frame that is kept would keep its whole slab.
+  const bytes = Buffer.alloc(HEAD_BYTES + body.length);
+  bytes.writeUInt32LE(body.length, 4);
+  bytes.writeUInt8(kind, 8);
+  bytes.writeUInt8(Number(marked), 9);
+  bytes.writeUIntLE(Math.floor(time), 10, 6);
+  body.copy(bytes, HEAD_BYTES);
+  bytes.writeUInt32LE(crc32(bytes.subarray(4)), 0);
+  return bytes;
+}
+
+/** The whole frames between two offsets, each with the offset after it. Stops at one that is cut or damaged. */
+export function* readFrames(fd: number, start: number, end: number): Generator<Frame & { next: number }> {
+  let buffer = Buffer.alloc(0);
+  let bufferAt = start;
+  const read = (at: number, length: number): Buffer | undefined => {
+    if (at + length > end || length > MAX_BLOCK_BYTES) return undefined;
+    if (at + length > bufferAt + buffer.length) {
+      const fresh = Buffer.allocUnsafe(Math.min(end - at, Math.max(length, READ_BYTES)));
+      buffer = fresh.subarray(0, readSync(fd, fresh, 0, fresh.length, at));
+      bufferAt = at;
+      if (buffer.length < length) return undefined;
+    }
+    return buffer.subarray(at - bufferAt, at - bufferAt + length);
+  };
+  for (let at = start; ;) {
+    const head = read(at, HEAD_BYTES);
+    const bytes = head && read(at, HEAD_BYTES + head.readUInt32LE(4));
+    if (!bytes || bytes.readUInt32LE(0) !== crc32(bytes.subarray(4))) return;
+    at += bytes.length;
+    yield {
+      kind: bytes[8]!,
+      marked: (bytes[9]! & 1) === 1,
+      time: bytes.readUIntLE(10, 6),
+      body: bytes.subarray(HEAD_BYTES),
+      next: at,
+    };
+  }
+}
+
+/** Compresses the entries of one block, each with the text of those before it as its dictionary. */
+export class BlockCodec {
+  /** The length of its JSON so far. */
+  bytes = 0;
+  private dictionary: Buffer | undefined;
+
+  pack(value: unknown): Buffer {
+    const text = Buffer.from(JSON.stringify(value));
+    if (this.bytes + text.length >= MAX_BLOCK_BYTES) throw new Error('a look is too large to record');
+    const body = deflateRawSync(text, { dictionary: this.dictionary });
+    this.remember(text);
+    return body;
+  }
+
+  unpack(body: Buffer): unknown {
+    const maxOutputLength = Math.max(1, MAX_BLOCK_BYTES - this.bytes);
+    const text = inflateRawSync(body, { dictionary: this.dictionary, maxOutputLength });
+    this.remember(text);
+    return JSON.parse(text.toString());
+  }
+
+  private remember(text: Buffer): void {
+    this.bytes += text.length;
+    this.dictionary = Buffer.concat(this.dictionary ? [this.dictionary, text] : [text]).subarray(
+      -WINDOW_BYTES,
+    );
+  }
+}

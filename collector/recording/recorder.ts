@@ -1,0 +1,61 @@
+import type { Look } from '../../agent/observation.js';
+import type { Verdict } from '../judge.js';
+import { Backlog } from './backlog.js';
+import { Encoder, type Encoded } from './encoder.js';
+import type { Writer } from './writer.js';
+
+export interface RecorderOptions {
+  keepLiterals?: boolean;
+  /** If set, only this long before and after something is stuck is written. */
+  aroundMillis?: number;
+}
+
+/** The backlog forgets a block at a time, so it keeps up to this share more than was asked for. */
+const BLOCK_SHARE = 1 / 4;
+
+/** Decides which looks are written. */
+export class Recorder {
+  private readonly encoder: Encoder;
+  private readonly backlog: Backlog;
+  private readonly aroundMillis: number | undefined;
+  private writeUntil: number;
+  private lastTime = 0;
+
+  constructor(
+    private readonly writer: Writer,
+    { keepLiterals = false, aroundMillis }: RecorderOptions,
+  ) {
+    this.aroundMillis = aroundMillis;
+    this.encoder = new Encoder(keepLiterals, (aroundMillis ?? Infinity) * BLOCK_SHARE);
+    this.backlog = new Backlog(aroundMillis);
+    this.writeUntil = aroundMillis === undefined ? Infinity : -Infinity;
+  }
+
+  add(look: Look, { findings }: Pick<Verdict, 'findings'>): void {
+    const time = look.takenAt;
+    if (this.aroundMillis !== undefined && findings.some(({ stuck, kind }) => stuck || kind === 'deadlock')) {
+      this.writeUntil = time + this.aroundMillis;
+      if (this.backlog.hasForgotten) this.writer.writeGap(time);
+      for (const frame of this.backlog.take()) this.writer.write(frame);
+    }
+    const wasWriting = this.isWriting;
+    this.lastTime = time;
+    // What is held back must not lean on a file that may be rotated away meanwhile.
+    if (this.isWriting ? this.writer.isDue(time) : wasWriting) this.encoder.endBlock();
+    this.put(this.encoder.look(look, findings.length > 0));
+    if (!this.isWriting) this.writer.expire(time);
+  }
+
+  addEvents(events: object[], time: number): void {
+    if (events.length > 0) this.put(this.encoder.events(events, time));
+  }
+
+  private get isWriting(): boolean {
+    return this.lastTime <= this.writeUntil;
+  }
+
+  private put(frame: Encoded): void {
+    if (this.isWriting) this.writer.write(frame);
+    else this.backlog.add(frame);
+  }
+}
