@@ -1,33 +1,64 @@
+import { InputError } from '../agent/errors.js';
 import type { Instance } from '../agent/observation.js';
 import { namedServers, type Verdict } from '../collector/judge.js';
+import type { Monitor } from '../collector/monitor.js';
+import type { LiveTelemetry } from '../collector/telemetry/live.js';
 import { doctorReport } from '../tui/report/doctor.js';
 import { report, type ReportOptions } from '../tui/report/formats.js';
 import { loadDashboard } from './dashboard.js';
 import { catchSignals, EXIT, hasTerminal, warn } from './process.js';
+import { withTelemetry } from './telemetry.js';
 import { withMonitor } from './with-monitor.js';
 
 export interface TopOptions {
   interval: number;
   stuckAfter: number;
   ascii: boolean;
+  keepLiterals?: boolean;
+  otlp?: boolean;
 }
 
 interface SnapshotOptions extends ReportOptions {
   stuckAfter: number;
   failOn?: 'stuck' | 'deadlock';
+  otlp?: boolean;
+  from?: string;
+  at?: string;
 }
 
 /** The titles of a sick server count as a sight of it, but not those of one that turned us away. */
 const wasSeen = ({ source, failure }: Instance): boolean => source !== 'none' && failure !== 'rejected';
 
-function warnOfFailures(verdict: Verdict): void {
+export const sawAServer = (verdict: Verdict): boolean => namedServers(verdict).some(wasSeen);
+
+/** A sick server may recover while we watch; a wrong password will not. */
+export const isHopeless = (verdict: Verdict): boolean =>
+  namedServers(verdict).every(({ failure }) => failure === 'rejected');
+
+export function warnOfFailures(verdict: Verdict): void {
   for (const { server, failure, blindSpots } of namedServers(verdict)) {
     if (failure) warn(`${server}: ${blindSpots[0]!.what.replace(/; showing.*/, '')}; ${blindSpots[0]!.fix}`);
   }
 }
 
+async function verdictFor(
+  servers: string[],
+  { from, at, stuckAfter, otlp, keepLiterals }: SnapshotOptions,
+): Promise<Verdict> {
+  if (from !== undefined) {
+    if (servers.length > 0) throw new InputError('give either servers or --from, not both');
+    return (await import('./replay.js')).recordedVerdict(from, at, stuckAfter);
+  }
+  if (at !== undefined) throw new InputError('--at needs --from, with a recording');
+  return withTelemetry({ otlp, keepLiterals }, async (telemetry) => {
+    const verdict = await withMonitor(servers, stuckAfter, (monitor) => monitor.snapshot());
+    telemetry?.add(verdict);
+    return verdict;
+  });
+}
+
 export async function snapshot(servers: string[], options: SnapshotOptions): Promise<void> {
-  const verdict = await withMonitor(servers, options.stuckAfter, (monitor) => monitor.snapshot());
+  const verdict = await verdictFor(servers, options);
   process.stdout.write(report(verdict, options));
   warnOfFailures(verdict);
   const { failOn } = options;
@@ -37,7 +68,7 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
     verdict.findings.some(({ kind, stuck }) => (failOn === 'stuck' ? stuck : kind === 'deadlock'))
   ) {
     process.exitCode = EXIT.matched;
-  } else if (failOn ? !verdict.confirmed || named.some(({ failure }) => failure) : !named.some(wasSeen)) {
+  } else if (failOn ? !verdict.confirmed || named.some(({ failure }) => failure) : !sawAServer(verdict)) {
     process.exitCode = EXIT.failed;
   }
 }
@@ -45,7 +76,7 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
 export async function doctor(servers: string[]): Promise<void> {
   const verdict = await withMonitor(servers, undefined, (monitor) => monitor.next());
   process.stdout.write(doctorReport(verdict));
-  if (!namedServers(verdict).some(wasSeen)) process.exitCode = EXIT.failed;
+  if (!sawAServer(verdict)) process.exitCode = EXIT.failed;
 }
 
 export async function top(servers: string[], options: TopOptions): Promise<void> {
@@ -53,21 +84,24 @@ export async function top(servers: string[], options: TopOptions): Promise<void>
     warn('there is no terminal for the dashboard, so here is one snapshot');
     return snapshot(servers, { ...options, format: 'text' });
   }
-  await withMonitor(servers, options.stuckAfter, async (monitor) => {
+  const watch = async (monitor: Monitor, telemetry: LiveTelemetry | undefined): Promise<void> => {
     const [first, runDashboard] = await Promise.all([monitor.next(), loadDashboard()]);
-    // A sick server may recover while we watch; a wrong password will not.
-    const hopeless = namedServers(first).every(({ failure }) => failure === 'rejected');
-    const last = hopeless
+    const last = isHopeless(first)
       ? first
       : await runDashboard({
           first,
           monitor,
+          telemetry,
+          keepLiterals: options.keepLiterals,
           intervalMillis: options.interval,
           ascii: options.ascii,
           signal: catchSignals(),
         });
-    if ([first, last].some((verdict) => namedServers(verdict).some(wasSeen))) return;
+    if ([first, last].some(sawAServer)) return;
     warnOfFailures(last);
     process.exitCode ??= EXIT.failed;
-  });
+  };
+  await withTelemetry(options, (telemetry) =>
+    withMonitor(servers, options.stuckAfter, (monitor) => watch(monitor, telemetry)),
+  );
 }

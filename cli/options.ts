@@ -1,4 +1,4 @@
-import { Option } from 'commander';
+import { InvalidArgumentError, Option } from 'commander';
 import { DEFAULT_STUCK_AFTER_MILLIS } from '../collector/judge.js';
 import { LOOK_GAP_MILLIS } from '../collector/monitor.js';
 import { FORMATS } from '../tui/report/formats.js';
@@ -17,5 +17,25 @@ export const interval = (): Option =>
   durationOption('--interval', 'time between looks', 1000, LOOK_GAP_MILLIS);
 export const ascii = (): Option => new Option('--ascii', 'draw with ASCII characters only').default(false);
 export const format = (): Option => new Option('--format <format>', 'what to print').choices(FORMATS);
-export const keepLiterals = (): Option =>
-  new Option('--keep-literals', "keep queries' literals in formats other than text");
+export const keepLiterals = (where = 'in formats other than text'): Option =>
+  new Option('--keep-literals', `keep queries' literals ${where}`);
+export const otlp = (): Option =>
+  new Option('--otlp', 'send traces and metrics, as the OTEL_* variables say');
+export const at = (otherwise: string): Option =>
+  new Option(
+    '--at <time>',
+    `a moment of the recording: 14:03:20, an ISO time, +5m or -30s (default: ${otherwise})`,
+  );
+
+const SIZE_UNITS = ['', 'k', 'm', 'g', 't'];
+
+export function sizeOption(flag: string, description: string, usual: string, least: string): Option {
+  const bytesIn = (text: string): number => {
+    const [, amount, unit = '', binary] = /^(\d+(?:\.\d+)?) ?(?:([kmgt])(i)?)?b?$/i.exec(text) ?? [];
+    return Number(amount) * (binary ? 1024 : 1000) ** SIZE_UNITS.indexOf(unit.toLowerCase());
+  };
+  return new Option(`${flag} <size>`, description).default(bytesIn(usual), usual).argParser((text) => {
+    if (bytesIn(text) >= bytesIn(least)) return bytesIn(text);
+    throw new InvalidArgumentError(`Write it like 200MB or 2GB. It must be at least ${least}.`);
+  });
+}

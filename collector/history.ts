@@ -10,7 +10,7 @@ export interface Resolved {
 const SAMPLES_KEPT = 600;
 const RESOLVED_KEPT = 100;
 /** A finding can miss one verdict to a torn read, which spoils two. */
-const ABSENCES_TO_RESOLVE = 3;
+export const ABSENCES_TO_RESOLVE = 3;
 
 /** What the dashboard remembers, in bounded memory. */
 export class History {

@@ -39,7 +39,9 @@ function fieldsDifference(before: Fields, now: Fields): Delta {
 /** Only a guess at which items are the same thing: a wrong one costs bytes, not correctness. */
 function likenessOf(item: unknown): unknown {
   if (!isFields(item)) return isArray(item) ? null : item;
-  for (const key in item) return `${String(item[key])} ${String(item.pid)}`;
+  const plain = (value: unknown): string =>
+    typeof value === 'string' || typeof value === 'number' ? `${value}` : '';
+  for (const key in item) return `${plain(item[key])} ${plain(item.pid)}`;
   return null;
 }
 

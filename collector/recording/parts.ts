@@ -65,10 +65,11 @@ function checkFirstLine(path: string, fd: number): void {
   else if (format > FORMAT)
     why = `is from a newer waitgraph: it has format ${format}, and this version reads format ${FORMAT}`;
   else if (FIRST_LINE.toString().startsWith(text)) why = 'is cut short before its first look';
-  else if (text.replaceAll('\0', '').includes(SIGNATURE))
-    why = 'is damaged; a recording is binary, and must not be saved or copied as text';
   else if (text.startsWith('\x1f\x8b') || text.startsWith('PK'))
     why += '; if it is an archive of one, unpack it';
+  else if (text.replaceAll('\0', '').includes(SIGNATURE))
+    why = 'is damaged; a recording is binary, and must not be saved or copied as text';
+
   throw new InputError(`${path} ${why}`);
 }
 

@@ -4,7 +4,7 @@ import { ownerOf, type Node } from '../../collector/graph.js';
 import { capitalised, duration, listOf } from '../../collector/words.js';
 import { BLANK, paragraph, queryOf, statementSpans, waitedOf, whoOf, type Row } from '../rows.js';
 import { pad, span } from '../text.js';
-import type { Request } from './state.js';
+import type { Origin, Request } from './state.js';
 
 const LABEL_COLUMNS = 17;
 
@@ -79,7 +79,22 @@ export function confirmRows({ action, target }: Request): Row[] {
   ];
 }
 
-export const HELP_ROWS: Row[] = [
+const LIVE_KEYS: [string, string][] = [
+  ['p, Space', 'pause the screen'],
+  ['s', 'save what has been seen as a recording'],
+  ['c, t', "cancel the selection's statement, or terminate its session; both ask first"],
+];
+
+const REPLAY_KEYS: [string, string][] = [
+  ['p, Space', 'play or pause'],
+  [', .', 'one look back or forward'],
+  ['[ ] { }', '10 seconds, or 5 minutes, back or forward'],
+  ['- +', 'slower or faster'],
+  ['n N', 'the next finding, or the one before'],
+  ['g', 'go to a time'],
+];
+
+export const helpRows = (origin: Origin): Row[] => [
   { line: [span('Keys', 'strong')] },
   ...table([
     ['1 2 3 4, Tab', 'waits, held locks, slices, history'],
@@ -87,8 +102,7 @@ export const HELP_ROWS: Row[] = [
     ['Enter', 'details of the selection'],
     ['e', 'expand or fold long queues'],
     ['/', 'filter by pid, user, application, object or query; Esc clears it'],
-    ['p, Space', 'pause the screen'],
-    ['c, t', "cancel the selection's statement, or terminate its session; both ask first"],
+    ...(origin === 'recording' ? REPLAY_KEYS : LIVE_KEYS),
     ['q', 'quit'],
   ]),
   BLANK,

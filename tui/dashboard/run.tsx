@@ -1,60 +1,39 @@
 import { render } from 'ink';
 import { once } from 'node:events';
 import { writeSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { ReactElement } from 'react';
 import { messageOf } from '../../agent/errors.js';
-import { History } from '../../collector/history.js';
 import type { Verdict } from '../../collector/judge.js';
-import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/monitor.js';
+import { capitalised } from '../../collector/words.js';
 import { App } from './app.js';
 import { layOut } from './screen.js';
-import { INITIAL_STATE, press, type Request, type Shown, type State } from './state.js';
+import { sourceFor, type SourceOptions } from './sources.js';
+import { INITIAL_STATE, press, type Shown, type State } from './state.js';
 
-export interface DashboardOptions {
-  /** What to show until the monitor has looked again. */
-  first: Verdict;
-  /** Without one, `first` is all there is, and `banner` says why. */
-  monitor?: Monitor;
-  banner?: string;
-  intervalMillis: number;
+export type DashboardOptions = SourceOptions & {
   ascii: boolean;
   /** Ends the dashboard from outside. */
   signal: AbortSignal;
-}
+};
 
 const ENTER_SCREEN = '\x1b[?1049h\x1b[H';
 const LEAVE_SCREEN = '\x1b[?1049l\x1b[?25h';
 const CLEAR_SCREEN = '\x1b[2J\x1b[H';
 
 /** Runs until the user quits, and returns the last verdict. */
-export async function runDashboard({
-  first,
-  monitor,
-  banner,
-  intervalMillis,
-  ascii,
-  signal,
-}: DashboardOptions): Promise<Verdict> {
+export async function runDashboard(options: DashboardOptions): Promise<Verdict> {
   const { stdout } = process;
+  const { ascii, signal } = options;
   const quit = new AbortController();
   const ended = AbortSignal.any([signal, quit.signal]);
-  const history = new History();
-  let verdict = first;
+  const source = sourceFor(options);
   let state = INITIAL_STATE;
   let shown: Shown;
-  history.add(first);
 
   const screen = (): ReactElement => {
+    const columns = stdout.columns || 80;
     // Ink repaints everything, with a flicker, once its output reaches the last row.
-    const frame = layOut({
-      state,
-      verdict,
-      history,
-      banner,
-      columns: stdout.columns || 80,
-      rows: (stdout.rows || 24) - 1,
-    });
+    const frame = layOut({ ...source.view(columns), state, columns, rows: (stdout.rows || 24) - 1 });
     shown = frame.shown;
     return <App lines={frame.lines} ascii={ascii} color={!process.env.NO_COLOR} onKeys={onKeys} />;
   };
@@ -64,12 +43,14 @@ export async function runDashboard({
   };
   const onKeys = (keys: string[]): void => {
     for (const key of keys) {
-      update(press(state, key, shown, keys.length > 1));
-      if (state.effect === 'quit') quit.abort();
-      else if (state.effect)
-        void carryOut(monitor!, state.effect).then((notice) =>
-          update({ ...state, notice, effect: undefined }),
-        );
+      const { effect, ...next } = press(state, key, shown, keys.length > 1);
+      update(next);
+      if (effect === 'quit') quit.abort();
+      else if (effect)
+        void source
+          .carryOut(effect)
+          .catch((error: unknown) => `${capitalised(messageOf(error))}.`)
+          .then((notice) => update({ ...state, notice: notice ?? null }));
     }
   };
   const onResize = (): void => {
@@ -77,17 +58,6 @@ export async function runDashboard({
     app.clear();
     stdout.write(CLEAR_SCREEN);
     update(state);
-  };
-  const watch = async (live: Monitor): Promise<void> => {
-    while (
-      await sleep(verdict.confirmed ? intervalMillis : LOOK_GAP_MILLIS, true, { signal: ended }).catch(
-        () => false,
-      )
-    ) {
-      verdict = await live.next();
-      history.add(verdict);
-      update(state);
-    }
   };
 
   stdout.write(ENTER_SCREEN);
@@ -100,8 +70,8 @@ export async function runDashboard({
     );
     // Printed where it happens, a crash would vanish with the alternate screen.
     const crashed = once(process, 'uncaughtException').then(([error]) => Promise.reject(error as Error));
-    await Promise.race([aborted, crashed, app.waitUntilExit(), ...(monitor ? [watch(monitor)] : [])]);
-    return verdict;
+    await Promise.race([aborted, crashed, app.waitUntilExit(), source.run(() => update(state), ended)]);
+    return source.view(0).verdict;
   } finally {
     quit.abort();
     stdout.off('resize', onResize);
@@ -116,15 +86,5 @@ function leaveScreen(): void {
     writeSync(process.stdout.fd, LEAVE_SCREEN);
   } catch {
     // The terminal is gone, so there is nothing to restore.
-  }
-}
-
-async function carryOut(monitor: Monitor, { action, target }: Request): Promise<string> {
-  try {
-    return (await monitor.signal(target, action))
-      ? `Asked ${target.label} to ${action}.`
-      : `Nothing was done: ${target.label} has ended or moved on to another transaction.`;
-  } catch (error) {
-    return `Could not ${action} ${target.label}: ${messageOf(error)}`;
   }
 }

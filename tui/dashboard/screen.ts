@@ -5,8 +5,8 @@ import { headline, serversOf } from '../headline.js';
 import type { Row } from '../rows.js';
 import { fit, pad, span, widthOf, wrap, type Line } from '../text.js';
 import { clockTime, waitersChart, waitersSparkline } from './chart.js';
-import { confirmRows, detailsRows, HELP_ROWS } from './panels.js';
-import { selectedIndex, VIEWS, type Shown, type State } from './state.js';
+import { confirmRows, detailsRows, helpRows } from './panels.js';
+import { selectedIndex, VIEWS, type Origin, type Shown, type State } from './state.js';
 import { viewRows } from './views.js';
 
 export interface Frame {
@@ -15,8 +15,11 @@ export interface Frame {
   history: History;
   columns: number;
   rows: number;
-  /** Set when the data is not live. */
-  banner?: string;
+  origin?: Origin;
+  /** Says what is on show, when it is not live. */
+  banner?: Line;
+  /** Something wrong with waitgraph's own work. */
+  trouble?: string;
 }
 
 const GUTTER = 2;
@@ -26,13 +29,13 @@ const CHART_ROWS = { least: 9, most: 12 };
 
 /** The whole screen as lines that fit it, and what a key would act on. */
 export function layOut(frame: Frame): { lines: Line[]; shown: Shown } {
-  const { state, history, columns, rows, banner } = frame;
+  const { state, history, columns, rows, origin = 'server' } = frame;
   const verdict = state.frozen ?? frame.verdict;
   const top = topLines(frame, verdict);
-  const bottom = [statusLine(frame, verdict), keysLine(state)];
+  const bottom = [statusLine(frame, verdict), keysLine(state, origin)];
   const height = Math.max(1, rows - top.length - bottom.length);
   const width = columns - GUTTER;
-  const panel = panelRows(state, verdict);
+  const panel = panelRows(state, verdict, origin);
   const content = panel ?? (verdict ? viewRows(state, verdict, history, width) : []);
   const stops = panel ? [] : content.filter(({ key }) => key !== undefined);
   const selected = stops[selectedIndex(state, stops)];
@@ -65,7 +68,7 @@ export function layOut(frame: Frame): { lines: Line[]; shown: Shown } {
   const chartLines = Array.from({ length: chartRows }, (_, index) => chart[index] ?? []);
   return {
     lines: [...top, ...visible, ...chartLines, ...bottom].slice(0, rows).map((line) => fit(line, columns)),
-    shown: { verdict, stops, pageRows: Math.ceil(room / 2), maxScroll, canSignal: banner === undefined },
+    shown: { verdict, stops, pageRows: Math.ceil(room / 2), maxScroll, origin },
   };
 }
 
@@ -75,8 +78,8 @@ function chartHeight({ view }: State, height: number, bodyLines: number): number
   return spare >= CHART_ROWS.least ? Math.min(spare, CHART_ROWS.most) : 0;
 }
 
-function panelRows({ mode }: State, verdict: Verdict | null): Row[] | undefined {
-  if (mode.name === 'help') return HELP_ROWS;
+function panelRows({ mode }: State, verdict: Verdict | null, origin: Origin): Row[] | undefined {
+  if (mode.name === 'help') return helpRows(origin);
   if (mode.name === 'confirm') return confirmRows(mode);
   if (mode.name !== 'details') return undefined;
   const current = verdict?.nodes.find(
@@ -104,7 +107,7 @@ function topLines({ state, columns, banner }: Frame, verdict: Verdict | null): L
   return [
     ...kept,
     ...fixLine(verdict, columns),
-    ...(banner ? [[span(` ${banner}`, 'warn')]] : []),
+    ...(banner ? [banner] : []),
     [span('─', 'faint'), ...tabs, span('─'.repeat(Math.max(0, columns - widthOf(tabs) - 1)), 'faint')],
   ];
 }
@@ -122,7 +125,7 @@ function fixLine(verdict: Verdict | null, columns: number): Line[] {
   ];
 }
 
-function statusLine({ state, history, columns }: Frame, verdict: Verdict | null): Line {
+function statusLine({ state, history, columns, trouble }: Frame, verdict: Verdict | null): Line {
   if (!verdict) return [];
   const serious = verdict.blindSpots.filter(({ minor }) => !minor).length;
   const left = [
@@ -131,13 +134,16 @@ function statusLine({ state, history, columns }: Frame, verdict: Verdict | null)
     span(waitersSparkline(history.waiters, SPARKLINE_COLUMNS), 'code'),
     span(` ${verdict.waiting} waiting`),
     span(serious > 0 ? `  ${count(serious, 'blind spot')}` : '', 'warn'),
+    span(trouble ? `  ${trouble}` : '', 'warn'),
     span(state.filter && state.mode.name !== 'filter' ? `  filter: ${state.filter}` : '', 'warn'),
   ];
   const right = [span(`  ${serversOf(verdict)}`, 'faint')];
   return [...pad(left, Math.max(widthOf(left), columns - widthOf(right))), ...right];
 }
 
-function keysLine({ mode, notice, filter }: State): Line {
+function keysLine({ mode, notice, filter }: State, origin: Origin): Line {
+  if (mode.name === 'go')
+    return [span(` Go to: ${mode.text}_`, 'strong'), span('  14:03:20, +5m, -30s, start or end', 'faint')];
   if (mode.name === 'filter')
     return [span(` Filter: ${filter}_`, 'strong'), span('  Enter keeps it, Esc clears it', 'faint')];
   if (mode.name === 'confirm')
@@ -149,8 +155,10 @@ function keysLine({ mode, notice, filter }: State): Line {
     ];
   if (notice) return [span(` ${notice}`, 'warn')];
   const keys =
-    mode.name === 'browse'
-      ? 'Enter details  c cancel  t terminate  / filter  p pause  ? help  q quit'
-      : 'Up Down scroll  Esc back  q quit';
+    mode.name !== 'browse'
+      ? 'Up Down scroll  Esc back  q quit'
+      : origin === 'recording'
+        ? 'Space play  , . step  [ ] seek  - + speed  n finding  g go to  ? help  q quit'
+        : 'Enter details  c cancel  t terminate  / filter  p pause  s save  ? help  q quit';
   return [span(` ${keys}`, 'faint')];
 }

@@ -2,6 +2,7 @@ import type { SignalAction } from '../../agent/sql/signal.js';
 import { maySignal } from '../../collector/advice/steps.js';
 import { ownerOf, type Node } from '../../collector/graph.js';
 import type { Verdict } from '../../collector/judge.js';
+import type { Control } from '../../collector/recording/player.js';
 import type { Row } from '../rows.js';
 
 export const VIEWS = ['Waits', 'Locks', 'Slices', 'History'] as const;
@@ -15,6 +16,7 @@ export interface Request {
 export type Mode =
   | { name: 'browse' }
   | { name: 'filter' }
+  | { name: 'go'; text: string }
   | { name: 'help'; scroll: number }
   | { name: 'details'; node: Node; scroll: number }
   | ({ name: 'confirm' } & Request);
@@ -30,7 +32,7 @@ export interface State {
   frozen: Verdict | null;
   notice: string | null;
   /** Set for the application to carry out. */
-  effect?: 'quit' | Request;
+  effect?: 'quit' | 'save' | Request | Control;
 }
 
 export const INITIAL_STATE: State = {
@@ -49,8 +51,27 @@ export interface Shown {
   stops: Row[];
   pageRows: number;
   maxScroll: number;
-  canSignal: boolean;
+  origin: Origin;
 }
+
+export type Origin = 'server' | 'recording' | 'capture';
+
+const SKIP_MILLIS = { short: 10_000, long: 300_000 };
+const REPLAY_KEYS = new Map<string, Control>([
+  ['p', { name: 'toggle' }],
+  [' ', { name: 'toggle' }],
+  ['.', { name: 'step', by: 1 }],
+  [',', { name: 'step', by: -1 }],
+  ['+', { name: 'speed', by: 1 }],
+  ['=', { name: 'speed', by: 1 }],
+  ['-', { name: 'speed', by: -1 }],
+  [']', { name: 'skip', millis: SKIP_MILLIS.short }],
+  ['[', { name: 'skip', millis: -SKIP_MILLIS.short }],
+  ['}', { name: 'skip', millis: SKIP_MILLIS.long }],
+  ['{', { name: 'skip', millis: -SKIP_MILLIS.long }],
+  ['n', { name: 'finding', by: 1 }],
+  ['N', { name: 'finding', by: -1 }],
+]);
 
 export function selectedIndex({ selected }: State, stops: Row[]): number {
   const byKey = stops.findIndex(({ key }) => key === selected.key);
@@ -80,12 +101,22 @@ export function press(current: State, key: string, shown: Shown, pasted = false)
   const browse: State = { ...state, mode: { name: 'browse' } };
   if (key === 'interrupt') return { ...state, effect: 'quit' };
   if (mode.name === 'filter') return editFilter(state, key);
+  if (mode.name === 'go') {
+    if (key === 'enter' && mode.text) return { ...browse, effect: { name: 'go', to: mode.text } };
+    return key === 'enter' || key === 'escape'
+      ? browse
+      : { ...state, mode: { ...mode, text: typed(mode.text, key) } };
+  }
   if (mode.name === 'confirm') {
     return key === 'y' && !pasted
       ? { ...browse, effect: { action: mode.action, target: mode.target } }
       : { ...browse, notice: 'Nothing was done.' };
   }
   if (key === 'q') return { ...state, effect: 'quit' };
+  if (shown.origin === 'recording' && mode.name !== 'help') {
+    if (key === 'g') return { ...state, mode: { name: 'go', text: '' } };
+    if (REPLAY_KEYS.has(key)) return { ...state, effect: REPLAY_KEYS.get(key) };
+  }
 
   const index = selectedIndex(state, shown.stops);
   const node = mode.name === 'details' ? mode.node : shown.stops[index]?.node;
@@ -117,6 +148,12 @@ export function press(current: State, key: string, shown: Shown, pasted = false)
     case 'p':
     case ' ':
       return { ...state, frozen: state.frozen ? null : shown.verdict };
+    case 's':
+      // Text pasted by mistake must not leave a file for every s in it.
+      if (pasted) return state;
+      return shown.origin === 'server'
+        ? { ...state, effect: 'save' }
+        : { ...state, notice: `This is a ${shown.origin}: it is saved already.` };
     case '?':
     case 'h':
       return { ...state, mode: { name: 'help', scroll: 0 } };
@@ -128,14 +165,17 @@ export function press(current: State, key: string, shown: Shown, pasted = false)
 function editFilter(state: State, key: string): State {
   if (key === 'enter' || key === 'escape')
     return { ...state, mode: { name: 'browse' }, filter: key === 'enter' ? state.filter : '' };
-  if (key === 'backspace') return { ...state, filter: [...state.filter].slice(0, -1).join('') };
-  return [...key].length === 1
-    ? { ...state, filter: state.filter + key, selected: INITIAL_STATE.selected }
-    : state;
+  const filter = typed(state.filter, key);
+  return filter === state.filter ? state : { ...state, filter, selected: INITIAL_STATE.selected };
 }
 
-function ask(state: State, action: SignalAction, node: Node | undefined, { canSignal }: Shown): State {
-  if (!canSignal) return { ...state, notice: 'This is a capture: there is no server to act on.' };
+function typed(text: string, key: string): string {
+  if (key === 'backspace') return [...text].slice(0, -1).join('');
+  return [...key].length === 1 ? text + key : text;
+}
+
+function ask(state: State, action: SignalAction, node: Node | undefined, { origin }: Shown): State {
+  if (origin !== 'server') return { ...state, notice: `This is a ${origin}: there is no server to act on.` };
   if (!node?.backend) return { ...state, notice: `Select a backend to ${action}.` };
   const target = ownerOf(node);
   if (!maySignal(target))

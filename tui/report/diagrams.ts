@@ -2,22 +2,29 @@ import { fullLabel, predicateOf } from '../../collector/advice/describe.js';
 import { targetsOf, type Node } from '../../collector/graph.js';
 import type { Verdict } from '../../collector/judge.js';
 import { reachable } from '../../collector/reduce.js';
+import { evidenceOf } from '../../collector/telemetry/attributes.js';
 import { headline } from '../headline.js';
 import { fit, plainText, printable, span } from '../text.js';
 import type { ShowQuery } from './json.js';
 
 const QUERY_COLUMNS = 60;
 
-interface Diagram {
+export interface Diagram {
   notes: string[];
-  boxes: { name: string; lines: string[]; isRoot: boolean }[];
-  arrows: { from: string; to: string; label: string; dashed: boolean }[];
+  boxes: { name: string; node: Node; lines: string[]; isRoot: boolean }[];
+  arrows: { from: string; to: string; label: string; note: string; dashed: boolean }[];
 }
 
+export const involvedIn = ({ findings }: Verdict): Set<Node> =>
+  reachable(
+    [...findings.flatMap(({ roots }) => roots), ...findings.flatMap(({ blocked }) => blocked)],
+    targetsOf,
+  );
+
 /** Names are ours (n0, n1, …), so that users' text appears only in escaped labels. */
-function diagramOf(verdict: Verdict, showQuery: ShowQuery): Diagram {
+export function diagramOf(verdict: Verdict, showQuery: ShowQuery, only?: Set<Node>): Diagram {
   const roots = new Set(verdict.findings.flatMap((finding) => finding.roots));
-  const nodes = [...reachable([...roots, ...verdict.findings.flatMap(({ blocked }) => blocked)], targetsOf)];
+  const nodes = [...(only ?? involvedIn(verdict))];
   const names = new Map(nodes.map((node, index) => [node, `n${index}`]));
   const linesOf = (node: Node): string[] => {
     const query = !node.owner && node.backend?.query;
@@ -33,19 +40,27 @@ function diagramOf(verdict: Verdict, showQuery: ShowQuery): Diagram {
       plainText(headline(verdict)).trim(),
       ...verdict.blindSpots.map(({ what }) => `Blind spot ${what}`),
     ],
-    boxes: nodes.map((node) => ({ name: names.get(node)!, lines: linesOf(node), isRoot: roots.has(node) })),
+    boxes: nodes.map((node) => ({
+      name: names.get(node)!,
+      node,
+      lines: linesOf(node),
+      isRoot: roots.has(node),
+    })),
     arrows: nodes.flatMap((node) =>
-      targetsOf(node).map((target) => {
-        const { kind, what, needs, on, evidence, queue } = node.wait!;
-        const queued = queue !== undefined && !queue.holders.includes(target);
-        const notes = [
-          queued && 'queued behind',
-          needs === 'any' && on.length > 1 && 'any one',
-          evidence === 'inferred' && 'inferred',
-        ];
-        const label = [kind !== 'group' && what, ...notes].filter(Boolean).join(', ');
-        return { from: names.get(node)!, to: names.get(target)!, label, dashed: notes.some(Boolean) };
-      }),
+      targetsOf(node)
+        .filter((target) => names.has(target))
+        .map((target) => {
+          const { kind, what, needs, on, queue } = node.wait!;
+          const queued = queue !== undefined && !queue.holders.includes(target);
+          const notes = [
+            queued && 'queued behind',
+            needs === 'any' && on.length > 1 && 'any one',
+            evidenceOf(node, target) === 'inferred' && 'inferred',
+          ];
+          const note = notes.filter(Boolean).join(', ');
+          const label = [kind !== 'group' && what, note].filter(Boolean).join(', ');
+          return { from: names.get(node)!, to: names.get(target)!, label, note, dashed: note !== '' };
+        }),
     ),
   };
 }

@@ -1,11 +1,12 @@
 import type { Verdict } from '../../collector/judge.js';
-import { maskPasswords, redactLiterals } from '../../collector/redact.js';
+import { queryShower } from '../../collector/redact.js';
 import { toAscii } from '../text.js';
 import { dotReport, mermaidReport } from './diagrams.js';
+import { htmlReport } from './html.js';
 import { jsonReport } from './json.js';
 import { textReport } from './text.js';
 
-export const FORMATS = ['text', 'json', 'dot', 'mermaid'] as const;
+export const FORMATS = ['text', 'json', 'dot', 'mermaid', 'html'] as const;
 
 export interface ReportOptions {
   format: (typeof FORMATS)[number];
@@ -15,8 +16,8 @@ export interface ReportOptions {
 
 export function report(verdict: Verdict, { format, keepLiterals, ascii }: ReportOptions): string {
   if (format === 'text') return ascii ? toAscii(textReport(verdict)) : textReport(verdict);
-  return { json: jsonReport, dot: dotReport, mermaid: mermaidReport }[format](
+  return { json: jsonReport, dot: dotReport, mermaid: mermaidReport, html: htmlReport }[format](
     verdict,
-    keepLiterals ? maskPasswords : redactLiterals,
+    queryShower(keepLiterals),
   );
 }

@@ -1,0 +1,99 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { namedServers, type Verdict } from '../collector/judge.js';
+import { LOOK_GAP_MILLIS, type Monitor } from '../collector/monitor.js';
+import { Recorder } from '../collector/recording/recorder.js';
+import { Writer } from '../collector/recording/writer.js';
+import type { LiveTelemetry } from '../collector/telemetry/live.js';
+import { duration } from '../collector/words.js';
+import { isHopeless, sawAServer, warnOfFailures } from './commands.js';
+import { catchSignals, EXIT, warn } from './process.js';
+import { withTelemetry, type TelemetryOptions } from './telemetry.js';
+import { withMonitor } from './with-monitor.js';
+
+export interface RecordOptions extends TelemetryOptions {
+  output: string;
+  append?: boolean;
+  overwrite?: boolean;
+  for?: number;
+  onStuck?: boolean;
+  around?: number;
+  maxSize: number;
+  maxAge: number;
+  interval: number;
+  stuckAfter: number;
+}
+
+const AROUND_MILLIS = 120_000;
+
+export async function record(servers: string[], options: RecordOptions): Promise<void> {
+  const signal = catchSignals();
+  // Under nohup no stream is a terminal. Node forgets that it was told to ignore the hang-up.
+  if (!process.stdout.isTTY && !process.stderr.isTTY)
+    process.removeAllListeners('SIGHUP').on('SIGHUP', () => undefined);
+  await withTelemetry(options, (telemetry) =>
+    withMonitor(servers, options.stuckAfter, (monitor) => recordFrom(monitor, telemetry, options, signal)),
+  );
+}
+
+async function recordFrom(
+  monitor: Monitor,
+  telemetry: LiveTelemetry | undefined,
+  options: RecordOptions,
+  signal: AbortSignal,
+): Promise<void> {
+  const { output, keepLiterals } = options;
+  // Before the file is touched, so that a mistyped password costs no earlier recording.
+  let verdict = await monitor.next();
+  if (isHopeless(verdict)) {
+    warnOfFailures(verdict);
+    process.exitCode = EXIT.failed;
+    return;
+  }
+  const writer = new Writer(output, {
+    existing: options.append ? 'append' : options.overwrite ? 'overwrite' : undefined,
+    maxBytes: options.maxSize,
+    maxAgeMillis: options.maxAge,
+  });
+  const aroundMillis = options.onStuck ? (options.around ?? AROUND_MILLIS) : undefined;
+  const recorder = new Recorder(writer, { keepLiterals, aroundMillis });
+  const tellNews = newsTeller(telemetry);
+  const deadline = performance.now() + (options.for ?? Infinity);
+  let sawServer = false;
+  warn(
+    `recording to ${output}${aroundMillis ? `, ${duration(aroundMillis)} either side of anything stuck` : ''}`,
+  );
+  for (;;) {
+    recorder.add(monitor.looks.at(-1)!, verdict);
+    telemetry?.add(verdict);
+    tellNews(verdict);
+    sawServer ||= sawAServer(verdict);
+    const left = deadline - performance.now();
+    const pause = Math.max(LOOK_GAP_MILLIS, Math.min(left, verdict.confirmed ? options.interval : 0));
+    if ((left <= 0 && verdict.confirmed) || !(await sleep(pause, true, { signal }).catch(() => false))) break;
+    verdict = await monitor.next();
+  }
+  writer.close();
+  // A signal is how a recording is meant to end.
+  process.exitCode = sawServer ? EXIT.worked : EXIT.failed;
+  warn(`stopped recording to ${output}${sawServer ? '' : '; no server was ever seen'}`);
+}
+
+/** Says each thing once, when it begins. */
+function newsTeller(telemetry: LiveTelemetry | undefined): (verdict: Verdict) => void {
+  let known = new Set<string>();
+  let failing = '';
+  let hasDropped = false;
+  return (verdict) => {
+    const stuck = verdict.findings.filter(({ stuck, kind }) => stuck || kind === 'deadlock');
+    for (const { key, kind, summary } of stuck)
+      if (!known.has(key)) warn(`${new Date(verdict.takenAt).toISOString()} ${kind}: ${summary}`);
+    known = new Set(stuck.map(({ key }) => key));
+    const failed = namedServers(verdict)
+      .flatMap(({ server, failure }) => (failure ? server : []))
+      .join();
+    if (failed !== failing) warnOfFailures(verdict);
+    failing = failed;
+    if (!hasDropped && telemetry?.trouble) warn(telemetry.trouble);
+    hasDropped = telemetry?.trouble !== undefined;
+  };
+}

@@ -1,0 +1,85 @@
+import type { Instance, Lock } from '../../agent/observation.js';
+import { predicateOf } from '../advice/describe.js';
+import type { Node } from '../graph.js';
+import type { Finding } from '../judge.js';
+import type { Attributes } from './spans.js';
+
+/** A batch must stay under the 4 MB that a gRPC receiver takes by default. */
+const MAX_QUERY_LENGTH = 4096;
+
+export function serverAttributes({ server, host }: Instance): Attributes {
+  return { 'server.address': host, 'server.port': Number(/:(\d+)$/.exec(server)?.[1]) || undefined };
+}
+
+/** The names under `postgresql.` are those of the Collector's PostgreSQL receiver. */
+export function placeAttributes({ instance, backend, prepared }: Node): Attributes {
+  return {
+    'db.system.name': 'postgresql',
+    'db.namespace': backend?.database ?? prepared?.database ?? undefined,
+    ...serverAttributes(instance),
+    'postgresql.pid': backend?.pid,
+    'waitgraph.segment': instance.segment ?? undefined,
+    'waitgraph.slice': backend?.executor?.slice ?? undefined,
+  };
+}
+
+export function nodeAttributes(node: Node, query: string | undefined, finding: Finding): Attributes {
+  const { backend, prepared, wait } = node;
+  const [, address, port] = /^\[?(.+?)\]?:(\d+)$/.exec(backend?.client ?? '') ?? [];
+  return {
+    ...placeAttributes(node),
+    'db.query.text': query?.slice(0, MAX_QUERY_LENGTH),
+    'user.name': backend?.user ?? prepared?.owner ?? undefined,
+    'network.peer.address': address,
+    'network.peer.port': Number(port) || undefined,
+    'postgresql.application_name': backend?.application ?? undefined,
+    'postgresql.state': backend?.state ?? undefined,
+    'waitgraph.node.kind': node.kind,
+    'waitgraph.node.state': wait ? undefined : predicateOf(node),
+    'waitgraph.session': backend?.session ?? undefined,
+    'waitgraph.prepared.gid': prepared?.gid,
+    'waitgraph.finding.kind': finding.kind,
+    'waitgraph.finding.summary': finding.summary,
+    'waitgraph.finding.stuck': finding.stuck,
+  };
+}
+
+/** A place in a queue that the server has not confirmed is a guess too. */
+export function evidenceOf({ wait }: Node, target?: Node): 'observed' | 'inferred' {
+  const queue = wait!.queue;
+  const restsOnQueue = queue && (target ? !queue.holders.includes(target) : queue.holders.length === 0);
+  return restsOnQueue && !queue.certain ? 'inferred' : wait!.evidence;
+}
+
+export function waitAttributes(node: Node, lock: Lock | undefined, blockers: Node[]): Attributes {
+  const { wait, backend, instance } = node;
+  const pids = blockers.flatMap((other) => (other.instance === instance ? (other.backend?.pid ?? 0) : []));
+  return {
+    ...placeAttributes(node),
+    'postgresql.wait_event_type': backend?.waitEvent?.type,
+    'postgresql.wait_event': backend?.waitEvent?.name,
+    ...(lock && {
+      // As pg_blocking_pids prints them, with 0 for a prepared transaction.
+      'postgresql.blocking.pids': `{${pids.join()}}`,
+      'postgresql.blocking.lock.mode': lock.mode,
+      'postgresql.blocking.lock.type': lock.type,
+      'postgresql.blocking.lock.relation':
+        lock.type === 'relation' ? lock.object.replace(/^[a-z ]+ (?=\S*\.|")/, '') : undefined,
+    }),
+    'waitgraph.wait.kind': wait!.kind,
+    'waitgraph.wait.for': wait!.what,
+    'waitgraph.wait.detail': wait!.detail,
+    'waitgraph.wait.needs': wait!.needs,
+    'waitgraph.wait.evidence': evidenceOf(node),
+  };
+}
+
+export const holdAttributes = ({
+  mode,
+  type,
+  object,
+}: Pick<Lock, 'mode' | 'type' | 'object'>): Attributes => ({
+  'waitgraph.lock.mode': mode,
+  'waitgraph.lock.type': type,
+  'waitgraph.lock.object': object,
+});

@@ -1,0 +1,53 @@
+import { core } from '@opentelemetry/sdk-node';
+import { within } from '../../agent/errors.js';
+import type { Verdict } from '../judge.js';
+import { queryShower } from '../redact.js';
+import { count } from '../words.js';
+import { Metrics } from './metrics.js';
+import { Sdk } from './sdk.js';
+import { checkedProtocol, Sender, wantsTraces } from './sender.js';
+import { Tracker } from './tracker.js';
+
+/** Someone has asked us to quit, and should not be kept waiting by a dead endpoint. */
+const EXIT_MILLIS = 3000;
+
+/** Sends traces and metrics of verdicts as they come. Nothing here waits for the network until `close`. */
+export class LiveTelemetry {
+  private readonly sdk: Sdk;
+  private readonly sender: Sender | undefined;
+  private readonly metrics: Metrics;
+  private readonly tracker: Tracker;
+
+  constructor(keepLiterals: boolean | undefined, warn: (message: string) => void) {
+    const isDisabled = core.getBooleanFromEnv('OTEL_SDK_DISABLED');
+    if (isDisabled) warn('OTEL_SDK_DISABLED is set, so nothing is sent');
+    const withTraces = !isDisabled && wantsTraces();
+    if (!isDisabled) checkedProtocol('METRICS');
+    this.sdk = new Sdk({ withMetrics: !isDisabled, log: warn });
+    this.sender = withTraces ? new Sender(this.sdk) : undefined;
+    this.metrics = new Metrics(() => this.sender?.dropped ?? 0);
+    this.tracker = new Tracker({ showQuery: queryShower(keepLiterals), inPieces: true });
+  }
+
+  get dropped(): number {
+    return this.sender?.dropped ?? 0;
+  }
+
+  /** What has been lost, and why. */
+  get trouble(): string | undefined {
+    return this.dropped > 0 ? `dropped ${count(this.dropped, 'span')}: ${this.sender!.failure}` : undefined;
+  }
+
+  add(verdict: Verdict): void {
+    this.metrics.add(verdict);
+    this.sender?.enqueue(this.tracker.next(verdict));
+  }
+
+  async close(): Promise<void> {
+    this.sender?.enqueue(this.tracker.finish());
+    await Promise.allSettled([
+      this.sender?.flush(EXIT_MILLIS),
+      within(EXIT_MILLIS, this.sdk.shutdown(), 'no answer'),
+    ]);
+  }
+}

@@ -1,0 +1,101 @@
+import { metrics, ValueType } from '@opentelemetry/api';
+import { remember } from '../../agent/collections.js';
+import { ABSENCES_TO_RESOLVE } from '../history.js';
+import { namedServers, type Verdict } from '../judge.js';
+import { serverAttributes } from './attributes.js';
+import { SCOPE } from './sdk.js';
+import type { Attributes } from './spans.js';
+
+interface ServerFigures {
+  attributes: Attributes;
+  /** A kind stays, at zero, once it has been seen. */
+  waiters: Map<string, number>;
+  longestMillis: number;
+  deadlocks: number;
+}
+
+/** The figures of the latest verdict, for the SDK to collect when it likes. */
+export class Metrics {
+  private readonly servers = new Map<string, ServerFigures>();
+  private readonly deadlockAbsences = new Map<string, number>();
+  private blindSpots = 0;
+
+  constructor(droppedSpans: () => number) {
+    const meter = metrics.getMeter(SCOPE);
+    const whole = (unit: string, description: string): object => ({
+      unit,
+      description,
+      valueType: ValueType.INT,
+    });
+    const waiters = meter.createObservableGauge(
+      'waitgraph.waiters',
+      whole('{process}', 'Processes in a lasting wait'),
+    );
+    const longest = meter.createObservableGauge('waitgraph.wait.longest', {
+      unit: 's',
+      description: 'The longest current wait',
+    });
+    const deadlocks = meter.createObservableCounter(
+      'waitgraph.deadlocks',
+      whole('{deadlock}', 'Deadlocks found'),
+    );
+    const blindSpots = meter.createObservableGauge(
+      'waitgraph.blind_spots',
+      whole('{spot}', 'Blind spots that could hide a wait'),
+    );
+    const dropped = meter.createObservableCounter(
+      'waitgraph.spans.dropped',
+      whole('{span}', 'Spans that were not delivered'),
+    );
+    meter.addBatchObservableCallback(
+      (result) => {
+        for (const { attributes, ...figures } of this.servers.values()) {
+          for (const [kind, count] of figures.waiters)
+            result.observe(waiters, count, { ...attributes, 'waitgraph.wait.kind': kind });
+          result.observe(longest, figures.longestMillis / 1000, attributes);
+          result.observe(deadlocks, figures.deadlocks, attributes);
+        }
+        result.observe(blindSpots, this.blindSpots);
+        result.observe(dropped, droppedSpans());
+      },
+      [waiters, longest, deadlocks, blindSpots, dropped],
+    );
+  }
+
+  add(verdict: Verdict): void {
+    for (const instance of namedServers(verdict)) {
+      remember(this.servers, instance.server, () => ({
+        attributes: serverAttributes(instance),
+        waiters: new Map([['lock', 0]]),
+        longestMillis: 0,
+        deadlocks: 0,
+      }));
+    }
+    for (const figures of this.servers.values()) {
+      for (const kind of figures.waiters.keys()) figures.waiters.set(kind, 0);
+      figures.longestMillis = 0;
+    }
+    for (const { wait, backend, instance } of verdict.nodes) {
+      const figures = this.servers.get(instance.cluster ?? instance.server);
+      if (!figures || !backend || !wait || wait.kind === 'coordinator') continue;
+      figures.waiters.set(wait.kind, (figures.waiters.get(wait.kind) ?? 0) + 1);
+      figures.longestMillis = Math.max(figures.longestMillis, wait.waitedMillis ?? 0);
+    }
+    this.blindSpots = verdict.blindSpots.filter(({ minor }) => !minor).length;
+    this.countDeadlocks(verdict);
+  }
+
+  private countDeadlocks({ findings }: Verdict): void {
+    for (const [key, absences] of this.deadlockAbsences) {
+      if (absences < ABSENCES_TO_RESOLVE) this.deadlockAbsences.set(key, absences + 1);
+      else this.deadlockAbsences.delete(key);
+    }
+    for (const { kind, key, roots } of findings) {
+      if (kind !== 'deadlock') continue;
+      const { cluster, server } = roots[0]!.instance;
+      const figures = this.servers.get(cluster ?? server);
+      if (figures && !this.deadlockAbsences.has(key)) figures.deadlocks++;
+      this.deadlockAbsences.set(key, 0);
+    }
+  }
+}

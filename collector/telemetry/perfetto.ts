@@ -1,0 +1,79 @@
+import { remember } from '../../agent/collections.js';
+import { attributesOf, type Track, type TraceSpan } from './spans.js';
+
+interface Lane {
+  pid: number;
+  tid: number;
+  /** Where its last outer slice, and its last wait, ended. */
+  outerEnd: number;
+  waitEnd: number;
+}
+
+/** Above any pid that Linux gives. */
+const FIRST_MADE_UP_PID = 2 ** 22 + 1;
+/** An arrow binds to the slices around its ends, so it is drawn just before the look that saw both. */
+const ARROW_MICROS = 1000;
+
+const micros = (millis: number): number => Math.round(millis * 1000);
+
+/** Chrome's JSON trace format, which ui.perfetto.dev opens, in pieces of text. */
+export function* perfettoJson(spans: Iterable<TraceSpan>): Generator<string> {
+  let separator = '\n';
+  yield '{"displayTimeUnit":"ms","traceEvents":[';
+  for (const event of traceEvents(spans)) {
+    yield separator + JSON.stringify(event);
+    separator = ',\n';
+  }
+  yield '\n]}\n';
+}
+
+function* traceEvents(spans: Iterable<TraceSpan>): Generator<object> {
+  const lanes = new Map<string, Lane>();
+  const takenPids = new Set<number>();
+  const names: object[] = [];
+  const laneOf = ({ id, label, server, pid: realPid }: Track): Lane =>
+    remember(lanes, id, () => {
+      const pid = realPid && !takenPids.has(realPid) ? realPid : FIRST_MADE_UP_PID + lanes.size;
+      takenPids.add(pid);
+      names.push(
+        { ph: 'M', name: 'process_name', pid, tid: pid, args: { name: `${label} on ${server}` } },
+        { ph: 'M', name: 'thread_name', pid, tid: pid, args: { name: label } },
+      );
+      return { pid, tid: pid, outerEnd: 0, waitEnd: 0 };
+    });
+  let arrows = 0;
+
+  for (const span of spans) {
+    const lane = laneOf(span.track);
+    const { pid, tid } = lane;
+    const slice = { name: span.title, cat: span.kind, pid, tid };
+    const args = { ...attributesOf(span), error: span.error };
+    const end = micros(span.end.time);
+    if (span.kind === 'hold') {
+      // Holds overlap as they like, which only asynchronous slices may.
+      const id2 = { local: `0x${span.spanId}` };
+      yield { ...slice, ph: 'b', ts: micros(span.start.time), id2, args };
+      yield { ...slice, ph: 'e', ts: end, id2 };
+    } else {
+      // The slices of a thread must nest, and a blocker's transaction can overlap its own stuck statement.
+      const earliest = span.kind === 'wait' ? Math.max(lane.outerEnd, lane.waitEnd) : lane.outerEnd;
+      const ts = Math.min(end, Math.max(earliest, micros(span.start.time)));
+      lane[span.kind === 'wait' ? 'waitEnd' : 'outerEnd'] = end;
+      yield { ...slice, ph: 'X', ts, dur: end - ts, args };
+    }
+    for (const { name, time, attributes } of span.events)
+      yield { name, cat: 'finding', ph: 'i', s: 't', pid, tid, ts: micros(time), args: attributes };
+    for (const { role, evidence, track, time } of span.links) {
+      if (role === 'root') continue;
+      const from = laneOf(track);
+      const arrow = {
+        name: evidence === 'inferred' ? `${role} (inferred)` : role,
+        cat: 'blocks',
+        id: ++arrows,
+      };
+      yield { ...arrow, ph: 's', pid: from.pid, tid: from.tid, ts: micros(time) - 2 * ARROW_MICROS };
+      yield { ...arrow, ph: 'f', bp: 'e', pid, tid, ts: micros(time) - ARROW_MICROS };
+    }
+    yield* names.splice(0);
+  }
+}

@@ -1,0 +1,27 @@
+import type { Verdict } from '../judge.js';
+import { judgeAll } from '../recording/cursor.js';
+import type { Recording } from '../recording/reader.js';
+import { queryShower } from '../redact.js';
+import type { TraceSpan } from './spans.js';
+import { Tracker } from './tracker.js';
+
+export interface TraceOptions {
+  stuckAfter?: number;
+  keepLiterals?: boolean;
+}
+
+/** The spans of a whole recording, as they end. */
+export function* recordedSpans(
+  recording: Recording,
+  { stuckAfter, keepLiterals }: TraceOptions,
+  onVerdict?: (verdict: Verdict, index: number) => void,
+): Generator<TraceSpan> {
+  const tracker = new Tracker({ showQuery: queryShower(keepLiterals) });
+  for (const step of judgeAll(recording, stuckAfter)) {
+    if ('events' in step) continue;
+    if (step.followsGap) yield* tracker.finish();
+    onVerdict?.(step.verdict, step.index);
+    yield* tracker.next(step.verdict);
+  }
+  yield* tracker.finish();
+}

@@ -1,0 +1,65 @@
+/** A finished span as plain data, which every trace format and the timeline are written from. */
+
+export type Attributes = Record<string, string | number | boolean | undefined>;
+
+/**
+ * `exact`: from the server or a probe. `sampled`: between two looks. `earliest`: it was no earlier, and may have
+ * been much later. `latest`: it was no later. `cut`: the span was divided or given up here, and the thing went on.
+ */
+export type Precision = 'exact' | 'sampled' | 'earliest' | 'latest' | 'cut';
+
+/** Epoch milliseconds, on the clock of the host that watched. */
+export interface Moment {
+  time: number;
+  precision: Precision;
+}
+
+export interface SpanIds {
+  traceId: string;
+  spanId: string;
+}
+
+/** The process, or other node, that a span is about. */
+export interface Track {
+  id: string;
+  label: string;
+  server: string;
+  pid: number | null;
+}
+
+export interface SpanLink extends SpanIds {
+  role: 'holder' | 'ahead' | 'peer' | 'root' | 'previous';
+  evidence: 'observed' | 'inferred';
+  track: Track;
+  /** When it was first seen. Both spans were open then, except for a `previous` piece. */
+  time: number;
+}
+
+export interface SpanEvent {
+  name: string;
+  time: number;
+  attributes: Record<string, Attributes[string] | string[]>;
+}
+
+export interface TraceSpan extends SpanIds {
+  kind: 'statement' | 'blocker' | 'process' | 'wait' | 'hold';
+  /** One of few, as backends group by it. */
+  name: string;
+  /** In words, for a picture. */
+  title: string;
+  parent?: { spanId: string; isRemote: boolean };
+  track: Track;
+  start: Moment;
+  end: Moment;
+  attributes: Attributes;
+  links: SpanLink[];
+  events: SpanEvent[];
+  error?: string;
+}
+
+export const attributesOf = ({ attributes, kind, start, end }: TraceSpan): Attributes => ({
+  ...attributes,
+  'waitgraph.span.kind': kind,
+  'waitgraph.start.precision': start.precision,
+  'waitgraph.end.precision': end.precision,
+});

@@ -1,0 +1,187 @@
+import { once } from 'node:events';
+import { existsSync } from 'node:fs';
+import { basename } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../../agent/errors.js';
+import { History } from '../../collector/history.js';
+import type { Verdict } from '../../collector/judge.js';
+import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/monitor.js';
+import { Backlog } from '../../collector/recording/backlog.js';
+import { Encoder } from '../../collector/recording/encoder.js';
+import type { Player } from '../../collector/recording/player.js';
+import { saveFrames } from '../../collector/recording/writer.js';
+import type { LiveTelemetry } from '../../collector/telemetry/live.js';
+import { count, duration } from '../../collector/words.js';
+import { span, widthOf, type Line } from '../text.js';
+import { clockTime } from './chart.js';
+import type { Frame } from './screen.js';
+import type { Request, State } from './state.js';
+
+type Effect = Exclude<State['effect'], 'quit' | undefined>;
+
+/** Where the dashboard's verdicts come from. */
+export interface Source {
+  view(columns: number): Pick<Frame, 'history' | 'origin' | 'banner' | 'trouble'> & { verdict: Verdict };
+  /** Calls `changed` whenever there is something new to show, until `ended`. */
+  run(changed: () => void, ended: AbortSignal): Promise<unknown>;
+  /** Returns what to tell the user. */
+  carryOut(effect: Effect): Promise<string | undefined>;
+}
+
+interface LiveOptions {
+  /** What to show until the monitor has looked again. */
+  first: Verdict;
+  monitor: Monitor;
+  intervalMillis: number;
+  keepLiterals?: boolean;
+  telemetry?: LiveTelemetry;
+}
+
+/** With a `banner`, `first` is all there is, and the banner says why. */
+export type SourceOptions = LiveOptions | { player: Player } | { first: Verdict; banner: string };
+
+export function sourceFor(options: SourceOptions): Source {
+  if ('monitor' in options) return new LiveSource(options);
+  if ('player' in options) return new ReplaySource(options.player);
+  const history = new History();
+  history.add(options.first);
+  return {
+    view: () => ({
+      verdict: options.first,
+      history,
+      origin: 'capture',
+      banner: [span(` ${options.banner}`, 'warn')],
+    }),
+    run: (_changed, ended) => once(ended, 'abort'),
+    carryOut: () => Promise.resolve(undefined),
+  };
+}
+
+const localDate = (millis: number): string =>
+  new Date(millis - new Date(millis).getTimezoneOffset() * 60_000).toISOString().slice(0, 10);
+
+class LiveSource implements Source {
+  private verdict: Verdict;
+  private readonly history = new History();
+  private readonly encoder: Encoder;
+  private readonly backlog = new Backlog();
+
+  constructor(private readonly options: LiveOptions) {
+    this.encoder = new Encoder(options.keepLiterals ?? false);
+    for (const look of options.monitor.looks.slice(0, -1)) this.backlog.add(this.encoder.look(look, false));
+    this.verdict = options.first;
+    this.history.add(this.verdict);
+    this.keep();
+  }
+
+  view(): ReturnType<Source['view']> {
+    const { verdict, history } = this;
+    return { verdict, history, origin: 'server', trouble: this.options.telemetry?.trouble };
+  }
+
+  async run(changed: () => void, signal: AbortSignal): Promise<void> {
+    const { monitor, intervalMillis } = this.options;
+    while (
+      await sleep(this.verdict.confirmed ? intervalMillis : LOOK_GAP_MILLIS, true, { signal }).catch(
+        () => false,
+      )
+    ) {
+      this.verdict = await monitor.next();
+      if (signal.aborted) return;
+      this.history.add(this.verdict);
+      this.keep();
+      changed();
+    }
+  }
+
+  async carryOut(effect: Effect): Promise<string | undefined> {
+    if (effect === 'save') return this.save();
+    return 'action' in effect ? this.signal(effect) : undefined;
+  }
+
+  private keep(): void {
+    const { monitor, telemetry } = this.options;
+    this.backlog.add(this.encoder.look(monitor.looks.at(-1)!, this.verdict.findings.length > 0));
+    telemetry?.add(this.verdict);
+  }
+
+  private save(): string {
+    const now = Date.now();
+    const stem = `waitgraph-${`${localDate(now)}T${clockTime(now)}`.replace(/[-:]/g, '').replace('T', '-')}`;
+    let path = `${stem}.wgr`;
+    for (let copy = 2; existsSync(path); copy++) path = `${stem}-${copy}.wgr`;
+    const frames = this.backlog.frames();
+    saveFrames(path, frames);
+    return `Saved the last ${duration(frames.at(-1)!.time - frames[0]!.time)} to ${path}`;
+  }
+
+  private async signal({ action, target }: Request): Promise<string> {
+    try {
+      return (await this.options.monitor.signal(target, action))
+        ? `Asked ${target.label} to ${action}.`
+        : `Nothing was done: ${target.label} has ended or moved on to another transaction.`;
+    } catch (error) {
+      return `Could not ${action} ${target.label}: ${messageOf(error)}`;
+    }
+  }
+}
+
+/** Faster than this, looks are judged but not all drawn. */
+const FRAME_MILLIS = 100;
+const BAR_COLUMNS = { least: 8, most: 60 };
+
+class ReplaySource implements Source {
+  private interrupt = new AbortController();
+
+  constructor(private readonly player: Player) {}
+
+  view(columns: number): ReturnType<Source['view']> {
+    const { verdict, history, recording } = this.player.cursor;
+    const trouble = recording.warnings.length > 0 ? 'the file is cut short' : undefined;
+    return { verdict, history, origin: 'recording', banner: this.banner(columns), trouble };
+  }
+
+  async run(changed: () => void, ended: AbortSignal): Promise<void> {
+    ended.addEventListener('abort', () => this.interrupt.abort());
+    while (!ended.aborted) {
+      const { signal } = (this.interrupt = new AbortController());
+      const delay = this.player.delayMillis;
+      if (delay === undefined) await once(signal, 'abort');
+      else if (await sleep(Math.max(delay, FRAME_MILLIS), true, { signal }).catch(() => false)) {
+        this.player.play(Math.max(delay, FRAME_MILLIS));
+        changed();
+      }
+    }
+  }
+
+  async carryOut(effect: Effect): Promise<string | undefined> {
+    if (effect === 'save' || 'action' in effect) return undefined;
+    const notice = this.player.control(effect);
+    this.interrupt.abort();
+    return notice;
+  }
+
+  /** The bar has a cell for each stretch of looks, raised where there are findings. */
+  private banner(columns: number): Line {
+    const { isPlaying, speed, cursor } = this.player;
+    const { index, verdict, recording } = cursor;
+    const { looks, marked, path } = recording;
+    const status = isPlaying ? 'PLAYING' : index === looks - 1 ? 'END' : 'PAUSED';
+    const left = [
+      span(` REPLAY ${status} ${speed}x `.padEnd(21), 'warn'),
+      span(` ${localDate(verdict.takenAt)} ${clockTime(verdict.takenAt)} `),
+    ];
+    const place = ` ${String(index + 1).padStart(String(looks).length)} of ${count(looks, 'look')}`;
+    const cells = Math.max(
+      BAR_COLUMNS.least,
+      Math.min(BAR_COLUMNS.most, columns - widthOf(left) - place.length - 1),
+    );
+    const cellOf = (look: number): number => Math.round((look / Math.max(1, looks - 1)) * (cells - 1));
+    const bar = Array.from({ length: cells }, () => span('─', 'faint'));
+    for (const { first, last } of marked) bar.fill(span('▄', 'bad'), cellOf(first), cellOf(last) + 1);
+    bar[cellOf(index)] = span('●', 'current');
+    const name = span(`  ${basename(path)}`, 'faint');
+    const line = [...left, ...bar, span(place, 'faint')];
+    return widthOf([...line, name]) <= columns ? [...line, name] : line;
+  }
+}

@@ -1,0 +1,36 @@
+import { Markup } from './html-markup.js';
+
+export const STYLE = new Markup(`
+:root { color-scheme: light dark; --ink: #1c2330; --faint: #5d6778; --paper: #fff; --panel: #f3f5f8; --rule: #d5dae2;
+  --bad: #c42b2b; --bad-panel: #fdeeee; --warn: #a86400; --good: #1d7a3e; --work: #4a7fc1; --hold: #8460b8;
+  --mono: ui-monospace, "DejaVu Sans Mono", Menlo, Consolas, monospace }
+@media (prefers-color-scheme: dark) { :root { --ink: #e3e7ee; --faint: #9aa5b6; --paper: #14181f; --panel: #1e242e;
+  --rule: #364052; --bad: #ff7b72; --bad-panel: #35201f; --warn: #e3a745; --good: #57c27b } }
+body { max-width: 1200px; margin: 0 auto; padding: 24px; font: 15px/1.45 system-ui, sans-serif; color: var(--ink);
+  background: var(--paper); overflow-wrap: anywhere }
+h1 { font-size: 20px; margin: 0 0 6px } h2 { font-size: 17px; margin: 30px 0 10px; border-bottom: 1px solid var(--rule) }
+h3 { font-size: 15px; margin: 18px 0 6px } p { margin: 6px 0 } li { margin: 8px 0 }
+.badge { padding: 2px 8px; border-radius: 4px; color: var(--paper); background: var(--bad); white-space: nowrap }
+.badge.warn-badge { background: var(--warn) } .badge.good-badge { background: var(--good) }
+.faint, figcaption { color: var(--faint); font-size: 13px } figure { margin: 0 } figcaption { margin-top: 8px }
+pre { font: 13px/1.4 var(--mono); background: var(--panel); padding: 8px 10px; margin: 4px 0; border-radius: 4px;
+  white-space: pre-wrap; max-height: 20em; overflow: auto }
+.scroll { overflow-x: auto } svg { display: block; margin: auto; width: 100% }
+.box rect { fill: var(--panel); stroke: var(--faint) } .box.root rect { fill: var(--bad-panel); stroke: var(--bad); stroke-width: 2 }
+.box.group rect { fill: var(--paper); stroke-dasharray: 3 3 }
+.box text { font: 12px var(--mono); fill: var(--ink); white-space: pre } .box text:first-of-type { font-weight: bold }
+.arrow path { fill: none; stroke: var(--faint); stroke-width: 1.2 } .arrow.dashed path { stroke-dasharray: 6 4 }
+.arrow.cycle path { stroke: var(--bad); stroke-width: 2.5 } #plain { fill: var(--faint) } #cycle { fill: var(--bad) }
+.arrow text { font: 11px system-ui, sans-serif; fill: var(--faint); text-anchor: middle; stroke: var(--paper);
+  stroke-width: 5; paint-order: stroke }
+table { width: 100%; border-collapse: collapse; font-size: 13px } th, td { text-align: left; vertical-align: top; padding: 2px 8px 2px 0 }
+.list tr + tr td, .first > * { border-top: 1px solid var(--rule) } .list td { padding-block: 6px } .list td:first-child { width: 17em }
+#timeline { table-layout: fixed; min-width: 900px } #timeline th { width: 19% } #timeline .length { width: 12%; color: var(--faint) }
+.what { width: 33%; white-space: nowrap; overflow: hidden; text-overflow: ellipsis }
+#timeline .lane { position: relative; padding: 0 } #timeline .length { padding-left: 10px }
+.ticks { display: flex; justify-content: space-between; color: var(--faint) }
+.bar { position: absolute; top: 5px; height: 12px; min-width: 2px; border-radius: 2px; background-color: var(--work); print-color-adjust: exact }
+.bar.wait { background-color: var(--warn) } .bar.hold { background-color: var(--hold) } .bar.blocker, .bar.error { background-color: var(--bad) }
+.bar.vague { background-image: repeating-linear-gradient(135deg, transparent 0 4px, #fff7 4px 7px) }
+.now { position: absolute; top: 0; bottom: 0; border-left: 1px solid var(--ink) }
+`);
