@@ -7,12 +7,14 @@ const SHF_COMPRESSED = 0x800;
 const ELFCOMPRESS_ZLIB = 1;
 const PT_LOAD = 1;
 const STT_OBJECT = 1;
+const STT_FUNC = 2;
 const SYMBOL_BYTES = 24;
 
 interface Section {
   nameOffset: number;
   type: number;
   flags: number;
+  address: number;
   offset: number;
   size: number;
 }
@@ -49,6 +51,7 @@ export class ElfFile {
           nameOffset: entry.readUInt32LE(0),
           type: entry.readUInt32LE(4),
           flags: entry.readUInt32LE(8),
+          address: u64(entry, 16),
           offset: u64(entry, 24),
           size: u64(entry, 32),
         }),
@@ -85,10 +88,32 @@ export class ElfFile {
     return note.length > 16 ? note.toString('hex', 16, 16 + note.readUInt32LE(4)) : null;
   }
 
+  /** Where a section was linked. */
+  addressOf(name: string): number {
+    return this.sections.get(name)?.address ?? 0;
+  }
+
   /** The linked addresses of those variables that it has. */
   variables(names: readonly string[]): Record<string, number> {
     const wanted = new Set(names);
     const found: Record<string, number> = {};
+    for (const [symbol, address] of this.symbols(STT_OBJECT)) {
+      const name = symbol.replace(/\.lto_priv\.\d+$/, '');
+      if (wanted.has(name)) found[name] = address;
+    }
+    return found;
+  }
+
+  /** The linked address of every function that has a symbol. */
+  functions(): Map<string, number> {
+    return new Map(this.symbols(STT_FUNC));
+  }
+
+  close(): void {
+    closeSync(this.fd);
+  }
+
+  private *symbols(type: number): Generator<[string, number]> {
     for (const [table, strings] of [
       ['.dynsym', '.dynstr'],
       ['.symtab', '.strtab'],
@@ -97,16 +122,10 @@ export class ElfFile {
       const text = this.section(strings);
       for (let at = 0; at + SYMBOL_BYTES <= symbols.length; at += SYMBOL_BYTES) {
         const defined = symbols.readUInt16LE(at + 6) !== 0;
-        if (!defined || (symbols[at + 4]! & 0xf) !== STT_OBJECT) continue;
-        const name = cString(text, symbols.readUInt32LE(at)).replace(/\.lto_priv\.\d+$/, '');
-        if (wanted.has(name)) found[name] = u64(symbols, at + 8);
+        if (defined && (symbols[at + 4]! & 0xf) === type)
+          yield [cString(text, symbols.readUInt32LE(at)), u64(symbols, at + 8)];
       }
     }
-    return found;
-  }
-
-  close(): void {
-    closeSync(this.fd);
   }
 
   private table(offset: number, entryBytes: number, count: number): Buffer[] {

@@ -1,0 +1,95 @@
+import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
+import { createInterface } from 'node:readline';
+import { codeOf } from '../errors.js';
+import { readProc } from '../proc/process.js';
+import type { Script } from './script.js';
+
+const CAP_SYS_ADMIN = 21n;
+const CAP_PERFMON = 38n;
+const CAP_BPF = 39n;
+/** Detaching takes the kernel about a tenth of a second for each probe. */
+const EXIT_PATIENCE_MILLIS = 3000;
+const MAP_KEYS = '32768';
+const HARMLESS = /RLIMIT_MEMLOCK|uprobe_events|failed to detach|^\s*~*$/;
+const NEEDS_ROOT = 'probes need root; run waitgraph with sudo, or in a privileged container';
+
+/** Some of these were renamed between 0.17 and 0.23. */
+const SETTINGS = {
+  BPFTRACE_MAP_KEYS_MAX: MAP_KEYS,
+  BPFTRACE_MAX_MAP_KEYS: MAP_KEYS,
+  BPFTRACE_PERF_RB_PAGES: '512',
+  // With DWARF it would probe after the prologue, where the arguments have left their registers.
+  BPFTRACE_SYMBOL_SOURCE: 'symbol_table',
+};
+
+export function requirePrivilege(): void {
+  const held = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(readProc('self/status') ?? '')?.[1] ?? 0}`);
+  const has = (capability: bigint): boolean => ((held >> capability) & 1n) === 1n;
+  if (!has(CAP_SYS_ADMIN) && !(has(CAP_BPF) && has(CAP_PERFMON))) throw new Error(NEEDS_ROOT);
+}
+
+/** One run of bpftrace, which loads nothing until `load` is called. */
+export class Bpftrace {
+  private readonly child: ChildProcessWithoutNullStreams;
+  private stopping = false;
+  /** Settles once it has exited and all its output is read: with the failure, or null if we ended it. */
+  readonly ended: Promise<Error | null>;
+
+  constructor(
+    private readonly script: Script,
+    onLine: (line: string) => void,
+    mayStopProcesses = false,
+  ) {
+    const program = process.env.WAITGRAPH_BPFTRACE || 'bpftrace';
+    const flags = [
+      ...['-q', '-B', 'line'],
+      ...(mayStopProcesses ? ['--unsafe'] : []),
+      ...(script.process === undefined ? [] : ['-p', String(script.process)]),
+    ];
+    // Detached, so that Ctrl-C reaches us alone and we can read its last counts.
+    this.child = spawn(program, [...flags, '-'], { detached: true, env: { PATH: process.env.PATH, ...SETTINGS } });
+    this.child.stdin.on('error', () => undefined);
+    createInterface(this.child.stdout).on('line', onLine);
+    let complaint: string | undefined;
+    createInterface(this.child.stderr).on('line', (line) => {
+      if (/^Lost \d+ events/.test(line)) onLine(line);
+      else if (!HARMLESS.test(line) && !/error/i.test(complaint ?? '')) complaint = line;
+    });
+    const kill = (): void => void this.child.kill('SIGKILL');
+    process.on('exit', kill);
+    this.ended = new Promise<Error | null>((resolve) => {
+      this.child.on('error', (error) =>
+        resolve(
+          codeOf(error) === 'ENOENT'
+            ? new Error(`${program} is not installed; install it with: sudo apt-get install bpftrace`)
+            : error,
+        ),
+      );
+      this.child.on('close', (_, signal) => resolve(this.stopping ? null : failureOf(complaint, signal)));
+    }).finally(() => process.off('exit', kill));
+  }
+
+  get pid(): number | undefined {
+    return this.child.pid;
+  }
+
+  load(): void {
+    this.child.stdin.end(this.script.text);
+  }
+
+  async stop(): Promise<void> {
+    if (!this.stopping) for (const signal of ['SIGINT', 'SIGCONT'] as const) this.child.kill(signal);
+    this.stopping = true;
+    const timer = setTimeout(() => this.child.kill('SIGKILL'), EXIT_PATIENCE_MILLIS);
+    await this.ended;
+    clearTimeout(timer);
+  }
+}
+
+function failureOf(complaint: string | undefined, signal: string | null): Error {
+  if (/root user|not permitted|lockdown/i.test(complaint ?? '')) return new Error(NEEDS_ROOT);
+  if (!complaint) return new Error(`bpftrace ended${signal ? ` with ${signal}` : ''}`);
+  return new Error(
+    `bpftrace failed (${complaint.trim().slice(0, 300)}); it needs version 0.17 or later, and a kernel with uprobes`,
+  );
+}

@@ -1,0 +1,166 @@
+import { existsSync } from 'node:fs';
+import { remember } from '../collections.js';
+import { readProcLink } from '../proc/process.js';
+import type { Binary } from './binary.js';
+import { all, any, Expressions, integer, load, oneOf } from './expressions.js';
+import { POSTGRES_EPOCH_MICROS } from './locate.js';
+import { innermostPid } from './processes.js';
+import type { Point, PointOf } from './profile.js';
+import type { Filter } from './request.js';
+import { ServerFacts } from './server-facts.js';
+
+/** The kernel gives this number to the namespace whose pids probes see. */
+const INITIAL_PID_NAMESPACE = 'pid:[4026531836]';
+const MAX_PROBES = 400;
+export const TICK_MILLIS = 100;
+
+export type Code = (string | Code | false | undefined)[];
+
+const flatten = (code: Code): string[] =>
+  code.flatMap((part) => (Array.isArray(part) ? flatten(part) : part ? [part] : []));
+const indented = (code: Code): string[] => flatten(code).map((line) => `  ${line}`);
+
+export function when(test: string, code: Code, otherwise?: Code): Code {
+  if (test === '1') return code;
+  return [`if (${test}) {`, indented(code), otherwise && ['} else {', indented(otherwise)], '}'];
+}
+
+export const assign = (variables: Record<string, string>): Code =>
+  Object.entries(variables).map(([name, value]) => `$${name} = (int64)(${value});`);
+
+export interface Script {
+  text: string;
+  /** For a bare process, which bpftrace then attaches to alone. */
+  process: number | undefined;
+  probes: number;
+  missing: string[];
+}
+
+/** Collects the probes of one binary, each of which runs only in the processes that were named. */
+export class ProbeWriter {
+  readonly expressions: Expressions;
+  readonly facts: ServerFacts;
+  readonly missing = new Set<string>();
+  readonly bodies = new Map<string, Code>();
+
+  constructor(readonly binary: Binary) {
+    this.expressions = new Expressions(binary);
+    this.facts = new ServerFacts(this.expressions);
+  }
+
+  onEntry(point: Point, code: Code): void {
+    this.add('uprobe', point, when(this.expressions.test(point.when), code));
+  }
+
+  onReturn(point: Point, code: Code): void {
+    this.add('uretprobe', point, code);
+  }
+
+  /** Sets $k0, $k1, $type and $mode. */
+  readEnqueue({ key, type, mode }: PointOf<'get' | 'wait' | 'release'>): Code {
+    const { value } = this.expressions;
+    return assign({ k0: value(key[0]), k1: value(key[1]), type: value(type), mode: value(mode) });
+  }
+
+  /** Sets $scope to twice the group, plus one for a session's lock. */
+  readScope({ group, session }: PointOf<'get' | 'release' | 'release-all'>): Code {
+    const { value } = this.expressions;
+    return assign({ scope: `(${value(group)} & 15) * 2 + (${value(session)} != 0 ? 1 : 0)` });
+  }
+
+  /** Prints a line that `parseRecord` reads. */
+  report(code: number, fields: string[], stack = false): string {
+    const values = [integer(code), 'nsecs / 1000', ...this.who(), ...fields].map((field) => `(int64)(${field})`);
+    const format = `=${values.map(() => ' %lld').join('')}${stack ? '%s' : ''}\\n`;
+    return `printf("${format}", ${[...values, ...(stack ? ['ustack(32)'] : [])].join(', ')});`;
+  }
+
+  who(): string[] {
+    return ['$host', '$pid', 'tid', this.facts.int('gp_session_id'), this.facts.int('currentSliceId')];
+  }
+
+  toString(): string {
+    const { hosts } = this.binary;
+    const [first, ...others] = hosts.map((host) => ({
+      test: this.isOurs(host),
+      settings: assign({ host: integer(host.index), base: integer(host.base) }),
+    }));
+    const prologue = [
+      first!.settings,
+      others.map(({ test, settings }) => when(test, settings)),
+      assign({ pid: hosts[0]!.server === null ? integer(hosts[0]!.pid) : this.facts.int('MyProcPid') }),
+    ];
+    const predicate = any(first!.test, ...others.map(({ test }) => test));
+    return [...this.bodies]
+      .map(([probe, body]) => [probe, `/${predicate}/`, '{', ...indented([prologue, body]), '}\n'].join('\n'))
+      .join('\n');
+  }
+
+  /** A probe fires in every process that runs the file, whichever server it belongs to. */
+  private isOurs({ pid, server, startedAt, base }: Binary['hosts'][number]): string {
+    const seesKernelPids = readProcLink('self/ns/pid') === INITIAL_PID_NAMESPACE;
+    if (server === null) return seesKernelPids ? `pid == ${integer(pid)}` : '1';
+    if (seesKernelPids && existsSync('/sys/kernel/btf/vmlinux'))
+      return `curtask->real_parent->tgid == ${integer(pid)}`;
+    // In a container, or without the kernel's types, a child is known by the memory that it inherited.
+    const at = (variable: string): string => integer(base + this.binary.variables.get(variable)!);
+    const time = startedAt! - POSTGRES_EPOCH_MICROS;
+    return all(
+      `${load(at('PostmasterPid'), 'int32')} == ${integer(innermostPid(pid))}`,
+      `${load(at('PgStartTime'))} == ${integer(time)}`,
+    );
+  }
+
+  private add(kind: string, point: Point, code: Code): void {
+    const sites = this.binary.sitesOf(point);
+    if (sites.length === 0 && !point.optional) {
+      throw new Error(
+        `${point.library ?? this.binary.name} has no function ${point.function}; run a build that keeps that symbol, or name a --profile that fits`,
+      );
+    }
+    if (sites.length === 0) this.missing.add(point.function);
+    for (const { path, name } of sites) remember(this.bodies, `${kind}:${path}:${name}`, () => []).push(code);
+  }
+}
+
+/** Tests the variables that `readEnqueue` sets. */
+export function enqueueMatches({ objects, types, modes }: Filter): string {
+  const named = objects?.map((object) =>
+    all(...object.key.map((word, index) => `$k${index} == ${integer(word)}`), oneOf('$type', object.types)),
+  );
+  return all(named && any(...named), oneOf('$type', types), oneOf('$mode', modes));
+}
+
+/** The tick shows that the probes are live, and ends bpftrace with SIGPIPE once nobody reads it. */
+export function assemble(writers: ProbeWriter[], onTick: Code = []): Script {
+  const probes = writers.reduce((sum, { bodies }) => sum + bodies.size, 0);
+  if (probes === 0) throw new Error('the profile has no probe point for this');
+  if (probes > MAX_PROBES) throw new Error(`the profile names ${probes} functions; the limit is ${MAX_PROBES}`);
+  const tick = indented(['printf("tick %lld\\n", nsecs / 1000);', onTick]);
+  const host = writers[0]!.binary.hosts[0]!;
+  return {
+    text: [...writers, `interval:ms:${TICK_MILLIS}`, '{', ...tick, '}\n'].join('\n'),
+    process: host.server === null ? host.pid : undefined,
+    probes,
+    missing: [...new Set(writers.flatMap(({ missing }) => [...missing]))],
+  };
+}
+
+export interface ProbeRecord {
+  /** Says which point printed it. */
+  code: number;
+  micros: number;
+  host: number;
+  pid: number;
+  thread: number;
+  session: number;
+  slice: number;
+  /** As text, since a key needs all 64 bits. */
+  fields: string[];
+  stack?: string[];
+}
+
+export function parseRecord(words: string[]): ProbeRecord {
+  const [code, micros, host, pid, thread, session, slice] = words.slice(0, 7).map(Number);
+  return { code, micros, host, pid, thread, session, slice, fields: words.slice(7) } as ProbeRecord;
+}

@@ -1,0 +1,53 @@
+import { Binary } from './binary.js';
+import { Bpftrace, requirePrivilege } from './bpftrace.js';
+import { Decoder } from './decoder.js';
+import type { ProbeEvent } from './event.js';
+import { locate } from './locate.js';
+import { childKnownAs, identify, statOf } from './processes.js';
+import type { TraceListener, TraceRequest } from './request.js';
+import { traceScript } from './trace-script.js';
+
+export async function traceProgram(request: TraceRequest): Promise<string> {
+  return traceScript(request, Binary.of((await locate(request.subject)).hosts, request.profile)).text;
+}
+
+/** Traces this host's part of a request until `signal` aborts or the processes end. No probe outlives it. */
+export async function traceHost(
+  request: TraceRequest,
+  listener: TraceListener<ProbeEvent>,
+  signal: AbortSignal,
+): Promise<void> {
+  requirePrivilege();
+  const { hosts, elsewhere } = await locate(request.subject);
+  const identities = hosts.flatMap(({ pid }) => identify(pid) ?? []);
+  const script = traceScript(request, Binary.of(hosts, request.profile));
+  const decoder = new Decoder(request.profile, script.sources, hosts, ({ host, pid }) => {
+    const { server, pid: postmaster } = hosts[host]!;
+    return server === null || childKnownAs(postmaster, pid) !== undefined;
+  });
+  if (signal.aborted) return;
+
+  let isArmed = false;
+  const haveEnded = (): boolean => !identities.some(statOf);
+  const bpftrace = new Bpftrace(script, (line) => {
+    const events = decoder.read(line);
+    if (!events) return;
+    if (!isArmed) {
+      const servers = hosts.flatMap(({ server }) => server ?? []);
+      listener.armed({ probes: script.probes, servers, elsewhere, missing: script.missing });
+    }
+    isArmed = true;
+    if (events.length > 0) listener.events(events);
+    if (haveEnded()) stop();
+  });
+  const stop = (): void => void bpftrace.stop();
+  signal.addEventListener('abort', stop);
+  bpftrace.load();
+  const failure = await bpftrace.ended;
+  signal.removeEventListener('abort', stop);
+  const last = isArmed ? decoder.finish() : [];
+  if (last.length > 0) listener.events(last);
+  if (signal.aborted) return;
+  if (!haveEnded()) throw failure!;
+  if (hosts[0]!.server !== null) throw new Error(`${hosts[0]!.server} has shut down; trace it again once it is up`);
+}
