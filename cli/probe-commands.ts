@@ -1,5 +1,101 @@
-import type { Command } from 'commander';
+import { InvalidArgumentError, Option, type Command } from 'commander';
+import { durationOption } from './duration.js';
+import type { HoldOptions } from './hold.js';
+import type { TraceOptions } from './trace.js';
+
+const SERVER =
+  'a postgresql:// URI, keyword string or database name; with none, the PG* variables apply as for psql';
+const MAX_INT = 2 ** 31 - 1;
+const MAX_REPEATS = 16;
+const MAX_CAUGHT = 100;
+
+function whole(least: number, most = MAX_INT) {
+  return (text: string): number => {
+    if (/^-?\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text);
+    throw new InvalidArgumentError(`It must be a whole number from ${least} to ${most}.`);
+  };
+}
+
+function someText(text: string): string {
+  if (text.trim() === '') throw new InvalidArgumentError('It is empty.');
+  return text;
+}
+
+function advisoryKey(text: string): bigint[] {
+  const parts = text.replace(/^\((.*)\)$/, '$1').split(',');
+  const fits = (part: string): boolean =>
+    /^\s*-?\d+\s*$/.test(part) && BigInt.asIntN(64 / parts.length, BigInt(part)) === BigInt(part);
+  if (parts.length <= 2 && parts.every(fits)) return parts.map(BigInt);
+  throw new InvalidArgumentError('It must be one 64-bit number, or two 32-bit numbers with a comma between.');
+}
+
+/** An option that may be given several times. */
+const repeated = <T>(flags: string, description: string, parse: (text: string) => T): Option =>
+  new Option(flags, description).argParser((text, earlier: T[] | undefined = []) => {
+    if (earlier.length === MAX_REPEATS)
+      throw new InvalidArgumentError(`Give it at most ${MAX_REPEATS} times.`);
+    return [...earlier, parse(text)];
+  });
+
+function addSelection(command: Command): Command {
+  return command
+    .argument('[server]', SERVER)
+    .addOption(repeated('--relation <name>', 'a table, view or index, written as in SQL', someText))
+    .addOption(repeated('--advisory <key>', 'an advisory lock: 42, or 1,2', advisoryKey))
+    .addOption(repeated('--type <type>', 'a lock type, as in pg_locks.locktype', someText))
+    .addOption(repeated('--mode <mode>', 'a lock mode, such as AccessExclusiveLock', someText))
+    .addOption(repeated('--pid <pid>', 'a backend; on Greenplum, with its executors', whole(1)))
+    .addOption(repeated('--application <name>', 'an application_name', someText))
+    .addOption(repeated('--session <id>', 'a Greenplum session', whole(1)))
+    .addOption(repeated('--slice <number>', 'a Greenplum slice', whole(0)))
+    .addOption(repeated('--segment <number>', 'a Greenplum segment; -1 is the coordinator', whole(-1)))
+    .option('--profile <file>', 'the probe points: a JSON file, or a name from "waitgraph profiles"')
+    .option('--process <pid>', 'aim the profile at a bare process, in place of a server', whole(1))
+    .option('--print-script', 'print the bpftrace program, and load nothing');
+}
 
 export function addProbeCommands(program: Command): void {
-  void program;
+  addSelection(program.command('trace').description('stream lock and motion events from probes (needs root)'))
+    .option('--all', 'with no filter, probe acquire and release too, and count rows')
+    .option('--stack', "add each event's user stack")
+    .addOption(new Option('--format <format>', 'what to print').choices(['text', 'json']).default('text'))
+    .addOption(durationOption('--for', 'end after this long', 0, 100).default(undefined))
+    .action(async (server: string | undefined, options: TraceOptions) =>
+      (await import('./trace.js')).trace(server, options),
+    );
+
+  addSelection(program.command('hold').description('keep a lock, or stop a process at a lock or motion'))
+    .addOption(
+      new Option('--on-release', 'stop the next process that is about to release such a lock').conflicts([
+        'onAcquire',
+        'onMotion',
+      ]),
+    )
+    .addOption(
+      new Option('--on-acquire', 'stop the next process that has just got such a lock').conflicts('onMotion'),
+    )
+    .addOption(
+      new Option('--on-motion <point>', 'stop a Greenplum executor there').choices(['send', 'recv', 'eos']),
+    )
+    .addOption(durationOption('--for', 'the lease: how long to hold', 60_000, 1))
+    .option('--count <number>', 'how many processes to stop (default: 1)', whole(1, MAX_CAUGHT))
+    .addOption(durationOption('--wait', 'how long to wait for a process to stop', 600_000, 100))
+    .addOption(
+      durationOption('--lock-timeout', 'how long to wait for a lock that is taken through SQL', 2000, 1),
+    )
+    .action(async (server: string | undefined, options: HoldOptions) =>
+      (await import('./hold.js')).hold(server, options),
+    );
+
+  program
+    .command('release')
+    .description('resume everything that any hold left stopped')
+    .option('--pid <pid>', 'release this process alone', whole(1))
+    .action(async (options: { pid?: number }) => (await import('./release.js')).release(options));
+
+  program
+    .command('profiles')
+    .description('list the built-in probe profiles, or print one as JSON')
+    .argument('[name]', 'which profile')
+    .action(async (name: string | undefined) => (await import('./profiles.js')).profiles(name));
 }

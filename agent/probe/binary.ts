@@ -20,7 +20,10 @@ export class Binary {
   /** Offsets from where the start of the executable is mapped. */
   readonly variables = new Map<string, number>();
   readonly name: string;
-  private readonly files = new Map<string, { mapping: Mapping; functions: Map<string, number> } | undefined>();
+  private readonly files = new Map<
+    string,
+    { mapping: Mapping; functions: Map<string, number> } | undefined
+  >();
   private layouts: Record<string, StructLayout> | undefined;
 
   private constructor(
@@ -60,7 +63,9 @@ export class Binary {
     if (!file) return [];
     const names = pattern.endsWith('*')
       ? // The compiler's copies, such as f.cold and f.isra.0, do not take the function's arguments.
-        [...file.functions.keys()].filter((name) => name.startsWith(pattern.slice(0, -1)) && /^\w+$/.test(name))
+        [...file.functions.keys()].filter(
+          (name) => name.startsWith(pattern.slice(0, -1)) && /^\w+$/.test(name),
+        )
       : [pattern].filter((name) => file.functions.has(name));
     const sites = names.map((name) => ({ path: file.mapping.path, name, offset: file.functions.get(name)! }));
     return [...new Map(sites.map((site) => [site.offset, site])).values()];
@@ -88,7 +93,9 @@ export class Binary {
     return Object.hasOwn(this.layouts, struct) ? this.layouts[struct] : undefined;
   }
 
-  private file(library: string | undefined): { mapping: Mapping; functions: Map<string, number> } | undefined {
+  private file(
+    library: string | undefined,
+  ): { mapping: Mapping; functions: Map<string, number> } | undefined {
     return remember(this.files, library ?? '', () => {
       const mapping = library ? mappingOf(this.hosts[0]!.pid, library) : this.mapping;
       if (!mapping) return undefined;

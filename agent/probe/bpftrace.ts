@@ -1,4 +1,4 @@
-import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
+import { spawn, spawnSync, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import { codeOf } from '../errors.js';
 import { readProc } from '../proc/process.js';
@@ -22,10 +22,24 @@ const SETTINGS = {
   BPFTRACE_SYMBOL_SOURCE: 'symbol_table',
 };
 
-export function requirePrivilege(): void {
+function isPrivileged(): boolean {
   const held = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(readProc('self/status') ?? '')?.[1] ?? 0}`);
   const has = (capability: bigint): boolean => ((held >> capability) & 1n) === 1n;
-  if (!has(CAP_SYS_ADMIN) && !(has(CAP_BPF) && has(CAP_PERFMON))) throw new Error(NEEDS_ROOT);
+  return has(CAP_SYS_ADMIN) || (has(CAP_BPF) && has(CAP_PERFMON));
+}
+
+export function requirePrivilege(): void {
+  if (!isPrivileged()) throw new Error(NEEDS_ROOT);
+}
+
+const program = (): string => process.env.WAITGRAPH_BPFTRACE || 'bpftrace';
+const notInstalled = (): string =>
+  `${program()} is not installed; install it with: sudo apt-get install bpftrace`;
+
+/** Why probes cannot be loaded here, with the fix. It starts bpftrace to see, which takes a moment. */
+export function probeObstacle(): string | undefined {
+  if (spawnSync(program(), ['--version']).error) return notInstalled();
+  return isPrivileged() ? undefined : NEEDS_ROOT;
 }
 
 /** One run of bpftrace, which loads nothing until `load` is called. */
@@ -40,14 +54,16 @@ export class Bpftrace {
     onLine: (line: string) => void,
     mayStopProcesses = false,
   ) {
-    const program = process.env.WAITGRAPH_BPFTRACE || 'bpftrace';
     const flags = [
       ...['-q', '-B', 'line'],
       ...(mayStopProcesses ? ['--unsafe'] : []),
       ...(script.process === undefined ? [] : ['-p', String(script.process)]),
     ];
     // Detached, so that Ctrl-C reaches us alone and we can read its last counts.
-    this.child = spawn(program, [...flags, '-'], { detached: true, env: { PATH: process.env.PATH, ...SETTINGS } });
+    this.child = spawn(program(), [...flags, '-'], {
+      detached: true,
+      env: { PATH: process.env.PATH, ...SETTINGS },
+    });
     this.child.stdin.on('error', () => undefined);
     createInterface(this.child.stdout).on('line', onLine);
     let complaint: string | undefined;
@@ -59,11 +75,7 @@ export class Bpftrace {
     process.on('exit', kill);
     this.ended = new Promise<Error | null>((resolve) => {
       this.child.on('error', (error) =>
-        resolve(
-          codeOf(error) === 'ENOENT'
-            ? new Error(`${program} is not installed; install it with: sudo apt-get install bpftrace`)
-            : error,
-        ),
+        resolve(codeOf(error) === 'ENOENT' ? new Error(notInstalled()) : error),
       );
       this.child.on('close', (_, signal) => resolve(this.stopping ? null : failureOf(complaint, signal)));
     }).finally(() => process.off('exit', kill));

@@ -9,7 +9,10 @@ import { UNKNOWN, type TraceScript } from './trace-script.js';
 /** Ticks between searches for processes that died holding a lock. */
 const TICKS_PER_SEARCH = 10;
 
-type Origin = Pick<FlowEvent, 'time' | 'pid' | 'server' | 'segment' | 'session' | 'slice' | 'thread' | 'stack'>;
+type Origin = Pick<
+  FlowEvent,
+  'time' | 'pid' | 'server' | 'segment' | 'session' | 'slice' | 'thread' | 'stack'
+>;
 
 /** Turns bpftrace's output into events. */
 export class Decoder {
@@ -40,7 +43,7 @@ export class Decoder {
     if (word === '=') this.records.push((this.last = parseRecord(rest)));
     else if (word === 'tick') return this.tick(Number(rest[0]));
     else if (word === 'Lost') this.lose(Number(rest[0]));
-    else if (word === 'uncounted') this.lose(-this.uncounted + (this.uncounted = Number(rest[0])));
+    else if (word === 'uncounted') this.loseCounts(Number(rest[0]));
     else if (word!.startsWith('@counts')) this.count(line.slice(line.indexOf('[')).match(/-?\d+/g) ?? []);
     else if (/^\s+\S/.test(line) && this.last) (this.last.stack ??= []).push(line.trim());
     return undefined;
@@ -88,18 +91,22 @@ export class Decoder {
 
   private lose(lost: number): void {
     if (lost === 0) return;
-    // The gap may lie anywhere among the records that have not been sorted yet.
-    const earliest = this.records[0];
-    if (earliest && !('lost' in earliest)) this.ledger.forget();
     const previous = this.records.at(-1);
     if (previous && 'lost' in previous) previous.lost += lost;
     else this.records.push({ micros: Math.max(this.last?.micros ?? 0, this.lastTick), lost });
   }
 
+  private loseCounts(total: number): void {
+    this.lose(total - this.uncounted);
+    this.uncounted = total;
+  }
+
   private eventsOf(record: ProbeRecord): ProbeEvent[] {
     const { point, returned } = this.sources[record.code]!;
     if (point.event === 'eos' || point.event === 'stop') return [this.flowOf(record)];
-    return this.ledger.apply(point, returned, record).map((change) => ({ ...this.originOf(record), ...change }));
+    return this.ledger
+      .apply(point, returned, record)
+      .map((change) => ({ ...this.originOf(record), ...change }));
   }
 
   private count(numbers: string[]): void {

@@ -11,7 +11,8 @@ export const hex = (word: string): string => `0x${BigInt.asUintN(64, BigInt(word
 /** Names what a probe printed, as far as the profile can. */
 export function enqueueOf(profile: Profile, [first, second, typeNumber, modeNumber]: string[]): Enqueue {
   const key: Enqueue['key'] = [hex(first!), hex(second!)];
-  const type = nameOf(profile.types, Number(typeNumber)) ?? (typeNumber === '0' ? 'enqueue' : `type ${typeNumber}`);
+  const type =
+    nameOf(profile.types, Number(typeNumber)) ?? (typeNumber === '0' ? 'enqueue' : `type ${typeNumber}`);
   const named = second === '0' ? nameOf(profile.objects, Number(first)) : undefined;
   return {
     type,

@@ -95,7 +95,9 @@ export class Expressions {
   private offsetOf(variable: string): number {
     const offset = this.binary.variables.get(variable);
     if (offset === undefined)
-      throw new Error(`${this.binary.name} has no variable ${variable}; name a --profile that fits this build`);
+      throw new Error(
+        `${this.binary.name} has no variable ${variable}; name a --profile that fits this build`,
+      );
     return offset;
   }
 

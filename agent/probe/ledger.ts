@@ -26,6 +26,7 @@ interface Request {
 interface Thread {
   last: ProbeRecord;
   held: Map<string, Held>;
+  spell?: string;
   /** The latest get, the latest that may be refused, and the wait in progress. */
   asked?: Request;
   trying?: Request;
@@ -41,6 +42,12 @@ export class Ledger {
   apply(point: Point, returned: boolean, record: ProbeRecord): Change[] {
     const thread = remember(this.threads, record.thread, (): Thread => ({ last: record, held: new Map() }));
     thread.last = record;
+    if (/^(get|release)/.test(point.event)) {
+      // A new spell with locks left over from the last means that its end was lost.
+      const spell = record.fields.at(-1);
+      if (spell !== thread.spell) thread.held.clear();
+      thread.spell = spell;
+    }
     const changes = this.changesOf(thread, point, returned, record);
     if (thread.held.size === 0 && !thread.waiting) this.threads.delete(record.thread);
     return changes;
@@ -128,7 +135,8 @@ export class Ledger {
     const held = thread.held.get(this.idOf(fields));
     const enqueue = enqueueOf(this.profile, fields);
     // Another get may have come between this lock's and its wait.
-    const request = held && (thread.asked?.held === held ? thread.asked : { held, forSession: held.session > 0 });
+    const request =
+      held && (thread.asked?.held === held ? thread.asked : { held, forSession: held.session > 0 });
     thread.waiting = { enqueue, since: micros, request };
     if (held) held.since = null;
     return [{ event: 'wait', ...enqueue }];

@@ -55,7 +55,9 @@ export async function locate(subject: Subject): Promise<{ hosts: Host[]; elsewhe
   const hosts = found.filter((host) => host !== undefined);
   const elsewhere = subject.instances.filter((_, index) => !found[index]).map(({ server }) => server);
   if (hosts.length === 0)
-    throw new Error(`the processes of ${elsewhere[0]} are not visible here; run waitgraph on its host, as root`);
+    throw new Error(
+      `the processes of ${elsewhere[0]} are not visible here; run waitgraph on its host, as root`,
+    );
   return { hosts, elsewhere };
 }
 

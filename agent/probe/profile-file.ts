@@ -10,7 +10,8 @@ const ON_RETURN = ['granted', 'returns'];
 export function readProfile(path: string): Profile {
   try {
     const stat = statSync(path);
-    if (stat.size > MAX_BYTES || stat.isCharacterDevice()) throw new Error('it is not a file of at most 1 MiB');
+    if (stat.size > MAX_BYTES || stat.isCharacterDevice())
+      throw new Error('it is not a file of at most 1 MiB');
     return parseProfile(new TextDecoder().decode(readFileSync(path)));
   } catch (error) {
     throw new InputError(`cannot use the profile ${path}: ${messageOf(error)}`);
@@ -51,7 +52,8 @@ function* faultsOf(profile: Profile): Generator<string, undefined> {
     if (point.event !== 'release' || !get) continue;
     if (point.key.length !== get.key.length) yield `${where} needs a key as long as the get point's`;
     for (const field of ['type', 'mode', 'group', 'session'] as const)
-      if (profile.reentrant && get[field] && !point[field]) yield `${where} needs a ${field}, as the get point has`;
+      if (profile.reentrant && get[field] && !point[field])
+        yield `${where} needs a ${field}, as the get point has`;
   }
 }
 
@@ -59,7 +61,8 @@ function* misplacedValues(point: Point, where: string): Generator<string> {
   for (const [field, content] of Object.entries(point)) {
     const onReturn = point.event === 'outcome' || ON_RETURN.includes(field);
     for (const value of valuesIn(content)) {
-      if (onReturn && value.argument) yield `${where}: "${field}" is read on return, when there is no argument`;
+      if (onReturn && value.argument)
+        yield `${where}: "${field}" is read on return, when there is no argument`;
       if (!onReturn && value.result) yield `${where}: "${field}" is read on entry, when there is no result`;
     }
   }

@@ -4,7 +4,10 @@ import { z } from 'zod';
 /** Symbols are the only text of a profile that reaches a probe program. */
 const symbol = z.string().regex(/^[A-Za-z_]\w{0,199}$/, 'must be a C identifier');
 const label = z.string().regex(/^[^\p{C}]{1,200}$/u, 'must be one line of text');
-const offset = z.int().min(0).max(2 ** 31);
+const offset = z
+  .int()
+  .min(0)
+  .max(2 ** 31);
 
 const source = {
   argument: z.int().min(1).max(6).optional(),
@@ -15,7 +18,8 @@ const source = {
   mask: z.int().min(0).optional(),
 };
 const hasOneSource = (value: Partial<Record<keyof typeof source, unknown>>): boolean =>
-  [value.argument, value.result, value.variable, value.constant].filter((set) => set !== undefined).length === 1;
+  [value.argument, value.result, value.variable, value.constant].filter((set) => set !== undefined).length ===
+  1;
 const ONE_SOURCE = 'needs exactly one of argument, result, variable and constant';
 
 const step = z.union([
@@ -65,7 +69,13 @@ const flow = {
 };
 
 const point = z.discriminatedUnion('event', [
-  z.strictObject({ event: z.literal('get'), ...place, ...enqueue, ...scope, conditional: conditions.optional() }),
+  z.strictObject({
+    event: z.literal('get'),
+    ...place,
+    ...enqueue,
+    ...scope,
+    conditional: conditions.optional(),
+  }),
   z.strictObject({
     event: z.literal('outcome'),
     ...place,

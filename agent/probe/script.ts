@@ -25,8 +25,12 @@ export function when(test: string, code: Code, otherwise?: Code): Code {
   return [`if (${test}) {`, indented(code), otherwise && ['} else {', indented(otherwise)], '}'];
 }
 
+/** Casts only what may be of another type. A map cannot be cast before the probe that first sets it. */
+export const int64 = (value: string): string =>
+  /^(\$\w+$|\d+$|\(-\d+\)$|\(int64\)|\(\*uptr)|@/.test(value) ? value : `(int64)(${value})`;
+
 export const assign = (variables: Record<string, string>): Code =>
-  Object.entries(variables).map(([name, value]) => `$${name} = (int64)(${value});`);
+  Object.entries(variables).map(([name, value]) => `$${name} = ${int64(value)};`);
 
 export interface Script {
   text: string;
@@ -65,12 +69,12 @@ export class ProbeWriter {
   /** Sets $scope to twice the group, plus one for a session's lock. */
   readScope({ group, session }: PointOf<'get' | 'release' | 'release-all'>): Code {
     const { value } = this.expressions;
-    return assign({ scope: `(${value(group)} & 15) * 2 + (${value(session)} != 0 ? 1 : 0)` });
+    return assign({ scope: `(${value(group)} & 3) * 2 + (${value(session)} != 0 ? 1 : 0)` });
   }
 
   /** Prints a line that `parseRecord` reads. */
   report(code: number, fields: string[], stack = false): string {
-    const values = [integer(code), 'nsecs / 1000', ...this.who(), ...fields].map((field) => `(int64)(${field})`);
+    const values = [integer(code), 'nsecs / 1000', ...this.who(), ...fields].map(int64);
     const format = `=${values.map(() => ' %lld').join('')}${stack ? '%s' : ''}\\n`;
     return `printf("${format}", ${[...values, ...(stack ? ['ustack(32)'] : [])].join(', ')});`;
   }
@@ -135,7 +139,8 @@ export function enqueueMatches({ objects, types, modes }: Filter): string {
 export function assemble(writers: ProbeWriter[], onTick: Code = []): Script {
   const probes = writers.reduce((sum, { bodies }) => sum + bodies.size, 0);
   if (probes === 0) throw new Error('the profile has no probe point for this');
-  if (probes > MAX_PROBES) throw new Error(`the profile names ${probes} functions; the limit is ${MAX_PROBES}`);
+  if (probes > MAX_PROBES)
+    throw new Error(`the profile names ${probes} functions; the limit is ${MAX_PROBES}`);
   const tick = indented(['printf("tick %lld\\n", nsecs / 1000);', onTick]);
   const host = writers[0]!.binary.hosts[0]!;
   return {

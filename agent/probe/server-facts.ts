@@ -39,7 +39,9 @@ export class ServerFacts {
       (pids ?? sessions) &&
         any(oneOf('$pid', pids), oneOf(this.int('gp_session_id'), sessions), ...leaders.map(worker)),
       oneOf(this.int('currentSliceId'), slices),
-      applications ? any(...applications.map((name) => this.isCalled(name))) : `!${this.isCalled(OWN_APPLICATION)}`,
+      applications
+        ? any(...applications.map((name) => this.isCalled(name)))
+        : `!${this.isCalled(OWN_APPLICATION)}`,
     );
   }
 
@@ -51,7 +53,10 @@ export class ServerFacts {
       `${this.pointer('MyProcPort')} != 0`,
       ...NOT_CLIENTS.filter(has).map((variable) => `${value({ variable, type: 'uint8' })} == 0`),
     );
-    const isWorker = all(`${this.pointer('MyBgworkerEntry')} != 0`, `${this.int('ParallelWorkerNumber')} >= 0`);
+    const isWorker = all(
+      `${this.pointer('MyBgworkerEntry')} != 0`,
+      `${this.int('ParallelWorkerNumber')} >= 0`,
+    );
     return all(
       '$pid > 0',
       `${this.int('Mode')} == ${NORMAL_PROCESSING}`,

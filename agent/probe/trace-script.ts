@@ -2,7 +2,16 @@ import type { Binary } from './binary.js';
 import { all, integer, oneOf } from './expressions.js';
 import type { Point, PointOf, Profile } from './profile.js';
 import { namesLocks, type Filter, type TraceRequest } from './request.js';
-import { assemble, assign, enqueueMatches, ProbeWriter, when, type Code, type Script } from './script.js';
+import {
+  assemble,
+  assign,
+  enqueueMatches,
+  int64,
+  ProbeWriter,
+  when,
+  type Code,
+  type Script,
+} from './script.js';
 
 /** Stands for a detail that the profile or the binary does not give. */
 export const UNKNOWN = -999;
@@ -56,7 +65,11 @@ function withShortcut({ points, shortcut, types = {} }: Profile, filter: Filter,
 
 /** Printing and clearing a map happen later, in user space, so counting moves to a second map meanwhile. */
 function flushCounts(): Code {
-  const flush = (side: number): Code => [`@side = ${1 - side};`, `print(@counts${side});`, `clear(@counts${side});`];
+  const flush = (side: number): Code => [
+    `@side = ${1 - side};`,
+    `print(@counts${side});`,
+    `clear(@counts${side});`,
+  ];
   return [
     '@ticks++;',
     when(`@ticks % ${TICKS_PER_COUNT} == 0`, when('@side == 0', flush(0), flush(1))),
@@ -65,8 +78,9 @@ function flushCounts(): Code {
 }
 
 /**
- * `@holds` has a bit for each scope in which a thread has got a matching lock, so that other threads print
- * nothing at the end of their transactions. Counting what each holds is left to the ledger.
+ * The low byte of `@holds` has a bit for each scope in which a thread has got a matching lock, so that other
+ * threads print nothing at the end of their transactions. The rest says when that spell of holding began.
+ * Counting what each holds is left to the ledger.
  */
 class TraceProbes {
   private readonly isWanted: string;
@@ -97,8 +111,14 @@ class TraceProbes {
           ]),
         );
       case 'wait':
-        writer.onEntry(point, this.ifMatching(point, ['@waiting[tid] = 1;', this.report(point, ENQUEUE, true)]));
-        return writer.onReturn(point, this.endWait(this.report(point, [flag(test(point.granted))], false, true)));
+        writer.onEntry(
+          point,
+          this.ifMatching(point, ['@waiting[tid] = 1;', this.report(point, ENQUEUE, true)]),
+        );
+        return writer.onReturn(
+          point,
+          this.endWait(this.report(point, [flag(test(point.granted))], false, true)),
+        );
       case 'error':
         return writer.onEntry(point, this.endWait(this.report(point, [value(point.code)])));
       case 'release':
@@ -108,7 +128,10 @@ class TraceProbes {
       case 'savepoint':
         return writer.onEntry(point, when('@holds[tid]', [this.report(point, [])]));
       case 'savepoint-end':
-        return writer.onEntry(point, when('@holds[tid]', [this.report(point, [flag(test(point.committed))])]));
+        return writer.onEntry(
+          point,
+          when('@holds[tid]', [this.report(point, [flag(test(point.committed))])]),
+        );
       case 'eos':
       case 'stop':
         return writer.onEntry(point, when(this.isWanted, [this.report(point, this.details(point), true)]));
@@ -124,14 +147,23 @@ class TraceProbes {
       this.writer.readScope(point),
       assign({ trying: hasOutcome ? `${this.writer.expressions.test(point.conditional)} ? 1 : 0` : '0' }),
       hasOutcome && when('$trying', ['@trying[tid] = (int64)reg("sp");']),
-      this.request.profile.reentrant ? '@holds[tid] = @holds[tid] | (1 << $scope);' : '@has[tid, $k0, $k1] = 1;',
-      this.report(point, [...ENQUEUE, '$scope', '$trying'], true),
+      this.request.profile.reentrant
+        ? [
+            assign({ holds: '@holds[tid]' }),
+            when('$holds == 0', assign({ holds: 'nsecs / 1000 << 8' })),
+            '@holds[tid] = $holds | (1 << $scope);',
+          ]
+        : '@has[tid, $k0, $k1] = 1;',
+      this.report(point, [...ENQUEUE, '$scope', '$trying', this.spell()], true),
     ]);
   }
 
   private release(point: PointOf<'release'>): Code {
     const enqueue = this.writer.readEnqueue(point);
-    const report = [this.writer.readScope(point), this.report(point, [...ENQUEUE, '$scope'], true)];
+    const report = [
+      this.writer.readScope(point),
+      this.report(point, [...ENQUEUE, '$scope', this.spell()], true),
+    ];
     return this.request.profile.reentrant
       ? when('@holds[tid]', [enqueue, when(enqueueMatches(this.request.filter), report)])
       : [enqueue, when('@has[tid, $k0, $k1]', ['delete(@has[tid, $k0, $k1]);', report])];
@@ -140,10 +172,10 @@ class TraceProbes {
   private releaseAll(point: PointOf<'release-all'>): Code {
     return when('@holds[tid]', [
       this.writer.readScope(point),
-      assign({ kept: '@holds[tid] & ~((1 << $scope) | (1 << ($scope & 30)))' }),
+      assign({ kept: '@holds[tid] & ~((1 << $scope) | (1 << ($scope & 6)))' }),
       when('$kept != @holds[tid]', [
-        when('$kept', ['@holds[tid] = $kept;'], ['delete(@holds[tid]);']),
-        this.report(point, ['$scope'], true),
+        this.report(point, ['$scope', this.spell()], true),
+        when('$kept & 255', ['@holds[tid] = $kept;'], ['delete(@holds[tid]);']),
       ]),
     ]);
   }
@@ -157,7 +189,7 @@ class TraceProbes {
       assign(Object.fromEntries(FLOW_DETAILS.map((name, index) => [name, values[index]!])));
     // The key is laid out as a record is, with "is a time" in place of the time.
     const add = (isTime: number, amount: string): Code => {
-      const key = [integer(code), integer(isTime), ...writer.who(), ...names].map((part) => `(int64)(${part})`);
+      const key = [integer(code), integer(isTime), ...writer.who(), ...names].map(int64);
       const into = (side: number): Code => [
         `@counts${side}[${key.join(', ')}] += ${amount};`,
         !isTime && when(`@counts${side}[${key.join(', ')}] == 0`, ['@uncounted++;']),
@@ -172,7 +204,7 @@ class TraceProbes {
       point,
       when(
         this.isWanted,
-        saved.map((value, index) => `${slot(index)} = (int64)(${value});`),
+        saved.map((value, index) => `${slot(index)} = ${int64(value)};`),
       ),
     );
     writer.onReturn(
@@ -181,7 +213,10 @@ class TraceProbes {
         read(details.map((_, index) => slot(index + 2))),
         assign({ took: `(int64)(nsecs / 1000) - ${slot(1)}` }),
         saved.map((_, index) => `delete(${slot(index)});`),
-        when(writer.expressions.test(point.returns), [add(0, '1'), point.counts === 'sleeps' && add(1, '$took')]),
+        when(writer.expressions.test(point.returns), [
+          add(0, '1'),
+          point.counts === 'sleeps' && add(1, '$took'),
+        ]),
       ]),
     );
   }
@@ -191,7 +226,14 @@ class TraceProbes {
   }
 
   private ifMatching(point: PointOf<'get' | 'wait'>, code: Code): Code {
-    return [this.writer.readEnqueue(point), when(all(enqueueMatches(this.request.filter), this.isWanted), code)];
+    return [
+      this.writer.readEnqueue(point),
+      when(all(enqueueMatches(this.request.filter), this.isWanted), code),
+    ];
+  }
+
+  private spell(): string {
+    return this.request.profile.reentrant ? '@holds[tid] >> 8' : '0';
   }
 
   private endWait(report: string): Code {
@@ -199,6 +241,10 @@ class TraceProbes {
   }
 
   private report(point: Point, fields: string[], hasStack = false, returned = false): string {
-    return this.writer.report(this.sources.push({ point, returned }) - 1, fields, hasStack && this.request.stack);
+    return this.writer.report(
+      this.sources.push({ point, returned }) - 1,
+      fields,
+      hasStack && this.request.stack,
+    );
   }
 }

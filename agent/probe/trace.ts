@@ -49,5 +49,6 @@ export async function traceHost(
   if (last.length > 0) listener.events(last);
   if (signal.aborted) return;
   if (!haveEnded()) throw failure!;
-  if (hosts[0]!.server !== null) throw new Error(`${hosts[0]!.server} has shut down; trace it again once it is up`);
+  if (hosts[0]!.server !== null)
+    throw new Error(`${hosts[0]!.server} has shut down; trace it again once it is up`);
 }

@@ -26,7 +26,9 @@ function motions(slice: string, hasPlainConnections: boolean): Point[] {
   const process = { struct: 'MotionConn', field: 'cdbProc' };
   const routed = (argument: number): Peer & { route: Value } => ({
     route: int16(argument),
-    ...(hasPlainConnections ? peerAt(2, [...entryField('conns'), { ...process, index: int16(argument) }]) : {}),
+    ...(hasPlainConnections
+      ? peerAt(2, [...entryField('conns'), { ...process, index: int16(argument) }])
+      : {}),
   });
   const receivingSlice = (path: Path): Value => ({
     argument: 2,

@@ -24,6 +24,8 @@ export function profileOf({ family, versionNumber, version }: Engine): Profile {
   const major = Math.floor(versionNumber / 10000);
   const profile = profileNamed(family === 'postgresql' ? `postgresql-${major}` : family.replace(/\d/, '-$&'));
   if (!profile)
-    throw new Error(`there is no profile for ${version}; adapt one from "waitgraph profiles" and pass it as --profile`);
+    throw new Error(
+      `there is no profile for ${version}; adapt one from "waitgraph profiles" and pass it as --profile`,
+    );
   return profile;
 }

@@ -61,14 +61,12 @@ const endTransaction = (reason: string, isCommit: number, ...when: Condition[]):
 });
 
 /** The locks pass to the prepared transaction, so this process no longer has them. */
-const PREPARE = [1, 2].map(
-  (method): Point => ({
-    event: 'release-all',
-    function: 'PostPrepare_Locks',
-    group: { constant: method },
-    reason: 'prepare',
-  }),
-);
+const PREPARE = [1, 2].map((method): Point => ({
+  event: 'release-all',
+  function: 'PostPrepare_Locks',
+  group: { constant: method },
+  reason: 'prepare',
+}));
 
 /** As MAKE_SQLSTATE packs it. */
 const sqlState = (code: string): number =>

@@ -35,7 +35,9 @@ function barrierNames(major: number): string[] {
     GrowBatches: [grow, 'Decide', 'Elect', 'Finish', 'Repartition'],
     GrowBuckets: [grow, 'Elect', 'Reinsert'],
   };
-  return Object.entries(steps).flatMap(([stage, names]) => names.sort().map((name) => `barrier Hash${stage}${name}`));
+  return Object.entries(steps).flatMap(([stage, names]) =>
+    names.sort().map((name) => `barrier Hash${stage}${name}`),
+  );
 }
 
 /** Offsets in struct shm_mq, which the first field of a handle points to. */
@@ -63,7 +65,13 @@ function parallelQuery({ pid, gather, receive }: Version): Point[] {
     sleepsIn('recv', gather),
     sleepsIn('recv', receive),
     sleepsIn('send', receive + 1),
-    { event: 'send', function: 'shm_mq_send', when: [IS_TUPLE_QUEUE], counts: 'rows', peerPid: pidAt(0, QUEUE.receiver) },
+    {
+      event: 'send',
+      function: 'shm_mq_send',
+      when: [IS_TUPLE_QUEUE],
+      counts: 'rows',
+      peerPid: pidAt(0, QUEUE.receiver),
+    },
     {
       event: 'recv',
       function: 'TupleQueueReaderNext',

@@ -1,0 +1,3 @@
+import { guard } from './guardian.js';
+
+await guard();

@@ -1,0 +1,113 @@
+import { ServerAgent } from '../agent.js';
+import { openConnection } from '../connect/open.js';
+import { passwordFor, type Target } from '../connect/target.js';
+import { codeOf, InputError, messageOf } from '../errors.js';
+import { InstanceWatcher, refuseIfStartupsQueue } from '../instance.js';
+import type { Engine, Instance, Lock } from '../observation.js';
+import { Names } from './names.js';
+import { observeRows } from './rows.js';
+import { openGreenplum, openSession, select } from './session.js';
+import type { LockRow } from './views.js';
+
+const CONNECT_TIMEOUT_MILLIS = 4000;
+const ASK_AGAIN_MILLIS = 20_000;
+
+export interface Relation {
+  /** 0 for a catalog that all databases share. */
+  database: number;
+  oid: number;
+  /** `pg_class.relkind`. */
+  kind: string;
+  /** Qualified, and quoted where SQL needs it. */
+  name: string;
+}
+
+/** What tracing and holding ask a server through SQL: ids for names, and names for ids. */
+export class Catalog {
+  private readonly watcher: InstanceWatcher;
+  private readonly names: Names;
+  private engine: Engine | undefined;
+  private asked = new Set<string>();
+  private askedSince = performance.now();
+
+  constructor(readonly target: Target) {
+    this.watcher = new InstanceWatcher(
+      target.endpoints[0],
+      (signal) => openSession(target, signal, (endpoint) => refuseIfStartupsQueue(endpoint, target.database)),
+      CONNECT_TIMEOUT_MILLIS,
+    );
+    this.names = new Names((database, signal) => {
+      const { endpoint } = this.watcher;
+      const other = { ...target, database, fallbackPassword: () => passwordFor(target, endpoint) };
+      return this.engine?.family === 'postgresql'
+        ? openConnection(other, endpoint, '', signal)
+        : openGreenplum(other, endpoint, this.engine!.family, 'utility', signal);
+    });
+  }
+
+  /** The server and the segments behind it, and the id of the database that was named. */
+  async survey(): Promise<{ engine: Engine; instances: Instance[]; database: number }> {
+    const reading = await this.watcher.read();
+    const { instance } = await this.watcher.observe(reading, this.names);
+    if ('error' in reading) {
+      const { what, fix } = instance.blindSpots[0]!;
+      throw new Error(`${instance.server}: ${what.replace(/; showing.*/, '')}; ${fix}`);
+    }
+    const engine = (this.engine = reading.session.engine);
+    const { database } = reading.views.self;
+    if (engine.family === 'postgresql') return { engine, instances: [instance], database };
+    const agent = new ServerAgent(this.target);
+    return { engine, instances: await agent.look().finally(() => agent.close()), database };
+  }
+
+  /** As SQL would read the name for this user. The cast takes no lock on the relation. */
+  relation(name: string, database: number): Promise<Relation> {
+    return this.watcher.link.use(async (session) => {
+      const literal = session.client.escapeLiteral.bind(session.client);
+      const path =
+        session.engine.family === 'postgresql' ? session.settings.get('search_path')! : '"$user", public';
+      try {
+        const [, , [found]] = await select<
+          [object, object, Omit<Relation, 'database'> & { shared: boolean }]
+        >(
+          session,
+          "set local client_encoding = 'UTF8'",
+          `select pg_catalog.set_config('search_path', ${literal(path)}, true)`,
+          `select c.oid, relkind as kind, relisshared as shared,
+              pg_catalog.concat_ws('.', pg_catalog.quote_ident(nspname), pg_catalog.quote_ident(relname)) as name
+            from pg_catalog.pg_class c join pg_catalog.pg_namespace n on n.oid operator(pg_catalog.=) relnamespace
+            where c.oid operator(pg_catalog.=) ${literal(name)}::pg_catalog.regclass::pg_catalog.oid`,
+        );
+        if (found) return { ...found, database: found.shared ? 0 : database };
+      } catch (error) {
+        if (!/^(42|3F|0A|22)/.test(codeOf(error))) throw error;
+        if (!/^(42P01|3F000)$/.test(codeOf(error)))
+          throw new InputError(`--relation ${name}: ${messageOf(error)}`);
+      }
+      throw new InputError(
+        `there is no relation ${name} in database ${this.target.database}; write it as in SQL, with its schema and any quotes`,
+      );
+    });
+  }
+
+  /** Never throws, and takes seconds at most: ids stand in for names that cannot be read. */
+  async describe(rows: LockRow[]): Promise<Lock[]> {
+    const views = { clock: Date.now(), activity: [], prepared: [], locks: rows };
+    if (performance.now() - this.askedSince > ASK_AGAIN_MILLIS)
+      [this.asked, this.askedSince] = [new Set<string>(), performance.now()];
+    const before = this.asked.size;
+    for (const { locktype, database, relation, classid, objid } of rows) {
+      if (relation !== null) this.asked.add(`${database}/${relation}`);
+      else if (/^(object|resource queue|frozenid)$/.test(locktype))
+        this.asked.add(`${database}/${classid}/${objid}`);
+    }
+    const reading = this.asked.size > before && (await this.watcher.read());
+    if (reading && 'views' in reading) await this.names.learn(this.watcher.link, reading.views, [views]);
+    return observeRows(views, this.names).locks;
+  }
+
+  close(): void {
+    this.watcher.link.close();
+    this.names.close();
+  }
+}

@@ -1,0 +1,45 @@
+import { resolveTarget } from '../agent/connect/target.js';
+import { InputError } from '../agent/errors.js';
+import { requirePrivilege } from '../agent/probe/bpftrace.js';
+import { Catalog } from '../agent/sql/catalog.js';
+import { aimAtProcess, aimAtServer, type Aim, type Selection } from '../collector/trace/aim.js';
+import { catchSignals, EXIT, warn } from './process.js';
+import { loadProfile } from './profiles.js';
+
+export interface ProbeOptions extends Omit<Selection, 'profile'> {
+  profile?: string;
+  process?: number;
+  printScript?: boolean;
+}
+
+/** Resolves what the options name. A bare process has no catalog. */
+export async function withAim(
+  server: string | undefined,
+  options: ProbeOptions,
+  purpose: 'trace' | 'hold',
+  work: (aim: Aim, catalog: Catalog | undefined) => Promise<void>,
+): Promise<void> {
+  if (server !== undefined && options.process) throw new InputError('name a server or a --process, not both');
+  const selection = {
+    ...options,
+    profile: options.profile === undefined ? undefined : await loadProfile(options.profile),
+  };
+  const catalog = options.process ? undefined : new Catalog(resolveTarget(server ?? ''));
+  try {
+    const aim = catalog
+      ? await aimAtServer(catalog, selection, purpose)
+      : aimAtProcess(options.process!, selection);
+    if (aim.profile.untested) warn(`the profile ${aim.profile.name} was ${aim.profile.untested}`);
+    if (!options.printScript) requirePrivilege();
+    await work(aim, catalog);
+  } finally {
+    catalog?.close();
+  }
+}
+
+/** Ctrl-C is the ordinary way to end a trace or a hold, so it is no failure. */
+export function untilInterrupted(): AbortSignal {
+  const signal = catchSignals();
+  process.once('SIGINT', () => (process.exitCode = EXIT.worked));
+  return signal;
+}
