@@ -3,6 +3,7 @@ import { labelOf, passwordFor, type Target } from './connect/target.js';
 import { Cluster } from './greenplum/cluster.js';
 import { addProcessFacts, InstanceWatcher, refuseIfStartupsQueue } from './instance.js';
 import type { Backend, BlindSpot, Engine, Instance } from './observation.js';
+import { LastingWaits } from './proc/lasting-waits.js';
 import { Names } from './sql/names.js';
 import { openGreenplum, openSession } from './sql/session.js';
 import { signalBackend, type SignalAction } from './sql/signal.js';
@@ -20,7 +21,7 @@ export interface Agent {
 }
 
 const NOT_LOCAL: BlindSpot = {
-  what: 'stopped backends and stalled clients cannot be told from busy ones: the processes are not visible here',
+  what: 'stopped backends, stalled clients and stuck parallel workers cannot be told from busy ones, and connections between backends can only be inferred: the processes are not visible here',
   fix: "run waitgraph on the server's host",
   lacks: 'processes',
   minor: true,
@@ -30,6 +31,7 @@ const NOT_LOCAL: BlindSpot = {
 export class ServerAgent implements Agent {
   private readonly watcher: InstanceWatcher;
   private readonly names: Names;
+  private readonly lastingWaits = new LastingWaits();
   private cluster: Cluster | undefined;
   private family: Engine['family'] = 'postgresql';
 
@@ -74,10 +76,15 @@ export class ServerAgent implements Agent {
 
     const sighting = await this.watcher.observe(reading, this.names);
     sighting.instance.blindSpots.push(...unnamed);
-    if (this.cluster) return this.cluster.observe(sighting, segments, this.names);
-    addProcessFacts(sighting);
-    if (answered && sighting.postmaster === undefined) sighting.instance.blindSpots.push(NOT_LOCAL);
-    return [sighting.instance];
+    let instances = [sighting.instance];
+    if (this.cluster) {
+      instances = await this.cluster.observe(sighting, segments, this.names);
+    } else {
+      addProcessFacts(sighting);
+      if (answered && sighting.postmaster === undefined) sighting.instance.blindSpots.push(NOT_LOCAL);
+    }
+    await this.lastingWaits.examine(sighting.instance);
+    return instances;
   }
 
   askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>> {

@@ -4,12 +4,13 @@ import { labelOf, type Endpoint } from './connect/target.js';
 import { codeOf, InputError, messageOf, TimeoutError } from './errors.js';
 import { isStopped, type BlindSpot, type Engine, type Instance } from './observation.js';
 import { findLocalServer, postmasterOf, type LocalServer } from './proc/postmaster.js';
-import { processFacts, readStat } from './proc/process.js';
+import { machineId, processFacts, readStat } from './proc/process.js';
 import { backendsFromTitles, startupsAreQueued } from './proc/titles.js';
 import type { Names } from './sql/names.js';
 import { HIDDEN_QUERY, observeRows } from './sql/rows.js';
 import type { Session } from './sql/session.js';
 import { readViews, type OwnViews } from './sql/views.js';
+import { readWaitDetails } from './sql/wait-details.js';
 
 /** An observation, and the postmaster's pid if it was proved to run on this host. */
 export interface Sighting {
@@ -54,11 +55,8 @@ export class InstanceWatcher {
       return await this.link.use(async (session) => {
         [this.endpoint, this.engine] = [session.endpoint, session.engine];
         const views = await readViews(session);
-        return {
-          views,
-          session,
-          postmaster: postmasterOf(views.self.pid, views.clock - views.self.startedAt),
-        };
+        const postmaster = postmasterOf(views.self.pid, views.clock - views.self.startedAt);
+        return { views: { ...views, ...(await readWaitDetails(session, views)) }, session, postmaster };
       });
     } catch (error) {
       const reading = { error, rejected: isRejection(error) };
@@ -99,6 +97,7 @@ export class InstanceWatcher {
     Object.assign(instance, observeRows(views, names), {
       source: 'sql',
       identity: `${views.self.serverStartedAt}/${session.settings.get('port')}`,
+      port: Number(session.settings.get('port')),
       blindSpots: hiddenFromRole(views, session),
     });
     return { instance, postmaster };
@@ -108,9 +107,12 @@ export class InstanceWatcher {
 /** Adds the kernel's view of each backend that could be part of a wait. */
 export function addProcessFacts({ instance, postmaster }: Sighting): void {
   if (postmaster === undefined) return;
+  instance.postmaster = { machine: machineId(), pid: postmaster, state: readStat(postmaster)?.state ?? '' };
   const withLocks = new Set(instance.locks.map((lock) => lock.pid));
+  const everyoneCounts = instance.backends.some(({ waitEvent }) => waitEvent?.name === 'ProcSignalBarrier');
   for (const backend of instance.backends) {
-    if (backend.state === 'idle' && backend.session === null && !withLocks.has(backend.pid)) continue;
+    const isBystander = backend.state === 'idle' && backend.session === null && !withLocks.has(backend.pid);
+    if (isBystander && !everyoneCounts) continue;
     const stat = readStat(backend.pid);
     if (stat?.parent === postmaster) backend.process = processFacts(stat);
   }

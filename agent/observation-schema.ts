@@ -48,7 +48,7 @@ const memory: z.ZodType<ExecutorMemory> = z.object({
   dispatches: list(list(peer.extend({ slice: whole }))),
 });
 
-const localProcess = z.object({ pid: whole, command: text });
+const localProcess = z.object({ pid: whole, command: text, stopped: z.literal(true).optional() });
 
 export const backendSchema: z.ZodType<Backend> = z.object({
   pid: whole,
@@ -71,7 +71,12 @@ export const backendSchema: z.ZodType<Backend> = z.object({
   xmin: whole.optional(),
   snapshotBlockers: list(whole).optional(),
   foreignServers: list(
-    z.object({ host: text, port: text, database: text, application: text }).partial(),
+    z.object({
+      address: z.object({ host: text, port: whole }).nullable(),
+      database: text.optional(),
+      application: text.optional(),
+      query: text.optional(),
+    }),
   ).optional(),
   process: z
     .object({
@@ -148,6 +153,7 @@ export const instanceSchema: z.ZodType<Instance> = z
         minor: z.literal(true).optional(),
       }),
     ),
+    port: whole.optional(),
     postmaster: z.object({ machine: text, pid: whole, state: text }).optional(),
     replication: z
       .object({

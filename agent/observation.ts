@@ -29,6 +29,8 @@ export interface Instance {
   /** What `pg_blocking_pids` said of the few waiters that it was asked about. */
   blockers: Record<number, number[]>;
   blindSpots: BlindSpot[];
+  /** The port that it listens on, which a tunnel or a container hides from `server`. */
+  port?: number;
   /** Present when its processes can be seen. Pids are comparable where `machine` is equal. */
   postmaster?: { machine: string; pid: number; state: string };
   /** Read only while some process waits on replication or recovery. */
@@ -90,7 +92,7 @@ export interface Backend {
   xmin?: number;
   /** While it waits for a safe snapshot: those in the way, with 0 for a prepared transaction. */
   snapshotBlockers?: number[];
-  /** While it waits in postgres_fdw and its sockets cannot be seen: the servers of its foreign tables. */
+  /** While it may be in postgres_fdw or dblink: where its foreign tables, or its statement's text, point. */
   foreignServers?: ForeignServer[];
   process?: ProcessFacts;
   executor?: ExecutorFacts;
@@ -113,6 +115,7 @@ export interface ProcessFacts {
 export interface LocalProcess {
   pid: number;
   command: string;
+  stopped?: true;
 }
 
 export interface Connection {
@@ -125,12 +128,13 @@ export interface Connection {
   peer?: LocalProcess;
 }
 
-/** As a connection string has it: what is left out takes libpq's default. */
 export interface ForeignServer {
-  host?: string;
-  port?: string;
+  /** Null when the text does not give it. An empty host is the server's own. */
+  address: { host: string; port: number } | null;
   database?: string;
+  /** What marks the far session: postgres_fdw's application name, or the statement that dblink sent. */
   application?: string;
+  query?: string;
 }
 
 export interface Lock {

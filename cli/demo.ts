@@ -62,7 +62,7 @@ async function stageLive(
     await server.start();
     const stage = await Stage.open(server, 'demo');
     const actors = Object.values(await sample.stage(stage));
-    await withMonitor([stage.uri], options.stuckAfter, async (monitor) => {
+    await withMonitor(stage.uris, options.stuckAfter, async (monitor) => {
       const verdict = await settledVerdict(monitor, sample, signal);
       for (const actor of actors) {
         const failure = !actor.isBusy && (await actor.outcome);

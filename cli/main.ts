@@ -42,7 +42,7 @@ program
 program
   .command('demo')
   .description('stage a real hang on a scratch server and watch it')
-  .argument('[sample]', 'which hang', 'lock-queue')
+  .argument('[sample]', 'which hang', 'dblink')
   .option('--list', 'list the samples')
   .addOption(format())
   .addOption(keepLiterals())

@@ -1,12 +1,20 @@
 import type { Look } from '../agent/observation.js';
+import { addClientWaits } from './rules/clients.js';
+import { addConnectionWaits } from './rules/connections.js';
 import { addDispatchWaits } from './rules/dispatch.js';
+import { addLightweightLockWaits } from './rules/lightweight-locks.js';
 import { addLockWaits } from './rules/locks.js';
 import { addMotionWaits } from './rules/motions.js';
-import { addClientWaits, addStandbyWaits } from './rules/outside.js';
 import { addParallelWaits } from './rules/parallel.js';
+import { addPinWaits } from './rules/pins.js';
+import { addRecoveryConflicts } from './rules/recovery.js';
 import { addResourceGroupWaits } from './rules/resource-slots.js';
+import { addSafeSnapshotWaits } from './rules/safe-snapshots.js';
+import { addServerProcessWaits, addSignalBarrierWaits } from './rules/server-processes.js';
 import { addSharedScanWaits } from './rules/shared-scans.js';
-import { addTitleWaits, reportUnfollowedWaits } from './rules/unseen.js';
+import { addSlotWaits } from './rules/slots.js';
+import { addStandbyWaits, followStandbys } from './rules/standbys.js';
+import { addTitleWaits, addUnknownWaits, reportFrozenProcesses } from './rules/unseen.js';
 import { Scene } from './scene.js';
 
 const INSTANCE_RULES = [addLockWaits, addResourceGroupWaits, addTitleWaits];
@@ -14,12 +22,22 @@ const INSTANCE_RULES = [addLockWaits, addResourceGroupWaits, addTitleWaits];
 /** In order: a process keeps the first wait that a rule gives it. */
 const SCENE_RULES = [
   addStandbyWaits,
-  addParallelWaits,
   addMotionWaits,
   addSharedScanWaits,
   addClientWaits,
   addDispatchWaits,
-  reportUnfollowedWaits,
+  addConnectionWaits,
+  addPinWaits,
+  addSafeSnapshotWaits,
+  addRecoveryConflicts,
+  addLightweightLockWaits,
+  addSlotWaits,
+  addSignalBarrierWaits,
+  addParallelWaits,
+  addServerProcessWaits,
+  followStandbys,
+  addUnknownWaits,
+  reportFrozenProcesses,
 ];
 
 /** The wait-for graph of the waits that lasted, with no progress, from one look to the next. */

@@ -5,7 +5,7 @@ export type NodeKind = 'backend' | 'prepared' | 'client' | 'standby' | 'group' |
 
 /** What a process does when it has no wait that we follow. `unseen`: hidden from our role, or on another host. */
 export type Activity =
-  'idle' | 'idle in transaction' | 'working' | 'sleeping' | 'waiting' | 'stopped' | 'unseen';
+  'idle' | 'idle in transaction' | 'working' | 'sleeping' | 'waiting' | 'stopped' | 'in I/O' | 'unseen';
 
 export interface Node {
   id: string;
@@ -16,6 +16,10 @@ export interface Node {
   wait: Wait | null;
   /** The leader or coordinator backend of a worker or executor. */
   owner?: Node;
+  /** The backend that waits for this one's answer, over dblink or the like. */
+  caller?: Node;
+  /** For a `standby` node: the walsender that serves it. */
+  sender?: Node;
   backend?: Backend;
   /** The same process in the look before. */
   earlier?: Backend;
@@ -25,7 +29,7 @@ export interface Node {
   contended?: Lock[];
   /** For an `unknown` node: a peer that will never act. */
   gone?: boolean;
-  /** For an `unknown` node: the rest of a sentence that starts with the label, and what to do. */
+  /** For a node that is no process: the rest of a sentence that starts with the label, and what to do. */
   explanation?: { state: string; advice: string };
 }
 
@@ -35,7 +39,16 @@ export type WaitKind =
   | 'resource-group'
   | 'parallel'
   | 'client'
+  | 'connection'
+  | 'buffer-pin'
+  | 'safe-snapshot'
   | 'standby'
+  | 'replication-slot'
+  | 'subscription'
+  | 'recovery-conflict'
+  | 'signal-barrier'
+  | 'server-process'
+  | 'lwlock'
   | 'motion-receive'
   | 'motion-send'
   | 'shared-scan'
@@ -50,6 +63,8 @@ export type Timing = 'exact' | 'up to' | 'at least';
 export interface Wait extends Need<Node> {
   kind: WaitKind;
   evidence: 'observed' | 'inferred';
+  /** The target is one of `on`, and it is not known which. */
+  candidates?: true;
   /** Completes "waits for …". */
   what: string;
   /** For a lock or a slot, the thing alone. */

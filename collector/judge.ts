@@ -1,5 +1,6 @@
 import type { BlindSpot, Instance, Look } from '../agent/observation.js';
 import { ageOf, sessionsOf } from './advice/describe.js';
+import { hintsFor } from './advice/hints.js';
 import { outlookOf, preventionOf } from './advice/outlook.js';
 import { remediesFor, type Remedy } from './advice/remedies.js';
 import { summarise } from './advice/summary.js';
@@ -7,6 +8,7 @@ import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
 import { heldEnqueues, type Enqueue } from './enqueues.js';
 import { targetsOf, type Node, type Timing } from './graph.js';
+import type { PlanMatch } from './plan/match.js';
 import { reachable } from './reduce.js';
 import type { Scene } from './scene.js';
 import { querySlices, type QuerySlices } from './slices.js';
@@ -17,8 +19,12 @@ export interface Finding extends Tangle {
   key: string;
   summary: string;
   outlook: string | null;
+  /** Likely, but not proven. */
+  hints: string[];
   remedies: Remedy[];
   prevention: string | null;
+  /** Set by a caller that has the hung query's EXPLAIN. */
+  plan?: PlanMatch;
   lastedMillis: number;
   timing: Timing;
   /** It has lasted for the time that the user set. */
@@ -123,6 +129,7 @@ export class Judge {
       key: `${kind} ${roots.map(({ id }) => id).sort()[0]}`,
       summary: summarise(tangle),
       outlook: outlookOf(tangle, lastedMillis),
+      hints: hintsFor(scene, tangle),
       remedies: remediesFor(scene, tangle),
       prevention: preventionOf(tangle),
       lastedMillis,

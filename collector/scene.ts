@@ -8,6 +8,7 @@ import {
   type Look,
 } from '../agent/observation.js';
 import type { Activity, Node, NodeKind } from './graph.js';
+import { ruleOf } from './wait-events.js';
 
 /** Start times taken from /proc are only this exact. */
 const SAME_START_MILLIS = 100;
@@ -18,12 +19,15 @@ const BUSY_SHARE_OF_A_CORE = 0.1;
 export class Scene {
   readonly nodes = new Map<string, Node>();
   readonly processes: Node[] = [];
+  /** Those that show a wait event. */
+  readonly withEvents: Node[];
   readonly blindSpots: (BlindSpot & { instance: Instance })[] = [];
   /** The processes of each Greenplum session. */
   readonly sessions: Map<string, Node[]>;
   private readonly earlierInstances: Map<string, Instance>;
   private readonly segments = new Map<string, Instance>();
   private readonly gapMillis: number;
+  private byClient: Map<string | null, Node[]> | undefined;
 
   constructor(
     before: Look | undefined,
@@ -36,6 +40,7 @@ export class Scene {
       const earlier = new Map(this.earlier(instance)?.backends.map((backend) => [backend.pid, backend]));
       for (const backend of instance.backends) this.addProcess(instance, backend, earlier.get(backend.pid));
     }
+    this.withEvents = this.processes.filter(({ backend }) => backend!.waitEvent);
     this.sessions = groupBy(
       this.processes.filter((node) => sessionKey(node) !== ''),
       sessionKey,
@@ -58,6 +63,32 @@ export class Scene {
 
   process(instance: Instance, pid: number): Node | undefined {
     return this.nodes.get(`${instance.server}/${pid}`);
+  }
+
+  processesOf(instance: Instance): Node[] {
+    return instance.backends.map(({ pid }) => this.process(instance, pid)!);
+  }
+
+  ofType(instance: Instance, type: string): Node | undefined {
+    return this.processesOf(instance).find(({ backend }) => backend!.type === type);
+  }
+
+  /** The process, of any watched server, that has this pid on the host of `neighbour`. */
+  localProcess(neighbour: Instance, pid: number): Node | undefined {
+    const machine = neighbour.postmaster?.machine;
+    return this.now.instances
+      .filter(({ postmaster }) => postmaster && postmaster.machine === machine)
+      .map((instance) => this.process(instance, pid))
+      .find(Boolean);
+  }
+
+  /** The backends whose client is at this `address:port`. */
+  withClient(client: string): Node[] {
+    this.byClient ??= groupBy(
+      this.processes.filter(({ owner }) => !owner),
+      ({ backend }) => backend!.client,
+    );
+    return this.byClient.get(client) ?? [];
   }
 
   segment(neighbour: Instance, segment: number): Instance | undefined {
@@ -124,12 +155,15 @@ export class Scene {
     const event = backend.waitEvent;
     // A debugger or strace stops a process for an instant at a time.
     if (isStopped(backend.process) && isStopped(node.earlier?.process)) return 'stopped';
+    const [process, earlier] = [backend.process, node.earlier?.process];
+    if (process?.state === 'D' && earlier?.state === 'D' && process.sleeps === earlier.sleeps)
+      return 'in I/O';
     if (isIdle(backend)) return backend.state === 'idle' ? 'idle' : 'idle in transaction';
     if (backend.state === 'disabled' || (backend.state === null && backend.type === null)) return 'unseen';
-    if (event?.name === 'PgSleep') return 'sleeping';
-    if (event && event.type !== 'IO' && event.name !== 'VacuumDelay' && backend.session === null)
-      return 'waiting';
-    if (backend.session === null) return 'working';
+    const by = ruleOf(event)?.by;
+    if (by === 'a timer') return 'sleeping';
+    if (backend.session === null)
+      return by === 'nobody: it is idle' ? 'idle' : !event || by === 'itself' ? 'working' : 'waiting';
 
     // Greenplum reports few of its waits, so an executor is known by what it does.
     const [now, before] = [backend.executor?.memory, node.earlier?.executor?.memory];

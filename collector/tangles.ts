@@ -1,6 +1,7 @@
 import { remember } from '../agent/collections.js';
 import { isGroup, ownerOf, targetsOf, type Node } from './graph.js';
 import { deadlocks, reachable, shortestCycle, stuckNodes, type Need, type NeedOf } from './reduce.js';
+import { isFrozen } from './rules/lasting.js';
 
 /** The shape of a finding, before any words. */
 export interface Tangle {
@@ -8,6 +9,8 @@ export interface Tangle {
   roots: Node[];
   blocked: Node[];
   cycle: Node[];
+  /** Roots that are only candidates for what some wait is on. They are listed, but never accused. */
+  suspects: Node[];
   /** A spanning tree: each blocked node is under the one nearest the roots that it waits for. */
   behind: Map<Node, Node[]>;
 }
@@ -64,8 +67,11 @@ export function findTangles(nodes: Node[]): Tangle[] {
   );
   // While one executor waits for a lock, the others of its query that still work are not why it is stuck.
   const lockedOut = new Set(nodes.filter((node) => node.wait?.kind === 'lock').map(ownerOf));
-  const isBystander = ({ owner, contended, activity }: Node): boolean =>
-    owner !== undefined && lockedOut.has(owner) && !contended && activity !== 'stopped';
+  const isBystander = (node: Node): boolean =>
+    (node.owner !== undefined || waitersOf(node).every(({ wait }) => wait!.kind === 'parallel')) &&
+    lockedOut.has(ownerOf(node)) &&
+    !node.contended &&
+    !isFrozen(node);
   const ends = nodes.filter((node) => !node.wait && waiters.has(node) && !isBystander(node));
   for (const roots of joinedByWaiters(
     ends.filter((node) => node.gone),
@@ -79,7 +85,7 @@ export function findTangles(nodes: Node[]): Tangle[] {
   )) {
     const tangle = grow('blocked', roots, [], waitersOf);
     // A query that waits for its own busy processes is just running, though one of them may have stopped.
-    const stopped = roots.filter((root) => root.activity === 'stopped');
+    const stopped = roots.filter(isFrozen);
     if (!isJustRunning(tangle)) tangles.push(tangle);
     else if (stopped.length > 0) tangles.push(grow('blocked', stopped, [], waitersOf));
   }
@@ -92,9 +98,11 @@ function isJustRunning({ roots, blocked }: Tangle): boolean {
   const isBusy = ({ activity, owner }: Node): boolean =>
     activity === 'working' ||
     activity === 'unseen' ||
-    (owner !== undefined && activity !== 'sleeping' && activity !== 'stopped');
+    (owner !== undefined && activity !== 'sleeping' && activity !== 'stopped' && activity !== 'in I/O');
   const sessions = new Set(processes.map((node) => node.backend!.session ?? ownerOf(node)));
-  return sessions.size === 1 && roots.some(isBusy);
+  const isOneRequest =
+    sessions.size === 1 || blocked.every(({ wait }) => /^(parallel|connection)$/.test(wait!.kind));
+  return isOneRequest && roots.some(isBusy);
 }
 
 /** Roots that share a waiter make one finding, which keeps the output linear. */
@@ -141,6 +149,8 @@ function grow(kind: Tangle['kind'], roots: Node[], cycle: Node[], waitersOf: (no
     roots: kind === 'deadlock' ? roots : roots.toSorted(worstFirst),
     blocked: order.slice(roots.length),
     cycle,
+    suspects:
+      kind === 'blocked' ? roots.filter((root) => waitersOf(root).every(({ wait }) => wait!.candidates)) : [],
     behind,
   };
 }

@@ -1,11 +1,12 @@
 import { GREENPLUM_SAMPLES } from './greenplum-hangs.js';
 import { POSTGRES_SAMPLES } from './postgres-locks.js';
+import { UNSEEN_SAMPLES } from './postgres-unseen.js';
 import { findGreenplum, ScratchGreenplum } from './scratch-greenplum.js';
 import { findPostgres, ScratchPostgres } from './scratch-postgres.js';
 import type { ScratchServer } from './scratch.js';
 import type { Sample } from './stage.js';
 
-export const SAMPLES: Sample[] = [...POSTGRES_SAMPLES, ...GREENPLUM_SAMPLES];
+export const SAMPLES: Sample[] = [...UNSEEN_SAMPLES, ...POSTGRES_SAMPLES, ...GREENPLUM_SAMPLES];
 
 /** Not started yet. Undefined if the sample's engine is not installed. */
 export function scratchServerFor({ engine }: Sample): ScratchServer | undefined {

@@ -8,8 +8,6 @@ export async function createTable(stage: Stage): Promise<void> {
 
 const sample = samplesOn('PostgreSQL', createTable);
 
-const open = async (stage: Stage, application: string, ...statements: string[]): Promise<Actor> =>
-  (await stage.actor(application)).run(...statements);
 const blocked = async (stage: Stage, application: string, sql: string): Promise<Actor> =>
   (await stage.actor(application)).block(sql);
 
@@ -19,7 +17,7 @@ export const POSTGRES_SAMPLES: Sample[] = [
     'blocked',
     'an idle reader blocks an ALTER, and the ALTER blocks every reader',
     async (stage) => ({
-      a: await open(stage, 'report', 'begin', 'select count(*) from t'),
+      a: await stage.session('report', 'begin', 'select count(*) from t'),
       b: await blocked(stage, 'migration', 'alter table t add column note text'),
       c: await blocked(stage, 'web', 'select * from t where id = 7'),
     }),
@@ -30,7 +28,7 @@ export const POSTGRES_SAMPLES: Sample[] = [
     null,
     'a transaction idles with a lock that nobody wants: no finding',
     async (stage) => ({
-      a: await open(stage, 'report', 'begin', 'select count(*) from t'),
+      a: await stage.session('report', 'begin', 'select count(*) from t'),
     }),
   ),
 
@@ -39,7 +37,7 @@ export const POSTGRES_SAMPLES: Sample[] = [
     'blocked',
     'two updates wait for a row that an idle transaction changed',
     async (stage) => ({
-      a: await open(stage, 'batch', 'begin', 'update t set v = 1 where id = 1'),
+      a: await stage.session('batch', 'begin', 'update t set v = 1 where id = 1'),
       b: await blocked(stage, 'web', 'update t set v = 2 where id = 1'),
       c: await blocked(stage, 'web', 'update t set v = 3 where id = 1'),
     }),
@@ -51,8 +49,8 @@ export const POSTGRES_SAMPLES: Sample[] = [
     'two rows updated in opposite order, under a long deadlock_timeout',
     async (stage) => {
       const begin = ["set deadlock_timeout = '1d'", 'begin'];
-      const a = await open(stage, 'billing', ...begin, 'update t set v = 1 where id = 1');
-      const b = await open(stage, 'shipping', ...begin, 'update t set v = 2 where id in (2, 3)');
+      const a = await stage.session('billing', ...begin, 'update t set v = 1 where id = 1');
+      const b = await stage.session('shipping', ...begin, 'update t set v = 2 where id in (2, 3)');
       await a.block('update t set v = 1 where id = 2');
       await b.block('update t set v = 2 where id = 1');
       return { a, b, c: await blocked(stage, 'web', 'update t set v = 3 where id = 3') };
@@ -61,13 +59,13 @@ export const POSTGRES_SAMPLES: Sample[] = [
 
   sample('prepared', 'blocked', 'a forgotten prepared transaction holds a table', async (stage) => {
     await (
-      await open(stage, 'coordinator', 'begin', 'lock table t', "prepare transaction 'order-1041'")
+      await stage.session('coordinator', 'begin', 'lock table t', "prepare transaction 'order-1041'")
     ).client.end();
     return { a: await blocked(stage, 'web', 'select count(*) from t') };
   }),
 
   sample('advisory', 'blocked', 'an idle session holds an advisory lock', async (stage) => ({
-    a: await open(stage, 'scheduler', 'select pg_advisory_lock(-42)'),
+    a: await stage.session('scheduler', 'select pg_advisory_lock(-42)'),
     b: await blocked(stage, 'scheduler', 'select pg_advisory_lock(-42)'),
   })),
 
@@ -76,7 +74,7 @@ export const POSTGRES_SAMPLES: Sample[] = [
     'blocked',
     'CREATE INDEX CONCURRENTLY waits for an old snapshot',
     async (stage) => ({
-      a: await open(stage, 'report', 'begin isolation level repeatable read', 'select 1'),
+      a: await stage.session('report', 'begin isolation level repeatable read', 'select 1'),
       b: await blocked(stage, 'migration', 'create index concurrently on t(v)'),
     }),
   ),

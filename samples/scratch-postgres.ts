@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { existsSync, readdirSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { InputError } from '../agent/errors.js';
-import { freePort, ScratchServer } from './scratch.js';
+import { freePort, ScratchServer, SUPERUSER } from './scratch.js';
 
 export const hasServerPrograms = (directory: string): boolean =>
   ['initdb', 'postgres'].every((name) => existsSync(join(directory, name)));
@@ -38,6 +38,8 @@ export class ScratchPostgres extends ScratchServer {
     private readonly settings: Record<string, string | number> = {},
   ) {
     super(programs);
+    // The connections that it opens itself, as dblink does, then need no password in their text.
+    Object.assign(this.env, { PGHOST: '127.0.0.1', PGUSER: SUPERUSER, PGPASSWORD: this.password });
   }
 
   async start(): Promise<void> {
@@ -50,6 +52,24 @@ export class ScratchPostgres extends ScratchServer {
       ...this.settings,
     };
     await this.initialise('data', ['-A', 'scram-sha-256'], settings);
+    await this.resume();
+  }
+
+  /** Starts as a streaming standby of `primary`, whose password it then has. */
+  async follow(primary: ScratchServer): Promise<void> {
+    this.port = await freePort();
+    this.password = primary.password;
+    const source = ['-d', `${primary.uri()}&application_name=standby`];
+    await this.complete('pg_basebackup', [
+      ...source,
+      '-D',
+      join(this.directory, 'data'),
+      '-R',
+      '-N',
+      '-c',
+      'fast',
+    ]);
+    this.configure('data', { port: this.port, ...this.settings });
     await this.resume();
   }
 

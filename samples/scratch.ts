@@ -49,9 +49,11 @@ function unprivilegedUser(): { uid: number; gid: number } | undefined {
 /** A throw-away server in a private directory: on loopback only, and behind a random password. */
 export abstract class ScratchServer {
   readonly directory = mkdtempSync(join(tmpdir(), 'waitgraph-'));
-  readonly password = randomBytes(16).toString('hex');
+  password = randomBytes(16).toString('hex');
   readonly user = unprivilegedUser();
   port = 0;
+  /** Other servers of the same sample, which go when this one does. */
+  readonly companions: ScratchServer[] = [];
   protected env: NodeJS.ProcessEnv = { PATH: process.env.PATH, LC_ALL: 'C' };
   private readonly running = new Set<ChildProcess>();
   private readonly janitor = spawn('sh', ['-c', JANITOR, 'sh', this.directory], {
@@ -94,7 +96,7 @@ export abstract class ScratchServer {
   async remove(): Promise<void> {
     this.removal ??= once(this.janitor, 'exit');
     this.janitor.stdin.end();
-    await this.removal;
+    await Promise.all([this.removal, ...this.companions.map((other) => other.remove())]);
   }
 
   protected async initialise(
@@ -104,11 +106,16 @@ export abstract class ScratchServer {
   ): Promise<void> {
     const data = join(this.directory, name);
     const password = `--pwfile=${join(this.directory, 'password')}`;
-    const [status] = (await once(
-      this.run('initdb', ['-D', data, '-U', SUPERUSER, password, '-E', 'UTF8', '-N', ...flags]),
-      'exit',
-    )) as [number];
-    if (status !== 0) throw this.failure('initdb failed');
+    await this.complete('initdb', ['-D', data, '-U', SUPERUSER, password, '-E', 'UTF8', '-N', ...flags]);
+    this.configure(name, settings);
+  }
+
+  protected async complete(program: string, flags: string[]): Promise<void> {
+    const [status] = (await once(this.run(program, flags), 'exit')) as [number];
+    if (status !== 0) throw this.failure(`${program} failed`);
+  }
+
+  protected configure(name: string, settings: Record<string, string | number>): void {
     const all = {
       listen_addresses: '127.0.0.1',
       unix_socket_directories: this.directory,
@@ -118,7 +125,7 @@ export abstract class ScratchServer {
     const lines = Object.entries(all).map(
       ([key, value]) => `${key} = '${String(value).replaceAll("'", "''")}'\n`,
     );
-    appendFileSync(join(data, 'postgresql.conf'), lines.join(''));
+    appendFileSync(join(this.directory, name, 'postgresql.conf'), lines.join(''));
   }
 
   /** Starts a postmaster, and waits until it takes connections. */

@@ -3,6 +3,7 @@ import pg from 'pg';
 import type { Finding, Verdict } from '../collector/judge.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../collector/monitor.js';
 import { ScratchGreenplum } from './scratch-greenplum.js';
+import { ScratchPostgres } from './scratch-postgres.js';
 import type { ScratchServer } from './scratch.js';
 
 const PATIENCE_MILLIS = 30_000;
@@ -81,6 +82,8 @@ export class Actor {
 /** A database of its own on a scratch server, and the sessions opened in it. */
 export class Stage {
   private readonly actors: Actor[] = [];
+  private readonly others: Stage[] = [];
+  private readonly undoings: (() => Promise<unknown>)[] = [];
 
   private constructor(
     readonly server: ScratchServer,
@@ -97,6 +100,67 @@ export class Stage {
 
   get uri(): string {
     return this.server.uri(this.database);
+  }
+
+  /** Every server that the hang involves. */
+  get uris(): string[] {
+    return [this, ...this.others].map(({ uri }) => uri);
+  }
+
+  /** A second PostgreSQL server: one of its own with a database of the same name, or a standby of this one. */
+  async otherServer(
+    kind: 'primary' | 'standby',
+    settings: Record<string, string | number> = {},
+  ): Promise<Stage> {
+    const server = new ScratchPostgres(this.server.programs, settings);
+    this.server.companions.push(server);
+    await (kind === 'primary' ? server.start() : server.follow(this.server));
+    const { database } = this;
+    const other =
+      kind === 'primary'
+        ? await Stage.open(server, database)
+        : new Stage(server, database, await server.connect({ database, application_name: 'stage' }));
+    this.others.push(other);
+    return other;
+  }
+
+  /** Runs first when the stage closes. */
+  onClose(undo: () => Promise<unknown>): void {
+    this.undoings.push(undo);
+  }
+
+  /** Changes a setting of the whole server until the stage closes. */
+  async configure(name: string, value: string): Promise<void> {
+    const alter = async (change: string): Promise<void> => {
+      await this.admin.query(`alter system ${change}`);
+      await this.admin.query('select pg_reload_conf()');
+    };
+    this.onClose(() => alter(`reset ${name}`));
+    await alter(`set ${name} = ${pg.escapeLiteral(value)}`);
+    await this.until(`select where current_setting('${name}') = ${pg.escapeLiteral(value)}`);
+  }
+
+  /** Returns once the query has a row. */
+  async until(sql: string): Promise<void> {
+    for (
+      const deadline = Date.now() + PATIENCE_MILLIS;
+      (await this.admin.query(sql)).rowCount === 0;
+      await sleep(10)
+    )
+      if (Date.now() > deadline) throw new Error(`never came true: ${sql}`);
+  }
+
+  /** Returns once `count` processes show a wait event of this type or name. */
+  untilWaiting(event: string, count = 1): Promise<void> {
+    return this.until(
+      `select from pg_stat_activity where lower(${pg.escapeLiteral(event)}) in (lower(wait_event), lower(wait_event_type))
+        having count(*) >= ${count}`,
+    );
+  }
+
+  /** A session that has run these statements. */
+  async session(application: string, ...statements: string[]): Promise<Actor> {
+    return (await this.actor(application)).run(...statements);
   }
 
   async actor(application: string, config: pg.ClientConfig = {}): Promise<Actor> {
@@ -118,6 +182,8 @@ export class Stage {
 
   /** Ends every session and prepared transaction, so that the server can be used again. */
   async close(): Promise<void> {
+    for (const undo of this.undoings) await undo();
+    await Promise.all(this.others.map(({ server }) => server.remove()));
     const pids = this.actors.map(({ pid }) => pid);
     await this.admin.query('select pg_terminate_backend(pid) from pg_stat_activity where pid = any ($1)', [
       pids,

@@ -1,4 +1,4 @@
-import { fullLabel, predicateOf, waitClause } from '../collector/advice/describe.js';
+import { fullLabel, predicateOf, spansServers, waitClause } from '../collector/advice/describe.js';
 import type { Remedy } from '../collector/advice/remedies.js';
 import type { Command } from '../collector/advice/steps.js';
 import { ownerOf, type Node } from '../collector/graph.js';
@@ -27,7 +27,8 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
   if (!finding.roots.some((root) => drawing.isShown(root))) return [];
   const tone = finding.stuck || finding.kind === 'deadlock' ? 'bad' : 'warn';
   const title = `${finding.kind.toUpperCase()} for ${timed(finding.lastedMillis, finding.timing)}`;
-  const where = options.severalServers ? ` on ${finding.roots[0]!.instance.server}` : '';
+  const where =
+    options.severalServers && !spansServers(finding.roots) ? ` on ${finding.roots[0]!.instance.server}` : '';
   return [
     paragraph(
       [
@@ -38,6 +39,8 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
     ),
     ...(finding.outlook && withSummary ? [paragraph([span(finding.outlook, 'warn')])] : []),
     ...(finding.kind === 'deadlock' ? drawing.deadlock() : drawing.trees()),
+    ...planRows(finding),
+    ...finding.hints.map((hint) => paragraph([span('Hint ', 'warn'), span(hint)], 5)),
     ...finding.remedies.flatMap((remedy, index) =>
       remedyRows(remedy, index, finding.key, options.severalServers),
     ),
@@ -45,6 +48,14 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
       ? [{ ...paragraph([span(finding.prevention)]), key: `${finding.key} prevention` }]
       : []),
   ];
+}
+
+function planRows({ plan }: Finding): Row[] {
+  if (plan?.mismatch) return [paragraph([span(`The plan is not this query's: ${plan.mismatch}`, 'warn')], 2)];
+  const rows = (plan?.nodes ?? []).map(({ label, line, text }) =>
+    paragraph([span(`  ${label}${line === null ? '' : `, line ${line}`}: `, 'strong'), span(text)], 4),
+  );
+  return rows.length > 0 ? [{ line: [span('In the plan:', 'faint')] }, ...rows] : [];
 }
 
 export function effectOf({ frees, loses }: Remedy): string {
@@ -85,11 +96,13 @@ function remedyRows(remedy: Remedy, index: number, findingKey: string, severalSe
 class Drawing {
   /** With a filter: the matches, and those that they are behind. */
   private readonly shown: Set<Node> | undefined;
+  private readonly spansServers: boolean;
 
   constructor(
     private readonly finding: Finding,
     private readonly options: TreeOptions,
   ) {
+    this.spansServers = spansServers([...finding.roots, ...finding.blocked]);
     const { filter } = options;
     if (!filter) return;
     const parents = new Map(
@@ -128,7 +141,8 @@ class Drawing {
     const rows = drawn.flatMap((node, index): Row[] => {
       const closes = index === cycle.length - 1;
       const statement = statementSpans(node);
-      const about = statement.length > 0 ? statement : [span(`pid ${node.backend?.pid}`, 'faint')];
+      const about =
+        statement.length > 0 ? statement : [span(node.backend ? `pid ${node.backend.pid}` : '', 'faint')];
       return [
         {
           line: [
@@ -206,7 +220,10 @@ class Drawing {
     const ownSession =
       ownerOf(this.finding.roots[0]!) === node.owner &&
       this.finding.cycle.every((member) => ownerOf(member) === node.owner);
-    return ownSession && node.wait ? node.label : fullLabel(node);
+    const isElsewhere = this.spansServers && node.backend;
+    return ownSession && node.wait
+      ? node.label
+      : fullLabel(node) + (isElsewhere ? ` on ${node.instance.server}` : '');
   }
 
   private foldRow(prefix: string, text: string, first: Node): Row {

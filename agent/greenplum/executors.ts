@@ -11,7 +11,7 @@ import type {
   ExecutorWait,
   PlanOutline,
 } from '../observation.js';
-import { ProcessMemory, TornRead } from '../proc/memory.js';
+import { ProcessMemory, TornRead, withMemory } from '../proc/memory.js';
 import { isSafeToRead, readProcLink, readStat, readTitle } from '../proc/process.js';
 import { tcpSockets, type TcpSocket } from '../proc/sockets.js';
 import { readSleep, type Sleep } from '../proc/syscall.js';
@@ -66,8 +66,8 @@ export class ExecutorReader {
       backend.executor = { command: title?.command ?? null, slice: title?.slice ?? null };
       if (program instanceof Error || !isSafeToRead(stat)) continue;
       try {
-        this.inspect(backend.pid, program, (inspector) =>
-          this.readProcess(inspector, backend, backend.executor!),
+        withMemory(backend.pid, (memory) =>
+          this.readProcess(new Inspector(memory, program), backend, backend.executor!),
         );
       } catch (error) {
         if (!(error instanceof TornRead) && !/^(ENOENT|ESRCH)$/.test(codeOf(error)))
@@ -89,15 +89,6 @@ export class ExecutorReader {
         return error as Error;
       }
     });
-  }
-
-  private inspect(pid: number, program: Program, read: (inspector: Inspector) => void): void {
-    const memory = new ProcessMemory(pid);
-    try {
-      read(new Inspector(memory, program));
-    } finally {
-      memory.close();
-    }
   }
 
   private readProcess(inspector: Inspector, backend: Backend, facts: ExecutorFacts): void {

@@ -36,6 +36,15 @@ export class ProcessMemory {
   }
 }
 
+export function withMemory<T>(pid: number, read: (memory: ProcessMemory) => T): T {
+  const memory = new ProcessMemory(pid);
+  try {
+    return read(memory);
+  } finally {
+    memory.close();
+  }
+}
+
 export function bounded(count: number, limit: number): number {
   if (count < 0 || count > limit) throw new TornRead('count out of range');
   return count;

@@ -12,7 +12,7 @@ import {
   readTitle,
   type ProcessStat,
 } from './process.js';
-import { tcpSockets, unixSocketLinks } from './sockets.js';
+import { tcpSockets, unixSockets } from './sockets.js';
 
 const AGE_TOLERANCE_MILLIS = 2000;
 const DNS_TIMEOUT_MILLIS = 500;
@@ -77,7 +77,9 @@ function unixListeners({ address, port }: Endpoint): string[] {
     }
   };
   const wanted = identify(socketPath(address, port));
-  return wanted ? unixSocketLinks((path) => path.endsWith(`.${port}`) && identify(path) === wanted) : [];
+  return [...(wanted ? unixSockets('self') : [])]
+    .filter(([, path]) => path.endsWith(`.${port}`) && identify(path) === wanted)
+    .map(([link]) => link);
 }
 
 async function tcpListeners({ address, port }: Endpoint): Promise<string[]> {

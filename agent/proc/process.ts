@@ -14,7 +14,7 @@ export interface ProcessStat {
 }
 
 /** Processes end and permissions differ, so any read under /proc may give nothing. */
-function orNothing<T>(read: () => T): T | undefined {
+export function orNothing<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch {
@@ -46,6 +46,12 @@ export function readStat(pid: number): ProcessStat | undefined {
 
 export const ageMillis = (stat: ProcessStat): number =>
   parseFloat(readProc('uptime') ?? '') * 1000 - stat.startedAfterBootMillis;
+
+let machine: string | undefined;
+
+/** Equal for agents to whom a pid means the same process. */
+export const machineId = (): string =>
+  (machine ??= `${readProc('sys/kernel/random/boot_id')?.trim()} ${readProcLink('self/ns/pid')}`);
 
 export const allProcesses = (): ProcessStat[] => numberedEntries('').flatMap((pid) => readStat(pid) ?? []);
 

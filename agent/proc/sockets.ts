@@ -1,4 +1,6 @@
+import { execFile } from 'node:child_process';
 import { SocketAddress } from 'node:net';
+import { promisify } from 'node:util';
 import { readProc } from './process.js';
 
 export interface TcpSocket {
@@ -6,6 +8,7 @@ export interface TcpSocket {
   link: string;
   localAddress: () => string;
   localPort: number;
+  remoteAddress: () => string;
   remotePort: number;
   listening: boolean;
   unreadBytes: number;
@@ -13,6 +16,8 @@ export interface TcpSocket {
   retransmitting: boolean;
 }
 
+const SS_TIMEOUT_MILLIS = 1000;
+const SS_MAX_BYTES = 1 << 26;
 const STATE_LISTEN = '0A';
 const TIMER_RETRANSMIT = '01';
 
@@ -22,13 +27,14 @@ export function tcpSockets(pid: number | 'self'): TcpSocket[] {
     (readProc(`${pid}/net/${file}`) ?? '').split('\n').slice(1, -1),
   );
   return lines.map((line) => {
-    const [, address, localPort, , remotePort, state, , unread, timer, , retransmits, , , inode] = line
+    const [, address, localPort, remote, remotePort, state, , unread, timer, , retransmits, , , inode] = line
       .trim()
       .split(/:?\s+|:/);
     return {
       link: `socket:[${inode}]`,
       localAddress: () => formatAddress(address!),
       localPort: parseInt(localPort!, 16),
+      remoteAddress: () => formatAddress(remote!),
       remotePort: parseInt(remotePort!, 16),
       listening: state === STATE_LISTEN,
       unreadBytes: parseInt(unread!, 16),
@@ -45,9 +51,21 @@ function formatAddress(hex: string): string {
     .address;
 }
 
-export function unixSocketLinks(matches: (path: string) => boolean): string[] {
-  return (readProc('self/net/unix') ?? '').split('\n').flatMap((line) => {
-    const [, inode, path] = /^(?:\S+\s+){6}(\d+) (\/.*)$/.exec(line) ?? [];
-    return path && matches(path) ? [`socket:[${inode}]`] : [];
+/** The Unix sockets of a process's network namespace, with their paths. Those that connected have none. */
+export function unixSockets(pid: number | 'self'): Map<string, string> {
+  const lines = (readProc(`${pid}/net/unix`) ?? '').matchAll(/^(?:\S+ +){6}(\d+)(?: (.*))?$/gm);
+  return new Map([...lines].map(([, inode, path = '']) => [`socket:[${inode}]`, path]));
+}
+
+/** The other end of each connected Unix socket. The kernel tells only through netlink, which `ss` speaks. */
+export async function unixPeers(): Promise<Map<string, string>> {
+  const { stdout } = await promisify(execFile)('ss', ['-xn'], {
+    env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin` },
+    timeout: SS_TIMEOUT_MILLIS,
+    maxBuffer: SS_MAX_BYTES,
   });
+  // Some versions print inodes as signed numbers.
+  const link = (inode: string): string => `socket:[${Number(inode) >>> 0}]`;
+  const lines = stdout.matchAll(/ (-?\d+) +\* (-?\d+) *$/gm);
+  return new Map([...lines].map(([, own, peer]) => [link(own!), link(peer!)]));
 }

@@ -46,17 +46,16 @@ export function readSleep(memory: ProcessMemory): Sleep {
       };
     case 'poll':
       return byEvents(pollEntries(memory, first, second));
-    case 'epoll': {
-      const entries = (readProc(`${memory.pid}/fdinfo/${first}`) ?? '').matchAll(
-        /^tfd:\s*(\d+) events:\s*(\w+)/gm,
-      );
-      return byEvents(
-        [...entries].map(([, fd, events]) => ({ fd: Number(fd), events: parseInt(events!, 16) })),
-      );
-    }
+    case 'epoll':
+      return epollSet(memory.pid, first);
     default:
       return { readable: [], writable: [] };
   }
+}
+
+export function epollSet(pid: number, descriptor: number): Sleep {
+  const entries = (readProc(`${pid}/fdinfo/${descriptor}`) ?? '').matchAll(/^tfd:\s*(\d+) events:\s*(\w+)/gm);
+  return byEvents([...entries].map(([, fd, events]) => ({ fd: Number(fd), events: parseInt(events!, 16) })));
 }
 
 function byEvents(entries: { fd: number; events: number }[]): Sleep {

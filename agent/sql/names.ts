@@ -37,7 +37,10 @@ export class Names {
   private queues = new Map<number, string>();
   private sharedReadAt = -Infinity;
   private sharedAskedFor = new Set<string>();
-  private readonly objects = new Map<string, { name: string | null; readAt: number }>();
+  private readonly objects = new Map<
+    string,
+    { name: string | null; serverOptions: string[] | null; readAt: number }
+  >();
   private readonly troubles = new Map<number, { reason: string; at: number }>();
   private visit: Link<Connection> | undefined;
 
@@ -48,6 +51,8 @@ export class Names {
   role = (oid: number | null): string | null => this.roles.get(oid ?? 0) ?? null;
   queue = (oid: number | null): string | null => this.queues.get(oid ?? 0) ?? null;
   object = (row: LockRow): string | null => this.objects.get(objectKey(row))?.name ?? null;
+  /** The options of its server, if it is a foreign table of postgres_fdw. */
+  serverOptions = (row: LockRow): string[] | null => this.objects.get(objectKey(row))?.serverOptions ?? null;
 
   /** Learns what it can within a second. Never throws: ids stand in for missing names. */
   async learn(link: Link<Session>, own: OwnViews, all: Views[]): Promise<BlindSpot[]> {
@@ -145,22 +150,26 @@ export class Names {
   }
 
   private async readObjects(connection: Connection, rows: LockRow[], database: number): Promise<void> {
-    const store = (row: LockRow, name: string | null): void =>
-      void this.objects.set(objectKey(row), { name, readAt: performance.now() });
+    const store = (row: LockRow, name: string | null, serverOptions: string[] | null = null): void =>
+      void this.objects.set(objectKey(row), { name, serverOptions, readAt: performance.now() });
     const decode = (bytes: Buffer): string => decodeText(bytes, this.encoding(database));
 
     const relations = rows.filter((row) => row.relation !== null);
     if (relations.length > 0) {
-      const [found] = await select<[{ oid: number; kind: string; name: Buffer }]>(
+      const [found] = await select<[{ oid: number; kind: string; name: Buffer; options: string[] | null }]>(
         connection,
-        `select c.oid, relkind as kind, textsend(quote_ident(nspname) || '.' || quote_ident(relname)) as name
+        `select c.oid, relkind as kind, textsend(quote_ident(nspname) || '.' || quote_ident(relname)) as name,
+            (select coalesce(srvoptions, '{}') from pg_foreign_table
+              join pg_foreign_server s on s.oid = ftserver join pg_foreign_data_wrapper w on w.oid = srvfdw
+              where ftrelid = c.oid and fdwhandler::regproc::text like '%postgres_fdw_handler') as options
           from pg_class c join pg_namespace n on n.oid = relnamespace
           where c.oid = any ('{${distinct(relations.map((row) => row.relation)).join()}}')`,
       );
-      const names = new Map(
-        found.map((row) => [row.oid, `${RELATION_KINDS[row.kind] ?? 'table'} ${decode(row.name)}`]),
-      );
-      for (const row of relations) store(row, names.get(row.relation!) ?? null);
+      const byOid = new Map(found.map((row) => [row.oid, row]));
+      for (const row of relations) {
+        const { kind = '', name, options } = byOid.get(row.relation!) ?? {};
+        store(row, name ? `${RELATION_KINDS[kind] ?? 'table'} ${decode(name)}` : null, options);
+      }
     }
     for (const [row] of groupBy(
       rows.filter((other) => other.relation === null),
@@ -200,6 +209,8 @@ function worthNaming({ locks, activity, clock }: Views): LockRow[] {
   const young = new Set(
     activity
       .filter((row) => clock - (toMillis(row.xact_start) ?? 0) < WORTH_NAMING_AFTER_MILLIS)
+      // Their locks say which table they vacuum, and which foreign server they wait for.
+      .filter((row) => !/^(BufferPin|Extension)$/.test(row.wait_event_type ?? ''))
       .map((row) => row.pid),
   );
   const waiting = new Set(locks.filter((row) => !row.granted).map((row) => row.pid));

@@ -1,5 +1,6 @@
 import { bareBackend, type Backend, type Instance, type Lock } from '../observation.js';
 import { decodeText } from './encoding.js';
+import { addForeignServers } from './foreign.js';
 import type { Names } from './names.js';
 import { toMillis, type ActivityRow, type LockRow, type Views } from './views.js';
 
@@ -16,7 +17,7 @@ const WAITING_REASONS: Record<string, Backend['waitEvent']> = {
 export function observeRows(
   views: Views,
   names: Names,
-): Pick<Instance, 'clock' | 'backends' | 'locks' | 'prepared'> {
+): Pick<Instance, 'clock' | 'backends' | 'locks' | 'prepared' | 'replication'> {
   const backends = new Map(views.activity.map((row) => [row.pid, backendOf(row, names)]));
   const preparedTransactions = new Map<string | null, string>();
   for (const row of views.locks) {
@@ -29,7 +30,11 @@ export function observeRows(
     if (!backends.has(row.pid)) backends.set(row.pid, bareBackend(row.pid));
     backends.get(row.pid)!.session ??= sessionOf(row.mppsessionid);
   }
+  for (const [pid, blockers] of Object.entries(views.snapshotBlockers ?? {}))
+    backends.get(Number(pid))!.snapshotBlockers = blockers;
+  addForeignServers(backends, views.locks, names);
   return {
+    ...(views.replication && { replication: views.replication }),
     clock: views.clock,
     backends: [...backends.values()],
     locks: views.locks.map((row) => lockOf(row, names)),
@@ -73,6 +78,7 @@ function backendOf(row: ActivityRow, names: Names): Backend {
     leaderPid: row.backend_type === 'parallel worker' ? (row.leader_pid ?? null) : null,
     session: sessionOf(row.sess_id),
     resourceGroup: row.rsgid ? { id: row.rsgid, name: row.rsgname ?? String(row.rsgid) } : null,
+    ...(row.backend_xmin !== null && { xmin: Number(row.backend_xmin) }),
   };
 }
 

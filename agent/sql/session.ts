@@ -123,7 +123,7 @@ function engineOf(settings: Map<string, string>): Engine {
   };
 }
 
-function millisOf(shown: string | undefined): number | null {
+export function millisOf(shown: string | undefined): number | null {
   const units: Record<string, number> = { ms: 1, s: 1000, min: 60_000, h: 3_600_000, d: 86_400_000 };
   const [, amount, unit = ''] = /^(\d+)(\w+)$/.exec(shown ?? '') ?? [];
   return unit in units ? Number(amount) * units[unit]! : null;

@@ -1,4 +1,4 @@
-import type { Engine } from '../observation.js';
+import type { Engine, Replication } from '../observation.js';
 import { select, type Session } from './session.js';
 
 /** Microseconds, as text: exact, and free of DateStyle and time zones. */
@@ -21,6 +21,7 @@ export interface ActivityRow {
   query_start: Micros | null;
   state_change: Micros | null;
   has_xid: boolean;
+  backend_xmin: string | null;
   backend_type?: string | null;
   wait_event_type?: string | null;
   wait_event?: string | null;
@@ -63,6 +64,8 @@ export interface Views {
   activity: ActivityRow[];
   locks: LockRow[];
   prepared: PreparedRow[];
+  snapshotBlockers?: Record<number, number[]>;
+  replication?: Replication;
 }
 
 /** The views of one instance, and the monitor's own backend there. */
@@ -83,7 +86,7 @@ export function activityColumns({ family }: Engine): string {
     (t) => `${micros(t)} as ${t}`,
   );
   return `pid, datid, usesysid, application_name, host(client_addr) as client_addr, client_port, state,
-    ${times.join(', ')}, backend_xid is not null as has_xid, ${particular}`;
+    ${times.join(', ')}, backend_xid is not null as has_xid, backend_xmin, ${particular}`;
 }
 
 export function lockQuery({ family, versionNumber }: Engine): string {
@@ -118,10 +121,14 @@ export async function readViews(session: Session): Promise<OwnViews> {
   };
 }
 
-export async function readBlockers(session: Session, pids: number[]): Promise<Record<number, number[]>> {
+export async function readBlockers(
+  session: Session,
+  pids: number[],
+  source: 'pg_blocking_pids' | 'pg_safe_snapshot_blocking_pids' = 'pg_blocking_pids',
+): Promise<Record<number, number[]>> {
   const [rows] = await select<[{ pid: number; blockers: number[] }]>(
     session,
-    `select pid, pg_blocking_pids(pid) as blockers from unnest('{${pids.map(Math.trunc).join()}}'::int[]) pid`,
+    `select pid, ${source}(pid) as blockers from unnest('{${pids.map(Math.trunc).join()}}'::int[]) pid`,
   );
   return Object.fromEntries(rows.map((row) => [row.pid, row.blockers]));
 }

@@ -1,14 +1,19 @@
 import { distinct } from '../../agent/collections.js';
 import { isClientSession, ownerOf, type Node } from '../graph.js';
-import { duration } from '../words.js';
+import { duration, listOf } from '../words.js';
 
 export function ageOf({ instance }: Node, time: number | null | undefined): number | null {
   return time === null || time === undefined ? null : Math.max(0, instance.clock - time);
 }
 
+export const CHECK_STORAGE = "check its storage and the kernel's log; no signal ends this state";
+
 /** The sessions that these nodes belong to, by their leader or coordinator backend. */
 export const sessionsOf = (nodes: Node[]): Node[] =>
   distinct(nodes.filter((node) => node.backend).map(ownerOf));
+
+export const spansServers = (nodes: Node[]): boolean =>
+  new Set(nodes.map(({ instance }) => instance.cluster ?? instance.server)).size > 1;
 
 /** The label, with what tells it from others: the session of an executor, the kind of a background process. */
 export function fullLabel(node: Node): string {
@@ -25,20 +30,22 @@ export function stateOf(node: Node): string {
   };
   switch (node.activity) {
     case 'idle':
-      return lasting('idle', backend!.stateChangedAt);
+      return lasting('idle', backend!.state === 'idle' ? backend!.stateChangedAt : null);
     case 'idle in transaction':
       return lasting(
         backend!.state!.includes('aborted') ? 'idle in a failed transaction' : 'idle in a transaction',
         backend!.stateChangedAt,
       );
     case 'working':
-      return lasting('running a statement', backend!.queryStartedAt);
+      return backend!.state === null ? 'working' : lasting('running a statement', backend!.queryStartedAt);
     case 'sleeping':
       return 'sleeping';
     case 'waiting':
       return `waiting on ${backend!.waitEvent!.type}/${backend!.waitEvent!.name}`;
     case 'stopped':
       return backend!.process!.state === 't' ? 'stopped by a debugger' : 'stopped by a signal';
+    case 'in I/O':
+      return `stuck in uninterruptible I/O${backend!.waitEvent?.type === 'IO' ? ` (${backend!.waitEvent.name})` : ''}`;
     case 'unseen':
       return 'in a state that cannot be seen';
     case undefined:
@@ -51,8 +58,8 @@ export function stateOf(node: Node): string {
 export const predicateOf = (node: Node): string => node.explanation?.state ?? `is ${stateOf(node)}`;
 
 export function waitClause({ wait }: Node): string {
-  return `waits for ${wait!.what}${wait!.detail ? `, ${wait!.detail}` : ''}`.replace(
-    /^waits for room to/,
-    'waits to',
-  );
+  const detail = wait!.candidates
+    ? `which is up to one of ${listOf(wait!.on.map(({ label }) => label))}`
+    : wait!.detail;
+  return `waits for ${wait!.what}${detail ? `, ${detail}` : ''}`.replace(/^waits for room to/, 'waits to');
 }

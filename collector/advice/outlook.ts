@@ -12,7 +12,10 @@ const AVOID_MOTION_DEADLOCK =
   "To avoid it, keep a slice from reading two motions by turns: write the subquery as a join, store one side in a temporary table, or make the subquery's table DISTRIBUTED REPLICATED";
 
 /** Whether the engine will end a deadlock by itself. */
-export function outlookOf({ kind, roots, behind }: Tangle, lastedMillis: number): string | null {
+export function outlookOf({ kind, roots, blocked, behind }: Tangle, lastedMillis: number): string | null {
+  const replay = (kind === 'blocked' ? blocked : roots).find(({ backend }) => backend?.type === 'startup');
+  if (replay && kind !== 'orphaned' && replay.wait!.kind !== 'server-process')
+    return standbyOutlook(replay, kind);
   if (kind === 'blocked') return null;
   const { engine } = roots[0]!.instance;
   const product = engine?.version.split(' ')[0] ?? 'The engine';
@@ -33,7 +36,7 @@ export function outlookOf({ kind, roots, behind }: Tangle, lastedMillis: number)
     ({ wait, instance }) =>
       instance === roots[0]!.instance && /^(lock|parallel|resource-queue)$/.test(wait!.kind),
   );
-  if (withinLockManager) {
+  if (withinLockManager && hasWait(roots, 'lock', 'resource-queue')) {
     const timeout = engine?.deadlockTimeoutMillis ?? 1000;
     if (
       lastedMillis > timeout + DETECTOR_MARGIN_MILLIS &&
@@ -44,7 +47,13 @@ export function outlookOf({ kind, roots, behind }: Tangle, lastedMillis: number)
     const how = reliesOnQueue ? 'reorder the lock queue, or else abort one of them,' : 'abort one of them';
     return `${product} will ${how} once it has waited for deadlock_timeout (${duration(timeout)}, unless the session set its own).`;
   }
-  if (sessionsOf(roots).length === 1 || reliesOnQueue || hasWait(roots, 'resource-queue', 'resource-group'))
+  const isOneCluster = roots[0]!.instance.cluster !== null && !hasWait(roots, 'connection', 'client');
+  if (
+    !isOneCluster ||
+    sessionsOf(roots).length === 1 ||
+    reliesOnQueue ||
+    hasWait(roots, 'resource-queue', 'resource-group')
+  )
     return never;
   const period = engine?.globalDetectorPeriodMillis;
   return period
@@ -52,10 +61,26 @@ export function outlookOf({ kind, roots, behind }: Tangle, lastedMillis: number)
     : `${product} will not detect this: its global deadlock detector is off.`;
 }
 
+function standbyOutlook({ instance }: Node, kind: Tangle['kind']): string | null {
+  if (kind === 'deadlock')
+    return 'The standby looks for such a deadlock after deadlock_timeout, and cancels the query in it.';
+  const delay = instance.replication?.standbyDelayMillis;
+  if (delay === undefined) return null;
+  return delay === null
+    ? 'Replay will wait for ever: max_standby_streaming_delay is -1.'
+    : `The standby cancels what is in its way once replay is ${duration(delay)} behind (max_standby_streaming_delay).`;
+}
+
 /** How to keep it from happening again, where the cause is the plan or the like. */
 export function preventionOf({ kind, roots }: Tangle): string | null {
   const advice = (nodes: Node[]): string | undefined => nodes.find((node) => node.gone)?.explanation?.advice;
   if (kind !== 'deadlock') return advice(roots) ? `${advice(roots)}.` : null;
+  if (hasWait(roots, 'buffer-pin') && !roots.some(({ backend }) => backend?.type === 'startup'))
+    return 'To avoid it, close cursors before a statement that conflicts with VACUUM.';
+  if (hasWait(roots, 'connection'))
+    return 'To bound it, set lock_timeout for the role or in the options that the connection uses.';
   if (sessionsOf(roots).length > 1) return null;
+  if (hasWait(roots, 'parallel'))
+    return 'To avoid it, set enable_parallel_hash = off for this query, and report the plan as a bug.';
   return `${hasWait(roots, 'shared-scan') ? AVOID_SHARED_SCAN : AVOID_MOTION_DEADLOCK}.`;
 }

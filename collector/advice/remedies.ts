@@ -5,7 +5,7 @@ import { reachable, stuckNodes, type Need } from '../reduce.js';
 import type { Scene } from '../scene.js';
 import type { Tangle } from '../tangles.js';
 import { capitalised, listOf } from '../words.js';
-import { fullLabel, sessionsOf } from './describe.js';
+import { CHECK_STORAGE, fullLabel, sessionsOf } from './describe.js';
 import { commandFor, lossOf, maySignal, whyCancelFails, type Command, type Step } from './steps.js';
 
 export interface Remedy {
@@ -45,9 +45,16 @@ class Planner {
   }
 
   breakCycle(): Remedy[] {
+    const { cycle } = this.tangle;
+    // Before PostgreSQL 17 a backend in dblink acts on no signal, and its far end would stay behind anyway.
+    const isDeaf = ({ wait }: Node): boolean => wait!.kind === 'connection' || wait!.kind === 'lwlock';
+    // Nobody should lose work on a guess while there is a member whose part is certain.
+    const guessed = new Set(cycle.flatMap(({ wait }) => (wait!.evidence === 'inferred' ? wait!.on : [])));
     const cost = (session: Node): number =>
+      4 * Number(session.wait !== null && isDeaf(session)) +
+      2 * Number(guessed.has(session)) +
       Number(this.scene.sessionOf(session).some((member) => member.backend!.hasTransactionId));
-    const candidates = sessionsOf(this.tangle.cycle)
+    const candidates = sessionsOf(cycle)
       .filter(maySignal)
       .sort(
         (a, b) =>
@@ -57,7 +64,7 @@ class Planner {
     const [victim] = candidates
       .slice(0, VICTIMS_TRIED)
       .map((session) => ({ session, frees: this.freedBy([session]) }))
-      .sort((a, b) => b.frees - a.frees);
+      .sort((a, b) => Number(cost(a.session) >= 4) - Number(cost(b.session) >= 4) || b.frees - a.frees);
     return victim ? this.withFallback([this.stepToEnd(victim.session)], [victim.session]) : [];
   }
 
@@ -81,10 +88,12 @@ class Planner {
   }
 
   endRoots(): Remedy[] {
-    const { roots } = this.tangle;
+    const suspects = new Set(this.tangle.suspects);
+    const roots = this.tangle.roots.filter((root) => !suspects.has(root));
     const remedies: Remedy[] = [];
-    const stopped = roots.filter(
-      (root) => root.activity === 'stopped' && (root.owner || !isIdle(root.backend!)),
+    // Resuming an idle session frees none of its locks, but does let it answer a signal.
+    const stopped = this.tangle.roots.filter(
+      (root) => root.activity === 'stopped' && (root.owner || !isIdle(root.backend!) || !root.contended),
     );
     if (stopped.length > 0)
       remedies.push(
@@ -102,6 +111,7 @@ class Planner {
           loses: nodes[0]!.kind === 'standby' ? 'nothing' : null,
         });
     }
+    if (suspects.size > 0) remedies.push(...this.spareSuspects());
     const actionable = roots.filter((root) => this.stepsFor(root).length > 0);
     const ending = (some: Node[]): Remedy[] =>
       this.withFallback(
@@ -114,10 +124,33 @@ class Planner {
     return actionable.length > 0 ? [...remedies, ...ending(actionable)] : remedies;
   }
 
+  /** No command is given for a suspect. The one who waits is certain, and can stand back. */
+  private spareSuspects(): Remedy[] {
+    const { suspects, blocked } = this.tangle;
+    const title = `Find out which of ${listOf(suspects.map(fullLabel))} it is before you end any: only one of them need be in the way`;
+    const waiters = sessionsOf(
+      blocked.filter(({ wait }) => wait!.candidates && wait!.kind === 'buffer-pin'),
+    ).filter(maySignal);
+    return [
+      ...(waiters.length > 0
+        ? [
+            this.remedy(
+              waiters.map((target) => ({ action: 'cancel', target })),
+              waiters,
+            ),
+          ]
+        : []),
+      { title, commands: [], frees: 0, loses: null },
+    ];
+  }
+
   private stepsFor(root: Node): Step[] {
-    const waiting = sessionsOf(this.tangle.behind.get(root) ?? []).filter(maySignal);
+    const behind = this.tangle.behind.get(root) ?? [];
+    const waiting = sessionsOf(behind).filter(maySignal);
     switch (root.kind) {
       case 'backend':
+        // No signal ends a process in I/O, or one that holds a lightweight lock.
+        if (root.activity === 'in I/O' || behind[0]?.wait?.kind === 'lwlock') return [];
         return maySignal(ownerOf(root)) ? [this.stepToEnd(ownerOf(root))] : [];
       case 'prepared':
         return root.prepared && root.instance.cluster === null ? [{ action: 'roll back', target: root }] : [];
@@ -128,7 +161,7 @@ class Planner {
         return root.instance.cluster === null ? waiting.map((target) => ({ action: 'cancel', target })) : [];
       default:
         // Those who wait for an unnamed lock holder are not the problem; a query that cannot end is.
-        return root.gone || this.tangle.behind.get(root)?.[0]?.wait?.kind === 'unknown'
+        return root.gone || behind[0]?.wait?.kind === 'unknown'
           ? waiting.map((session) => this.stepToEnd(session))
           : [];
     }
@@ -213,6 +246,8 @@ function lastingNeed(node: Node): Need<Node> | null {
   const firstInLine = wait?.queue?.holders.filter(({ contended }) =>
     contended?.some(({ type, object }) => type === 'tuple' && object === wait.object),
   );
+  // Ending one candidate frees the waiter only by luck.
+  if (wait?.candidates) return { needs: 'all', on: wait.on };
   if (!wait || !firstInLine?.length) return wait;
   return {
     needs: 'all',
@@ -232,13 +267,18 @@ function adviceFor(root: Node): string | null {
   if (root.kind === 'standby') {
     return greenplum
       ? 'Bring the mirror back, or let the fault prober mark it down'
-      : 'Bring the standby back, or correct synchronous_standby_names and reload';
+      : (root.explanation?.advice ??
+          'Bring the standby back, or correct its name in the settings and reload');
   }
   if (root.kind === 'prepared' && greenplum)
     return "Let the coordinator finish its two-phase commit; ending one segment's part by hand splits the transaction";
   if (root.kind === 'prepared' && !root.prepared)
     return 'Find its gid in pg_prepared_xacts, and commit or roll it back';
   if (root.kind !== 'backend') return root.gone ? null : (root.explanation?.advice ?? null);
+  if (root.activity === 'in I/O') return `For ${fullLabel(root)}, ${CHECK_STORAGE}`;
+  if (root.activity === 'stopped') return null;
+  if (root.backend!.type === 'checkpointer')
+    return 'Wait for the checkpoint; with log_checkpoints on, the log says how it goes';
   if (root.backend!.type === 'startup')
     return 'End the transaction on the primary whose lock this standby is replaying; never signal the startup process';
   return maySignal(ownerOf(root))

@@ -1,6 +1,6 @@
 import { isIdle } from '../../agent/observation.js';
 import { isClientSession, type Node } from '../graph.js';
-import { clientDirection } from '../rules/outside.js';
+import { clientDirection } from '../rules/clients.js';
 import type { Scene } from '../scene.js';
 import { duration } from '../words.js';
 import { ageOf } from './describe.js';
@@ -25,6 +25,7 @@ const CALLS_SPELLED_OUT = 3;
 /** Why a cancel would not make this session let go, or null if it would. */
 export function whyCancelFails(scene: Scene | null, session: Node): string | null {
   if (isIdle(session.backend!)) return 'a cancel does nothing to an idle session';
+  if (session.backend!.type === 'walsender' && !session.wait) return 'a cancel would leave it its connection';
   if (clientDirection(session)) return 'a cancel does nothing while it is blocked on its client';
   const members = scene?.sessionOf(session) ?? [session];
   if (members.some(({ contended }) => contended?.some(({ type }) => type === 'advisory'))) {
@@ -37,7 +38,8 @@ export function whyCancelFails(scene: Scene | null, session: Node): string | nul
 
 /** Killing the startup process or the like shuts the server down or restarts it. */
 export const maySignal = (node: Node): boolean =>
-  node.kind === 'backend' && (isClientSession(node) || node.backend!.type === 'autovacuum worker');
+  node.kind === 'backend' &&
+  (isClientSession(node) || /^(autovacuum worker|walsender)$/.test(node.backend!.type!));
 
 export function lossOf(scene: Scene | null, { action, target }: Step): string {
   if (action === 'resume') return 'nothing';
@@ -48,6 +50,7 @@ export function lossOf(scene: Scene | null, { action, target }: Step): string {
   if (backend!.waitEvent?.name === 'SyncRep' || wait?.kind === 'standby') {
     return 'replication: the commit stands here but is not on the standby, and a failover would lose it';
   }
+  if (backend!.type === 'walsender') return 'its replication connection, which its client may open again';
   const age = ageOf(target, backend!.transactionStartedAt);
   const wrote = (scene?.sessionOf(target) ?? [target]).some((member) => member.backend!.hasTransactionId);
   const contents = wrote ? 'with any changes in it' : 'which has written nothing';
@@ -60,7 +63,7 @@ export function lossOf(scene: Scene | null, { action, target }: Step): string {
   const buildsIndex =
     !isIdle(backend!) &&
     /^\s*(create\s+(unique\s+)?index|reindex)\b.{0,80}\bconcurrently\b/is.test(backend!.query ?? '');
-  return `${action === 'cancel' ? 'its statement' : 'its connection'} and ${transaction}${buildsIndex ? ', and may leave an invalid index' : ''}`;
+  return `${action === 'cancel' ? 'its statement' : 'its connection'} and ${transaction}${buildsIndex ? ', and may leave an invalid index' : ''}${target.caller ? `; the statement of ${target.caller.label} fails with it` : ''}`;
 }
 
 export function commandFor(action: Action, targets: Node[]): Command {

@@ -1,15 +1,26 @@
 import { distinct } from '../../agent/collections.js';
-import { ownerOf, type Node, type WaitKind } from '../graph.js';
+import { isClientSession, ownerOf, type Node, type WaitKind } from '../graph.js';
+import { eventRuleOf } from '../rules/lasting.js';
 import type { Tangle } from '../tangles.js';
 import { capitalised, count, listOf } from '../words.js';
-import { fullLabel, predicateOf, sessionsOf, waitClause } from './describe.js';
+import { fullLabel, predicateOf, sessionsOf, spansServers, waitClause } from './describe.js';
 
 export const hasWait = (nodes: Node[], ...kinds: WaitKind[]): boolean =>
   nodes.some(({ wait }) => wait && kinds.includes(wait.kind));
 
 /** One plain sentence. It quotes no query, so it is safe in every format. */
 export function summarise(tangle: Tangle): string {
-  return `${capitalised(tangle.kind === 'deadlock' ? summariseDeadlock(tangle) : summariseBlocking(tangle))}.`;
+  const { kind, cycle, roots, blocked } = tangle;
+  // The order of a queue is often a guess, but no root or cycle rests on an unconfirmed one.
+  const isGuess = ({ wait }: Node): boolean => wait!.evidence === 'inferred' && !wait!.queue;
+  const guessed =
+    kind === 'deadlock'
+      ? cycle.some(isGuess)
+      : roots[0]!.backend &&
+        !roots[0]!.contended &&
+        blocked.every((node) => !node.wait!.on.includes(roots[0]!) || isGuess(node));
+  const sentence = kind === 'deadlock' ? summariseDeadlock(tangle) : summariseBlocking(tangle);
+  return `${capitalised(sentence)}${guessed ? ' (inferred)' : ''}.`;
 }
 
 function summariseDeadlock({ roots, cycle, blocked }: Tangle): string {
@@ -20,9 +31,18 @@ function summariseDeadlock({ roots, cycle, blocked }: Tangle): string {
     others > 0 ? `, and ${count(others, 'more session')} ${others > 1 ? 'wait' : 'waits'} behind` : '';
   if (sessions.length > 1) {
     const objects = distinct(cycle.flatMap(({ wait }) => wait!.object ?? []));
-    const across = new Set(roots.map((node) => node.instance.segment)).size > 1 ? ' across segments' : '';
+    const across = spansServers(roots)
+      ? ' across servers'
+      : new Set(roots.map((node) => node.instance.segment)).size > 1
+        ? ' across segments'
+        : hasWait(cycle, 'connection')
+          ? ' through a connection to the same server'
+          : hasWait(cycle, 'buffer-pin')
+            ? ' through a buffer pin'
+            : '';
     return `${listOf(sessions.map(fullLabel))} wait for each other${across}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
   }
+  if (hasWait(roots, 'parallel')) return summariseParallelDeadlock(sessions[0]!, cycle) + tail;
   const crossed = cycle
     .filter(({ wait }) => wait!.kind === 'motion-receive' && wait!.detail)
     .sort((a, b) => a.wait!.what.localeCompare(b.wait!.what));
@@ -33,11 +53,24 @@ function summariseDeadlock({ roots, cycle, blocked }: Tangle): string {
   return `${shared ? 'shared-scan' : 'motion'} deadlock in the query of ${sessions[0]!.label}: ${clauses.join(', and ')}${tail}`;
 }
 
-function summariseBlocking({ kind, roots, blocked, behind }: Tangle): string {
+function summariseParallelDeadlock(leader: Node, cycle: Node[]): string {
+  const rule = eventRuleOf(leader);
+  const worker = cycle.find((node) => node.owner);
+  const story =
+    rule?.by === 'participants' && worker?.wait!.on[0] === leader
+      ? `${worker.label} is blocked emitting tuples, while the leader, which would read them, waits for it at the barrier for ${rule.phase}`
+      : cycle.map((node) => `${node.label} ${waitClause(node)}`).join(', and ');
+  return `parallel-query deadlock in the query of ${leader.label}: ${story}`;
+}
+
+function summariseBlocking({ kind, roots, blocked, behind, suspects }: Tangle): string {
   const root = roots[0]!;
   const first = behind.get(root)?.[0] ?? blocked[0]!;
   const sessions = sessionsOf(blocked);
+  if (suspects.includes(root)) return `${fullLabel(first)} ${waitClause(first)}`;
   if (first.wait!.kind === 'unknown') {
+    if (first.backend!.session === null)
+      return `${fullLabel(first)} waits on ${first.wait!.what}, and what can end that is unknown`;
     return `the ${count(blocked.length, 'process')} of the query of ${ownerOf(first).label} make no progress, and what they wait for cannot be seen`;
   }
   if (kind === 'orphaned') {
@@ -48,11 +81,12 @@ function summariseBlocking({ kind, roots, blocked, behind }: Tangle): string {
   const object = blocked.find(({ wait }) => wait!.object)?.wait!.object;
   const victims =
     others.length > 0
-      ? `${count(others.length, 'session')}${object ? ` on ${object}` : ''}`
+      ? `${others.length === 1 && !isClientSession(others[0]!) ? fullLabel(others[0]!) : count(others.length, 'session')}${object ? ` on ${object}` : ''}`
       : `${count(blocked.length, 'process')} of its own query`;
+  const fellows = roots.slice(1).filter((other) => !suspects.includes(other));
   const company =
-    roots.length > 1
-      ? `, with ${roots.length === 2 ? fullLabel(roots[1]!) : `${roots.length - 1} others`},`
+    fellows.length > 0
+      ? `, with ${fellows.length === 1 ? fullLabel(fellows[0]!) : `${fellows.length} others`},`
       : '';
   return `${fullLabel(root)} ${predicateOf(root)} and${company} blocks ${victims}`;
 }

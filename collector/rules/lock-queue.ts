@@ -78,6 +78,7 @@ export function addLockQueue(scene: Scene, contended: ContendedLock): void {
       waiter.node.wait = lockWait(waiter, {
         kind: 'lock',
         on,
+        evidence: certain || direct.length > 0 ? 'observed' : 'inferred',
         queue: { holders: direct, ahead, certain, worthConfirming: !certain && orderMatters && atAnEnd },
       });
     }

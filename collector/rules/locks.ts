@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import type { Instance, Lock } from '../../agent/observation.js';
+import type { Instance, Lock, PreparedTransaction } from '../../agent/observation.js';
 import { ownerOf, type Node } from '../graph.js';
 import { inSameStatement, sessionKey, type Scene } from '../scene.js';
 import { addLockQueue, type Claim, type ContendedLock } from './lock-queue.js';
@@ -15,12 +15,18 @@ export function lockOwners(scene: Scene, instance: Instance): (lock: Lock) => No
   const prepared = new Map(instance.prepared.map((transaction) => [transaction.transaction, transaction]));
   return (lock) => {
     if (lock.pid !== null) return scene.process(instance, lock.pid)!;
-    const transaction = prepared.get(lock.transaction);
-    return scene.thing(instance, 'prepared', lock.transaction, {
-      label: `prepared transaction ${transaction ? `'${transaction.gid}'` : lock.transaction}`,
-      prepared: transaction,
-    });
+    return preparedNode(scene, instance, lock.transaction, prepared.get(lock.transaction));
   };
+}
+
+export function preparedNode(
+  scene: Scene,
+  instance: Instance,
+  key: string,
+  prepared?: PreparedTransaction,
+): Node {
+  const label = `prepared transaction ${prepared ? `'${prepared.gid}'` : key}`;
+  return scene.thing(instance, 'prepared', key, { label, prepared });
 }
 
 /** Waits for every kind of lock. Only rows that both looks have count, so a queue that moves is not stuck. */

@@ -1,13 +1,15 @@
 import { groupBy } from '../../agent/collections.js';
 import type { Instance } from '../../agent/observation.js';
-import { statementWait, type Node } from '../graph.js';
+import { CHECK_STORAGE, fullLabel, predicateOf } from '../advice/describe.js';
+import { isClientSession, statementWait, targetsOf, type Node } from '../graph.js';
 import { hasSameWaitEvent, type Scene } from '../scene.js';
 import { listOf } from '../words.js';
+import { eventName, eventRuleOf, isFrozen, neverWoke, unknownTarget } from './lasting.js';
 
 /** Process titles say who waits for a lock, but not for whose. */
 export function addTitleWaits(scene: Scene, instance: Instance): void {
   if (instance.source !== 'titles') return;
-  const processes = instance.backends.map((backend) => scene.process(instance, backend.pid)!);
+  const processes = scene.processesOf(instance);
   const waiters = processes.filter((node) => node.backend!.waitEvent && hasSameWaitEvent(node));
   if (waiters.length === 0) return;
   const idle = processes.filter((node) => node.activity === 'idle in transaction').map((node) => node.label);
@@ -22,24 +24,54 @@ export function addTitleWaits(scene: Scene, instance: Instance): void {
     node.wait = statementWait(node, { kind: 'lock', on: [holder], what: 'a lock', evidence: 'inferred' });
 }
 
-/** A lasting wait that no rule follows must not pass for "nothing is stuck". */
-export function reportUnfollowedWaits(scene: Scene): void {
+/** Waits whose rule found no target, or that have no rule. Neither must pass for "nothing is stuck". */
+export function addUnknownWaits(scene: Scene): void {
   const leaders = new Set(scene.processes.map((node) => node.owner));
-  const isUnfollowed = (node: Node): boolean => {
-    const { type, waitEvent, process } = node.backend!;
-    if (node.wait || type !== 'client backend' || node.activity !== 'waiting' || !hasSameWaitEvent(node))
+  const left = scene.withEvents.filter((node) => {
+    const { session, state, waitEvent } = node.backend!;
+    if (session !== null || node.activity !== 'waiting' || waitEvent!.type === 'Lock' || node.wait)
       return false;
-    if (waitEvent!.type === 'LWLock')
-      return process !== undefined && process.sleeps === node.earlier!.process?.sleeps;
-    return /^(Buffer|Extension)/.test(waitEvent!.type) || (waitEvent!.type === 'IPC' && !leaders.has(node));
-  };
-  const keyOf = ({ instance, backend }: Node): string => `${instance.server} ${backend!.waitEvent!.name}`;
-  for (const nodes of groupBy(scene.processes.filter(isUnfollowed), keyOf).values()) {
-    const { instance, backend } = nodes[0]!;
+    // Seen waiting, but for a moment only.
+    const isMoving =
+      !hasSameWaitEvent(node) || (node.backend!.process && !neverWoke(node) && eventRuleOf(node));
+    if (isMoving) node.activity = 'working';
+    // The others of a parallel query say what it does, and background workers wait for work in ways of their own.
+    const isPartOfQuery = eventRuleOf(node) && (node.owner || leaders.has(node));
+    return !isMoving && !isPartOfQuery && ((state === 'active' && isClientSession(node)) || node.contended);
+  });
+  const isProven = (node: Node): boolean =>
+    neverWoke(node) || !eventRuleOf(node) || node.contended !== undefined;
+  for (const node of left.filter(isProven)) {
+    const advice = `Look ${eventName(node)} up in the manual of PostgreSQL or of the extension that reports it`;
+    node.wait = statementWait(node, {
+      kind: 'unknown',
+      what: eventName(node),
+      on: [unknownTarget(scene, node, `whatever ends ${eventName(node)}`, 'is unknown', advice)],
+      evidence: neverWoke(node) ? 'observed' : 'inferred',
+    });
+  }
+  // Without the kernel's word, a busy client or lightweight lock looks the same in every look.
+  const doubtful = left.filter(
+    (node) => !node.wait && !/^(Client|LWLock)$/.test(node.backend!.waitEvent!.type),
+  );
+  for (const nodes of groupBy(doubtful, (node) => `${node.instance.server} ${eventName(node)}`).values()) {
     scene.blindSpots.push({
-      instance,
-      what: `the wait of ${listOf(nodes.map((node) => node.label))} on ${backend!.waitEvent!.type}/${backend!.waitEvent!.name} is of a kind that waitgraph does not follow`,
-      fix: "look the event up in the manual's table of wait events",
+      instance: nodes[0]!.instance,
+      what: `${listOf(nodes.map((node) => node.label))} waited on ${eventName(nodes[0]!)} in both looks, and SQL alone cannot tell whether that moves`,
+      fix: "run waitgraph on the server's host",
+    });
+  }
+}
+
+/** Nothing waits for it inside the server, so it makes no finding; but its own client hangs. */
+export function reportFrozenProcesses(scene: Scene): void {
+  const frozen = scene.processes.filter(isFrozen);
+  const awaited = new Set(frozen.length > 0 ? [...scene.nodes.values()].flatMap(targetsOf) : []);
+  for (const node of frozen.filter((other) => !awaited.has(other))) {
+    scene.blindSpots.push({
+      instance: node.instance,
+      what: `${fullLabel(node)} ${predicateOf(node)}, though no other process waits for it`,
+      fix: node.activity === 'stopped' ? `resume it: kill -CONT ${node.backend!.pid}` : CHECK_STORAGE,
     });
   }
 }

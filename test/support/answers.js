@@ -1,4 +1,4 @@
-const blocked = (roots, behind) => [{ kind: 'blocked', roots, blocked: behind }];
+export const blocked = (roots, behind) => [{ kind: 'blocked', roots, blocked: behind }];
 
 /** The right answer for each PostgreSQL sample, by its sessions' letters. */
 export const ANSWERS = {
@@ -9,6 +9,12 @@ export const ANSWERS = {
   prepared: blocked(['prepared'], ['a']),
   advisory: blocked(['a'], ['b']),
   'concurrent-index': blocked(['a'], ['b']),
+  dblink: [{ kind: 'deadlock', roots: ['a', 'far end'], blocked: [] }],
+  'foreign-tables': [{ kind: 'deadlock', roots: ['a', 'b', 'far end', 'far end'], blocked: [] }],
+  'buffer-pin': [{ kind: 'deadlock', roots: ['a', 'b'], blocked: [] }],
+  'stalled-client': blocked(['client'], ['a', 'b', 'parallel worker', 'parallel worker']),
+  'hash-barrier': blocked(['a'], ['b', 'parallel worker', 'parallel worker']),
+  'absent-standby': blocked(['standby'], ['a', 'b']),
 };
 
 export const slices = (numbers, segments = [0, 1, 2]) =>

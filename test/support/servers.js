@@ -1,6 +1,7 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import { afterAll, afterEach, beforeAll, beforeEach, onTestFinished } from 'vitest';
 import { withMonitor } from '../../dist/cli/with-monitor.js';
+import { judgeLooks } from '../../dist/samples/capture.js';
 import { findGreenplum, ScratchGreenplum } from '../../dist/samples/scratch-greenplum.js';
 import { findPostgres, ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
 import { settledVerdict, Stage } from '../../dist/samples/stage.js';
@@ -71,11 +72,17 @@ export const snapshot = (servers) => watch(servers, (monitor) => monitor.snapsho
 export const settled = (servers, finding) =>
   watch(servers, (monitor) => settledVerdict(monitor, { finding }));
 
+/** Pids differ from run to run, so a process that no actor owns is named by its part. */
+function processName({ backend, label, caller }) {
+  if (backend.session === null && backend.type && backend.type !== 'client backend') return backend.type.replace(' apply', '');
+  return caller ? 'far end' : label;
+}
+
 /** Findings with each node as its actor's letter, or else its label or kind; sorted, for comparison. */
 export function shapes({ findings }, actors = {}) {
   const nameOf = (node) =>
     Object.keys(actors).find((letter) => actors[letter].pid === node.backend?.pid) ??
-    (node.backend ? node.label : node.kind);
+    (node.backend ? processName(node) : node.kind);
   return findings.map(({ kind, roots, blocked }) => ({
     kind,
     roots: roots.map(nameOf).sort(),
@@ -96,3 +103,15 @@ export async function extraStage(server, database, options) {
   onTestFinished(() => stage.close());
   return stage;
 }
+
+/** The verdict on the same two looks as someone without access to the server's host would get it. */
+export async function withSqlAlone(servers) {
+  const looks = await watch(servers, async (monitor) => (await monitor.snapshot()) && structuredClone(monitor.looks));
+  for (const instance of looks.flatMap(({ instances }) => instances)) {
+    delete instance.postmaster;
+    for (const backend of instance.backends) delete backend.process;
+  }
+  return judgeLooks(looks);
+}
+
+export const nodeOf = ({ nodes }, { pid }) => nodes.find(({ backend }) => backend?.pid === pid);

@@ -31,12 +31,14 @@ export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
         session: backend.session,
         command: backend.executor?.command ?? null,
         owner: owner?.id ?? null,
-        activity: wait && activity !== 'stopped' ? 'waiting' : activity,
+        activity: wait && activity !== 'stopped' && activity !== 'in I/O' ? 'waiting' : activity,
         state: backend.state,
         database: backend.database,
         user: backend.user,
         application: backend.application,
         client: backend.client,
+        clientProcess: backend.process?.client,
+        waitEvent: backend.waitEvent && `${backend.waitEvent.type}/${backend.waitEvent.name}`,
         transactionSince: timeBefore(
           backend.transactionStartedAt && instance.clock - backend.transactionStartedAt,
         ),
@@ -46,7 +48,8 @@ export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
         kind: wait.kind,
         needs: wait.needs,
         on: ids(wait.on),
-        evidence: wait.queue?.holders.length === 0 && !wait.queue.certain ? 'inferred' : wait.evidence,
+        evidence: wait.evidence,
+        candidates: wait.candidates,
         what: wait.what,
         detail: wait.detail,
         queuedBehind: wait.queue && ids(wait.queue.ahead),
@@ -63,6 +66,8 @@ export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
       timing: finding.timing,
       stuck: finding.stuck,
       summary: finding.summary,
+      hints: finding.hints,
+      plan: finding.plan,
       remedy: remedyText(finding, hasSeveralServers(verdict)),
       remedies: finding.remedies,
     })),
@@ -76,7 +81,7 @@ export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
   return `${json}\n`;
 }
 
-function remedyText({ outlook, remedies, prevention }: Finding, severalServers: boolean): string {
+function remedyText({ outlook, hints, remedies, prevention }: Finding, severalServers: boolean): string {
   const options = remedies.map((remedy, index) => {
     const commands = remedy.commands.map((command) =>
       [placeOf(command, severalServers), command.text].filter(Boolean).join(': '),
@@ -86,5 +91,5 @@ function remedyText({ outlook, remedies, prevention }: Finding, severalServers: 
       .filter(Boolean)
       .join(' ');
   });
-  return [outlook, ...options, prevention].filter(Boolean).join('\n');
+  return [outlook, ...hints, ...options, prevention].filter(Boolean).join('\n');
 }

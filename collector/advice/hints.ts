@@ -1,0 +1,36 @@
+import { groupBy } from '../../agent/collections.js';
+import { isIdle } from '../../agent/observation.js';
+import type { Node } from '../graph.js';
+import { processLabel } from '../rules/clients.js';
+import type { Scene } from '../scene.js';
+import type { Tangle } from '../tangles.js';
+import { listOf } from '../words.js';
+import { sessionsOf } from './describe.js';
+
+/** These carry the connections of many programs, so sharing one says nothing. */
+const RELAYS =
+  /^(pgbouncer|pgpool|odyssey|pgcat|pgdog|haproxy|nginx|envoy|sshd?(-session)?|socat|stunnel\d?|docker-proxy)$/;
+const HINTS_SHOWN = 3;
+
+/** A session that idles with locks may be waiting for its own client, which waits for a session behind it. */
+export function hintsFor(scene: Scene, { kind, roots, blocked, suspects }: Tangle): string[] {
+  if (kind !== 'blocked') return [];
+  const clientKey = ({ instance, backend }: Node): string =>
+    `${instance.postmaster?.machine} ${backend!.process?.client?.pid}`;
+  const waiters = sessionsOf(blocked);
+  const byClient = groupBy(waiters, clientKey);
+  const idle = sessionsOf(roots).filter(
+    (root) => isIdle(root.backend!) && root.backend!.process?.client && !suspects.includes(root),
+  );
+  return idle
+    .flatMap((root) => {
+      const client = root.backend!.process!.client!;
+      const opener = scene.localProcess(root.instance, client.pid);
+      if (opener && waiters.includes(opener))
+        return `The client of ${root.label} is ${opener.label} itself, through dblink or a foreign table, so it is unlikely ever to end that transaction.`;
+      const siblings = byClient.get(clientKey(root))?.filter((waiter) => waiter !== root) ?? [];
+      if (siblings.length === 0 || RELAYS.test(client.command)) return [];
+      return `${listOf([root, ...siblings].map(({ label }) => label))} belong to the same client process (${processLabel(client)}). If it waits for one before it goes on with ${root.label}, it has deadlocked itself.`;
+    })
+    .slice(0, HINTS_SHOWN);
+}

@@ -1,0 +1,81 @@
+import { distinct } from '../../agent/collections.js';
+import { isIdle, type Connection } from '../../agent/observation.js';
+import { statementWait, type Node } from '../graph.js';
+import { hasSameWaitEvent, inSameStatement, type Scene } from '../scene.js';
+import { processLabel } from './clients.js';
+import { farEndOf, guessFarEnds, unattached } from './far-ends.js';
+import { isFrozen, neverWoke, oneOf, sleepWait } from './lasting.js';
+
+/** dblink, postgres_fdw, replication and subscription connections. */
+export function addConnectionWaits(scene: Scene): void {
+  for (const node of scene.processes) {
+    const { process, foreignServers, state } = node.backend!;
+    if (
+      !(process?.connections?.length || foreignServers) ||
+      node.wait ||
+      isFrozen(node) ||
+      !hasSameWaitEvent(node)
+    )
+      continue;
+    // An extension's own background worker waits on its sockets for work.
+    if (state !== 'active' && !node.contended && node.backend!.waitEvent?.type !== 'Client') continue;
+    if (process?.connections) addSocketWait(scene, node, process.connections);
+    else addGuessedWait(scene, node);
+  }
+}
+
+function addSocketWait(scene: Scene, node: Node, connections: Connection[]): void {
+  const slept = neverWoke(node);
+  const before = new Set(node.earlier!.process?.connections?.map(({ near }) => near));
+  const awaited = connections.filter(({ awaited }) => awaited !== 'no');
+  const on = distinct(
+    awaited.map((connection) => {
+      const far = farEndOf(scene, node, connection);
+      // A timer may wake it for nothing. It still waits if the far end is at the same statement.
+      const isBusy = far && !isIdle(far.backend!) && before.has(connection.near);
+      if (far) return inSameStatement(far) && (slept || isBusy) ? far : undefined;
+      // Greenplum's own connections between instances are for other rules.
+      if (!slept || node.backend!.session !== null) return undefined;
+      return unattached(scene, node, connection.far, connection.peer && processLabel(connection.peer));
+    }),
+  );
+  // It wakes for any of its sockets, so one that moves is enough.
+  if (on.length === 0 || on.includes(undefined)) return;
+  const known = on as Node[];
+  const isCertain = awaited.every(({ awaited }) => awaited === 'yes');
+  setWait(node, isCertain ? { on: known, needs: known.length > 1 ? 'any' : 'all' } : oneOf(known));
+}
+
+function addGuessedWait(scene: Scene, node: Node): void {
+  const candidates = guessFarEnds(scene, node);
+  const sessions = candidates.filter(({ backend }) => backend);
+  // With no session in sight, a long foreign scan looks just like a hang.
+  if (
+    sessions.length > 0
+      ? sessions.every(inSameStatement)
+      : candidates.length > 0 && node.contended && node.backend!.waitEvent
+  )
+    setWait(node, oneOf(candidates));
+}
+
+function setWait(node: Node, targets: Pick<NonNullable<Node['wait']>, 'on' | 'needs'>): void {
+  const [far] = targets.on as [Node];
+  const where = far.instance === node.instance ? '' : ` on ${far.instance.server}`;
+  const what =
+    targets.on.length > 1 ? 'an answer over one of its connections' : `an answer from ${far.label}${where}`;
+  const wait = { kind: 'connection', what, ...targets } as const;
+  if (targets.on.length > 1 || !far.backend) {
+    node.wait = sleepWait(node, wait);
+    return;
+  }
+  far.caller = node;
+  // It began when the far end's statement did.
+  const { waitedMillis, signature } = statementWait(far, wait);
+  node.wait = statementWait(node, {
+    ...wait,
+    waitedMillis,
+    signature,
+    timing: isIdle(far.backend) ? 'up to' : 'exact',
+  });
+  if (waitedMillis === null) node.wait.timing = 'at least';
+}

@@ -1,0 +1,63 @@
+import { groupBy } from '../../agent/collections.js';
+import type { Node, Wait } from '../graph.js';
+import type { Scene } from '../scene.js';
+import {
+  eventName,
+  eventRuleOf,
+  isFrozen,
+  neverWoke,
+  oneOf,
+  sleepWait,
+  unknownTarget,
+  waitingFor,
+} from './lasting.js';
+
+/** I/O that is only ever done under a lock, by the lock's name. */
+const DONE_UNDER: Record<string, RegExp> = {
+  'lwlock/walwrite': /^Wal(Write|Sync)$/i,
+  'lwlock/controlfile': /^ControlFile(Write|Sync)Update$/,
+};
+
+/** No holder is recorded, so lasting waiters are grouped by lock, and a holder is named only on evidence. */
+export function addLightweightLockWaits(scene: Scene): void {
+  const waiters = waitingFor(scene, 'unrecorded holder').filter(neverWoke);
+  for (const same of groupBy(waiters, (node) => `${node.instance.server} ${eventName(node)}`).values()) {
+    const { type, name } = same[0]!.backend!.waitEvent!;
+    const object = type === 'LWLock' ? `lightweight lock ${name}` : eventName(same[0]!);
+    const targets = holderOf(scene, same[0]!, object);
+    for (const node of same)
+      node.wait = sleepWait(node, { kind: 'lwlock', what: object, object, ...targets });
+  }
+}
+
+function holderOf(scene: Scene, waiter: Node, object: string): Pick<Wait, 'on'> & Partial<Wait> {
+  const still = scene
+    .processesOf(waiter.instance)
+    .filter(
+      (node) =>
+        isFrozen(node) ||
+        (node.backend!.process && node.backend!.process.sleeps === node.earlier?.process?.sleeps),
+    );
+  const io = DONE_UNDER[eventName(waiter).toLowerCase()];
+  const writers = still.filter(
+    ({ backend }) => backend!.waitEvent?.type === 'IO' && io?.test(backend!.waitEvent.name),
+  );
+  if (writers.length > 0) return oneOf(writers);
+
+  // A holder holds off interrupts. So do the waiters, and a commit that waits for its standby.
+  const holding = still.filter(
+    (node) =>
+      node.backend!.process!.interrupts?.heldOff &&
+      !/^(unrecorded holder|standby)$/.test(eventRuleOf(node)?.by ?? ''),
+  );
+  // A stopped waiter may have been handed the lock's wake-up, and the memory of one in I/O cannot be read.
+  const unreadable = still.filter(
+    (node) =>
+      isFrozen(node) && !holding.includes(node) && node.backend!.process!.interrupts?.heldOff !== false,
+  );
+  if (holding.length > 0 && waiter.backend!.waitEvent!.type === 'LWLock')
+    return oneOf([...holding, ...unreadable]);
+  const suspects = unreadable.map(({ label, activity }) => `${label} (${activity})`).join(', ');
+  const advice = `PostgreSQL does not record it. Look for a process that is stopped or stuck in I/O${suspects && `; that proves nothing, but there is ${suspects}`}`;
+  return { on: [unknownTarget(scene, waiter, `the holder of ${object}`, 'cannot be named', advice)] };
+}

@@ -1,0 +1,100 @@
+import { groupBy, largest } from '../../agent/collections.js';
+import type { Instance, Replication } from '../../agent/observation.js';
+import { statementWait, type Node, type Wait } from '../graph.js';
+import type { Scene } from '../scene.js';
+import { farEndOf } from './far-ends.js';
+import { isFrozen, waitingFor } from './lasting.js';
+
+type Sender = Replication['senders'][number];
+
+/** A committed transaction keeps its locks until enough synchronous standbys have confirmed it. */
+export function addStandbyWaits(scene: Scene): void {
+  const waiters = waitingFor(scene, 'standby').filter(
+    // A procedure that commits in a loop waits again and again within one statement.
+    ({ backend, earlier }) => backend!.transactionStartedAt === earlier!.transactionStartedAt,
+  );
+  for (const node of waiters) {
+    const isCommit = node.backend!.waitEvent!.name === 'SyncRep';
+    node.wait = statementWait(node, {
+      kind: 'standby',
+      what: isCommit ? 'the standby to confirm its commit' : 'the standbys in synchronized_standby_slots',
+      ...(isCommit
+        ? laggards(scene, node.instance)
+        : { on: [scene.thing(node.instance, 'standby', 'slots', { label: 'a physical standby' })] }),
+    });
+  }
+}
+
+function laggards(scene: Scene, instance: Instance): Pick<Wait, 'on' | 'needs'> {
+  const { senders = [], position = null, synchronousNames = '' } = instance.replication ?? {};
+  const [, method = '', wanted = '1'] = /^\s*(first|any)?\s*(\d+)\s*\(/i.exec(synchronousNames) ?? [];
+  const connected = senders.filter(({ synchronous }) => synchronous);
+  if (connected.length < Number(wanted)) {
+    const label = `the synchronous standby${synchronousNames && ` (${synchronousNames})`}`;
+    const explanation = instance.replication && {
+      state: connected.length > 0 ? `has ${connected.length} of ${wanted} connected` : 'is not connected',
+      advice: 'Bring the standby back, or correct synchronous_standby_names and reload',
+    };
+    return { needs: 'all', on: [scene.thing(instance, 'standby', 'synchronous', { label, explanation })] };
+  }
+  // Whoever has not reached what was written before the first look is behind. With remote_apply it is replay that counts.
+  const mark = scene.earlier(instance)?.replication?.position ?? position ?? 0;
+  const behind = (field: 'flushed' | 'replayed'): Sender[] =>
+    connected.filter((sender) => (sender[field] ?? 0) < mark);
+  const isEnough = (late: Sender[]): boolean => connected.length - late.length >= Number(wanted);
+  const late = [behind('flushed'), behind('replayed')].find((some) => !isEnough(some)) ?? connected;
+  return {
+    needs: method.toLowerCase() === 'any' && late.length > 1 ? 'any' : 'all',
+    on: late.map(({ pid }) => {
+      const sender = scene.process(instance, pid);
+      const about = [sender?.backend!.application, sender?.backend!.client].filter(Boolean).join(', ');
+      return scene.thing(instance, 'standby', String(pid), {
+        label: `the synchronous standby${about && ` (${about})`}`,
+        sender,
+        explanation: {
+          state: 'is connected but not confirming commits',
+          advice:
+            "Check the standby and the network to it, and add it to waitgraph's command line; or change synchronous_standby_names and reload",
+        },
+      });
+    }),
+  };
+}
+
+/** Where a standby is attached and one of its processes is stuck, that is the cause. Runs after the other rules. */
+export function followStandbys(scene: Scene): void {
+  const commits = scene.withEvents.filter(({ wait }) => wait?.kind === 'standby');
+  if (commits.length === 0) return;
+  const receivers = new Map(
+    scene.processes.flatMap((node) =>
+      (node.backend!.process?.connections ?? []).map(
+        (connection) => [farEndOf(scene, node, connection), node] as const,
+      ),
+    ),
+  );
+  const pairs = commits.flatMap(({ wait }) => wait!.on.map((standby) => ({ standby, wait: wait! })));
+  for (const [standby, waits] of groupBy(pairs, (pair) => pair.standby)) {
+    if (!standby.sender) continue;
+    const receiver = receivers.get(standby.sender);
+    const hasFlushed = (): boolean =>
+      standby.instance.replication!.senders.some(
+        ({ pid, flushed }) =>
+          pid === standby.sender!.backend!.pid &&
+          (flushed ?? 0) >= (scene.earlier(standby.instance)?.replication?.position ?? 0),
+      );
+    const replayer =
+      receiver?.backend!.type === 'walreceiver' && hasFlushed()
+        ? scene.ofType(receiver.instance, 'startup')
+        : undefined;
+    const cause = isFrozen(standby.sender)
+      ? standby.sender
+      : [receiver, replayer].find((node) => node && (node.wait || isFrozen(node)));
+    if (!cause) continue;
+    standby.wait = statementWait(standby, {
+      kind: 'standby',
+      on: [cause],
+      what: `its ${cause.backend!.type}${cause.instance === standby.instance ? '' : ` on ${cause.instance.server}`}`,
+      waitedMillis: largest(waits.map(({ wait }) => wait.waitedMillis ?? 0)),
+    });
+  }
+}
