@@ -1,6 +1,7 @@
 import { openConnection } from './connect/open.js';
 import { labelOf, passwordFor, type Target } from './connect/target.js';
 import { Cluster } from './greenplum/cluster.js';
+import { addHolds, releaseHold } from './held-backends.js';
 import { addProcessFacts, InstanceWatcher, refuseIfStartupsQueue } from './instance.js';
 import type { Backend, BlindSpot, Engine, Instance } from './observation.js';
 import { LastingWaits } from './proc/lasting-waits.js';
@@ -11,12 +12,14 @@ import { readBlockers } from './sql/views.js';
 
 const CONNECT_TIMEOUT_MILLIS = 4000;
 
+export type Intervention = SignalAction | 'release';
+
 /** What the collector needs of an agent, wherever it runs. */
 export interface Agent {
   /** Never throws, and never takes long: what it cannot see is a blind spot. The named server comes first. */
   look(): Promise<Instance[]>;
   askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>>;
-  signal(server: string, backend: Backend, action: SignalAction): Promise<boolean>;
+  signal(server: string, backend: Backend, action: Intervention): Promise<boolean>;
   close(): void;
 }
 
@@ -84,6 +87,7 @@ export class ServerAgent implements Agent {
       if (answered && sighting.postmaster === undefined) sighting.instance.blindSpots.push(NOT_LOCAL);
     }
     await this.lastingWaits.examine(sighting.instance);
+    addHolds(instances);
     return instances;
   }
 
@@ -91,7 +95,8 @@ export class ServerAgent implements Agent {
     return this.watcherOf(server).link.use((session) => readBlockers(session, pids));
   }
 
-  signal(server: string, backend: Backend, action: SignalAction): Promise<boolean> {
+  signal(server: string, backend: Backend, action: Intervention): Promise<boolean> {
+    if (action === 'release') return releaseHold(backend.hold!.id, backend.pid);
     return this.watcherOf(server).link.use((session) => signalBackend(session, backend, action));
   }
 

@@ -78,6 +78,7 @@ export const backendSchema: z.ZodType<Backend> = z.object({
       query: text.optional(),
     }),
   ).optional(),
+  hold: z.object({ id: text, state: text, leftMillis: z.number().nullable() }).optional(),
   process: z
     .object({
       state: text,

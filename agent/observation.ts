@@ -94,6 +94,8 @@ export interface Backend {
   snapshotBlockers?: number[];
   /** While it may be in postgres_fdw or dblink: where its foreign tables, or its statement's text, point. */
   foreignServers?: ForeignServer[];
+  /** `waitgraph hold` keeps it. `state` follows "pid 7 is"; `leftMillis` is null once the hold has expired. */
+  hold?: { id: string; state: string; leftMillis: number | null };
   process?: ProcessFacts;
   executor?: ExecutorFacts;
 }

@@ -35,11 +35,16 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
     process.stdout.write(report(first, { ...options, format }));
   };
 
-  const server = scratchServerFor(sample);
+  const obstacle = sample.obstacle?.();
+  const server = obstacle ? undefined : scratchServerFor(sample);
   if (server) return stageLive(sample, server, options, signal, (first, monitor) => show(first, { monitor }));
   const fix =
     sample.engine === 'Greenplum' ? 'set GPHOME to an installation' : 'sudo apt-get install postgresql';
-  warn(`no ${sample.engine} server program was found, so this is a capture; to stage it live: ${fix}`);
+  warn(
+    obstacle
+      ? `this is a capture, since ${obstacle}`
+      : `no ${sample.engine} server program was found, so this is a capture; to stage it live: ${fix}`,
+  );
   const verdict = judgeLooks(readCapture(name), options.stuckAfter);
   await show(verdict, {
     banner: `This is a capture from a real ${verdict.instances[0]!.engine!.version}, not a live server.`,
@@ -56,7 +61,11 @@ async function stageLive(
   warn(`staging "${sample.name}" on a scratch ${sample.engine} server`);
 
   // Whatever is waiting for the server then fails, which ends the staging.
-  const interrupt = (): void => void server.remove();
+  const tidy = async (): Promise<void> => {
+    await sample.tidy?.();
+    await server.remove();
+  };
+  const interrupt = (): void => void tidy();
   signal.addEventListener('abort', interrupt);
   try {
     await server.start();
@@ -74,6 +83,6 @@ async function stageLive(
   } catch (error) {
     if (!signal.aborted) throw error;
   } finally {
-    await server.remove();
+    await tidy();
   }
 }

@@ -1,9 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Agent } from '../agent/agent.js';
+import type { Agent, Intervention } from '../agent/agent.js';
 import { groupBy } from '../agent/collections.js';
 import { within } from '../agent/errors.js';
 import type { Instance, Look } from '../agent/observation.js';
-import type { SignalAction } from '../agent/sql/signal.js';
 import type { Node } from './graph.js';
 import { Judge, type Verdict } from './judge.js';
 
@@ -48,7 +47,7 @@ export class Monitor {
     return this.next();
   }
 
-  signal({ instance, backend }: Node, action: SignalAction): Promise<boolean> {
+  signal({ instance, backend }: Node, action: Intervention): Promise<boolean> {
     return this.agentOfServer.get(instance.server)!.signal(instance.server, backend!, action);
   }
 

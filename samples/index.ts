@@ -1,4 +1,5 @@
 import { GREENPLUM_SAMPLES } from './greenplum-hangs.js';
+import { HELD_REFRESH } from './holds.js';
 import { POSTGRES_SAMPLES } from './postgres-locks.js';
 import { UNSEEN_SAMPLES } from './postgres-unseen.js';
 import { findGreenplum, ScratchGreenplum } from './scratch-greenplum.js';
@@ -6,7 +7,7 @@ import { findPostgres, ScratchPostgres } from './scratch-postgres.js';
 import type { ScratchServer } from './scratch.js';
 import type { Sample } from './stage.js';
 
-export const SAMPLES: Sample[] = [...UNSEEN_SAMPLES, ...POSTGRES_SAMPLES, ...GREENPLUM_SAMPLES];
+export const SAMPLES: Sample[] = [...UNSEEN_SAMPLES, ...POSTGRES_SAMPLES, HELD_REFRESH, ...GREENPLUM_SAMPLES];
 
 /** Not started yet. Undefined if the sample's engine is not installed. */
 export function scratchServerFor({ engine }: Sample): ScratchServer | undefined {

@@ -14,6 +14,10 @@ export interface Sample {
   about: string;
   /** What it comes to once it has settled. */
   finding: Finding['kind'] | null;
+  /** Why it cannot be staged here, although its engine is installed. */
+  obstacle?(): string | undefined;
+  /** Must end before the stage closes or its server is removed. */
+  tidy?(): Promise<void>;
   /** Leaves the hang in place, and returns its sessions by letter. */
   stage(stage: Stage): Promise<Record<string, Actor>>;
 }

@@ -4,7 +4,16 @@ import { awaitedSockets, awaitedSocketsWithoutPtrace } from '../dist/agent/proc/
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { createBigTable, endFarEndsOnClose, linkTo } from '../dist/samples/postgres-unseen.js';
 import { blocked } from './support/answers.js';
-import { apply, needsPrograms, nodeOf, shapes, snapshot, useFreezer, usePostgres, withSqlAlone } from './support/servers.js';
+import {
+  apply,
+  needsPrograms,
+  nodeOf,
+  shapes,
+  snapshot,
+  useFreezer,
+  usePostgres,
+  withSqlAlone,
+} from './support/servers.js';
 
 const world = usePostgres({ wal_level: 'logical' });
 const freeze = useFreezer();
@@ -23,12 +32,18 @@ describe('between backends', () => {
   test.for(['dblink', 'postgres_fdw'])('%s over a Unix socket', async (how) => {
     await linkTo(world.stage, world.stage, 'loop', world.server.directory);
     const a = await world.stage.session('a', 'begin', UPDATE);
-    a.start(how === 'dblink' ? `select dblink_exec('${self(world.server.directory)}', '${UPDATE}')` : 'update loop set v = 2 where id = 1');
+    a.start(
+      how === 'dblink'
+        ? `select dblink_exec('${self(world.server.directory)}', '${UPDATE}')`
+        : 'update loop set v = 2 where id = 1',
+    );
     await world.stage.untilWaiting('Lock');
     const verdict = await snapshot(world.stage.uri);
     expect(shapes(verdict, { a })).toEqual(SELF_DEADLOCK);
     expect(nodeOf(verdict, a).wait.evidence).toBe('observed');
-    expect([...awaitedSocketsWithoutPtrace(a.pid).keys()]).toEqual(expect.arrayContaining([...awaitedSockets(a.pid).keys()]));
+    expect([...awaitedSocketsWithoutPtrace(a.pid).keys()]).toEqual(
+      expect.arrayContaining([...awaitedSockets(a.pid).keys()]),
+    );
   });
 
   test('an open connection that the backend does not wait on is no edge', async () => {
@@ -43,8 +58,12 @@ describe('between backends', () => {
     a.start("select dblink_exec('two', 'update t set v = 1 where id = 2')");
     await world.stage.untilWaiting('Lock', 2);
     const verdict = await snapshot(world.stage.uri);
-    expect(shapes(verdict, { a, holder })).toEqual(blocked(['holder'], ['a', 'far end', expect.stringMatching(/^pid/)]));
-    expect(nodeOf(verdict, a).wait.on.map(({ backend }) => backend.query)).toEqual(['update t set v = 1 where id = 2']);
+    expect(shapes(verdict, { a, holder })).toEqual(
+      blocked(['holder'], ['a', 'far end', expect.stringMatching(/^pid/)]),
+    );
+    expect(nodeOf(verdict, a).wait.on.map(({ backend }) => backend.query)).toEqual([
+      'update t set v = 1 where id = 2',
+    ]);
   });
 
   test('with SQL alone, a connection whose server the text does not give is never called a deadlock', async () => {
@@ -54,7 +73,11 @@ describe('between backends', () => {
     expect(shapes(await snapshot(world.stage.uri), { a })).toEqual(SELF_DEADLOCK);
     const verdict = await withSqlAlone(world.stage.uri);
     expect(verdict.findings.map(({ kind }) => kind)).toEqual(['blocked']);
-    expect(nodeOf(verdict, a).wait).toMatchObject({ candidates: true, needs: 'any', on: [{ kind: 'backend' }, { kind: 'unknown' }] });
+    expect(nodeOf(verdict, a).wait).toMatchObject({
+      candidates: true,
+      needs: 'any',
+      on: [{ kind: 'backend' }, { kind: 'unknown' }],
+    });
     expect(verdict.findings[0].remedies.flatMap(({ commands }) => commands)).toEqual([]);
   });
 
@@ -68,14 +91,20 @@ describe('between backends', () => {
     await other.untilWaiting('Lock');
     for (const verdict of [await snapshot(world.stage.uri), await withSqlAlone(world.stage.uri)]) {
       expect(shapes(verdict, { a, b })).toEqual(blocked(['unknown'], ['a', 'b']));
-      expect(verdict.findings[0].remedies[0].title).toContain(`Add the server at 127.0.0.1:${other.server.port}`);
+      expect(verdict.findings[0].remedies[0].title).toContain(
+        `Add the server at 127.0.0.1:${other.server.port}`,
+      );
     }
-    expect(shapes(await snapshot(world.stage.uris), { a, b, holder })).toEqual(blocked(['holder'], ['a', 'b', 'far end']));
+    expect(shapes(await snapshot(world.stage.uris), { a, b, holder })).toEqual(
+      blocked(['holder'], ['a', 'b', 'far end']),
+    );
   });
 
   test('a far end that works is no finding', async () => {
     const a = await world.stage.actor('a');
-    a.start(`select * from dblink('${self()}', 'select count(*) from generate_series(1, 30000) x, generate_series(1, 30000) y') r(n bigint)`);
+    a.start(
+      `select * from dblink('${self()}', 'select count(*) from generate_series(1, 30000) x, generate_series(1, 30000) y') r(n bigint)`,
+    );
     await world.stage.until("select from pg_stat_activity where query like 'select count(*) from gen%'");
     const verdict = await snapshot(world.stage.uri);
     expect(nodeOf(verdict, a).wait.kind).toBe('connection');
@@ -84,7 +113,11 @@ describe('between backends', () => {
 
   test('a far end whose caller does not read its rows waits for that caller', async () => {
     await createBigTable(world.stage);
-    const a = await world.stage.session('a', `select dblink_connect('one', '${self()}')`, "select dblink_send_query('one', 'table big')");
+    const a = await world.stage.session(
+      'a',
+      `select dblink_connect('one', '${self()}')`,
+      "select dblink_send_query('one', 'table big')",
+    );
     await world.stage.untilWaiting('ClientWrite');
     await a.block('truncate big');
     const { findings } = await snapshot(world.stage.uri);
@@ -95,7 +128,9 @@ describe('between backends', () => {
 
   test('CREATE SUBSCRIPTION to its own server waits for a slot that waits for it', async () => {
     await world.stage.admin.query('create publication p for table t');
-    const a = (await world.stage.actor('a')).start(`create subscription s connection '${self()}' publication p`);
+    const a = (await world.stage.actor('a')).start(
+      `create subscription s connection '${self()}' publication p`,
+    );
     await world.stage.untilWaiting('Lock');
     const verdict = await snapshot(world.stage.uri);
     expect(shapes(verdict, { a })).toEqual([{ kind: 'deadlock', roots: ['a', 'walsender'], blocked: [] }]);
@@ -107,7 +142,10 @@ describe('between backends', () => {
 describe('clients', () => {
   const psql = (host, sql) => {
     const env = { PGPASSWORD: world.server.password, PGUSER: 'postgres', PGAPPNAME: 'psql' };
-    const child = spawn(`${world.server.programs}/psql`, ['-X', self(host), '-c', sql], { env, stdio: ['pipe', 'ignore', 'ignore'] });
+    const child = spawn(`${world.server.programs}/psql`, ['-X', self(host), '-c', sql], {
+      env,
+      stdio: ['pipe', 'ignore', 'ignore'],
+    });
     onTestFinished(() => child.kill('SIGKILL'));
     world.stage.onClose(async () => child.kill('SIGKILL'));
     return child;
@@ -115,10 +153,14 @@ describe('clients', () => {
 
   test.for(['TCP', 'a Unix socket'])('one that stops sending in a COPY over %s is named', async (how) => {
     const child = psql(how === 'TCP' ? '127.0.0.1' : world.server.directory, 'copy t from stdin');
-    await world.stage.until("select from pg_stat_activity where query = 'copy t from stdin' and wait_event = 'ClientRead'");
+    await world.stage.until(
+      "select from pg_stat_activity where query = 'copy t from stdin' and wait_event = 'ClientRead'",
+    );
     expect((await snapshot(world.stage.uri)).findings[0].summary).toContain(`(psql, pid ${child.pid}, `);
     freeze(child.pid);
-    expect((await snapshot(world.stage.uri)).findings[0].remedies[0].title).toContain(`kill -CONT ${child.pid}`);
+    expect((await snapshot(world.stage.uri)).findings[0].remedies[0].title).toContain(
+      `kill -CONT ${child.pid}`,
+    );
   });
 
   test('an idle holder and a waiter of one client process get a hint, and those of two get none', async () => {
@@ -129,10 +171,14 @@ describe('clients', () => {
     const b = await (await world.stage.actor('b', { host: world.server.directory })).block(UPDATE);
     const [{ kind, hints }] = (await snapshot(world.stage.uri)).findings;
     expect(kind).toBe('blocked');
-    expect(hints).toEqual([expect.stringMatching(`^pid ${a.pid} and pid ${b.pid} belong to the same client process .*pid ${process.pid}`)]);
+    expect(hints).toEqual([
+      expect.stringMatching(
+        `^pid ${a.pid} and pid ${b.pid} belong to the same client process .*pid ${process.pid}`,
+      ),
+    ]);
   });
 
-  test("a backend that waits for its own idle far end is told so", async () => {
+  test('a backend that waits for its own idle far end is told so', async () => {
     await linkTo(world.stage, world.stage, 'loop');
     const a = await world.stage.session('a', 'begin', 'update loop set v = 2 where id = 1');
     await a.block(UPDATE);

@@ -319,13 +319,6 @@ describe('what is and is not seen', () => {
     expect(plain.findings[0].summary).toContain('cannot be seen');
   });
 
-  test('a lasting wait of a kind that is not followed is not reported as all clear', async () => {
-    await createTable(world.stage);
-    await open('begin', 'declare c cursor for select * from t', 'fetch 1 from c');
-    (await open()).start('vacuum freeze t');
-    await expect.poll(async () => report(await look(), { format: 'text' })).toMatch(/^UNSURE[^]*Buffer/);
-  });
-
   test('several servers make one graph, and a server named twice counts once', async () => {
     const second = new ScratchPostgres(world.server.programs);
     onTestFinished(() => second.remove());

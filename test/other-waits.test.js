@@ -5,7 +5,18 @@ import { createTable } from '../dist/samples/postgres-locks.js';
 import { createBigTable, pinPage } from '../dist/samples/postgres-unseen.js';
 import { blocked } from './support/answers.js';
 import { builtInEvents, EVENT_CLASS, loadInternals } from './support/internals.js';
-import { apply, childrenOf, needsPrograms, nodeOf, shapes, snapshot, useFreezer, usePostgres, watch, withSqlAlone } from './support/servers.js';
+import {
+  apply,
+  childrenOf,
+  needsPrograms,
+  nodeOf,
+  shapes,
+  snapshot,
+  useFreezer,
+  usePostgres,
+  watch,
+  withSqlAlone,
+} from './support/servers.js';
 
 const world = usePostgres();
 const freeze = useFreezer();
@@ -13,7 +24,8 @@ const UPDATE = 'update t set v = 1 where id = 1';
 const look = () => snapshot(world.stage.uri);
 const rowsOf = async (sql) => (await world.stage.admin.query(sql)).rows;
 const version = async () => Number((await rowsOf('show server_version_num'))[0].server_version_num);
-const commandsOf = ({ findings }) => findings[0].remedies.flatMap(({ commands }) => commands.map(({ text }) => text));
+const commandsOf = ({ findings }) =>
+  findings[0].remedies.flatMap(({ commands }) => commands.map(({ text }) => text));
 
 needsPrograms('gcc');
 beforeEach(async () => {
@@ -98,12 +110,18 @@ describe('safe snapshots', () => {
   test('wait for serializable writers, which may wait for them', async () => {
     await world.stage.session('bystander', 'begin', 'update t set v = 1 where id = 2');
     const a = await world.stage.session('a', 'begin isolation level serializable', UPDATE);
-    const b = await world.stage.session('b', 'select pg_advisory_lock(1)', 'begin isolation level serializable read only deferrable');
+    const b = await world.stage.session(
+      'b',
+      'select pg_advisory_lock(1)',
+      'begin isolation level serializable read only deferrable',
+    );
     b.start('table t');
     await world.stage.untilWaiting('SafeSnapshot');
     expect(shapes(await look(), { a, b })).toEqual(blocked(['a'], ['b']));
     await a.block('select pg_advisory_lock(1)');
-    expect((await look()).findings).toMatchObject([{ kind: 'deadlock', outlook: 'PostgreSQL will not detect this.' }]);
+    expect((await look()).findings).toMatchObject([
+      { kind: 'deadlock', outlook: 'PostgreSQL will not detect this.' },
+    ]);
   });
 
   test('wait for a prepared writer', async () => {
@@ -129,22 +147,27 @@ describe('server processes', () => {
     expect(await a.outcome).toBeNull();
   });
 
-  test.for(['stopped', 'blocked on its client'])('a signal barrier waits for a backend that is %s', async (how, context) => {
-    context.skip((await version()) < 150000, 'DROP DATABASE uses a signal barrier since PostgreSQL 15');
-    await createBigTable(world.stage);
-    await world.stage.admin.query('create database doomed');
-    await world.stage.session('bystander', 'begin', UPDATE);
-    const a = await world.stage.actor('a');
-    if (how === 'stopped') freeze(a.pid);
-    else a.start('table big').client.connection.stream.pause();
-    if (how !== 'stopped') await world.stage.untilWaiting('ClientWrite');
-    const b = (await world.stage.actor('b')).start('drop database doomed');
-    await world.stage.untilWaiting('ProcSignalBarrier');
-    const verdict = await look();
-    expect(shapes(verdict, { a, b })).toEqual(how === 'stopped' ? blocked(['a'], ['b']) : blocked(['client'], ['a', 'b']));
-    await apply(world.stage, verdict.findings[0].remedies[0]);
-    expect(await b.outcome).toBeNull();
-  });
+  test.for(['stopped', 'blocked on its client'])(
+    'a signal barrier waits for a backend that is %s',
+    async (how, context) => {
+      context.skip((await version()) < 150000, 'DROP DATABASE uses a signal barrier since PostgreSQL 15');
+      await createBigTable(world.stage);
+      await world.stage.admin.query('create database doomed');
+      await world.stage.session('bystander', 'begin', UPDATE);
+      const a = await world.stage.actor('a');
+      if (how === 'stopped') freeze(a.pid);
+      else a.start('table big').client.connection.stream.pause();
+      if (how !== 'stopped') await world.stage.untilWaiting('ClientWrite');
+      const b = (await world.stage.actor('b')).start('drop database doomed');
+      await world.stage.untilWaiting('ProcSignalBarrier');
+      const verdict = await look();
+      expect(shapes(verdict, { a, b })).toEqual(
+        how === 'stopped' ? blocked(['a'], ['b']) : blocked(['client'], ['a', 'b']),
+      );
+      await apply(world.stage, verdict.findings[0].remedies[0]);
+      expect(await b.outcome).toBeNull();
+    },
+  );
 });
 
 describe("the operating system's view", () => {
@@ -161,7 +184,10 @@ describe("the operating system's view", () => {
     const a = (await world.stage.actor('a')).start('select pg_sleep(60)');
     await world.stage.untilWaiting('PgSleep');
     const thaw = freeze(a.pid);
-    expect(await look().finally(thaw)).toMatchObject({ findings: [], blindSpots: [{ fix: `resume it: kill -CONT ${a.pid}` }] });
+    expect(await look().finally(thaw)).toMatchObject({
+      findings: [],
+      blindSpots: [{ fix: `resume it: kill -CONT ${a.pid}` }],
+    });
   });
 });
 
@@ -177,12 +203,20 @@ test('the holder of a lightweight lock is named on evidence alone', async () => 
   c.start('create table y()');
   await world.stage.untilWaiting('OidGen', 2);
 
-  const { verdict, looks } = await watch(world.stage.uri, async (monitor) => ({ verdict: await monitor.snapshot(), looks: monitor.looks }));
+  const { verdict, looks } = await watch(world.stage.uri, async (monitor) => ({
+    verdict: await monitor.snapshot(),
+    looks: monitor.looks,
+  }));
   expect(shapes(verdict, { a, b, c })).toEqual(blocked(['a'], ['b', 'c']));
-  expect(nodeOf(verdict, b).wait).toMatchObject({ kind: 'lwlock', what: 'lightweight lock OidGen', evidence: 'inferred' });
+  expect(nodeOf(verdict, b).wait).toMatchObject({
+    kind: 'lwlock',
+    what: 'lightweight lock OidGen',
+    evidence: 'inferred',
+  });
   expect(commandsOf(verdict)).toEqual([`kill -CONT ${a.pid}`]);
 
-  for (const { process } of looks.flatMap(({ instances }) => instances[0].backends)) delete process?.interrupts;
+  for (const { process } of looks.flatMap(({ instances }) => instances[0].backends))
+    delete process?.interrupts;
   expect(shapes(judgeLooks(looks), { a, b, c })).toEqual(blocked(['unknown'], ['b', 'c']));
   resume();
   expect(await b.outcome).toBeNull();

@@ -3,7 +3,18 @@ import { createTable } from '../dist/samples/postgres-locks.js';
 import { createBigTable, createPeek, GO_PARALLEL } from '../dist/samples/postgres-unseen.js';
 import { blocked } from './support/answers.js';
 import { builtInEvents, EVENT_CLASS, loadInternals } from './support/internals.js';
-import { apply, needsPrograms, nodeOf, settled, shapes, snapshot, useFreezer, usePostgres, watch, withSqlAlone } from './support/servers.js';
+import {
+  apply,
+  needsPrograms,
+  nodeOf,
+  settled,
+  shapes,
+  snapshot,
+  useFreezer,
+  usePostgres,
+  watch,
+  withSqlAlone,
+} from './support/servers.js';
 
 const world = usePostgres();
 const freeze = useFreezer();
@@ -17,7 +28,9 @@ beforeEach(async () => {
 const lockTable = () => world.stage.session('a', 'begin', 'lock table t');
 const start = async (settings, sql) => (await world.stage.session('b', ...settings)).start(sql);
 const workerPids = async () =>
-  (await world.stage.admin.query("select pid from pg_stat_activity where backend_type = 'parallel worker'")).rows.map(({ pid }) => pid);
+  (
+    await world.stage.admin.query("select pid from pg_stat_activity where backend_type = 'parallel worker'")
+  ).rows.map(({ pid }) => pid);
 
 test('Gather waits for any of its workers', async () => {
   const a = await lockTable();
@@ -40,7 +53,10 @@ test('Gather Merge waits for the one worker whose queue is not full', async () =
 
 test('the barrier at which a hash table grows is named', async () => {
   const a = await lockTable();
-  const b = await start([...GO_PARALLEL, "set work_mem = '1MB'"], 'select count(*) from big x join big y using (id) where peek(y.id)');
+  const b = await start(
+    [...GO_PARALLEL, "set work_mem = '1MB'"],
+    'select count(*) from big x join big y using (id) where peek(y.id)',
+  );
   await world.stage.untilWaiting('IPC', 2);
   const verdict = await settled(world.stage.uri, 'blocked');
   expect(shapes(verdict, { a, b })).toEqual(blocked(['a'], ['b', WORKER, WORKER]));
@@ -67,7 +83,9 @@ test('workers that a stopped postmaster has not started are its fault', async ()
     b.start('select count(*) from big');
     await world.stage.untilWaiting('IPC');
     const { findings } = await monitor.snapshot().finally(thaw);
-    expect(findings.map(({ summary }) => summary)).toEqual([`The postmaster (pid ${pid}) is stopped and blocks 1 session.`]);
+    expect(findings.map(({ summary }) => summary)).toEqual([
+      `The postmaster (pid ${pid}) is stopped and blocks 1 session.`,
+    ]);
   });
 });
 
@@ -78,7 +96,8 @@ test('a leader that waits for busy workers is just running', async () => {
 });
 
 test('a worker that emits from another branch of an Append is not taken for a missing participant', async () => {
-  await world.stage.admin.query(`create function nap(id int) returns boolean language plpgsql parallel safe cost 1 as
+  await world.stage.admin
+    .query(`create function nap(id int) returns boolean language plpgsql parallel safe cost 1 as
     $$ begin if id = 7 and (select leader_pid from pg_stat_activity where pid = pg_backend_pid()) is not null
       then perform pg_sleep(60); end if; return true; end $$`);
   await start(
@@ -97,13 +116,17 @@ describe('a participant blocked emitting tuples while the leader is at a barrier
 
   test('has its own diagnosis, which SQL alone can only suspect', async () => {
     await loadInternals(world.stage);
-    const { id } = (await builtInEvents(world.stage, [EVENT_CLASS.ipc])).find(({ name }) => name === 'HashBatchLoad');
+    const { id } = (await builtInEvents(world.stage, [EVENT_CLASS.ipc])).find(
+      ({ name }) => name === 'HashBatchLoad',
+    );
     const b = await start(GO_PARALLEL, `select * from big where leader_waits_at_barrier(${id}, id)`);
     await world.stage.untilWaiting('MessageQueueSend', 2);
     const verdict = await snapshot(world.stage.uri);
     expect(shapes(verdict, { b })).toEqual([{ kind: 'deadlock', roots: ['b', WORKER, WORKER], blocked: [] }]);
     const [finding] = verdict.findings;
-    expect(finding.summary).toMatch(/is blocked emitting tuples, while the leader, .* barrier for loading a batch/);
+    expect(finding.summary).toMatch(
+      /is blocked emitting tuples, while the leader, .* barrier for loading a batch/,
+    );
     expect(finding.outlook).toBe('PostgreSQL will not detect this.');
 
     const fromAfar = await withSqlAlone(world.stage.uri);

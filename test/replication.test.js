@@ -26,7 +26,12 @@ describe('a physical standby', () => {
 
   test.for([
     ['a lock', () => standby.session('a', 'begin', 'table t'), ['truncate t'], 'Lock'],
-    ['a snapshot', () => standby.session('a', 'begin isolation level repeatable read', 'table t'), [UPDATE, 'vacuum t'], 'RecoveryConflictSnapshot'],
+    [
+      'a snapshot',
+      () => standby.session('a', 'begin isolation level repeatable read', 'table t'),
+      [UPDATE, 'vacuum t'],
+      'RecoveryConflictSnapshot',
+    ],
   ])('replay waits for %s, and a commit on the primary for replay', async ([, hold, statements, event]) => {
     const a = await hold();
     await standby.session('bystander', 'begin', 'select 1');
@@ -37,16 +42,28 @@ describe('a physical standby', () => {
     expect(verdict.findings[0].outlook).toContain('max_standby_streaming_delay is -1');
 
     await makeSynchronous('standby');
-    const b = (await world.stage.session('b', 'set synchronous_commit = remote_apply')).start('insert into t values (0, 0)');
+    const b = (await world.stage.session('b', 'set synchronous_commit = remote_apply')).start(
+      'insert into t values (0, 0)',
+    );
     await world.stage.untilWaiting('SyncRep');
     expect(shapes(await snapshot(world.stage.uri), { b })).toEqual(blocked(['standby'], ['b']));
-    expect(shapes(await snapshot(world.stage.uris), { a, b })).toEqual(blocked(['a'], ['b', 'standby', 'startup']));
+    expect(shapes(await snapshot(world.stage.uris), { a, b })).toEqual(
+      blocked(['a'], ['b', 'standby', 'startup']),
+    );
     await apply(standby, verdict.findings[0].remedies[0]);
     expect(await b.outcome).toBeNull();
   });
 
   test('replay waits for a pinned page', async () => {
-    await world.stage.session('writer', 'truncate t', 'insert into t values (1, 0)', 'begin', 'insert into t values (2, 0)', 'rollback', 'create table flush()');
+    await world.stage.session(
+      'writer',
+      'truncate t',
+      'insert into t values (1, 0)',
+      'begin',
+      'insert into t values (2, 0)',
+      'rollback',
+      'create table flush()',
+    );
     await standby.until("select from pg_class where relname = 'flush'");
     const a = await pinPage(standby, 'a');
     await world.stage.session('writer', 'vacuum t', 'drop table flush');
@@ -60,7 +77,9 @@ describe('a physical standby', () => {
     freeze(rows[0].pid);
     const a = (await world.stage.actor('a')).start(UPDATE);
     await world.stage.untilWaiting('SyncRep');
-    expect((await snapshot(world.stage.uri)).findings[0].summary).toMatch(/^The synchronous standby \(standby, .* is connected but not confirming/);
+    expect((await snapshot(world.stage.uri)).findings[0].summary).toMatch(
+      /^The synchronous standby \(standby, .* is connected but not confirming/,
+    );
     const verdict = await snapshot(world.stage.uris);
     expect(shapes(verdict, { a })).toEqual(blocked(['walreceiver'], ['a', 'standby']));
     await apply(world.stage, verdict.findings[0].remedies[0]);
@@ -72,12 +91,16 @@ test("a commit waits for a synchronous subscriber's apply worker, and that for a
   const subscriber = await world.stage.otherServer('primary');
   await createTable(subscriber);
   await world.stage.admin.query('create publication p for table t');
-  await subscriber.admin.query(`create subscription s connection '${world.stage.uri}' publication p with (copy_data = false)`);
+  await subscriber.admin.query(
+    `create subscription s connection '${world.stage.uri}' publication p with (copy_data = false)`,
+  );
   await makeSynchronous('s');
   const a = await subscriber.session('a', 'begin', 'lock table t');
   const b = (await world.stage.actor('b')).start(UPDATE);
   await subscriber.untilWaiting('Lock');
-  expect(shapes(await settled(world.stage.uris, 'blocked'), { a, b })).toEqual(blocked(['a'], ['b', 'logical replication worker', 'standby']));
+  expect(shapes(await settled(world.stage.uris, 'blocked'), { a, b })).toEqual(
+    blocked(['a'], ['b', 'logical replication worker', 'standby']),
+  );
 });
 
 test('dropping a replication slot waits for the walsender that uses it', async () => {
@@ -90,7 +113,9 @@ test('dropping a replication slot waits for the walsender that uses it', async (
     client('pg_recvlogical', '-d', world.stage.uri, '--start', '--no-loop', '-S', slot, '-f', '-');
     await world.stage.until(`select from pg_replication_slots where slot_name = '${slot}' and active`);
   }
-  const { rows } = await world.stage.admin.query("select active_pid as pid from pg_replication_slots where slot_name = 'wanted'");
+  const { rows } = await world.stage.admin.query(
+    "select active_pid as pid from pg_replication_slots where slot_name = 'wanted'",
+  );
   client('psql', '-X', `${world.stage.uri}&replication=database`, '-c', 'DROP_REPLICATION_SLOT wanted WAIT');
   await world.stage.untilWaiting('ReplicationSlotDrop');
   const verdict = await snapshot(world.stage.uri);
@@ -99,5 +124,7 @@ test('dropping a replication slot waits for the walsender that uses it', async (
   if (verdict.instances[0].engine.versionNumber < 140000) return expect(finding.suspects).toHaveLength(2);
   expect(shapes(verdict, { user: rows[0] })).toEqual(blocked(['user'], ['walsender']));
   await apply(world.stage, finding.remedies[0]);
-  await world.stage.until("select where not exists (select from pg_replication_slots where slot_name = 'wanted')");
+  await world.stage.until(
+    "select where not exists (select from pg_replication_slots where slot_name = 'wanted')",
+  );
 });

@@ -28,6 +28,10 @@ export function stateOf(node: Node): string {
     const age = ageOf(node, since);
     return age === null ? text : `${text} for ${duration(age)}`;
   };
+  if (backend?.hold) {
+    const { state, leftMillis } = backend.hold;
+    return `${state} (${leftMillis === null ? 'an expired hold' : `a hold, ${duration(leftMillis)} left`})`;
+  }
   switch (node.activity) {
     case 'idle':
       return lasting('idle', backend!.state === 'idle' ? backend!.stateChangedAt : null);

@@ -6,7 +6,15 @@ import type { Scene } from '../scene.js';
 import type { Tangle } from '../tangles.js';
 import { capitalised, listOf } from '../words.js';
 import { CHECK_STORAGE, fullLabel, sessionsOf } from './describe.js';
-import { commandFor, lossOf, maySignal, whyCancelFails, type Command, type Step } from './steps.js';
+import {
+  commandFor,
+  lossOf,
+  maySignal,
+  stepToResume,
+  whyCancelFails,
+  type Command,
+  type Step,
+} from './steps.js';
 
 export interface Remedy {
   /** An instruction, without a full stop. */
@@ -93,15 +101,11 @@ class Planner {
     const remedies: Remedy[] = [];
     // Resuming an idle session frees none of its locks, but does let it answer a signal.
     const stopped = this.tangle.roots.filter(
-      (root) => root.activity === 'stopped' && (root.owner || !isIdle(root.backend!) || !root.contended),
+      (root) =>
+        root.backend?.hold ||
+        (root.activity === 'stopped' && (root.owner || !isIdle(root.backend!) || !root.contended)),
     );
-    if (stopped.length > 0)
-      remedies.push(
-        this.remedy(
-          stopped.map((target) => ({ action: 'resume', target })),
-          stopped,
-        ),
-      );
+    if (stopped.length > 0) remedies.push(this.remedy(stopped.map(stepToResume), stopped));
     for (const [advice, nodes] of groupBy(roots, adviceFor)) {
       if (advice)
         remedies.push({
@@ -151,6 +155,8 @@ class Planner {
       case 'backend':
         // No signal ends a process in I/O, or one that holds a lightweight lock.
         if (root.activity === 'in I/O' || behind[0]?.wait?.kind === 'lwlock') return [];
+        // Releasing it costs nothing, so nothing else is offered.
+        if (root.backend!.hold) return [];
         return maySignal(ownerOf(root)) ? [this.stepToEnd(ownerOf(root))] : [];
       case 'prepared':
         return root.prepared && root.instance.cluster === null ? [{ action: 'roll back', target: root }] : [];
@@ -200,7 +206,7 @@ class Planner {
     // A stopped process acts on no signal until it is resumed.
     const resumes = distinct(signalled)
       .flatMap((session) => this.scene.sessionOf(session).filter((member) => member.activity === 'stopped'))
-      .map((target): Step => ({ action: 'resume', target }));
+      .map(stepToResume);
     const byAction = [...groupBy([...steps, ...resumes], (step) => step.action)].map(([action, same]) => ({
       action,
       targets: distinct(same.map((step) => step.target)),

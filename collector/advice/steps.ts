@@ -5,7 +5,7 @@ import type { Scene } from '../scene.js';
 import { duration } from '../words.js';
 import { ageOf } from './describe.js';
 
-export type Action = 'cancel' | 'terminate' | 'resume' | 'roll back';
+export type Action = 'cancel' | 'terminate' | 'resume' | 'release' | 'roll back';
 
 export interface Step {
   action: Action;
@@ -36,13 +36,19 @@ export function whyCancelFails(scene: Scene | null, session: Node): string | nul
     : null;
 }
 
+/** A hold is ended through its guardian, which also takes its probes away. */
+export const stepToResume = (target: Node): Step => ({
+  action: target.backend!.hold ? 'release' : 'resume',
+  target,
+});
+
 /** Killing the startup process or the like shuts the server down or restarts it. */
 export const maySignal = (node: Node): boolean =>
   node.kind === 'backend' &&
   (isClientSession(node) || /^(autovacuum worker|walsender)$/.test(node.backend!.type!));
 
 export function lossOf(scene: Scene | null, { action, target }: Step): string {
-  if (action === 'resume') return 'nothing';
+  if (action === 'resume' || action === 'release') return 'nothing';
   if (action === 'roll back')
     return 'its changes; if its transaction manager decided to commit, use COMMIT PREPARED instead';
   const { backend, wait } = target;
@@ -71,6 +77,8 @@ export function commandFor(action: Action, targets: Node[]): Command {
   const pids = targets.map((target) => target.backend?.pid);
   const command = { server: instance.server, database: null, shell: false };
   if (action === 'resume') return { ...command, shell: true, text: `kill -CONT ${pids.join(' ')}` };
+  if (action === 'release')
+    return { ...command, shell: true, text: pids.map((pid) => `waitgraph release --pid ${pid}`).join('; ') };
   if (action === 'roll back')
     return {
       ...command,

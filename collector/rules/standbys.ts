@@ -1,6 +1,6 @@
 import { groupBy, largest } from '../../agent/collections.js';
 import type { Instance, Replication } from '../../agent/observation.js';
-import { statementWait, type Node, type Wait } from '../graph.js';
+import { statementWait, type Wait } from '../graph.js';
 import type { Scene } from '../scene.js';
 import { farEndOf } from './far-ends.js';
 import { isFrozen, waitingFor } from './lasting.js';

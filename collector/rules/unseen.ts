@@ -1,6 +1,7 @@
 import { groupBy } from '../../agent/collections.js';
 import type { Instance } from '../../agent/observation.js';
 import { CHECK_STORAGE, fullLabel, predicateOf } from '../advice/describe.js';
+import { commandFor, stepToResume } from '../advice/steps.js';
 import { isClientSession, statementWait, targetsOf, type Node } from '../graph.js';
 import { hasSameWaitEvent, type Scene } from '../scene.js';
 import { listOf } from '../words.js';
@@ -67,11 +68,16 @@ export function addUnknownWaits(scene: Scene): void {
 export function reportFrozenProcesses(scene: Scene): void {
   const frozen = scene.processes.filter(isFrozen);
   const awaited = new Set(frozen.length > 0 ? [...scene.nodes.values()].flatMap(targetsOf) : []);
-  for (const node of frozen.filter((other) => !awaited.has(other))) {
+  for (const node of frozen.filter(
+    (other) => !awaited.has(other) && other.backend!.hold?.leftMillis !== null,
+  )) {
     scene.blindSpots.push({
       instance: node.instance,
       what: `${fullLabel(node)} ${predicateOf(node)}, though no other process waits for it`,
-      fix: node.activity === 'stopped' ? `resume it: kill -CONT ${node.backend!.pid}` : CHECK_STORAGE,
+      fix:
+        node.activity === 'stopped'
+          ? `resume it: ${commandFor(stepToResume(node).action, [node]).text}`
+          : CHECK_STORAGE,
     });
   }
 }

@@ -74,7 +74,8 @@ export const settled = (servers, finding) =>
 
 /** Pids differ from run to run, so a process that no actor owns is named by its part. */
 function processName({ backend, label, caller }) {
-  if (backend.session === null && backend.type && backend.type !== 'client backend') return backend.type.replace(' apply', '');
+  if (backend.session === null && backend.type && backend.type !== 'client backend')
+    return backend.type.replace(' apply', '');
   return caller ? 'far end' : label;
 }
 
@@ -106,7 +107,10 @@ export async function extraStage(server, database, options) {
 
 /** The verdict on the same two looks as someone without access to the server's host would get it. */
 export async function withSqlAlone(servers) {
-  const looks = await watch(servers, async (monitor) => (await monitor.snapshot()) && structuredClone(monitor.looks));
+  const looks = await watch(
+    servers,
+    async (monitor) => (await monitor.snapshot()) && structuredClone(monitor.looks),
+  );
   for (const instance of looks.flatMap(({ instances }) => instances)) {
     delete instance.postmaster;
     for (const backend of instance.backends) delete backend.process;

@@ -15,7 +15,7 @@ const hasProcesses = (instance: Instance): boolean =>
 const ABILITIES: [string, (instance: Instance) => boolean, 'greenplum only'?][] = [
   ['locks, in every database', hasViews],
   ["every session's query and state", (instance) => hasViews(instance) && !lacks(instance, 'activity')],
-  ['stopped processes and stalled clients', hasProcesses],
+  ['stopped processes, stalled clients and stuck parallel workers', hasProcesses],
   [
     'motion, shared-scan and dispatch waits',
     (instance) => hasProcesses(instance) && !lacks(instance, 'memory'),

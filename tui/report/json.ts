@@ -37,6 +37,7 @@ export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
         user: backend.user,
         application: backend.application,
         client: backend.client,
+        hold: backend.hold,
         clientProcess: backend.process?.client,
         waitEvent: backend.waitEvent && `${backend.waitEvent.type}/${backend.waitEvent.name}`,
         transactionSince: timeBefore(
