@@ -278,7 +278,7 @@ describe('remedies', () => {
     await a.block('lock w');
     const verdict = await look();
     expect(shapes(verdict, { a, b })).toEqual([
-      { kind: 'deadlock', roots: ['a', 'b', expect.stringMatching(/^worker/)], blocked: [] },
+      { kind: 'deadlock', roots: ['a', 'b', 'parallel worker'], blocked: [] },
     ]);
     expect(texts(verdict.findings[0].remedies[0])).toEqual([`SELECT pg_cancel_backend(${b.pid});`]);
   });
