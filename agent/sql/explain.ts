@@ -94,8 +94,14 @@ async function refuseFoldedFunctions(connection: Connection, query: string): Pro
     debug_print_rewritten: 'on',
   });
   let trees = '';
-  connection.client.on('notice', ({ detail }) => (trees += detail ?? ''));
-  await thenRollBack(connection, query, 'parse');
+  connection.client.on('notice', ({ detail }) => {
+    if (detail?.match(/^\(\s*(\{QUERY|\))|^<>/)) trees ||= detail;
+  });
+  await thenRollBack(connection, innerQuery(query), 'parse');
+  if (!trees || /:utilityStmt\s+(?!<>)\S/.test(trees))
+    throw new InputError(
+      'cannot tell which functions planning this would call; give a SELECT, INSERT, UPDATE or DELETE, or add --fold-functions',
+    );
   const called = calledWithConstants(trees);
   if (called.length === 0) return;
   await begin(connection, { search_path: 'pg_catalog' });
@@ -110,6 +116,17 @@ async function refuseFoldedFunctions(connection: Connection, query: string): Pro
     throw new InputError(
       `planning would call ${names.join(', ')}; if that changes nothing, add --fold-functions`,
     );
+}
+
+/** The server prints no tree for the query inside CREATE TABLE AS or DECLARE. */
+function innerQuery(statement: string): string {
+  const [start] =
+    /^\s*(?:create|declare)\s[^'"$/-]*?\b(?:as|for)\b(?=[\s(]*(?:select|with|values|table)\b)/i.exec(
+      statement,
+    ) ?? [];
+  const ending =
+    /\b(?:with\s+(?:no\s+)?data|distributed\s+(?:by\s*\([\w\s,"]*\)|randomly|replicated))(?=[\s;]*$|\s+distributed\b)/gi;
+  return start ? statement.slice(start.length).replace(ending, '') : statement;
 }
 
 /** The functions in a printed query tree that have no column among their arguments. */

@@ -5,8 +5,8 @@ import type { ConflictTable } from './solver.js';
 export const MAX_TABLE_BYTES = 2 ** 20;
 export const MAX_CLASSES = 32;
 
-const YES = /^(x|1|y|yes|true|✓)$/i;
-const NO = /^([.·-]?|0|n|no|false)$/i;
+const YES = /^(x|1(\.0+)?|y|yes|true|✓)$/i;
+const NO = /^([.·-]?|0(\.0+)?|n|no|false)$/i;
 const PAIRS = z.object({
   classes: z.array(z.string()),
   conflicts: z.array(z.tuple([z.string(), z.string()])),
@@ -64,23 +64,18 @@ function fromGrid(text: string): ConflictTable {
   const last = lines.at(-1)?.line ?? '';
   const separator =
     ['\t', '|', ';', ','].find((mark) => last.includes(mark)) ?? (/\S\s\s+\S/.test(last) ? /\s\s+/ : /\s+/);
-  const [header, ...rows] = lines.map(({ number, line }) => ({
-    number,
-    cells: (typeof separator === 'string' ? line : line.trim())
-      .replace(/^ *\|(.*)\| *$/, '$1')
-      .split(separator)
-      .map((cell) =>
-        cell
-          .trim()
-          .replace(/^"(.*)"$/, '$1')
-          .trim(),
-      ),
-  }));
+  const grid = lines.map(({ number, line }) => ({ number, cells: cellsOf(line, separator) }));
+  const same = (a: string, b: string): boolean => a.toLowerCase() === b.toLowerCase();
+  // A title may stand above the header, which is the first line to name the row after it.
+  const start = grid.findIndex(({ cells }, index) =>
+    cells.some((cell) => cell && same(cell, grid[index + 1]?.cells[0] ?? '')),
+  );
+  const [header, ...rows] = grid.slice(Math.max(0, start));
   checkSize(rows.length);
   const names = rows.map(({ cells }) => cells[0]!);
   const heads = header!.cells.slice(0, header!.cells.findLastIndex(Boolean) + 1).slice(-names.length);
   const columns = names.map((name) => {
-    const column = heads.indexOf(name);
+    const column = heads.includes(name) ? heads.indexOf(name) : heads.findIndex((head) => same(head, name));
     if (column < 0)
       throw new InputError(`line ${header!.number}: the header has no column for the row "${name}"`);
     return column + 1;
@@ -96,4 +91,22 @@ function fromGrid(text: string): ConflictTable {
     });
   });
   return { names, conflicts };
+}
+
+function cellsOf(line: string, separator: string | RegExp): string[] {
+  const cells: string[] = [];
+  let inQuotes = false;
+  const row = typeof separator === 'string' ? line.replace(/^ *\|(.*)\| *$/, '$1') : line.trim();
+  for (const piece of row.split(separator)) {
+    cells.push(inQuotes ? `${cells.pop()}${typeof separator === 'string' ? separator : ' '}${piece}` : piece);
+    if (piece.split('"').length % 2 === 0) inQuotes = !inQuotes;
+  }
+  return cells.map((cell) =>
+    cell
+      .normalize('NFKC')
+      .trim()
+      .replace(/^"(.*)"$/, '$1')
+      .replaceAll('""', '"')
+      .trim(),
+  );
 }

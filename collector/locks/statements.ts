@@ -34,6 +34,7 @@ const modes = (
   'greenplum-detector-on': on,
   'greenplum-append-optimized': appendOptimized,
 });
+const onHeapOnly = (mode: string): Statement['modes'] => modes(mode, mode, mode, null);
 const WRITES = modes(ROW_EXCLUSIVE, EXCLUSIVE, ROW_EXCLUSIVE);
 
 /** The first pattern that fits a statement names it. */
@@ -57,7 +58,11 @@ const KNOWN: [name: string, pattern: RegExp, modes: Statement['modes'], takesRow
   ['DROP INDEX CONCURRENTLY', /^drop index concurrently\b/, modes(SHARE_UPDATE, null)],
   ['DROP INDEX', /^drop index\b/, modes(ACCESS_EXCLUSIVE)],
   ['CREATE TRIGGER', /^create (or replace )?(constraint )?trigger\b/, modes(SHARE_ROW, ACCESS_EXCLUSIVE)],
-  ['ALTER TABLE VALIDATE CONSTRAINT', /^alter table [^,]*\bvalidate constraint\b[^,]*$/, modes(SHARE_UPDATE)],
+  [
+    'ALTER TABLE VALIDATE CONSTRAINT',
+    /^alter table [^,]*\bvalidate constraint\b[^,]*$/,
+    onHeapOnly(SHARE_UPDATE),
+  ],
   ['ALTER TABLE SET STATISTICS', /^alter table [^,]*\bset statistics\b[^,]*$/, modes(SHARE_UPDATE)],
   [
     'ALTER TABLE ADD FOREIGN KEY',
@@ -67,7 +72,7 @@ const KNOWN: [name: string, pattern: RegExp, modes: Statement['modes'], takesRow
   ['ALTER TABLE', /^alter table\b/, modes(ACCESS_EXCLUSIVE)],
   ['REFRESH MATERIALIZED VIEW CONCURRENTLY', /^refresh materialized view concurrently\b/, modes(EXCLUSIVE)],
   ['REFRESH MATERIALIZED VIEW', /^refresh\b/, modes(ACCESS_EXCLUSIVE)],
-  ['CLUSTER', /^cluster\b/, modes(ACCESS_EXCLUSIVE, ACCESS_EXCLUSIVE, ACCESS_EXCLUSIVE, null)],
+  ['CLUSTER', /^cluster\b/, onHeapOnly(ACCESS_EXCLUSIVE)],
   ['TRUNCATE', /^truncate\b/, modes(ACCESS_EXCLUSIVE)],
   ['DROP TABLE', /^drop table\b/, modes(ACCESS_EXCLUSIVE)],
   ['LOCK TABLE', /^lock\b/, modes(ACCESS_EXCLUSIVE)],

@@ -8,13 +8,16 @@ export const keepsInner = ({ title }: PlanNode): boolean => /\b(Right|Full)\b/.t
 /** What the optimizers decide about joins, and EXPLAIN does not show. */
 export class Joins {
   private readonly firstMotions = new Map<PlanNode, PlanNode | undefined>();
+  /** The planner assumes that any common table expression has a motion. */
+  private readonly moving = new Set<PlanNode>();
 
   constructor(private readonly plan: SlicedPlan) {
-    for (const node of plan.nodes.toReversed())
-      this.firstMotions.set(
-        node,
-        node.motion ? node : node.inputs.map((input) => this.motionIn(input)).find(Boolean),
-      );
+    for (const node of plan.nodes.toReversed()) {
+      const { motion, kind, inputs } = node;
+      this.firstMotions.set(node, motion ? node : inputs.map((input) => this.motionIn(input)).find(Boolean));
+      if (motion || kind === 'shared scan' || inputs.some((input) => this.moving.has(input)))
+        this.moving.add(node);
+    }
   }
 
   /** A motion at or below a node. Like the planner, it does not look into subplans. */
@@ -23,15 +26,19 @@ export class Joins {
   }
 
   /** The join reads all of its inner side before its first outer row. */
-  prefetches(join: PlanNode): boolean {
-    const [outer, inner] = join.inputs.map((input) => this.motionIn(input) !== undefined);
+  prefetches({ kind, inputs }: PlanNode): boolean {
+    const [outer, inner] = inputs.map((input) => this.moving.has(input)) as [boolean, boolean];
+    // ORCA prefetches all but index joins, whose inner side has neither a motion nor a Materialize on top.
     if (this.plan.optimizer === 'orca')
-      return join.kind === 'hash join' || (inner! && join.kind === 'nested loop') || (outer! && inner!);
-    // The planner does not prefetch where one process runs the join.
-    if (!this.isParallel(join)) return false;
-    return join.kind === 'hash join' ? outer! || inner! : outer! && inner!;
+      return kind === 'hash join' || inner || inputs[1]!.kind === 'materialize';
+    return this.isParallel(inputs[0]!) && (kind === 'hash join' ? outer || inner : outer && inner);
   }
 
+  startsWithInner(join: PlanNode): boolean {
+    return this.prefetches(join) || (join.kind === 'hash join' && (keepsInner(join) || !keepsOuter(join)));
+  }
+
+  /** One process cannot deadlock on the order of its motions, so the planner does not prefetch there. */
   isParallel(node: PlanNode): boolean {
     return (this.plan.sliceOf(node).segments ?? Infinity) > 1;
   }

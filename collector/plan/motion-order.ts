@@ -155,7 +155,7 @@ class MotionOrder {
     const [outerNode, innerNode] = node.inputs as [PlanNode, PlanNode];
     const isHash = node.kind === 'hash join';
     let outer: Flow, inner: Flow, unread: Undrained[];
-    if (this.joins.prefetches(node) || (isHash && (keepsInner(node) || !keepsOuter(node)))) {
+    if (this.joins.startsWithInner(node)) {
       const endsIfEmpty = isHash && !keepsOuter(node);
       inner = { ...this.follow(innerNode, before), streaming: [] };
       outer = this.follow(outerNode, union(before, endsIfEmpty ? givenRow(inner.skipped) : inner.skipped));

@@ -1,7 +1,7 @@
 import { groupBy } from '../../agent/collections.js';
-import { keepsOuter, type Joins } from './joins.js';
+import type { Joins } from './joins.js';
 import { sliceName, type Slice, type SlicedPlan } from './slices.js';
-import { isJoin, type PlanNode } from './tree.js';
+import { isJoin, MAX_PLAN_DEPTH, type PlanNode } from './tree.js';
 
 /** A shared scan that crosses slices, with the consumers in other slices than its producer's. */
 export interface Share {
@@ -68,15 +68,24 @@ export function shareCycle(plan: SlicedPlan, joins: Joins, shares: Share[]): Ste
 }
 
 /** A slice's nodes, each after its inputs, in the order in which it starts them. */
-function runOrder({ top, parent }: Slice, joins: Joins): PlanNode[] {
-  const order: PlanNode[] = [];
-  const visit = (node: PlanNode): void => {
-    const innerFirst =
-      isJoin(node) && (joins.prefetches(node) || (node.kind === 'hash join' && !keepsOuter(node)));
-    if (!node.motion) (innerFirst ? node.inputs.toReversed() : node.inputs).forEach(visit);
-    order.push(node);
+function runOrder({ top, parent, nodes }: Slice, joins: Joins): Set<PlanNode> {
+  const producers = new Map(
+    nodes
+      .filter(({ kind, inputs }) => kind === 'shared scan' && inputs.length > 0)
+      .map((node) => [node.share, node]),
+  );
+  const order = new Set<PlanNode>();
+  const visit = (node: PlanNode, depth: number): void => {
+    // Whichever scan of a share comes first in the producer's own slice runs the producer.
+    const producer = depth < MAX_PLAN_DEPTH && producers.get(node.share);
+    if (producer) producers.delete(node.share);
+    if (producer && producer !== node) return visit(producer, depth + 1);
+    if (order.has(node)) return;
+    const inputs = isJoin(node) && joins.startsWithInner(node) ? node.inputs.toReversed() : node.inputs;
+    if (!node.motion) for (const input of inputs) visit(input, depth + 1);
+    order.add(node);
   };
-  visit(parent ? top.inputs[0]! : top);
+  visit(parent ? top.inputs[0]! : top, 0);
   return order;
 }
 

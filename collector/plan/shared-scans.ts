@@ -114,12 +114,10 @@ function squelched(
   const home = plan.sliceOf(producer);
   let shield: PlanNode | undefined;
   let note: Remark | undefined;
-  for (
-    let input = producer;
-    input.parent && input !== home.top && !input.parent.motion;
-    input = input.parent
-  ) {
+  for (let input = producer; input.parent && input !== home.dispatch.top; input = input.parent) {
     const node = input.parent;
+    // Above its own slice, a limit still squelches it, through a stop message.
+    if (node.kind !== 'limit' && plan.sliceOf(node) !== home) continue;
     const reason = reasonToSkip(node, input, joins);
     // These keep their rows for another scan, so they pass no squelch on.
     if (node.kind === 'materialize' && node.parent?.kind !== 'shared scan') shield ??= node;
@@ -135,7 +133,7 @@ function squelched(
           `${sliceName(plan.sliceOf(consumers[0]!))} waits for the producer in ${sliceName(home)}, which never runs`,
         ],
         versions:
-          'Greenplum 6.24.3 and Cloudberry run a producer that is squelched; builds from before August 2017 do not.',
+          'Greenplum 6.24.3 and Cloudberry run a producer that is squelched; builds from before mid-2017 do not.',
       }),
       rule: 'squelched-producer',
     };

@@ -1,3 +1,5 @@
+import { stripVTControlCharacters } from 'node:util';
+
 export interface SourceLine {
   number: number;
   text: string;
@@ -16,7 +18,7 @@ const blank = (text: string): string => ' '.repeat(text.length);
 export function unwrap(input: string): SourceLine[] {
   const lines: SourceLine[] = [];
   let wrapped = false;
-  for (const [index, raw] of unquoteCells(input)
+  for (const [index, raw] of unquoteCells(stripVTControlCharacters(input))
     .split(/\r{0,2}\n|\r/)
     .entries()) {
     const text = withoutFrame(expandTabs(raw));
@@ -32,6 +34,7 @@ export function unwrap(input: string): SourceLine[] {
 /** CSV, which is also what pgAdmin copies: each row of the plan, or all of its JSON, is one quoted cell. */
 function unquoteCells(input: string): string {
   if (/""Plan"": /.test(input)) return input.replace(/"("?)/g, '$1');
+  if (/"Plan" *:/.test(input)) return input;
   return input.replace(/^( {0,40})"( *(?:->|[A-Z(]).*)" {0,40}$/gm, (row, indent: string, cell: string) =>
     cell.replaceAll('""', '').includes('"') ? row : indent + cell.replaceAll('""', '"'),
   );

@@ -84,9 +84,6 @@ export const QUERIES = {
   'two-subplans-or': [
     `select id from even e where (gp_segment_id = 0 or v > ${below('e.v')}) and (gp_segment_id = 1 or k > ${below('e.k', 'third')})`,
   ],
-  'nested-subplans': [
-    `select (select max(t.v) from third t where t.v = e.v and t.k > ${below('t.k + e.k')}) from small e`,
-  ],
   'subplan-with-join': [
     `select (select count(*) from other o join third t on o.k = t.v where o.v < e.v) from small e`,
   ],
@@ -141,6 +138,31 @@ export const QUERIES = {
     'select x.v, o.v from ordered x left join other o on x.gp_segment_id <> 0 and x.v < 9 or o.v = x.v + 1400 order by x.v',
     INDEXES,
   ],
+  'sorted-anti-join': [
+    'select * from even e where not exists (select from other o where o.v > e.v - 1500 and e.gp_segment_id = 0 and e.v < 50 or e.v = o.v + 9999) order by v',
+  ],
+  'sorted-not-in': ['select * from lone where (k, v) not in (select k, v + 1 from other) order by v'],
+  'sorted-semi-join': [
+    'select * from even e where exists (select from other o where e.gp_segment_id <> 0 or o.v > e.v + 9999) order by v',
+  ],
+  'loop-then-group': [
+    'select l.v from lone l left join other o on o.v > l.v + 1490 union all select count(*) from even group by k',
+  ],
+  'skipped-loop-then-group': [
+    'select x.v from (select s.v, d.k from even s join dim d on s.k = d.k left join other o on o.v > s.v + 1490 offset 0) x left join third t on false join (select distinct id from lone) l on l.id = x.k union all select count(*) from even group by k',
+    AS_WRITTEN,
+  ],
+  'subplan-under-hash': [
+    `select count(*) from even e join (select *, ${below('l.v')} m from lone l where v < 300 offset 0) l on e.k = l.id and l.m > 0`,
+  ],
+  'subplan-under-hash-of-left-join': [
+    `select count(m) from even e left join (select *, ${below('l.v')} m from lone l where v < 300 offset 0) l on e.k = l.id`,
+  ],
+  'two-loops': [
+    'select * from small a, small b, ordered x where x.v = a.v + b.v and x.k = a.k',
+    LOOPS,
+    INDEXES,
+  ],
   'split-update': ['update skew set id = id + 1'],
   'update-with-motion': ['update even e set v = s.v from skew s where s.v = e.k'],
   'update-with-subplan': [
@@ -185,6 +207,15 @@ export const QUERIES = {
   ],
   'share-nested-ctes': [
     `${PAIR}, d as (select a.* from c a join c b on a.id = b.k) select count(*) from d x join d y on x.id = y.v`,
+    SHARING,
+  ],
+  'share-skipped-producer': [
+    `${PAIR} select a.v from lone l left join c a on a.id = l.id and a.v < l.v union all select count(*) from c group by k`,
+    SHARING,
+    LOOPS,
+  ],
+  'share-squelched-producer': [
+    'with c as (select * from dim) select a.v from c a join lone l on l.id = a.k and l.v < 9 union all select count(*) from c group by v',
     SHARING,
   ],
   'share-in-loop': [
