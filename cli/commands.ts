@@ -7,10 +7,11 @@ import { doctorReport } from '../tui/report/doctor.js';
 import { report, type ReportOptions } from '../tui/report/formats.js';
 import { loadDashboard } from './dashboard.js';
 import { catchSignals, EXIT, hasTerminal, warn } from './process.js';
+import { withProbes, type ProbingOptions } from './probing.js';
 import { withTelemetry } from './telemetry.js';
 import { withMonitor } from './with-monitor.js';
 
-export interface TopOptions {
+export interface TopOptions extends ProbingOptions {
   interval: number;
   stuckAfter: number;
   ascii: boolean;
@@ -24,6 +25,7 @@ interface SnapshotOptions extends ReportOptions {
   otlp?: boolean;
   from?: string;
   at?: string;
+plan?: string;
 }
 
 /** The titles of a sick server count as a sight of it, but not those of one that turned us away. */
@@ -58,7 +60,14 @@ async function verdictFor(
 }
 
 export async function snapshot(servers: string[], options: SnapshotOptions): Promise<void> {
+  // Read first, so that a bad file fails at once.
+  const plan = options.plan === undefined ? undefined : await (await import('./plan.js')).readPlanFile(options.plan);
   const verdict = await verdictFor(servers, options);
+  if (plan) {
+    const matches = (await import('../collector/plan/match.js')).matchPlan(verdict, plan);
+    for (const finding of verdict.findings) finding.plan = matches.get(finding.key);
+    if (matches.size === 0) warn('no finding involves a running Greenplum query, so the plan was not used');
+  }
   process.stdout.write(report(verdict, options));
   warnOfFailures(verdict);
   const { failOn } = options;
@@ -88,15 +97,16 @@ export async function top(servers: string[], options: TopOptions): Promise<void>
     const [first, runDashboard] = await Promise.all([monitor.next(), loadDashboard()]);
     const last = isHopeless(first)
       ? first
-      : await runDashboard({
-          first,
-          monitor,
+      : await withProbes(monitor, options, (probes) => runDashboard({
+first,
+monitor,
+probes,
           telemetry,
           keepLiterals: options.keepLiterals,
           intervalMillis: options.interval,
           ascii: options.ascii,
           signal: catchSignals(),
-        });
+}));
     if ([first, last].some(sawAServer)) return;
     warnOfFailures(last);
     process.exitCode ??= EXIT.failed;

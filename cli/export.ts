@@ -47,7 +47,7 @@ async function* textOf(recording: Recording, options: ExportOptions): AsyncGener
     yield htmlReport(review.verdict, queryShower(keepLiterals), review);
     return;
   }
-  const spans = recordedSpans(recording, options);
+  const spans = recordedSpans(recording, { ...options, everyHold: format === 'perfetto' });
   const pieces =
     format === 'perfetto'
       ? perfettoJson(spans)

@@ -1,4 +1,4 @@
-import { InvalidArgumentError, Option } from 'commander';
+import { InvalidArgumentError, Option, type Command } from 'commander';
 import { DEFAULT_STUCK_AFTER_MILLIS } from '../collector/judge.js';
 import { LOOK_GAP_MILLIS } from '../collector/monitor.js';
 import { FORMATS } from '../tui/report/formats.js';
@@ -26,6 +26,16 @@ export const at = (otherwise: string): Option =>
     '--at <time>',
     `a moment of the recording: 14:03:20, an ISO time, +5m or -30s (default: ${otherwise})`,
   );
+
+export const withProbeOptions = (command: Command): Command =>
+  command
+    .option('--probe', 'also catch lock waits that are too short to sample (needs root)')
+    .addOption(
+      new Option('--probe-relation <name>', 'probe this relation alone, with the exact times that its locks are held')
+        .argParser((name, earlier: string[] | undefined) => [...(earlier ?? []), name])
+        .implies({ probe: true }),
+    )
+    .addOption(new Option('--probe-all', 'probe how long every lock is held, which slows a busy server').implies({ probe: true }));
 
 const SIZE_UNITS = ['', 'k', 'm', 'g', 't'];
 

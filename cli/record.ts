@@ -1,16 +1,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { namedServers, type Verdict } from '../collector/judge.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../collector/monitor.js';
+import type { ProbeFeed } from '../collector/probe-feed.js';
 import { Recorder } from '../collector/recording/recorder.js';
 import { Writer } from '../collector/recording/writer.js';
 import type { LiveTelemetry } from '../collector/telemetry/live.js';
 import { duration } from '../collector/words.js';
 import { isHopeless, sawAServer, warnOfFailures } from './commands.js';
+import { withProbes, type ProbingOptions } from './probing.js';
 import { catchSignals, EXIT, warn } from './process.js';
 import { withTelemetry, type TelemetryOptions } from './telemetry.js';
 import { withMonitor } from './with-monitor.js';
 
-export interface RecordOptions extends TelemetryOptions {
+export interface RecordOptions extends TelemetryOptions, ProbingOptions {
   output: string;
   append?: boolean;
   overwrite?: boolean;
@@ -23,6 +25,12 @@ export interface RecordOptions extends TelemetryOptions {
   stuckAfter: number;
 }
 
+interface Parts {
+monitor: Monitor;
+telemetry: LiveTelemetry | undefined;
+probes: ProbeFeed | undefined;
+}
+
 const AROUND_MILLIS = 120_000;
 
 export async function record(servers: string[], options: RecordOptions): Promise<void> {
@@ -31,24 +39,24 @@ export async function record(servers: string[], options: RecordOptions): Promise
   if (!process.stdout.isTTY && !process.stderr.isTTY)
     process.removeAllListeners('SIGHUP').on('SIGHUP', () => undefined);
   await withTelemetry(options, (telemetry) =>
-    withMonitor(servers, options.stuckAfter, (monitor) => recordFrom(monitor, telemetry, options, signal)),
+    withMonitor(servers, options.stuckAfter, async (monitor) => {
+      // Before the file is touched, so that a mistyped password costs no earlier recording.
+      const first = await monitor.next();
+      if (!isHopeless(first)) return withProbes(monitor, options, (probes) => recordFrom(first, { monitor, telemetry, probes }, options, signal));
+      warnOfFailures(first);
+      process.exitCode = EXIT.failed;
+    }),
   );
 }
 
 async function recordFrom(
-  monitor: Monitor,
-  telemetry: LiveTelemetry | undefined,
-  options: RecordOptions,
+  first: Verdict,
+{ monitor, telemetry, probes }: Parts,
+options: RecordOptions,
   signal: AbortSignal,
 ): Promise<void> {
   const { output, keepLiterals } = options;
-  // Before the file is touched, so that a mistyped password costs no earlier recording.
-  let verdict = await monitor.next();
-  if (isHopeless(verdict)) {
-    warnOfFailures(verdict);
-    process.exitCode = EXIT.failed;
-    return;
-  }
+  
   const writer = new Writer(output, {
     existing: options.append ? 'append' : options.overwrite ? 'overwrite' : undefined,
     maxBytes: options.maxSize,
@@ -56,33 +64,40 @@ async function recordFrom(
   });
   const aroundMillis = options.onStuck ? (options.around ?? AROUND_MILLIS) : undefined;
   const recorder = new Recorder(writer, { keepLiterals, aroundMillis });
-  const tellNews = newsTeller(telemetry);
+  const tellNews = newsTeller([telemetry, probes]);
+  const keepEvents = (): void => {
+    const events = probes?.take() ?? [];
+    recorder.addEvents(events, Date.now());
+    telemetry?.addEvents(events);
+  };
   const deadline = performance.now() + (options.for ?? Infinity);
   let sawServer = false;
   warn(
     `recording to ${output}${aroundMillis ? `, ${duration(aroundMillis)} either side of anything stuck` : ''}`,
   );
-  for (;;) {
+  for (let verdict = first; ; verdict = await monitor.next()) {
     recorder.add(monitor.looks.at(-1)!, verdict);
     telemetry?.add(verdict);
-    tellNews(verdict);
+    keepEvents();
+tellNews(verdict);
     sawServer ||= sawAServer(verdict);
     const left = deadline - performance.now();
     const pause = Math.max(LOOK_GAP_MILLIS, Math.min(left, verdict.confirmed ? options.interval : 0));
     if ((left <= 0 && verdict.confirmed) || !(await sleep(pause, true, { signal }).catch(() => false))) break;
-    verdict = await monitor.next();
-  }
-  writer.close();
+}
+await probes?.close();
+keepEvents();
+writer.close();
   // A signal is how a recording is meant to end.
   process.exitCode = sawServer ? EXIT.worked : EXIT.failed;
   warn(`stopped recording to ${output}${sawServer ? '' : '; no server was ever seen'}`);
 }
 
 /** Says each thing once, when it begins. */
-function newsTeller(telemetry: LiveTelemetry | undefined): (verdict: Verdict) => void {
+function newsTeller(parts: ({ trouble: string | undefined } | undefined)[]): (verdict: Verdict) => void {
   let known = new Set<string>();
   let failing = '';
-  let hasDropped = false;
+  let troubles: (string | undefined)[] = [];
   return (verdict) => {
     const stuck = verdict.findings.filter(({ stuck, kind }) => stuck || kind === 'deadlock');
     for (const { key, kind, summary } of stuck)
@@ -93,7 +108,7 @@ function newsTeller(telemetry: LiveTelemetry | undefined): (verdict: Verdict) =>
       .join();
     if (failed !== failing) warnOfFailures(verdict);
     failing = failed;
-    if (!hasDropped && telemetry?.trouble) warn(telemetry.trouble);
-    hasDropped = telemetry?.trouble !== undefined;
+    for (const [index, part] of parts.entries()) if (part?.trouble && !troubles[index]) warn(part.trouble);
+troubles = parts.map((part) => part?.trouble);
   };
 }

@@ -11,16 +11,14 @@ import {
   otlp,
   SERVERS,
   sizeOption,
-  stuckAfter,
-} from './options.js';
+  stuckAfter, withProbeOptions } from './options.js';
 import type { RecordOptions } from './record.js';
 import type { ReplayOptions } from './replay.js';
 
 const LONGEST_MILLIS = 3650 * DAY_MILLIS;
 
 export function addWatchCommands(program: Command): void {
-  program
-    .command('top', { isDefault: true })
+  withProbeOptions(program.command('top', { isDefault: true }))
     .description('watch live (the default command)')
     .argument('[server...]', SERVERS)
     .addOption(interval())
@@ -43,10 +41,10 @@ export function addWatchCommands(program: Command): void {
     .addOption(ascii())
     .option('--from <file>', 'judge a recording instead')
     .addOption(at('its end'))
+.option('--plan <file>', "the hung query's EXPLAIN, to name the plan nodes of its motions")
     .action(snapshot);
 
-  program
-    .command('record')
+  withProbeOptions(program.command('record'))
     .description('write what is seen to a file, until interrupted')
     .argument('[server...]', SERVERS)
     .requiredOption('-o, --output <file>', 'the recording')

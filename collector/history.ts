@@ -1,4 +1,7 @@
+import type { ProbeEvent } from '../agent/probe/event.js';
+import { Grants } from './grants.js';
 import type { Finding, Verdict } from './judge.js';
+import { Totals, type LockTotal } from './trace/totals.js';
 
 export interface Resolved {
   kind: Finding['kind'];
@@ -12,15 +15,40 @@ const RESOLVED_KEPT = 100;
 /** A finding can miss one verdict to a torn read, which spoils two. */
 export const ABSENCES_TO_RESOLVE = 3;
 
+/** What probes have reported. */
+export class ProbeHistory {
+  readonly grants = new Grants();
+  readonly totals = new Totals();
+  private sorted: LockTotal[] | undefined;
+
+  constructor(readonly since: number) {}
+
+  add(event: ProbeEvent): void {
+    this.grants.add(event);
+    this.totals.add(event);
+    this.sorted = undefined;
+  }
+
+  locks(): LockTotal[] {
+    return (this.sorted ??= this.totals.locks());
+  }
+}
+
 /** What the dashboard remembers, in bounded memory. */
 export class History {
   readonly waiters: { at: number; count: number }[] = [];
   /** Newest first. */
   readonly resolved: Resolved[] = [];
+  probes: ProbeHistory | undefined;
   private readonly open = new Map<
     string,
     Omit<Resolved, 'endedAt'> & { servers: Set<string>; seenAt: number; absences: number }
   >();
+
+  addEvents(events: ProbeEvent[]): void {
+    this.probes ??= new ProbeHistory(Math.min(this.waiters[0]?.at ?? Infinity, events[0]?.time ?? Infinity));
+    for (const event of events) this.probes.add(event);
+  }
 
   add({ takenAt, waiting, findings, instances }: Verdict): void {
     if (this.waiters.push({ at: takenAt, count: waiting }) > SAMPLES_KEPT) this.waiters.shift();

@@ -1,7 +1,9 @@
 // Stages samples on scratch servers and records them: node scripts/capture.mjs [SAMPLE...] [format-1]
 // With no name, it makes every sample's capture, and the test recording of the current format if there is none.
-import { execFileSync } from 'node:child_process';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { chmodSync, existsSync, writeFileSync } from 'node:fs';
+import { createInterface } from 'node:readline';
 import { withMonitor } from '../dist/cli/with-monitor.js';
 import { Encoder } from '../dist/collector/recording/encoder.js';
 import { FORMAT } from '../dist/collector/recording/format.js';
@@ -16,20 +18,22 @@ const SHARED = 0o644;
 
 async function whileStaged(sample, work) {
   const server = scratchServerFor(sample);
-  if (!server) return console.error(`${sample.name}: skipped, no ${sample.engine} installation`);
+const obstacle = server ? sample.obstacle?.() : `no ${sample.engine} installation`;
+if (obstacle) return console.error(`${sample.name}: skipped, ${obstacle}`);
   try {
     await server.start();
     const stage = await Stage.open(server, 'demo');
     await sample.stage(stage);
     await work(stage);
   } finally {
-    await server.remove();
+    await sample.tidy?.();
+await server.remove();
   }
 }
 
 const capture = (sample) =>
   whileStaged(sample, (stage) =>
-    withMonitor([stage.uri], 0, async (monitor) => {
+    withMonitor(stage.uris, 0, async (monitor) => {
       const { findings } = await settledVerdict(monitor, sample);
       if ((findings[0]?.kind ?? null) !== sample.finding) throw new Error(`${sample.name} did not settle`);
       const encoder = new Encoder(true);
@@ -39,25 +43,28 @@ const capture = (sample) =>
     }),
   );
 
-/** Two runs of the real command, and beside them the facts that a later release must still read. */
+/** Two runs of the real command, one with probes, and beside them the facts that a later release must still read. */
 async function recordForTests(stem) {
   const path = `${stem}.wgr`;
-  for (const [name, how] of [
-    ['lock-queue', '--overwrite'],
-    ['deadlock', '--append'],
-  ]) {
-    await whileStaged(
-      SAMPLES.find((sample) => sample.name === name),
-      ({ uri }) =>
-        execFileSync(process.execPath, ['dist/cli/main.js', 'record', uri, '-o', path, '--for', '3s', how]),
-    );
-  }
+  const record = (name, options, meanwhile) =>
+    whileStaged(SAMPLES.find((sample) => sample.name === name), async (stage) => {
+      const args = ['dist/cli/main.js', 'record', stage.uri, '-o', path, '--for', '3s', ...options];
+      const recorder = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'pipe'] });
+      const exited = once(recorder, 'exit');
+      for await (const line of createInterface(recorder.stderr)) {
+        console.error(line);
+        if (line.includes(': recording to')) await meanwhile?.(stage);
+      }
+      if ((await exited)[0] !== 0) throw new Error('record failed');
+    });
+  await record('lock-queue', ['--overwrite', '--probe-all'], ({ admin }) => admin.query('select pg_advisory_xact_lock(1)'));
+  await record('deadlock', ['--append']);
   chmodSync(path, SHARED);
   const entries = [...new Recording(path).entries()];
   const looks = entries.flatMap(({ look }) => look ?? []);
   const events = entries.flatMap((entry) => entry.events ?? []).length;
   writeFileSync(
-    `${stem}.json`,
+    `${stem}.facts`,
     `${JSON.stringify({ takenAt: looks.map(({ takenAt }) => takenAt), events, lastLook: looks.at(-1) })}\n`,
   );
 }

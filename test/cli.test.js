@@ -140,7 +140,7 @@ describe('demo', () => {
       const env = scratchSpace();
       expect(await waitgraph(['demo'], env)).toMatchObject({
         status: 0,
-        stdout: expect.stringMatching(/^STUCK .* blocks 2 sessions on table public.t/),
+        stdout: expect.stringMatching(/^DEADLOCK[^]*will not detect/),
       });
       expect(readdirSync(env.TMPDIR)).toEqual([]);
     });

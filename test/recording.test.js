@@ -75,7 +75,7 @@ describe('the encoding', () => {
 
   test('the format-1 recording opens, whole', () => {
     const path = fileURLToPath(new URL('recordings/format-1.wgr', import.meta.url));
-    const facts = JSON.parse(readFileSync(path.replace('.wgr', '.json'), 'utf8'));
+    const facts = JSON.parse(readFileSync(path.replace('.wgr', '.facts'), 'utf8'));
     const recording = new Recording(path);
     const entries = [...recording.entries()];
     expect(recording.warnings).toEqual([]);

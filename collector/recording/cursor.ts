@@ -1,3 +1,4 @@
+import type { ProbeEvent } from '../../agent/probe/event.js';
 import { History } from '../history.js';
 import { Judge, type Verdict } from '../judge.js';
 import type { Entry, Recording } from './reader.js';
@@ -36,7 +37,10 @@ export class Cursor {
     const entry = this.peek();
     if (!entry) return false;
     this.upcoming = undefined;
-    if (entry.followsGap) this.judge = new Judge(this.stuckAfterMillis);
+    if (entry.followsGap) {
+this.judge = new Judge(this.stuckAfterMillis);
+this.history.probes?.grants.clear();
+}
     this.index = entry.index;
     this.verdict = this.judge.next(entry.look);
     this.history.add(this.verdict);
@@ -60,6 +64,8 @@ export class Cursor {
       this.step();
     }
     while (this.index < index && this.step());
+    // The events that came with this look follow it.
+    this.peek();
   }
 
   private peek(): Cursor['upcoming'] {
@@ -67,6 +73,7 @@ export class Cursor {
       const { value } = this.entries.next();
       if (!value) break;
       if (value.kind === 'look') this.upcoming = value;
+ else this.history.addEvents(value.events);
     }
     return this.upcoming;
   }
@@ -76,7 +83,7 @@ export class Cursor {
 export function* judgeAll(
   recording: Recording,
   stuckAfterMillis: number | undefined,
-): Generator<{ verdict: Verdict; index: number; followsGap: boolean } | { events: unknown[] }> {
+): Generator<{ verdict: Verdict; index: number; followsGap: boolean } | { events: ProbeEvent[] }> {
   let judge: Judge | undefined;
   for (const entry of recording.entries()) {
     if (entry.kind === 'events') {

@@ -1,7 +1,8 @@
 import { closeSync } from 'node:fs';
 import { InputError, messageOf } from '../../agent/errors.js';
-import { parseLook } from '../../agent/observation-schema.js';
+import { parseLook, parseWith } from '../../agent/observation-schema.js';
 import type { Look } from '../../agent/observation.js';
+import { probeEventSchema, type ProbeEvent } from '../../agent/probe/event.js';
 import { count } from '../words.js';
 import { applyDelta } from './delta.js';
 import { BlockCodec, KIND, readFrames, type Frame } from './format.js';
@@ -15,7 +16,7 @@ export type Entry =
       /** It cannot be compared with the look before. */
       followsGap: boolean;
     }
-  | { kind: 'events'; events: unknown[] };
+  | { kind: 'events'; events: ProbeEvent[] };
 
 /** A whole look, and the entries up to the next one. */
 interface Block {
@@ -32,6 +33,8 @@ export interface Run {
   last: number;
 }
 
+const eventsSchema = probeEventSchema.array();
+const eventsIn = ({ body }: Frame): ProbeEvent[] => parseWith(eventsSchema, new BlockCodec().unpack(body), 'list of events');
 const isLook = ({ kind }: Frame): boolean => kind === KIND.whole || kind === KIND.change;
 
 /** An open recording with its rotated parts. Only an index of its blocks is held in memory. */
@@ -152,8 +155,4 @@ export class Recording {
   }
 }
 
-function eventsIn({ body }: Frame): unknown[] {
-  const events = new BlockCodec().unpack(body);
-  if (!Array.isArray(events)) throw new Error('its events are not a list');
-  return events;
-}
+

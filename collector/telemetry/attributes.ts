@@ -7,7 +7,7 @@ import type { Attributes } from './spans.js';
 /** A batch must stay under the 4 MB that a gRPC receiver takes by default. */
 const MAX_QUERY_LENGTH = 4096;
 
-export function serverAttributes({ server, host }: Instance): Attributes {
+export function serverAttributes({ server, host }: Pick<Instance, 'server' | 'host'>): Attributes {
   return { 'server.address': host, 'server.port': Number(/:(\d+)$/.exec(server)?.[1]) || undefined };
 }
 
@@ -38,6 +38,7 @@ export function nodeAttributes(node: Node, query: string | undefined, finding: F
     'waitgraph.node.state': wait ? undefined : predicateOf(node),
     'waitgraph.session': backend?.session ?? undefined,
     'waitgraph.prepared.gid': prepared?.gid,
+'waitgraph.held': backend?.hold?.state,
     'waitgraph.finding.kind': finding.kind,
     'waitgraph.finding.summary': finding.summary,
     'waitgraph.finding.stuck': finding.stuck,
@@ -71,6 +72,7 @@ export function waitAttributes(node: Node, lock: Lock | undefined, blockers: Nod
     'waitgraph.wait.detail': wait!.detail,
     'waitgraph.wait.needs': wait!.needs,
     'waitgraph.wait.evidence': evidenceOf(node),
+'waitgraph.wait.candidates': wait!.candidates,
   };
 }
 

@@ -1,5 +1,6 @@
 import { core } from '@opentelemetry/sdk-node';
 import { within } from '../../agent/errors.js';
+import type { ProbeEvent } from '../../agent/probe/event.js';
 import type { Verdict } from '../judge.js';
 import { queryShower } from '../redact.js';
 import { count } from '../words.js';
@@ -10,6 +11,8 @@ import { Tracker } from './tracker.js';
 
 /** Someone has asked us to quit, and should not be kept waiting by a dead endpoint. */
 const EXIT_MILLIS = 3000;
+/** A flood of brief waits must leave room in the queue for a hang. */
+const PROBED_SHARE = 0.5;
 
 /** Sends traces and metrics of verdicts as they come. Nothing here waits for the network until `close`. */
 export class LiveTelemetry {
@@ -41,6 +44,10 @@ export class LiveTelemetry {
   add(verdict: Verdict): void {
     this.metrics.add(verdict);
     this.sender?.enqueue(this.tracker.next(verdict));
+  }
+
+  addEvents(events: ProbeEvent[]): void {
+    this.sender?.enqueue(this.tracker.addEvents(events), PROBED_SHARE);
   }
 
   async close(): Promise<void> {

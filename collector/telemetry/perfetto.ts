@@ -7,6 +7,8 @@ interface Lane {
   /** Where its last outer slice, and its last wait, ended. */
   outerEnd: number;
   waitEnd: number;
+  /** A second thread, for what only probes saw: it comes in another order than the rest. */
+  probeTid?: number;
 }
 
 /** Above any pid that Linux gives. */
@@ -41,11 +43,19 @@ function* traceEvents(spans: Iterable<TraceSpan>): Generator<object> {
       );
       return { pid, tid: pid, outerEnd: 0, waitEnd: 0 };
     });
+  const probeTidOf = (lane: Lane): number => {
+    if (!lane.probeTid) {
+      lane.probeTid = 2 * FIRST_MADE_UP_PID + lane.pid;
+      names.push({ ph: 'M', name: 'thread_name', pid: lane.pid, tid: lane.probeTid, args: { name: 'probes' } });
+    }
+    return lane.probeTid;
+  };
   let arrows = 0;
 
   for (const span of spans) {
     const lane = laneOf(span.track);
-    const { pid, tid } = lane;
+    const { pid } = lane;
+ const tid = span.isProbed && span.kind === 'wait' ? probeTidOf(lane) : lane.tid;
     const slice = { name: span.title, cat: span.kind, pid, tid };
     const args = { ...attributesOf(span), error: span.error };
     const end = micros(span.end.time);
@@ -54,7 +64,10 @@ function* traceEvents(spans: Iterable<TraceSpan>): Generator<object> {
       const id2 = { local: `0x${span.spanId}` };
       yield { ...slice, ph: 'b', ts: micros(span.start.time), id2, args };
       yield { ...slice, ph: 'e', ts: end, id2 };
-    } else {
+ } else if (span.isProbed) {
+ const ts = micros(span.start.time);
+ yield { ...slice, ph: 'X', ts, dur: end - ts, args };
+} else {
       // The slices of a thread must nest, and a blocker's transaction can overlap its own stuck statement.
       const earliest = span.kind === 'wait' ? Math.max(lane.outerEnd, lane.waitEnd) : lane.outerEnd;
       const ts = Math.min(end, Math.max(earliest, micros(span.start.time)));
@@ -71,8 +84,12 @@ function* traceEvents(spans: Iterable<TraceSpan>): Generator<object> {
         cat: 'blocks',
         id: ++arrows,
       };
-      yield { ...arrow, ph: 's', pid: from.pid, tid: from.tid, ts: micros(time) - 2 * ARROW_MICROS };
-      yield { ...arrow, ph: 'f', bp: 'e', pid, tid, ts: micros(time) - ARROW_MICROS };
+      const ts = micros(time) + (span.isProbed ? 1 : -ARROW_MICROS);
+      const tail = { pid: from.pid, tid: span.isProbed ? probeTidOf(from) : from.tid, ts: ts - 1 };
+      // An arrow cannot start at an asynchronous slice, which is all that this holder has.
+      if (span.isProbed) yield { ...tail, name: `blocks ${span.track.label}`, cat: 'hold', ph: 'X', dur: 1 };
+      yield { ...arrow, ph: 's', ...tail };
+      yield { ...arrow, ph: 'f', bp: 'e', pid, tid, ts };
     }
     yield* names.splice(0);
   }

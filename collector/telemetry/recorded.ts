@@ -8,17 +8,21 @@ import { Tracker } from './tracker.js';
 export interface TraceOptions {
   stuckAfter?: number;
   keepLiterals?: boolean;
+everyHold?: boolean;
 }
 
 /** The spans of a whole recording, as they end. */
 export function* recordedSpans(
   recording: Recording,
-  { stuckAfter, keepLiterals }: TraceOptions,
+  { stuckAfter, keepLiterals, everyHold }: TraceOptions,
   onVerdict?: (verdict: Verdict, index: number) => void,
 ): Generator<TraceSpan> {
-  const tracker = new Tracker({ showQuery: queryShower(keepLiterals) });
+  const tracker = new Tracker({ showQuery: queryShower(keepLiterals), everyHold });
   for (const step of judgeAll(recording, stuckAfter)) {
-    if ('events' in step) continue;
+    if ('events' in step) {
+yield* tracker.addEvents(step.events);
+continue;
+}
     if (step.followsGap) yield* tracker.finish();
     onVerdict?.(step.verdict, step.index);
     yield* tracker.next(step.verdict);

@@ -20,6 +20,8 @@ export interface Sighting extends Pick<
   event?: SpanEvent;
   /** For a statement: what tells it from the process's next one. */
   statement?: string;
+  /** For a hold, or a wait for a lock. */
+  lock?: Lock;
 }
 
 /** Keeps links linear when N wait for M. */
@@ -35,6 +37,8 @@ export function localTime({ takenAt }: Verdict, { clock }: Instance, serverTime:
 }
 
 export const statementOf = ({ backend }: Node): string => `${backend?.startedAt} ${backend?.queryStartedAt}`;
+
+const markedClause = (node: Node): string => waitClause(node) + (evidenceOf(node) === 'inferred' ? ' (inferred)' : '');
 
 /** Every span that is open at a verdict, parents first. */
 export function sightingsOf(
@@ -155,7 +159,7 @@ class Survey {
       key: `${parent.key} wait ${wait.kind} ${wait.signature}`,
       parent,
       name: `wait ${wait.kind}`,
-      title: waitClause(node) + (evidenceOf(node) === 'inferred' ? ' (inferred)' : ''),
+      title: markedClause(node),
       track: parent.track,
       start: lock?.waitStartedAt
         ? this.moment(node, lock.waitStartedAt, 'exact')
@@ -166,6 +170,7 @@ class Survey {
             ],
           },
       attributes: waitAttributes(node, lock, targets),
+lock,
     });
     for (const root of this.roots.has(node) ? [] : finding.roots.slice(0, LINKED_ROOTS))
       remember(links, root, () => ({ role: 'root', evidence: evidenceOf(node) }) as const);
@@ -209,6 +214,7 @@ class Survey {
         ? this.moment(node, prepared.preparedAt, 'latest')
         : this.moment(node, since, 'earliest'),
       attributes: { ...placeAttributes(node), ...holdAttributes(lock) },
+lock,
     });
   }
 
@@ -221,7 +227,7 @@ class Survey {
           .slice(0, CYCLE_SHOWN)
           .map(
             (node) =>
-              `${fullLabel(node)} ${waitClause(node)}${evidenceOf(node) === 'inferred' ? ' (inferred)' : ''}`,
+              `${fullLabel(node)} ${markedClause(node)}`,
           ),
         'waitgraph.deadlock.members': roots.length,
         'waitgraph.deadlock.outlook': outlook ?? undefined,

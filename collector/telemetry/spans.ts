@@ -1,4 +1,5 @@
 /** A finished span as plain data, which every trace format and the timeline are written from. */
+import { createHash } from 'node:crypto';
 
 export type Attributes = Record<string, string | number | boolean | undefined>;
 
@@ -55,11 +56,17 @@ export interface TraceSpan extends SpanIds {
   links: SpanLink[];
   events: SpanEvent[];
   error?: string;
+  /** Only probes saw it. */
+  isProbed?: true;
 }
 
-export const attributesOf = ({ attributes, kind, start, end }: TraceSpan): Attributes => ({
+/** Ids follow from the input, so that a recording that is exported twice gives the same spans. */
+export const idFrom = (seed: string, digits: number): string => createHash('sha256').update(seed).digest('hex').slice(0, digits);
+
+export const attributesOf = ({ attributes, kind, start, end, isProbed }: TraceSpan): Attributes => ({
   ...attributes,
   'waitgraph.span.kind': kind,
+'waitgraph.source': isProbed ? 'probes' : 'looks',
   'waitgraph.start.precision': start.precision,
   'waitgraph.end.precision': end.precision,
 });

@@ -1,16 +1,19 @@
-import { createHash } from 'node:crypto';
-import { isIdle } from '../../agent/observation.js';
+
+import { isIdle, type Lock } from '../../agent/observation.js';
+import type { ProbeEvent } from '../../agent/probe/event.js';
 import type { Node } from '../graph.js';
 import { ABSENCES_TO_RESOLVE } from '../history.js';
 import type { Verdict } from '../judge.js';
+import { ProbeSpans, type Refine } from './probe-spans.js';
 import { localTime, sightingsOf, statementOf, type Sighting } from './sightings.js';
-import type { Moment, SpanEvent, SpanIds, SpanLink, TraceSpan } from './spans.js';
+import { idFrom, type Moment, type SpanEvent, type SpanIds, type SpanLink, type TraceSpan } from './spans.js';
 
 interface OpenSpan
   extends SpanIds, Pick<TraceSpan, 'kind' | 'name' | 'title' | 'track' | 'attributes' | 'error' | 'start'> {
   parent: OpenSpan | undefined;
   remoteParentId: string | undefined;
-  statement: string | undefined;
+  statement?: string;
+  lock?: Lock;
   piece: number;
   /** Were it to end now. */
   end: Moment;
@@ -23,15 +26,15 @@ export interface TrackerOptions {
   showQuery: (sql: string) => string;
   /** Whether what lasts is ended and begun again from time to time, so that it can be seen before it is over. */
   inPieces?: boolean;
+  /** Whether a hold that probes saw gets a span though nobody waited for it. */
+  everyHold?: boolean;
 }
 
 const PIECE_MILLIS = { first: 10_000, later: 30_000 };
 /** The SDK's own limit. */
 const MAX_LINKS = 128;
 
-/** Ids follow from the input, so that a recording that is exported twice gives the same spans. */
-const idFrom = (seed: string, digits: number): string =>
-  createHash('sha256').update(seed).digest('hex').slice(0, digits);
+
 
 /** Follows findings from verdict to verdict, and hands back spans as they end. It has no clock and does no I/O. */
 export class Tracker {
@@ -39,8 +42,11 @@ export class Tracker {
   private readonly open = new Map<string, OpenSpan>();
   private lastAt: number | undefined;
   private cutAt = Infinity;
+private readonly probed: ProbeSpans;
 
-  constructor(private readonly options: TrackerOptions) {}
+  constructor(private readonly options: TrackerOptions) {
+this.probed = new ProbeSpans(options.everyHold ?? false);
+}
 
   next(verdict: Verdict): TraceSpan[] {
     const now = verdict.takenAt;
@@ -68,21 +74,47 @@ export class Tracker {
     return ended;
   }
 
+  /** Takes the events that arrived by the end of the last look, or later. */
+  addEvents(events: ProbeEvent[]): TraceSpan[] {
+    if (events.length === 0) return [];
+    const sampled = new Map<string, OpenSpan>();
+    for (const span of this.open.values()) {
+      const { kind, track, lock } = span;
+      if (lock && span.end.precision !== 'exact') sampled.set(`${kind} ${track.server} ${lock.pid} ${lock.tag} ${lock.mode}`, span);
+    }
+    const refine: Refine = (kind, { server, pid, tag, mode, time }, start) => {
+      const key = `${kind} ${server} ${pid} ${tag} ${mode}`;
+      const span = sampled.get(key);
+      // It may be an earlier or later turn with the same lock.
+      if (!span || start > span.end.time || time < span.start.time) return undefined;
+      sampled.delete(key);
+      if (span.piece === 1) span.start = { time: start, precision: 'exact' };
+      span.end = { time, precision: 'exact' };
+      for (let above = span.parent; above && above.end.time < time; above = above.parent) above.end = { ...above.end, time };
+      return { traceId: span.traceId, spanId: span.spanId };
+    };
+    return events.flatMap((event) => this.probed.add(event, refine));
+  }
+
   /** Ends all that is open: watching has stopped, or has a gap. */
   finish(): TraceSpan[] {
-    const ended = [...this.close(1), ...this.cut()];
+    const ended = [...this.close(1), ...this.cut(), ...this.probed.finish()];
     this.open.clear();
     this.lastAt = undefined;
     return ended;
   }
 
   private see(sighting: Sighting, now: number): void {
-    const { key, kind, name, title, track, attributes, error, event, statement } = sighting;
+    const { key, kind, name, title, track, attributes, error, event, statement, lock } = sighting;
     const span = this.open.get(key) ?? this.begin(sighting, now);
-    Object.assign(span, { kind, name, title, track, attributes, statement, absences: 0 });
+    Object.assign(span, { kind, name, title, track, attributes, statement, lock, absences: 0 });
     span.end = { time: Math.max(now, span.start.time), precision: 'sampled' };
     span.error ??= error;
-    span.event ??= event;
+span.event ??= event;
+    if (kind !== 'hold' || span.piece > 1 || lock!.pid === null) return;
+    const granted = this.probed.grants.since({ ...lock!, server: track.server, pid: lock!.pid });
+    if (granted !== undefined) span.start = { time: Math.min(granted, now), precision: 'exact' };
+    
   }
 
   private begin(
@@ -99,7 +131,7 @@ export class Tracker {
       start: { ...start, time: Math.min(now, start.time) },
       end: start,
       attributes: {},
-      statement: undefined,
+      
       piece: 1,
       absences: 0,
       links: new Map(),
@@ -150,7 +182,7 @@ export class Tracker {
 
   private cut(): TraceSpan[] {
     return [...this.open.values()]
-      .map((span) => finished(span, { time: span.end.time, precision: 'cut' }))
+      .map((span) => finished(span, span.end.precision === 'exact' ? span.end : { ...span.end, precision: 'cut' }))
       .reverse();
   }
 }

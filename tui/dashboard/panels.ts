@@ -1,6 +1,7 @@
 import { ageOf, fullLabel, predicateOf, waitClause } from '../../collector/advice/describe.js';
 import { lossOf, whyCancelFails } from '../../collector/advice/steps.js';
 import { ownerOf, type Node } from '../../collector/graph.js';
+import { evidenceOf } from '../../collector/telemetry/attributes.js';
 import { capitalised, duration, listOf } from '../../collector/words.js';
 import { BLANK, paragraph, queryOf, statementSpans, waitedOf, whoOf, type Row } from '../rows.js';
 import { pad, span } from '../text.js';
@@ -30,7 +31,7 @@ export function detailsRows(node: Node): Row[] {
     ...table([
       ['Status', wait ? [waitClause(node), waitedOf(node)].filter(Boolean).join('; ') : predicateOf(node)],
       [wait?.needs === 'any' ? 'Needs any of' : 'Needs all of', wait && listOf(wait.on.map(fullLabel), 6)],
-      ['Evidence', wait?.evidence],
+      ['Evidence', wait && evidenceOf(node)],
       [
         'Holds',
         listOf(
@@ -59,20 +60,24 @@ export function detailsRows(node: Node): Row[] {
 }
 
 export function confirmRows({ action, target }: Request): Row[] {
-  const doubt = action === 'cancel' ? whyCancelFails(null, target) : null;
-  return [
+  const question = [
     paragraph([span(`${capitalised(action)} ${fullLabel(target)} on ${target.instance.server}?`, 'bad')]),
     BLANK,
     { line: [span(whoOf(target))] },
     { line: statementSpans(target) },
     BLANK,
-    paragraph([
-      span(doubt ? `Note that ${doubt}.` : `It loses ${lossOf(null, { action, target })}.`, 'warn'),
+  ];
+  if (action === 'release') return [...question, paragraph([span(`It ${predicateOf(target)}.`, 'warn')])];
+  const doubt = action === 'cancel' ? whyCancelFails(null, target) : null;
+  const resume = target.backend!.hold ? 'it is released' : `kill -CONT ${target.backend!.pid}`;
+  return [
+    ...question,
+    paragraph([ span(doubt ? `Note that ${doubt}.` : `It loses ${lossOf(null, { action, target })}.`, 'warn'),
     ]),
     ...(target.activity === 'stopped'
       ? [
           paragraph([
-            span(`It is stopped, and will not react before kill -CONT ${target.backend!.pid}.`, 'warn'),
+            span(`It is stopped, and will not react before ${resume}.`, 'warn'),
           ]),
         ]
       : []),
@@ -83,6 +88,7 @@ const LIVE_KEYS: [string, string][] = [
   ['p, Space', 'pause the screen'],
   ['s', 'save what has been seen as a recording'],
   ['c, t', "cancel the selection's statement, or terminate its session; both ask first"],
+['r', 'release a process that waitgraph hold keeps; it asks first'],
 ];
 
 const REPLAY_KEYS: [string, string][] = [

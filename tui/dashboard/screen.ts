@@ -149,7 +149,7 @@ function keysLine({ mode, notice, filter }: State, origin: Origin): Line {
   if (mode.name === 'confirm')
     return [
       span(
-        ` Press y to ${mode.action === 'cancel' ? 'cancel its statement' : 'terminate it'}, any other key to go back `,
+        ` Press y to ${mode.action === 'cancel' ? 'cancel its statement' : `${mode.action} it`}, any other key to go back `,
         'bad-badge',
       ),
     ];

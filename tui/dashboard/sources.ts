@@ -6,6 +6,7 @@ import { messageOf } from '../../agent/errors.js';
 import { History } from '../../collector/history.js';
 import type { Verdict } from '../../collector/judge.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/monitor.js';
+import type { ProbeFeed } from '../../collector/probe-feed.js';
 import { Backlog } from '../../collector/recording/backlog.js';
 import { Encoder } from '../../collector/recording/encoder.js';
 import type { Player } from '../../collector/recording/player.js';
@@ -35,6 +36,7 @@ interface LiveOptions {
   intervalMillis: number;
   keepLiterals?: boolean;
   telemetry?: LiveTelemetry;
+probes?: ProbeFeed;
 }
 
 /** With a `banner`, `first` is all there is, and the banner says why. */
@@ -76,7 +78,8 @@ class LiveSource implements Source {
 
   view(): ReturnType<Source['view']> {
     const { verdict, history } = this;
-    return { verdict, history, origin: 'server', trouble: this.options.telemetry?.trouble };
+const { probes, telemetry } = this.options;
+    return { verdict, history, origin: 'server', trouble: probes?.trouble ?? telemetry?.trouble };
   }
 
   async run(changed: () => void, signal: AbortSignal): Promise<void> {
@@ -100,9 +103,14 @@ class LiveSource implements Source {
   }
 
   private keep(): void {
-    const { monitor, telemetry } = this.options;
+    const { monitor, telemetry, probes } = this.options;
     this.backlog.add(this.encoder.look(monitor.looks.at(-1)!, this.verdict.findings.length > 0));
     telemetry?.add(this.verdict);
+    if (!probes) return;
+    const events = probes.take();
+    if (events.length > 0) this.backlog.add(this.encoder.events(events, this.verdict.takenAt));
+    this.history.addEvents(events);
+    telemetry?.addEvents(events);
   }
 
   private save(): string {
@@ -117,8 +125,9 @@ class LiveSource implements Source {
 
   private async signal({ action, target }: Request): Promise<string> {
     try {
-      return (await this.options.monitor.signal(target, action))
-        ? `Asked ${target.label} to ${action}.`
+      const wasDone = await this.options.monitor.signal(target, action);
+      if (action === 'release') return wasDone ? `Released ${target.label}.` : `${target.label} is no longer held.`;
+      return wasDone ? `Asked ${target.label} to ${action}.`
         : `Nothing was done: ${target.label} has ended or moved on to another transaction.`;
     } catch (error) {
       return `Could not ${action} ${target.label}: ${messageOf(error)}`;

@@ -1,4 +1,4 @@
-import type { SignalAction } from '../../agent/sql/signal.js';
+import type { Intervention } from '../../agent/agent.js';
 import { maySignal } from '../../collector/advice/steps.js';
 import { ownerOf, type Node } from '../../collector/graph.js';
 import type { Verdict } from '../../collector/judge.js';
@@ -8,7 +8,7 @@ import type { Row } from '../rows.js';
 export const VIEWS = ['Waits', 'Locks', 'Slices', 'History'] as const;
 
 export interface Request {
-  action: SignalAction;
+  action: Intervention;
   /** The backend as it was on the screen when the key was pressed. */
   target: Node;
 }
@@ -56,6 +56,8 @@ export interface Shown {
 
 export type Origin = 'server' | 'recording' | 'capture';
 
+const ACTION_KEYS = new Map<string, Intervention>([['c', 'cancel'], ['t', 'terminate'], ['r', 'release']]);
+
 const SKIP_MILLIS = { short: 10_000, long: 300_000 };
 const REPLAY_KEYS = new Map<string, Control>([
   ['p', { name: 'toggle' }],
@@ -72,6 +74,9 @@ const REPLAY_KEYS = new Map<string, Control>([
   ['n', { name: 'finding', by: 1 }],
   ['N', { name: 'finding', by: -1 }],
 ]);
+
+/** The processes that `waitgraph hold` keeps. */
+export const heldNodes = (verdict: Verdict | null): Node[] => verdict?.nodes.filter(({ backend }) => backend?.hold) ?? [];
 
 export function selectedIndex({ selected }: State, stops: Row[]): number {
   const byKey = stops.findIndex(({ key }) => key === selected.key);
@@ -121,8 +126,7 @@ export function press(current: State, key: string, shown: Shown, pasted = false)
   const index = selectedIndex(state, shown.stops);
   const node = mode.name === 'details' ? mode.node : shown.stops[index]?.node;
   const move = movement(key, shown.pageRows);
-  if (mode.name !== 'help' && (key === 'c' || key === 't'))
-    return ask(state, key === 'c' ? 'cancel' : 'terminate', node, shown);
+  if (mode.name !== 'help' && ACTION_KEYS.has(key)) return ask(state, ACTION_KEYS.get(key)!, node, shown);
   if (mode.name !== 'browse')
     return move
       ? { ...state, mode: { ...mode, scroll: clamp(mode.scroll + move, shown.maxScroll) } }
@@ -174,8 +178,14 @@ function typed(text: string, key: string): string {
   return [...key].length === 1 ? text + key : text;
 }
 
-function ask(state: State, action: SignalAction, node: Node | undefined, { origin }: Shown): State {
+function ask(state: State, action: Intervention, node: Node | undefined, { origin, verdict }: Shown): State {
   if (origin !== 'server') return { ...state, notice: `This is a ${origin}: there is no server to act on.` };
+  if (action === 'release') {
+    const held = heldNodes(verdict);
+    const target = node?.backend?.hold ? node : held.length === 1 ? held[0] : undefined;
+    if (target) return { ...state, mode: { name: 'confirm', action, target } };
+    return { ...state, notice: held.length > 0 ? 'Select a held process to release.' : 'Nothing is held.' };
+  }
   if (!node?.backend) return { ...state, notice: `Select a backend to ${action}.` };
   const target = ownerOf(node);
   if (!maySignal(target))

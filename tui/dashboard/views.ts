@@ -1,4 +1,4 @@
-import { fullLabel } from '../../collector/advice/describe.js';
+import { fullLabel, predicateOf } from '../../collector/advice/describe.js';
 import type { Enqueue } from '../../collector/enqueues.js';
 import type { History } from '../../collector/history.js';
 import type { Verdict } from '../../collector/judge.js';
@@ -8,7 +8,8 @@ import { blindSpotRows, joined, matches, paragraph, titleRows, type Row } from '
 import { SLICE_LEGEND, sliceRows } from '../slice-rows.js';
 import { pad, span, type Line } from '../text.js';
 import { clockTime } from './chart.js';
-import type { State } from './state.js';
+import { probeRows } from './probe-rows.js';
+import { heldNodes, type State } from './state.js';
 
 const FOLD = 3;
 const EXPANDED_FOLD = 200;
@@ -30,9 +31,9 @@ export function viewRows(
 ): Row[] {
   const rows = {
     Waits: () => waitsRows(verdict, filter, expanded, width),
-    Locks: () => locksRows(verdict, filter, width),
+    Locks: () => locksRows(verdict, history, filter, width),
     Slices: () => slicesRows(verdict, filter, width),
-    History: () => historyRows(history, filter),
+    History: () => joined([historyRows(history, filter), history.probes ? probeRows(history.probes, filter, width) : []]),
   }[view]();
   return rows.length === 0 && filter ? [note('Nothing matches the filter. Esc clears it.')] : rows;
 }
@@ -51,13 +52,25 @@ function waitsRows(verdict: Verdict, filter: string, expanded: boolean, width: n
       .slice(0, MAX_ITEMS)
       .map((finding) => findingRows(finding, options, finding !== verdict.findings[0])),
     overflow(findings),
+heldRows(verdict, filter),
     blindSpotRows(verdict.blindSpots),
     titleRows(verdict),
     findings.length === 0 && !filter && verdict.queries.length > 0 ? slicesRows(verdict, filter, width) : [],
   ]);
 }
 
-function locksRows(verdict: Verdict, filter: string, width: number): Row[] {
+function heldRows(verdict: Verdict, filter: string): Row[] {
+  return heldNodes(verdict)
+    .filter((node) => !filter || matches(node, filter))
+    .slice(0, MAX_ITEMS)
+    .map((node) => ({
+      ...paragraph([span(' HELD ', 'warn-badge'), span(` ${fullLabel(node)} `, 'strong'), span(predicateOf(node)), span('  r releases it', 'faint')], 2),
+      key: `held ${node.id}`,
+      node,
+    }));
+}
+
+function locksRows(verdict: Verdict, { probes }: History, filter: string, width: number): Row[] {
   const isWanted = ({ holder, object, mode }: Enqueue): boolean =>
     `${object} ${mode}`.toLowerCase().includes(filter.toLowerCase()) || matches(holder, filter);
   const enqueues = filter ? verdict.enqueues().filter(isWanted) : verdict.enqueues();
@@ -77,14 +90,17 @@ function locksRows(verdict: Verdict, filter: string, width: number): Row[] {
     span(`${age.padStart(8)}${queue.padStart(6)}`, tone),
   ];
   const rows = enqueues.slice(0, MAX_ITEMS).flatMap(({ holder, object, mode, ageMillis, queue }): Row[] => {
-    const age = ageMillis === null ? '' : duration(ageMillis);
+    const { instance, backend } = holder;
+    const granted = backend && probes?.grants.since({ server: instance.server, pid: backend.pid, mode, object });
+    const isExact = granted !== undefined && granted <= verdict.takenAt;
+    const age = isExact ? `=${duration(verdict.takenAt - granted)}` : ageMillis === null ? '' : duration(ageMillis);
     const line = columns(
-      fullLabel(holder),
+`${backend?.hold ? 'HELD ' : ''}${fullLabel(holder)}`,
       object,
       mode,
       age,
       queue.length > 0 ? String(queue.length) : '',
-      queue.length > 0 ? 'warn' : 'plain',
+      queue.length > 0 || backend?.hold ? 'warn' : 'plain',
     );
     const first = queue
       .slice(0, QUEUE_SHOWN)
@@ -101,6 +117,7 @@ function locksRows(verdict: Verdict, filter: string, width: number): Row[] {
     { line: columns('HOLDER', 'OBJECT', 'MODE', 'TXN AGE', 'QUEUE', 'faint') },
     ...rows,
     ...overflow(enqueues),
+...(probes ? [note('An age with = is that of the lock itself, from probes.')] : []),
   ];
 }
 

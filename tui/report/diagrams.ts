@@ -50,11 +50,11 @@ export function diagramOf(verdict: Verdict, showQuery: ShowQuery, only?: Set<Nod
       targetsOf(node)
         .filter((target) => names.has(target))
         .map((target) => {
-          const { kind, what, needs, on, queue } = node.wait!;
+          const { kind, what, needs, on, queue, candidates } = node.wait!;
           const queued = queue !== undefined && !queue.holders.includes(target);
           const notes = [
             queued && 'queued behind',
-            needs === 'any' && on.length > 1 && 'any one',
+            on.length > 1 && (candidates ? 'perhaps' : needs === 'any' && 'any one'),
             evidenceOf(node, target) === 'inferred' && 'inferred',
           ];
           const note = notes.filter(Boolean).join(', ');

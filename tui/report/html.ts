@@ -51,7 +51,7 @@ ${
 }
 
 function remedyOf(finding: Finding, verdict: Verdict): Markup {
-  const { kind, lastedMillis, timing, summary, outlook, remedies, prevention } = finding;
+  const { kind, lastedMillis, timing, summary, outlook, hints, plan, remedies, prevention } = finding;
   const options = remedies.map((remedy, index) => {
     const commands = remedy.commands.map((command) => {
       const place = placeOf(command, hasSeveralServers(verdict));
@@ -61,7 +61,13 @@ function remedyOf(finding: Finding, verdict: Verdict): Markup {
   });
   const notes = (text: string | null): Markup | null => (text ? markup`<p>${text}</p>` : null);
   return markup`<h3>${kind.toUpperCase()} for ${timed(lastedMillis, timing)}${verdict.findings.length > 1 && `: ${summary}`}</h3>
-${notes(outlook)}<ul>${options}</ul>${notes(prevention)}\n`;
+${notes(outlook)}${plan && planOf(plan)}${hints.map((hint) => notes(`Hint: ${hint}`))}<ul>${options}</ul>${notes(prevention)}\n`;
+}
+
+function planOf({ mismatch, nodes }: NonNullable<Finding['plan']>): Markup {
+  if (mismatch) return markup`<p>The plan is not this query's: ${mismatch}</p>`;
+  const lines = nodes.map(({ label, line, text }) => markup`${label}${line !== null && `, line ${line}`}: ${text}\n`);
+  return markup`${lines.length > 0 && markup`<p>In the plan:</p><pre>${lines}</pre>`}`;
 }
 
 function sessionsTable({ findings }: Verdict, showQuery: ShowQuery): Markup {

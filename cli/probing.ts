@@ -1,0 +1,26 @@
+import type { Monitor } from '../collector/monitor.js';
+import type { ProbeFeed } from '../collector/probe-feed.js';
+
+export interface ProbingOptions {
+  probe?: boolean;
+  probeRelation?: string[];
+  probeAll?: boolean;
+}
+
+/** No probe outlives `work`. */
+export async function withProbes<T>(
+  monitor: Monitor,
+  { probe, probeRelation, probeAll }: ProbingOptions,
+  work: (feed: ProbeFeed | undefined) => Promise<T>,
+): Promise<T> {
+  if (!probe) return work(undefined);
+  const [{ ProbeFeed }, { armedLine }] = await Promise.all([import('../collector/probe-feed.js'), import('../tui/report/trace.js')]);
+  const feed = new ProbeFeed(monitor, { relation: probeRelation, locks: probeAll });
+  try {
+    const purpose = probeRelation || probeAll ? 'for gets, waits and releases' : 'for waits; --probe-relation or --probe-all adds held times';
+    process.stderr.write(armedLine(await feed.arm(), purpose));
+    return await work(feed);
+  } finally {
+    await feed.close();
+  }
+}
