@@ -25,7 +25,7 @@ interface SnapshotOptions extends ReportOptions {
   otlp?: boolean;
   from?: string;
   at?: string;
-plan?: string;
+  plan?: string;
 }
 
 /** The titles of a sick server count as a sight of it, but not those of one that turned us away. */
@@ -61,7 +61,8 @@ async function verdictFor(
 
 export async function snapshot(servers: string[], options: SnapshotOptions): Promise<void> {
   // Read first, so that a bad file fails at once.
-  const plan = options.plan === undefined ? undefined : await (await import('./plan.js')).readPlanFile(options.plan);
+  const plan =
+    options.plan === undefined ? undefined : await (await import('./plan.js')).readPlanFile(options.plan);
   const verdict = await verdictFor(servers, options);
   if (plan) {
     const matches = (await import('../collector/plan/match.js')).matchPlan(verdict, plan);
@@ -97,16 +98,18 @@ export async function top(servers: string[], options: TopOptions): Promise<void>
     const [first, runDashboard] = await Promise.all([monitor.next(), loadDashboard()]);
     const last = isHopeless(first)
       ? first
-      : await withProbes(monitor, options, (probes) => runDashboard({
-first,
-monitor,
-probes,
-          telemetry,
-          keepLiterals: options.keepLiterals,
-          intervalMillis: options.interval,
-          ascii: options.ascii,
-          signal: catchSignals(),
-}));
+      : await withProbes(monitor, options, (probes) =>
+          runDashboard({
+            first,
+            monitor,
+            probes,
+            telemetry,
+            keepLiterals: options.keepLiterals,
+            intervalMillis: options.interval,
+            ascii: options.ascii,
+            signal: catchSignals(),
+          }),
+        );
     if ([first, last].some(sawAServer)) return;
     warnOfFailures(last);
     process.exitCode ??= EXIT.failed;

@@ -31,11 +31,18 @@ export const withProbeOptions = (command: Command): Command =>
   command
     .option('--probe', 'also catch lock waits that are too short to sample (needs root)')
     .addOption(
-      new Option('--probe-relation <name>', 'probe this relation alone, with the exact times that its locks are held')
+      new Option(
+        '--probe-relation <name>',
+        'probe this relation alone, with the exact times that its locks are held',
+      )
         .argParser((name, earlier: string[] | undefined) => [...(earlier ?? []), name])
         .implies({ probe: true }),
     )
-    .addOption(new Option('--probe-all', 'probe how long every lock is held, which slows a busy server').implies({ probe: true }));
+    .addOption(
+      new Option('--probe-all', 'probe how long every lock is held, which slows a busy server').implies({
+        probe: true,
+      }),
+    );
 
 const SIZE_UNITS = ['', 'k', 'm', 'g', 't'];
 

@@ -14,10 +14,16 @@ export async function withProbes<T>(
   work: (feed: ProbeFeed | undefined) => Promise<T>,
 ): Promise<T> {
   if (!probe) return work(undefined);
-  const [{ ProbeFeed }, { armedLine }] = await Promise.all([import('../collector/probe-feed.js'), import('../tui/report/trace.js')]);
+  const [{ ProbeFeed }, { armedLine }] = await Promise.all([
+    import('../collector/probe-feed.js'),
+    import('../tui/report/trace.js'),
+  ]);
   const feed = new ProbeFeed(monitor, { relation: probeRelation, locks: probeAll });
   try {
-    const purpose = probeRelation || probeAll ? 'for gets, waits and releases' : 'for waits; --probe-relation or --probe-all adds held times';
+    const purpose =
+      probeRelation || probeAll
+        ? 'for gets, waits and releases'
+        : 'for waits; --probe-relation or --probe-all adds held times';
     process.stderr.write(armedLine(await feed.arm(), purpose));
     return await work(feed);
   } finally {

@@ -26,9 +26,9 @@ export interface RecordOptions extends TelemetryOptions, ProbingOptions {
 }
 
 interface Parts {
-monitor: Monitor;
-telemetry: LiveTelemetry | undefined;
-probes: ProbeFeed | undefined;
+  monitor: Monitor;
+  telemetry: LiveTelemetry | undefined;
+  probes: ProbeFeed | undefined;
 }
 
 const AROUND_MILLIS = 120_000;
@@ -42,7 +42,10 @@ export async function record(servers: string[], options: RecordOptions): Promise
     withMonitor(servers, options.stuckAfter, async (monitor) => {
       // Before the file is touched, so that a mistyped password costs no earlier recording.
       const first = await monitor.next();
-      if (!isHopeless(first)) return withProbes(monitor, options, (probes) => recordFrom(first, { monitor, telemetry, probes }, options, signal));
+      if (!isHopeless(first))
+        return withProbes(monitor, options, (probes) =>
+          recordFrom(first, { monitor, telemetry, probes }, options, signal),
+        );
       warnOfFailures(first);
       process.exitCode = EXIT.failed;
     }),
@@ -51,12 +54,12 @@ export async function record(servers: string[], options: RecordOptions): Promise
 
 async function recordFrom(
   first: Verdict,
-{ monitor, telemetry, probes }: Parts,
-options: RecordOptions,
+  { monitor, telemetry, probes }: Parts,
+  options: RecordOptions,
   signal: AbortSignal,
 ): Promise<void> {
   const { output, keepLiterals } = options;
-  
+
   const writer = new Writer(output, {
     existing: options.append ? 'append' : options.overwrite ? 'overwrite' : undefined,
     maxBytes: options.maxSize,
@@ -79,15 +82,15 @@ options: RecordOptions,
     recorder.add(monitor.looks.at(-1)!, verdict);
     telemetry?.add(verdict);
     keepEvents();
-tellNews(verdict);
+    tellNews(verdict);
     sawServer ||= sawAServer(verdict);
     const left = deadline - performance.now();
     const pause = Math.max(LOOK_GAP_MILLIS, Math.min(left, verdict.confirmed ? options.interval : 0));
     if ((left <= 0 && verdict.confirmed) || !(await sleep(pause, true, { signal }).catch(() => false))) break;
-}
-await probes?.close();
-keepEvents();
-writer.close();
+  }
+  await probes?.close();
+  keepEvents();
+  writer.close();
   // A signal is how a recording is meant to end.
   process.exitCode = sawServer ? EXIT.worked : EXIT.failed;
   warn(`stopped recording to ${output}${sawServer ? '' : '; no server was ever seen'}`);
@@ -109,6 +112,6 @@ function newsTeller(parts: ({ trouble: string | undefined } | undefined)[]): (ve
     if (failed !== failing) warnOfFailures(verdict);
     failing = failed;
     for (const [index, part] of parts.entries()) if (part?.trouble && !troubles[index]) warn(part.trouble);
-troubles = parts.map((part) => part?.trouble);
+    troubles = parts.map((part) => part?.trouble);
   };
 }

@@ -11,7 +11,9 @@ import {
   otlp,
   SERVERS,
   sizeOption,
-  stuckAfter, withProbeOptions } from './options.js';
+  stuckAfter,
+  withProbeOptions,
+} from './options.js';
 import type { RecordOptions } from './record.js';
 import type { ReplayOptions } from './replay.js';
 
@@ -41,7 +43,7 @@ export function addWatchCommands(program: Command): void {
     .addOption(ascii())
     .option('--from <file>', 'judge a recording instead')
     .addOption(at('its end'))
-.option('--plan <file>', "the hung query's EXPLAIN, to name the plan nodes of its motions")
+    .option('--plan <file>', "the hung query's EXPLAIN, to name the plan nodes of its motions")
     .action(snapshot);
 
   withProbeOptions(program.command('record'))

@@ -40,7 +40,10 @@ export class ProbeFeed {
     await this.running;
   }
 
-  private async keepArmed(onArmed: (armed: Armed) => void, onFailure: (error: unknown) => void): Promise<void> {
+  private async keepArmed(
+    onArmed: (armed: Armed) => void,
+    onFailure: (error: unknown) => void,
+  ): Promise<void> {
     const { signal } = this.ending;
     let wasArmed = false;
     const armed = (details: Armed): void => {

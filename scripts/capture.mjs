@@ -18,8 +18,8 @@ const SHARED = 0o644;
 
 async function whileStaged(sample, work) {
   const server = scratchServerFor(sample);
-const obstacle = server ? sample.obstacle?.() : `no ${sample.engine} installation`;
-if (obstacle) return console.error(`${sample.name}: skipped, ${obstacle}`);
+  const obstacle = server ? sample.obstacle?.() : `no ${sample.engine} installation`;
+  if (obstacle) return console.error(`${sample.name}: skipped, ${obstacle}`);
   try {
     await server.start();
     const stage = await Stage.open(server, 'demo');
@@ -27,7 +27,7 @@ if (obstacle) return console.error(`${sample.name}: skipped, ${obstacle}`);
     await work(stage);
   } finally {
     await sample.tidy?.();
-await server.remove();
+    await server.remove();
   }
 }
 
@@ -47,17 +47,22 @@ const capture = (sample) =>
 async function recordForTests(stem) {
   const path = `${stem}.wgr`;
   const record = (name, options, meanwhile) =>
-    whileStaged(SAMPLES.find((sample) => sample.name === name), async (stage) => {
-      const args = ['dist/cli/main.js', 'record', stage.uri, '-o', path, '--for', '3s', ...options];
-      const recorder = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'pipe'] });
-      const exited = once(recorder, 'exit');
-      for await (const line of createInterface(recorder.stderr)) {
-        console.error(line);
-        if (line.includes(': recording to')) await meanwhile?.(stage);
-      }
-      if ((await exited)[0] !== 0) throw new Error('record failed');
-    });
-  await record('lock-queue', ['--overwrite', '--probe-all'], ({ admin }) => admin.query('select pg_advisory_xact_lock(1)'));
+    whileStaged(
+      SAMPLES.find((sample) => sample.name === name),
+      async (stage) => {
+        const args = ['dist/cli/main.js', 'record', stage.uri, '-o', path, '--for', '3s', ...options];
+        const recorder = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'pipe'] });
+        const exited = once(recorder, 'exit');
+        for await (const line of createInterface(recorder.stderr)) {
+          console.error(line);
+          if (line.includes(': recording to')) await meanwhile?.(stage);
+        }
+        if ((await exited)[0] !== 0) throw new Error('record failed');
+      },
+    );
+  await record('lock-queue', ['--overwrite', '--probe-all'], ({ admin }) =>
+    admin.query('select pg_advisory_xact_lock(1)'),
+  );
   await record('deadlock', ['--append']);
   chmodSync(path, SHARED);
   const entries = [...new Recording(path).entries()];

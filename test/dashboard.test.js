@@ -1,6 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { SAMPLES } from '../dist/samples/index.js';
+import { createTable } from '../dist/samples/postgres-locks.js';
 import { ScratchPostgres } from '../dist/samples/scratch-postgres.js';
+import { startWaitgraph, temporaryDirectory } from './support/cli.js';
 import { needsPrograms, usePostgres } from './support/servers.js';
 import { openTerminal } from './support/terminal.js';
 
@@ -78,6 +80,22 @@ describe('on a live server', () => {
     await terminal.shows('└─ and 29 more');
     terminal.press('/', 'needle', 'Enter');
     await terminal.shows(new RegExp(`└─ pid ${needle.pid} is queued .* filter: needle`));
+  });
+
+  test('a held process is marked though nobody waits, and r releases it after y', async ({ onTestFinished }) => {
+    await createTable(world.stage);
+    const env = { WAITGRAPH_STATE_DIR: temporaryDirectory() };
+    const hold = startWaitgraph(['hold', world.stage.uri, '--relation', 't', '--for', '80s'], env);
+    onTestFinished(() => hold.child.kill());
+    const terminal = top([], env);
+    await terminal.shows(/Nothing is stuck.* HELD pid \d+ is .*AccessExclusiveLock on table public.t/);
+    terminal.press('2');
+    await terminal.shows(/HELD pid \d+ table public.t AccessExclusive/);
+    terminal.press('r');
+    await terminal.shows('Press y to release it');
+    terminal.press('y');
+    await terminal.shows('Released pid');
+    expect((await hold.ended).stdout).toMatch(/^released/m);
   });
 
   test('a deadlock is drawn as a cycle; in ASCII and without colour if asked', async () => {

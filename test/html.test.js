@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
-import { pathToFileURL } from 'node:url';
+import { fileURLToPath, pathToFileURL } from 'node:url';
 import { chromium } from 'playwright-core';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { captureFile, judgeLooks, readCapture } from '../dist/samples/capture.js';
@@ -84,6 +84,12 @@ test('an export shows the worst moment of a recording, or the one asked for, and
   expect(counts).toEqual([9, 4, 20, 2]);
   const earlier = await printed('export', path, '--at', '+10s');
   expect([await earlier.textContent('.badge'), await earlier.locator('.bar').count()]).toEqual(['STUCK', 6]);
+});
+
+test('with the plan of the hung query, it names the nodes of the motions', async () => {
+  const plan = fileURLToPath(new URL('plans/hangs-subplan-motion.txt', import.meta.url));
+  const page = await printed('snapshot', '--from', captureFile('motion-deadlock'), '--plan', plan);
+  expect(await page.textContent('pre')).toMatch(/motion 2, line \d+: Redistribute Motion/);
 });
 
 test("users' text stays text", async () => {

@@ -38,9 +38,9 @@ export class Cursor {
     if (!entry) return false;
     this.upcoming = undefined;
     if (entry.followsGap) {
-this.judge = new Judge(this.stuckAfterMillis);
-this.history.probes?.grants.clear();
-}
+      this.judge = new Judge(this.stuckAfterMillis);
+      this.history.probes?.grants.clear();
+    }
     this.index = entry.index;
     this.verdict = this.judge.next(entry.look);
     this.history.add(this.verdict);
@@ -73,7 +73,7 @@ this.history.probes?.grants.clear();
       const { value } = this.entries.next();
       if (!value) break;
       if (value.kind === 'look') this.upcoming = value;
- else this.history.addEvents(value.events);
+      else this.history.addEvents(value.events);
     }
     return this.upcoming;
   }

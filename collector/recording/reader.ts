@@ -34,7 +34,8 @@ export interface Run {
 }
 
 const eventsSchema = probeEventSchema.array();
-const eventsIn = ({ body }: Frame): ProbeEvent[] => parseWith(eventsSchema, new BlockCodec().unpack(body), 'list of events');
+const eventsIn = ({ body }: Frame): ProbeEvent[] =>
+  parseWith(eventsSchema, new BlockCodec().unpack(body), 'list of events');
 const isLook = ({ kind }: Frame): boolean => kind === KIND.whole || kind === KIND.change;
 
 /** An open recording with its rotated parts. Only an index of its blocks is held in memory. */
@@ -154,5 +155,3 @@ export class Recording {
     );
   }
 }
-
-

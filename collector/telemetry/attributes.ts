@@ -38,7 +38,7 @@ export function nodeAttributes(node: Node, query: string | undefined, finding: F
     'waitgraph.node.state': wait ? undefined : predicateOf(node),
     'waitgraph.session': backend?.session ?? undefined,
     'waitgraph.prepared.gid': prepared?.gid,
-'waitgraph.held': backend?.hold?.state,
+    'waitgraph.held': backend?.hold?.state,
     'waitgraph.finding.kind': finding.kind,
     'waitgraph.finding.summary': finding.summary,
     'waitgraph.finding.stuck': finding.stuck,
@@ -72,7 +72,7 @@ export function waitAttributes(node: Node, lock: Lock | undefined, blockers: Nod
     'waitgraph.wait.detail': wait!.detail,
     'waitgraph.wait.needs': wait!.needs,
     'waitgraph.wait.evidence': evidenceOf(node),
-'waitgraph.wait.candidates': wait!.candidates,
+    'waitgraph.wait.candidates': wait!.candidates,
   };
 }
 

@@ -46,7 +46,13 @@ function* traceEvents(spans: Iterable<TraceSpan>): Generator<object> {
   const probeTidOf = (lane: Lane): number => {
     if (!lane.probeTid) {
       lane.probeTid = 2 * FIRST_MADE_UP_PID + lane.pid;
-      names.push({ ph: 'M', name: 'thread_name', pid: lane.pid, tid: lane.probeTid, args: { name: 'probes' } });
+      names.push({
+        ph: 'M',
+        name: 'thread_name',
+        pid: lane.pid,
+        tid: lane.probeTid,
+        args: { name: 'probes' },
+      });
     }
     return lane.probeTid;
   };
@@ -55,7 +61,7 @@ function* traceEvents(spans: Iterable<TraceSpan>): Generator<object> {
   for (const span of spans) {
     const lane = laneOf(span.track);
     const { pid } = lane;
- const tid = span.isProbed && span.kind === 'wait' ? probeTidOf(lane) : lane.tid;
+    const tid = span.isProbed && span.kind === 'wait' ? probeTidOf(lane) : lane.tid;
     const slice = { name: span.title, cat: span.kind, pid, tid };
     const args = { ...attributesOf(span), error: span.error };
     const end = micros(span.end.time);
@@ -64,10 +70,10 @@ function* traceEvents(spans: Iterable<TraceSpan>): Generator<object> {
       const id2 = { local: `0x${span.spanId}` };
       yield { ...slice, ph: 'b', ts: micros(span.start.time), id2, args };
       yield { ...slice, ph: 'e', ts: end, id2 };
- } else if (span.isProbed) {
- const ts = micros(span.start.time);
- yield { ...slice, ph: 'X', ts, dur: end - ts, args };
-} else {
+    } else if (span.isProbed) {
+      const ts = micros(span.start.time);
+      yield { ...slice, ph: 'X', ts, dur: end - ts, args };
+    } else {
       // The slices of a thread must nest, and a blocker's transaction can overlap its own stuck statement.
       const earliest = span.kind === 'wait' ? Math.max(lane.outerEnd, lane.waitEnd) : lane.outerEnd;
       const ts = Math.min(end, Math.max(earliest, micros(span.start.time)));

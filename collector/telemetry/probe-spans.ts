@@ -9,7 +9,12 @@ export type Refine = (kind: 'wait' | 'hold', event: LockEvent, start: number) =>
 
 const LINKED_HOLDERS = 16;
 
-const trackOf = ({ server, pid }: LockEvent): Track => ({ id: `${server}/${pid}`, label: `pid ${pid}`, server: server ?? '', pid });
+const trackOf = ({ server, pid }: LockEvent): Track => ({
+  id: `${server}/${pid}`,
+  label: `pid ${pid}`,
+  server: server ?? '',
+  pid,
+});
 
 function idsOf(kind: string, { server, pid, key, mode, time }: LockEvent): SpanIds {
   const id = idFrom(`${kind} ${server} ${pid} ${key.join()} ${mode} ${time}`, 48);
@@ -80,7 +85,12 @@ export class ProbeSpans {
     if (wasWanted) this.contended.set(grant, { sampled, isOver: true });
     const isOwed = grant !== undefined && this.mustAppear.delete(grant);
     if (!isOwed && (sampled || !(wasWanted || this.everyHold))) return [];
-    return [{ ...spanOf('hold', event, start, { time: event.time, precision: 'exact' }), ...idsOf('hold', grant ?? event) }];
+    return [
+      {
+        ...spanOf('hold', event, start, { time: event.time, precision: 'exact' }),
+        ...idsOf('hold', grant ?? event),
+      },
+    ];
   }
 }
 

@@ -8,7 +8,7 @@ import { Tracker } from './tracker.js';
 export interface TraceOptions {
   stuckAfter?: number;
   keepLiterals?: boolean;
-everyHold?: boolean;
+  everyHold?: boolean;
 }
 
 /** The spans of a whole recording, as they end. */
@@ -20,9 +20,9 @@ export function* recordedSpans(
   const tracker = new Tracker({ showQuery: queryShower(keepLiterals), everyHold });
   for (const step of judgeAll(recording, stuckAfter)) {
     if ('events' in step) {
-yield* tracker.addEvents(step.events);
-continue;
-}
+      yield* tracker.addEvents(step.events);
+      continue;
+    }
     if (step.followsGap) yield* tracker.finish();
     onVerdict?.(step.verdict, step.index);
     yield* tracker.next(step.verdict);

@@ -74,7 +74,7 @@ export class Sender {
 
   /** Returns at once. They may fill the queue up to `share` of its size. */
   enqueue(spans: TraceSpan[], share = 1): void {
- const kept = spans.slice(0, Math.max(0, this.queueSpans * share - this.queue.length));
+    const kept = spans.slice(0, Math.max(0, this.queueSpans * share - this.queue.length));
     for (const span of kept) this.queue.push(span);
     this.drop(spans.length - kept.length, 'the endpoint does not keep up');
     if (this.queue.length > 0) this.sending ??= this.drain();

@@ -38,7 +38,8 @@ export function localTime({ takenAt }: Verdict, { clock }: Instance, serverTime:
 
 export const statementOf = ({ backend }: Node): string => `${backend?.startedAt} ${backend?.queryStartedAt}`;
 
-const markedClause = (node: Node): string => waitClause(node) + (evidenceOf(node) === 'inferred' ? ' (inferred)' : '');
+const markedClause = (node: Node): string =>
+  waitClause(node) + (evidenceOf(node) === 'inferred' ? ' (inferred)' : '');
 
 /** Every span that is open at a verdict, parents first. */
 export function sightingsOf(
@@ -170,7 +171,7 @@ class Survey {
             ],
           },
       attributes: waitAttributes(node, lock, targets),
-lock,
+      lock,
     });
     for (const root of this.roots.has(node) ? [] : finding.roots.slice(0, LINKED_ROOTS))
       remember(links, root, () => ({ role: 'root', evidence: evidenceOf(node) }) as const);
@@ -214,7 +215,7 @@ lock,
         ? this.moment(node, prepared.preparedAt, 'latest')
         : this.moment(node, since, 'earliest'),
       attributes: { ...placeAttributes(node), ...holdAttributes(lock) },
-lock,
+      lock,
     });
   }
 
@@ -225,10 +226,7 @@ lock,
       attributes: {
         'waitgraph.deadlock.cycle': cycle
           .slice(0, CYCLE_SHOWN)
-          .map(
-            (node) =>
-              `${fullLabel(node)} ${markedClause(node)}`,
-          ),
+          .map((node) => `${fullLabel(node)} ${markedClause(node)}`),
         'waitgraph.deadlock.members': roots.length,
         'waitgraph.deadlock.outlook': outlook ?? undefined,
       },

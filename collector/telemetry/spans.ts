@@ -61,12 +61,13 @@ export interface TraceSpan extends SpanIds {
 }
 
 /** Ids follow from the input, so that a recording that is exported twice gives the same spans. */
-export const idFrom = (seed: string, digits: number): string => createHash('sha256').update(seed).digest('hex').slice(0, digits);
+export const idFrom = (seed: string, digits: number): string =>
+  createHash('sha256').update(seed).digest('hex').slice(0, digits);
 
 export const attributesOf = ({ attributes, kind, start, end, isProbed }: TraceSpan): Attributes => ({
   ...attributes,
   'waitgraph.span.kind': kind,
-'waitgraph.source': isProbed ? 'probes' : 'looks',
+  'waitgraph.source': isProbed ? 'probes' : 'looks',
   'waitgraph.start.precision': start.precision,
   'waitgraph.end.precision': end.precision,
 });

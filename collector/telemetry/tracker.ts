@@ -1,4 +1,3 @@
-
 import { isIdle, type Lock } from '../../agent/observation.js';
 import type { ProbeEvent } from '../../agent/probe/event.js';
 import type { Node } from '../graph.js';
@@ -34,19 +33,17 @@ const PIECE_MILLIS = { first: 10_000, later: 30_000 };
 /** The SDK's own limit. */
 const MAX_LINKS = 128;
 
-
-
 /** Follows findings from verdict to verdict, and hands back spans as they end. It has no clock and does no I/O. */
 export class Tracker {
   /** Parents come before their children. */
   private readonly open = new Map<string, OpenSpan>();
   private lastAt: number | undefined;
   private cutAt = Infinity;
-private readonly probed: ProbeSpans;
+  private readonly probed: ProbeSpans;
 
   constructor(private readonly options: TrackerOptions) {
-this.probed = new ProbeSpans(options.everyHold ?? false);
-}
+    this.probed = new ProbeSpans(options.everyHold ?? false);
+  }
 
   next(verdict: Verdict): TraceSpan[] {
     const now = verdict.takenAt;
@@ -80,7 +77,8 @@ this.probed = new ProbeSpans(options.everyHold ?? false);
     const sampled = new Map<string, OpenSpan>();
     for (const span of this.open.values()) {
       const { kind, track, lock } = span;
-      if (lock && span.end.precision !== 'exact') sampled.set(`${kind} ${track.server} ${lock.pid} ${lock.tag} ${lock.mode}`, span);
+      if (lock && span.end.precision !== 'exact')
+        sampled.set(`${kind} ${track.server} ${lock.pid} ${lock.tag} ${lock.mode}`, span);
     }
     const refine: Refine = (kind, { server, pid, tag, mode, time }, start) => {
       const key = `${kind} ${server} ${pid} ${tag} ${mode}`;
@@ -90,7 +88,8 @@ this.probed = new ProbeSpans(options.everyHold ?? false);
       sampled.delete(key);
       if (span.piece === 1) span.start = { time: start, precision: 'exact' };
       span.end = { time, precision: 'exact' };
-      for (let above = span.parent; above && above.end.time < time; above = above.parent) above.end = { ...above.end, time };
+      for (let above = span.parent; above && above.end.time < time; above = above.parent)
+        above.end = { ...above.end, time };
       return { traceId: span.traceId, spanId: span.spanId };
     };
     return events.flatMap((event) => this.probed.add(event, refine));
@@ -110,11 +109,10 @@ this.probed = new ProbeSpans(options.everyHold ?? false);
     Object.assign(span, { kind, name, title, track, attributes, statement, lock, absences: 0 });
     span.end = { time: Math.max(now, span.start.time), precision: 'sampled' };
     span.error ??= error;
-span.event ??= event;
+    span.event ??= event;
     if (kind !== 'hold' || span.piece > 1 || lock!.pid === null) return;
     const granted = this.probed.grants.since({ ...lock!, server: track.server, pid: lock!.pid });
     if (granted !== undefined) span.start = { time: Math.min(granted, now), precision: 'exact' };
-    
   }
 
   private begin(
@@ -131,7 +129,7 @@ span.event ??= event;
       start: { ...start, time: Math.min(now, start.time) },
       end: start,
       attributes: {},
-      
+
       piece: 1,
       absences: 0,
       links: new Map(),
@@ -182,7 +180,9 @@ span.event ??= event;
 
   private cut(): TraceSpan[] {
     return [...this.open.values()]
-      .map((span) => finished(span, span.end.precision === 'exact' ? span.end : { ...span.end, precision: 'cut' }))
+      .map((span) =>
+        finished(span, span.end.precision === 'exact' ? span.end : { ...span.end, precision: 'cut' }),
+      )
       .reverse();
   }
 }

@@ -72,14 +72,11 @@ export function confirmRows({ action, target }: Request): Row[] {
   const resume = target.backend!.hold ? 'it is released' : `kill -CONT ${target.backend!.pid}`;
   return [
     ...question,
-    paragraph([ span(doubt ? `Note that ${doubt}.` : `It loses ${lossOf(null, { action, target })}.`, 'warn'),
+    paragraph([
+      span(doubt ? `Note that ${doubt}.` : `It loses ${lossOf(null, { action, target })}.`, 'warn'),
     ]),
     ...(target.activity === 'stopped'
-      ? [
-          paragraph([
-            span(`It is stopped, and will not react before ${resume}.`, 'warn'),
-          ]),
-        ]
+      ? [paragraph([span(`It is stopped, and will not react before ${resume}.`, 'warn')])]
       : []),
   ];
 }
@@ -88,7 +85,7 @@ const LIVE_KEYS: [string, string][] = [
   ['p, Space', 'pause the screen'],
   ['s', 'save what has been seen as a recording'],
   ['c, t', "cancel the selection's statement, or terminate its session; both ask first"],
-['r', 'release a process that waitgraph hold keeps; it asks first'],
+  ['r', 'release a process that waitgraph hold keeps; it asks first'],
 ];
 
 const REPLAY_KEYS: [string, string][] = [

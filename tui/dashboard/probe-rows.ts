@@ -16,16 +16,26 @@ export function probeRows(probes: ProbeHistory, filter: string, width: number): 
   ];
   const rows = probes
     .locks()
-    .map((total) => ({ ...total, name: [total.mode?.replace(/Lock$/, ''), total.object].filter(Boolean).join(' on ') }))
+    .map((total) => ({
+      ...total,
+      name: [total.mode?.replace(/Lock$/, ''), total.object].filter(Boolean).join(' on '),
+    }))
     .filter(({ name }) => name.toLowerCase().includes(filter.toLowerCase()))
     .slice(0, SHOWN)
     .map(({ name, waits, waitedUs, held }): Row => {
-      const times = [waits > 0 ? waitedUs : undefined, held?.p50Us, held?.maxUs].map((micros) => (micros === undefined ? '-' : microseconds(micros)));
-      return { line: line(name, [String(waits), ...times], waits > 0 ? 'warn' : 'plain'), key: `probed ${name}` };
+      const times = [waits > 0 ? waitedUs : undefined, held?.p50Us, held?.maxUs].map((micros) =>
+        micros === undefined ? '-' : microseconds(micros),
+      );
+      return {
+        line: line(name, [String(waits), ...times], waits > 0 ? 'warn' : 'plain'),
+        key: `probed ${name}`,
+      };
     });
   const lost = probes.totals.lost > 0 ? `; ${count(probes.totals.lost, 'event')} lost` : '';
   return [
     paragraph([span(`Seen by probes since ${clockTime(probes.since)}${lost}`, 'faint')]),
-    ...(rows.length > 0 ? [{ line: line('LOCK', ['WAITS', 'WAITED', 'HELD P50', 'HELD MAX'], 'faint') }, ...rows] : [{ line: [span('None.')] }]),
+    ...(rows.length > 0
+      ? [{ line: line('LOCK', ['WAITS', 'WAITED', 'HELD P50', 'HELD MAX'], 'faint') }, ...rows]
+      : [{ line: [span('None.')] }]),
   ];
 }

@@ -36,7 +36,7 @@ interface LiveOptions {
   intervalMillis: number;
   keepLiterals?: boolean;
   telemetry?: LiveTelemetry;
-probes?: ProbeFeed;
+  probes?: ProbeFeed;
 }
 
 /** With a `banner`, `first` is all there is, and the banner says why. */
@@ -78,7 +78,7 @@ class LiveSource implements Source {
 
   view(): ReturnType<Source['view']> {
     const { verdict, history } = this;
-const { probes, telemetry } = this.options;
+    const { probes, telemetry } = this.options;
     return { verdict, history, origin: 'server', trouble: probes?.trouble ?? telemetry?.trouble };
   }
 
@@ -126,8 +126,10 @@ const { probes, telemetry } = this.options;
   private async signal({ action, target }: Request): Promise<string> {
     try {
       const wasDone = await this.options.monitor.signal(target, action);
-      if (action === 'release') return wasDone ? `Released ${target.label}.` : `${target.label} is no longer held.`;
-      return wasDone ? `Asked ${target.label} to ${action}.`
+      if (action === 'release')
+        return wasDone ? `Released ${target.label}.` : `${target.label} is no longer held.`;
+      return wasDone
+        ? `Asked ${target.label} to ${action}.`
         : `Nothing was done: ${target.label} has ended or moved on to another transaction.`;
     } catch (error) {
       return `Could not ${action} ${target.label}: ${messageOf(error)}`;

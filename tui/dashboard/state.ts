@@ -56,7 +56,11 @@ export interface Shown {
 
 export type Origin = 'server' | 'recording' | 'capture';
 
-const ACTION_KEYS = new Map<string, Intervention>([['c', 'cancel'], ['t', 'terminate'], ['r', 'release']]);
+const ACTION_KEYS = new Map<string, Intervention>([
+  ['c', 'cancel'],
+  ['t', 'terminate'],
+  ['r', 'release'],
+]);
 
 const SKIP_MILLIS = { short: 10_000, long: 300_000 };
 const REPLAY_KEYS = new Map<string, Control>([
@@ -76,7 +80,8 @@ const REPLAY_KEYS = new Map<string, Control>([
 ]);
 
 /** The processes that `waitgraph hold` keeps. */
-export const heldNodes = (verdict: Verdict | null): Node[] => verdict?.nodes.filter(({ backend }) => backend?.hold) ?? [];
+export const heldNodes = (verdict: Verdict | null): Node[] =>
+  verdict?.nodes.filter(({ backend }) => backend?.hold) ?? [];
 
 export function selectedIndex({ selected }: State, stops: Row[]): number {
   const byKey = stops.findIndex(({ key }) => key === selected.key);

@@ -33,7 +33,8 @@ export function viewRows(
     Waits: () => waitsRows(verdict, filter, expanded, width),
     Locks: () => locksRows(verdict, history, filter, width),
     Slices: () => slicesRows(verdict, filter, width),
-    History: () => joined([historyRows(history, filter), history.probes ? probeRows(history.probes, filter, width) : []]),
+    History: () =>
+      joined([historyRows(history, filter), history.probes ? probeRows(history.probes, filter, width) : []]),
   }[view]();
   return rows.length === 0 && filter ? [note('Nothing matches the filter. Esc clears it.')] : rows;
 }
@@ -52,7 +53,7 @@ function waitsRows(verdict: Verdict, filter: string, expanded: boolean, width: n
       .slice(0, MAX_ITEMS)
       .map((finding) => findingRows(finding, options, finding !== verdict.findings[0])),
     overflow(findings),
-heldRows(verdict, filter),
+    heldRows(verdict, filter),
     blindSpotRows(verdict.blindSpots),
     titleRows(verdict),
     findings.length === 0 && !filter && verdict.queries.length > 0 ? slicesRows(verdict, filter, width) : [],
@@ -64,7 +65,15 @@ function heldRows(verdict: Verdict, filter: string): Row[] {
     .filter((node) => !filter || matches(node, filter))
     .slice(0, MAX_ITEMS)
     .map((node) => ({
-      ...paragraph([span(' HELD ', 'warn-badge'), span(` ${fullLabel(node)} `, 'strong'), span(predicateOf(node)), span('  r releases it', 'faint')], 2),
+      ...paragraph(
+        [
+          span(' HELD ', 'warn-badge'),
+          span(` ${fullLabel(node)} `, 'strong'),
+          span(predicateOf(node)),
+          span('  r releases it', 'faint'),
+        ],
+        2,
+      ),
       key: `held ${node.id}`,
       node,
     }));
@@ -91,11 +100,16 @@ function locksRows(verdict: Verdict, { probes }: History, filter: string, width:
   ];
   const rows = enqueues.slice(0, MAX_ITEMS).flatMap(({ holder, object, mode, ageMillis, queue }): Row[] => {
     const { instance, backend } = holder;
-    const granted = backend && probes?.grants.since({ server: instance.server, pid: backend.pid, mode, object });
+    const granted =
+      backend && probes?.grants.since({ server: instance.server, pid: backend.pid, mode, object });
     const isExact = granted !== undefined && granted <= verdict.takenAt;
-    const age = isExact ? `=${duration(verdict.takenAt - granted)}` : ageMillis === null ? '' : duration(ageMillis);
+    const age = isExact
+      ? `=${duration(verdict.takenAt - granted)}`
+      : ageMillis === null
+        ? ''
+        : duration(ageMillis);
     const line = columns(
-`${backend?.hold ? 'HELD ' : ''}${fullLabel(holder)}`,
+      `${backend?.hold ? 'HELD ' : ''}${fullLabel(holder)}`,
       object,
       mode,
       age,
@@ -117,7 +131,7 @@ function locksRows(verdict: Verdict, { probes }: History, filter: string, width:
     { line: columns('HOLDER', 'OBJECT', 'MODE', 'TXN AGE', 'QUEUE', 'faint') },
     ...rows,
     ...overflow(enqueues),
-...(probes ? [note('An age with = is that of the lock itself, from probes.')] : []),
+    ...(probes ? [note('An age with = is that of the lock itself, from probes.')] : []),
   ];
 }
 

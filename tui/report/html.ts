@@ -66,7 +66,9 @@ ${notes(outlook)}${plan && planOf(plan)}${hints.map((hint) => notes(`Hint: ${hin
 
 function planOf({ mismatch, nodes }: NonNullable<Finding['plan']>): Markup {
   if (mismatch) return markup`<p>The plan is not this query's: ${mismatch}</p>`;
-  const lines = nodes.map(({ label, line, text }) => markup`${label}${line !== null && `, line ${line}`}: ${text}\n`);
+  const lines = nodes.map(
+    ({ label, line, text }) => markup`${label}${line !== null && `, line ${line}`}: ${text}\n`,
+  );
   return markup`${lines.length > 0 && markup`<p>In the plan:</p><pre>${lines}</pre>`}`;
 }
 
