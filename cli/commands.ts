@@ -98,7 +98,7 @@ export async function top(servers: string[], options: TopOptions): Promise<void>
     const [first, runDashboard] = await Promise.all([monitor.next(), loadDashboard()]);
     const last = isHopeless(first)
       ? first
-      : await withProbes(monitor, options, (probes) =>
+      : await withProbes(servers, options, (probes) =>
           runDashboard({
             first,
             monitor,

@@ -43,7 +43,7 @@ export async function record(servers: string[], options: RecordOptions): Promise
       // Before the file is touched, so that a mistyped password costs no earlier recording.
       const first = await monitor.next();
       if (!isHopeless(first))
-        return withProbes(monitor, options, (probes) =>
+        return withProbes(servers, options, (probes) =>
           recordFrom(first, { monitor, telemetry, probes }, options, signal),
         );
       warnOfFailures(first);

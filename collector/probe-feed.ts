@@ -1,9 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../agent/errors.js';
 import type { ProbeEvent } from '../agent/probe/event.js';
-import type { Armed } from '../agent/probe/request.js';
-import type { Monitor } from './monitor.js';
-import type { TraceSelection } from './trace/stream.js';
+import type { Armed, TraceListener } from '../agent/probe/request.js';
 
 const MAX_WAITING_EVENTS = 100_000;
 const RETRY_MILLIS = 10_000;
@@ -18,13 +16,12 @@ export class ProbeFeed {
   private running: Promise<void> | undefined;
 
   constructor(
-    private readonly monitor: Monitor,
-    private readonly selection: TraceSelection,
+    private readonly trace: (listener: TraceListener<ProbeEvent>, signal: AbortSignal) => Promise<unknown>,
   ) {}
 
   /** Fails if they cannot be loaded the first time. */
   arm(): Promise<Armed> {
-    return new Promise((resolve, reject) => (this.running = this.keepArmed(resolve, reject)));
+    return new Promise((resolve, reject) => void (this.running = this.keepArmed(resolve, reject)));
   }
 
   take(): ProbeEvent[] {
@@ -53,7 +50,7 @@ export class ProbeFeed {
     };
     do {
       try {
-        await this.monitor.trace(this.selection, { armed, events: (batch) => this.keep(batch) }, signal);
+        await this.trace({ armed, events: (batch) => this.keep(batch) }, signal);
         if (!signal.aborted) throw new Error('the probes have ended');
       } catch (error) {
         if (!wasArmed) return onFailure(error);

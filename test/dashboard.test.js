@@ -82,7 +82,9 @@ describe('on a live server', () => {
     await terminal.shows(new RegExp(`└─ pid ${needle.pid} is queued .* filter: needle`));
   });
 
-  test('a held process is marked though nobody waits, and r releases it after y', async ({ onTestFinished }) => {
+  test('a held process is marked though nobody waits, and r releases it after y', async ({
+    onTestFinished,
+  }) => {
     await createTable(world.stage);
     const env = { WAITGRAPH_STATE_DIR: temporaryDirectory() };
     const hold = startWaitgraph(['hold', world.stage.uri, '--relation', 't', '--for', '80s'], env);

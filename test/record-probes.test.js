@@ -31,7 +31,19 @@ test('probes give a hold its exact times, and a brief wait a span that links to 
   await createTable(world.stage);
   const path = temporaryFile();
   const receiver = await startReceiver();
-  const args = ['record', world.stage.uri, '-o', path, '--interval', '500ms', '--stuck-after', '0s', '--probe-relation', 't', '--otlp'];
+  const args = [
+    'record',
+    world.stage.uri,
+    '-o',
+    path,
+    '--interval',
+    '500ms',
+    '--stuck-after',
+    '0s',
+    '--probe-relation',
+    't',
+    '--otlp',
+  ];
   const { child, output, ended } = startWaitgraph(args, receiver.env);
   onTestFinished(() => child.kill());
   await expect.poll(() => output.stderr, { timeout: 60_000 }).toMatch(/^armed[^]*recording to/);
@@ -42,7 +54,8 @@ test('probes give a hold its exact times, and a brief wait a span that links to 
   await expect.poll(() => output.stderr).toContain('blocks 1 session');
   const duringCommit = await timed(a, 'commit');
   const { holder, waiter } = await briefWait();
-  const find = (spans, name, { pid }) => spans.filter((span) => span.name === name && span.attributes['postgresql.pid'] === pid);
+  const find = (spans, name, { pid }) =>
+    spans.filter((span) => span.name === name && span.attributes['postgresql.pid'] === pid);
   await expect.poll(() => find(receiver.spans, 'wait lock', waiter)).toHaveLength(1);
   child.kill('SIGINT');
   expect((await ended).status).toBe(0);
@@ -51,7 +64,12 @@ test('probes give a hold its exact times, and a brief wait a span that links to 
   for (const spans of [receiver.spans, spansInJson(await exported('otlp-json'))]) {
     const exact = { 'waitgraph.start.precision': 'exact', 'waitgraph.end.precision': 'exact' };
     expect(find(spans, 'hold AccessExclusiveLock', a)).toMatchObject([
-      { start: expect.toSatisfy(duringLock), end: expect.toSatisfy(duringCommit), attributes: exact, parentId: expect.any(String) },
+      {
+        start: expect.toSatisfy(duringLock),
+        end: expect.toSatisfy(duringCommit),
+        attributes: exact,
+        parentId: expect.any(String),
+      },
     ]);
     expect(find(spans, 'wait lock', b)).toMatchObject([{ attributes: exact, parentId: expect.any(String) }]);
     const [{ spanId }] = find(spans, 'hold AccessExclusiveLock', holder);
