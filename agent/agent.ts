@@ -1,10 +1,10 @@
+import { distinct } from './collections.js';
 import { openConnection } from './connect/open.js';
-import { labelOf, passwordFor, type Target } from './connect/target.js';
+import { isLoopback, isSocket, labelOf, passwordFor, type Target } from './connect/target.js';
 import { Cluster } from './greenplum/cluster.js';
-import { addHolds, releaseHold } from './held-backends.js';
-import { addProcessFacts, InstanceWatcher, refuseIfStartupsQueue } from './instance.js';
+import { Hosts } from './host/hosts.js';
+import { InstanceWatcher, refuseIfStartupsQueue } from './instance.js';
 import type { Backend, BlindSpot, Engine, Instance } from './observation.js';
-import { LastingWaits } from './proc/lasting-waits.js';
 import { Names } from './sql/names.js';
 import { openGreenplum, openSession } from './sql/session.js';
 import { signalBackend, type SignalAction } from './sql/signal.js';
@@ -16,6 +16,8 @@ export type Intervention = SignalAction | 'release';
 
 /** What the collector needs of an agent, wherever it runs. */
 export interface Agent {
+  readonly target: Target;
+  readonly hosts: Hosts;
   /** Never throws, and never takes long: what it cannot see is a blind spot. The named server comes first. */
   look(): Promise<Instance[]>;
   askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>>;
@@ -25,20 +27,25 @@ export interface Agent {
 
 const NOT_LOCAL: BlindSpot = {
   what: 'stopped backends, stalled clients and stuck parallel workers cannot be told from busy ones, and connections between backends can only be inferred: the processes are not visible here',
-  fix: "run waitgraph on the server's host",
+  fix: "run waitgraph on the server's host, or add --ssh",
   lacks: 'processes',
   minor: true,
+};
+
+const OTHER_HOST: BlindSpot = {
+  what: 'motion, shared-scan and dispatch waits cannot be seen: the processes are on another host',
+  fix: "add --ssh, to start an agent there as root or as the server's user",
+  lacks: 'processes',
 };
 
 /** Sees one server that the user named, and the segments behind it. */
 export class ServerAgent implements Agent {
   private readonly watcher: InstanceWatcher;
   private readonly names: Names;
-  private readonly lastingWaits = new LastingWaits();
   private cluster: Cluster | undefined;
   private family: Engine['family'] = 'postgresql';
 
-  constructor(private readonly target: Target) {
+  constructor(readonly target: Target, readonly hosts = new Hosts()) {
     this.watcher = new InstanceWatcher(
       target.endpoints[0],
       (signal) => openSession(target, signal, (endpoint) => refuseIfStartupsQueue(endpoint, target.database)),
@@ -77,18 +84,23 @@ export class ServerAgent implements Agent {
       ? await this.names.learn(this.watcher.link, reading.views, [reading.views, ...segmentViews])
       : [];
 
-    const sighting = await this.watcher.observe(reading, this.names);
+    const sighting = this.watcher.observe(reading, this.names);
     sighting.instance.blindSpots.push(...unnamed);
-    let instances = [sighting.instance];
-    if (this.cluster) {
-      instances = await this.cluster.observe(sighting, segments, this.names);
-    } else {
-      addProcessFacts(sighting);
-      if (answered && sighting.postmaster === undefined) sighting.instance.blindSpots.push(NOT_LOCAL);
-    }
-    await this.lastingWaits.examine(sighting.instance);
-    addHolds(instances);
-    return instances;
+    const sightings = this.cluster?.observe(sighting, segments, this.names) ?? [sighting];
+    this.hosts.discover(this.hostNames());
+    await this.hosts.inspect(sightings);
+    return sightings.map(({ instance }) => {
+      if (!instance.postmaster && instance.source !== 'none') instance.blindSpots.push(instance.cluster ? OTHER_HOST : NOT_LOCAL);
+      return instance;
+    });
+  }
+
+  /** A catalog's `localhost` is the host that we reach the coordinator on. */
+  private hostNames(): string[] {
+    const { endpoint } = this.watcher;
+    const listed = this.cluster?.hostNames ?? [];
+    const names = listed.length > 0 ? listed.map((name) => (isLoopback(name) ? endpoint.host : name)) : [endpoint.host];
+    return distinct(names).filter((name) => !isLoopback(name) && !(name === endpoint.host && isSocket(endpoint)));
   }
 
   askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>> {
@@ -96,7 +108,7 @@ export class ServerAgent implements Agent {
   }
 
   signal(server: string, backend: Backend, action: Intervention): Promise<boolean> {
-    if (action === 'release') return releaseHold(backend.hold!.id, backend.pid);
+    if (action === 'release') return this.hosts.release(server, backend.hold!.id, backend.pid);
     return this.watcherOf(server).link.use((session) => signalBackend(session, backend, action));
   }
 

@@ -2,24 +2,21 @@ import pg from 'pg';
 import { Link } from './connect/link.js';
 import { labelOf, type Endpoint } from './connect/target.js';
 import { codeOf, InputError, messageOf, TimeoutError } from './errors.js';
-import { isStopped, type BlindSpot, type Engine, type Instance } from './observation.js';
-import { findLocalServer, postmasterOf, type LocalServer } from './proc/postmaster.js';
-import { machineId, processFacts, readStat } from './proc/process.js';
-import { backendsFromTitles, startupsAreQueued } from './proc/titles.js';
+import type { Site } from './host/site.js';
+import type { BlindSpot, Engine, Instance } from './observation.js';
+import { findLocalServer } from './proc/postmaster.js';
+import { startupsAreQueued } from './proc/titles.js';
 import type { Names } from './sql/names.js';
 import { HIDDEN_QUERY, observeRows } from './sql/rows.js';
 import type { Session } from './sql/session.js';
 import { readViews, type OwnViews } from './sql/views.js';
 import { readWaitDetails } from './sql/wait-details.js';
 
-/** An observation, and the postmaster's pid if it was proved to run on this host. */
-export interface Sighting {
-  instance: Instance;
-  postmaster?: number;
-}
+/** What SQL showed, and when by `performance.now()`. */
+export type Sighting = Pick<Site, 'instance' | 'address'> & { readAt?: number };
 
 export type Reading =
-  { views: OwnViews; session: Session; postmaster?: number } | { error: unknown; rejected: boolean };
+  { views: OwnViews; session: Session; readAt: number } | { error: unknown; rejected: boolean };
 
 /** Asking again at every look would fill the server's log, and can lock an account. */
 const REJECTION_PAUSE_MILLIS = 15_000;
@@ -55,8 +52,8 @@ export class InstanceWatcher {
       return await this.link.use(async (session) => {
         [this.endpoint, this.engine] = [session.endpoint, session.engine];
         const views = await readViews(session);
-        const postmaster = postmasterOf(views.self.pid, views.clock - views.self.startedAt);
-        return { views: { ...views, ...(await readWaitDetails(session, views)) }, session, postmaster };
+        const readAt = performance.now();
+        return { views: { ...views, ...(await readWaitDetails(session, views)) }, session, readAt };
       });
     } catch (error) {
       const reading = { error, rejected: isRejection(error) };
@@ -65,7 +62,7 @@ export class InstanceWatcher {
     }
   }
 
-  async observe(reading: Reading, names: Names): Promise<Sighting> {
+  observe(reading: Reading, names: Names): Sighting {
     const instance: Instance = {
       server: labelOf(this.endpoint),
       host: this.endpoint.host,
@@ -83,38 +80,20 @@ export class InstanceWatcher {
       blindSpots: [],
     };
     if ('error' in reading) {
-      const local = await findLocalServer(this.endpoint);
       instance.failure = reading.rejected ? 'rejected' : 'unavailable';
-      instance.blindSpots.push(unreachable(reading.error, local));
-      if (local)
-        Object.assign(instance, {
-          source: 'titles',
-          backends: backendsFromTitles(local.children, instance.clock),
-        });
-      return { instance, postmaster: local?.postmaster.pid };
+      instance.blindSpots.push(unreachable(reading.error));
+      return { instance, address: { endpoint: this.endpoint } };
     }
-    const { views, session, postmaster } = reading;
+    const { views, session } = reading;
     Object.assign(instance, observeRows(views, names), {
       source: 'sql',
       identity: `${views.self.serverStartedAt}/${session.settings.get('port')}`,
       port: Number(session.settings.get('port')),
       blindSpots: hiddenFromRole(views, session),
     });
-    return { instance, postmaster };
-  }
-}
-
-/** Adds the kernel's view of each backend that could be part of a wait. */
-export function addProcessFacts({ instance, postmaster }: Sighting): void {
-  if (postmaster === undefined) return;
-  instance.postmaster = { machine: machineId(), pid: postmaster, state: readStat(postmaster)?.state ?? '' };
-  const withLocks = new Set(instance.locks.map((lock) => lock.pid));
-  const everyoneCounts = instance.backends.some(({ waitEvent }) => waitEvent?.name === 'ProcSignalBarrier');
-  for (const backend of instance.backends) {
-    const isBystander = backend.state === 'idle' && backend.session === null && !withLocks.has(backend.pid);
-    if (isBystander && !everyoneCounts) continue;
-    const stat = readStat(backend.pid);
-    if (stat?.parent === postmaster) backend.process = processFacts(stat);
+    const { pid, clientPort, startedAt } = views.self;
+    const ageMillis = views.clock - startedAt;
+    return { instance, address: { backend: { pid, clientPort, ageMillis } }, readAt: reading.readAt };
   }
 }
 
@@ -124,11 +103,8 @@ function isRejection(error: unknown): boolean {
   return error instanceof InputError || /CERT|SSL|TLS|SIGNATURE/.test(codeOf(error) + messageOf(error));
 }
 
-function unreachable(error: unknown, local: LocalServer | undefined): BlindSpot {
-  const what = `cannot be read: ${messageOf(error)}${local ? '; showing what process titles say' : ''}`;
-  if (local && isStopped(local.postmaster)) {
-    return { what, fix: `its postmaster is stopped; resume it: kill -CONT ${local.postmaster.pid}` };
-  }
+function unreachable(error: unknown): BlindSpot {
+  const what = `cannot be read: ${messageOf(error)}`;
   if (codeOf(error) === '53300') {
     return { what, fix: 'free a connection slot, or connect as a superuser, for whom some are reserved' };
   }

@@ -6,6 +6,7 @@ import { addAnalysisCommands } from './analysis-commands.js';
 import { doctor } from './commands.js';
 import type { DemoOptions } from './demo.js';
 import { durationOption } from './duration.js';
+import { hostOptions } from './host-options.js';
 import { ascii, format, interval, keepLiterals, SERVERS } from './options.js';
 import { addProbeCommands } from './probe-commands.js';
 import { EXIT, exitWith, warn } from './process.js';
@@ -33,8 +34,7 @@ addWatchCommands(program);
 addProbeCommands(program);
 addAnalysisCommands(program);
 
-program
-  .command('doctor')
+hostOptions(program.command('doctor'))
   .description('say what can be seen, what cannot, and the fix for each')
   .argument('[server...]', SERVERS)
   .action(doctor);
@@ -50,6 +50,11 @@ program
   .addOption(durationOption('--stuck-after', 'how long a finding must last to count as stuck', 0, 0))
   .addOption(ascii())
   .action(async (name: string, options: DemoOptions) => (await import('./demo.js')).demo(name, options));
+
+program
+  .command('agent')
+  .description('the remote half, which speaks on standard input and output')
+  .action(async () => (await import('./agent.js')).agent());
 
 try {
   await program.parseAsync();

@@ -1,20 +1,25 @@
 import { ServerAgent } from '../agent/agent.js';
 import { resolveTarget } from '../agent/connect/target.js';
+import { Hosts } from '../agent/host/hosts.js';
 import { Monitor } from '../collector/monitor.js';
+import { agentPlan, type HostOptions } from './host-options.js';
 
 export async function withMonitor<T>(
   servers: string[],
-  stuckAfter: number | undefined,
+  given: number | undefined | (HostOptions & { stuckAfter?: number }),
   work: (monitor: Monitor) => Promise<T>,
 ): Promise<T> {
+  const options = typeof given === 'object' ? given : { stuckAfter: given };
   const targets = (servers.length > 0 ? [...new Set(servers)] : ['']).map((server) => resolveTarget(server));
+  const hosts = new Hosts(await agentPlan(options));
   const monitor = new Monitor(
-    targets.map((target) => new ServerAgent(target)),
-    stuckAfter,
+    targets.map((target) => new ServerAgent(target, hosts)),
+    options.stuckAfter,
   );
   try {
     return await work(monitor);
   } finally {
     monitor.close();
+    hosts.close();
   }
 }

@@ -1,10 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Agent, Intervention } from '../agent/agent.js';
-import { groupBy } from '../agent/collections.js';
+import { distinct, groupBy } from '../agent/collections.js';
 import { within } from '../agent/errors.js';
 import type { Instance, Look } from '../agent/observation.js';
+import type { ProbeEvent } from '../agent/probe/event.js';
+import type { TraceListener } from '../agent/probe/request.js';
 import type { Node } from './graph.js';
 import { Judge, type Verdict } from './judge.js';
+import type { TraceSelection } from './trace/stream.js';
 
 /** Long enough for a lost interconnect packet to be sent again, and for any running process to get a core. */
 export const LOOK_GAP_MILLIS = 500;
@@ -49,6 +52,19 @@ export class Monitor {
 
   signal({ instance, backend }: Node, action: Intervention): Promise<boolean> {
     return this.agentOfServer.get(instance.server)!.signal(instance.server, backend!, action);
+  }
+
+  /** Streams the probe events of every watched server until `signal` aborts. One that fails ends them all. */
+  async trace(selection: TraceSelection, listener: TraceListener<ProbeEvent>, signal: AbortSignal): Promise<void> {
+    const { traceServer } = await import('./trace/stream.js');
+    const failure = new AbortController();
+    const ending = AbortSignal.any([signal, failure.signal]);
+    await Promise.all(
+      distinct(this.agentOfServer.size > 0 ? this.agentOfServer.values() : this.agents).map(({ target }) =>
+        traceServer(target, selection, listener, ending).catch((error: unknown) => failure.abort(error)),
+      ),
+    );
+    failure.signal.throwIfAborted();
   }
 
   close(): void {

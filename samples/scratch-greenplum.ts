@@ -18,6 +18,8 @@ export function findGreenplum(): string | undefined {
 interface Member {
   content: number;
   name: string;
+  host: string;
+  address: string;
   port: number;
   postmaster?: ChildProcess;
 }
@@ -43,6 +45,8 @@ export class ScratchGreenplum extends ScratchServer {
       this.members.push({
         content,
         name: content < 0 ? 'coordinator' : `seg${content}`,
+        host: 'localhost',
+        address: '127.0.0.1',
         port: await freePort(),
       });
     }
@@ -75,10 +79,10 @@ export class ScratchGreenplum extends ScratchServer {
   private async register(coordinator: Member): Promise<void> {
     const postmaster = await this.launchMember(coordinator, ['-c', 'gp_role=utility']);
     const client = await this.connect({ options: UTILITY_MODE });
-    for (const { content, name, port } of this.members) {
+    for (const { content, name, host, address, port } of this.members) {
       await client.query(
-        "select gp_add_segment($1::int2, $2::int2, 'p', 'p', 'n', 'u', $3, 'localhost', '127.0.0.1', $4)",
-        [content + 2, content, port, join(this.directory, name)],
+        "select gp_add_segment($1::int2, $2::int2, 'p', 'p', 'n', 'u', $3, $4, $5, $6)",
+        [content + 2, content, port, host, address, join(this.directory, name)],
       );
     }
     await client.end();

@@ -28,6 +28,11 @@ if (process.argv.includes('--tests')) {
     bpftrace: 'bpftrace',
     chromium: 'chromium fonts-dejavu-core',
     ss: 'iproute2',
+    ssh: 'openssh-client',
+    nft: 'nftables',
+    faketime: 'faketime',
+    // Installing it starts a server that others can reach, which only a throw-away machine should get unasked.
+    ...(process.env.CI && { '/usr/sbin/sshd': 'openssh-server' }),
   };
   for (const [program, names] of Object.entries(packages))
     if (!has(program)) missing.push(...names.split(' '));

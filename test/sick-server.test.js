@@ -130,11 +130,13 @@ test('a listener that never answers gets one connection, and the command fails p
   expect(stderr).toMatch(/^waitgraph: 127.0.0.1:\d+: cannot be read: no connection within 4 s.*\n$/);
 });
 
-test('a pid is trusted only if the process here is a backend of the same age', async () => {
-  const { pid } = await world.stage.actor('a');
-  expect(postmasterOf(pid, 0)).toBe(world.server.postmaster.pid);
-  expect(postmasterOf(pid, 60_000)).toBeUndefined();
-  expect(postmasterOf(process.pid, process.uptime() * 1000)).toBeUndefined();
+test('a pid is trusted only if the process here is a backend of the same age and client', async () => {
+  const { pid, client } = await world.stage.actor('a');
+  const own = { pid, ageMillis: 0, clientPort: client.connection.stream.localPort };
+  expect(postmasterOf(own)).toBe(world.server.postmaster.pid);
+  expect(postmasterOf({ ...own, ageMillis: 60_000 })).toBeUndefined();
+  expect(postmasterOf({ ...own, clientPort: 1 })).toBeUndefined();
+  expect(postmasterOf({ ...own, pid: process.pid, ageMillis: process.uptime() * 1000 })).toBeUndefined();
 });
 
 test.for([

@@ -11,19 +11,17 @@ import {
 } from '../connect/target.js';
 import { InputError, messageOf, TimeoutError } from '../errors.js';
 import {
-  addProcessFacts,
   InstanceWatcher,
   refuseIfStartupsQueue,
   type Reading,
   type Sighting,
 } from '../instance.js';
-import type { BlindSpot, Engine, Instance } from '../observation.js';
+import type { BlindSpot, Engine } from '../observation.js';
 import type { Names } from '../sql/names.js';
 import { observeRows } from '../sql/rows.js';
 import { openGreenplum, select, type Session } from '../sql/session.js';
 import type { Views } from '../sql/views.js';
 import { readSegmentViews } from './coordinator-views.js';
-import { ADAPTERS, ExecutorReader } from './executors.js';
 
 const SEGMENT_CONNECT_TIMEOUT_MILLIS = 2500;
 /** Each failed dispatch leaves the coordinator's own connection attempts behind on the sick segment. */
@@ -50,11 +48,12 @@ export interface SegmentReading extends Segment {
 
 /** The segments of one Greenplum cluster, each over its own utility-mode connection. */
 export class Cluster {
+  /** The names of its hosts, as its catalog has them. */
+  hostNames: string[] = [];
   private segments = new Map<string, Segment>();
   private listedAt = -Infinity;
   private relayFailure: { reason: string; at: number } | undefined;
   private troubles: BlindSpot[] = [];
-  private readonly executors: ExecutorReader;
   private readonly relay: Link<Session>;
   private readonly target: Target;
 
@@ -66,7 +65,6 @@ export class Cluster {
     private readonly content: number,
   ) {
     this.target = { ...target, fallbackPassword: () => passwordFor(target, coordinator.endpoint) };
-    this.executors = new ExecutorReader(ADAPTERS[engine.family]!);
     this.relay = new Link(
       (signal) => openGreenplum(target, coordinator.endpoint, engine.family, 'dispatch', signal),
       SEGMENT_CONNECT_TIMEOUT_MILLIS,
@@ -94,39 +92,25 @@ export class Cluster {
     return readings;
   }
 
-  async observe(coordinator: Sighting, readings: SegmentReading[], names: Names): Promise<Instance[]> {
+  /** The coordinator first. */
+  observe(coordinator: Sighting, readings: SegmentReading[], names: Names): Sighting[] {
     const cluster = coordinator.instance.server;
-    Object.assign(coordinator.instance, { cluster, segment: this.content });
+    Object.assign(coordinator.instance, { cluster, segment: this.content, engine: this.engine });
     coordinator.instance.blindSpots.push(...this.troubles);
-    const segments = await Promise.all(
-      readings.map(async ({ content, watcher, reading, relayed }) => {
-        const sighting = await watcher.observe(reading, names);
-        Object.assign(sighting.instance, { cluster, segment: content, engine: this.engine });
-        if (relayed && 'error' in reading) {
-          const blindSpot: BlindSpot = {
-            what: `read through the coordinator, which fails when any segment is sick: ${messageOf(reading.error)}`,
-            fix: "allow this host and role in the segments' pg_hba.conf and firewall",
-            minor: true,
-          };
-          Object.assign(sighting.instance, observeRows(relayed, names), {
-            source: 'coordinator',
-            failure: null,
-            blindSpots: [blindSpot],
-          });
-        }
-        return sighting;
-      }),
-    );
-    // Nothing is awaited from here on, so that all processes are read at nearly one moment.
-    this.executors.beginLook();
-    return [coordinator, ...segments].map((sighting) => {
-      const { instance, postmaster } = sighting;
-      addProcessFacts(sighting);
-      if (postmaster !== undefined)
-        instance.blindSpots.push(...this.executors.read(postmaster, instance.backends));
-      else if (instance.source !== 'none') instance.blindSpots.push(OTHER_HOST);
-      return instance;
+    const segments = readings.map(({ content, watcher, reading, relayed }) => {
+      const sighting = watcher.observe(reading, names);
+      Object.assign(sighting.instance, { cluster, segment: content, engine: this.engine });
+      if (relayed && 'error' in reading) {
+        const blindSpot: BlindSpot = {
+          what: `read through the coordinator, which fails when any segment is sick: ${messageOf(reading.error)}`,
+          fix: "allow this host and role in the segments' pg_hba.conf and firewall",
+          minor: true,
+        };
+        Object.assign(sighting.instance, observeRows(relayed, names), { source: 'coordinator', failure: null, blindSpots: [blindSpot] });
+      }
+      return sighting;
     });
+    return [coordinator, ...segments];
   }
 
   watcherOf(server: string): InstanceWatcher | undefined {
@@ -149,6 +133,7 @@ export class Cluster {
         ),
       );
       const coordinatorRow = rows.find((row) => row.content === -1);
+      this.hostNames = rows.map(({ hostname }) => hostname);
       const old = this.segments;
       this.segments = new Map(
         rows
@@ -210,8 +195,3 @@ export class Cluster {
   }
 }
 
-const OTHER_HOST: BlindSpot = {
-  what: 'motion, shared-scan and dispatch waits cannot be seen: the processes are on another host',
-  fix: "run waitgraph on that host, as root or as the server's user",
-  lacks: 'processes',
-};

@@ -9,6 +9,7 @@ import type {
   ExecutorFacts,
   ExecutorMemory,
   ExecutorWait,
+  Instance,
   PlanOutline,
 } from '../observation.js';
 import { ProcessMemory, TornRead, withMemory } from '../proc/memory.js';
@@ -56,7 +57,7 @@ export class ExecutorReader {
   }
 
   /** Fills in `executor` for an instance's backends, and says what could not be read. */
-  read(postmaster: number, backends: Backend[]): BlindSpot[] {
+  read(postmaster: number, { backends }: Instance): BlindSpot[] {
     const program = this.programOf(postmaster);
     let obstacle = program instanceof Error ? program : undefined;
     for (const backend of backends) {

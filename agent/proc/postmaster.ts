@@ -39,13 +39,24 @@ export interface LocalServer {
   children: ProcessStat[];
 }
 
+/** The monitor's own backend, as SQL shows it. */
+export interface OwnBackend {
+  pid: number;
+  ageMillis: number;
+  /** -1 over a Unix socket. */
+  clientPort: number | null;
+}
+
 /**
  * The postmaster of our own backend, if the pid that the server reported means the same process here.
- * Ages are compared rather than start times, so that the two clocks need not agree.
+ * Ages are compared rather than start times, so that the two clocks need not agree. Like hosts can have
+ * backends of one pid and age, so the title must show our connection's port too.
  */
-export function postmasterOf(pid: number, backendAgeMillis: number): number | undefined {
+export function postmasterOf({ pid, ageMillis: backendAgeMillis, clientPort }: OwnBackend): number | undefined {
   const stat = readStat(pid);
-  if (!stat || !readTitle(stat).startsWith('postgres') || inOtherPidNamespace(pid)) return undefined;
+  const title = stat ? readTitle(stat) : '';
+  const client = clientPort === -1 ? '[local]' : `(${clientPort})`;
+  if (!stat || !title.startsWith('postgres') || !title.includes(client) || inOtherPidNamespace(pid)) return undefined;
   return Math.abs(ageMillis(stat) - backendAgeMillis) <= AGE_TOLERANCE_MILLIS ? stat.parent : undefined;
 }
 
@@ -63,8 +74,10 @@ export async function findLocalServer(endpoint: Endpoint): Promise<LocalServer |
     (stat) => !pids.has(stat.parent) && [...openFiles(stat.pid).values()].some((link) => links.has(link)),
   );
   if (!postmaster || inOtherPidNamespace(postmaster.pid)) return undefined;
-  return { postmaster, children: processes.filter((stat) => stat.parent === postmaster.pid) };
+  return { postmaster, children: childrenOfPostmaster(postmaster.pid) };
 }
+
+export const childrenOfPostmaster = (pid: number): ProcessStat[] => serverProcesses().filter(({ parent }) => parent === pid);
 
 function unixListeners({ address, port }: Endpoint): string[] {
   // By inode, since /var/run and /run are one directory.

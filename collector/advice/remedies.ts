@@ -5,7 +5,7 @@ import { reachable, stuckNodes, type Need } from '../reduce.js';
 import type { Scene } from '../scene.js';
 import type { Tangle } from '../tangles.js';
 import { capitalised, listOf } from '../words.js';
-import { CHECK_STORAGE, fullLabel, sessionsOf } from './describe.js';
+import { ageOf, CHECK_STORAGE, fullLabel, sessionsOf } from './describe.js';
 import {
   commandFor,
   lossOf,
@@ -62,12 +62,13 @@ class Planner {
       4 * Number(session.wait !== null && isDeaf(session)) +
       2 * Number(guessed.has(session)) +
       Number(this.scene.sessionOf(session).some((member) => member.backend!.hasTransactionId));
+    const transactionAge = (session: Node): number => ageOf(session, session.backend!.transactionStartedAt) ?? Number.MAX_VALUE;
     const candidates = sessionsOf(cycle)
       .filter(maySignal)
       .sort(
         (a, b) =>
           cost(a) - cost(b) ||
-          (b.backend!.transactionStartedAt ?? 0) - (a.backend!.transactionStartedAt ?? 0),
+          transactionAge(a) - transactionAge(b),
       );
     const [victim] = candidates
       .slice(0, VICTIMS_TRIED)

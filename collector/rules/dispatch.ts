@@ -1,4 +1,5 @@
-import { isIdle, type Backend, type Peer } from '../../agent/observation.js';
+import { isIdle, type Peer } from '../../agent/observation.js';
+import { ageOf } from '../advice/describe.js';
 import { isCoordinator, statementWait, type Node } from '../graph.js';
 import { inSameStatement, segmentName, type Scene } from '../scene.js';
 import { findPeer, isAtRest, steadyWait, unseenSegment } from './peers.js';
@@ -73,7 +74,7 @@ function inferCoordinator(coordinator: Node, blocked: Node[]): void {
     coordinator.wait?.kind === 'motion-receive' && blocked.some((node) => !node.backend!.executor?.memory);
   const unexplained =
     !coordinator.wait && (coordinator.activity === 'unseen' || coordinator.activity === 'sleeping');
-  const on = blocked.filter((node) => !servesAnotherStatement(node.backend!, coordinator.backend!));
+  const on = blocked.filter((node) => !servesAnotherStatement(node, coordinator));
   if (!(unexplained || leadsOutOfSight) || !inSameStatement(coordinator) || on.length === 0) return;
   coordinator.wait = statementWait(coordinator, {
     kind: 'dispatch',
@@ -84,9 +85,11 @@ function inferCoordinator(coordinator: Node, blocked: Node[]): void {
 }
 
 /** The executors of an open cursor, which only a FETCH waits for. */
-function servesAnotherStatement(executor: Backend, coordinator: Backend): boolean {
+function servesAnotherStatement(executorNode: Node, coordinatorNode: Node): boolean {
+  const [executor, coordinator] = [executorNode.backend!, coordinatorNode.backend!];
   if (isIdle(executor) || !executor.query || executor.query === coordinator.query) return false;
-  const isEarlier = (executor.queryStartedAt ?? Infinity) < (coordinator.queryStartedAt ?? 0);
+  // By ages, since the two hosts' clocks may differ.
+  const isEarlier = (ageOf(executorNode, executor.queryStartedAt) ?? 0) > (ageOf(coordinatorNode, coordinator.queryStartedAt) ?? Infinity);
   return isEarlier && !/^\s*(fetch|move)\b/i.test(coordinator.query ?? '');
 }
 
@@ -112,7 +115,7 @@ function addHolderWait(scene: Scene, executor: Node, coordinator: Node, sessionI
 /** Without symbols or permission there are no edges, but the kernel still shows that nothing runs. */
 function reportStall(scene: Scene, active: Node[]): void {
   const isStill = (node: Node): boolean =>
-    node.activity === 'unseen' && !node.wait && node.earlier?.process !== undefined && inSameStatement(node);
+    node.activity === 'unseen' && !node.wait && node.backend!.process !== undefined && node.earlier?.process !== undefined && inSameStatement(node);
   if (active.length < 2 || !active.every(isStill) || active.every((node) => node.owner)) return;
   const { instance, backend } = active.find((node) => !node.owner)!;
   const cause = scene.thing(instance, 'unknown', `stall/${backend!.session}`, {

@@ -38,10 +38,14 @@ function mayBeAt(far: Instance, near: Instance, connection: Connection): boolean
 }
 
 export function unattached(scene: Scene, near: Node, address: string, process?: string): Node {
+  const label = `the far end at ${address}${process ? ` (${process})` : ''}`;
+  const named = scene.now.instances.find(({ server }) => server === address);
+  if (named?.failure) return unknownTarget(scene, near, label, 'cannot be seen', `Check that ${address} is running and can be reached`);
+  if (named) return unknownTarget(scene, near, label, 'matches no session there', 'Check the network between the two: the session may have ended unnoticed, or an address is translated');
   return unknownTarget(
     scene,
     near,
-    `the far end at ${address}${process ? ` (${process})` : ''}`,
+    label,
     'is not attached',
     `Add the server at ${address} to waitgraph's command line, to see what it does. A pooler or address translation on the way hides it even then`,
   );

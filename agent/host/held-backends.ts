@@ -1,10 +1,11 @@
-import type { ListedHold } from './hold/hold.js';
-import { listHolds } from './hold/list.js';
-import type { Instance } from './observation.js';
+import type { ListedHold } from '../hold/hold.js';
+import { listHolds } from '../hold/list.js';
+import type { Instance } from '../observation.js';
+import { machineId } from '../proc/process.js';
 
 /** The second test covers a lock taken through SQL, and a server in a container. */
 const isOn = (hold: ListedHold, { postmaster, identity }: Instance): boolean =>
-  hold.postmaster === postmaster?.pid || (identity?.startsWith(`${hold.serverStartedAt}/`) ?? false);
+  (hold.postmaster === postmaster?.pid && postmaster.machine === machineId()) || (identity?.startsWith(`${hold.serverStartedAt}/`) ?? false);
 
 /** Marks the backends that `waitgraph hold` keeps, and names every hold on this host that nobody guards. */
 export function addHolds(instances: Instance[]): void {
@@ -15,16 +16,16 @@ export function addHolds(instances: Instance[]): void {
     const leftMillis = expired ? null : Math.max(0, hold.leaseEndsAt - Date.now());
     if (backend) backend.hold = { id, state, leftMillis };
     if (!expired) continue;
-    (instance ?? instances[0]!).blindSpots.push({
-      what: `a hold has expired, but pid ${pid}${instance ? '' : ` of ${hold.server ?? 'this host'}`} is still ${state}`,
-      fix: 'run waitgraph release on that host, as the user who made the hold',
-    });
+    const { blindSpots } = instance ?? instances[0]!;
+    const what = `a hold has expired, but pid ${pid}${instance ? '' : ` of ${hold.server ?? 'this host'}`} is still ${state}`;
+    if (blindSpots.every((spot) => spot.what !== what))
+      blindSpots.push({ what, fix: 'run waitgraph release on that host, as the user who made the hold' });
   }
 }
 
 /** False if the hold had ended already. */
-export async function releaseHold(id: string, pid: number): Promise<boolean> {
-  const { releaseHolds } = await import('./hold/release.js');
+export async function releaseHold(_: unknown, id: string, pid: number): Promise<boolean> {
+  const { releaseHolds } = await import('../hold/release.js');
   const { released, forbidden } = await releaseHolds({ id, pid });
   if (forbidden > 0) throw new Error(`the hold is root's; run sudo waitgraph release --pid ${pid}`);
   return released.length > 0;

@@ -1,0 +1,127 @@
+import { distinct, groupBy } from '../collections.js';
+import { isLoopback, isSocket } from '../connect/target.js';
+import { InputError, messageOf } from '../errors.js';
+import type { Sighting } from '../instance.js';
+import type { BlindSpot, Instance } from '../observation.js';
+import type { RemoteAgent } from '../remote/client.js';
+import { addHolds, releaseHold } from './held-backends.js';
+import { HostInspector } from './inspector.js';
+import type { Address, Inspecting, Site } from './site.js';
+
+/** Where to start agents. */
+export interface AgentPlan {
+  hosts: string[];
+  /** Also on every host that a server's name or catalog gives. */
+  discovers: boolean;
+  /** Throws InputError for a name that is not a host's. */
+  start(host: string, isFromUser: boolean): RemoteAgent;
+}
+
+const MAX_HOSTS = 2000;
+
+/** Such an address means another server on every host. */
+const isOnlyValidHere = (address: Address): boolean =>
+  'endpoint' in address && (isSocket(address.endpoint) || isLoopback(address.endpoint.address));
+
+function siteOf({ instance, address, readAt = 0 }: Sighting): Site {
+  const lockers = distinct(instance.locks.flatMap(({ pid }) => pid ?? []));
+  if ('endpoint' in address) return { instance, address, lockers };
+  // Our backend has aged while slow segments and starting agents were waited for.
+  const ageMillis = address.backend.ageMillis + performance.now() - readAt;
+  return { instance, address: { backend: { ...address.backend, ageMillis } }, lockers };
+}
+
+/** This host and the agents on others. It finds out which has each server, and lets that one inspect it. */
+export class Hosts {
+  private readonly local = new HostInspector();
+  private readonly remotes = new Map<string, RemoteAgent>();
+  private readonly refused = new Map<string, string>();
+  private readonly owners = new Map<string, Inspecting>();
+
+  constructor(private readonly plan?: AgentPlan) {
+    for (const host of distinct(plan?.hosts ?? [])) this.remotes.set(host, plan!.start(host, true));
+  }
+
+  get agents(): RemoteAgent[] {
+    return [...this.remotes.values()];
+  }
+
+  discover(hosts: string[]): void {
+    if (!this.plan?.discovers) return;
+    for (const host of hosts) {
+      if (this.remotes.has(host) || this.refused.has(host)) continue;
+      try {
+        if (this.remotes.size >= MAX_HOSTS) throw new InputError(`there are more than ${MAX_HOSTS} hosts`);
+        this.remotes.set(host, this.plan.start(host, false));
+      } catch (error) {
+        this.refused.set(host, messageOf(error));
+      }
+    }
+  }
+
+  /** Never throws. The first site is the server that the user named, and gets the blind spots of the agents. */
+  async inspect(sightings: Sighting[]): Promise<void> {
+    await Promise.all(this.agents.map((agent) => agent.started()));
+    const sites = sightings.map(siteOf);
+    const failures = new Map<Inspecting, string>();
+    const ask = async <T>(host: Inspecting, question: Promise<T>): Promise<T | undefined> =>
+      question.catch((error: unknown) => void failures.set(host, messageOf(error)));
+    const { instance: named } = sites[0]!;
+    if (this.remotes.size === 0) {
+      await this.local.inspect(named.server, sites);
+    } else {
+      await this.locate(sites, ask);
+      const owned = groupBy(sites, ({ instance }) => this.owners.get(instance.server));
+      await Promise.all(
+        [...owned].map(async ([host, own]) => host && !failures.has(host) && ask(host, host.inspect(named.server, own))),
+      );
+    }
+    const unseen = sites.map(({ instance }) => instance).filter(({ postmaster }) => !postmaster);
+    for (const { server } of unseen) this.owners.delete(server);
+    // A lock that was taken through SQL is recorded where its command runs.
+    if (unseen.length > 0 || this.remotes.size > 0) addHolds(sites.map(({ instance }) => instance));
+    named.blindSpots.push(...this.troubles(failures, unseen));
+  }
+
+  async release(server: string, id: string, pid: number): Promise<boolean> {
+    const owner = this.agents.find((agent) => agent === this.owners.get(server));
+    return (owner !== undefined && (await releaseHold(owner, id, pid))) || releaseHold(undefined, id, pid);
+  }
+
+  close(): void {
+    for (const agent of this.remotes.values()) agent.close();
+  }
+
+  /** An agent comes before this process, as it may have been given more rights. */
+  private async locate(
+    sites: Site[],
+    ask: <T>(host: Inspecting, question: Promise<T>) => Promise<T | undefined>,
+  ): Promise<void> {
+    const isSettled = ({ instance }: Site): boolean => (this.owners.get(instance.server) ?? this.local) !== this.local;
+    const lost = sites.filter((site) => !isSettled(site));
+    if (lost.length === 0) return;
+    const claims = await Promise.all(
+      [...this.agents, this.local].map(async (host) => {
+        const asked = lost.filter(({ address }) => host === this.local || !isOnlyValidHere(address));
+        const machines = await ask(host, host.locate(asked.map(({ address }) => address)));
+        return asked.flatMap((site, index) => (machines?.[index] ? { site, host, machine: machines[index] } : []));
+      }),
+    );
+    for (const [site, same] of groupBy(claims.flat(), (claim) => claim.site)) {
+      // If two machines both say so, neither is believed.
+      if (same.every(({ machine }) => machine === same[0]!.machine)) this.owners.set(site.instance.server, same[0]!.host);
+    }
+  }
+
+  private troubles(failures: Map<Inspecting, string>, unseen: Instance[]): BlindSpot[] {
+    const minor = unseen.length === 0 && { minor: true as const };
+    return [
+      ...[...this.remotes].flatMap(([host, agent]) => {
+        const failure = failures.get(agent) ?? agent.failure;
+        if (failure === undefined) return [];
+        return { what: `the agent on ${host} cannot be used: ${failure}`, fix: agent.fix, ...minor };
+      }),
+      ...[...this.refused.values()].map((what) => ({ what, fix: 'name that host with --host', ...minor })),
+    ];
+  }
+}

@@ -1,0 +1,50 @@
+import { InputError } from '../errors.js';
+
+/** BatchMode makes ssh fail rather than ask; how host keys are checked is left to its configuration. */
+export const SSH_COMMAND = 'ssh -T -o BatchMode=yes -o ConnectTimeout=5 -- {host} node {agent}';
+
+/** Reads the agent's source, which is the first line of input, and runs it. */
+const LOADER = `
+  import { createRequire } from 'node:module';
+  let line = '';
+  process.stdin.setEncoding('utf8').on('data', function collect(text) {
+    line += text;
+    if (!text.includes('\\n')) return;
+    process.stdin.off('data', collect).pause();
+    globalThis.waitgraphSource = JSON.parse(line);
+    new Function('require', globalThis.waitgraphSource)(createRequire('/'));
+  });`;
+
+/** Percent-encoded, these words mean the same whether or not a shell reads them on the way. */
+const LOADER_WORDS = [
+  `--import=data:text/javascript,${LOADER.replace(/\s+/g, ' ').replace(/[^\w.=]/g, (character) => `%${character.charCodeAt(0).toString(16).padStart(2, '0')}`)}`,
+  '-e',
+  '0',
+];
+
+export interface AgentCommand {
+  words: string[];
+  /** Whether it waits for the agent's source, rather than start one that is installed there. */
+  wantsSource: boolean;
+}
+
+/** Splits at spaces outside quotes, and no more: there is no shell on this side. */
+export function parseTemplate(template: string): string[] {
+  const word = /(?:[^\s'"]|'[^']*'|"[^"]*")+/g;
+  if (template.replace(word, '').trim()) throw new InputError('--agent-command has an unclosed quote');
+  const words = (template.match(word) ?? []).map((text) => text.replace(/'([^']*)'|"([^"]*)"/g, '$1$2'));
+  if (words.length === 0 || words[0]!.includes('{host}')) throw new InputError('--agent-command must begin with a program');
+  return words;
+}
+
+/** The name may be read by a shell on the far side, so it has nothing that one would act on, and cannot be an option. */
+export function commandFor(template: string[], host: string, isFromUser: boolean): AgentCommand {
+  const shape = isFromUser ? /^(\w[\w.-]*@)?[\w:][\w.:/-]{0,252}$/ : /^[\w:][\w.:-]{0,252}$/;
+  if (!shape.test(host)) throw new InputError(`${JSON.stringify(host.slice(0, 80))} is not a host name`);
+  return {
+    words: template.flatMap((word) =>
+      word === '{agent}' ? LOADER_WORDS : word.replaceAll('{host}', host).replaceAll('{agent}', LOADER_WORDS.join(' ')),
+    ),
+    wantsSource: template.some((word) => word.includes('{agent}')),
+  };
+}

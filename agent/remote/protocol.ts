@@ -1,0 +1,52 @@
+import type { Readable } from 'node:stream';
+import { z } from 'zod';
+
+/** Raised whenever a message, or what it carries, changes. */
+export const PROTOCOL = 1;
+export const KEEP_ALIVE_MILLIS = 15_000;
+/** A host with 10,000 executors in one hang sends about a tenth of this. */
+export const MAX_LINE_BYTES = 64 << 20;
+
+export const CALLS = ['locate', 'inspect', 'trace', 'hold', 'release'] as const;
+export type Call = (typeof CALLS)[number];
+
+/** An agent's first line. Its first two fields stay as they are in every protocol. */
+export const helloSchema = z.object({ waitgraph: z.literal('agent'), protocol: z.number(), now: z.number() });
+
+const id = z.number().int();
+
+export const toAgentSchema = z.union([
+  z.object({ id, call: z.enum(CALLS), request: z.unknown() }),
+  z.object({ abort: id }),
+  z.object({ beat: z.literal(true) }),
+]);
+
+export const fromAgentSchema = z.union([
+  z.object({ id, error: z.string().max(10_000), isInput: z.boolean() }),
+  z.object({ id, event: z.looseObject({}) }),
+  z.object({ id, done: z.literal(true), result: z.unknown().optional() }),
+  z.object({ beat: z.literal(true) }),
+]);
+
+export type ToAgent = z.infer<typeof toAgentSchema>;
+export type FromAgent = z.infer<typeof fromAgentSchema>;
+
+/** Calls `onLine` for each line. Unlike readline, it gives up on a line that never ends. */
+export function readLines(input: Readable, onLine: (line: string) => void, onTooLong: () => void): void {
+  let pieces: string[] = [];
+  let length = 0;
+  input.setEncoding('utf8').on('data', (chunk: string) => {
+    for (const [index, piece] of chunk.split('\n').entries()) {
+      if (index > 0) {
+        const line = pieces.join('');
+        [pieces, length] = [[], 0];
+        onLine(line);
+      }
+      pieces.push(piece);
+      length += piece.length;
+    }
+    if (length <= MAX_LINE_BYTES) return;
+    [pieces, length] = [[], 0];
+    onTooLong();
+  });
+}
