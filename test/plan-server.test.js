@@ -1,10 +1,12 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { checkPlan } from '../dist/collector/plan/check.js';
 import { readPlans } from '../dist/collector/plan/read.js';
-import { QUERIES, TABLES } from './plans/queries.js';
+import { QUERIES, SMALL_BUFFERS, TABLES } from './plans/queries.js';
 import { trial } from './plans/trial.js';
-import { waitgraph } from './support/cli.js';
-import { useGreenplum, usePostgres } from './support/servers.js';
+import { temporaryDirectory, waitgraph } from './support/cli.js';
+import { settled, useGreenplum, usePostgres } from './support/servers.js';
 
 const SCHEMA = `
   create table t (id int, v int); insert into t values (1, 1); create sequence s;
@@ -106,6 +108,32 @@ describe('Greenplum', () => {
     );
     expect(status).toBe(3);
     expect((await trial(uri, QUERIES['select-list'])).outcome).toBe('hangs');
+  });
+
+  test('snapshot names the plan nodes of a live motion deadlock, and notices another plan', async () => {
+    const { stage } = world;
+    await stage.admin.query(TABLES);
+    const [sql] = QUERIES['select-list'];
+    const analyst = await (
+      await stage.actor('analyst', { options: SMALL_BUFFERS })
+    ).run('set optimizer = off');
+    const file = join(temporaryDirectory(), 'plan.txt');
+    writeFileSync(
+      file,
+      (await analyst.client.query(`explain ${sql}`)).rows.map((row) => row['QUERY PLAN']).join('\n'),
+    );
+    analyst.start(sql);
+    await settled(stage.uri, 'deadlock');
+    const { stdout } = await waitgraph(['snapshot', stage.uri, '--plan', file]);
+    expect(stdout).toMatch(/motion 1, line \d+: Broadcast Motion .* from Seq Scan on other o to SubPlan 1/);
+    const other = join(import.meta.dirname, 'plans/safe-both-sides-move.txt');
+    const { findings } = JSON.parse(
+      (await waitgraph(['snapshot', stage.uri, '--plan', other, '--format', 'json'])).stdout,
+    );
+    expect(findings[0].plan).toEqual({
+      nodes: [],
+      mismatch: 'motion 1 is a broadcast in the query, and a redistribute in the plan',
+    });
   });
 
   test('text and JSON say the same of every query', async () => {

@@ -34,7 +34,8 @@ function whatItIs(input: string): string {
 /** A plan that lost lines or indentation must not pass as a safe one. */
 function checkInputs(node: PlanNode): void {
   const { kind, title, line, inputs } = node;
-  const takesOne = /^(motion|materialize|aggregate|blocking|limit)$/.test(kind);
+  // A SetOp has two inputs from PostgreSQL 18 on.
+  const takesOne = /^(motion|materialize|aggregate|blocking|limit)$/.test(kind) && !title.includes('SetOp');
   const wanted = isJoin(node) ? 2 : takesOne ? 1 : kind === 'scan' ? 0 : inputs.length;
   if (inputs.length === wanted) return;
   throw new InputError(
