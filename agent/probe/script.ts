@@ -83,35 +83,34 @@ export class ProbeWriter {
     return ['$host', '$pid', 'tid', this.facts.int('gp_session_id'), this.facts.int('currentSliceId')];
   }
 
+  /** A probe fires in every process that runs the file, so each begins by finding whose process this is. */
   toString(): string {
     const { hosts } = this.binary;
-    const [first, ...others] = hosts.map((host) => ({
-      test: this.isOurs(host),
-      settings: assign({ host: integer(host.index), base: integer(host.base) }),
-    }));
+    const { pid, server } = hosts[0]!;
+    const seesKernelPids = readProcLink('self/ns/pid') === INITIAL_PID_NAMESPACE;
+    const byParent = server !== null && seesKernelPids && existsSync('/sys/kernel/btf/vmlinux');
+    const isOurs = (host: Binary['hosts'][number]): string => {
+      if (server === null) return seesKernelPids ? `pid == ${integer(pid)}` : '1';
+      return byParent ? `$parent == ${integer(host.pid)}` : this.inheritedFrom(host);
+    };
     const prologue = [
-      first!.settings,
-      others.map(({ test, settings }) => when(test, settings)),
-      assign({ pid: hosts[0]!.server === null ? integer(hosts[0]!.pid) : this.facts.int('MyProcPid') }),
+      // Once only: bpftrace 0.17 searches all of the binary's DWARF at each mention of curtask.
+      byParent && assign({ parent: 'curtask->real_parent->tgid' }),
+      assign({ host: integer(-1), base: '0' }),
+      hosts.map((host) => when(isOurs(host), assign({ host: integer(host.index), base: integer(host.base) }))),
     ];
-    const predicate = any(first!.test, ...others.map(({ test }) => test));
+    const ownPid = assign({ pid: server === null ? integer(pid) : this.facts.int('MyProcPid') });
     return [...this.bodies]
-      .map(([probe, body]) => [probe, `/${predicate}/`, '{', ...indented([prologue, body]), '}\n'].join('\n'))
+      .map(([probe, body]) => [probe, '{', ...indented([prologue, when('$host >= 0', [ownPid, body])]), '}\n'].join('\n'))
       .join('\n');
   }
 
-  /** A probe fires in every process that runs the file, whichever server it belongs to. */
-  private isOurs({ pid, server, startedAt, base }: Binary['hosts'][number]): string {
-    const seesKernelPids = readProcLink('self/ns/pid') === INITIAL_PID_NAMESPACE;
-    if (server === null) return seesKernelPids ? `pid == ${integer(pid)}` : '1';
-    if (seesKernelPids && existsSync('/sys/kernel/btf/vmlinux'))
-      return `curtask->real_parent->tgid == ${integer(pid)}`;
-    // In a container, or without the kernel's types, a child is known by the memory that it inherited.
+  /** From inside a container, or without the kernel's types, a child is known by its postmaster's variables. */
+  private inheritedFrom({ pid, startedAt, base }: Binary['hosts'][number]): string {
     const at = (variable: string): string => integer(base + this.binary.variables.get(variable)!);
-    const time = startedAt! - POSTGRES_EPOCH_MICROS;
     return all(
       `${load(at('PostmasterPid'), 'int32')} == ${integer(innermostPid(pid))}`,
-      `${load(at('PgStartTime'))} == ${integer(time)}`,
+      `${load(at('PgStartTime'))} == ${integer(startedAt! - POSTGRES_EPOCH_MICROS)}`,
     );
   }
 
