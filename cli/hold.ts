@@ -2,14 +2,16 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { resolveTarget } from '../agent/connect/target.js';
 import { InputError } from '../agent/errors.js';
 import type { Hold, HoldRequest, Moment, StopRequest } from '../agent/hold/hold.js';
-import { holdOnHost } from '../agent/hold/run.js';
+import type { ProbeHost } from '../agent/probe/host.js';
 import { Catalog } from '../agent/sql/catalog.js';
 import { LOOK_GAP_MILLIS } from '../collector/monitor.js';
+import { holdAmong, scriptsOf } from '../collector/trace/hosts.js';
 import { lockStatement } from '../collector/trace/lock-request.js';
 import { behind } from '../collector/trace/pile-up.js';
 import { count } from '../collector/words.js';
 import { holdingLine, pileUpLines, releasedLine } from '../tui/report/hold.js';
 import { armedLine } from '../tui/report/trace.js';
+import { probeHosts } from './probe-hosts.js';
 import { untilInterrupted, withAim, type ProbeOptions } from './with-aim.js';
 import { withMonitor } from './with-monitor.js';
 
@@ -45,7 +47,7 @@ async function takeLock(server: string | undefined, options: HoldOptions): Promi
   const catalog = new Catalog(target);
   const lock = await lockStatement(catalog, object, options.mode?.[0]).finally(() => catalog.close());
   if (options.printScript) return void process.stdout.write(`${lock.statement};\n`);
-  await run(server ?? '', {
+  await run(await probeHosts(server, options), server ?? '', {
     kind: 'lock',
     target,
     ...lock,
@@ -61,12 +63,11 @@ async function stopAt(moment: Moment, server: string | undefined, options: HoldO
   if (!options.process && !targets.some((name) => options[name]))
     throw new InputError(`a hold needs a target: one of ${targets.map((name) => `--${name}`).join(', ')}`);
 
-  await withAim(server, options, 'hold', async (aim, catalog) => {
+  await withAim(server, options, 'hold', async (aim, catalog, hosts) => {
     catalog?.close();
     // The coordinator's backend receives too, but is caught only when it is asked for.
     if (options.onMotion && !options.segment && !options.slice && 'instances' in aim.subject) {
-      const segments = aim.subject.instances.filter(({ segment }) => segment !== -1);
-      if (segments.length > 0) aim.subject.instances = segments;
+      for (const instance of aim.subject.instances) instance.onlyForSessions = instance.segment === -1;
     }
     const request: StopRequest = {
       kind: 'stop',
@@ -76,18 +77,19 @@ async function stopAt(moment: Moment, server: string | undefined, options: HoldO
       patienceMillis: options.wait,
       leaseMillis: options.for,
     };
-    if (!options.printScript) return run(catalog && (server ?? ''), request);
-    process.stdout.write(await (await import('../agent/hold/stop-hold.js')).stopProgram(request));
+    if (!options.printScript) return run(hosts, catalog && (server ?? ''), request);
+    process.stdout.write(await scriptsOf(hosts, request));
   });
 }
 
-async function run(server: string | undefined, request: HoldRequest): Promise<void> {
+async function run(hosts: ProbeHost[], server: string | undefined, request: HoldRequest): Promise<void> {
   const write = (text: string): void => void process.stdout.write(text);
   const held = new Map<number, Hold>();
   const ended = new AbortController();
   let isWatching = false;
   try {
-    await holdOnHost(
+    await holdAmong(
+      hosts,
       request,
       (event) => {
         if (event.event === 'armed') {

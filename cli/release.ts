@@ -1,14 +1,22 @@
-import { listHolds } from '../agent/hold/list.js';
-import { releaseHolds } from '../agent/hold/release.js';
 import { count } from '../collector/words.js';
 import { releasedByHandLine } from '../tui/report/hold.js';
+import { probeHosts } from './probe-hosts.js';
 
-export async function release({ pid }: { pid?: number }): Promise<void> {
-  const only = listHolds().find((hold) => hold.pid === pid);
-  if (pid && !only) throw new Error(`no hold on this host keeps pid ${pid}`);
-  const { released, disarmed, forbidden } = await releaseHolds(only);
+export async function release(options: { pid?: number }): Promise<void> {
+  const { pid } = options;
+  const hosts = await probeHosts(undefined, options);
+  // A host that cannot be reached must not keep the others from releasing.
+  const results = await Promise.allSettled(hosts.map((host) => host.release(pid ? { pid } : undefined)));
+  const answers = results.flatMap((result) => (result.status === 'fulfilled' ? result.value : []));
+  const total = (name: 'disarmed' | 'forbidden'): number =>
+    answers.reduce((sum, answer) => sum + answer[name], 0);
+  const released = answers.flatMap((answer) => answer.released);
   for (const hold of released) process.stdout.write(releasedByHandLine(hold));
-  if (disarmed > 0) process.stdout.write(`ended ${count(disarmed, 'hold')} that had caught nothing\n`);
-  if (forbidden > 0) throw new Error(`root has ${count(forbidden, 'hold')}; run: sudo waitgraph release`);
-  if (released.length + disarmed === 0) process.stdout.write('nothing is held\n');
+  if (total('disarmed') > 0)
+    process.stdout.write(`ended ${count(total('disarmed'), 'hold')} that had caught nothing\n`);
+  for (const result of results) if (result.status === 'rejected') throw result.reason;
+  if (total('forbidden') > 0)
+    throw new Error(`root has ${count(total('forbidden'), 'hold')}; run: sudo waitgraph release`);
+  if (pid && released.length === 0) throw new Error(`no hold keeps pid ${pid}`);
+  if (released.length + total('disarmed') === 0) process.stdout.write('nothing is held\n');
 }

@@ -1,6 +1,6 @@
 import type { ProbeEvent } from '../agent/probe/event.js';
 import type { Armed, TraceRequest } from '../agent/probe/request.js';
-import { traceProgram } from '../agent/probe/trace.js';
+import { scriptsOf } from '../collector/trace/hosts.js';
 import { traceNaming, traceRequest } from '../collector/trace/stream.js';
 import { Totals } from '../collector/trace/totals.js';
 import { count } from '../collector/words.js';
@@ -19,9 +19,9 @@ const purposeOf = ({ locks }: TraceRequest): string =>
   locks ? 'for gets, waits and releases' : 'for waits; a filter or --all adds gets and releases';
 
 export function trace(server: string | undefined, options: TraceOptions): Promise<void> {
-  return withAim(server, options, 'trace', async (aim, catalog) => {
+  return withAim(server, options, 'trace', async (aim, catalog, hosts) => {
     const request = traceRequest(aim, { all: options.all, stack: options.stack });
-    if (options.printScript) return void process.stdout.write(await traceProgram(request));
+    if (options.printScript) return void process.stdout.write(await scriptsOf(hosts, request));
 
     const isJson = options.format === 'json';
     const ending = new AbortController();
@@ -44,7 +44,7 @@ export function trace(server: string | undefined, options: TraceOptions): Promis
       if (lost > 0) warn(`lost ${count(lost, 'event')}; a narrower filter avoids that`);
     };
     try {
-      await traceNaming(catalog, request, { armed, events }, ending.signal);
+      await traceNaming(catalog, request, { armed, events }, ending.signal, hosts);
     } finally {
       if (totals) (isJson ? process.stderr : process.stdout).write(totalsAsText(totals));
     }

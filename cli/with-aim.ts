@@ -1,8 +1,9 @@
 import { resolveTarget } from '../agent/connect/target.js';
 import { InputError } from '../agent/errors.js';
-import { requirePrivilege } from '../agent/probe/bpftrace.js';
+import type { ProbeHost } from '../agent/probe/host.js';
 import { Catalog } from '../agent/sql/catalog.js';
 import { aimAtProcess, aimAtServer, type Aim, type Selection } from '../collector/trace/aim.js';
+import { probeHosts } from './probe-hosts.js';
 import { catchSignals, EXIT, warn } from './process.js';
 import { loadProfile } from './profiles.js';
 
@@ -17,7 +18,7 @@ export async function withAim(
   server: string | undefined,
   options: ProbeOptions,
   purpose: 'trace' | 'hold',
-  work: (aim: Aim, catalog: Catalog | undefined) => Promise<void>,
+  work: (aim: Aim, catalog: Catalog | undefined, hosts: ProbeHost[]) => Promise<void>,
 ): Promise<void> {
   if (server !== undefined && options.process) throw new InputError('name a server or a --process, not both');
   const selection = {
@@ -30,8 +31,7 @@ export async function withAim(
       ? await aimAtServer(catalog, selection, purpose)
       : aimAtProcess(options.process!, selection);
     if (aim.profile.untested) warn(`the profile ${aim.profile.name} was ${aim.profile.untested}`);
-    if (!options.printScript) requirePrivilege();
-    await work(aim, catalog);
+    await work(aim, catalog, await probeHosts(server, options));
   } finally {
     catalog?.close();
   }

@@ -55,6 +55,14 @@ export interface ListedHold extends Hold {
   expired: boolean;
 }
 
+export interface Released {
+  released: Hold[];
+  /** Commands that had caught nothing yet, and now will not. */
+  disarmed: number;
+  /** Root's holds, which another user cannot release. */
+  forbidden: number;
+}
+
 export type HoldEvent =
   | ({ event: 'armed' } & Armed)
   | { event: 'holding'; hold: Hold }

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { isStopped } from '../observation.js';
 import { readProc } from '../proc/process.js';
 import { signalProcess, statOf, type Identity } from '../probe/processes.js';
-import type { Hold } from './hold.js';
+import type { Hold, Released } from './hold.js';
 import { candidatesOf, isGuarded, isStillStopped, listHolds, unreported } from './list.js';
 import { ownRecords, removeRecord, rootRecords, type HeldProcess, type HoldRecord } from './records.js';
 
@@ -62,17 +62,10 @@ async function end(record: HoldRecord): Promise<Hold[]> {
   return [...listed, ...resumed.filter(({ pid }) => !listed.some((hold) => hold.pid === pid))];
 }
 
-export interface Released {
-  released: Hold[];
-  /** Commands that had caught nothing yet, and now will not. */
-  disarmed: number;
-  /** Root's holds, which another user cannot release. */
-  forbidden: number;
-}
-
 /** Ends every hold of this user, or releases one process. It signals only what a hold stopped, and its own processes. */
-export async function releaseHolds(only?: Pick<Hold, 'id' | 'pid'>): Promise<Released> {
-  const isMeant = ({ id }: HoldRecord): boolean => !only || id === only.id;
+export async function releaseHolds(only?: { id?: string; pid: number }): Promise<Released> {
+  const meant = listHolds().filter(({ id, pid }) => pid === only?.pid && id === (only.id ?? id));
+  const isMeant = (record: HoldRecord): boolean => !only || meant.some(({ id }) => id === record.id);
   const results = await Promise.all(
     ownRecords()
       .filter(isMeant)
@@ -81,8 +74,6 @@ export async function releaseHolds(only?: Pick<Hold, 'id' | 'pid'>): Promise<Rel
         // The guardian notices, and goes on with its other processes.
         if (one && isGuarded(record)) return { released: resume(one) ? [one.hold] : [], wasArmed: false };
         const wasArmed = record.armed !== undefined && statOf(record.guardian) !== undefined;
-        if (only && isGuarded(record) && !record.held.some(({ hold }) => hold.pid === only.pid))
-          return { released: [], wasArmed: false };
         return { released: await end(record), wasArmed };
       }),
   );

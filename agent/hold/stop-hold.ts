@@ -29,12 +29,11 @@ export async function stopAndHold(
   signal: AbortSignal,
 ): Promise<void> {
   requirePrivilege();
-  const { hosts, elsewhere } = await locate(request.subject);
+  const { hosts, servers, elsewhere } = await locate(request.subject);
   const binaries = Binary.of(hosts, request.profile);
   const script = stopScript(request, binaries);
   const traps = binaries.flatMap((binary) => trapsOf(request, binary));
   if (signal.aborted) return;
-  const servers = hosts.flatMap(({ server }) => server ?? []);
   const armed: HoldEvent = {
     event: 'armed',
     probes: script.probes,
@@ -47,18 +46,20 @@ export async function stopAndHold(
 
 function trapsOf(request: StopRequest, binary: Binary): Trap[] {
   const places = restingPlaces(request, binary);
-  return binary.hosts.map(({ pid, server, segment, startedAt, base }) => {
-    if (server === null && pid === 1) throw new InputError('process 1 cannot be held');
-    if (server === null && isStopped(readStat(pid)))
-      throw new InputError(`process ${pid} is stopped already`);
-    return {
-      owner: identify(pid)!,
-      server,
-      segment,
-      serverStartedAt: startedAt === null ? null : String(startedAt),
-      places: places.map(([first, last]) => [base + first, base + last]),
-    };
-  });
+  return binary.hosts
+    .filter((host) => !host.onlyForSessions)
+    .map(({ pid, server, segment, startedAt, base }) => {
+      if (server === null && pid === 1) throw new InputError('process 1 cannot be held');
+      if (server === null && isStopped(readStat(pid)))
+        throw new InputError(`process ${pid} is stopped already`);
+      return {
+        owner: identify(pid)!,
+        server,
+        segment,
+        serverStartedAt: startedAt === null ? null : String(startedAt),
+        places: places.map(([first, last]) => [base + first, base + last]),
+      };
+    });
 }
 
 class Catcher {
@@ -170,7 +171,7 @@ class Catcher {
     this.emit({ event: 'holding', hold: held.hold });
   }
 
-  private describe({ fields, slice }: ProbeRecord): string {
+  private describe({ fields }: ProbeRecord): string {
     const { moment, profile, names } = this.request;
     if (moment === 'release' || moment === 'acquire') {
       const { key, object, type, mode } = enqueueOf(profile, fields);
@@ -180,7 +181,7 @@ class Catcher {
       return `stopped ${verb} ${mode ? `${mode} on ` : ''}${name}`;
     }
     const verb = { send: 'send', recv: 'receive', eos: 'end its stream' }[moment];
-    return `stopped${slice >= 0 ? ` in slice ${slice}` : ''} as it is about to ${verb} on motion ${fields[0]}`;
+    return `stopped as it is about to ${verb} on motion ${fields[0]}`;
   }
 
   private releaseThoseDue(): void {

@@ -60,6 +60,7 @@ export function stopScript(request: StopRequest, binaries: Binary[]): Script {
   return assemble(
     binaries.map((binary) => {
       const writer = new ProbeWriter(binary);
+      writer.followSessions(filter);
       const probes = new StopProbes(writer, { ...request, filter });
       if (request.moment === 'release' || request.moment === 'acquire')
         for (const point of request.profile.points) probes.addLockPoint(point);

@@ -21,6 +21,7 @@ export interface Host {
   segment: number | null;
   /** Of a postmaster, in epoch microseconds. */
   startedAt: number | null;
+  onlyForSessions?: boolean;
 }
 
 export interface Mapping {
@@ -48,17 +49,31 @@ export function mappingOf(pid: number, library?: string): Mapping | undefined {
   return undefined;
 }
 
-export async function locate(subject: Subject): Promise<{ hosts: Host[]; elsewhere: string[] }> {
-  if ('process' in subject) return { hosts: [bareProcess(subject.process)], elsewhere: [] };
+export interface Located {
+  hosts: Host[];
+  /** The instances that were asked for: those on this host, and the others. */
+  servers: string[];
+  elsewhere: string[];
+}
+
+export const notVisible = (server: string): Error =>
+  new Error(`the processes of ${server} are not visible here; run waitgraph on its host, as root`);
+
+export async function search(subject: Subject): Promise<Located> {
+  if ('process' in subject) return { hosts: [bareProcess(subject.process)], servers: [], elsewhere: [] };
   const postmasters = localPostmasters();
   const found = await Promise.all(subject.instances.map((wanted) => findAmong(postmasters, wanted)));
-  const hosts = found.filter((host) => host !== undefined);
-  const elsewhere = subject.instances.filter((_, index) => !found[index]).map(({ server }) => server);
-  if (hosts.length === 0)
-    throw new Error(
-      `the processes of ${elsewhere[0]} are not visible here; run waitgraph on its host, as root`,
-    );
-  return { hosts, elsewhere };
+  const named = (isHere: boolean): string[] =>
+    subject.instances
+      .filter(({ onlyForSessions }, index) => !onlyForSessions && (found[index] !== undefined) === isHere)
+      .map(({ server }) => server);
+  return { hosts: found.filter((host) => host !== undefined), servers: named(true), elsewhere: named(false) };
+}
+
+export async function locate(subject: Subject): Promise<Located> {
+  const located = await search(subject);
+  if ('instances' in subject && located.servers.length === 0) throw notVisible(located.elsewhere[0]!);
+  return located;
 }
 
 function bareProcess(pid: number): Host {
@@ -79,14 +94,14 @@ function bareProcess(pid: number): Host {
 
 async function findAmong(
   postmasters: Map<number, number>,
-  { server, segment, startedAt, endpoint }: WantedInstance,
+  { server, segment, startedAt, endpoint, onlyForSessions }: WantedInstance,
 ): Promise<Host | undefined> {
   const pid =
     startedAt === null
       ? (await findLocalServer(endpoint))?.postmaster.pid
       : [...postmasters].find(([, time]) => Math.abs(time - Number(startedAt)) <= ROUNDING_MICROS)?.[0];
   if (pid === undefined || !postmasters.has(pid)) return undefined;
-  return { pid, server, segment, startedAt: Number(startedAt ?? postmasters.get(pid)) };
+  return { pid, server, segment, startedAt: Number(startedAt ?? postmasters.get(pid)), onlyForSessions };
 }
 
 /** The start time of each postmaster whose memory we may read. A port proves nothing, as it may be a tunnel's. */

@@ -11,6 +11,8 @@ export interface WantedInstance {
   startedAt: string | null;
   /** Without a start time, it is the postmaster that listens here. */
   endpoint: Endpoint;
+  /** A coordinator that is probed only to learn which application each session belongs to. */
+  onlyForSessions?: boolean;
 }
 
 export type Subject = { instances: WantedInstance[] } | { process: number };
@@ -31,6 +33,8 @@ export interface Filter {
   leaders?: number[];
   sessions?: number[];
   applications?: string[];
+  /** Greenplum's executors do not know their application, so these are its sessions so far. */
+  applicationSessions?: number[];
   slices?: number[];
 }
 

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { remember } from '../collections.js';
 import { readProcLink } from '../proc/process.js';
-import type { Binary } from './binary.js';
+import type { Binary, Site } from './binary.js';
 import { all, any, Expressions, integer, load, oneOf } from './expressions.js';
 import { POSTGRES_EPOCH_MICROS } from './locate.js';
 import { innermostPid } from './processes.js';
@@ -32,6 +32,10 @@ export const int64 = (value: string): string =>
 export const assign = (variables: Record<string, string>): Code =>
   Object.entries(variables).map(([name, value]) => `$${name} = ${int64(value)};`);
 
+/** Given a plain path, bpftrace 0.17 searches all of the file's DWARF at every cast: 11 s for Greenplum's. */
+const probeOf = (kind: string, { path, name }: Site): string =>
+  `${kind}:${path.replace(/\/exe$/, '$&*')}:${name}`;
+
 export interface Script {
   text: string;
   /** For a bare process, which bpftrace then attaches to alone. */
@@ -46,6 +50,7 @@ export class ProbeWriter {
   readonly facts: ServerFacts;
   readonly missing = new Set<string>();
   readonly bodies = new Map<string, Code>();
+  private sessionProbe: string | undefined;
 
   constructor(readonly binary: Binary) {
     this.expressions = new Expressions(binary);
@@ -93,16 +98,31 @@ export class ProbeWriter {
       if (server === null) return seesKernelPids ? `pid == ${integer(pid)}` : '1';
       return byParent ? `$parent == ${integer(host.pid)}` : this.inheritedFrom(host);
     };
-    const prologue = [
-      // Once only: bpftrace 0.17 searches all of the binary's DWARF at each mention of curtask.
-      byParent && assign({ parent: 'curtask->real_parent->tgid' }),
-      assign({ host: integer(-1), base: '0' }),
-      hosts.map((host) => when(isOurs(host), assign({ host: integer(host.index), base: integer(host.base) }))),
-    ];
     const ownPid = assign({ pid: server === null ? integer(pid) : this.facts.int('MyProcPid') });
+    const write = (probe: string, among: Binary['hosts'], body: Code): string => {
+      const code = [
+        byParent && assign({ parent: 'curtask->real_parent->tgid' }),
+        assign({ host: integer(-1), base: '0' }),
+        among.map((host) =>
+          when(isOurs(host), assign({ host: integer(host.index), base: integer(host.base) })),
+        ),
+        when('$host >= 0', [ownPid, body]),
+      ];
+      return [probe, '{', ...indented(code), '}\n'].join('\n');
+    };
+    const subjects = hosts.filter((host) => !host.onlyForSessions);
     return [...this.bodies]
-      .map(([probe, body]) => [probe, '{', ...indented([prologue, when('$host >= 0', [ownPid, body])]), '}\n'].join('\n'))
+      .map(([probe, body]) => write(probe, probe === this.sessionProbe ? hosts : subjects, body))
       .join('\n');
+  }
+
+  /** A Greenplum coordinator notes each session's application before it gives work to executors. */
+  followSessions(filter: Filter): void {
+    const [site] = this.binary.sitesOf({ function: 'cdbdisp_makeDispatcherState' });
+    if (!site || !this.facts.isGreenplum) return;
+    this.sessionProbe = probeOf('uprobe', site);
+    this.bodies.set(this.sessionProbe, this.facts.noteSession(filter));
+    this.facts.followsSessions = true;
   }
 
   /** From inside a container, or without the kernel's types, a child is known by its postmaster's variables. */
@@ -122,7 +142,7 @@ export class ProbeWriter {
       );
     }
     if (sites.length === 0) this.missing.add(point.function);
-    for (const { path, name } of sites) remember(this.bodies, `${kind}:${path}:${name}`, () => []).push(code);
+    for (const site of sites) remember(this.bodies, probeOf(kind, site), () => []).push(code);
   }
 }
 

@@ -4,6 +4,8 @@ import type { Filter } from './request.js';
 
 export const OWN_APPLICATION = 'waitgraph';
 export const HOLD_APPLICATION = 'waitgraph hold';
+const OURS = [OWN_APPLICATION, HOLD_APPLICATION];
+const SESSION_SLOTS = 16384;
 
 /** These have a client's connection too. */
 const NOT_CLIENTS = ['am_walsender', 'am_ftshandler', 'am_faulthandler'];
@@ -18,9 +20,13 @@ export const SERVER_VARIABLES = [
 
 export class ServerFacts {
   readonly isServer: boolean;
+  readonly isGreenplum: boolean;
+  /** Whether some probe runs `noteSession`. */
+  followsSessions = false;
 
   constructor(private readonly expressions: Expressions) {
     this.isServer = expressions.has('PostmasterPid');
+    this.isGreenplum = this.isServer && expressions.has('gp_session_id');
   }
 
   /** -1 where the program has no such variable. */
@@ -31,7 +37,7 @@ export class ServerFacts {
   }
 
   /** Tracing the connection that looks up names would feed on itself. */
-  matches({ pids, leaders = [], sessions, applications, slices }: Filter): string {
+  matches({ pids, leaders = [], sessions, applications, applicationSessions, slices }: Filter): string {
     if (!this.isServer) return '1';
     const worker = (leader: number): string =>
       textIs(this.pointer('MyBgworkerEntry'), `parallel worker for PID ${leader}`);
@@ -40,7 +46,11 @@ export class ServerFacts {
         any(oneOf('$pid', pids), oneOf(this.int('gp_session_id'), sessions), ...leaders.map(worker)),
       oneOf(this.int('currentSliceId'), slices),
       applications
-        ? any(...applications.map((name) => this.isCalled(name)))
+        ? any(
+            this.isCalledOneOf(applications),
+            this.isNoted('wanted'),
+            oneOf(this.int('gp_session_id'), applicationSessions),
+          )
         : `!${this.isCalled(OWN_APPLICATION)}`,
     );
   }
@@ -61,8 +71,26 @@ export class ServerFacts {
       '$pid > 0',
       `${this.int('Mode')} == ${NORMAL_PROCESSING}`,
       any(isClient, isWorker),
-      ...[OWN_APPLICATION, HOLD_APPLICATION].map((name) => `!${this.isCalled(name)}`),
+      `!${any(this.isCalledOneOf(OURS), this.isNoted('ours'))}`,
     );
+  }
+
+  /** Session ids only grow, so they share a fixed number of slots. */
+  noteSession({ applications = [] }: Filter): string[] {
+    const session = this.int('gp_session_id');
+    return Object.entries({ wanted: applications, ours: OURS }).map(
+      ([map, names]) =>
+        `@${map}[${session} & ${SESSION_SLOTS - 1}] = ${this.isCalledOneOf(names)} ? ${session} + 2 : 0;`,
+    );
+  }
+
+  private isNoted(map: string): string | false {
+    const session = this.int('gp_session_id');
+    return this.followsSessions && `@${map}[${session} & ${SESSION_SLOTS - 1}] == ${session} + 2`;
+  }
+
+  private isCalledOneOf(names: string[]): string {
+    return any(...names.map((name) => this.isCalled(name)));
   }
 
   private pointer(variable: string): string {

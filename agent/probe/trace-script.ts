@@ -28,6 +28,7 @@ export function traceScript(request: TraceRequest, binaries: Binary[]): TraceScr
   const sources: TraceScript['sources'] = [];
   const writers = binaries.map((binary) => {
     const writer = new ProbeWriter(binary);
+    if (request.filter.applications) writer.followSessions(request.filter);
     const points = pointsFor(request, binary);
     const probes = new TraceProbes(writer, request, points, sources);
     for (const point of points) probes.add(point);
@@ -215,7 +216,7 @@ class TraceProbes {
         saved.map((_, index) => `delete(${slot(index)});`),
         when(writer.expressions.test(point.returns), [
           add(0, '1'),
-          point.counts === 'sleeps' && add(1, '$took'),
+          point.counts === 'sleeps' && add(1, '(uint64)$took'),
         ]),
       ]),
     );

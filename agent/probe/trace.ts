@@ -18,7 +18,7 @@ export async function traceHost(
   signal: AbortSignal,
 ): Promise<void> {
   requirePrivilege();
-  const { hosts, elsewhere } = await locate(request.subject);
+  const { hosts, servers, elsewhere } = await locate(request.subject);
   const identities = hosts.flatMap(({ pid }) => identify(pid) ?? []);
   const script = traceScript(request, Binary.of(hosts, request.profile));
   const decoder = new Decoder(request.profile, script.sources, hosts, ({ host, pid }) => {
@@ -33,7 +33,6 @@ export async function traceHost(
     const events = decoder.read(line);
     if (!events) return;
     if (!isArmed) {
-      const servers = hosts.flatMap(({ server }) => server ?? []);
       listener.armed({ probes: script.probes, servers, elsewhere, missing: script.missing });
     }
     isArmed = true;

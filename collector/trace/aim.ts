@@ -80,6 +80,9 @@ export async function aimAtServer(
     ...kindsOf(profile, selection),
     ...processesOf(instances, selection, purpose),
     applications: selection.application,
+    applicationSessions: instances[0]!.backends.flatMap(({ application, session }) =>
+      session !== null && selection.application?.includes(application ?? '') ? session : [],
+    ),
     slices: selection.slice,
   };
   if (
@@ -149,11 +152,13 @@ function processesOf(instances: Instance[], { pid, session }: Selection, purpose
 function wantedInstances(instances: Instance[], { segment }: Selection): WantedInstance[] {
   const unknown = segment?.find((number) => !instances.some((instance) => instance.segment === number));
   if (unknown !== undefined) throw new InputError(`${instances[0]!.server} has no segment ${unknown}`);
+  const isWanted = (content: number | null): boolean => segment?.includes(content!) ?? true;
   return instances
-    .filter((instance) => segment?.includes(instance.segment!) ?? true)
+    .filter((instance) => isWanted(instance.segment) || instance.segment === -1)
     .map(({ server, host, segment: content, identity }) => ({
       server,
       segment: content,
+      onlyForSessions: !isWanted(content),
       startedAt: identity?.split('/')[0] ?? null,
       endpoint: { host, address: host, port: Number(server.split(':').at(-1)) },
     }));

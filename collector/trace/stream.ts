@@ -1,6 +1,7 @@
 import { groupBy } from '../../agent/collections.js';
 import type { Target } from '../../agent/connect/target.js';
 import type { LockEvent, ProbeEvent } from '../../agent/probe/event.js';
+import { LOCAL_HOST, type ProbeHost } from '../../agent/probe/host.js';
 import {
   namesLocks,
   namesProcesses,
@@ -8,10 +9,10 @@ import {
   type TraceListener,
   type TraceRequest,
 } from '../../agent/probe/request.js';
-import { traceHost } from '../../agent/probe/trace.js';
 import { Catalog } from '../../agent/sql/catalog.js';
 import { rowOfTag } from '../../agent/sql/locktag.js';
 import { aimAtServer, type Selection } from './aim.js';
+import { traceAmong } from './hosts.js';
 
 /** Events that may wait for a slow server to name their objects, before the rest count as lost. */
 const MAX_WAITING_EVENTS = 200_000;
@@ -40,11 +41,12 @@ export async function traceServer(
   selection: TraceSelection,
   listener: TraceListener<ProbeEvent>,
   signal: AbortSignal,
+  hosts: ProbeHost[] = [LOCAL_HOST],
 ): Promise<void> {
   const catalog = new Catalog(target);
   try {
     const request = traceRequest(await aimAtServer(catalog, selection, 'trace'), selection);
-    await traceNaming(catalog, request, listener, signal);
+    await traceNaming(catalog, request, listener, signal, hosts);
   } finally {
     catalog.close();
   }
@@ -55,8 +57,9 @@ export async function traceNaming(
   request: TraceRequest,
   listener: TraceListener<ProbeEvent>,
   signal: AbortSignal,
+  hosts: ProbeHost[] = [LOCAL_HOST],
 ): Promise<void> {
-  if (!catalog || request.profile.keys !== 'locktag') return traceHost(request, listener, signal);
+  if (!catalog || request.profile.keys !== 'locktag') return traceAmong(hosts, request, listener, signal);
   let waiting: ProbeEvent[] = [];
   let naming: Promise<void> | undefined;
   const drain = async (): Promise<void> => {
@@ -76,7 +79,7 @@ export async function traceNaming(
     naming ??= drain();
   };
   try {
-    await traceHost(request, { armed: (armed) => listener.armed(armed), events }, signal);
+    await traceAmong(hosts, request, { armed: (armed) => listener.armed(armed), events }, signal);
   } finally {
     await naming;
   }
