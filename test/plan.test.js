@@ -139,11 +139,8 @@ describe('plans that were run on a cluster', () => {
     expect(names('hangs')).toHaveLength(31);
   });
 
-  test('without VERBOSE, one that cannot be told from a plan that finished is undecided', () => {
-    expect(names('hangs').filter((name) => !flagged('plain')(name))).toEqual([
-      'two-subplans-case',
-      'merging-gather-case',
-    ]);
+  test('without VERBOSE too, though one that cannot be told from a plan that finished is undecided', () => {
+    expect(names('hangs').filter(flagged('plain'))).toHaveLength(31);
     expect(recorded('two-subplans-case')).toBe(recorded('two-subplans'));
     expect(said(recorded('two-subplans-case'))).toEqual(['undecided interleaved-motions']);
     expect(said(recorded('merging-gather-case'))).toEqual(['undecided merging-motion']);
@@ -155,6 +152,7 @@ describe('plans that were run on a cluster', () => {
     expect(names('finishes').filter(flagged(form))).toEqual([
       'join-filter',
       'filter-below-hash',
+      ...(form === 'plain' ? ['two-subplans', 'merging-gather'] : []),
       'sorted-anti-join',
       'sorted-not-in',
     ]);

@@ -9,8 +9,8 @@ import { isInitPlan, type Plan, type PlanNode } from './tree.js';
 
 export interface PlanCheck {
   plan: SlicedPlan;
+  /** The undecided ones last: a plan that may hang must not pass. */
   hazards: Remark[];
-  /** The undecided ones first. */
   notes: Remark[];
   dml: DmlClass | null;
 }
@@ -22,7 +22,7 @@ export function checkPlan(read: Plan): PlanCheck {
   const joins = new Joins(plan);
   const remarks = RULES.flatMap((rule) => rule(plan, joins));
   const at = (wanted: Remark['level']): Remark[] => remarks.filter(({ level }) => level === wanted);
-  return { plan, hazards: at('hazard'), notes: [...at('undecided'), ...at('note')], dml: dmlClassOf(plan) };
+  return { plan, hazards: [...at('hazard'), ...at('undecided')], notes: at('note'), dml: dmlClassOf(plan) };
 }
 
 /** The motion that gathers RETURNING rows, and those of an InitPlan, do not move the rows that are changed. */

@@ -9,7 +9,7 @@ export interface Remark {
     | 'outer-parameter'
     | 'shared-scan'
     | 'squelched-producer';
-  /** An `undecided` one is a note that EXPLAIN VERBOSE would turn into a hazard or take away. */
+  /** An `undecided` one is a hazard that EXPLAIN VERBOSE would confirm or take away. */
   level: 'hazard' | 'undecided' | 'note';
   summary: string;
   nodes: PlanNode[];

@@ -33,11 +33,11 @@ function headline({ plan, hazards, notes }: PlanCheck): string {
   const motions = plan.slices.filter(({ parent }) => parent).length;
   if (motions === 0 && hazards.length === 0)
     return 'No hazards: the plan has no motions, so it is a PostgreSQL plan or runs in one slice.';
-  const undecided = notes.filter(({ level }) => level === 'undecided').length;
+  const undecided = hazards.filter(({ level }) => level === 'undecided').length;
   const verdict = [
-    hazards.length > 0 ? count(hazards.length, 'hazard') : undecided > 0 ? 'No certain hazard' : 'No hazards',
-    undecided > 0 && `${undecided} that only EXPLAIN VERBOSE can decide`,
-    notes.length > undecided && count(notes.length - undecided, 'note'),
+    hazards.length > 0 ? count(hazards.length, 'hazard') : 'No hazards',
+    undecided > 0 && `${undecided} of which only EXPLAIN VERBOSE can decide`,
+    notes.length > 0 && count(notes.length, 'note'),
   ];
   const shape = [
     count(plan.slices.length, 'slice'),
