@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { Command, CommanderError } from 'commander';
 import { codeOf, InputError, maskConnectionPasswords, messageOf } from '../agent/errors.js';
+import { installedFile } from '../agent/installed.js';
 import { addAnalysisCommands } from './analysis-commands.js';
 import { doctor } from './commands.js';
 import type { DemoOptions } from './demo.js';
@@ -21,7 +22,7 @@ process.stdout.on('error', (error) => {
 });
 process.stderr.on('error', () => undefined);
 
-const { version } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8')) as {
+const { version } = JSON.parse(readFileSync(installedFile('package.json'), 'utf8')) as {
   version: string;
 };
 const program = new Command('waitgraph')

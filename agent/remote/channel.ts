@@ -2,9 +2,18 @@ import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { codeOf, InputError, messageOf } from '../errors.js';
 import { Watchdog } from '../hold/hold.js';
+import { installedFile } from '../installed.js';
 import { orNothing } from '../proc/process.js';
 import type { AgentCommand } from './command.js';
-import { fromAgentSchema, helloSchema, KEEP_ALIVE_MILLIS, PROTOCOL, readLines, type Call, type ToAgent } from './protocol.js';
+import {
+  fromAgentSchema,
+  helloSchema,
+  KEEP_ALIVE_MILLIS,
+  PROTOCOL,
+  readLines,
+  type Call,
+  type ToAgent,
+} from './protocol.js';
 
 const START_TIMEOUT_MILLIS = 15_000;
 const EXIT_GRACE_MILLIS = 2000;
@@ -39,19 +48,33 @@ export class Channel {
 
   constructor({ words: [program, ...args], wantsSource }: AgentCommand) {
     this.opened = new Promise((resolve) => (this.settleOpening = resolve));
-    if (wantsSource) sourceLine ??= `${JSON.stringify(readFileSync(new URL('../../waitgraph-agent.cjs', import.meta.url), 'utf8'))}\n`;
+    if (wantsSource)
+      sourceLine ??= `${JSON.stringify(readFileSync(installedFile('dist/waitgraph-agent.cjs'), 'utf8'))}\n`;
     // Detached, it can neither prompt on our terminal nor die of a Ctrl-C before its holds are reported released.
     this.child = spawn(program!, args, { detached: true });
     let stderr = '';
-    this.child.stderr.setEncoding('utf8').on('data', (text: string) => (stderr = (stderr + text).slice(-STDERR_KEPT)));
+    this.child.stderr
+      .setEncoding('utf8')
+      .on('data', (text: string) => (stderr = (stderr + text).slice(-STDERR_KEPT)));
     this.child.stdin.on('error', () => undefined);
     this.child
-      .on('error', (error) => this.fail(codeOf(error) === 'ENOENT' ? `there is no program ${program}` : messageOf(error)))
-      .on('close', (status, signal) => this.fail(stderr.trim().replace(/\s+/g, ' ') || `it ended with ${signal ?? `status ${status}`}`));
-    readLines(this.child.stdout, (line) => this.receive(line), () => this.fail('it sent a message that is too long'));
+      .on('error', (error) =>
+        this.fail(codeOf(error) === 'ENOENT' ? `there is no program ${program}` : messageOf(error)),
+      )
+      .on('close', (status, signal) =>
+        this.fail(stderr.trim().replace(/\s+/g, ' ') || `it ended with ${signal ?? `status ${status}`}`),
+      );
+    readLines(
+      this.child.stdout,
+      (line) => this.receive(line),
+      () => this.fail('it sent a message that is too long'),
+    );
     if (wantsSource) this.child.stdin.write(sourceLine);
     this.timers = [
-      setTimeout(() => this.isOpen || this.fail(`it did not start within ${START_TIMEOUT_MILLIS / 1000} s`), START_TIMEOUT_MILLIS),
+      setTimeout(
+        () => this.isOpen || this.fail(`it did not start within ${START_TIMEOUT_MILLIS / 1000} s`),
+        START_TIMEOUT_MILLIS,
+      ),
       setInterval(() => this.isOpen && this.send({ beat: true }), KEEP_ALIVE_MILLIS),
     ];
   }
@@ -65,7 +88,12 @@ export class Channel {
   }
 
   /** A call that lasts until `signal` aborts. Each side ends it when the other falls silent. */
-  async stream(call: Call, request: unknown, onEvent: (event: object) => void, signal: AbortSignal): Promise<void> {
+  async stream(
+    call: Call,
+    request: unknown,
+    onEvent: (event: object) => void,
+    signal: AbortSignal,
+  ): Promise<void> {
     if (signal.aborted) return;
     const ended = this.ask(call, request, onEvent);
     const abort = this.send.bind(this, { abort: this.lastId });
@@ -130,8 +158,12 @@ export class Channel {
 
   private greet(value: unknown): void {
     const { data: hello } = helloSchema.safeParse(value);
-    if (!hello) return ++this.bannerLines > BANNER_LINES ? this.fail('its command starts something else') : undefined;
-    if (hello.protocol !== PROTOCOL) return this.fail(`it is of another version, with protocol ${hello.protocol} where this one has ${PROTOCOL}`);
+    if (!hello)
+      return ++this.bannerLines > BANNER_LINES ? this.fail('its command starts something else') : undefined;
+    if (hello.protocol !== PROTOCOL)
+      return this.fail(
+        `it is of another version, with protocol ${hello.protocol} where this one has ${PROTOCOL}`,
+      );
     [this.isOpen, this.skewMillis] = [true, hello.now - Date.now()];
     this.settleOpening();
   }
