@@ -6,9 +6,10 @@ import type { LiveTelemetry } from '../collector/telemetry/live.js';
 import { doctorReport } from '../tui/report/doctor.js';
 import { report, type ReportOptions } from '../tui/report/formats.js';
 import { loadDashboard } from './dashboard.js';
-import { catchSignals, EXIT, hasTerminal, warn } from './process.js';
+import { EXIT, hasTerminal, warn } from './process.js';
 import { withProbes, type ProbingOptions } from './probing.js';
 import { withTelemetry } from './telemetry.js';
+import { catchEndings } from './terminal.js';
 import { withMonitor } from './with-monitor.js';
 
 export interface TopOptions extends ProbingOptions {
@@ -107,7 +108,7 @@ export async function top(servers: string[], options: TopOptions): Promise<void>
             keepLiterals: options.keepLiterals,
             intervalMillis: options.interval,
             ascii: options.ascii,
-            signal: catchSignals(),
+            signal: catchEndings(),
           }),
         );
     if ([first, last].some(sawAServer)) return;

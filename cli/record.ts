@@ -8,8 +8,9 @@ import type { LiveTelemetry } from '../collector/telemetry/live.js';
 import { duration } from '../collector/words.js';
 import { isHopeless, sawAServer, warnOfFailures } from './commands.js';
 import { withProbes, type ProbingOptions } from './probing.js';
-import { catchSignals, EXIT, warn } from './process.js';
+import { EXIT, warn } from './process.js';
 import { withTelemetry, type TelemetryOptions } from './telemetry.js';
+import { catchEndings } from './terminal.js';
 import { withMonitor } from './with-monitor.js';
 
 export interface RecordOptions extends TelemetryOptions, ProbingOptions {
@@ -34,10 +35,7 @@ interface Parts {
 const AROUND_MILLIS = 120_000;
 
 export async function record(servers: string[], options: RecordOptions): Promise<void> {
-  const signal = catchSignals();
-  // Under nohup no stream is a terminal. Node forgets that it was told to ignore the hang-up.
-  if (!process.stdout.isTTY && !process.stderr.isTTY)
-    process.removeAllListeners('SIGHUP').on('SIGHUP', () => undefined);
+  const signal = catchEndings();
   await withTelemetry(options, (telemetry) =>
     withMonitor(servers, options.stuckAfter, async (monitor) => {
       // Before the file is touched, so that a mistyped password costs no earlier recording.

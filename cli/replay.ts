@@ -6,7 +6,8 @@ import { Recording } from '../collector/recording/reader.js';
 import { duration } from '../collector/words.js';
 import { report } from '../tui/report/formats.js';
 import { loadDashboard } from './dashboard.js';
-import { catchSignals, hasTerminal, warn } from './process.js';
+import { hasTerminal, warn } from './process.js';
+import { catchEndings } from './terminal.js';
 
 export interface ReplayOptions {
   at?: string;
@@ -53,5 +54,5 @@ export async function replay(path: string, { at, stuckAfter, ascii }: ReplayOpti
   const player = new Player(cursor, at === undefined && cursor.millisToNext !== undefined);
   await (
     await loadDashboard()
-  )({ player, ascii, signal: catchSignals() });
+  )({ player, ascii, signal: catchEndings() });
 }

@@ -1,11 +1,13 @@
-import { spawn } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { text } from 'node:stream/consumers';
+import { stripVTControlCharacters } from 'node:util';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { SAMPLES } from '../dist/samples/index.js';
 import { cleanEnvironment, MAIN, startWaitgraph, temporaryDirectory, waitgraph } from './support/cli.js';
+import { startReceiver } from './support/otlp.js';
 import { looksOf, readLooks, recordLooks, START, temporaryFile } from './support/recordings.js';
 import { needsPrograms, usePostgres } from './support/servers.js';
 import { openTerminal } from './support/terminal.js';
@@ -63,17 +65,37 @@ describe('on a live server', () => {
       await openTerminal(['replay', path]).shows(`DEADLOCK ${summary}`);
     });
 
-    test('when its terminal goes away, the recorder ends and the file is whole', async () => {
-      const path = temporaryFile();
-      const terminal = openTerminal(command(path));
-      await hasLooks(path, 1);
-      const pid = terminal.pid();
-      terminal.close();
-      await expect
-        .poll(() => !existsSync(`/proc/${pid}`) || /\) Z /.test(readFileSync(`/proc/${pid}/stat`, 'utf8')))
-        .toBe(true);
-      expect(await waitgraph(['snapshot', '--from', path])).toMatchObject({ status: 0, stderr: '' });
-    });
+    test.for([
+      ['record', (path) => command(path, '--otlp'), '0'],
+      ['top', () => ['top', world.stage.uri, '--otlp'], '129'],
+    ])(
+      'when the terminal of %s goes away, it flushes and ends, with no stack trace',
+      async ([, args, status]) => {
+        await stage('deadlock');
+        const { env, spans } = await startReceiver();
+        const [path, log] = [temporaryFile(), temporaryFile('log')];
+        // As a login shell does, this one passes the hang-up on.
+        const script = `"$@" </dev/tty 2>>"$0" & trap 'kill -HUP $!; wait $!; echo "status $?" >>"$0"' HUP; wait`;
+        const tmux = (...words) =>
+          execFileSync('tmux', ['-f', '/dev/null', '-S', `${log}.tmux`, ...words], {
+            env: cleanEnvironment(env),
+            encoding: 'utf8',
+          });
+        tmux('new-session', '-d', 'sh', '-c', script, log, process.execPath, MAIN, ...args(path));
+        try {
+          await expect
+            .poll(() => tmux('capture-pane', '-p') + readFileSync(log, 'utf8'))
+            .toContain('wait for each other');
+        } finally {
+          tmux('kill-server');
+        }
+        await expect.poll(() => readFileSync(log, 'utf8')).toMatch(/status \d+/);
+        expect(stripVTControlCharacters(readFileSync(log, 'utf8')).replace(/^waitgraph: .*\n/gm, '')).toBe(
+          `status ${status}\n`,
+        );
+        expect(spans.filter(({ isError }) => isError)).toHaveLength(2);
+      },
+    );
 
     test('the dashboard saves what it has seen, without literals', async () => {
       const { b } = await stage('lock-queue');

@@ -7,14 +7,18 @@ import { redactLiterals, traceparentOf } from '../redact.js';
 import { evidenceOf, holdAttributes, nodeAttributes, placeAttributes, waitAttributes } from './attributes.js';
 import type { Moment, SpanEvent, SpanLink, Track, TraceSpan } from './spans.js';
 
+export type Description = Pick<TraceSpan, 'name' | 'title' | 'attributes'>;
+
 /** What one verdict says of one span. */
 export interface Sighting extends Pick<
   TraceSpan,
-  'kind' | 'name' | 'title' | 'track' | 'start' | 'attributes' | 'error'
+  'kind' | 'track' | 'start' | 'error'
 > {
   /** The same from verdict to verdict. */
   key: string;
-  parent?: Sighting;
+  /** Costly, and needed only of a span's last sighting. It holds on to the verdict. */
+  describe: () => Description;
+parent?: Sighting;
   traceparent?: string;
   links: { to: Sighting; role: SpanLink['role']; evidence: SpanLink['evidence'] }[];
   event?: SpanEvent;
@@ -83,7 +87,7 @@ class Survey {
   }
 
   private add(sighting: Omit<Sighting, 'links'>): Sighting {
-    this.all.push({ ...sighting, links: [] });
+    this.all.push(Object.assign(sighting, { links: [] }));
     return this.all.at(-1)!;
   }
 
@@ -92,55 +96,35 @@ class Survey {
       const { id, backend, prepared, instance, owner } = node;
       const track: Track = { id, label: fullLabel(node), server: instance.server, pid: backend?.pid ?? null };
       const sql = owner ? undefined : (backend?.query ?? undefined);
-      const query = sql && this.showQuery(sql);
-      const attributes = {
-        ...nodeAttributes(node, query, finding),
-        'waitgraph.root': this.roots.has(node),
-      };
-      const shared = { track, attributes };
+      const describeAs = (name: string, title: string | undefined, query = sql && this.showQuery(sql)): Description => ({
+        name,
+        title: title ?? (query || name),
+        attributes: { ...nodeAttributes(node, query, finding), 'waitgraph.root': this.roots.has(node) },
+      });
       const began = this.moment(node, backend?.queryStartedAt, 'exact');
       if (owner) {
         const parent = this.addNode(owner, this.findingOf.get(owner) ?? finding);
         const slice = backend?.executor?.slice;
         const name = slice ? `slice ${slice}` : backend?.leaderPid ? 'parallel worker' : 'executor';
-        return this.add({
-          ...shared,
-          kind: 'process',
-          key: `${parent.key} ${id}`,
-          parent,
-          name,
-          title: node.label,
-          start: began,
-        });
+        const describe = (): Description => describeAs(name, node.label);
+        return this.add({ kind: 'process', key: `${parent.key} ${id}`, parent, track, start: began, describe });
       }
       // Outside a transaction, the last statement may be that of another request than the one that took the lock.
       const traceparent = sql && backend!.state !== 'idle' ? traceparentOf(sql) : undefined;
       if (backend && this.stuckSessions.has(node) && !isIdle(backend)) {
         const statement = statementOf(node);
-        const name = operationOf(sql);
-        const key = `statement ${id} ${statement}`;
-        return this.add({
-          ...shared,
-          kind: 'statement',
-          key,
-          name,
-          title: query || name,
-          start: began,
-          traceparent,
-          statement,
-        });
+        const describe = (): Description => describeAs(operationOf(sql), undefined);
+        return this.add({ kind: 'statement', key: `statement ${id} ${statement}`, track, start: began, traceparent, statement, describe });
       }
       const since = backend?.transactionStartedAt ?? prepared?.preparedAt ?? backend?.stateChangedAt;
       const name = `blocker: ${node.activity ?? node.kind}`;
-      const key = `blocker ${id} ${backend?.startedAt} ${backend?.transactionStartedAt}`;
       return this.add({
-        ...shared,
         kind: 'blocker',
-        key,
-        name,
-        title: name,
+        key: `blocker ${id} ${backend?.startedAt} ${backend?.transactionStartedAt}`,
+        track,
         start: this.moment(node, since, 'exact'),
         traceparent,
+        describe: () => describeAs(name, name),
       });
     });
   }
@@ -159,8 +143,7 @@ class Survey {
       kind: 'wait',
       key: `${parent.key} wait ${wait.kind} ${wait.signature}`,
       parent,
-      name: `wait ${wait.kind}`,
-      title: markedClause(node),
+      
       track: parent.track,
       start: lock?.waitStartedAt
         ? this.moment(node, lock.waitStartedAt, 'exact')
@@ -170,7 +153,7 @@ class Survey {
               wait.timing
             ],
           },
-      attributes: waitAttributes(node, lock, targets),
+      describe: () => ({ name: `wait ${wait.kind}`, title: markedClause(node), attributes: waitAttributes(node, lock, targets) }),
       lock,
     });
     for (const root of this.roots.has(node) ? [] : finding.roots.slice(0, LINKED_ROOTS))
@@ -208,13 +191,13 @@ class Survey {
       kind: 'hold',
       key: `${parent.key} hold ${lock.tag} ${lock.mode}`,
       parent,
-      name: `hold ${lock.mode}`,
-      title: `holds ${lock.mode} on ${lock.object}`,
+      
       track: parent.track,
       start: prepared
         ? this.moment(node, prepared.preparedAt, 'latest')
         : this.moment(node, since, 'earliest'),
-      attributes: { ...placeAttributes(node), ...holdAttributes(lock) },
+      describe: () => ({
+name: `hold ${lock.mode}`, title: `holds ${lock.mode} on ${lock.object}`,attributes: { ...placeAttributes(node), ...holdAttributes(lock) } }),
       lock,
     });
   }

@@ -4,11 +4,12 @@ import type { Node } from '../graph.js';
 import { ABSENCES_TO_RESOLVE } from '../history.js';
 import type { Verdict } from '../judge.js';
 import { ProbeSpans, type Refine } from './probe-spans.js';
-import { localTime, sightingsOf, statementOf, type Sighting } from './sightings.js';
+import { localTime, sightingsOf, statementOf, type Description, type Sighting } from './sightings.js';
 import { idFrom, type Moment, type SpanEvent, type SpanIds, type SpanLink, type TraceSpan } from './spans.js';
 
 interface OpenSpan
-  extends SpanIds, Pick<TraceSpan, 'kind' | 'name' | 'title' | 'track' | 'attributes' | 'error' | 'start'> {
+  extends SpanIds, Pick<TraceSpan, 'kind' | 'track' | 'error' | 'start'> {
+description: Description | (() => Description);
   parent: OpenSpan | undefined;
   remoteParentId: string | undefined;
   statement?: string;
@@ -53,7 +54,9 @@ export class Tracker {
     for (const span of this.open.values()) span.absences++;
     for (const sighting of sightings) this.see(sighting, now);
     for (const sighting of sightings) this.link(sighting, now);
-    this.followStatements(verdict);
+    // One that stays open unseen must not keep an old verdict in memory.
+for (const span of this.open.values()) if (span.absences > 0) span.description = descriptionOf(span);
+this.followStatements(verdict);
     if (!this.options.inPieces || now < this.cutAt) return this.close(ABSENCES_TO_RESOLVE);
 
     // All are cut at once, so that no span that goes out names a parent or blocker that has not.
@@ -104,9 +107,9 @@ export class Tracker {
   }
 
   private see(sighting: Sighting, now: number): void {
-    const { key, kind, name, title, track, attributes, error, event, statement, lock } = sighting;
+    const { key, kind, track, describe, error, event, statement, lock } = sighting;
     const span = this.open.get(key) ?? this.begin(sighting, now);
-    Object.assign(span, { kind, name, title, track, attributes, statement, lock, absences: 0 });
+    Object.assign(span, { track, description: describe, statement, lock, absences: 0 });
     span.end = { time: Math.max(now, span.start.time), precision: 'sampled' };
     span.error ??= error;
     span.event ??= event;
@@ -116,7 +119,7 @@ export class Tracker {
   }
 
   private begin(
-    { key, parent: above, start, traceparent, kind, name, title, track }: Sighting,
+    { key, parent: above, start, traceparent, kind, track, describe }: Sighting,
     now: number,
   ): OpenSpan {
     const parent = above && this.open.get(above.key)!;
@@ -125,10 +128,10 @@ export class Tracker {
     const span: OpenSpan = {
       traceId: parent?.traceId ?? remoteTraceId ?? idFrom(`trace ${seed}`, 32),
       spanId: idFrom(seed, 16),
-      ...{ kind, name, title, track, parent, remoteParentId },
+      kind, track, parent, remoteParentId,
       start: { ...start, time: Math.min(now, start.time) },
       end: start,
-      attributes: {},
+      description: describe,
 
       piece: 1,
       absences: 0,
@@ -187,14 +190,16 @@ export class Tracker {
   }
 }
 
+const descriptionOf = ({ description }: OpenSpan): Description => typeof description === 'function' ? description() : description;
+
 function finished(span: OpenSpan, end: Moment): TraceSpan {
-  const { traceId, spanId, kind, name, title, track, start, error, parent, remoteParentId, event, piece } =
-    span;
+  const { traceId, spanId, kind, track, start, error, parent, remoteParentId, event, piece } = span;
+const { name, title, attributes } = descriptionOf(span);
   const parentId = parent?.spanId ?? remoteParentId;
   return {
-    ...{ traceId, spanId, kind, name, title, track, start, end, error },
+    traceId, spanId, kind, name, title, track, start, end, error,
     parent: parentId ? { spanId: parentId, isRemote: !parent } : undefined,
-    attributes: { ...span.attributes, 'waitgraph.piece': piece },
+    attributes: { ...attributes, 'waitgraph.piece': piece },
     links: [...span.links.values()],
     events: event ? [{ ...event, time: Math.min(end.time, Math.max(start.time, event.time)) }] : [],
   };

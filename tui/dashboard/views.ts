@@ -23,7 +23,17 @@ const overflow = (items: unknown[]): Row[] =>
     ? [{ ...note(`and ${items.length - MAX_ITEMS} more; press / to filter`), key: 'overflow' }]
     : [];
 
-export function viewRows(
+let latest: { verdict: Verdict; settings: string; rows: Row[] } | undefined;
+
+/** Most keys only move the selection, and must not pay for a walk over 10,000 nodes. */
+export function viewRows(state: State, verdict: Verdict, history: History, width: number): Row[] {
+  const settings = [state.view, state.expanded, width, state.filter].join();
+  if (state.view === 'History' || latest?.verdict !== verdict || latest.settings !== settings)
+    latest = { verdict, settings, rows: freshRows(state, verdict, history, width) };
+  return latest.rows;
+}
+
+function freshRows(
   { view, filter, expanded }: State,
   verdict: Verdict,
   history: History,
