@@ -6,24 +6,22 @@ import type { LiveTelemetry } from '../collector/telemetry/live.js';
 import { doctorReport } from '../tui/report/doctor.js';
 import { report, type ReportOptions } from '../tui/report/formats.js';
 import { loadDashboard } from './dashboard.js';
+import type { HostOptions } from './host-options.js';
 import { EXIT, hasTerminal, warn } from './process.js';
 import { withProbes, type ProbingOptions } from './probing.js';
-import { withTelemetry } from './telemetry.js';
+import { withTelemetry, type TelemetryOptions } from './telemetry.js';
 import { catchEndings } from './terminal.js';
 import { withMonitor } from './with-monitor.js';
 
-export interface TopOptions extends ProbingOptions {
+export interface TopOptions extends ProbingOptions, TelemetryOptions, HostOptions {
   interval: number;
   stuckAfter: number;
   ascii: boolean;
-  keepLiterals?: boolean;
-  otlp?: boolean;
 }
 
-interface SnapshotOptions extends ReportOptions {
+interface SnapshotOptions extends ReportOptions, TelemetryOptions, HostOptions {
   stuckAfter: number;
   failOn?: 'stuck' | 'deadlock';
-  otlp?: boolean;
   from?: string;
   at?: string;
   plan?: string;
@@ -44,17 +42,15 @@ export function warnOfFailures(verdict: Verdict): void {
   }
 }
 
-async function verdictFor(
-  servers: string[],
-  { from, at, stuckAfter, otlp, keepLiterals }: SnapshotOptions,
-): Promise<Verdict> {
+async function verdictFor(servers: string[], options: SnapshotOptions): Promise<Verdict> {
+  const { from, at, stuckAfter } = options;
   if (from !== undefined) {
     if (servers.length > 0) throw new InputError('give either servers or --from, not both');
     return (await import('./replay.js')).recordedVerdict(from, at, stuckAfter);
   }
   if (at !== undefined) throw new InputError('--at needs --from, with a recording');
-  return withTelemetry({ otlp, keepLiterals }, async (telemetry) => {
-    const verdict = await withMonitor(servers, stuckAfter, (monitor) => monitor.snapshot());
+  return withTelemetry(options, async (telemetry) => {
+    const verdict = await withMonitor(servers, options, (monitor) => monitor.snapshot());
     telemetry?.add(verdict);
     return verdict;
   });
@@ -84,8 +80,8 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
   }
 }
 
-export async function doctor(servers: string[]): Promise<void> {
-  const verdict = await withMonitor(servers, undefined, (monitor) => monitor.next());
+export async function doctor(servers: string[], options: HostOptions): Promise<void> {
+  const verdict = await withMonitor(servers, options, (monitor) => monitor.next());
   process.stdout.write(doctorReport(verdict));
   if (!sawAServer(verdict)) process.exitCode = EXIT.failed;
 }
@@ -99,7 +95,7 @@ export async function top(servers: string[], options: TopOptions): Promise<void>
     const [first, runDashboard] = await Promise.all([monitor.next(), loadDashboard()]);
     const last = isHopeless(first)
       ? first
-      : await withProbes(servers, options, (probes) =>
+      : await withProbes(monitor, options, (probes) =>
           runDashboard({
             first,
             monitor,
@@ -116,6 +112,6 @@ export async function top(servers: string[], options: TopOptions): Promise<void>
     process.exitCode ??= EXIT.failed;
   };
   await withTelemetry(options, (telemetry) =>
-    withMonitor(servers, options.stuckAfter, (monitor) => watch(monitor, telemetry)),
+    withMonitor(servers, options, (monitor) => watch(monitor, telemetry)),
   );
 }

@@ -1,4 +1,4 @@
-import { resolveTarget } from '../agent/connect/target.js';
+import type { Monitor } from '../collector/monitor.js';
 import type { ProbeFeed } from '../collector/probe-feed.js';
 
 export interface ProbingOptions {
@@ -9,7 +9,7 @@ export interface ProbingOptions {
 
 /** No probe outlives `work`. */
 export async function withProbes<T>(
-  servers: string[],
+  monitor: Monitor,
   { probe, probeRelation, probeAll }: ProbingOptions,
   work: (feed: ProbeFeed | undefined) => Promise<T>,
 ): Promise<T> {
@@ -18,12 +18,10 @@ export async function withProbes<T>(
     import('../collector/probe-feed.js'),
     import('../tui/report/trace.js'),
   ]);
-  const { traceServer } = await import('../collector/trace/stream.js');
+
   const selection = { relation: probeRelation, locks: probeAll };
-  const targets = (servers.length > 0 ? [...new Set(servers)] : ['']).map((server) => resolveTarget(server));
-  const feed = new ProbeFeed((listener, signal) =>
-    Promise.all(targets.map((target) => traceServer(target, selection, listener, signal))),
-  );
+
+  const feed = new ProbeFeed((listener, signal) => monitor.trace(selection, listener, signal));
   try {
     const purpose =
       probeRelation || probeAll

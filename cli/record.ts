@@ -7,13 +7,14 @@ import { Writer } from '../collector/recording/writer.js';
 import type { LiveTelemetry } from '../collector/telemetry/live.js';
 import { duration } from '../collector/words.js';
 import { isHopeless, sawAServer, warnOfFailures } from './commands.js';
+import type { HostOptions } from './host-options.js';
 import { withProbes, type ProbingOptions } from './probing.js';
 import { EXIT, warn } from './process.js';
 import { withTelemetry, type TelemetryOptions } from './telemetry.js';
 import { catchEndings } from './terminal.js';
 import { withMonitor } from './with-monitor.js';
 
-export interface RecordOptions extends TelemetryOptions, ProbingOptions {
+export interface RecordOptions extends TelemetryOptions, ProbingOptions, HostOptions {
   output: string;
   append?: boolean;
   overwrite?: boolean;
@@ -37,11 +38,11 @@ const AROUND_MILLIS = 120_000;
 export async function record(servers: string[], options: RecordOptions): Promise<void> {
   const signal = catchEndings();
   await withTelemetry(options, (telemetry) =>
-    withMonitor(servers, options.stuckAfter, async (monitor) => {
+    withMonitor(servers, options, async (monitor) => {
       // Before the file is touched, so that a mistyped password costs no earlier recording.
       const first = await monitor.next();
       if (!isHopeless(first))
-        return withProbes(servers, options, (probes) =>
+        return withProbes(monitor, options, (probes) =>
           recordFrom(first, { monitor, telemetry, probes }, options, signal),
         );
       warnOfFailures(first);

@@ -2,6 +2,7 @@ import { Option, type Command } from 'commander';
 import { snapshot, top } from './commands.js';
 import { DAY_MILLIS, durationOption } from './duration.js';
 import type { ExportOptions } from './export.js';
+import { hostOptions } from './host-options.js';
 import {
   ascii,
   at,
@@ -20,7 +21,7 @@ import type { ReplayOptions } from './replay.js';
 const LONGEST_MILLIS = 3650 * DAY_MILLIS;
 
 export function addWatchCommands(program: Command): void {
-  withProbeOptions(program.command('top', { isDefault: true }))
+  withProbeOptions(hostOptions(program.command('top', { isDefault: true })))
     .description('watch live (the default command)')
     .argument('[server...]', SERVERS)
     .addOption(interval())
@@ -30,8 +31,7 @@ export function addWatchCommands(program: Command): void {
     .addOption(keepLiterals('in what is saved or sent'))
     .action(top);
 
-  program
-    .command('snapshot')
+  hostOptions(program.command('snapshot'))
     .description('take two looks and print one verdict')
     .argument('[server...]', SERVERS)
     .addOption(format().default('text'))
@@ -46,7 +46,7 @@ export function addWatchCommands(program: Command): void {
     .option('--plan <file>', "the hung query's EXPLAIN, to name the plan nodes of its motions")
     .action(snapshot);
 
-  withProbeOptions(program.command('record'))
+  withProbeOptions(hostOptions(program.command('record')))
     .description('write what is seen to a file, until interrupted')
     .argument('[server...]', SERVERS)
     .requiredOption('-o, --output <file>', 'the recording')

@@ -13,6 +13,8 @@ import { Player } from '../dist/collector/recording/player.js';
 import { Recording } from '../dist/collector/recording/reader.js';
 import { Writer } from '../dist/collector/recording/writer.js';
 import { traceparentOf } from '../dist/collector/redact.js';
+import { judgeLooks, readCapture } from '../dist/samples/capture.js';
+import { SAMPLES } from '../dist/samples/index.js';
 import { report } from '../dist/tui/report/formats.js';
 import { waitgraph } from './support/cli.js';
 import { looksOf, readEntries, readLooks, recordLooks, START, temporaryFile } from './support/recordings.js';
@@ -101,6 +103,11 @@ describe('what is kept of a query', () => {
       query: `select ?, ? /*traceparent='${TRACEPARENT}'*/ /* ? */`,
       application: 'password=***',
     });
+  });
+
+  test.for(SAMPLES)('$name has the same findings without its literals', ({ name }) => {
+    const findingsIn = (looks) => JSON.parse(report(judgeLooks(looks), { format: 'json' })).findings;
+    expect(findingsIn(readLooks(recordLooks(readCapture(name))))).toEqual(findingsIn(readCapture(name)));
   });
 
   test('passwords go even when literals stay', () => {

@@ -10,15 +10,12 @@ import type { Moment, SpanEvent, SpanLink, Track, TraceSpan } from './spans.js';
 export type Description = Pick<TraceSpan, 'name' | 'title' | 'attributes'>;
 
 /** What one verdict says of one span. */
-export interface Sighting extends Pick<
-  TraceSpan,
-  'kind' | 'track' | 'start' | 'error'
-> {
+export interface Sighting extends Pick<TraceSpan, 'kind' | 'track' | 'start' | 'error'> {
   /** The same from verdict to verdict. */
   key: string;
   /** Costly, and needed only of a span's last sighting. It holds on to the verdict. */
   describe: () => Description;
-parent?: Sighting;
+  parent?: Sighting;
   traceparent?: string;
   links: { to: Sighting; role: SpanLink['role']; evidence: SpanLink['evidence'] }[];
   event?: SpanEvent;
@@ -96,7 +93,11 @@ class Survey {
       const { id, backend, prepared, instance, owner } = node;
       const track: Track = { id, label: fullLabel(node), server: instance.server, pid: backend?.pid ?? null };
       const sql = owner ? undefined : (backend?.query ?? undefined);
-      const describeAs = (name: string, title: string | undefined, query = sql && this.showQuery(sql)): Description => ({
+      const describeAs = (
+        name: string,
+        title: string | undefined,
+        query = sql && this.showQuery(sql),
+      ): Description => ({
         name,
         title: title ?? (query || name),
         attributes: { ...nodeAttributes(node, query, finding), 'waitgraph.root': this.roots.has(node) },
@@ -107,14 +108,29 @@ class Survey {
         const slice = backend?.executor?.slice;
         const name = slice ? `slice ${slice}` : backend?.leaderPid ? 'parallel worker' : 'executor';
         const describe = (): Description => describeAs(name, node.label);
-        return this.add({ kind: 'process', key: `${parent.key} ${id}`, parent, track, start: began, describe });
+        return this.add({
+          kind: 'process',
+          key: `${parent.key} ${id}`,
+          parent,
+          track,
+          start: began,
+          describe,
+        });
       }
       // Outside a transaction, the last statement may be that of another request than the one that took the lock.
       const traceparent = sql && backend!.state !== 'idle' ? traceparentOf(sql) : undefined;
       if (backend && this.stuckSessions.has(node) && !isIdle(backend)) {
         const statement = statementOf(node);
         const describe = (): Description => describeAs(operationOf(sql), undefined);
-        return this.add({ kind: 'statement', key: `statement ${id} ${statement}`, track, start: began, traceparent, statement, describe });
+        return this.add({
+          kind: 'statement',
+          key: `statement ${id} ${statement}`,
+          track,
+          start: began,
+          traceparent,
+          statement,
+          describe,
+        });
       }
       const since = backend?.transactionStartedAt ?? prepared?.preparedAt ?? backend?.stateChangedAt;
       const name = `blocker: ${node.activity ?? node.kind}`;
@@ -143,7 +159,7 @@ class Survey {
       kind: 'wait',
       key: `${parent.key} wait ${wait.kind} ${wait.signature}`,
       parent,
-      
+
       track: parent.track,
       start: lock?.waitStartedAt
         ? this.moment(node, lock.waitStartedAt, 'exact')
@@ -153,7 +169,11 @@ class Survey {
               wait.timing
             ],
           },
-      describe: () => ({ name: `wait ${wait.kind}`, title: markedClause(node), attributes: waitAttributes(node, lock, targets) }),
+      describe: () => ({
+        name: `wait ${wait.kind}`,
+        title: markedClause(node),
+        attributes: waitAttributes(node, lock, targets),
+      }),
       lock,
     });
     for (const root of this.roots.has(node) ? [] : finding.roots.slice(0, LINKED_ROOTS))
@@ -191,13 +211,16 @@ class Survey {
       kind: 'hold',
       key: `${parent.key} hold ${lock.tag} ${lock.mode}`,
       parent,
-      
+
       track: parent.track,
       start: prepared
         ? this.moment(node, prepared.preparedAt, 'latest')
         : this.moment(node, since, 'earliest'),
       describe: () => ({
-name: `hold ${lock.mode}`, title: `holds ${lock.mode} on ${lock.object}`,attributes: { ...placeAttributes(node), ...holdAttributes(lock) } }),
+        name: `hold ${lock.mode}`,
+        title: `holds ${lock.mode} on ${lock.object}`,
+        attributes: { ...placeAttributes(node), ...holdAttributes(lock) },
+      }),
       lock,
     });
   }

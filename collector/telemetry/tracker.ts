@@ -7,9 +7,8 @@ import { ProbeSpans, type Refine } from './probe-spans.js';
 import { localTime, sightingsOf, statementOf, type Description, type Sighting } from './sightings.js';
 import { idFrom, type Moment, type SpanEvent, type SpanIds, type SpanLink, type TraceSpan } from './spans.js';
 
-interface OpenSpan
-  extends SpanIds, Pick<TraceSpan, 'kind' | 'track' | 'error' | 'start'> {
-description: Description | (() => Description);
+interface OpenSpan extends SpanIds, Pick<TraceSpan, 'kind' | 'track' | 'error' | 'start'> {
+  description: Description | (() => Description);
   parent: OpenSpan | undefined;
   remoteParentId: string | undefined;
   statement?: string;
@@ -55,8 +54,8 @@ export class Tracker {
     for (const sighting of sightings) this.see(sighting, now);
     for (const sighting of sightings) this.link(sighting, now);
     // One that stays open unseen must not keep an old verdict in memory.
-for (const span of this.open.values()) if (span.absences > 0) span.description = descriptionOf(span);
-this.followStatements(verdict);
+    for (const span of this.open.values()) if (span.absences > 0) span.description = descriptionOf(span);
+    this.followStatements(verdict);
     if (!this.options.inPieces || now < this.cutAt) return this.close(ABSENCES_TO_RESOLVE);
 
     // All are cut at once, so that no span that goes out names a parent or blocker that has not.
@@ -128,7 +127,10 @@ this.followStatements(verdict);
     const span: OpenSpan = {
       traceId: parent?.traceId ?? remoteTraceId ?? idFrom(`trace ${seed}`, 32),
       spanId: idFrom(seed, 16),
-      kind, track, parent, remoteParentId,
+      kind,
+      track,
+      parent,
+      remoteParentId,
       start: { ...start, time: Math.min(now, start.time) },
       end: start,
       description: describe,
@@ -190,14 +192,23 @@ this.followStatements(verdict);
   }
 }
 
-const descriptionOf = ({ description }: OpenSpan): Description => typeof description === 'function' ? description() : description;
+const descriptionOf = ({ description }: OpenSpan): Description =>
+  typeof description === 'function' ? description() : description;
 
 function finished(span: OpenSpan, end: Moment): TraceSpan {
   const { traceId, spanId, kind, track, start, error, parent, remoteParentId, event, piece } = span;
-const { name, title, attributes } = descriptionOf(span);
+  const { name, title, attributes } = descriptionOf(span);
   const parentId = parent?.spanId ?? remoteParentId;
   return {
-    traceId, spanId, kind, name, title, track, start, end, error,
+    traceId,
+    spanId,
+    kind,
+    name,
+    title,
+    track,
+    start,
+    end,
+    error,
     parent: parentId ? { spanId: parentId, isRemote: !parent } : undefined,
     attributes: { ...attributes, 'waitgraph.piece': piece },
     links: [...span.links.values()],
