@@ -1,4 +1,5 @@
 import { InputError } from '../agent/errors.js';
+import { LOCAL_HOST } from '../agent/probe/host.js';
 import { serve } from '../agent/remote/serve.js';
 import { hostServices } from '../agent/remote/services.js';
 import { catchSignals } from './process.js';
@@ -6,5 +7,5 @@ import { catchSignals } from './process.js';
 export async function agent(): Promise<void> {
   if (process.stdin.isTTY)
     throw new InputError('the agent is started by another waitgraph, with --ssh or --host, and without a terminal');
-  await serve(hostServices(), catchSignals());
+  await serve(hostServices(LOCAL_HOST), catchSignals());
 }

@@ -1,6 +1,7 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { durationOption } from './duration.js';
 import type { HoldOptions } from './hold.js';
+import { hostOptions, type HostOptions } from './host-options.js';
 import type { TraceOptions } from './trace.js';
 
 const SERVER =
@@ -38,7 +39,7 @@ const repeated = <T>(flags: string, description: string, parse: (text: string) =
   });
 
 function addSelection(command: Command): Command {
-  return command
+  return hostOptions(command)
     .argument('[server]', SERVER)
     .addOption(repeated('--relation <name>', 'a table, view or index, written as in SQL', someText))
     .addOption(repeated('--advisory <key>', 'an advisory lock: 42, or 1,2', advisoryKey))
@@ -87,11 +88,11 @@ export function addProbeCommands(program: Command): void {
       (await import('./hold.js')).hold(server, options),
     );
 
-  program
-    .command('release')
+  hostOptions(program.command('release'))
+    .argument('[server]', 'with --ssh: the server whose hosts to release on')
     .description('resume everything that any hold left stopped')
     .option('--pid <pid>', 'release this process alone', whole(1))
-    .action(async (options: { pid?: number }) => (await import('./release.js')).release(options));
+    .action(async (server: string | undefined, options: HostOptions & { pid?: number }) => (await import('./release.js')).release(options));
 
   program
     .command('profiles')

@@ -1,4 +1,5 @@
-import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { probeObstacle } from '../dist/agent/probe/bpftrace.js';
 import { withMonitor } from '../dist/cli/with-monitor.js';
 import { GREENPLUM_SAMPLES } from '../dist/samples/greenplum-hangs.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
@@ -7,7 +8,7 @@ import { findGreenplum } from '../dist/samples/scratch-greenplum.js';
 import { findPostgres } from '../dist/samples/scratch-postgres.js';
 import { settledVerdict, Stage } from '../dist/samples/stage.js';
 import { GREENPLUM_ANSWERS } from './support/answers.js';
-import { waitgraph } from './support/cli.js';
+import { startWaitgraph, waitgraph } from './support/cli.js';
 import { canMakeHosts, greenplumOn, postgresOn, useHosts } from './support/hosts.js';
 import { shapes, skipUnless } from './support/servers.js';
 
@@ -112,5 +113,61 @@ describe('Greenplum over two hosts', () => {
     expect(new Set(shapes(verdict)[0].roots)).toEqual(new Set(['unknown']));
     expect(await a.outcome).toBeNull();
     await stage.close();
+  });
+});
+
+describe('probes through an agent', () => {
+  skipUnless(findPostgres(), 'no PostgreSQL server is installed');
+  skipUnless(!probeObstacle(), probeObstacle());
+  let stage;
+  const stopped = () => network.beta.processes().filter(({ state }) => state.startsWith('T'));
+  const leftOver = () => network.beta.processes().filter(({ title }) => /bpftrace|waitgraph agent|guardian/.test(title));
+
+  beforeAll(async () => {
+    if (!canMakeHosts || !findPostgres()) return;
+    const server = postgresOn(network.beta, findPostgres());
+    await server.start();
+    await createTable((stage = await Stage.open(server, 'probed')));
+    return () => server.remove();
+  });
+  afterEach(() => network.beta?.setLink('up'));
+
+  async function armed(...args) {
+    const run = startWaitgraph([...args, '--ssh', stage.uri, '--relation', 't']);
+    onTestFinished(() => run.child.kill('SIGKILL'));
+    await expect.poll(() => run.output.stdout + run.output.stderr, { timeout: 60_000 }).toMatch(/^armed/m);
+    return run;
+  }
+
+  test('trace gives its events, at times on our clock', async () => {
+    const { child, output, ended } = await armed('trace', '--format', 'json');
+    const a = await stage.session('a', 'table t');
+    await expect.poll(() => output.stdout).toContain('"release"');
+    child.kill('SIGINT');
+    await ended;
+    const release = output.stdout.split('\n').filter((line) => line.includes('"release"')).map((line) => JSON.parse(line))[0];
+    expect(release).toMatchObject({ pid: a.pid, object: 'table public.t' });
+    expect(Math.abs(new Date(release.time) - Date.now())).toBeLessThan(60_000);
+    await expect.poll(leftOver).toEqual([]);
+  });
+
+  test.for([
+    ['its link is cut', () => network.beta.setLink('down')],
+    ['waitgraph is killed', ({ child }) => child.kill('SIGKILL')],
+    ['the agent is killed', () => process.kill(agentsOn(network.beta)[0].pid, 'SIGKILL')],
+    ['release is run from here', () => waitgraph(['release', '--host', 'beta'])],
+  ])('a hold shows in a snapshot, and ends when %s', async ([, end]) => {
+    const run = await armed('hold', '--on-release', '--for', '10m');
+    const a = (await stage.actor('a')).start('table t');
+    await expect.poll(() => run.output.stdout).toMatch(/^holding/m);
+    expect(stopped()).toHaveLength(1);
+    const { nodes } = await json('--ssh', stage.uri);
+    expect(nodes.find(({ pid }) => pid === a.pid).hold.leftMillis).toBeGreaterThan(500_000);
+    await end(run);
+    await expect.poll(stopped).toEqual([]);
+    await run.ended;
+    network.beta.setLink('up');
+    expect(await a.outcome).toBeNull();
+    await expect.poll(leftOver, { timeout: 30_000 }).toEqual([]);
   });
 });

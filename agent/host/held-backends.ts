@@ -22,11 +22,3 @@ export function addHolds(instances: Instance[]): void {
       blindSpots.push({ what, fix: 'run waitgraph release on that host, as the user who made the hold' });
   }
 }
-
-/** False if the hold had ended already. */
-export async function releaseHold(_: unknown, id: string, pid: number): Promise<boolean> {
-  const { releaseHolds } = await import('../hold/release.js');
-  const { released, forbidden } = await releaseHolds({ id, pid });
-  if (forbidden > 0) throw new Error(`the hold is root's; run sudo waitgraph release --pid ${pid}`);
-  return released.length > 0;
-}

@@ -3,8 +3,9 @@ import { isLoopback, isSocket } from '../connect/target.js';
 import { InputError, messageOf } from '../errors.js';
 import type { Sighting } from '../instance.js';
 import type { BlindSpot, Instance } from '../observation.js';
+import { LOCAL_HOST, type ProbeHost } from '../probe/host.js';
 import type { RemoteAgent } from '../remote/client.js';
-import { addHolds, releaseHold } from './held-backends.js';
+import { addHolds } from './held-backends.js';
 import { HostInspector } from './inspector.js';
 import type { Address, Inspecting, Site } from './site.js';
 
@@ -83,9 +84,21 @@ export class Hosts {
     named.blindSpots.push(...this.troubles(failures, unseen));
   }
 
+  /** Those that can be used, with this host last. */
+  async probeHosts(warn: (trouble: string) => void): Promise<ProbeHost[]> {
+    const opened = await Promise.all(this.agents.map((agent) => agent.opened().then(() => [agent.probes], (error: unknown) => void warn(messageOf(error)))));
+    return [...opened.flatMap((some) => some ?? []), LOCAL_HOST];
+  }
+
+  /** False if the hold had ended already. */
   async release(server: string, id: string, pid: number): Promise<boolean> {
     const owner = this.agents.find((agent) => agent === this.owners.get(server));
-    return (owner !== undefined && (await releaseHold(owner, id, pid))) || releaseHold(undefined, id, pid);
+    for (const host of owner ? [owner.probes, LOCAL_HOST] : [LOCAL_HOST]) {
+      const { released, forbidden } = await host.release({ id, pid });
+      if (released.length > 0) return true;
+      if (forbidden > 0) throw new Error(`the hold is root's; run sudo waitgraph release --pid ${pid}`);
+    }
+    return false;
   }
 
   close(): void {

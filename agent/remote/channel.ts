@@ -23,6 +23,10 @@ const BANNER_LINES = 1000;
 
 let sourceLine: string | undefined;
 
+/** An ssh whose link is cut would not notice for hours that its input has ended. */
+const children = new Set<ChildProcessWithoutNullStreams>();
+process.on('exit', () => children.forEach((child) => child.kill('SIGKILL')));
+
 interface Pending {
   resolve(result: unknown): void;
   reject(error: Error): void;
@@ -52,6 +56,7 @@ export class Channel {
       sourceLine ??= `${JSON.stringify(readFileSync(installedFile('dist/waitgraph-agent.cjs'), 'utf8'))}\n`;
     // Detached, it can neither prompt on our terminal nor die of a Ctrl-C before its holds are reported released.
     this.child = spawn(program!, args, { detached: true });
+    children.add(this.child.on('exit', () => children.delete(this.child)));
     let stderr = '';
     this.child.stderr
       .setEncoding('utf8')
@@ -121,13 +126,7 @@ export class Channel {
     this.pending.clear();
     this.settleOpening();
     for (const stream of [this.child.stdin, this.child.stdout, this.child.stderr]) stream.destroy();
-    // An ssh whose link is cut would not notice for hours.
-    const kill = (): void => void this.child.kill('SIGKILL');
-    process.once('exit', kill);
-    setTimeout(() => {
-      kill();
-      process.off('exit', kill);
-    }, EXIT_GRACE_MILLIS).unref();
+    setTimeout(() => this.child.kill('SIGKILL'), EXIT_GRACE_MILLIS).unref();
   }
 
   private send(message: ToAgent): void {

@@ -3,8 +3,10 @@ import { TimeoutError, within } from '../errors.js';
 import type { Address, Inspecting, Site } from '../host/site.js';
 import { instanceSchema, parseWith } from '../observation-schema.js';
 import type { Instance } from '../observation.js';
+import type { ProbeHost } from '../probe/host.js';
 import { Channel } from './channel.js';
 import type { AgentCommand } from './command.js';
+import { probeHostAt } from './probe-host.js';
 import type { Call } from './protocol.js';
 
 /** A first look waits this long for agents to start. Later ones do not wait. */
@@ -19,6 +21,7 @@ const [SHORTEST_PAUSE_MILLIS, LONGEST_PAUSE_MILLIS] = [1000, 30_000];
 /** The agent on another host. While it is slow or dead, questions fail at once, and it is restarted by itself. */
 export class RemoteAgent implements Inspecting {
   readonly fix: string;
+  readonly probes: ProbeHost;
   private channel: Channel;
   private readonly firstStart: Promise<void>;
   private lastFailure: string | undefined;
@@ -33,6 +36,7 @@ export class RemoteAgent implements Inspecting {
     private readonly command: AgentCommand,
   ) {
     this.channel = new Channel(command);
+    this.probes = probeHostAt(host, () => this.opened());
     this.firstStart = within(FIRST_START_MILLIS, this.channel.opened, 'no start').catch(() => undefined);
     this.fix = `check that ${command.words[0]} gets there with no prompt, and that ${
       command.wantsSource ? 'Node 20 or later is on the PATH' : 'this version of waitgraph is installed'

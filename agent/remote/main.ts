@@ -1,13 +1,40 @@
 // The entry of the one-file agent.
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { messageOf } from '../errors.js';
 import { guard } from '../hold/guardian.js';
+import type { HoldEvent } from '../hold/hold.js';
+import { holdOnHost } from '../hold/run.js';
+import { LOCAL_HOST, type ProbeHost } from '../probe/host.js';
 import { serve } from './serve.js';
 import { hostServices } from './services.js';
+
+/** A guardian is this same program, so an agent that came over standard input puts itself in a file for a while. */
+const hold: ProbeHost['hold'] = async (request, emit, signal) => {
+  const { waitgraphSource } = globalThis as { waitgraphSource?: string };
+  if (waitgraphSource === undefined) return holdOnHost(request, emit, signal, [process.argv[1]!, 'guardian']);
+  const directory = mkdtempSync(join(tmpdir(), 'waitgraph-agent-'));
+  const remove = (): void => rmSync(directory, { recursive: true, force: true });
+  try {
+    const file = join(directory, 'agent.cjs');
+    writeFileSync(file, waitgraphSource);
+    const emitOnceLoaded = (event: HoldEvent): void => {
+      remove();
+      emit(event);
+    };
+    await holdOnHost(request, emitOnceLoaded, signal, [file, 'guardian']);
+  } finally {
+    remove();
+  }
+};
 
 async function run(): Promise<void> {
   if (process.argv[2] === 'guardian') return guard();
   process.title = 'waitgraph agent';
-  await serve(hostServices());
+  const ending = new AbortController();
+  for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(name, () => ending.abort());
+  await serve(hostServices({ ...LOCAL_HOST, hold }), ending.signal);
 }
 
 run().then(

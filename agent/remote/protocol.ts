@@ -7,7 +7,7 @@ export const KEEP_ALIVE_MILLIS = 15_000;
 /** A host with 10,000 executors in one hang sends about a tenth of this. */
 export const MAX_LINE_BYTES = 64 << 20;
 
-export const CALLS = ['locate', 'inspect', 'trace', 'hold', 'release'] as const;
+export const CALLS = ['locate', 'inspect', 'find', 'script', 'trace', 'hold', 'release'] as const;
 export type Call = (typeof CALLS)[number];
 
 /** An agent's first line. Its first two fields stay as they are in every protocol. */
@@ -16,7 +16,7 @@ export const helloSchema = z.object({ waitgraph: z.literal('agent'), protocol: z
 const id = z.number().int();
 
 export const toAgentSchema = z.union([
-  z.object({ id, call: z.enum(CALLS), request: z.unknown() }),
+  z.object({ id, call: z.enum(CALLS), request: z.unknown().optional() }),
   z.object({ abort: id }),
   z.object({ beat: z.literal(true) }),
 ]);

@@ -1,4 +1,4 @@
-import { InputError, messageOf } from '../errors.js';
+import { InputError, messageOf, within } from '../errors.js';
 import { Watchdog } from '../hold/hold.js';
 import { parseWith } from '../observation-schema.js';
 import { orNothing } from '../proc/process.js';
@@ -7,6 +7,7 @@ import type { Services } from './services.js';
 
 /** Over a cut link, input never ends. */
 const ABANDONED_MILLIS = 4 * KEEP_ALIVE_MILLIS;
+const FLUSH_MILLIS = 1000;
 
 /**
  * Answers a collector on standard input and output. It returns when the input ends or the collector falls silent,
@@ -35,7 +36,7 @@ export async function serve(services: Services, signal?: AbortSignal): Promise<v
     const { id, call, request } = message;
     if (running.has(id)) throw new InputError(`call ${id} is under way already`);
     const ending = new AbortController();
-    const isStream = call === 'trace' || call === 'hold';
+    const isStream = call !== 'locate' && call !== 'inspect';
     running.set(id, {
       ending,
       watchdog: isStream ? new Watchdog(() => ending.abort(), () => send({ beat: true })) : undefined,
@@ -66,5 +67,7 @@ export async function serve(services: Services, signal?: AbortSignal): Promise<v
     process.stdin.destroy();
     for (const { ending } of running.values()) ending.abort();
     await Promise.all([...running.values()].map(({ ended }) => ended));
+    const written = new Promise((resolve) => process.stdout.write('', resolve));
+    await within(FLUSH_MILLIS, written, 'no reader').catch(() => process.stdout.destroy());
   }
 }

@@ -1,13 +1,14 @@
 import { z } from 'zod';
-import { holdOnHost } from '../hold/run.js';
-import type { HoldRequest } from '../hold/hold.js';
-import { releaseHolds } from '../hold/release.js';
+import { InputError } from '../errors.js';
+import type { StopRequest } from '../hold/hold.js';
 import { HostInspector } from '../host/inspector.js';
 import type { Address } from '../host/site.js';
 import { instanceSchema, parseWith } from '../observation-schema.js';
 import type { Instance } from '../observation.js';
+import type { ProbeEvent } from '../probe/event.js';
+import { holdRequestSchema, subjectSchema, traceRequestSchema } from '../probe/host-schema.js';
+import type { ProbeHost } from '../probe/host.js';
 import type { TraceRequest } from '../probe/request.js';
-import { traceHost } from '../probe/trace.js';
 import type { Call } from './protocol.js';
 
 export type Services = Record<Call, (request: unknown, emit: (event: object) => void, signal: AbortSignal) => Promise<unknown>>;
@@ -22,11 +23,24 @@ const inspection = z.object({
   sites: z.array(z.object({ address, instance: instanceSchema, lockers: z.array(whole) })),
 });
 
+const oneHold = z.object({ id: z.string().optional(), pid: whole }).optional();
+
+/** Past this, events are counted as lost rather than kept for a slow link. */
+const MAX_UNSENT_BYTES = 8 << 20;
+
+const traceRequest = (value: unknown): TraceRequest => parseWith(traceRequestSchema, value, 'request');
+
+function stopRequest(value: unknown): StopRequest {
+  const request = parseWith(holdRequestSchema, value, 'request');
+  if (request.kind === 'lock') throw new InputError('an agent opens no connection of its own');
+  return request;
+}
+
 const withFactsOnly = (instance: Instance): Instance =>
   instance.source === 'titles' ? instance : { ...instance, backends: instance.backends.filter(({ process, executor, hold }) => process ?? executor ?? hold) };
 
 /** What an agent does for its collector. */
-export function hostServices(): Services {
+export function hostServices(host: ProbeHost): Services {
   const inspector = new HostInspector();
   return {
     locate: (request) => inspector.locate(parseWith(z.array(address), request, 'request')),
@@ -35,8 +49,21 @@ export function hostServices(): Services {
       await inspector.inspect(named, sites);
       return sites.map(({ instance }) => withFactsOnly(instance));
     },
-    trace: (request, emit, signal) => traceHost(request as TraceRequest, { armed: (armed) => emit({ armed }), events: (events) => emit({ events }) }, signal),
-    hold: (request, emit, signal) => holdOnHost(request as HoldRequest, emit, signal),
-    release: (request) => releaseHolds(request as undefined),
+    find: async (request, emit) => emit({ answer: await host.find(parseWith(subjectSchema, request, 'request')) }),
+    script: async (request, emit) => {
+      const probes = typeof request === 'object' && request && 'moment' in request ? stopRequest(request) : traceRequest(request);
+      emit({ answer: await host.script(probes) });
+    },
+    release: async (request, emit) => emit({ answer: await host.release(parseWith(oneHold, request, 'request')) }),
+    hold: (request, emit, signal) => host.hold(stopRequest(request), emit, signal),
+    trace(request, emit, signal) {
+      let lost = 0;
+      const events = (batch: ProbeEvent[]): void => {
+        if (process.stdout.writableLength > MAX_UNSENT_BYTES) return void (lost += batch.length);
+        emit({ events: lost > 0 ? [{ event: 'lost', time: batch[0]!.time, count: lost }, ...batch] : batch });
+        lost = 0;
+      };
+      return host.trace(traceRequest(request), { armed: (armed) => emit({ armed }), events }, signal);
+    },
   };
 }
