@@ -1,0 +1,63 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { expect, onTestFinished } from 'vitest';
+import { probeObstacle } from '../../dist/agent/probe/bpftrace.js';
+import { readStat } from '../../dist/agent/proc/process.js';
+import { startWaitgraph, temporaryDirectory, waitgraph } from './cli.js';
+import { skipUnless } from './servers.js';
+
+export const OBSTACLE = probeObstacle();
+export const needsProbes = () => skipUnless(!OBSTACLE, OBSTACLE);
+
+export const isStopped = (pid) => readStat(pid)?.state === 'T';
+export const isAlive = (pid) => ![undefined, 'Z'].includes(readStat(pid)?.state);
+
+export function childPids(pid) {
+  try {
+    const lists = readdirSync(`/proc/${pid}/task`).map((task) => readFileSync(`/proc/${pid}/task/${task}/children`, 'utf8'));
+    return (lists.join(' ').match(/\d+/g) ?? []).map(Number);
+  } catch {
+    return [];
+  }
+}
+
+export function signal(pid, name) {
+  try {
+    process.kill(pid, name);
+  } catch (error) {
+    if (error.code !== 'ESRCH') throw error;
+  }
+}
+
+/** Runs commands with a state directory of their own, so that `release` ends no hold but the test's. */
+export function prober(extra = {}) {
+  const { WAITGRAPH_BPFTRACE = '' } = process.env;
+  const env = { WAITGRAPH_STATE_DIR: temporaryDirectory(), WAITGRAPH_BPFTRACE, ...extra };
+  const started = [];
+  onTestFinished(async () => {
+    for (const { child } of started) child.kill('SIGKILL');
+    if (readdirSync(env.WAITGRAPH_STATE_DIR).length > 0) await startWaitgraph(['release'], {}, { env }).ended;
+  });
+  const start = (...args) => {
+    const command = startWaitgraph(args, env, { detached: true });
+    started.push(command);
+    const text = () => command.output.stdout + command.output.stderr;
+    return Object.assign(command, {
+      prints: (pattern) => expect.poll(text, { interval: 5, timeout: 60_000 }).toMatch(pattern),
+      events: () => command.output.stdout.split('\n').slice(0, -1).map(JSON.parse),
+      /** Its descendants: the guardian and bpftrace of a hold, or the bpftrace of a trace. */
+      helpers: () => childPids(command.child.pid).flatMap((pid) => [pid, ...childPids(pid)]),
+      interrupt: () => (signal(-command.child.pid, 'SIGINT'), command.ended),
+    });
+  };
+  return {
+    env,
+    start,
+    run: (...args) => waitgraph(args, env),
+    async arm(...args) {
+      const command = start(...args);
+      await command.prints(/^(armed|waitgraph: (?!the profile))/m);
+      expect(command.output.stdout + command.output.stderr).toMatch(/^armed/m);
+      return command;
+    },
+  };
+}
