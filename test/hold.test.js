@@ -1,6 +1,15 @@
-import { spawn } from 'node:child_process';
-import { chmodSync, cpSync, readdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { execFileSync, spawn } from 'node:child_process';
+import {
+  chmodSync,
+  cpSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
+import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { createTable } from '../dist/samples/postgres-locks.js';
@@ -15,7 +24,12 @@ beforeEach(() => createTable(world.stage));
 
 const actor = async (...statements) => (await world.stage.actor('app')).run(...statements);
 const modesHeldBy = async ({ pid }) =>
-  (await world.stage.admin.query("select mode from pg_locks where pid = $1 and granted and (relation = 't'::regclass or locktype = 'advisory')", [pid])).rows.map(({ mode }) => mode);
+  (
+    await world.stage.admin.query(
+      "select mode from pg_locks where pid = $1 and granted and (relation = 't'::regclass or locktype = 'advisory')",
+      [pid],
+    )
+  ).rows.map(({ mode }) => mode);
 const haveEnded = (pids) => expect.poll(() => pids.filter(isAlive)).toEqual([]);
 
 describe('a hold through SQL', () => {
@@ -26,14 +40,29 @@ describe('a hold through SQL', () => {
     const writer = await (await actor()).block('delete from t');
     expect(await writer.outcome).toBe(null);
     const { status, stdout } = await hold.ended;
-    expect(stdout).toContain(`pid ${writer.pid} (app) waits for RowExclusiveLock on table public.t: delete from t`);
-    expect([status, stdout.split('\n').at(-2)]).toEqual([0, expect.stringMatching(/^released .*the lease ended$/)]);
+    expect(stdout).toContain(
+      `pid ${writer.pid} (app) waits for RowExclusiveLock on table public.t: delete from t`,
+    );
+    expect([status, stdout.split('\n').at(-2)]).toEqual([
+      0,
+      expect.stringMatching(/^released .*the lease ended$/),
+    ]);
   });
 
   test('gives up rather than sit in the queue', async () => {
     await actor('begin', 'select * from t');
-    const { status, stderr } = await prober().run('hold', world.stage.uri, '--relation', 't', '--lock-timeout', '100ms');
-    expect([status, stderr]).toEqual([1, expect.stringMatching(/gave up waiting for AccessExclusiveLock on table public.t/)]);
+    const { status, stderr } = await prober().run(
+      'hold',
+      world.stage.uri,
+      '--relation',
+      't',
+      '--lock-timeout',
+      '100ms',
+    );
+    expect([status, stderr]).toEqual([
+      1,
+      expect.stringMatching(/gave up waiting for AccessExclusiveLock on table public.t/),
+    ]);
     await actor('select * from t');
   });
 
@@ -53,7 +82,9 @@ describe('a hold through SQL', () => {
 
   test('refuses what could hurt, or cannot work', async () => {
     const probes = prober();
-    const { pid: checkpointer } = childrenOf(world.server.postmaster.pid).find(({ title }) => /checkpointer/.test(title));
+    const { pid: checkpointer } = childrenOf(world.server.postmaster.pid).find(({ title }) =>
+      /checkpointer/.test(title),
+    );
     const refusals = [
       [[], /needs a target/],
       [['--on-release', '--mode', 'share'], /needs a target/],
@@ -63,14 +94,19 @@ describe('a hold through SQL', () => {
       [['--on-release', '--pid', checkpointer], /is the checkpointer/],
       [['--on-release', '--pid', world.server.postmaster.pid], /is no backend/],
       [['--on-release', '--application', 'waitgraph'], /own connections/],
-      [['--on-release', '--application', 'a', '--type', 'extend', '--print-script'], /only at these lock types/],
+      [
+        ['--on-release', '--application', 'a', '--type', 'extend', '--print-script'],
+        /only at these lock types/,
+      ],
     ];
     for (const [args, pattern] of refusals) {
       const result = await probes.run('hold', world.stage.uri, ...args.map(String));
       expect(result).toMatchObject({ status: 2, stderr: expect.stringMatching(pattern) });
     }
     chmodSync(probes.env.WAITGRAPH_STATE_DIR, 0o777);
-    expect((await probes.run('hold', world.stage.uri, '--relation', 't')).stderr).toMatch(/another user can write there/);
+    expect((await probes.run('hold', world.stage.uri, '--relation', 't')).stderr).toMatch(
+      /another user can write there/,
+    );
   });
 });
 
@@ -85,11 +121,17 @@ describe('a hold with probes', () => {
     const hold = await armOn(probes, '--on-release', '--relation', 'mv', '--mode', 'AccessExclusiveLock');
     const helpers = hold.helpers();
     refresher.start('refresh materialized view mv');
-    await hold.prints(`holding pid ${refresher.pid} for 1m, stopped as it is about to release AccessExclusiveLock on materialized view public.mv`);
+    await hold.prints(
+      `holding pid ${refresher.pid} for 1m, stopped as it is about to release AccessExclusiveLock on materialized view public.mv`,
+    );
     const reader = await (await actor()).block('select * from mv');
-    const { nodes, findings } = JSON.parse((await probes.run('snapshot', world.stage.uri, '--format', 'json')).stdout);
+    const { nodes, findings } = JSON.parse(
+      (await probes.run('snapshot', world.stage.uri, '--format', 'json')).stdout,
+    );
     const pids = (ids) => ids.map((id) => nodes.find((node) => node.id === id).pid);
-    expect(findings.map(({ roots, blocked }) => [pids(roots), pids(blocked)])).toEqual([[[refresher.pid], [reader.pid]]]);
+    expect(findings.map(({ roots, blocked }) => [pids(roots), pids(blocked)])).toEqual([
+      [[refresher.pid], [reader.pid]],
+    ]);
     await hold.prints(`pid ${reader.pid} (app) waits for AccessShareLock on materialized view public.mv`);
     const { status, stdout } = await hold.interrupt();
     expect([status, stdout]).toEqual([0, expect.stringMatching(/^released .*interrupted$/m)]);
@@ -99,7 +141,18 @@ describe('a hold with probes', () => {
 
   test('stops at the last unlock, a rollback to a savepoint and an exit, each process once, for its own lease', async () => {
     const probes = prober();
-    const hold = await armOn(probes, ...ON_T.slice(0, 3), '--advisory', '5', '--mode', 'exclusive', '--count', '3', '--for', '1s');
+    const hold = await armOn(
+      probes,
+      ...ON_T.slice(0, 3),
+      '--advisory',
+      '5',
+      '--mode',
+      'exclusive',
+      '--count',
+      '3',
+      '--for',
+      '1s',
+    );
     const [lock, unlock] = ['select pg_advisory_lock(5)', 'select pg_advisory_unlock(5)'];
     const caught = async (one) => {
       await hold.prints(`holding pid ${one.pid}`);
@@ -128,7 +181,10 @@ describe('a hold with probes', () => {
     await hold.prints(/^holding/m);
     await expect.poll(() => writers.filter(({ isBusy }) => isBusy).length).toBe(1);
     const caught = writers.find(({ isBusy }) => isBusy);
-    expect([await modesHeldBy(caught), (await world.stage.admin.query('select sum(v)::int from t')).rows]).toEqual([['RowExclusiveLock'], [{ sum: 3 }]]);
+    expect([
+      await modesHeldBy(caught),
+      (await world.stage.admin.query('select sum(v)::int from t')).rows,
+    ]).toEqual([['RowExclusiveLock'], [{ sum: 3 }]]);
     expect((await probes.run('release', '--pid', String(caught.pid))).stdout).toMatch(/^released/);
     expect([await caught.outcome, (await hold.ended).status]).toEqual([null, 0]);
   });
@@ -171,7 +227,11 @@ describe('a hold with probes', () => {
     // PostgreSQL finds its other files from where its program is.
     const programs = join(root, findPostgres());
     cpSync(findPostgres(), programs, { recursive: true });
-    symlinkSync(join(findPostgres(), '../lib'), join(programs, '../lib'));
+    for (const flag of ['--pkglibdir', '--sharedir']) {
+      const directory = execFileSync(join(findPostgres(), 'pg_config'), [flag], { encoding: 'utf8' }).trim();
+      mkdirSync(dirname(join(root, directory)), { recursive: true });
+      symlinkSync(directory, join(root, directory));
+    }
     const script = `
       import { ScratchPostgres } from '${new URL('../dist/samples/scratch-postgres.js', import.meta.url)}';
       import { renameSync, writeFileSync } from 'node:fs';
@@ -184,9 +244,22 @@ describe('a hold with probes', () => {
       const hold = spawn(process.execPath, ['${MAIN}', 'hold', server.uri(), '--on-release', '--advisory', '1', '--for', '100ms', '--wait', '20s'], { stdio: ['ignore', 'pipe', 1] });
       hold.stdout.once('data', () => client.query('select pg_advisory_xact_lock(1)')).pipe(process.stdout);
       hold.on('close', () => server.remove().then(() => process.exit()));`;
-    const child = spawn('unshare', ['--pid', '--fork', '--kill-child', '--mount-proc', process.execPath, '--input-type=module', '-e', script], {
-      env: { PATH: process.env.PATH, ...prober().env },
-    });
+    const child = spawn(
+      'unshare',
+      [
+        '--pid',
+        '--fork',
+        '--kill-child',
+        '--mount-proc',
+        process.execPath,
+        '--input-type=module',
+        '-e',
+        script,
+      ],
+      {
+        env: { PATH: process.env.PATH, ...prober().env },
+      },
+    );
     onTestFinished(() => child.kill('SIGKILL'));
     let output = '';
     for (const stream of [child.stdout, child.stderr]) stream.on('data', (text) => (output += text));
@@ -216,8 +289,16 @@ describe('a hold with probes', () => {
 
     test.each([
       ['waitgraph is terminated', true, ({ waitgraph }) => signal(waitgraph, 'SIGTERM')],
-      ['waitgraph is killed with its whole process group', true, ({ waitgraph }) => signal(-waitgraph, 'SIGKILL')],
-      ['waitgraph is killed between the stop and its report', false, ({ waitgraph }) => signal(-waitgraph, 'SIGKILL')],
+      [
+        'waitgraph is killed with its whole process group',
+        true,
+        ({ waitgraph }) => signal(-waitgraph, 'SIGKILL'),
+      ],
+      [
+        'waitgraph is killed between the stop and its report',
+        false,
+        ({ waitgraph }) => signal(-waitgraph, 'SIGKILL'),
+      ],
       ['waitgraph is frozen', true, ({ waitgraph }) => signal(-waitgraph, 'SIGSTOP')],
       ['the guardian is killed', true, ({ guardian }) => signal(guardian, 'SIGKILL')],
       ['the guardian is frozen', true, ({ guardian }) => signal(guardian, 'SIGSTOP')],
@@ -244,7 +325,9 @@ describe('a hold with probes', () => {
       const { stdout } = await probes.run('snapshot', world.stage.uri);
       expect(stdout).toMatch(new RegExp(`${victim.pid}.*expired|expired.*${victim.pid}`));
       expect(isStopped(victim.pid)).toBe(true);
-      expect((await probes.run('release')).stdout).toMatch(new RegExp(`^released pid ${victim.pid} [^\n]*\n$`));
+      expect((await probes.run('release')).stdout).toMatch(
+        new RegExp(`^released pid ${victim.pid} [^\n]*\n$`),
+      );
       expect([await victim.outcome, isStopped(bystander.pid)]).toEqual([null, true]);
       expect(readdirSync(probes.env.WAITGRAPH_STATE_DIR)).toEqual([]);
     });
@@ -253,7 +336,10 @@ describe('a hold with probes', () => {
       const { probes, victim, waitgraph, guardian, bpftrace } = await catchOne();
       onTestFinished(() => signal(victim.pid, 'SIGCONT'));
       const directory = probes.env.WAITGRAPH_STATE_DIR;
-      const path = join(directory, readdirSync(directory).find((name) => name.endsWith('.json')));
+      const path = join(
+        directory,
+        readdirSync(directory).find((name) => name.endsWith('.json')),
+      );
       await expect.poll(() => JSON.parse(readFileSync(path, 'utf8')).armed).toBe(undefined);
       await killTogether(waitgraph, guardian, bpftrace);
       try {
@@ -263,50 +349,80 @@ describe('a hold with probes', () => {
         record.held[0].process.started -= 10;
         writeFileSync(`${path}.x`, JSON.stringify(record), { mode: 0o644 });
         renameSync(`${path}.x`, path);
-        expect([(await probes.run('release')).stdout, isStopped(victim.pid)]).toEqual(['nothing is held\n', true]);
+        expect([(await probes.run('release')).stdout, isStopped(victim.pid)]).toEqual([
+          'nothing is held\n',
+          true,
+        ]);
       } finally {
         signal(victim.pid, 'SIGCONT');
       }
     });
 
     const KILLS = Number(process.env.HOLD_KILLS ?? 18);
-    test(`after each of ${KILLS} holds that are killed at random moments`, { timeout: 60_000 + KILLS * 5000 }, async () => {
-      let seed = Number(process.env.HOLD_SEED ?? 1);
-      const random = () => (seed = (seed * 48271) % 2147483647) / 2147483647;
-      const plans = Array.from({ length: KILLS }, (_, index) => ({ way: index % 4, isEarly: random() < 0.25, moment: random(), on: random() < 0.5 ? 'release' : 'acquire' }));
-      let stops = 0;
-      const lane = async (key) => {
-        const probes = prober();
-        const victim = await actor();
-        const work = async () => {
-          for (; plans.length > 0 || busy.has(key); await sleep(10)) await victim.run(`select pg_advisory_xact_lock(${key})`);
-        };
-        busy.add(key);
-        const working = work();
-        for (let plan; (plan = plans.pop());) {
-          const hold = probes.start('hold', world.stage.uri, `--on-${plan.on}`, '--advisory', String(key), '--for', '10m');
-          if (plan.isEarly) await sleep(plan.moment * 1500);
-          else {
-            // The probes are live a little before "armed" is printed.
-            await expect.poll(() => isStopped(victim.pid), { interval: 2, timeout: 60_000 }).toBe(true);
-            await sleep(plan.moment ** 2 * 150);
+    test(
+      `after each of ${KILLS} holds that are killed at random moments`,
+      { timeout: 60_000 + KILLS * 5000 },
+      async () => {
+        let seed = Number(process.env.HOLD_SEED ?? 1);
+        const random = () => (seed = (seed * 48271) % 2147483647) / 2147483647;
+        const plans = Array.from({ length: KILLS }, (_, index) => ({
+          way: index % 4,
+          isEarly: random() < 0.25,
+          moment: random(),
+          on: random() < 0.5 ? 'release' : 'acquire',
+        }));
+        let stops = 0;
+        const lane = async (key) => {
+          const probes = prober();
+          const victim = await actor();
+          const work = async () => {
+            for (; plans.length > 0 || busy.has(key); await sleep(10))
+              await victim.run(`select pg_advisory_xact_lock(${key})`);
+          };
+          busy.add(key);
+          const working = work();
+          for (let plan; (plan = plans.pop());) {
+            const hold = probes.start(
+              'hold',
+              world.stage.uri,
+              `--on-${plan.on}`,
+              '--advisory',
+              String(key),
+              '--for',
+              '10m',
+            );
+            if (plan.isEarly) await sleep(plan.moment * 1500);
+            else {
+              // The probes are live a little before "armed" is printed.
+              await expect.poll(() => isStopped(victim.pid), { interval: 2, timeout: 60_000 }).toBe(true);
+              await sleep(plan.moment ** 2 * 150);
+            }
+            if (isStopped(victim.pid)) stops++;
+            const helpers = hold.helpers();
+            const doomed = [
+              [hold.child.pid],
+              [-hold.child.pid],
+              helpers.slice(0, 1),
+              [hold.child.pid, ...helpers],
+            ][plan.way];
+            for (const pid of doomed.length > 0 ? doomed : [hold.child.pid]) signal(pid, 'SIGKILL');
+            await hold.ended;
+            if (plan.way === 3) await probes.run('release');
+            await haveEnded(helpers);
+            await expect
+              .poll(() => [isStopped(victim.pid), readdirSync(probes.env.WAITGRAPH_STATE_DIR)], {
+                message: JSON.stringify(plan),
+              })
+              .toEqual([false, []]);
           }
-          if (isStopped(victim.pid)) stops++;
-          const helpers = hold.helpers();
-          const doomed = [[hold.child.pid], [-hold.child.pid], helpers.slice(0, 1), [hold.child.pid, ...helpers]][plan.way];
-          for (const pid of doomed.length > 0 ? doomed : [hold.child.pid]) signal(pid, 'SIGKILL');
-          await hold.ended;
-          if (plan.way === 3) await probes.run('release');
-          await haveEnded(helpers);
-          await expect.poll(() => [isStopped(victim.pid), readdirSync(probes.env.WAITGRAPH_STATE_DIR)], { message: JSON.stringify(plan) }).toEqual([false, []]);
-        }
-        busy.delete(key);
-        await working;
-      };
-      const busy = new Set();
-      await Promise.all([1, 2, 3].map(lane));
-      expect(stops).toBeGreaterThan(KILLS / 2);
-      expect(childPids(world.server.postmaster.pid).filter(isStopped)).toEqual([]);
-    });
+          busy.delete(key);
+          await working;
+        };
+        const busy = new Set();
+        await Promise.all([1, 2, 3].map(lane));
+        expect(stops).toBeGreaterThan(KILLS / 2);
+        expect(childPids(world.server.postmaster.pid).filter(isStopped)).toEqual([]);
+      },
+    );
   });
 });

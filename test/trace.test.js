@@ -9,7 +9,9 @@ import { findPostgres } from '../dist/samples/scratch-postgres.js';
 import { isAlive, needsProbes, OBSTACLE, prober, signal } from './support/probes.js';
 import { snapshot, usePostgres } from './support/servers.js';
 
-const PARALLEL = ['parallel_setup_cost', 'parallel_tuple_cost', 'min_parallel_table_scan_size'].map((name) => `set ${name} = 0`);
+const PARALLEL = ['parallel_setup_cost', 'parallel_tuple_cost', 'min_parallel_table_scan_size'].map(
+  (name) => `set ${name} = 0`,
+);
 
 needsProbes();
 const world = usePostgres();
@@ -23,7 +25,12 @@ describe('the life of a lock', () => {
     if (OBSTACLE || !findPostgres()) return;
     await new Promise((armed, fail) => {
       const listener = { armed, events: (batch) => events.push(...batch) };
-      tracing = traceServer(resolveTarget(world.server.uri(), {}), { application: ['subject'] }, listener, ending.signal).catch(fail);
+      tracing = traceServer(
+        resolveTarget(world.server.uri(), {}),
+        { application: ['subject'] },
+        listener,
+        ending.signal,
+      ).catch(fail);
     });
   });
   afterAll(() => (ending.abort(), tracing));
@@ -32,7 +39,11 @@ describe('the life of a lock', () => {
   const other = async (...statements) => (await world.stage.actor('other')).run(...statements);
   const of = ({ pid }, object) => events.filter((event) => event.pid === pid && object.test(event.object));
   const story = (actor, object = /^table public.t$/) =>
-    expect.poll(() => of(actor, object).map(({ event, mode, reason }) => [event, mode?.replace('Lock', ''), reason].filter(Boolean).join(' ')));
+    expect.poll(() =>
+      of(actor, object).map(({ event, mode, reason }) =>
+        [event, mode?.replace('Lock', ''), reason].filter(Boolean).join(' '),
+      ),
+    );
 
   test('a fast-path lock is released at commit, once however often it was got, with the time that it was held', async () => {
     const a = await subject('begin', 'select * from t', 'select * from t');
@@ -49,14 +60,33 @@ describe('the life of a lock', () => {
   });
 
   test('a lock is released at abort, and passed on at prepare', async () => {
-    const a = await subject('begin', 'lock t', 'rollback', 'begin', 'lock t in share mode', "prepare transaction 'p'");
-    await story(a).toEqual(['get AccessExclusive', 'release AccessExclusive abort', 'get Share', 'release Share prepare']);
+    const a = await subject(
+      'begin',
+      'lock t',
+      'rollback',
+      'begin',
+      'lock t in share mode',
+      "prepare transaction 'p'",
+    );
+    await story(a).toEqual([
+      'get AccessExclusive',
+      'release AccessExclusive abort',
+      'get Share',
+      'release Share prepare',
+    ]);
   });
 
   test('a savepoint that is rolled back releases its own locks alone', async () => {
     const share = 'lock t in share mode';
     const a = await subject('begin', share, 'savepoint s', share, 'lock t', 'lock t', 'rollback to s');
-    await a.run('savepoint u', 'lock t in exclusive mode', 'release u', 'savepoint v', 'rollback to v', 'commit');
+    await a.run(
+      'savepoint u',
+      'lock t in exclusive mode',
+      'release u',
+      'savepoint v',
+      'rollback to v',
+      'commit',
+    );
     await story(a).toEqual([
       ...['get Share', 'get AccessExclusive', 'release AccessExclusive rollback to savepoint'],
       ...['get Exclusive', 'release Share commit', 'release Exclusive commit'],
@@ -64,10 +94,22 @@ describe('the life of a lock', () => {
   });
 
   test('a session lock outlives transactions, and goes at its last unlock, at unlock_all or at exit', async () => {
-    const a = await subject('select pg_advisory_lock(-42), pg_advisory_lock(-42)', 'select pg_advisory_unlock(-42)');
-    await a.run('begin', 'select pg_advisory_xact_lock(-42)', 'rollback', 'select pg_advisory_lock_shared(1, -2)');
+    const a = await subject(
+      'select pg_advisory_lock(-42), pg_advisory_lock(-42)',
+      'select pg_advisory_unlock(-42)',
+    );
+    await a.run(
+      'begin',
+      'select pg_advisory_xact_lock(-42)',
+      'rollback',
+      'select pg_advisory_lock_shared(1, -2)',
+    );
     await story(a, /^advisory/).toEqual(['get Exclusive', 'get Share']);
-    await a.run('select pg_advisory_unlock(-42)', 'select pg_advisory_lock_shared(1, -2)', 'select pg_advisory_unlock_all()');
+    await a.run(
+      'select pg_advisory_unlock(-42)',
+      'select pg_advisory_lock_shared(1, -2)',
+      'select pg_advisory_unlock_all()',
+    );
     await a.run('select pg_advisory_lock(7)');
     await a.client.end();
     await story(a, /^advisory lock -42$/).toEqual(['get Exclusive', 'release Exclusive unlock']);
@@ -80,7 +122,12 @@ describe('the life of a lock', () => {
     const a = await (await subject()).block('select * from t');
     const { locks } = (await snapshot(world.stage.uri)).instances[0];
     await holder.run('commit');
-    await story(a).toEqual(['get AccessShare', 'wait AccessShare', 'grant AccessShare', 'release AccessShare commit']);
+    await story(a).toEqual([
+      'get AccessShare',
+      'wait AccessShare',
+      'grant AccessShare',
+      'release AccessShare commit',
+    ]);
     const [, wait, grant, release] = of(a, /^table public.t$/);
     expect(grant.waitedUs).toBeGreaterThan(500_000);
     expect(release.heldUs / 1000).toBeCloseTo(release.time - grant.time, -2);
@@ -106,23 +153,43 @@ describe('the life of a lock', () => {
     const b = await other("set deadlock_timeout = '1h'", 'select pg_advisory_lock(2)');
     const a = await subject("set deadlock_timeout = '10ms'", 'select pg_advisory_lock(1)');
     await b.block('select pg_advisory_lock(1)');
-    await story(a.start('select pg_advisory_lock(2)'), /^advisory lock 2$/).toEqual(['get Exclusive', 'wait Exclusive', 'cancel Exclusive deadlock']);
+    await story(a.start('select pg_advisory_lock(2)'), /^advisory lock 2$/).toEqual([
+      'get Exclusive',
+      'wait Exclusive',
+      'cancel Exclusive deadlock',
+    ]);
   });
 
   test("a parallel query's rows are counted for each queue, and its barriers are named", async () => {
-    const a = await subject('analyze t', ...PARALLEL, 'set parallel_leader_participation = off', 'set enable_nestloop = off', 'set enable_mergejoin = off');
+    const a = await subject(
+      'analyze t',
+      ...PARALLEL,
+      'set parallel_leader_participation = off',
+      'set enable_nestloop = off',
+      'set enable_mergejoin = off',
+    );
     events.length = 0;
     await a.run('select * from t a join t b using (id)');
-    const rows = (kind) => events.filter(({ event }) => event === kind).reduce((sum, { rows = 0 }) => sum + rows, 0);
+    const rows = (kind) =>
+      events.filter(({ event }) => event === kind).reduce((sum, { rows = 0 }) => sum + rows, 0);
     await expect.poll(() => [rows('send'), rows('recv')]).toEqual([1000, 1000]);
     expect(events.filter(({ rows }) => rows).length).toBeLessThan(20);
-    for (const { peer, pid } of events.filter(({ event, rows }) => event === 'eos' || (event === 'send' && rows)))
+    for (const { peer, pid } of events.filter(
+      ({ event, rows }) => event === 'eos' || (event === 'send' && rows),
+    ))
       expect([peer.pid, pid === a.pid]).toEqual([a.pid, false]);
     expect(events.some(({ event }) => event === 'eos')).toBe(true);
-    expect(events.map(({ event, object }) => `${event} ${object}`)).toContain('grant barrier HashBuildHashInner');
+    expect(events.map(({ event, object }) => `${event} ${object}`)).toContain(
+      'grant barrier HashBuildHashInner',
+    );
 
-    await a.run('create table big as select g from generate_series(1, 100000) g', 'select * from big limit 1');
-    await expect.poll(() => events.filter(({ event }) => event === 'stop').map(({ pid }) => pid)).toContain(a.pid);
+    await a.run(
+      'create table big as select g from generate_series(1, 100000) g',
+      'select * from (table big offset 0) s where g > random() limit 1',
+    );
+    await expect
+      .poll(() => events.filter(({ event }) => event === 'stop').map(({ pid }) => pid))
+      .toContain(a.pid);
   });
 });
 
@@ -135,7 +202,9 @@ describe('waitgraph trace', () => {
     await holder.run('commit');
     await trace.prints(/ grant /);
     const { status, stdout } = await trace.interrupt();
-    expect(stdout).toMatch(new RegExp(`wait +pid ${reader.pid}  AccessShareLock on table public.t\n +ProcSleep`));
+    expect(stdout).toMatch(
+      new RegExp(`wait +pid ${reader.pid}  AccessShareLock on table public.t\n +ProcSleep`),
+    );
     expect(stdout).toMatch(/^table public.t +AccessShareLock +0 +1 +0 +[\d.]+[um]?s/m);
     expect(stdout).toMatch(/^2 events, 0 lost$/m);
     expect([status, isAlive(bpftrace)]).toEqual([0, false]);
@@ -146,9 +215,18 @@ describe('waitgraph trace', () => {
     const a = await (await world.stage.actor('a')).run(`create table ${name}()`);
     const args = ['trace', world.stage.uri, '--relation', name, '--mode', 'share', '--mode', 'ExclusiveLock'];
     const probes = prober();
-    expect((await probes.run(...args, '--application', 'a"); system("x', '--print-script')).stdout).not.toMatch(/system|2J/);
+    expect(
+      (await probes.run(...args, '--application', 'a"); system("x', '--print-script')).stdout,
+    ).not.toMatch(/system|2J/);
     const trace = await probes.arm(...args, '--format', 'json');
-    await a.run('begin', `lock ${name}`, 'lock t in share mode', 'commit', 'begin', `lock ${name} in share mode nowait`);
+    await a.run(
+      'begin',
+      `lock ${name}`,
+      'lock t in share mode',
+      'commit',
+      'begin',
+      `lock ${name} in share mode nowait`,
+    );
     await (await world.stage.actor('b')).start(`begin; lock ${name} in exclusive mode nowait`).outcome;
     await a.run('rollback');
     await expect
@@ -159,7 +237,11 @@ describe('waitgraph trace', () => {
         ['cancel', 'ExclusiveLock', 'not available'],
         ['release', 'ShareLock', 'abort'],
       ]);
-    expect(trace.events()[3]).toMatchObject({ pid: a.pid, object: `table public.${name}`, heldUs: expect.any(Number) });
+    expect(trace.events()[3]).toMatchObject({
+      pid: a.pid,
+      object: `table public.${name}`,
+      heldUs: expect.any(Number),
+    });
     expect(trace.output.stdout).not.toContain('\x1b');
     const [bpftrace] = trace.helpers();
     trace.child.kill('SIGKILL');
@@ -168,7 +250,16 @@ describe('waitgraph trace', () => {
 
   test('counts the events that it loses, and makes up no held time across the gap', async () => {
     const a = await world.stage.actor('a');
-    const trace = await prober().arm('trace', world.stage.uri, '--pid', String(a.pid), '--type', 'advisory', '--format', 'json');
+    const trace = await prober().arm(
+      'trace',
+      world.stage.uri,
+      '--pid',
+      String(a.pid),
+      '--type',
+      'advisory',
+      '--format',
+      'json',
+    );
     const [bpftrace] = trace.helpers();
     await a.run('begin', 'select pg_advisory_xact_lock(1)');
     await trace.prints(/"get"/);
@@ -177,7 +268,15 @@ describe('waitgraph trace', () => {
     await a.run('select count(pg_advisory_xact_lock(2)) from generate_series(1, 60000)', 'commit');
     signal(bpftrace, 'SIGCONT');
     await sleep(1000);
-    await expect.poll(async () => (await a.run('select pg_advisory_xact_lock(1)'), trace.events().some(({ heldUs }) => heldUs)), { interval: 300 }).toBe(true);
+    await expect
+      .poll(
+        async () => (
+          await a.run('select pg_advisory_xact_lock(1)'),
+          trace.events().some(({ heldUs }) => heldUs)
+        ),
+        { interval: 300 },
+      )
+      .toBe(true);
     const { stderr } = await trace.interrupt();
     expect(stderr).toMatch(/ [1-9]\d+ lost$/m);
     for (const { heldUs = 0 } of trace.events()) expect(heldUs).toBeLessThan(1_000_000);
@@ -201,7 +300,12 @@ describe('waitgraph trace', () => {
 
   test('without privilege it says to use sudo', () => {
     const main = new URL('../dist/cli/main.js', import.meta.url).pathname;
-    const run = () => execFileSync('setpriv', ['--bounding-set=-sys_admin,-bpf', process.execPath, main, 'trace', world.stage.uri], { stdio: 'pipe' });
+    const run = () =>
+      execFileSync(
+        'setpriv',
+        ['--bounding-set=-sys_admin,-bpf', process.execPath, main, 'trace', world.stage.uri],
+        { stdio: 'pipe' },
+      );
     expect(run).toThrow(/probes need root; run waitgraph with sudo/);
   });
 });

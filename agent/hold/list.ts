@@ -1,6 +1,6 @@
 import { isStopped } from '../observation.js';
 import { readProc, type ProcessStat } from '../proc/process.js';
-import { childrenOf, innermostPid, statOf } from '../probe/processes.js';
+import { childrenOf, innermostPid, statOf, threadsOf } from '../probe/processes.js';
 import type { ListedHold } from './hold.js';
 import { ownRecords, rootRecords, type HeldProcess, type HoldRecord, type Trap } from './records.js';
 
@@ -24,11 +24,11 @@ export function candidatesOf(trap: Trap): ProcessStat[] {
   return !owner ? [] : trap.server === null ? [owner] : childrenOf([owner.pid]);
 }
 
-function restsIn({ places, server }: Trap, pid: number): boolean {
-  // Another thread may have been caught, and the process was running when the trap was set.
-  if (server === null) return true;
-  const counter = Number(/^-1 \S+ (\S+)$/.exec(positionOf(pid) ?? '')?.[1]);
-  return places.some(([first, last]) => counter >= first && counter <= last);
+function restsIn({ places }: Trap, pid: number): boolean {
+  return threadsOf(pid).some((thread) => {
+    const counter = Number(/^-1 \S+ (\S+)$/.exec(positionOf(thread) ?? '')?.[1]);
+    return places.some(([first, last]) => counter >= first && counter <= last);
+  });
 }
 
 /** What a probe stopped and nobody has recorded, as its report was lost: known by where it came to rest. */

@@ -27,12 +27,15 @@ export interface HeldProcess {
   position: string | null;
 }
 
+/** The first and last address. */
+export type Place = [number, number];
+
 /** Where probes were allowed to stop a process. */
 export interface Trap extends Pick<Hold, 'server' | 'serverStartedAt' | 'segment'> {
   /** A postmaster, whose children it catches, or else the bare process. */
   owner: Identity;
-  /** The first and last address at which a caught process can come to rest. */
-  places: [number, number][];
+  /** Where a caught process can come to rest. */
+  places: Place[];
 }
 
 export interface HoldRecord {

@@ -8,6 +8,7 @@ import { ownRecords, removeRecord, rootRecords, type HeldProcess, type HoldRecor
 
 const POLL_MILLIS = 10;
 const PATIENCE_MILLIS = 5000;
+const CLAIM_MILLIS = 500;
 const SIGSTOP_BIT = 1n << 18n;
 
 export async function eventually(isDone: () => boolean, millis = PATIENCE_MILLIS): Promise<boolean> {
@@ -32,7 +33,12 @@ export async function findUnreported(record: HoldRecord): Promise<HeldProcess[]>
       .some((stat) => !isStopped(stat) && hasStopPending(stat.pid));
   await eventually(() => !isAboutToStop());
   await sleep(2 * POLL_MILLIS);
-  return unreported(record, [record, ...ownRecords()]);
+  const find = (): HeldProcess[] => unreported(record, [record, ...ownRecords()]);
+  const isRival = (other: HoldRecord): boolean =>
+    other.id !== record.id && other.armed !== undefined && isGuarded(other);
+  // Another hold may have caught it this instant.
+  if (find().length > 0 && ownRecords().some(isRival)) await sleep(CLAIM_MILLIS);
+  return find();
 }
 
 async function kill(process: Identity): Promise<void> {

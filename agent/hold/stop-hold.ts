@@ -45,10 +45,9 @@ export async function stopAndHold(
 }
 
 function trapsOf(request: StopRequest, binary: Binary): Trap[] {
-  const places = restingPlaces(request, binary);
   return binary.hosts
     .filter((host) => !host.onlyForSessions)
-    .map(({ pid, server, segment, startedAt, base }) => {
+    .map(({ pid, server, segment, startedAt }) => {
       if (server === null && pid === 1) throw new InputError('process 1 cannot be held');
       if (server === null && isStopped(readStat(pid)))
         throw new InputError(`process ${pid} is stopped already`);
@@ -57,7 +56,7 @@ function trapsOf(request: StopRequest, binary: Binary): Trap[] {
         server,
         segment,
         serverStartedAt: startedAt === null ? null : String(startedAt),
-        places: places.map(([first, last]) => [base + first, base + last]),
+        places: restingPlaces(request, binary, pid),
       };
     });
 }

@@ -1,6 +1,7 @@
 import { InputError } from '../errors.js';
 import type { Binary } from '../probe/binary.js';
 import { all, any, integer } from '../probe/expressions.js';
+import { mappingOf } from '../probe/locate.js';
 import type { Condition, Point, PointOf } from '../probe/profile.js';
 import { namesProcesses, type Filter } from '../probe/request.js';
 import {
@@ -13,6 +14,7 @@ import {
   type Script,
 } from '../probe/script.js';
 import type { StopRequest } from './hold.js';
+import type { Place } from './records.js';
 
 /** A process stops after the probed instruction, and none is longer than this. */
 const INSTRUCTION_BYTES = 15;
@@ -26,15 +28,18 @@ function stopPoints({ profile, moment }: StopRequest): Point[] {
   return profile.points.filter((point) => events.includes(point.event) && stopOf(point));
 }
 
-/** Where a caught process can come to rest, counted from the start of the executable. */
-export function restingPlaces(request: StopRequest, binary: Binary): [number, number][] {
-  return stopPoints(request).flatMap((point): [number, number][] => {
+/** The addresses at which a caught process can come to rest, in `pid` or a child of it. */
+export function restingPlaces(request: StopRequest, binary: Binary, pid: number): Place[] {
+  return stopPoints(request).flatMap((point): Place[] => {
+    const start = mappingOf(pid, point.library)?.start ?? 0;
+    const sites = binary.sitesOf(point);
     if (point.event !== 'outcome')
-      return binary.sitesOf(point).map(({ offset }) => [offset, offset + INSTRUCTION_BYTES]);
-    const names = [...binary.sitesOf(point).map(({ name }) => name), ...(point.wrappers ?? [])];
-    return binary
-      .returnsOf(names)
-      .flatMap((offsets) => offsets.map((offset): [number, number] => [offset, offset]));
+      return sites.map(({ offset }) => [start + offset, start + offset + INSTRUCTION_BYTES]);
+    const names = [...sites.map(({ name }) => name), ...(point.wrappers ?? [])];
+    const returns = point.library ? [] : binary.returnsOf(names).flat();
+    // A function that is called through a pointer may return anywhere.
+    if (returns.length === 0) return [[0, Number.MAX_SAFE_INTEGER]];
+    return returns.map((offset) => [start + offset, start + offset]);
   });
 }
 
@@ -101,8 +106,8 @@ class StopProbes {
     if (point.event === 'release') writer.onEntry(point, this.release(point));
     if (point.event === 'release-all') writer.onEntry(point, this.releaseAll(point));
     if (point.event === 'release-batch') {
-      writer.onEntry(point, ['@batch[tid] = 1;']);
-      writer.onReturn(point, when('@batch[tid]', ['delete(@batch[tid]);']));
+      writer.onEntry(point, ['@batch[$tid] = 1;']);
+      writer.onReturn(point, when('@batch[$tid]', ['delete(@batch[$tid]);']));
     }
   }
 
@@ -113,11 +118,11 @@ class StopProbes {
     const matches = all(enqueueMatches(request.filter), writer.facts.matches(request.filter));
     if (!this.hasOutcome) return [read, when(matches, this.took())];
     const remember = ['(int64)reg("sp")', ...variables([...ENQUEUE, 'scope'])].map(
-      (value, index) => `@asked[tid, ${index}] = ${value};`,
+      (value, index) => `@asked[$tid, ${index}] = ${value};`,
     );
-    return when('@asked[tid, 0] <= (int64)reg("sp")', [
+    return when('@asked[$tid, 0] <= (int64)reg("sp")', [
       read,
-      when('@asked[tid, 0]', ['delete(@asked[tid, 0]);']),
+      when('@asked[$tid, 0]', ['delete(@asked[$tid, 0]);']),
       when(matches, remember),
     ]);
   }
@@ -125,9 +130,9 @@ class StopProbes {
   private outcome(point: PointOf<'outcome'>): Code {
     const names = [...ENQUEUE, 'scope'];
     const { test } = this.writer.expressions;
-    return when(all('@asked[tid, 0]', '@asked[tid, 0] <= (int64)reg("sp")', test(point.when)), [
-      names.map((name, index) => assign({ [name]: `@asked[tid, ${index + 1}]` })),
-      ['sp', ...names].map((_, index) => `delete(@asked[tid, ${index}]);`),
+    return when(all('@asked[$tid, 0]', '@asked[$tid, 0] <= (int64)reg("sp")', test(point.when)), [
+      names.map((name, index) => assign({ [name]: `@asked[$tid, ${index + 1}]` })),
+      ['sp', ...names].map((_, index) => `delete(@asked[$tid, ${index}]);`),
       when(
         test(point.granted),
         this.request.moment === 'release' ? this.took() : this.stop(this.isSafe(point), variables(ENQUEUE)),
@@ -138,12 +143,14 @@ class StopProbes {
   private took(): Code {
     if (!this.request.profile.reentrant)
       return ['1', '$type', '$mode'].map(
-        (value, index) => `@has[tid, $k0, $k1, ${index}] = (int64)${value};`,
+        (value, index) => `@has[$tid, $k0, $k1, ${index}] = (int64)${value};`,
       );
     return [
       this.readTimes('times', '$scope'),
       this.writeTimes('$times + 1'),
-      ['1', ...variables(ENQUEUE)].map((value, index) => `@latest[tid, $scope, ${index}] = (int64)${value};`),
+      ['1', ...variables(ENQUEUE)].map(
+        (value, index) => `@latest[$tid, $scope, ${index}] = (int64)${value};`,
+      ),
     ];
   }
 
@@ -153,25 +160,25 @@ class StopProbes {
     if (!this.request.profile.reentrant) {
       return [
         writer.readEnqueue(point),
-        when('@has[tid, $k0, $k1, 0]', [
-          assign({ type: '@has[tid, $k0, $k1, 1]', mode: '@has[tid, $k0, $k1, 2]' }),
-          [0, 1, 2].map((index) => `delete(@has[tid, $k0, $k1, ${index}]);`),
+        when('@has[$tid, $k0, $k1, 0]', [
+          assign({ type: '@has[$tid, $k0, $k1, 1]', mode: '@has[$tid, $k0, $k1, 2]' }),
+          [0, 1, 2].map((index) => `delete(@has[$tid, $k0, $k1, ${index}]);`),
           stop(this.isSafe(point)),
         ]),
       ];
     }
-    const isLatest = all(...ENQUEUE.map((name, index) => `@latest[tid, $scope, ${index + 1}] == $${name}`));
+    const isLatest = all(...ENQUEUE.map((name, index) => `@latest[$tid, $scope, ${index + 1}] == $${name}`));
     return [
       writer.readEnqueue(point),
       writer.readScope(point),
       this.readTimes('times', '$scope'),
       when('$times > 0', [
         // A batch releases a lock in one call, however often it was got.
-        assign({ batch: '@batch[tid]' }),
+        assign({ batch: '@batch[$tid]' }),
         when('$batch', assign({ times: '1' })),
         this.writeTimes('$times - 1'),
         when('$times == 1', [
-          when(isLatest, ['@latest[tid, $scope, 0] = (int64)0;']),
+          when(isLatest, ['@latest[$tid, $scope, 0] = (int64)0;']),
           this.readTimes('others', '$scope ^ 1'),
           when('$others == 0', stop(point.stop ? any('$batch', this.isSafe(point)) : '0')),
         ]),
@@ -181,16 +188,16 @@ class StopProbes {
 
   private releaseAll(point: PointOf<'release-all'>): Code {
     const end = (isKept: Code): Code => [
-      when('@latest[tid, $scope, 0]', [
-        ENQUEUE.map((name, index) => assign({ [name]: `@latest[tid, $scope, ${index + 1}]` })),
-        ['held', ...ENQUEUE].map((_, index) => `delete(@latest[tid, $scope, ${index}]);`),
+      when('@latest[$tid, $scope, 0]', [
+        ENQUEUE.map((name, index) => assign({ [name]: `@latest[$tid, $scope, ${index + 1}]` })),
+        ['held', ...ENQUEUE].map((_, index) => `delete(@latest[$tid, $scope, ${index}]);`),
         isKept,
         when('$others == 0', this.stop(this.isSafe(point), variables(ENQUEUE))),
       ]),
-      when('@epoch[tid, $scope]', ['delete(@epoch[tid, $scope]);']),
+      when('@epoch[$tid, $scope]', ['delete(@epoch[$tid, $scope]);']),
     ];
     return [
-      when('@asked[tid, 0]', ['delete(@asked[tid, 0]);']),
+      when('@asked[$tid, 0]', ['delete(@asked[$tid, 0]);']),
       this.writer.readScope(point),
       when('$scope & 1', [end(assign({ others: '0' })), assign({ scope: '$scope ^ 1' })]),
       end(this.readTimes('others', '$scope ^ 1')),
@@ -200,17 +207,17 @@ class StopProbes {
   private readTimes(name: string, scope: string): Code {
     return [
       assign({ other: scope }),
-      assign({ stored: '@times[tid, $k0, $k1, $mode, $other]', [name]: '0' }),
-      when('$stored >> 20 == @epoch[tid, $other]', assign({ [name]: '$stored & 1048575' })),
+      assign({ stored: '@times[$tid, $k0, $k1, $mode, $other]', [name]: '0' }),
+      when('$stored >> 20 == @epoch[$tid, $other]', assign({ [name]: '$stored & 1048575' })),
     ];
   }
 
   private writeTimes(times: string): Code {
     return [
-      when('@epoch[tid, $scope] == 0', [
-        '@epoch[tid, $scope] = (int64)((nsecs / 1000 & 4398046511103) + 1);',
+      when('@epoch[$tid, $scope] == 0', [
+        '@epoch[$tid, $scope] = (int64)((nsecs / 1000 & 4398046511103) + 1);',
       ]),
-      `@times[tid, $k0, $k1, $mode, $scope] = (@epoch[tid, $scope] << 20) + ${times};`,
+      `@times[$tid, $k0, $k1, $mode, $scope] = (@epoch[$tid, $scope] << 20) + ${times};`,
     ];
   }
 

@@ -1,4 +1,5 @@
 import { spawn, spawnSync, type ChildProcessWithoutNullStreams } from 'node:child_process';
+import { cpus } from 'node:os';
 import { createInterface } from 'node:readline';
 import { codeOf } from '../errors.js';
 import { readProc } from '../proc/process.js';
@@ -7,8 +8,8 @@ import type { Script } from './script.js';
 const CAP_SYS_ADMIN = 21n;
 const CAP_PERFMON = 38n;
 const CAP_BPF = 39n;
-/** Detaching takes the kernel about a tenth of a second for each probe. */
-const EXIT_PATIENCE_MILLIS = 3000;
+const EXIT_PATIENCE_MILLIS = 2000;
+const DETACH_MILLIS = 200;
 const MAP_KEYS = '32768';
 const HARMLESS = /RLIMIT_MEMLOCK|uprobe_events|failed to detach|^\s*~*$/;
 const NEEDS_ROOT = 'probes need root; run waitgraph with sudo, or in a privileged container';
@@ -17,7 +18,8 @@ const NEEDS_ROOT = 'probes need root; run waitgraph with sudo, or in a privilege
 const SETTINGS = {
   BPFTRACE_MAP_KEYS_MAX: MAP_KEYS,
   BPFTRACE_MAX_MAP_KEYS: MAP_KEYS,
-  BPFTRACE_PERF_RB_PAGES: '512',
+  // Each processor has a buffer of this size.
+  BPFTRACE_PERF_RB_PAGES: cpus().length <= 16 ? '512' : '128',
   // With DWARF it would probe after the prologue, where the arguments have left their registers.
   BPFTRACE_SYMBOL_SOURCE: 'symbol_table',
 };
@@ -92,7 +94,10 @@ export class Bpftrace {
   async stop(): Promise<void> {
     if (!this.stopping) for (const signal of ['SIGINT', 'SIGCONT'] as const) this.child.kill(signal);
     this.stopping = true;
-    const timer = setTimeout(() => this.child.kill('SIGKILL'), EXIT_PATIENCE_MILLIS);
+    const timer = setTimeout(
+      () => this.child.kill('SIGKILL'),
+      EXIT_PATIENCE_MILLIS + DETACH_MILLIS * this.script.probes,
+    );
     await this.ended;
     clearTimeout(timer);
   }

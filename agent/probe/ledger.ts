@@ -97,6 +97,10 @@ export class Ledger {
           held.levels = [0];
           if (first % 2 === 1) held.session = 0;
         });
+      case 'release-batch':
+        return sweep(thread, micros, 'unlock', (held) => {
+          if (held.group === first) held.session = 0;
+        });
       case 'savepoint':
         return sweep(thread, micros, '', ({ levels }) => levels.push(0));
       case 'savepoint-end':

@@ -1,3 +1,4 @@
+import { readdirSync } from 'node:fs';
 import { allProcesses, readProc, readStat, type ProcessStat } from '../proc/process.js';
 
 /** A process, told from a later one with its pid. */
@@ -29,6 +30,14 @@ export function signalProcess(identity: Identity, signal: NodeJS.Signals): boole
 /** The pid that a process knows itself by, which differs from ours if it runs in a container. */
 export function innermostPid(pid: number): number {
   return Number(/^NSpid:.*\s(\d+)$/m.exec(readProc(`${pid}/status`) ?? '')?.[1] ?? pid);
+}
+
+export function threadsOf(pid: number): number[] {
+  try {
+    return readdirSync(`/proc/${pid}/task`).map(Number);
+  } catch {
+    return [];
+  }
 }
 
 export const childrenOf = (parents: number[]): ProcessStat[] =>

@@ -93,7 +93,8 @@ const point = z.discriminatedUnion('event', [
   z.strictObject({ event: z.literal('error'), ...place, code: value }),
   z.strictObject({ event: z.literal('release'), ...place, ...enqueue, ...scope, stop }),
   z.strictObject({ event: z.literal('release-all'), ...place, ...scope, reason: label, stop }),
-  z.strictObject({ event: z.enum(['release-batch', 'savepoint']), ...place }),
+  z.strictObject({ event: z.literal('release-batch'), ...place, group: value.optional() }),
+  z.strictObject({ event: z.literal('savepoint'), ...place }),
   z.strictObject({ event: z.literal('savepoint-end'), ...place, committed: conditions }),
   z.strictObject({
     event: z.enum(['send', 'recv']),

@@ -25,7 +25,7 @@ export function when(test: string, code: Code, otherwise?: Code): Code {
   return [`if (${test}) {`, indented(code), otherwise && ['} else {', indented(otherwise)], '}'];
 }
 
-/** Casts only what may be of another type. A map cannot be cast before the probe that first sets it. */
+/** Casts only what may be of another type. */
 export const int64 = (value: string): string =>
   /^(\$\w+$|\d+$|\(-\d+\)$|\(int64\)|\(\*uptr)|@/.test(value) ? value : `(int64)(${value})`;
 
@@ -85,7 +85,7 @@ export class ProbeWriter {
   }
 
   who(): string[] {
-    return ['$host', '$pid', 'tid', this.facts.int('gp_session_id'), this.facts.int('currentSliceId')];
+    return ['$host', '$pid', '$tid', this.facts.int('gp_session_id'), this.facts.int('currentSliceId')];
   }
 
   /** A probe fires in every process that runs the file, so each begins by finding whose process this is. */
@@ -98,7 +98,7 @@ export class ProbeWriter {
       if (server === null) return seesKernelPids ? `pid == ${integer(pid)}` : '1';
       return byParent ? `$parent == ${integer(host.pid)}` : this.inheritedFrom(host);
     };
-    const ownPid = assign({ pid: server === null ? integer(pid) : this.facts.int('MyProcPid') });
+    const ownPid = assign({ tid: 'tid', pid: server === null ? integer(pid) : this.facts.int('MyProcPid') });
     const write = (probe: string, among: Binary['hosts'], body: Code): string => {
       const code = [
         byParent && assign({ parent: 'curtask->real_parent->tgid' }),
@@ -154,16 +154,25 @@ export function enqueueMatches({ objects, types, modes }: Filter): string {
   return all(named && any(...named), oneOf('$type', types), oneOf('$mode', modes));
 }
 
+/** bpftrace 0.17 takes a map's type from its first use in the text, which must therefore set it. */
+function declareMaps(text: string): Code {
+  const keys = new Map<string, number>();
+  for (const [, name, key] of text.matchAll(/(@\w+)\[([^\]]*)\]/g)) keys.set(name!, key!.split(',').length);
+  const settings = [...keys].map(([name, length]) => `${name}[${Array(length).fill(0).join(', ')}] = 0;`);
+  return settings.length > 0 ? when('nsecs == 0', settings) : [];
+}
+
 /** The tick shows that the probes are live, and ends bpftrace with SIGPIPE once nobody reads it. */
 export function assemble(writers: ProbeWriter[], onTick: Code = []): Script {
   const probes = writers.reduce((sum, { bodies }) => sum + bodies.size, 0);
   if (probes === 0) throw new Error('the profile has no probe point for this');
   if (probes > MAX_PROBES)
     throw new Error(`the profile names ${probes} functions; the limit is ${MAX_PROBES}`);
-  const tick = indented(['printf("tick %lld\\n", nsecs / 1000);', onTick]);
+  const text = writers.join('\n');
+  const tick = indented([declareMaps(text), 'printf("tick %lld\\n", nsecs / 1000);', onTick]);
   const host = writers[0]!.binary.hosts[0]!;
   return {
-    text: [...writers, `interval:ms:${TICK_MILLIS}`, '{', ...tick, '}\n'].join('\n'),
+    text: [`interval:ms:${TICK_MILLIS}`, '{', ...tick, '}\n', text].join('\n'),
     process: host.server === null ? host.pid : undefined,
     probes,
     missing: [...new Set(writers.flatMap(({ missing }) => [...missing]))],

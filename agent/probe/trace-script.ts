@@ -43,7 +43,8 @@ function pointsFor({ profile, filter, locks, rows }: TraceRequest, binary: Binar
     if (point.event === 'wait') return mayMatch(point, filter);
     if ('counts' in point) return !namesLocks(filter) && (rows || point.counts === 'sleeps');
     if (point.event === 'eos' || point.event === 'stop') return !namesLocks(filter);
-    return point.event === 'error' || (locks && point.event !== 'release-batch');
+    if (point.event === 'release-batch') return locks && point.group !== undefined;
+    return point.event === 'error' || locks;
   });
   return points.filter(({ event }) => event !== 'error' || points.some((other) => other.event === 'wait'));
 }
@@ -106,15 +107,15 @@ class TraceProbes {
         // Getting one lock can get another on the way, whose frame lies deeper.
         return writer.onReturn(
           point,
-          when(all('@trying[tid]', '@trying[tid] <= (int64)reg("sp")', test(point.when)), [
-            'delete(@trying[tid]);',
+          when(all('@trying[$tid]', '@trying[$tid] <= (int64)reg("sp")', test(point.when)), [
+            'delete(@trying[$tid]);',
             this.report(point, [flag(test(point.granted))]),
           ]),
         );
       case 'wait':
         writer.onEntry(
           point,
-          this.ifMatching(point, ['@waiting[tid] = 1;', this.report(point, ENQUEUE, true)]),
+          this.ifMatching(point, ['@waiting[$tid] = 1;', this.report(point, ENQUEUE, true)]),
         );
         return writer.onReturn(
           point,
@@ -126,12 +127,17 @@ class TraceProbes {
         return writer.onEntry(point, this.release(point));
       case 'release-all':
         return writer.onEntry(point, this.releaseAll(point));
+      case 'release-batch':
+        return writer.onEntry(
+          point,
+          when('@holds[$tid]', [this.report(point, [value(point.group), this.spell()], true)]),
+        );
       case 'savepoint':
-        return writer.onEntry(point, when('@holds[tid]', [this.report(point, [])]));
+        return writer.onEntry(point, when('@holds[$tid]', [this.report(point, [])]));
       case 'savepoint-end':
         return writer.onEntry(
           point,
-          when('@holds[tid]', [this.report(point, [flag(test(point.committed))])]),
+          when('@holds[$tid]', [this.report(point, [flag(test(point.committed))])]),
         );
       case 'eos':
       case 'stop':
@@ -147,14 +153,14 @@ class TraceProbes {
     return this.ifMatching(point, [
       this.writer.readScope(point),
       assign({ trying: hasOutcome ? `${this.writer.expressions.test(point.conditional)} ? 1 : 0` : '0' }),
-      hasOutcome && when('$trying', ['@trying[tid] = (int64)reg("sp");']),
+      hasOutcome && when('$trying', ['@trying[$tid] = (int64)reg("sp");']),
       this.request.profile.reentrant
         ? [
-            assign({ holds: '@holds[tid]' }),
+            assign({ holds: '@holds[$tid]' }),
             when('$holds == 0', assign({ holds: 'nsecs / 1000 << 8' })),
-            '@holds[tid] = $holds | (1 << $scope);',
+            '@holds[$tid] = $holds | (1 << $scope);',
           ]
-        : '@has[tid, $k0, $k1] = 1;',
+        : '@has[$tid, $k0, $k1] = 1;',
       this.report(point, [...ENQUEUE, '$scope', '$trying', this.spell()], true),
     ]);
   }
@@ -166,17 +172,17 @@ class TraceProbes {
       this.report(point, [...ENQUEUE, '$scope', this.spell()], true),
     ];
     return this.request.profile.reentrant
-      ? when('@holds[tid]', [enqueue, when(enqueueMatches(this.request.filter), report)])
-      : [enqueue, when('@has[tid, $k0, $k1]', ['delete(@has[tid, $k0, $k1]);', report])];
+      ? when('@holds[$tid]', [enqueue, when(enqueueMatches(this.request.filter), report)])
+      : [enqueue, when('@has[$tid, $k0, $k1]', ['delete(@has[$tid, $k0, $k1]);', report])];
   }
 
   private releaseAll(point: PointOf<'release-all'>): Code {
-    return when('@holds[tid]', [
+    return when('@holds[$tid]', [
       this.writer.readScope(point),
-      assign({ kept: '@holds[tid] & ~((1 << $scope) | (1 << ($scope & 6)))' }),
-      when('$kept != @holds[tid]', [
+      assign({ kept: '@holds[$tid] & ~((1 << $scope) | (1 << ($scope & 6)))' }),
+      when('$kept != @holds[$tid]', [
         this.report(point, ['$scope', this.spell()], true),
-        when('$kept & 255', ['@holds[tid] = $kept;'], ['delete(@holds[tid]);']),
+        when('$kept & 255', ['@holds[$tid] = $kept;'], ['delete(@holds[$tid]);']),
       ]),
     ]);
   }
@@ -199,7 +205,7 @@ class TraceProbes {
     };
     if (!point.returns) return writer.onEntry(point, when(this.isWanted, [read(details), add(0, '1')]));
 
-    const slot = (index: number): string => `@call${point.counts}[tid, ${index}]`;
+    const slot = (index: number): string => `@call${point.counts}[$tid, ${index}]`;
     const saved = [integer(code + 1), 'nsecs / 1000', ...details];
     writer.onEntry(
       point,
@@ -216,7 +222,7 @@ class TraceProbes {
         saved.map((_, index) => `delete(${slot(index)});`),
         when(writer.expressions.test(point.returns), [
           add(0, '1'),
-          point.counts === 'sleeps' && add(1, '(uint64)$took'),
+          point.counts === 'sleeps' && add(1, '$took'),
         ]),
       ]),
     );
@@ -234,11 +240,11 @@ class TraceProbes {
   }
 
   private spell(): string {
-    return this.request.profile.reentrant ? '@holds[tid] >> 8' : '0';
+    return this.request.profile.reentrant ? '@holds[$tid] >> 8' : '0';
   }
 
   private endWait(report: string): Code {
-    return when('@waiting[tid]', ['delete(@waiting[tid]);', report]);
+    return when('@waiting[$tid]', ['delete(@waiting[$tid]);', report]);
   }
 
   private report(point: Point, fields: string[], hasStack = false, returned = false): string {

@@ -48,7 +48,7 @@ export class Catalog {
   /** The server and the segments behind it, and the id of the database that was named. */
   async survey(): Promise<{ engine: Engine; instances: Instance[]; database: number }> {
     const reading = await this.watcher.read();
-    const { instance } = await this.watcher.observe(reading, this.names);
+    const { instance } = this.watcher.observe(reading, this.names);
     if ('error' in reading) {
       const { what, fix } = instance.blindSpots[0]!;
       throw new Error(`${instance.server}: ${what.replace(/; showing.*/, '')}; ${fix}`);
@@ -102,7 +102,12 @@ export class Catalog {
         this.asked.add(`${database}/${classid}/${objid}`);
     }
     const reading = this.asked.size > before && (await this.watcher.read());
-    if (reading && 'views' in reading) await this.names.learn(this.watcher.link, reading.views, [views]);
+    if (reading && 'views' in reading) {
+      // The activity shows which databases are new.
+      await this.names.learn(this.watcher.link, reading.views, [
+        { ...views, activity: reading.views.activity },
+      ]);
+    }
     return observeRows(views, this.names).locks;
   }
 

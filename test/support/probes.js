@@ -13,7 +13,9 @@ export const isAlive = (pid) => ![undefined, 'Z'].includes(readStat(pid)?.state)
 
 export function childPids(pid) {
   try {
-    const lists = readdirSync(`/proc/${pid}/task`).map((task) => readFileSync(`/proc/${pid}/task/${task}/children`, 'utf8'));
+    const lists = readdirSync(`/proc/${pid}/task`).map((task) =>
+      readFileSync(`/proc/${pid}/task/${task}/children`, 'utf8'),
+    );
     return (lists.join(' ').match(/\d+/g) ?? []).map(Number);
   } catch {
     return [];

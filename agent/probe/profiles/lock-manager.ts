@@ -129,7 +129,7 @@ export function lockManager(waitWhen: Condition[]): Omit<Profile, 'name'> {
       releaseAll('exit', exiting(1)),
       ...PREPARE,
       { event: 'release-batch', function: 'LockReleaseCurrentOwner' },
-      { event: 'release-batch', function: 'LockReleaseSession' },
+      { event: 'release-batch', function: 'LockReleaseSession', group: { argument: 1, type: 'uint16' } },
       { event: 'savepoint', function: 'AfterTriggerBeginSubXact' },
       { event: 'savepoint-end', function: 'AtEOSubXact_Files', committed: [argumentIs(1, 1)] },
     ],
