@@ -11,6 +11,7 @@ import { behind } from '../collector/trace/pile-up.js';
 import { count } from '../collector/words.js';
 import { holdingLine, pileUpLines, releasedLine } from '../tui/report/hold.js';
 import { armedLine } from '../tui/report/trace.js';
+import type { HostOptions } from './host-options.js';
 import { probeHosts } from './probe-hosts.js';
 import { untilInterrupted, withAim, type ProbeOptions } from './with-aim.js';
 import { withMonitor } from './with-monitor.js';
@@ -47,7 +48,7 @@ async function takeLock(server: string | undefined, options: HoldOptions): Promi
   const catalog = new Catalog(target);
   const lock = await lockStatement(catalog, object, options.mode?.[0]).finally(() => catalog.close());
   if (options.printScript) return void process.stdout.write(`${lock.statement};\n`);
-  await run(await probeHosts(server, options), server ?? '', {
+  await run(await probeHosts(server, options), server ?? '', options, {
     kind: 'lock',
     target,
     ...lock,
@@ -77,12 +78,17 @@ async function stopAt(moment: Moment, server: string | undefined, options: HoldO
       patienceMillis: options.wait,
       leaseMillis: options.for,
     };
-    if (!options.printScript) return run(hosts, catalog && (server ?? ''), request);
+    if (!options.printScript) return run(hosts, catalog && (server ?? ''), options, request);
     process.stdout.write(await scriptsOf(hosts, request));
   });
 }
 
-async function run(hosts: ProbeHost[], server: string | undefined, request: HoldRequest): Promise<void> {
+async function run(
+  hosts: ProbeHost[],
+  server: string | undefined,
+  options: HostOptions,
+  request: HoldRequest,
+): Promise<void> {
   const write = (text: string): void => void process.stdout.write(text);
   const held = new Map<number, Hold>();
   const ended = new AbortController();
@@ -103,7 +109,7 @@ async function run(hosts: ProbeHost[], server: string | undefined, request: Hold
           write(holdingLine(event.hold));
           // The hold does not depend on the view of who waits.
           if (server !== undefined && !isWatching)
-            showPileUps(server, held, write, ended.signal).catch(() => undefined);
+            showPileUps(server, options, held, write, ended.signal).catch(() => undefined);
           isWatching = true;
         }
       },
@@ -116,12 +122,13 @@ async function run(hosts: ProbeHost[], server: string | undefined, request: Hold
 
 function showPileUps(
   server: string,
+  options: HostOptions,
   held: Map<number, Hold>,
   write: (text: string) => void,
   signal: AbortSignal,
 ): Promise<void> {
   const known = new Map<Hold, Set<string>>();
-  return withMonitor([server], undefined, async (monitor) => {
+  return withMonitor([server], options, async (monitor) => {
     for (; ; await sleep(LOOK_GAP_MILLIS, undefined, { signal })) {
       const verdict = await monitor.next();
       for (const one of held.values()) {

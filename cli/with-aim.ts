@@ -3,11 +3,12 @@ import { InputError } from '../agent/errors.js';
 import type { ProbeHost } from '../agent/probe/host.js';
 import { Catalog } from '../agent/sql/catalog.js';
 import { aimAtProcess, aimAtServer, type Aim, type Selection } from '../collector/trace/aim.js';
+import type { HostOptions } from './host-options.js';
 import { probeHosts } from './probe-hosts.js';
 import { catchSignals, EXIT, warn } from './process.js';
 import { loadProfile } from './profiles.js';
 
-export interface ProbeOptions extends Omit<Selection, 'profile'> {
+export interface ProbeOptions extends Omit<Selection, 'profile'>, HostOptions {
   profile?: string;
   process?: number;
   printScript?: boolean;
