@@ -2,6 +2,7 @@ import { distinct } from './collections.js';
 import { openConnection } from './connect/open.js';
 import { isLoopback, isSocket, labelOf, passwordFor, type Target } from './connect/target.js';
 import { Cluster } from './greenplum/cluster.js';
+import { dropRepeatedLists } from './greenplum/peer-lists.js';
 import { Hosts } from './host/hosts.js';
 import { InstanceWatcher, refuseIfStartupsQueue } from './instance.js';
 import type { Backend, BlindSpot, Engine, Instance } from './observation.js';
@@ -45,7 +46,10 @@ export class ServerAgent implements Agent {
   private cluster: Cluster | undefined;
   private family: Engine['family'] = 'postgresql';
 
-  constructor(readonly target: Target, readonly hosts = new Hosts()) {
+  constructor(
+    readonly target: Target,
+    readonly hosts = new Hosts(),
+  ) {
     this.watcher = new InstanceWatcher(
       target.endpoints[0],
       (signal) => openSession(target, signal, (endpoint) => refuseIfStartupsQueue(endpoint, target.database)),
@@ -89,8 +93,10 @@ export class ServerAgent implements Agent {
     const sightings = this.cluster?.observe(sighting, segments, this.names) ?? [sighting];
     this.hosts.discover(this.hostNames());
     await this.hosts.inspect(sightings);
+    dropRepeatedLists(sightings.map(({ instance }) => instance));
     return sightings.map(({ instance }) => {
-      if (!instance.postmaster && instance.source !== 'none') instance.blindSpots.push(instance.cluster ? OTHER_HOST : NOT_LOCAL);
+      if (!instance.postmaster && instance.source !== 'none')
+        instance.blindSpots.push(instance.cluster ? OTHER_HOST : NOT_LOCAL);
       return instance;
     });
   }
@@ -99,8 +105,11 @@ export class ServerAgent implements Agent {
   private hostNames(): string[] {
     const { endpoint } = this.watcher;
     const listed = this.cluster?.hostNames ?? [];
-    const names = listed.length > 0 ? listed.map((name) => (isLoopback(name) ? endpoint.host : name)) : [endpoint.host];
-    return distinct(names).filter((name) => !isLoopback(name) && !(name === endpoint.host && isSocket(endpoint)));
+    const names =
+      listed.length > 0 ? listed.map((name) => (isLoopback(name) ? endpoint.host : name)) : [endpoint.host];
+    return distinct(names).filter(
+      (name) => !isLoopback(name) && !(name === endpoint.host && isSocket(endpoint)),
+    );
   }
 
   askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>> {

@@ -16,19 +16,21 @@ const byNumber = <T extends z.ZodType>(value: T): z.ZodRecord<z.ZodString, T> =>
   z.record(z.string().regex(/^\d{1,10}$/), value);
 
 const peer = z.object({ segment: whole, pid: whole });
+const listKey = z.string().regex(/^[0-9a-f]{0,64}$/);
 const motion = { interconnect: whole, motion: whole };
 
 const memory: z.ZodType<ExecutorMemory> = z.object({
   progress: text.nullable(),
   wait: z
     .discriminatedUnion('kind', [
-      z.object({ kind: z.literal('receive'), ...motion, merging: z.boolean(), senders: list(peer) }),
+      z.object({ kind: z.literal('receive'), ...motion, merging: z.boolean(), senders: listKey }),
       z.object({
         kind: z.literal('send'),
         ...motion,
         endOfStream: z.boolean(),
         needs: z.enum(['all', 'any']),
-        receivers: list(peer.extend({ unacknowledged: z.boolean() })),
+        receivers: listKey,
+        unacknowledged: listKey,
       }),
       z.object({ kind: z.literal('share'), share: whole, role: z.enum(['consumer', 'producer']) }),
       z.object({ kind: z.literal('dispatch'), executors: list(peer), sending: z.boolean() }),
@@ -37,7 +39,7 @@ const memory: z.ZodType<ExecutorMemory> = z.object({
     ])
     .nullable(),
   interconnects: list(whole),
-  backlog: list(z.object({ ...motion, senders: list(peer) })),
+  backlog: list(z.object({ ...motion, senders: listKey })),
   openShares: list(whole),
   plan: z
     .object({
@@ -154,6 +156,7 @@ export const instanceSchema: z.ZodType<Instance> = z
         minor: z.literal(true).optional(),
       }),
     ),
+    peerLists: z.record(listKey, list(peer)).optional(),
     port: whole.optional(),
     postmaster: z.object({ machine: text, pid: whole, state: text }).optional(),
     replication: z

@@ -35,6 +35,8 @@ export interface Instance {
   postmaster?: { machine: string; pid: number; state: string };
   /** Read only while some process waits on replication or recovery. */
   replication?: Replication;
+  /** Lists that the waits of any instance in the look refer to. With a list in each wait, N segments would cost N². */
+  peerLists?: Record<PeerListKey, Peer[]>;
 }
 
 /** Positions in the write-ahead log are bytes from its start. */
@@ -169,6 +171,9 @@ export interface Peer {
   pid: number;
 }
 
+/** Names an entry of some instance's `peerLists`. The empty key is the empty list. */
+export type PeerListKey = string;
+
 /** A Greenplum process's part in a query. */
 export interface ExecutorFacts {
   command: number | null;
@@ -184,7 +189,7 @@ export interface ExecutorMemory {
   /** Ids of the interconnects that it has set up: one a statement or cursor. */
   interconnects: number[];
   /** Senders whose data has arrived here and is not consumed yet. */
-  backlog: { interconnect: number; motion: number; senders: Peer[] }[];
+  backlog: { interconnect: number; motion: number; senders: PeerListKey }[];
   /** Cross-slice shared scans that it has joined and not left. */
   openShares: number[];
   plan: PlanOutline | null;
@@ -204,7 +209,7 @@ export interface ReceiveWait {
   interconnect: number;
   motion: number;
   merging: boolean;
-  senders: Peer[];
+  senders: PeerListKey;
 }
 
 export interface SendWait {
@@ -213,7 +218,9 @@ export interface SendWait {
   motion: number;
   endOfStream: boolean;
   needs: 'all' | 'any';
-  receivers: (Peer & { unacknowledged: boolean })[];
+  receivers: PeerListKey;
+  /** Those of them that have not acknowledged some packet. */
+  unacknowledged: PeerListKey;
 }
 
 export interface ShareWait {

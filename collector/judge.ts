@@ -57,6 +57,7 @@ const WAIT_MEMORY_MILLIS = 10_000;
 /** Turns a series of looks into verdicts. It has no clock and does no I/O, so recorded looks get the same verdicts. */
 export class Judge {
   private previous: Look | undefined;
+  private built: { scene: Scene; answers: number } | undefined;
   private judgedServers = new Set<string>();
   private readonly waits = new Map<string, { since: number; timing: Timing; seenAt: number }>();
 
@@ -65,11 +66,12 @@ export class Judge {
   /** The waiters in `look` that the server should be asked about before it is judged. */
   doubts(look: Look): Node[] {
     if (!this.previous || look.instances.every(({ locks }) => locks.every((lock) => lock.granted))) return [];
-    return doubtfulWaiters([...buildGraph(this.previous, look).nodes.values()]);
+    return doubtfulWaiters([...this.graphOf(look).nodes.values()]);
   }
 
   next(look: Look): Verdict {
-    const scene = buildGraph(this.previous, look);
+    const scene = this.graphOf(look);
+    this.built = undefined;
     this.refineAges(scene);
     const waiters = [
       ...reachable(
@@ -101,6 +103,14 @@ export class Judge {
     );
     this.previous = look;
     return verdict;
+  }
+
+  /** Built again only once the server has answered a doubt. */
+  private graphOf(look: Look): Scene {
+    const answers = look.instances.reduce((sum, { blockers }) => sum + Object.keys(blockers).length, 0);
+    if (this.built?.scene.now !== look || this.built.answers !== answers)
+      this.built = { scene: buildGraph(this.previous, look), answers };
+    return this.built.scene;
   }
 
   /** A wait that began while we watched is no older than that, however old its statement is. */

@@ -96,7 +96,7 @@ export function reachable<T>(starts: Iterable<T>, next: (node: T) => Iterable<T>
 }
 
 /** Searching from every member is quadratic, so past this many steps the shortest so far stands. */
-const CYCLE_SEARCH_STEPS = 1_000_000;
+const CYCLE_SEARCH_STEPS = 200_000;
 
 /** A shortest cycle in a strongly connected set. Transparent nodes are passed through and not counted. */
 export function shortestCycle<T>(members: T[], needOf: NeedOf<T>, isTransparent: (node: T) => boolean): T[] {

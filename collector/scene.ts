@@ -6,6 +6,8 @@ import {
   type BlindSpot,
   type Instance,
   type Look,
+  type Peer,
+  type PeerListKey,
 } from '../agent/observation.js';
 import type { Activity, Node, NodeKind } from './graph.js';
 import { ruleOf } from './wait-events.js';
@@ -26,6 +28,7 @@ export class Scene {
   readonly sessions: Map<string, Node[]>;
   private readonly earlierInstances: Map<string, Instance>;
   private readonly segments = new Map<string, Instance>();
+  private readonly peerLists: Map<PeerListKey, Peer[]>;
   private readonly gapMillis: number;
   private byClient: Map<string | null, Node[]> | undefined;
 
@@ -35,6 +38,7 @@ export class Scene {
   ) {
     this.gapMillis = now.takenAt - (before?.takenAt ?? now.takenAt);
     this.earlierInstances = new Map(before?.instances.map((instance) => [instance.server, instance]));
+    this.peerLists = new Map(now.instances.flatMap(({ peerLists = {} }) => Object.entries(peerLists)));
     for (const instance of now.instances) {
       if (instance.cluster) this.segments.set(`${instance.cluster}/${instance.segment}`, instance);
       const earlier = new Map(this.earlier(instance)?.backends.map((backend) => [backend.pid, backend]));
@@ -93,6 +97,10 @@ export class Scene {
 
   segment(neighbour: Instance, segment: number): Instance | undefined {
     return this.segments.get(`${neighbour.cluster}/${segment}`);
+  }
+
+  peers(list: PeerListKey): Peer[] {
+    return this.peerLists.get(list) ?? [];
   }
 
   sessionOf(node: Node): Node[] {

@@ -1,5 +1,6 @@
 import stringWidth from 'string-width';
 import { describe, expect, test } from 'vitest';
+import { peerListsOf } from '../dist/agent/greenplum/peer-lists.js';
 import { History } from '../dist/collector/history.js';
 import { judgeLooks, readCapture } from '../dist/samples/capture.js';
 import { SAMPLES } from '../dist/samples/index.js';
@@ -9,6 +10,7 @@ import { report } from '../dist/tui/report/formats.js';
 import { doctorReport } from '../dist/tui/report/doctor.js';
 import { plainText } from '../dist/tui/text.js';
 import { GREENPLUM_ANSWERS, slices } from './support/answers.js';
+import { generatedCluster } from './support/generated-cluster.js';
 import { shapes } from './support/servers.js';
 
 const coordinatorOf = (verdict) => ({ a: verdict.queries[0].coordinator.backend });
@@ -83,9 +85,10 @@ describe('the captured motion deadlock, altered', () => {
   });
 
   test('unacknowledged packets blame the network', () => {
-    const verdict = altered(
-      (look) => (executor(look, 2, 0).executor.memory.wait.receivers[0].unacknowledged = true),
-    );
+    const verdict = altered((look) => {
+      const { wait } = executor(look, 2, 0).executor.memory;
+      wait.unacknowledged = wait.receivers;
+    });
     expect(verdict.findings).toMatchObject([
       { kind: 'blocked', roots: [{ kind: 'unknown', label: 'the network to seg1' }] },
     ]);
@@ -106,7 +109,7 @@ describe('the captured motion deadlock, altered', () => {
       const [coordinator] = executors(look, -1);
       const sender = executor(look, 3, 1);
       const { interconnect } = sender.executor.memory.wait;
-      const receivers = [{ segment: -1, pid: coordinator.pid, unacknowledged: true }];
+      const receivers = peerListsOf(look.instances[0])([{ segment: -1, pid: coordinator.pid }]);
       sender.executor.memory.wait = {
         kind: 'send',
         interconnect,
@@ -114,6 +117,7 @@ describe('the captured motion deadlock, altered', () => {
         endOfStream: true,
         needs: 'all',
         receivers,
+        unacknowledged: receivers,
       };
       const wait = { kind: 'dispatch', executors: [{ segment: 1, pid: sender.pid }], sending: false };
       Object.assign(coordinator.executor.memory, { interconnects: [], wait });
@@ -149,22 +153,20 @@ describe('the captured motion deadlock, altered', () => {
       const original = look.instances.find(({ segment }) => segment === 2);
       const added = Array.from({ length: 497 }, (_, index) => index + 3);
       look.instances.push(
-        ...added.map((segment) => ({ ...structuredClone(original), segment, server: `copy:${segment}` })),
+        ...added.map((segment) => ({
+          ...structuredClone(original),
+          segment,
+          peerLists: {},
+          server: `copy:${segment}`,
+        })),
       );
       const widen = (peers) =>
-        peers?.push(
+        peers.push(
           ...peers
             .filter(({ segment }) => segment === 2)
             .flatMap((peer) => added.map((segment) => ({ ...peer, segment }))),
         );
-      for (const { memory } of executors(look).map((backend) => backend.executor)) {
-        for (const peers of [
-          memory.wait.senders,
-          memory.wait.receivers,
-          ...memory.backlog.map(({ senders }) => senders),
-        ])
-          widen(peers);
-      }
+      for (const { peerLists = {} } of look.instances) Object.values(peerLists).forEach(widen);
     });
     expect(verdict.findings).toMatchObject([
       { kind: 'deadlock', roots: { length: 1500 }, cycle: { length: 4 } },
@@ -174,4 +176,12 @@ describe('the captured motion deadlock, altered', () => {
     expect(grid).toMatch(/▼ seg1 +498 other segments/);
     expect(grid).toMatch(/slice 3 .*● receiving m1 +498 receiving m2/);
   });
+});
+
+test('a ring of all-to-all motions over 200 segments is one deadlock, with about two edges a process', () => {
+  const { findings, nodes } = judgeLooks(generatedCluster(200, 20));
+  expect(findings).toMatchObject([
+    { kind: 'deadlock', roots: { length: 4000 }, blocked: { length: 1 }, cycle: { length: 20 } },
+  ]);
+  expect(nodes.flatMap(({ wait }) => wait?.on ?? []).length).toBeLessThan(2.1 * 4000);
 });

@@ -23,6 +23,7 @@ import { readDispatchState } from './dispatch.js';
 import { greenplum6 } from './greenplum6.js';
 import { greenplum7 } from './greenplum7.js';
 import { readInterconnects } from './interconnect.js';
+import { peerListsOf, type ListPeers } from './peer-lists.js';
 import { readPlanOutline } from './plan.js';
 import { readTcpState } from './tcp.js';
 import { readUdpState } from './udp.js';
@@ -57,10 +58,11 @@ export class ExecutorReader {
   }
 
   /** Fills in `executor` for an instance's backends, and says what could not be read. */
-  read(postmaster: number, { backends }: Instance): BlindSpot[] {
+  read(postmaster: number, instance: Instance): BlindSpot[] {
+    const list = peerListsOf(instance);
     const program = this.programOf(postmaster);
     let obstacle = program instanceof Error ? program : undefined;
-    for (const backend of backends) {
+    for (const backend of instance.backends) {
       const stat = backend.session !== null && backend.state !== 'idle' && readStat(backend.pid);
       if (!stat) continue;
       const title = parseTitle(readTitle(stat));
@@ -68,7 +70,7 @@ export class ExecutorReader {
       if (program instanceof Error || !isSafeToRead(stat)) continue;
       try {
         withMemory(backend.pid, (memory) =>
-          this.readProcess(new Inspector(memory, program), backend, backend.executor!),
+          this.readProcess(new Inspector(memory, program), backend, backend.executor!, list),
         );
       } catch (error) {
         if (!(error instanceof TornRead) && !/^(ENOENT|ESRCH)$/.test(codeOf(error)))
@@ -92,14 +94,14 @@ export class ExecutorReader {
     });
   }
 
-  private readProcess(inspector: Inspector, backend: Backend, facts: ExecutorFacts): void {
+  private readProcess(inspector: Inspector, backend: Backend, facts: ExecutorFacts, list: ListPeers): void {
     // These two are exported, so even a stripped binary has them.
     const [command, slice] = [inspector.int('gp_command_count'), inspector.int('currentSliceId')];
     facts.command = command > 0 ? command : null;
     facts.slice = slice >= 0 ? slice : null;
-    const first = this.readMemory(inspector, backend);
+    const first = this.readMemory(inspector, backend, list);
     // Nothing stops the process, so a wait counts only if a second read finds it unchanged.
-    const second = first.wait && this.readMemory(inspector, backend);
+    const second = first.wait && this.readMemory(inspector, backend, list);
     const steady =
       !second ||
       JSON.stringify([first.wait, first.progress]) === JSON.stringify([second.wait, second.progress]);
@@ -109,7 +111,7 @@ export class ExecutorReader {
         : { ...first, wait: null, progress: null };
   }
 
-  private readMemory(inspector: Inspector, backend: Backend): ExecutorMemory {
+  private readMemory(inspector: Inspector, backend: Backend, list: ListPeers): ExecutorMemory {
     const { adapter } = this;
     const { pid } = backend;
     const sleep = readSleep(inspector.memory);
@@ -123,8 +125,8 @@ export class ExecutorReader {
     const motions = interconnects.flatMap((interconnect) => interconnect.motions);
     const motion =
       transport === 'udp'
-        ? readUdpState(inspector, adapter, motions)
-        : readTcpState(inspector, adapter, motions, sleep, socketOf);
+        ? readUdpState(inspector, adapter, motions, list)
+        : readTcpState(inspector, adapter, motions, sleep, socketOf, list);
     const shares = adapter.readShares(inspector, sleep);
     const { dispatches, awaited } = readDispatchState(inspector, sleep);
     const dispatchWait: ExecutorWait | null =

@@ -2,6 +2,7 @@ import type { Inspector, Struct } from '../binary/program.js';
 import type { ExecutorMemory, Peer, ReceiveWait, SendWait } from '../observation.js';
 import { TornRead } from '../proc/memory.js';
 import type { Adapter, Transport } from './adapter.js';
+import type { ListPeers } from './peer-lists.js';
 
 const MAX_INTERCONNECTS = 1000;
 const MAX_MOTIONS = 10_000;
@@ -102,13 +103,14 @@ export function backlogOf(
   motions: Motion[],
   hasUnread: (connection: Struct) => boolean,
   senderOf: (connection: Struct) => Peer,
+  list: ListPeers,
 ): MotionState['backlog'] {
   return motions
     .filter((motion) => !motion.sending)
     .map(({ interconnect, id, connections }) => ({
       interconnect,
       motion: id,
-      senders: connections.filter(hasUnread).map(senderOf),
+      senders: list(connections.filter(hasUnread).map(senderOf)),
     }))
-    .filter(({ senders }) => senders.length > 0);
+    .filter(({ senders }) => senders !== '');
 }

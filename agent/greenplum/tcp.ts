@@ -4,6 +4,7 @@ import type { TcpSocket } from '../proc/sockets.js';
 import type { Sleep } from '../proc/syscall.js';
 import type { Adapter } from './adapter.js';
 import { backlogOf, checkedPeer, type Motion, type MotionState } from './interconnect.js';
+import type { ListPeers } from './peer-lists.js';
 
 /** Waits on the TCP interconnect, from the sockets that the process sleeps on. */
 export function readTcpState(
@@ -12,6 +13,7 @@ export function readTcpState(
   motions: Motion[],
   sleep: Sleep,
   socketOf: (fd: number) => TcpSocket | undefined,
+  list: ListPeers,
 ): MotionState {
   const field = (connection: Struct, name: string): number => connection.get(adapter.connectionPrefix + name);
   const socket = (connection: Struct): TcpSocket | undefined => socketOf(field(connection, 'sockfd'));
@@ -22,7 +24,7 @@ export function readTcpState(
   const hasUnread = (connection: Struct): boolean =>
     field(connection, 'sockfd') >= 0 &&
     field(connection, 'recvBytes') + (socket(connection)?.unreadBytes ?? 0) > 0;
-  const backlog = backlogOf(motions, hasUnread, peerOf);
+  const backlog = backlogOf(motions, hasUnread, peerOf, list);
 
   const [readable, writable] = [new Set(sleep.readable), new Set(sleep.writable)];
   for (const { interconnect, id: motion, sending, merging, connections } of motions) {
@@ -36,18 +38,26 @@ export function readTcpState(
     const progress = awaited.map((connection) => field(connection, 'recvBytes')).join('/');
     if (!sending) {
       return {
-        wait: { kind: 'receive', interconnect, motion, merging, senders: awaited.map(peerOf) },
+        wait: { kind: 'receive', interconnect, motion, merging, senders: list(awaited.map(peerOf)) },
         progress,
         backlog,
       };
     }
     // A sender that only reads has sent everything, and waits for each receiver to close its end.
-    const receivers = awaited.map((connection) => ({
-      ...peerOf(connection),
-      unacknowledged: socket(connection)?.retransmitting ?? false,
-    }));
+    const receivers = list(awaited.map(peerOf));
+    const unacknowledged = list(
+      awaited.filter((connection) => socket(connection)?.retransmitting).map(peerOf),
+    );
     return {
-      wait: { kind: 'send', interconnect, motion, endOfStream: full.length === 0, needs: 'all', receivers },
+      wait: {
+        kind: 'send',
+        interconnect,
+        motion,
+        endOfStream: full.length === 0,
+        needs: 'all',
+        receivers,
+        unacknowledged,
+      },
       progress,
       backlog,
     };

@@ -1,13 +1,19 @@
 import type { Inspector, Struct } from '../binary/program.js';
-import type { Peer, ReceiveWait, SendWait } from '../observation.js';
+import type { Peer, PeerListKey, ReceiveWait, SendWait } from '../observation.js';
 import { TornRead } from '../proc/memory.js';
 import type { Adapter } from './adapter.js';
 import { backlogOf, checkedPeer, type Motion, type MotionState } from './interconnect.js';
+import type { ListPeers } from './peer-lists.js';
 
 const SEQUENCES = ['conn_info.seq', 'sentSeq', 'receivedAckSeq', 'consumedSeq'];
 
 /** Waits on the UDP interconnect, from its queues: it sleeps in short polls that say nothing of the peer. */
-export function readUdpState(inspector: Inspector, adapter: Adapter, motions: Motion[]): MotionState {
+export function readUdpState(
+  inspector: Inspector,
+  adapter: Adapter,
+  motions: Motion[],
+  list: ListPeers,
+): MotionState {
   const isActive = (connection: Struct): boolean =>
     connection.get(`${adapter.connectionPrefix}stillActive`) !== 0;
   const peerOf = (connection: Struct, far: 'src' | 'dst'): Peer => {
@@ -26,7 +32,7 @@ export function readUdpState(inspector: Inspector, adapter: Adapter, motions: Mo
     const route = waiting('waitingRoute');
     const open = (route < 0 ? connections : connections.slice(route, route + 1)).filter(isActive);
     if (open.length === 0 || open.some((connection) => connection.get('pkt_q_size') > 0)) return null;
-    const senders = open.map((connection) => peerOf(connection, 'src'));
+    const senders = list(open.map((connection) => peerOf(connection, 'src')));
     return { kind: 'receive', interconnect, motion: id, merging, senders };
   };
 
@@ -38,12 +44,10 @@ export function readUdpState(inspector: Inspector, adapter: Adapter, motions: Mo
     // Except under capacity control all connections share one pool, so any that has buffers can free one.
     const ownBuffers =
       inspector.int('Gp_interconnect_fc_method') === inspector.constant('INTERCONNECT_FC_METHOD_CAPACITY');
-    const receivers = (ownBuffers && !endOfStream ? starved : open)
-      .filter((connection) => connection.get('sndQueue.length') + connection.get('unackQueue.length') > 0)
-      .map((connection) => ({
-        ...peerOf(connection, 'dst'),
-        unacknowledged: connection.get('unackQueue.length') > 0,
-      }));
+    const receivers = (ownBuffers && !endOfStream ? starved : open).filter(
+      (connection) => connection.get('sndQueue.length') + connection.get('unackQueue.length') > 0,
+    );
+    const listed = (some: Struct[]): PeerListKey => list(some.map((connection) => peerOf(connection, 'dst')));
     if (receivers.length === 0) return null;
     return {
       kind: 'send',
@@ -51,7 +55,8 @@ export function readUdpState(inspector: Inspector, adapter: Adapter, motions: Mo
       motion: id,
       endOfStream,
       needs: endOfStream ? 'all' : 'any',
-      receivers,
+      receivers: listed(receivers),
+      unacknowledged: listed(receivers.filter((connection) => connection.get('unackQueue.length') > 0)),
     };
   };
 
@@ -59,6 +64,7 @@ export function readUdpState(inspector: Inspector, adapter: Adapter, motions: Mo
     motions,
     (connection) => connection.get('pkt_q_size') > 0,
     (connection) => peerOf(connection, 'src'),
+    list,
   );
   for (const motion of motions) {
     const wait = motion.sending ? sendWait(motion) : receiveWait(motion);

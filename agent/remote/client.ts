@@ -63,8 +63,15 @@ export class RemoteAgent implements Inspecting {
   }
 
   async inspect(named: string, sites: Site[]): Promise<void> {
-    const request = { named, sites: sites.map((site) => ({ ...site, instance: withoutText(site.instance) })) };
-    const answer = await this.ask('inspect', request, this.hasInspected ? ANSWER_MILLIS : FIRST_ANSWER_MILLIS);
+    const request = {
+      named,
+      sites: sites.map((site) => ({ ...site, instance: withoutText(site.instance) })),
+    };
+    const answer = await this.ask(
+      'inspect',
+      request,
+      this.hasInspected ? ANSWER_MILLIS : FIRST_ANSWER_MILLIS,
+    );
     const seen = parseWith(z.array(instanceSchema).length(sites.length), answer, 'answer');
     [this.hasInspected, this.pauseMillis] = [true, SHORTEST_PAUSE_MILLIS];
     for (const [index, { instance }] of sites.entries()) takeFacts(instance, seen[index]!);
@@ -106,7 +113,11 @@ export class RemoteAgent implements Inspecting {
 
 /** A host needs no query's text and no lock's name. */
 function withoutText(instance: Instance): Instance {
-  const backends = instance.backends.map((backend) => ({ ...backend, query: null, foreignServers: undefined }));
+  const backends = instance.backends.map((backend) => ({
+    ...backend,
+    query: null,
+    foreignServers: undefined,
+  }));
   return { ...instance, backends, locks: [], prepared: [], replication: undefined };
 }
 
@@ -114,8 +125,10 @@ function withoutText(instance: Instance): Instance {
 function takeFacts(instance: Instance, seen: Instance): void {
   if (!seen.postmaster) return;
   instance.postmaster = seen.postmaster;
+  if (seen.peerLists) instance.peerLists = seen.peerLists;
   if (seen.blindSpots.length >= instance.blindSpots.length) instance.blindSpots = seen.blindSpots;
-  if (instance.source === 'none') return void Object.assign(instance, { source: 'titles', backends: seen.backends });
+  if (instance.source === 'none')
+    return void Object.assign(instance, { source: 'titles', backends: seen.backends });
   const facts = new Map(seen.backends.map((backend) => [backend.pid, backend]));
   for (const backend of instance.backends) {
     const { process, executor, hold } = facts.get(backend.pid) ?? {};

@@ -1,46 +1,56 @@
-import { remember } from '../../agent/collections.js';
-import type { ExecutorWait, Peer, ReceiveWait, SendWait } from '../../agent/observation.js';
+import { groupBy, remember } from '../../agent/collections.js';
+import type { ExecutorWait, Peer, PeerListKey, ReceiveWait, SendWait } from '../../agent/observation.js';
 import { DIRECT_TARGETS, statementWait, type Node } from '../graph.js';
-import { segmentName, sessionKey, type Scene } from '../scene.js';
+import { segmentName, type Scene } from '../scene.js';
 import { count, listOf } from '../words.js';
 import { findPeer, gonePeer, isAtRest, steadyWait, unseenSegment } from './peers.js';
 
 const VERBS = { gather: 'send', broadcast: 'broadcast', redistribute: 'redistribute' };
 const ORPHAN_ADVICE = 'Run the query again; if it recurs, check the interconnect network for lost packets';
+/** In place of a backlog: these are waited for by any sender. */
+const BY_ALL = null;
 
 /** Receivers wait for senders, and senders for receivers that do not consume. */
 export function addMotionWaits(scene: Scene): void {
-  const motions = new Motions(scene);
-  for (const node of scene.processes) {
-    const wait = steadyWait(node);
-    if (wait?.kind === 'receive') motions.addReceive(node, wait);
-    if (wait?.kind === 'send') motions.addSend(node, wait);
+  for (const session of scene.sessions.values()) {
+    let motions: Motions | undefined;
+    for (const node of session) {
+      const wait = steadyWait(node);
+      if (wait?.kind === 'receive') (motions ??= new Motions(scene)).addReceive(node, wait);
+      if (wait?.kind === 'send') (motions ??= new Motions(scene)).addSend(node, wait);
+    }
   }
 }
 
+const peerKey = ({ segment, pid }: Peer): string => `${segment}:${pid}`;
+
+/** One session's motions. The processes of a slice mostly wait for the same peers, so each list is worked out once. */
 class Motions {
-  private readonly groups = new Map<string, Node>();
-  private readonly backlogs = new Map<Node, Set<string>>();
+  private readonly senders = new Map<string, Node[]>();
+  private readonly heldUp = new Map<PeerListKey, boolean>();
+  private readonly receivers = new Map<string, Map<PeerListKey | typeof BY_ALL, Node[]>>();
+  private readonly sendTargets = new Map<string, { on: Node[]; detail: string | undefined }>();
+  private readonly members = new Map<PeerListKey, Set<string>>();
 
   constructor(private readonly scene: Scene) {}
 
   addReceive(node: Node, wait: ReceiveWait): void {
-    const senders = wait.senders.map((peer) => this.peerNode(node, peer, wait, 'sender'));
-    const isHeldUp = (peer: Peer): boolean => {
-      const sender = findPeer(this.scene, node, peer);
-      return typeof sender !== 'string' && sender.backend!.executor?.memory?.wait?.kind === 'send';
-    };
+    const on = remember(this.senders, `${wait.interconnect} ${wait.motion} ${wait.senders}`, () => {
+      const senders = this.scene.peers(wait.senders).map((peer) => this.peerNode(node, peer, wait, 'sender'));
+      return this.targets(node, 'any', senders, `senders of motion ${wait.motion}`);
+    });
+    if (on.length === 0) return;
     const crowding = node.backend!.executor!.memory!.backlog.filter(
       (queue) =>
         queue.interconnect === wait.interconnect &&
         queue.motion !== wait.motion &&
-        queue.senders.some(isHeldUp),
+        this.isAnyHeldUp(node, queue.senders),
     );
     const names = crowding.map(({ motion }) => `motion ${motion}`);
     node.wait = statementWait(node, {
       kind: 'motion-receive',
       needs: 'any',
-      on: this.targets(node, 'any', senders, `senders of motion ${wait.motion}`),
+      on,
       what: `motion ${wait.motion}${wait.merging ? ', to merge in order' : ''}`,
       detail:
         names.length > 0
@@ -50,55 +60,83 @@ class Motions {
   }
 
   addSend(node: Node, wait: SendWait): void {
-    const receivers = wait.receivers.map((peer) => this.receiverNode(node, peer, wait));
-    const known = receivers.filter((receiver) => receiver !== null);
-    if (known.length === 0 || (wait.needs === 'any' && known.length < receivers.length)) return;
+    const key = `${wait.interconnect} ${wait.motion} ${wait.receivers} ${wait.unacknowledged}`;
+    const byBacklog = remember(this.receivers, key, () => this.receiversByBacklog(node, wait));
+    // A receiver that has consumed all that this sender sent has its acknowledgement on the way, so that is no wait.
+    const own = peerKey({ segment: node.instance.segment!, pid: node.backend!.pid });
+    const backlogs = [...byBacklog.keys()].filter(
+      (backlog) => backlog === BY_ALL || this.membersOf(backlog).has(own),
+    );
+    if (backlogs.length === 0 || (wait.needs === 'any' && backlogs.length < byBacklog.size)) return;
+    const targets = remember(this.sendTargets, `${key} ${wait.needs} ${backlogs.join()}`, () => {
+      const known = backlogs.flatMap((backlog) => byBacklog.get(backlog)!);
+      return {
+        on: this.targets(node, wait.needs, known, `receivers of motion ${wait.motion}`),
+        detail: this.whyBlocked(wait, known),
+      };
+    });
     const verb = VERBS[node.backend!.executor!.memory!.plan?.motions[wait.motion] ?? 'gather'];
-    const unacknowledged = wait.receivers
-      .filter((peer) => peer.unacknowledged)
-      .map((peer) => segmentName(peer.segment));
     node.wait = statementWait(node, {
       kind: 'motion-send',
       needs: wait.needs,
-      on: this.targets(node, wait.needs, known, `receivers of motion ${wait.motion}`),
       what: wait.endOfStream
         ? `the end of its stream on motion ${wait.motion} to be taken`
         : `room to ${verb} on motion ${wait.motion}`,
-      detail: known.every(({ gone }) => gone)
-        ? undefined
-        : unacknowledged.length > 0
-          ? `as packets to ${listOf(unacknowledged)} go unacknowledged`
-          : `as ${known.length > 1 ? `${count(known.length, 'receiver')} are` : 'the receiver is'} not consuming`,
+      ...targets,
     });
   }
 
-  /** Null if the receiver has consumed everything: its acknowledgement is on the way, so this is no wait. */
-  private receiverNode(sender: Node, peer: SendWait['receivers'][number], wait: SendWait): Node | null {
-    const receiver = this.peerNode(sender, peer, wait, 'receiver');
-    if (receiver.kind !== 'backend' || receiver.activity === 'stopped') return receiver;
-    const memory = receiver.backend!.executor?.memory;
-    // Until its interconnect is set up, a receiver acknowledges nothing.
-    if (memory && !memory.interconnects.includes(wait.interconnect)) return receiver;
-    if (peer.unacknowledged) {
-      return this.scene.thing(receiver.instance, 'unknown', 'network', {
-        label: `the network to ${segmentName(peer.segment)}`,
-        explanation: {
-          state: 'leaves interconnect packets unacknowledged',
-          advice: 'Check the network, firewall and MTU on the way there, and that the host is alive',
-        },
-      });
-    }
-    const unread = remember(this.backlogs, receiver, () => {
-      const queues = memory?.backlog ?? [];
-      return new Set(
-        queues.flatMap((queue) =>
-          queue.senders.map(({ segment, pid }) => `${queue.interconnect} ${segment} ${pid}`),
-        ),
+  private whyBlocked(wait: SendWait, receivers: Node[]): string | undefined {
+    if (receivers.every(({ gone }) => gone)) return undefined;
+    const silent = this.scene.peers(wait.unacknowledged).map((peer) => segmentName(peer.segment));
+    if (silent.length > 0) return `as packets to ${listOf(silent)} go unacknowledged`;
+    return `as ${receivers.length > 1 ? `${count(receivers.length, 'receiver')} are` : 'the receiver is'} not consuming`;
+  }
+
+  private isAnyHeldUp(receiver: Node, senders: PeerListKey): boolean {
+    return remember(this.heldUp, senders, () =>
+      this.scene.peers(senders).some((peer) => {
+        const sender = findPeer(this.scene, receiver, peer);
+        return typeof sender !== 'string' && sender.backend!.executor?.memory?.wait?.kind === 'send';
+      }),
+    );
+  }
+
+  private membersOf(list: PeerListKey): Set<string> {
+    return remember(this.members, list, () => new Set(this.scene.peers(list).map(peerKey)));
+  }
+
+  /** The receivers, by the list of senders whose data they have not consumed. */
+  private receiversByBacklog(sender: Node, wait: SendWait): Map<PeerListKey | typeof BY_ALL, Node[]> {
+    const silent = this.membersOf(wait.unacknowledged);
+    const receivers = this.scene.peers(wait.receivers).map((peer): [PeerListKey | typeof BY_ALL, Node] => {
+      const receiver = this.peerNode(sender, peer, wait, 'receiver');
+      if (receiver.kind !== 'backend' || receiver.activity === 'stopped') return [BY_ALL, receiver];
+      const memory = receiver.backend!.executor?.memory;
+      // Until its interconnect is set up, a receiver acknowledges nothing.
+      if (memory && !memory.interconnects.includes(wait.interconnect)) return [BY_ALL, receiver];
+      if (silent.has(peerKey(peer))) return [BY_ALL, this.networkTo(receiver, peer)];
+      const queue = memory?.backlog.find(
+        ({ interconnect, motion }) => interconnect === wait.interconnect && motion === wait.motion,
       );
+      return [memory ? (queue?.senders ?? '') : BY_ALL, receiver];
     });
-    return !memory || unread.has(`${wait.interconnect} ${sender.instance.segment} ${sender.backend!.pid}`)
-      ? receiver
-      : null;
+    return new Map(
+      [...groupBy(receivers, ([backlog]) => backlog)].map(([backlog, same]) => [
+        backlog,
+        same.map(([, node]) => node),
+      ]),
+    );
+  }
+
+  private networkTo(receiver: Node, { segment }: Peer): Node {
+    return this.scene.thing(receiver.instance, 'unknown', 'network', {
+      label: `the network to ${segmentName(segment)}`,
+      explanation: {
+        state: 'leaves interconnect packets unacknowledged',
+        advice: 'Check the network, firewall and MTU on the way there, and that the host is alive',
+      },
+    });
   }
 
   private peerNode(
@@ -132,14 +170,8 @@ class Motions {
     return !mayKeepCursor && isAtRest(this.scene, peer);
   }
 
-  /** Processes of one slice mostly wait for the same peers, and share one group. */
   private targets(waiter: Node, needs: 'all' | 'any', peers: Node[], label: string): Node[] {
     if (peers.length <= DIRECT_TARGETS) return peers;
-    const key = `${sessionKey(waiter)} ${needs} ${peers.map((peer) => peer.id).join(' ')}`;
-    return [
-      remember(this.groups, key, () =>
-        this.scene.group(waiter.instance, `motion/${waiter.backend!.pid}`, label, needs, () => peers),
-      ),
-    ];
+    return [this.scene.group(waiter.instance, `motion/${waiter.backend!.pid}`, label, needs, () => peers)];
   }
 }
