@@ -8,7 +8,8 @@ import type { Monitor } from '../collector/monitor.js';
 import { report, type ReportOptions } from '../tui/report/formats.js';
 import type { TopOptions } from './commands.js';
 import { loadDashboard } from './dashboard.js';
-import { catchSignals, hasTerminal, warn } from './process.js';
+import { hasTerminal, warn } from './process.js';
+import { catchEndings } from './terminal.js';
 import { withMonitor } from './with-monitor.js';
 
 export type DemoOptions = TopOptions & Partial<ReportOptions> & { list?: boolean };
@@ -22,7 +23,7 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
   const sample = SAMPLES.find((candidate) => candidate.name === name);
   if (!sample) throw new InputError(`there is no sample "${name}"; waitgraph demo --list shows them`);
 
-  const signal = catchSignals();
+  const signal = catchEndings();
   const show = async (first: Verdict, source: { monitor: Monitor } | { banner: string }): Promise<void> => {
     if (hasTerminal() && !options.format) {
       await (
@@ -71,7 +72,7 @@ async function stageLive(
     await server.start();
     const stage = await Stage.open(server, 'demo');
     const actors = Object.values(await sample.stage(stage));
-    await withMonitor(stage.uris, options.stuckAfter, async (monitor) => {
+    await withMonitor(stage.uris, options, async (monitor) => {
       const verdict = await settledVerdict(monitor, sample, signal);
       for (const actor of actors) {
         const failure = !actor.isBusy && (await actor.outcome);

@@ -12,6 +12,7 @@ import { recordedSpans } from '../collector/telemetry/recorded.js';
 import { count } from '../collector/words.js';
 import { htmlReport } from '../tui/report/html.js';
 import { warn } from './process.js';
+import { printableJson } from '../tui/text.js';
 import { cursorAt, openRecording } from './replay.js';
 
 export interface ExportOptions {
@@ -54,13 +55,6 @@ async function* textOf(recording: Recording, options: ExportOptions): AsyncGener
       : (await import('../collector/telemetry/otlp-export.js')).otlpJson(spans, warn);
   for (const piece of pieces) yield printableJson(piece);
 }
-
-/** JSON escapes only the first 32 control characters, and this may be printed on a terminal. */
-const printableJson = (json: string): string =>
-  json.replace(
-    /[\x7f-\x9f\p{Bidi_Control}\p{Zl}\p{Zp}]/gu,
-    (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
 
 /** A file appears whole or not at all. */
 async function writeFile(

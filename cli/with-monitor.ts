@@ -6,10 +6,9 @@ import { agentPlan, type HostOptions } from './host-options.js';
 
 export async function withMonitor<T>(
   servers: string[],
-  given: number | undefined | (HostOptions & { stuckAfter?: number }),
+  options: HostOptions & { stuckAfter?: number },
   work: (monitor: Monitor) => Promise<T>,
 ): Promise<T> {
-  const options = typeof given === 'object' ? given : { stuckAfter: given };
   const targets = (servers.length > 0 ? [...new Set(servers)] : ['']).map((server) => resolveTarget(server));
   const hosts = new Hosts(await agentPlan(options));
   const monitor = new Monitor(

@@ -55,13 +55,21 @@ export class Monitor {
   }
 
   /** Streams the probe events of every watched server until `signal` aborts. One that fails ends them all. */
-  async trace(selection: TraceSelection, listener: TraceListener<ProbeEvent>, signal: AbortSignal): Promise<void> {
+  async trace(
+    selection: TraceSelection,
+    listener: TraceListener<ProbeEvent>,
+    signal: AbortSignal,
+  ): Promise<void> {
     const { traceServer } = await import('./trace/stream.js');
     const failure = new AbortController();
     const ending = AbortSignal.any([signal, failure.signal]);
     await Promise.all(
-      distinct(this.agentOfServer.size > 0 ? this.agentOfServer.values() : this.agents).map(({ target }) =>
-        traceServer(target, selection, listener, ending).catch((error: unknown) => failure.abort(error)),
+      distinct(this.agentOfServer.size > 0 ? this.agentOfServer.values() : this.agents).map(
+        async ({ target, hosts }) =>
+          // An agent that cannot be used is a blind spot of every look already.
+          traceServer(target, selection, listener, ending, await hosts.probeHosts(() => undefined)).catch(
+            (error: unknown) => failure.abort(error),
+          ),
       ),
     );
     failure.signal.throwIfAborted();

@@ -33,7 +33,7 @@ async function whileStaged(sample, work) {
 
 const capture = (sample) =>
   whileStaged(sample, (stage) =>
-    withMonitor(stage.uris, 0, async (monitor) => {
+    withMonitor(stage.uris, { stuckAfter: 0 }, async (monitor) => {
       const { findings } = await settledVerdict(monitor, sample);
       if ((findings[0]?.kind ?? null) !== sample.finding) throw new Error(`${sample.name} did not settle`);
       const encoder = new Encoder(true);

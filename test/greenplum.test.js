@@ -308,7 +308,7 @@ describe('a live cluster', () => {
         const { withMonitor } = await import(${JSON.stringify(import.meta.url.replace('test/greenplum.test.js', 'dist/cli/with-monitor.js'))});
         const { report } = await import(${JSON.stringify(import.meta.url.replace('test/greenplum.test.js', 'dist/tui/report/formats.js'))});
         process.setuid(1);
-        console.log(report(await withMonitor([process.argv[1]], 0, (monitor) => monitor.snapshot()), { format: 'text' }));`;
+        console.log(report(await withMonitor([process.argv[1]], { stuckAfter: 0 }, (monitor) => monitor.snapshot()), { format: 'text' }));`;
       return execFileSync(process.execPath, ['--input-type=module', '-e', script, world.stage.uri], {
         encoding: 'utf8',
       });

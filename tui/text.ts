@@ -33,6 +33,13 @@ export function printable(text: string): string {
     });
 }
 
+/** JSON escapes only the first 32 control characters, and it may be printed on a terminal. */
+export const printableJson = (json: string): string =>
+  json.replace(
+    /[\x7f-\x9f\p{Bidi_Control}\p{Zl}\p{Zp}]/gu,
+    (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+
 /** All text reaches the screen through here. */
 export const span = (text: string, tone: Tone = 'plain'): Span => ({ text: printable(text), tone });
 

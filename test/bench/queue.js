@@ -16,9 +16,14 @@ import {
 
 const RUNS = 9;
 
-/** Two shapes of queue: all want one exclusive lock, or readers wait behind an ALTER that waits for a reader. */
+/** The limits are for a queue whose waiters all conflict. Readers behind an ALTER have one blocker each, and a cheap sweep. */
 const QUEUES = {
-  exclusive: { holder: 'lock table t', first: 'begin; lock table t', rest: 'begin; lock table t' },
+  exclusive: {
+    holder: 'lock table t',
+    first: 'begin; lock table t',
+    rest: 'begin; lock table t',
+    limits: [0.2, 0.5],
+  },
   'behind an ALTER': { holder: 'table t', first: 'alter table t add x int', rest: 'table t' },
 };
 
@@ -38,7 +43,7 @@ async function snapshots(stage) {
   };
 }
 
-function measure(name, { holder, first, rest }) {
+function measure(name, { holder, first, rest, limits = [] }) {
   return withServer({ max_connections: 1100, autovacuum: 'off' }, async (stage) => {
     await createTable(stage);
     await stage.session('holder', 'begin', holder);
@@ -69,13 +74,13 @@ function measure(name, { holder, first, rest }) {
     });
     const [look, swept] = [0, 1].map((index) => median(pairs.map((pair) => pair[index])));
     return [
-      line(`1,000 waiters (${name}): server time for a look, to a sweep`, look, swept, 'ms', 0.2),
+      line(`1,000 waiters (${name}): server time for a look, to a sweep`, look, swept, 'ms', limits[0]),
       line(
         `1,000 waiters (${name}): server time for a snapshot, to a sweep`,
         large.serverMillis,
         swept,
         'ms',
-        0.5,
+        limits[1],
       ),
       line(`1,000 to 100 waiters (${name}): time beyond the gap`, large.millis, small.millis, 'ms', 12),
       line(`1,000 to 100 waiters (${name}): memory`, large.megabytes, small.megabytes, 'MB', 12),

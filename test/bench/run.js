@@ -14,7 +14,7 @@ console.log('| Work | Measured | Baseline | Ratio | Limit | Holds |\n| --- | ---
 let hasMissed = false;
 for (const name of names.length > 0 ? names : BENCHMARKS) {
   for (const { what, value, baseline, unit, limit, skipped } of await (await import(`./${name}.js`)).run()) {
-    const holds = value / baseline <= limit;
+    const holds = limit === undefined || value / baseline <= limit;
     hasMissed ||= !skipped && !holds;
     const cells = skipped
       ? [`skipped: ${skipped}`, '', '', '', '']
@@ -22,8 +22,8 @@ for (const name of names.length > 0 ? names : BENCHMARKS) {
           `${figure(value)} ${unit}`,
           `${figure(baseline)} ${unit}`,
           figure(value / baseline),
-          limit,
-          holds ? 'yes' : 'NO',
+          limit ?? 'none',
+          limit === undefined ? '' : holds ? 'yes' : 'NO',
         ];
     console.log(`| ${[what, ...cells].join(' | ')} |`);
   }

@@ -23,7 +23,7 @@ export async function trial(uri, [sql, ...settings]) {
     );
     await Promise.race([running, sleep(400)]);
     if (outcome) return { outcome, ...plans };
-    await withMonitor([uri], 0, async (monitor) => {
+    await withMonitor([uri], { stuckAfter: 0 }, async (monitor) => {
       for (let verdicts = 0; !outcome; await sleep(250)) {
         const { findings } = await monitor.next();
         verdicts = findings.some(({ kind }) => kind !== 'blocked') ? verdicts + 1 : 0;

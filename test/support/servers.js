@@ -67,7 +67,7 @@ export const childrenOf = (pid) =>
     .split('\n')
     .map((line) => ({ pid: parseInt(line), title: line.trim() }));
 
-export const watch = (servers, work) => withMonitor([servers].flat(), undefined, work);
+export const watch = (servers, work) => withMonitor([servers].flat(), {}, work);
 export const snapshot = (servers) => watch(servers, (monitor) => monitor.snapshot());
 export const settled = (servers, finding) =>
   watch(servers, (monitor) => settledVerdict(monitor, { finding }));

@@ -1,6 +1,7 @@
 import type { Node } from '../../collector/graph.js';
 import type { Finding, Verdict } from '../../collector/judge.js';
 import { effectOf, hasSeveralServers, placeOf } from '../finding-rows.js';
+import { printableJson } from '../text.js';
 
 export type ShowQuery = (sql: string) => string;
 
@@ -74,12 +75,7 @@ export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
     })),
     blindSpots: verdict.blindSpots.map(({ what, fix }) => ({ what, fix })),
   };
-  // JSON escapes only the first 32 control characters, and this may be printed on a terminal.
-  const json = JSON.stringify(report, null, 2).replace(
-    /[\x7f-\x9f\p{Bidi_Control}\p{Zl}\p{Zp}]/gu,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
-  return `${json}\n`;
+  return `${printableJson(JSON.stringify(report, null, 2))}\n`;
 }
 
 function remedyText({ outlook, hints, remedies, prevention }: Finding, severalServers: boolean): string {
