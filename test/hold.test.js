@@ -1,4 +1,4 @@
-import { execFileSync, spawn } from 'node:child_process';
+import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import {
   chmodSync,
   cpSync,
@@ -221,7 +221,13 @@ describe('a hold with probes', () => {
     await client.end();
   });
 
-  test('finds a server whose binary was replaced, and works from inside a pid namespace', async () => {
+  test('finds a server whose binary was replaced, and works from inside a pid namespace', async ({
+    skip,
+  }) => {
+    skip(
+      spawnSync(join(findPostgres(), 'pg_config')).status !== 0,
+      'this PostgreSQL has no working pg_config',
+    );
     const root = temporaryDirectory();
     chmodSync(root, 0o755);
     // PostgreSQL finds its other files from where its program is.

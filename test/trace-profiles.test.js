@@ -96,7 +96,7 @@ describe('a bare process', () => {
   needsPrograms('perl', 'flock', 'gcc');
 
   const LOCKER = `$| = 1; open A, '>', "$ARGV[0].a"; open B, '>', "$ARGV[0].b"; print "ready\\n";
-    while (<STDIN>) { flock A, 2; flock B, 1; select undef, undef, undef, 0.05; flock A, 8; flock B, 8; print "done\\n" }`;
+    while (<STDIN>) { flock A, 2; flock B, 1; select undef, undef, undef, 0.05; flock A, 8; flock B, 8; print "done\\n" } flock A, 2`;
 
   test("Perl's file locks are traced and held with a user's profile, and another Perl is left alone", async () => {
     // As Windows saves it.
@@ -131,6 +131,7 @@ describe('a bare process', () => {
 
     perl.stdin.end();
     expect((await trace.ended).status).toBe(0);
+    expect(trace.events().at(-1)).toMatchObject({ event: 'release', mode: 'exclusive', reason: 'exit' });
   });
 
   test("Oracle's profile loads, on a program that only has functions of those names", async () => {

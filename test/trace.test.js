@@ -169,7 +169,7 @@ describe('the life of a lock', () => {
       'set enable_mergejoin = off',
     );
     events.length = 0;
-    await a.run('select * from t a join t b using (id)');
+    await a.run('select * from t a join t b on a.id = b.v + 1');
     const rows = (kind) =>
       events.filter(({ event }) => event === kind).reduce((sum, { rows = 0 }) => sum + rows, 0);
     await expect.poll(() => [rows('send'), rows('recv')]).toEqual([1000, 1000]);

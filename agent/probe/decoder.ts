@@ -51,21 +51,23 @@ export class Decoder {
 
   /** All that is left, once bpftrace has ended. */
   finish(): ProbeEvent[] {
-    return this.take(Infinity);
+    const events = this.take(Infinity);
+    this.findDead();
+    return [...events, ...this.take(Infinity)];
   }
 
   private tick(micros: number): ProbeEvent[] {
     this.bootMillis = Math.min(this.bootMillis, Date.now() - micros / 1000);
     const events = this.take(this.lastTick);
     this.lastTick = micros;
-    if (++this.ticks % TICKS_PER_SEARCH === 0) {
-      // Our own clock, as output that has piled up may still hold such a process's release.
-      const now = (Date.now() - this.bootMillis) * 1000;
-      for (const record of this.ledger.busy()) {
-        if (!this.isAlive(record)) this.dead.push({ record, micros: Math.round(now) });
-      }
-    }
+    if (++this.ticks % TICKS_PER_SEARCH === 0) this.findDead();
     return events;
+  }
+
+  private findDead(): void {
+    // Our own clock, as output that has piled up may still hold such a process's release.
+    const micros = Math.round((Date.now() - this.bootMillis) * 1000);
+    for (const record of this.ledger.busy()) if (!this.isAlive(record)) this.dead.push({ record, micros });
   }
 
   private take(until: number): ProbeEvent[] {

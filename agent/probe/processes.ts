@@ -1,5 +1,10 @@
 import { readdirSync } from 'node:fs';
-import { allProcesses, readProc, readStat, type ProcessStat } from '../proc/process.js';
+import { allProcesses, readProc, readProcLink, readStat, type ProcessStat } from '../proc/process.js';
+
+/** The kernel gives this number to the namespace whose pids probes see. */
+const INITIAL_PID_NAMESPACE = 'pid:[4026531836]';
+
+export const seesKernelPids = (): boolean => readProcLink('self/ns/pid') === INITIAL_PID_NAMESPACE;
 
 /** A process, told from a later one with its pid. */
 export interface Identity {

@@ -1,16 +1,13 @@
 import { existsSync } from 'node:fs';
 import { remember } from '../collections.js';
-import { readProcLink } from '../proc/process.js';
 import type { Binary, Site } from './binary.js';
 import { all, any, Expressions, integer, load, oneOf } from './expressions.js';
 import { POSTGRES_EPOCH_MICROS } from './locate.js';
-import { innermostPid } from './processes.js';
+import { innermostPid, seesKernelPids } from './processes.js';
 import type { Point, PointOf } from './profile.js';
 import type { Filter } from './request.js';
 import { ServerFacts } from './server-facts.js';
 
-/** The kernel gives this number to the namespace whose pids probes see. */
-const INITIAL_PID_NAMESPACE = 'pid:[4026531836]';
 const MAX_PROBES = 400;
 export const TICK_MILLIS = 100;
 
@@ -92,10 +89,9 @@ export class ProbeWriter {
   toString(): string {
     const { hosts } = this.binary;
     const { pid, server } = hosts[0]!;
-    const seesKernelPids = readProcLink('self/ns/pid') === INITIAL_PID_NAMESPACE;
-    const byParent = server !== null && seesKernelPids && existsSync('/sys/kernel/btf/vmlinux');
+    const byParent = server !== null && seesKernelPids() && existsSync('/sys/kernel/btf/vmlinux');
     const isOurs = (host: Binary['hosts'][number]): string => {
-      if (server === null) return seesKernelPids ? `pid == ${integer(pid)}` : '1';
+      if (server === null) return seesKernelPids() ? `pid == ${integer(pid)}` : '1';
       return byParent ? `$parent == ${integer(host.pid)}` : this.inheritedFrom(host);
     };
     const ownPid = assign({ tid: 'tid', pid: server === null ? integer(pid) : this.facts.int('MyProcPid') });

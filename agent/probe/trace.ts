@@ -3,7 +3,7 @@ import { Bpftrace, requirePrivilege } from './bpftrace.js';
 import { Decoder } from './decoder.js';
 import type { ProbeEvent } from './event.js';
 import { locate } from './locate.js';
-import { childKnownAs, identify, statOf } from './processes.js';
+import { childKnownAs, identify, seesKernelPids, statOf } from './processes.js';
 import type { TraceListener, TraceRequest } from './request.js';
 import { traceScript } from './trace-script.js';
 
@@ -21,14 +21,16 @@ export async function traceHost(
   const { hosts, servers, elsewhere } = await locate(request.subject);
   const identities = hosts.flatMap(({ pid }) => identify(pid) ?? []);
   const script = traceScript(request, Binary.of(hosts, request.profile));
-  const decoder = new Decoder(request.profile, script.sources, hosts, ({ host, pid }) => {
+  const haveEnded = (): boolean => !identities.some(statOf);
+  const decoder = new Decoder(request.profile, script.sources, hosts, ({ host, pid, thread }) => {
     const { server, pid: postmaster } = hosts[host]!;
-    return server === null || childKnownAs(postmaster, pid) !== undefined;
+    if (server !== null && !seesKernelPids()) return childKnownAs(postmaster, pid) !== undefined;
+    const identity = identify(seesKernelPids() ? thread : pid);
+    return identity !== undefined && statOf(identity) !== undefined;
   });
   if (signal.aborted) return;
 
   let isArmed = false;
-  const haveEnded = (): boolean => !identities.some(statOf);
   const bpftrace = new Bpftrace(script, (line) => {
     const events = decoder.read(line);
     if (!events) return;

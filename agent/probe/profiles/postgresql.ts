@@ -59,6 +59,8 @@ function parallelQuery({ pid, gather, receive }: Version): Point[] {
     {
       event: 'wait',
       function: 'BarrierArriveAndWait',
+      // With no wait event, it steps through a barrier that nobody else has joined.
+      when: [{ argument: 2, type: 'uint32', differs: 0 }],
       key: [{ argument: 2, type: 'uint32' }],
       type: { constant: BARRIER },
     },
