@@ -34,8 +34,8 @@ const SCENE_RULES = [
   addSlotWaits,
   addSignalBarrierWaits,
   addParallelWaits,
-  addServerProcessWaits,
   followStandbys,
+  addServerProcessWaits,
   addUnknownWaits,
   reportFrozenProcesses,
 ];

@@ -100,6 +100,27 @@ describe('between backends', () => {
     );
   });
 
+  test('an asynchronous Append waits for any of its far ends', async (context) => {
+    context.skip(
+      (await snapshot(world.stage.uri)).instances[0].engine.versionNumber < 140000,
+      'it came with PostgreSQL 14',
+    );
+    for (const name of ['one', 'two']) {
+      await linkTo(world.stage, world.stage, name);
+      await world.stage.admin.query(`alter server ${name} options (add async_capable 'true')`);
+    }
+    await world.stage.admin
+      .query(`create view slow as select * from t where pg_advisory_xact_lock_shared(1) is not null;
+      alter foreign table one options (set table_name 'slow'); alter foreign table two options (set table_name 'slow')`);
+    const a = (await world.stage.session('a', 'select pg_advisory_lock(1)')).start(
+      'table one union all table two',
+    );
+    await world.stage.untilWaiting('Lock', 2);
+    const verdict = await snapshot(world.stage.uri);
+    expect(verdict.findings).toMatchObject([{ kind: 'deadlock', roots: { length: 3 } }]);
+    expect(nodeOf(verdict, a).wait).toMatchObject({ needs: 'any', evidence: 'observed' });
+  });
+
   test('a far end that works is no finding', async () => {
     const a = await world.stage.actor('a');
     a.start(

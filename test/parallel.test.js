@@ -51,6 +51,18 @@ test('Gather Merge waits for the one worker whose queue is not full', async () =
   expect(nodeOf(verdict, b).wait.on.map(({ wait }) => wait.kind)).toEqual(['lock']);
 });
 
+test('a leader that has all its rows waits for all its workers to finish', async () => {
+  await world.stage.admin
+    .query(`create function late(id int) returns boolean language plpgsql parallel safe cost 1 as
+    $$ begin if id = 1 then perform from t; end if; perform pg_sleep(0.001); return true; end $$`);
+  const a = await lockTable();
+  const b = await start(ONLY_WORKERS, 'select * from big where late(id) limit 200');
+  await world.stage.untilWaiting('ParallelFinish');
+  const verdict = await settled(world.stage.uri, 'blocked');
+  expect(shapes(verdict, { a, b })).toEqual(blocked(['a'], ['b', WORKER]));
+  expect(nodeOf(verdict, b).wait).toMatchObject({ what: 'its workers to finish', needs: 'all' });
+});
+
 test('the barrier at which a hash table grows is named', async () => {
   const a = await lockTable();
   const b = await start(

@@ -54,6 +54,16 @@ describe('a physical standby', () => {
     expect(await b.outcome).toBeNull();
   });
 
+  test('a paused replay is why a commit waits', async () => {
+    await makeSynchronous('standby');
+    await standby.admin.query('select pg_wal_replay_pause()');
+    const a = (await world.stage.session('a', 'set synchronous_commit = remote_apply')).start(UPDATE);
+    await standby.untilWaiting('RecoveryPause');
+    const verdict = await settled(world.stage.uris, 'blocked');
+    expect(shapes(verdict, { a })).toEqual(blocked(['unknown'], ['a', 'standby', 'startup']));
+    expect(verdict.findings[0].remedies[0].title).toContain('pg_wal_replay_resume()');
+  });
+
   test('replay waits for a pinned page', async () => {
     await world.stage.session(
       'writer',
@@ -101,6 +111,30 @@ test("a commit waits for a synchronous subscriber's apply worker, and that for a
   expect(shapes(await settled(world.stage.uris, 'blocked'), { a, b })).toEqual(
     blocked(['a'], ['b', 'logical replication worker', 'standby']),
   );
+});
+
+test('a backup waits for the archiver, and that for its command', async () => {
+  const stage = await world.stage.otherServer('primary', {
+    archive_mode: 'on',
+    archive_command: 'sleep 600',
+  });
+  const { engine } = (await snapshot(stage.uri)).instances[0];
+  const [start, stop] =
+    engine.versionNumber < 150000
+      ? ["pg_start_backup('b', true, false)", 'pg_stop_backup(false)']
+      : ["pg_backup_start('b', true)", 'pg_backup_stop()'];
+  const a = (await stage.session('a', `select ${start}`)).start(`select ${stop}`);
+  await stage.untilWaiting('BackupWaitWalArchive');
+  const verdict = await settled(stage.uri, 'blocked');
+  // The archiver shows since PostgreSQL 14, and its command since 15.
+  const expected =
+    engine.versionNumber < 140000
+      ? blocked(['unknown'], ['a'])
+      : engine.versionNumber < 150000
+        ? blocked(['archiver'], ['a'])
+        : blocked(['unknown'], ['a', 'archiver']);
+  expect(shapes(verdict, { a })).toEqual(expected);
+  expect(verdict.findings[0].summary).toMatch(/archive/i);
 });
 
 test('dropping a replication slot waits for the walsender that uses it', async () => {

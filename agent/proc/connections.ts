@@ -24,6 +24,10 @@ function mayAwaitConnection({ state, waitEvent, session, executor, process }: Ba
   );
 }
 
+/** Such as the journal, which a backend has open all the time. */
+const leadsToAnotherService = ({ far }: Outgoing): boolean =>
+  far.startsWith('/') && !far.includes('/.s.PGSQL.');
+
 function socketsOf(backend: Backend): AwaitedSockets {
   if (mayAwaitConnection(backend)) return awaitedSockets(backend.pid);
   return backend.process && isReplicationClient(backend)
@@ -52,7 +56,7 @@ export class ConnectionFinder {
         const known = this.outgoing.get(link);
         const ends = known === undefined ? await tables.outgoing(link) : known;
         outgoing.set(link, ends);
-        if (!ends) continue;
+        if (!ends || (awaited === 'perhaps' && leadsToAnotherService(ends))) continue;
         const { connections } = backend.process!;
         const connection = connections![connections!.push({ near: ends.near, far: ends.far, awaited }) - 1]!;
         // The search is spent only on a connection that has lasted from one look to the next.

@@ -51,7 +51,8 @@ export async function openSession(
         const session = await openRecognised(target, endpoint, signal);
         if (suits(session.settings, kind)) return session;
         await session.client.end();
-        failure = new InputError(`no server is ${kind}, as target_session_attrs asks`);
+        // No refusal of us: in a failover it is so for a moment.
+        failure = new Error(`no server is ${kind}, as target_session_attrs asks`);
       } catch (error) {
         failure = error;
       }

@@ -47,7 +47,7 @@ export function addServerProcessWaits(scene: Scene): void {
     (node) =>
       node.backend!.state === 'active' && (isClientSession(node) || node.backend!.type === 'walsender'),
   );
-  const awaited = new Set([...inStatement, ...scene.processes.flatMap(targetsOf)]);
+  const awaited = new Set([...inStatement, ...[...scene.nodes.values()].flatMap(targetsOf)]);
   for (const node of awaited) {
     const rule = node.backend && isUnexplained(node) ? eventRuleOf(node) : undefined;
     if (rule?.by === 'server process') {

@@ -3,7 +3,7 @@ import type { Instance, Replication } from '../../agent/observation.js';
 import { statementWait, type Wait } from '../graph.js';
 import type { Scene } from '../scene.js';
 import { farEndOf } from './far-ends.js';
-import { isFrozen, waitingFor } from './lasting.js';
+import { eventRuleOf, isFrozen, waitingFor } from './lasting.js';
 
 type Sender = Replication['senders'][number];
 
@@ -88,7 +88,14 @@ export function followStandbys(scene: Scene): void {
         : undefined;
     const cause = isFrozen(standby.sender)
       ? standby.sender
-      : [receiver, replayer].find((node) => node && (node.wait || isFrozen(node)));
+      : [receiver, replayer].find(
+          (node) =>
+            node &&
+            (node.wait ||
+              isFrozen(node) ||
+              node.activity === 'sleeping' ||
+              eventRuleOf(node)?.by === 'outside'),
+        );
     if (!cause) continue;
     standby.wait = statementWait(standby, {
       kind: 'standby',

@@ -78,6 +78,8 @@ export function reportFrozenProcesses(scene: Scene): void {
         node.activity === 'stopped'
           ? `resume it: ${commandFor(stepToResume(node).action, [node]).text}`
           : CHECK_STORAGE,
+      // A checkpointer's long fsync is routine.
+      ...(node.activity === 'in I/O' && !isClientSession(node) && { minor: true }),
     });
   }
 }

@@ -8,7 +8,7 @@ import { line, MAIN, median, repeat, withDirectory } from './measure.js';
 import { onTerminal } from './terminal.js';
 
 /** Each changes the screen: moving in the waits, opening details, and switching among the views. */
-const KEYS = ['j', 'j', 'k', '\r', '\r', '3', '2', '4', '1', 'k'];
+const KEYS = ['j', 'j', 'k', '\r', '\r', '3', '2', '4', '1', 'j'];
 
 export const run = () =>
   withDirectory(async (directory) => {
@@ -29,7 +29,7 @@ export const run = () =>
       const pressed = performance.now();
       child.stdin.write(KEYS[index % KEYS.length]);
       // The last line of a frame is the one with the keys.
-      while (!/quit|close|back/.test(screen))
+      while (!screen.includes('q quit'))
         await once(child.stdout, 'data', { signal: AbortSignal.timeout(5000) });
       return performance.now() - pressed;
     });
