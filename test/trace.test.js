@@ -277,8 +277,11 @@ describe('waitgraph trace', () => {
         { interval: 300 },
       )
       .toBe(true);
+    // Nothing follows this loss, so the kernel does not tell of it.
+    signal(bpftrace, 'SIGSTOP');
+    await a.run('select count(pg_advisory_xact_lock(3)) from generate_series(1, 60000)');
     const { stderr } = await trace.interrupt();
-    expect(stderr).toMatch(/ [1-9]\d+ lost$/m);
+    expect(Number(/ (\d+) lost$/m.exec(stderr)[1])).toBeGreaterThan(60_000);
     for (const { heldUs = 0 } of trace.events()) expect(heldUs).toBeLessThan(1_000_000);
   });
 

@@ -98,6 +98,8 @@ export class Bpftrace {
       () => this.child.kill('SIGKILL'),
       EXIT_PATIENCE_MILLIS + DETACH_MILLIS * this.script.probes,
     );
+    // It may have a backlog to print.
+    this.child.stdout.on('data', () => timer.refresh());
     await this.ended;
     clearTimeout(timer);
   }

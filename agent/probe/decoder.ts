@@ -24,6 +24,9 @@ export class Decoder {
   private lastTick = 0;
   private ticks = 0;
   private uncounted = 0;
+  /** Records that were received or reported lost, and all that the probes printed. */
+  private accounted = 0;
+  private printed = 0;
   private dead: { record: ProbeRecord; micros: number }[] = [];
   /** Probes count from boot. The tick that reached us soonest says best when that was. */
   private bootMillis = Infinity;
@@ -40,9 +43,10 @@ export class Decoder {
   /** At each tick it returns the events that are ready. */
   read(line: string): ProbeEvent[] | undefined {
     const [word, ...rest] = line.split(' ');
-    if (word === '=') this.records.push((this.last = parseRecord(rest)));
+    if (word === '=') this.receive(parseRecord(rest));
+    else if (word === '@printed:') this.printed = Number(rest[0]);
     else if (word === 'tick') return this.tick(Number(rest[0]));
-    else if (word === 'Lost') this.lose(Number(rest[0]));
+    else if (word === 'Lost') this.loseRecords(Number(rest[0]));
     else if (word === 'uncounted') this.loseCounts(Number(rest[0]));
     else if (word!.startsWith('@counts')) this.count(line.slice(line.indexOf('[')).match(/-?\d+/g) ?? []);
     else if (/^\s+\S/.test(line) && this.last) (this.last.stack ??= []).push(line.trim());
@@ -51,6 +55,7 @@ export class Decoder {
 
   /** All that is left, once bpftrace has ended. */
   finish(): ProbeEvent[] {
+    this.lose(this.printed - this.accounted);
     const events = this.take(Infinity);
     this.findDead();
     return [...events, ...this.take(Infinity)];
@@ -92,10 +97,20 @@ export class Decoder {
   }
 
   private lose(lost: number): void {
-    if (lost === 0) return;
+    if (lost <= 0) return;
     const previous = this.records.at(-1);
     if (previous && 'lost' in previous) previous.lost += lost;
     else this.records.push({ micros: Math.max(this.last?.micros ?? 0, this.lastTick), lost });
+  }
+
+  private receive(record: ProbeRecord): void {
+    this.records.push((this.last = record));
+    this.accounted++;
+  }
+
+  private loseRecords(lost: number): void {
+    this.lose(lost);
+    this.accounted += lost;
   }
 
   private loseCounts(total: number): void {
@@ -108,7 +123,7 @@ export class Decoder {
     if (point.event === 'eos' || point.event === 'stop') return [this.flowOf(record)];
     return this.ledger
       .apply(point, returned, record)
-      .map((change) => ({ ...this.originOf(record), ...change }));
+      .map((change) => Object.assign(this.originOf(record), change));
   }
 
   private count(numbers: string[]): void {

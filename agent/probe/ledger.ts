@@ -156,7 +156,7 @@ function count({ held, forSession }: Request, change: number): void {
 
 function letGo(thread: Thread, { id, enqueue, since }: Held, micros: number, reason: string): Change[] {
   thread.held.delete(id);
-  return since === null ? [] : [{ event: 'release', ...enqueue, heldUs: micros - since, reason }];
+  return since === null ? [] : [{ event: 'release', heldUs: micros - since, reason, ...enqueue }];
 }
 
 function sweep(thread: Thread, micros: number, reason: string, change: (held: Held) => unknown): Change[] {

@@ -243,15 +243,15 @@ class TraceProbes {
     return this.request.profile.reentrant ? '@holds[$tid] >> 8' : '0';
   }
 
-  private endWait(report: string): Code {
+  private endWait(report: Code): Code {
     return when('@waiting[$tid]', ['delete(@waiting[$tid]);', report]);
   }
 
-  private report(point: Point, fields: string[], hasStack = false, returned = false): string {
-    return this.writer.report(
-      this.sources.push({ point, returned }) - 1,
-      fields,
-      hasStack && this.request.stack,
-    );
+  /** The kernel tells of a loss only with the next event on that processor, so `@printed` checks the total at the end. */
+  private report(point: Point, fields: string[], hasStack = false, returned = false): Code {
+    return [
+      '@printed = count();',
+      this.writer.report(this.sources.push({ point, returned }) - 1, fields, hasStack && this.request.stack),
+    ];
   }
 }

@@ -30,7 +30,7 @@ export function armedLine({ probes, servers, elsewhere, missing }: Armed, purpos
 
 export function eventAsJson(event: ProbeEvent): string {
   // JSON leaves some characters raw that a terminal would act on.
-  const text = JSON.stringify({ ...event, time: timestamp(event.time) });
+  const text = JSON.stringify(Object.assign({ event: event.event }, event, { time: timestamp(event.time) }));
   return `${text.replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu, (raw) => `\\u${raw.charCodeAt(0).toString(16).padStart(4, '0')}`)}\n`;
 }
 
