@@ -1,17 +1,15 @@
 import { distinct } from './collections.js';
-import { openConnection } from './connect/open.js';
-import { isLoopback, isSocket, labelOf, passwordFor, type Target } from './connect/target.js';
+import { isLoopback, isSocket, labelOf, type Target } from './connect/target.js';
 import { Cluster } from './greenplum/cluster.js';
 import { dropRepeatedLists } from './greenplum/peer-lists.js';
 import { Hosts } from './host/hosts.js';
-import { InstanceWatcher, refuseIfStartupsQueue } from './instance.js';
-import type { Backend, BlindSpot, Engine, Instance } from './observation.js';
-import { Names } from './sql/names.js';
-import { openGreenplum, openSession } from './sql/session.js';
+import type { InstanceWatcher } from './instance.js';
+import { watchNamedServer } from './named-server.js';
+import type { Backend, BlindSpot, Instance } from './observation.js';
+import type { Names } from './sql/names.js';
 import { signalBackend, type SignalAction } from './sql/signal.js';
 import { readBlockers } from './sql/views.js';
 
-const CONNECT_TIMEOUT_MILLIS = 4000;
 
 export type Intervention = SignalAction | 'release';
 
@@ -44,24 +42,12 @@ export class ServerAgent implements Agent {
   private readonly watcher: InstanceWatcher;
   private readonly names: Names;
   private cluster: Cluster | undefined;
-  private family: Engine['family'] = 'postgresql';
 
   constructor(
     readonly target: Target,
     readonly hosts = new Hosts(),
   ) {
-    this.watcher = new InstanceWatcher(
-      target.endpoints[0],
-      (signal) => openSession(target, signal, (endpoint) => refuseIfStartupsQueue(endpoint, target.database)),
-      CONNECT_TIMEOUT_MILLIS,
-    );
-    this.names = new Names((database, signal) => {
-      const { endpoint } = this.watcher;
-      const other = { ...target, database, fallbackPassword: () => passwordFor(target, endpoint) };
-      return this.family === 'postgresql'
-        ? openConnection(other, endpoint, '', signal)
-        : openGreenplum(other, endpoint, this.family, 'utility', signal);
-    });
+    ({ watcher: this.watcher, names: this.names } = watchNamedServer(target));
   }
 
   async look(): Promise<Instance[]> {
@@ -69,7 +55,6 @@ export class ServerAgent implements Agent {
     const answered = 'views' in reading;
     if (answered) {
       const { engine, settings } = reading.session;
-      this.family = engine.family;
       if (engine.family !== 'postgresql') {
         this.cluster ??= new Cluster(
           this.target,

@@ -34,7 +34,7 @@ export async function refuseIfStartupsQueue(endpoint: Endpoint, database: string
 /** Watches one postmaster over one connection. */
 export class InstanceWatcher {
   readonly link: Link<Session>;
-  private engine: Engine | null = null;
+  engine: Engine | null = null;
   private rejection: { reading: Reading; at: number } | undefined;
 
   constructor(

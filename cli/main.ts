@@ -11,6 +11,7 @@ import { hostOptions } from './host-options.js';
 import { ascii, format, interval, keepLiterals, SERVERS } from './options.js';
 import { addProbeCommands } from './probe-commands.js';
 import { EXIT, exitWith, warn } from './process.js';
+import { forgetLostTerminalsAtExit } from './terminal.js';
 import { addWatchCommands } from './watch-commands.js';
 
 // A password in an argument would otherwise show in `ps` for as long as we run.
@@ -21,6 +22,7 @@ process.stdout.on('error', (error) => {
   process.exit(codeOf(error) === 'EPIPE' ? EXIT.worked : EXIT.failed);
 });
 process.stderr.on('error', () => undefined);
+forgetLostTerminalsAtExit();
 
 const { version } = JSON.parse(readFileSync(installedFile('package.json'), 'utf8')) as {
   version: string;

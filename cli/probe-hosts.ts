@@ -18,7 +18,7 @@ export async function hostsFor(server: string | undefined, options: HostOptions)
 }
 
 /** The hosts that a command traces or holds on. */
-export async function probeHosts(server: string | undefined, options: HostOptions & { process?: number; pid?: unknown }): Promise<ProbeHost[]> {
+export async function probeHosts(server: string | undefined, options: HostOptions & { process?: number }): Promise<ProbeHost[]> {
   if (!options.process) return (await hostsFor(server, options)).probeHosts(warn);
   // The same pid is another process on any other host.
   const plan = await agentPlan(options);

@@ -1,10 +1,12 @@
+import { LOCAL_HOST } from '../agent/probe/host.js';
 import { count } from '../collector/words.js';
 import { releasedByHandLine } from '../tui/report/hold.js';
-import { probeHosts } from './probe-hosts.js';
+import type { HostOptions } from './host-options.js';
+import { hostsFor } from './probe-hosts.js';
 
-export async function release(options: { pid?: number }): Promise<void> {
+export async function release(server: string | undefined, options: HostOptions & { pid?: number }): Promise<void> {
   const { pid } = options;
-  const hosts = await probeHosts(undefined, options);
+  const hosts = [...(await hostsFor(server, options)).agents.map(({ probes }) => probes), LOCAL_HOST];
   // A host that cannot be reached must not keep the others from releasing.
   const results = await Promise.allSettled(hosts.map((host) => host.release(pid ? { pid } : undefined)));
   const answers = results.flatMap((result) => (result.status === 'fulfilled' ? result.value : []));

@@ -13,7 +13,6 @@ export function forgetLostTerminalsAtExit(): void {
 
 /** As `catchSignals`, for work that must still be finished off when its terminal goes away. */
 export function catchEndings(): AbortSignal {
-  forgetLostTerminalsAtExit();
   const signal = catchSignals();
   const lost = new AbortController();
   // Under nohup no stream is a terminal, and Node forgets that it was told to ignore the hang-up.

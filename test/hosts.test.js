@@ -101,6 +101,35 @@ describe('Greenplum over two hosts', () => {
     expect(new Set(verdict.instances.map(({ postmaster }) => postmaster.machine)).size).toBe(2);
   });
 
+  test('a trace spans both hosts, and a hold is refused until it is narrowed to one', async (context) => {
+    context.skip(Boolean(probeObstacle()), probeObstacle());
+    const stage = await Stage.open(server, 'probed');
+    await stage.admin.query('create table f(id int) distributed by (id); insert into f select generate_series(1, 1000)');
+    const a = await stage.session('a', 'set optimizer = off');
+    const start = async (...args) => {
+      const run = startWaitgraph([...args, '--ssh', stage.uri, '--pid', String(a.pid)]);
+      onTestFinished(() => run.child.kill('SIGKILL'));
+      await expect.poll(() => run.output.stdout + run.output.stderr, { timeout: 60_000 }).toMatch(/^(armed|waitgraph:)/m);
+      return run;
+    };
+    const trace = await start('trace', '--format', 'json');
+    await a.run('table f');
+    const ends = () => trace.output.stdout.split('\n').filter((line) => line.includes('"eos"')).map((line) => JSON.parse(line).segment).sort();
+    await expect.poll(ends).toEqual([0, 1, 2]);
+    trace.child.kill('SIGINT');
+    await trace.ended;
+
+    expect(await (await start('hold', '--on-motion', 'send')).ended).toMatchObject({ status: 2, stderr: expect.stringContaining('--segment') });
+    const hold = await start('hold', '--on-motion', 'send', '--segment', '2');
+    a.start('table f');
+    await expect.poll(() => hold.output.stdout).toMatch(/^holding/m);
+    const verdict = await withMonitor([stage.uri], { ssh: true }, (monitor) => settledVerdict(monitor, { finding: 'blocked' }));
+    expect(verdict.findings[0].summary).toMatch(/^Slice 1 on seg2 .* is stopped as it is about to send/);
+    expect((await waitgraph(['release', '--ssh', stage.uri])).stdout).toMatch(/^released/);
+    expect(await a.outcome).toBeNull();
+    await stage.close();
+  });
+
   test("dropping the interconnect's packets is reported as the network, not as a deadlock", async () => {
     const stage = await Stage.open(server, 'network');
     await stage.admin.query('create table f(id int, k int) distributed by (id); insert into f select g, g * 7 from generate_series(1, 300000) g');

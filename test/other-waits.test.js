@@ -157,7 +157,7 @@ describe('server processes', () => {
       const a = await world.stage.actor('a');
       if (how === 'stopped') freeze(a.pid);
       else a.start('table big').client.connection.stream.pause();
-      if (how !== 'stopped') await world.stage.untilWaiting('ClientWrite');
+      if (how !== 'stopped') await expect.poll(async () => (await look()).findings).toHaveLength(1);
       const b = (await world.stage.actor('b')).start('drop database doomed');
       await world.stage.untilWaiting('ProcSignalBarrier');
       const verdict = await look();

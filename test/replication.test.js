@@ -154,8 +154,6 @@ test('dropping a replication slot waits for the walsender that uses it', async (
   await world.stage.untilWaiting('ReplicationSlotDrop');
   const verdict = await snapshot(world.stage.uri);
   const [finding] = verdict.findings;
-  // PostgreSQL 13 does not show replication commands, so there each slot's user is a candidate.
-  if (verdict.instances[0].engine.versionNumber < 140000) return expect(finding.suspects).toHaveLength(2);
   expect(shapes(verdict, { user: rows[0] })).toEqual(blocked(['user'], ['walsender']));
   await apply(world.stage, finding.remedies[0]);
   await world.stage.until(

@@ -12,7 +12,7 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf } from '../errors.js';
-import { readProc, readProcLink } from '../proc/process.js';
+import { machineId } from '../proc/process.js';
 import type { Identity } from '../probe/processes.js';
 import type { Hold, Moment } from './hold.js';
 
@@ -54,9 +54,6 @@ const ownDirectory = (): string =>
 
 const isTrusted = ({ uid, mode }: Stats): boolean => (uid === 0 || uid === ownId()) && (mode & 0o022) === 0;
 
-/** Pids and start times mean something within one boot and one namespace. */
-const world = (): string => `${readProc('sys/kernel/random/boot_id')?.trim()} ${readProcLink('self/ns/pid')}`;
-
 export function prepareDirectory(): void {
   const directory = ownDirectory();
   try {
@@ -73,7 +70,7 @@ export function prepareDirectory(): void {
 
 export function writeRecord(record: HoldRecord): void {
   const path = join(ownDirectory(), `${record.id}.json`);
-  writeFileSync(`${path}.new`, JSON.stringify({ format: FORMAT, world: world(), ...record }), {
+  writeFileSync(`${path}.new`, JSON.stringify({ format: FORMAT, world: machineId(), ...record }), {
     mode: 0o600,
   });
   chmodSync(`${path}.new`, 0o644);
@@ -99,7 +96,7 @@ function recordsIn(directory: string): HoldRecord[] {
       const file = lstatSync(path);
       if (!name.endsWith('.json') || !file.isFile() || !isTrusted(file)) return [];
       const record = JSON.parse(readFileSync(path, 'utf8')) as HoldRecord & { format: number; world: string };
-      return record.format === FORMAT && record.world === world() && name === `${record.id}.json`
+      return record.format === FORMAT && record.world === machineId() && name === `${record.id}.json`
         ? record
         : [];
     } catch {

@@ -1,15 +1,14 @@
 import { ServerAgent } from '../agent.js';
-import { openConnection } from '../connect/open.js';
-import { passwordFor, type Target } from '../connect/target.js';
+import { type Target } from '../connect/target.js';
 import { codeOf, InputError, messageOf } from '../errors.js';
-import { InstanceWatcher, refuseIfStartupsQueue } from '../instance.js';
+import type { InstanceWatcher } from '../instance.js';
+import { watchNamedServer } from '../named-server.js';
 import type { Engine, Instance, Lock } from '../observation.js';
-import { Names } from './names.js';
+import type { Names } from './names.js';
 import { observeRows } from './rows.js';
-import { openGreenplum, openSession, select } from './session.js';
+import { select } from './session.js';
 import type { LockRow } from './views.js';
 
-const CONNECT_TIMEOUT_MILLIS = 4000;
 const ASK_AGAIN_MILLIS = 20_000;
 
 export interface Relation {
@@ -26,23 +25,11 @@ export interface Relation {
 export class Catalog {
   private readonly watcher: InstanceWatcher;
   private readonly names: Names;
-  private engine: Engine | undefined;
   private asked = new Set<string>();
   private askedSince = performance.now();
 
   constructor(readonly target: Target) {
-    this.watcher = new InstanceWatcher(
-      target.endpoints[0],
-      (signal) => openSession(target, signal, (endpoint) => refuseIfStartupsQueue(endpoint, target.database)),
-      CONNECT_TIMEOUT_MILLIS,
-    );
-    this.names = new Names((database, signal) => {
-      const { endpoint } = this.watcher;
-      const other = { ...target, database, fallbackPassword: () => passwordFor(target, endpoint) };
-      return this.engine?.family === 'postgresql'
-        ? openConnection(other, endpoint, '', signal)
-        : openGreenplum(other, endpoint, this.engine!.family, 'utility', signal);
-    });
+    ({ watcher: this.watcher, names: this.names } = watchNamedServer(target));
   }
 
   /** The server and the segments behind it, and the id of the database that was named. */
@@ -53,7 +40,7 @@ export class Catalog {
       const { what, fix } = instance.blindSpots[0]!;
       throw new Error(`${instance.server}: ${what.replace(/; showing.*/, '')}; ${fix}`);
     }
-    const engine = (this.engine = reading.session.engine);
+    const { engine } = reading.session;
     const { database } = reading.views.self;
     if (engine.family === 'postgresql') return { engine, instances: [instance], database };
     const agent = new ServerAgent(this.target);

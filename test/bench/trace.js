@@ -12,6 +12,7 @@ const SECONDS = Number(process.env.TRACE_SECONDS ?? 3);
 const TRACES = [
   { what: 'default trace', args: [], cost: 0.02 },
   { what: 'trace of one relation', args: ['--relation', 'pgbench_branches'], cost: 0.2 },
+  { what: 'trace that prints every transaction', args: ['--relation', 'pgbench_accounts'] },
 ];
 
 async function whileTracing(uri, args, work) {
@@ -53,7 +54,7 @@ export function run() {
       });
       const middle = median(rounds.map(({ traced, untraced }) => traced / untraced));
       const { traced, untraced } = rounds.find((round) => round.traced / round.untraced === middle);
-      const limit = Number((1 / (1 - cost)).toFixed(3));
+      const limit = cost && Number((1 / (1 - cost)).toFixed(3));
       lines.push(
         line(`pgbench -S under a ${what}: time for each transaction`, traced, untraced, 'µs', limit),
       );

@@ -18,7 +18,8 @@ export const EVENT_CLASS = { activity: 5, client: 6, extension: 7, ipc: 8, timeo
 export async function loadInternals({ server, admin }) {
   const library = join(server.directory, 'internals.so');
   const source = fileURLToPath(new URL('internals.c', import.meta.url));
-  if (!existsSync(library)) execFileSync('gcc', ['-shared', '-fPIC', '-o', library, source]);
+  // Linked against no libc, it uses the server's, which may be an older one.
+  if (!existsSync(library)) execFileSync('gcc', ['-shared', '-fPIC', '-nostdlib', '-fno-stack-protector', '-o', library, source]);
   for (const [name, signature] of Object.entries(FUNCTIONS))
     await admin.query(`create function ${name}${signature} as '${library}' language c parallel safe`);
 }

@@ -3,7 +3,7 @@ import type { FlowEvent, LockEvent, ProbeEvent } from '../../agent/probe/event.j
 import type { Armed } from '../../agent/probe/request.js';
 import type { Totals } from '../../collector/trace/totals.js';
 import { count, listOf } from '../../collector/words.js';
-import { printable } from '../text.js';
+import { printable, printableJson } from '../text.js';
 
 export function microseconds(micros: number): string {
   if (micros < 1000) return `${Math.round(micros)}us`;
@@ -29,9 +29,7 @@ export function armedLine({ probes, servers, elsewhere, missing }: Armed, purpos
 }
 
 export function eventAsJson(event: ProbeEvent): string {
-  // JSON leaves some characters raw that a terminal would act on.
-  const text = JSON.stringify(Object.assign({ event: event.event }, event, { time: timestamp(event.time) }));
-  return `${text.replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu, (raw) => `\\u${raw.charCodeAt(0).toString(16).padStart(4, '0')}`)}\n`;
+  return `${printableJson(JSON.stringify({ ...event, time: timestamp(event.time) }))}\n`;
 }
 
 export function eventAsText(event: ProbeEvent): string {
