@@ -10,15 +10,15 @@ import type { Names } from './sql/names.js';
 import { signalBackend, type SignalAction } from './sql/signal.js';
 import { readBlockers } from './sql/views.js';
 
-
 export type Intervention = SignalAction | 'release';
 
 /** What the collector needs of an agent, wherever it runs. */
 export interface Agent {
   readonly target: Target;
   readonly hosts: Hosts;
-  /** Never throws, and never takes long: what it cannot see is a blind spot. The named server comes first. */
-  look(): Promise<Instance[]>;
+  /** Never throws, and never takes long: what it cannot see is a blind spot. The named server comes first.
+   * With names `later`, ids stand in for those not known yet, which are fetched for the next look. */
+  look(names?: 'now' | 'later'): Promise<Instance[]>;
   askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>>;
   signal(server: string, backend: Backend, action: Intervention): Promise<boolean>;
   close(): void;
@@ -50,7 +50,7 @@ export class ServerAgent implements Agent {
     ({ watcher: this.watcher, names: this.names } = watchNamedServer(target));
   }
 
-  async look(): Promise<Instance[]> {
+  async look(names: 'now' | 'later' = 'now'): Promise<Instance[]> {
     const reading = await this.watcher.read();
     const answered = 'views' in reading;
     if (answered) {
@@ -69,9 +69,10 @@ export class ServerAgent implements Agent {
     const segmentViews = segments.flatMap(({ reading: own, relayed }) =>
       'views' in own ? own.views : (relayed ?? []),
     );
-    const unnamed = answered
-      ? await this.names.learn(this.watcher.link, reading.views, [reading.views, ...segmentViews])
+    const learning = answered
+      ? this.names.learn(this.watcher.link, reading.views, [reading.views, ...segmentViews])
       : [];
+    const unnamed = names === 'now' ? await learning : [];
 
     const sighting = this.watcher.observe(reading, this.names);
     sighting.instance.blindSpots.push(...unnamed);

@@ -4,7 +4,7 @@ import { labelOf, type Endpoint } from './connect/target.js';
 import { codeOf, InputError, messageOf, TimeoutError } from './errors.js';
 import type { Site } from './host/site.js';
 import type { BlindSpot, Engine, Instance } from './observation.js';
-import { findLocalServer } from './proc/postmaster.js';
+import { findLocalServer, serverProcesses } from './proc/postmaster.js';
 import { startupsAreQueued } from './proc/titles.js';
 import type { Names } from './sql/names.js';
 import { HIDDEN_QUERY, observeRows } from './sql/rows.js';
@@ -25,6 +25,8 @@ class StartupsQueued extends Error {}
 
 /** Throws rather than let a connection join a queue that the process titles already show. */
 export async function refuseIfStartupsQueue(endpoint: Endpoint, database: string): Promise<void> {
+  // Finding which server is meant costs more than seeing that none has such a queue.
+  if (!startupsAreQueued(serverProcesses(), database)) return;
   const local = await findLocalServer(endpoint);
   if (local && startupsAreQueued(local.children, database)) {
     throw new StartupsQueued(`new connections to database ${database} are waiting for a catalog lock`);

@@ -6,6 +6,8 @@ import { catchSignals } from './process.js';
 
 export async function agent(): Promise<void> {
   if (process.stdin.isTTY)
-    throw new InputError('the agent is started by another waitgraph, with --ssh or --host, and without a terminal');
+    throw new InputError(
+      'the agent is started by another waitgraph, with --ssh or --host, and without a terminal',
+    );
   await serve(hostServices(LOCAL_HOST), catchSignals());
 }

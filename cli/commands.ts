@@ -3,8 +3,7 @@ import type { Instance } from '../agent/observation.js';
 import { namedServers, type Verdict } from '../collector/judge.js';
 import type { Monitor } from '../collector/monitor.js';
 import type { LiveTelemetry } from '../collector/telemetry/live.js';
-import { doctorReport } from '../tui/report/doctor.js';
-import { report, type ReportOptions } from '../tui/report/formats.js';
+import type * as Reports from '../tui/report/formats.js';
 import { loadDashboard } from './dashboard.js';
 import type { HostOptions } from './host-options.js';
 import { EXIT, hasTerminal, warn } from './process.js';
@@ -19,7 +18,7 @@ export interface TopOptions extends ProbingOptions, TelemetryOptions, HostOption
   ascii: boolean;
 }
 
-interface SnapshotOptions extends ReportOptions, TelemetryOptions, HostOptions {
+interface SnapshotOptions extends Reports.ReportOptions, TelemetryOptions, HostOptions {
   stuckAfter: number;
   failOn?: 'stuck' | 'deadlock';
   from?: string;
@@ -42,6 +41,8 @@ export function warnOfFailures(verdict: Verdict): void {
   }
 }
 
+const loadReports = (): Promise<typeof Reports> => import('../tui/report/formats.js');
+
 async function verdictFor(servers: string[], options: SnapshotOptions): Promise<Verdict> {
   const { from, at, stuckAfter } = options;
   if (from !== undefined) {
@@ -50,7 +51,7 @@ async function verdictFor(servers: string[], options: SnapshotOptions): Promise<
   }
   if (at !== undefined) throw new InputError('--at needs --from, with a recording');
   return withTelemetry(options, async (telemetry) => {
-    const verdict = await withMonitor(servers, options, (monitor) => monitor.snapshot());
+    const verdict = await withMonitor(servers, options, (monitor) => monitor.snapshot(loadReports));
     telemetry?.add(verdict);
     return verdict;
   });
@@ -61,6 +62,7 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
   const plan =
     options.plan === undefined ? undefined : await (await import('./plan.js')).readPlanFile(options.plan);
   const verdict = await verdictFor(servers, options);
+  const { report } = await loadReports();
   if (plan) {
     const matches = (await import('../collector/plan/match.js')).matchPlan(verdict, plan);
     for (const finding of verdict.findings) finding.plan = matches.get(finding.key);
@@ -82,7 +84,7 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
 
 export async function doctor(servers: string[], options: HostOptions): Promise<void> {
   const verdict = await withMonitor(servers, options, (monitor) => monitor.next());
-  process.stdout.write(doctorReport(verdict));
+  process.stdout.write((await import('../tui/report/doctor.js')).doctorReport(verdict));
   if (!sawAServer(verdict)) process.exitCode = EXIT.failed;
 }
 

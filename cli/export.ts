@@ -12,7 +12,7 @@ import { recordedSpans } from '../collector/telemetry/recorded.js';
 import { count } from '../collector/words.js';
 import { htmlReport } from '../tui/report/html.js';
 import { warn } from './process.js';
-import { printableJson } from '../tui/text.js';
+import { printableJson } from '../tui/printable.js';
 import { cursorAt, openRecording } from './replay.js';
 
 export interface ExportOptions {

@@ -15,11 +15,18 @@ export function hostOptions(command: Command): Command {
       'start an agent on this host; repeat it, or separate names by commas',
       (names, earlier: string[] = []) => [...earlier, ...names.split(',').map((name) => name.trim())],
     )
-    .option('--agent-command <command>', "start agents this way instead, as in 'ssh {host} sudo node {agent}'");
+    .option(
+      '--agent-command <command>',
+      "start agents this way instead, as in 'ssh {host} sudo node {agent}'",
+    );
 }
 
 /** Undefined if no agent is asked for. */
-export async function agentPlan({ ssh = false, host = [], agentCommand }: HostOptions): Promise<AgentPlan | undefined> {
+export async function agentPlan({
+  ssh = false,
+  host = [],
+  agentCommand,
+}: HostOptions): Promise<AgentPlan | undefined> {
   if (!ssh && host.length === 0 && agentCommand === undefined) return undefined;
   const [{ RemoteAgent }, { commandFor, parseTemplate, SSH_COMMAND }] = await Promise.all([
     import('../agent/remote/client.js'),

@@ -59,14 +59,14 @@ program
   .description('the remote half, which speaks on standard input and output')
   .action(async () => (await import('./agent.js')).agent());
 
-try {
-  await program.parseAsync();
-} catch (error) {
-  if (error instanceof CommanderError) {
-    process.exitCode = error.exitCode === 0 ? EXIT.worked : EXIT.badUsage;
-  } else {
-    warn(messageOf(error));
-    process.exitCode = error instanceof InputError ? EXIT.badUsage : EXIT.failed;
-  }
-}
-await exitWith(process.exitCode);
+void program
+  .parseAsync()
+  .catch((error: unknown) => {
+    if (error instanceof CommanderError) {
+      process.exitCode = error.exitCode === 0 ? EXIT.worked : EXIT.badUsage;
+    } else {
+      warn(messageOf(error));
+      process.exitCode = error instanceof InputError ? EXIT.badUsage : EXIT.failed;
+    }
+  })
+  .then(() => exitWith(process.exitCode));

@@ -1,8 +1,10 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { DEFAULT_STUCK_AFTER_MILLIS } from '../collector/judge.js';
 import { LOOK_GAP_MILLIS } from '../collector/monitor.js';
-import { FORMATS } from '../tui/report/formats.js';
+import type { ReportOptions } from '../tui/report/formats.js';
 import { durationOption } from './duration.js';
+
+const FORMATS: ReportOptions['format'][] = ['text', 'json', 'dot', 'mermaid', 'html'];
 
 export const SERVERS =
   'postgresql:// URIs, keyword strings or database names; with none, the PG* variables apply as for psql';

@@ -92,7 +92,9 @@ export function addProbeCommands(program: Command): void {
     .argument('[server]', 'with --ssh: the server whose hosts to release on')
     .description('resume everything that any hold left stopped')
     .option('--pid <pid>', 'release this process alone', whole(1))
-    .action(async (server: string | undefined, options: HostOptions & { pid?: number }) => (await import('./release.js')).release(server, options));
+    .action(async (server: string | undefined, options: HostOptions & { pid?: number }) =>
+      (await import('./release.js')).release(server, options),
+    );
 
   program
     .command('profiles')

@@ -18,10 +18,14 @@ export async function hostsFor(server: string | undefined, options: HostOptions)
 }
 
 /** The hosts that a command traces or holds on. */
-export async function probeHosts(server: string | undefined, options: HostOptions & { process?: number }): Promise<ProbeHost[]> {
+export async function probeHosts(
+  server: string | undefined,
+  options: HostOptions & { process?: number },
+): Promise<ProbeHost[]> {
   if (!options.process) return (await hostsFor(server, options)).probeHosts(warn);
   // The same pid is another process on any other host.
   const plan = await agentPlan(options);
-  if (plan && (plan.discovers || plan.hosts.length > 1)) throw new InputError('--process goes with one --host');
+  if (plan && (plan.discovers || plan.hosts.length > 1))
+    throw new InputError('--process goes with one --host');
   return [new Hosts(plan).agents[0]?.probes ?? LOCAL_HOST];
 }

@@ -4,7 +4,10 @@ import { releasedByHandLine } from '../tui/report/hold.js';
 import type { HostOptions } from './host-options.js';
 import { hostsFor } from './probe-hosts.js';
 
-export async function release(server: string | undefined, options: HostOptions & { pid?: number }): Promise<void> {
+export async function release(
+  server: string | undefined,
+  options: HostOptions & { pid?: number },
+): Promise<void> {
   const { pid } = options;
   const hosts = [...(await hostsFor(server, options)).agents.map(({ probes }) => probes), LOCAL_HOST];
   // A host that cannot be reached must not keep the others from releasing.

@@ -19,6 +19,7 @@ const QUESTION_BUDGET_MILLIS = 1000;
 export class Monitor {
   private readonly judge: Judge;
   private readonly agentOfServer = new Map<string, Agent>();
+  private lookedAt = 0;
   /** The looks behind the last verdict, the older first. */
   looks: Look[] = [];
 
@@ -30,10 +31,15 @@ export class Monitor {
   }
 
   /** Takes one look. Callers leave at least LOOK_GAP_MILLIS between two. */
-  async next(): Promise<Verdict> {
+  next(): Promise<Verdict> {
+    return this.take('now');
+  }
+
+  private async take(names: 'now' | 'later'): Promise<Verdict> {
     const seen = await Promise.all(
-      this.agents.map(async (agent) => (await agent.look()).map((instance) => ({ agent, instance }))),
+      this.agents.map(async (agent) => (await agent.look(names)).map((instance) => ({ agent, instance }))),
     );
+    this.lookedAt = performance.now();
     const unique = withoutRepeats(seen.flat());
     for (const { agent, instance } of unique) this.agentOfServer.set(instance.server, agent);
     const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
@@ -42,11 +48,11 @@ export class Monitor {
     return this.judge.next(look);
   }
 
-  /** Two looks and one verdict. */
-  async snapshot(): Promise<Verdict> {
-    const first = await this.next();
+  /** Two looks and one verdict. `meanwhile` makes use of the pause between them. */
+  async snapshot(meanwhile?: () => Promise<unknown>): Promise<Verdict> {
+    const first = await this.take('later');
     if (first.instances.every(({ source }) => source === 'none')) return first;
-    await sleep(LOOK_GAP_MILLIS);
+    await Promise.all([sleep(LOOK_GAP_MILLIS - (performance.now() - this.lookedAt)), meanwhile?.()]);
     return this.next();
   }
 

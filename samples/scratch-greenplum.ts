@@ -80,10 +80,14 @@ export class ScratchGreenplum extends ScratchServer {
     const postmaster = await this.launchMember(coordinator, ['-c', 'gp_role=utility']);
     const client = await this.connect({ options: UTILITY_MODE });
     for (const { content, name, host, address, port } of this.members) {
-      await client.query(
-        "select gp_add_segment($1::int2, $2::int2, 'p', 'p', 'n', 'u', $3, $4, $5, $6)",
-        [content + 2, content, port, host, address, join(this.directory, name)],
-      );
+      await client.query("select gp_add_segment($1::int2, $2::int2, 'p', 'p', 'n', 'u', $3, $4, $5, $6)", [
+        content + 2,
+        content,
+        port,
+        host,
+        address,
+        join(this.directory, name),
+      ]);
     }
     await client.end();
     postmaster.kill('SIGINT');

@@ -8,36 +8,29 @@ rmSync('dist', { recursive: true, force: true });
 const compiler = createRequire(import.meta.url).resolve('typescript/bin/tsc');
 const { status } = spawnSync(process.execPath, [compiler], { stdio: ['ignore', 2, 2] });
 if (status !== 0) process.exit(1);
-// The agent as one file, so that a host needs nothing but Node.
-buildSync({
-  entryPoints: ['dist/agent/remote/main.js'],
-  outfile: 'dist/waitgraph-agent.cjs',
+const BUNDLE = {
   bundle: true,
   minify: true,
   platform: 'node',
   target: 'node20',
+  banner: {
+    js: "'use strict'; const bundleUrl = typeof __filename === 'string' && require('node:url').pathToFileURL(__filename).href;",
+  },
+  // To tell whether it runs on Cloudflare, pg makes a Response, which loads all of fetch.
+  define: { 'import.meta.url': 'bundleUrl', Response: 'undefined' },
+};
+
+// The agent as one file, so that a host needs nothing but Node.
+buildSync({
+  ...BUNDLE,
+  entryPoints: ['dist/agent/remote/main.js'],
+  outfile: 'dist/waitgraph-agent.cjs',
   external: ['pg-native'],
-  // Only a default that the one-file agent overrides uses import.meta.
-  logOverride: { 'empty-import-meta': 'silent' },
 });
 
-// Loading a hundred modules one by one would take longer than a snapshot's own work.
-const { dependencies } = JSON.parse(readFileSync('package.json', 'utf8'));
-const NEEDED_AT_START = ['commander', 'pg', 'string-width'];
-buildSync({
-  // A hold looks for its guardian beside itself.
-  entryPoints: { main: 'dist/cli/main.js', 'guardian-main': 'dist/agent/hold/guardian-main.js' },
-  outdir: 'dist/cli',
-  allowOverwrite: true,
-  chunkNames: 'part-[hash]',
-  bundle: true,
-  splitting: true,
-  format: 'esm',
-  platform: 'node',
-  target: 'node20',
-  external: [...Object.keys(dependencies).filter((name) => !NEEDED_AT_START.includes(name)), 'pg-native'],
-  banner: {
-    js: "import { createRequire as requireFrom } from 'node:module'; const require = requireFrom(import.meta.url);",
-  },
-});
-chmodSync('dist/cli/main.js', 0o755);
+// The command as one file: loading a hundred modules one by one would take longer than a snapshot's own work.
+const { bin, dependencies } = JSON.parse(readFileSync('package.json', 'utf8'));
+const BUNDLED = ['commander', 'pg', 'string-width'];
+const external = [...Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)), 'pg-native'];
+buildSync({ ...BUNDLE, entryPoints: ['dist/cli/main.js'], outfile: bin.waitgraph, external });
+chmodSync(bin.waitgraph, 0o755);

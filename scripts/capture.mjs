@@ -50,7 +50,7 @@ async function recordForTests(stem) {
     whileStaged(
       SAMPLES.find((sample) => sample.name === name),
       async (stage) => {
-        const args = ['dist/cli/main.js', 'record', stage.uri, '-o', path, '--for', '3s', ...options];
+        const args = ['dist/bin/waitgraph.cjs', 'record', stage.uri, '-o', path, '--for', '3s', ...options];
         const recorder = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'pipe'] });
         const exited = once(recorder, 'exit');
         for await (const line of createInterface(recorder.stderr)) {

@@ -49,30 +49,40 @@ describe('on a live deadlock', () => {
     await expect.poll(agentPid).toBeUndefined();
   });
 
-  test.for(['SIGKILL', 'SIGSTOP'])('after %s an agent is a blind spot with nothing stale in it, and is replaced', async (signal) => {
-    await stage();
-    await through('node {agent}', async (monitor) => {
-      await monitor.snapshot();
-      const pid = agentPid();
-      process.kill(pid, signal);
-      const verdict = await monitor.next();
-      expect(spots(verdict)).toContain('the agent on localhost cannot be used');
-      expect(verdict.instances[0].backends.filter(({ process }) => process)).toEqual([]);
-      await expect.poll(async () => spots(await monitor.snapshot()), { timeout: 40_000 }).toBe('');
-      await expect.poll(() => existsSync(`/proc/${pid}`)).toBe(false);
-    });
-  });
+  test.for(['SIGKILL', 'SIGSTOP'])(
+    'after %s an agent is a blind spot with nothing stale in it, and is replaced',
+    async (signal) => {
+      await stage();
+      await through('node {agent}', async (monitor) => {
+        await monitor.snapshot();
+        const pid = agentPid();
+        process.kill(pid, signal);
+        const verdict = await monitor.next();
+        expect(spots(verdict)).toContain('the agent on localhost cannot be used');
+        expect(verdict.instances[0].backends.filter(({ process }) => process)).toEqual([]);
+        await expect.poll(async () => spots(await monitor.snapshot()), { timeout: 40_000 }).toBe('');
+        await expect.poll(() => existsSync(`/proc/${pid}`)).toBe(false);
+      });
+    },
+  );
 
   test.for([
     ['no such program', () => 'no-such-program', 'there is no program no-such-program'],
     ['a failure', () => `sh -c "echo 'node: not found' >&2; exit 127"`, 'node: not found'],
-    ['another version', () => script(`console.log('${hello(PROTOCOL + 1)}'); process.stdin.resume()`), 'of another version'],
+    [
+      'another version',
+      () => script(`console.log('${hello(PROTOCOL + 1)}'); process.stdin.resume()`),
+      'of another version',
+    ],
     ['another program', () => 'yes', 'starts something else'],
     ['nonsense', () => script(`console.log('${hello()}\\n[1]'); process.stdin.resume()`), 'not a message'],
     ['an endless line', () => 'cat /dev/zero', 'too long'],
     [
       'a malformed answer',
-      () => script(`console.log('${hello()}'); process.stdin.on('data', (line) => console.log(JSON.stringify({ id: JSON.parse(line).id, done: true, result: 7 })))`),
+      () =>
+        script(
+          `console.log('${hello()}'); process.stdin.on('data', (line) => console.log(JSON.stringify({ id: JSON.parse(line).id, done: true, result: 7 })))`,
+        ),
       'not a valid answer',
     ],
   ])('%s in place of an agent is a blind spot that says so', async ([, command, message]) => {
@@ -84,7 +94,18 @@ describe('on a live deadlock', () => {
 });
 
 describe('host names', () => {
-  const HOSTILE = ['-oProxyCommand=touch x', 'a;b', 'a b', '$(id)', '`id`', 'a\nb', 'root@a', '', "a'b", '../a'];
+  const HOSTILE = [
+    '-oProxyCommand=touch x',
+    'a;b',
+    'a b',
+    '$(id)',
+    '`id`',
+    'a\nb',
+    'root@a',
+    '',
+    "a'b",
+    '../a',
+  ];
 
   test('from a catalog start nothing unless they are names', async () => {
     const hosts = new Hosts(await agentPlan({ agentCommand: 'true {host}' }));
@@ -106,17 +127,36 @@ describe('host names', () => {
     [['--agent-command', "ssh '{host}"], 'unclosed quote'],
     [['--agent-command', '{host} x'], 'must begin with a program'],
   ])('%j is bad usage', async ([args, message]) => {
-    expect(await waitgraph(['doctor', 'host=/nonexistent', ...args])).toMatchObject({ status: 2, stderr: expect.stringContaining(message) });
+    expect(await waitgraph(['doctor', 'host=/nonexistent', ...args])).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining(message),
+    });
   });
 });
 
 test('an agent answers mutated requests with results or errors, and never with a stack trace', () => {
-  const request = [{ backend: { pid: process.pid, ageMillis: 0, clientPort: 1 } }, { endpoint: { host: '/nonexistent', address: '/nonexistent', port: 1 } }];
-  const calls = ['locate', 'inspect', 'trace', 'hold'].flatMap((call) => mutatedValues(request, 50).map((mutated) => ({ call, request: mutated })));
+  const request = [
+    { backend: { pid: process.pid, ageMillis: 0, clientPort: 1 } },
+    { endpoint: { host: '/nonexistent', address: '/nonexistent', port: 1 } },
+  ];
+  const calls = ['locate', 'inspect', 'trace', 'hold'].flatMap((call) =>
+    mutatedValues(request, 50).map((mutated) => ({ call, request: mutated })),
+  );
   const input = `${calls.map((call, id) => JSON.stringify({ id, ...call })).join('\n')}\nnonsense\n`;
-  const { stdout, stderr, status } = spawnSync(process.execPath, ['--max-old-space-size=200', ONE_FILE], { input, encoding: 'utf8', timeout: 60_000 });
-  const answers = stdout.trim().split('\n').map((line) => JSON.parse(line)).filter(({ id }) => id !== undefined);
+  const { stdout, stderr, status } = spawnSync(process.execPath, ['--max-old-space-size=200', ONE_FILE], {
+    input,
+    encoding: 'utf8',
+    timeout: 60_000,
+  });
+  const answers = stdout
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line))
+    .filter(({ id }) => id !== undefined);
   expect(answers).toHaveLength(calls.length);
   expect(answers.filter(({ done, isInput }) => !done && !isInput)).toEqual([]);
-  expect([status, stderr]).toEqual([1, expect.stringMatching(/^waitgraph agent: not a valid message for an agent.*\n$/)]);
+  expect([status, stderr]).toEqual([
+    1,
+    expect.stringMatching(/^waitgraph agent: not a valid message for an agent.*\n$/),
+  ]);
 });

@@ -17,7 +17,8 @@ const UPDATE = 'update t set v = 1 where id = 1';
 const kinds = ({ findings }) => findings.map(({ kind }) => kind);
 const spots = ({ blindSpots }) => blindSpots.map(({ what }) => what).join('\n');
 const agentsOn = (host) => host.processes().filter(({ title }) => title.startsWith('waitgraph agent'));
-const json = async (...args) => JSON.parse((await waitgraph(['snapshot', '--format', 'json', ...args])).stdout);
+const json = async (...args) =>
+  JSON.parse((await waitgraph(['snapshot', '--format', 'json', ...args])).stdout);
 
 describe('two PostgreSQL hosts', () => {
   skipUnless(findPostgres(), 'no PostgreSQL server is installed');
@@ -49,7 +50,12 @@ describe('two PostgreSQL hosts', () => {
     expect(blindSpots).toEqual([]);
     expect(findings).toMatchObject([{ kind: 'deadlock', blocked: [] }]);
     const members = nodes.filter(({ id }) => findings[0].roots.includes(id));
-    expect(members.map(({ wait }) => `${wait.kind} ${wait.evidence}`).sort()).toEqual(['connection observed', 'connection observed', 'lock observed', 'lock observed']);
+    expect(members.map(({ wait }) => `${wait.kind} ${wait.evidence}`).sort()).toEqual([
+      'connection observed',
+      'connection observed',
+      'lock observed',
+      'lock observed',
+    ]);
     const ages = members.map(({ wait }) => new Date(takenAt) - new Date(wait.since));
     expect(Math.max(...ages) - Math.min(...ages)).toBeLessThan(30_000);
     await expect.poll(() => [network.alpha, network.beta].flatMap(agentsOn)).toEqual([]);
@@ -61,9 +67,16 @@ describe('two PostgreSQL hosts', () => {
       network.beta.setLink('down');
       for (let look = 0; look < 3; look++) {
         const verdict = await monitor.next();
-        expect(spots(verdict)).toMatch(/cannot be read[^]*the agent on beta cannot be used|the agent on beta cannot be used[^]*cannot be read/);
-        expect(verdict.findings.map(({ kind, roots }) => [kind, roots[0].kind])).not.toContainEqual(['deadlock', 'backend']);
-        expect(verdict.findings.flatMap(({ remedies }) => remedies.flatMap(({ commands }) => commands))).toEqual([]);
+        expect(spots(verdict)).toMatch(
+          /cannot be read[^]*the agent on beta cannot be used|the agent on beta cannot be used[^]*cannot be read/,
+        );
+        expect(verdict.findings.map(({ kind, roots }) => [kind, roots[0].kind])).not.toContainEqual([
+          'deadlock',
+          'backend',
+        ]);
+        expect(
+          verdict.findings.flatMap(({ remedies }) => remedies.flatMap(({ commands }) => commands)),
+        ).toEqual([]);
       }
       network.beta.setLink('up');
       const state = async () => ((verdict) => [kinds(verdict), spots(verdict)])(await monitor.snapshot());
@@ -73,7 +86,9 @@ describe('two PostgreSQL hosts', () => {
 
   test('a host whose key ssh does not know is refused', async () => {
     const { blindSpots } = await json('--host', 'stranger', east.uri);
-    expect(blindSpots.map(({ what }) => what).join()).toMatch(/the agent on stranger cannot be used: .*Host key verification failed/);
+    expect(blindSpots.map(({ what }) => what).join()).toMatch(
+      /the agent on stranger cannot be used: .*Host key verification failed/,
+    );
   });
 });
 
@@ -92,10 +107,18 @@ describe('Greenplum over two hosts', () => {
 
   test('the motion deadlock is found, with the hosts taken from the catalog', async () => {
     const { stage, actors } = await staged('motion-deadlock', 'motion');
-    const verdict = await withMonitor([stage.uri], { ssh: true }, (monitor) => settledVerdict(monitor, { finding: 'deadlock' }));
+    const verdict = await withMonitor([stage.uri], { ssh: true }, (monitor) =>
+      settledVerdict(monitor, { finding: 'deadlock' }),
+    );
     await stage.close();
     const [{ kind, roots, blocked }] = verdict.findings;
-    expect([{ kind, roots: roots.map(({ label }) => label).sort(), blocked: blocked.map(({ backend }) => backend.pid) }]).toEqual([{ ...GREENPLUM_ANSWERS['motion-deadlock'][0], blocked: [actors.a.pid] }]);
+    expect([
+      {
+        kind,
+        roots: roots.map(({ label }) => label).sort(),
+        blocked: blocked.map(({ backend }) => backend.pid),
+      },
+    ]).toEqual([{ ...GREENPLUM_ANSWERS['motion-deadlock'][0], blocked: [actors.a.pid] }]);
     expect(verdict.blindSpots).toEqual([]);
     expect(verdict.findings[0].lastedMillis).toBeLessThan(120_000);
     expect(new Set(verdict.instances.map(({ postmaster }) => postmaster.machine)).size).toBe(2);
@@ -104,26 +127,40 @@ describe('Greenplum over two hosts', () => {
   test('a trace spans both hosts, and a hold is refused until it is narrowed to one', async (context) => {
     context.skip(Boolean(probeObstacle()), probeObstacle());
     const stage = await Stage.open(server, 'probed');
-    await stage.admin.query('create table f(id int) distributed by (id); insert into f select generate_series(1, 1000)');
+    await stage.admin.query(
+      'create table f(id int) distributed by (id); insert into f select generate_series(1, 1000)',
+    );
     const a = await stage.session('a', 'set optimizer = off');
     const start = async (...args) => {
       const run = startWaitgraph([...args, '--ssh', stage.uri, '--pid', String(a.pid)]);
       onTestFinished(() => run.child.kill('SIGKILL'));
-      await expect.poll(() => run.output.stdout + run.output.stderr, { timeout: 60_000 }).toMatch(/^(armed|waitgraph:)/m);
+      await expect
+        .poll(() => run.output.stdout + run.output.stderr, { timeout: 60_000 })
+        .toMatch(/^(armed|waitgraph:)/m);
       return run;
     };
     const trace = await start('trace', '--format', 'json');
     await a.run('table f');
-    const ends = () => trace.output.stdout.split('\n').filter((line) => line.includes('"eos"')).map((line) => JSON.parse(line).segment).sort();
+    const ends = () =>
+      trace.output.stdout
+        .split('\n')
+        .filter((line) => line.includes('"eos"'))
+        .map((line) => JSON.parse(line).segment)
+        .sort();
     await expect.poll(ends).toEqual([0, 1, 2]);
     trace.child.kill('SIGINT');
     await trace.ended;
 
-    expect(await (await start('hold', '--on-motion', 'send')).ended).toMatchObject({ status: 2, stderr: expect.stringContaining('--segment') });
+    expect(await (await start('hold', '--on-motion', 'send')).ended).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining('--segment'),
+    });
     const hold = await start('hold', '--on-motion', 'send', '--segment', '2');
     a.start('table f');
     await expect.poll(() => hold.output.stdout).toMatch(/^holding/m);
-    const verdict = await withMonitor([stage.uri], { ssh: true }, (monitor) => settledVerdict(monitor, { finding: 'blocked' }));
+    const verdict = await withMonitor([stage.uri], { ssh: true }, (monitor) =>
+      settledVerdict(monitor, { finding: 'blocked' }),
+    );
     expect(verdict.findings[0].summary).toMatch(/^Slice 1 on seg2 .* is stopped as it is about to send/);
     expect((await waitgraph(['release', '--ssh', stage.uri])).stdout).toMatch(/^released/);
     expect(await a.outcome).toBeNull();
@@ -132,13 +169,21 @@ describe('Greenplum over two hosts', () => {
 
   test("dropping the interconnect's packets is reported as the network, not as a deadlock", async () => {
     const stage = await Stage.open(server, 'network');
-    await stage.admin.query('create table f(id int, k int) distributed by (id); insert into f select g, g * 7 from generate_series(1, 300000) g');
+    await stage.admin.query(
+      'create table f(id int, k int) distributed by (id); insert into f select g, g * 7 from generate_series(1, 300000) g',
+    );
     const a = await stage.session('a', 'set optimizer = off');
-    network.beta.run("nft add table inet cut; nft add chain inet cut input '{ type filter hook input priority 0; }'; nft add rule inet cut input iif eth0 meta l4proto udp drop");
+    network.beta.run(
+      "nft add table inet cut; nft add chain inet cut input '{ type filter hook input priority 0; }'; nft add rule inet cut input iif eth0 meta l4proto udp drop",
+    );
     a.start('select count(*) from f x join f y on x.id = y.k');
-    const verdict = await withMonitor([stage.uri], { ssh: true }, (monitor) => settledVerdict(monitor, { finding: 'blocked' })).finally(() => network.beta.run('nft delete table inet cut'));
+    const verdict = await withMonitor([stage.uri], { ssh: true }, (monitor) =>
+      settledVerdict(monitor, { finding: 'blocked' }),
+    ).finally(() => network.beta.run('nft delete table inet cut'));
     expect(kinds(verdict)).toEqual(['blocked']);
-    expect(verdict.findings[0].summary).toMatch(/^The network to seg\d leaves interconnect packets unacknowledged/);
+    expect(verdict.findings[0].summary).toMatch(
+      /^The network to seg\d leaves interconnect packets unacknowledged/,
+    );
     expect(new Set(shapes(verdict)[0].roots)).toEqual(new Set(['unknown']));
     expect(await a.outcome).toBeNull();
     await stage.close();
@@ -150,7 +195,8 @@ describe('probes through an agent', () => {
   skipUnless(!probeObstacle(), probeObstacle());
   let stage;
   const stopped = () => network.beta.processes().filter(({ state }) => state.startsWith('T'));
-  const leftOver = () => network.beta.processes().filter(({ title }) => /bpftrace|waitgraph agent|guardian/.test(title));
+  const leftOver = () =>
+    network.beta.processes().filter(({ title }) => /bpftrace|waitgraph agent|guardian/.test(title));
 
   beforeAll(async () => {
     if (!canMakeHosts || !findPostgres()) return;
@@ -174,7 +220,10 @@ describe('probes through an agent', () => {
     await expect.poll(() => output.stdout).toContain('"release"');
     child.kill('SIGINT');
     await ended;
-    const release = output.stdout.split('\n').filter((line) => line.includes('"release"')).map((line) => JSON.parse(line))[0];
+    const release = output.stdout
+      .split('\n')
+      .filter((line) => line.includes('"release"'))
+      .map((line) => JSON.parse(line))[0];
     expect(release).toMatchObject({ pid: a.pid, object: 'table public.t' });
     expect(Math.abs(new Date(release.time) - Date.now())).toBeLessThan(60_000);
     await expect.poll(leftOver).toEqual([]);

@@ -2,7 +2,8 @@ import fc from 'fast-check';
 import stringWidth from 'string-width';
 import { describe, expect, test } from 'vitest';
 import { maskPasswords, redactLiterals } from '../dist/collector/redact.js';
-import { fit, plainText, printable, span, toAscii, wrap } from '../dist/tui/text.js';
+import { printable } from '../dist/tui/printable.js';
+import { fit, plainText, span, toAscii, wrap } from '../dist/tui/text.js';
 
 const seeded = { seed: 7, numRuns: 500 };
 

@@ -302,7 +302,7 @@ describe('waitgraph trace', () => {
   });
 
   test('without privilege it says to use sudo', () => {
-    const main = new URL('../dist/cli/main.js', import.meta.url).pathname;
+    const main = new URL('../dist/bin/waitgraph.cjs', import.meta.url).pathname;
     const run = () =>
       execFileSync(
         'setpriv',

@@ -10,12 +10,7 @@ import {
   type Target,
 } from '../connect/target.js';
 import { InputError, messageOf, TimeoutError } from '../errors.js';
-import {
-  InstanceWatcher,
-  refuseIfStartupsQueue,
-  type Reading,
-  type Sighting,
-} from '../instance.js';
+import { InstanceWatcher, refuseIfStartupsQueue, type Reading, type Sighting } from '../instance.js';
 import type { BlindSpot, Engine } from '../observation.js';
 import type { Names } from '../sql/names.js';
 import { observeRows } from '../sql/rows.js';
@@ -106,7 +101,11 @@ export class Cluster {
           fix: "allow this host and role in the segments' pg_hba.conf and firewall",
           minor: true,
         };
-        Object.assign(sighting.instance, observeRows(relayed, names), { source: 'coordinator', failure: null, blindSpots: [blindSpot] });
+        Object.assign(sighting.instance, observeRows(relayed, names), {
+          source: 'coordinator',
+          failure: null,
+          blindSpots: [blindSpot],
+        });
       }
       return sighting;
     });
@@ -194,4 +193,3 @@ export class Cluster {
     });
   }
 }
-

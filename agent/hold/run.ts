@@ -1,19 +1,19 @@
 import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
-import { fileURLToPath } from 'node:url';
 import { InputError } from '../errors.js';
+import { installedFile, ONE_FILE_AGENT } from '../installed.js';
 import { Watchdog, type FromGuardian, type HoldEvent, type HoldRequest, type ToGuardian } from './hold.js';
 import { takeOver } from './release.js';
 
 /**
  * Has a guardian carry out a hold on this host, and settles once everything is released.
- * `guardianArguments` make Node call `guard()`; a program that is bundled into one file passes its own.
+ * `guardianArguments` make Node call `guard()`; an agent that is not installed passes its own.
  */
 export async function holdOnHost(
   request: HoldRequest,
   emit: (event: HoldEvent) => void,
   signal: AbortSignal,
-  guardianArguments = [fileURLToPath(new URL('guardian-main.js', import.meta.url))],
+  guardianArguments = [installedFile(ONE_FILE_AGENT), 'guardian'],
 ): Promise<void> {
   if (signal.aborted) return;
   const id = randomBytes(8).toString('hex');

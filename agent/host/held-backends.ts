@@ -5,7 +5,8 @@ import { machineId } from '../proc/process.js';
 
 /** The second test covers a lock taken through SQL, and a server in a container. */
 const isOn = (hold: ListedHold, { postmaster, identity }: Instance): boolean =>
-  (hold.postmaster === postmaster?.pid && postmaster.machine === machineId()) || (identity?.startsWith(`${hold.serverStartedAt}/`) ?? false);
+  (hold.postmaster === postmaster?.pid && postmaster.machine === machineId()) ||
+  (identity?.startsWith(`${hold.serverStartedAt}/`) ?? false);
 
 /** Marks the backends that `waitgraph hold` keeps, and names every hold on this host that nobody guards. */
 export function addHolds(instances: Instance[]): void {

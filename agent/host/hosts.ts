@@ -74,7 +74,9 @@ export class Hosts {
       await this.locate(sites, ask);
       const owned = groupBy(sites, ({ instance }) => this.owners.get(instance.server));
       await Promise.all(
-        [...owned].map(async ([host, own]) => host && !failures.has(host) && ask(host, host.inspect(named.server, own))),
+        [...owned].map(
+          async ([host, own]) => host && !failures.has(host) && ask(host, host.inspect(named.server, own)),
+        ),
       );
     }
     const unseen = sites.map(({ instance }) => instance).filter(({ postmaster }) => !postmaster);
@@ -86,7 +88,14 @@ export class Hosts {
 
   /** Those that can be used, with this host last. */
   async probeHosts(warn: (trouble: string) => void): Promise<ProbeHost[]> {
-    const opened = await Promise.all(this.agents.map((agent) => agent.opened().then(() => [agent.probes], (error: unknown) => void warn(messageOf(error)))));
+    const opened = await Promise.all(
+      this.agents.map((agent) =>
+        agent.opened().then(
+          () => [agent.probes],
+          (error: unknown) => void warn(messageOf(error)),
+        ),
+      ),
+    );
     return [...opened.flatMap((some) => some ?? []), LOCAL_HOST];
   }
 
@@ -110,19 +119,23 @@ export class Hosts {
     sites: Site[],
     ask: <T>(host: Inspecting, question: Promise<T>) => Promise<T | undefined>,
   ): Promise<void> {
-    const isSettled = ({ instance }: Site): boolean => (this.owners.get(instance.server) ?? this.local) !== this.local;
+    const isSettled = ({ instance }: Site): boolean =>
+      (this.owners.get(instance.server) ?? this.local) !== this.local;
     const lost = sites.filter((site) => !isSettled(site));
     if (lost.length === 0) return;
     const claims = await Promise.all(
       [...this.agents, this.local].map(async (host) => {
         const asked = lost.filter(({ address }) => host === this.local || !isOnlyValidHere(address));
         const machines = await ask(host, host.locate(asked.map(({ address }) => address)));
-        return asked.flatMap((site, index) => (machines?.[index] ? { site, host, machine: machines[index] } : []));
+        return asked.flatMap((site, index) =>
+          machines?.[index] ? { site, host, machine: machines[index] } : [],
+        );
       }),
     );
     for (const [site, same] of groupBy(claims.flat(), (claim) => claim.site)) {
       // If two machines both say so, neither is believed.
-      if (same.every(({ machine }) => machine === same[0]!.machine)) this.owners.set(site.instance.server, same[0]!.host);
+      if (same.every(({ machine }) => machine === same[0]!.machine))
+        this.owners.set(site.instance.server, same[0]!.host);
     }
   }
 

@@ -22,7 +22,8 @@ export class HostInspector implements Inspecting {
     const postmasters = await Promise.all(sites.map(({ address }) => postmasterAt(address)));
     const family = sites[0]?.instance.cluster && sites[0].instance.engine?.family;
     const adapter = family && ADAPTERS[family];
-    const executors = adapter && remember(this.executors, `${named} ${family}`, () => new ExecutorReader(adapter));
+    const executors =
+      adapter && remember(this.executors, `${named} ${family}`, () => new ExecutorReader(adapter));
     // Nothing is awaited in this loop, so that all processes are read at nearly one moment.
     if (executors) executors.beginLook();
     const found = sites.flatMap((site, index) => {
@@ -47,7 +48,8 @@ function addTitles(instance: Instance, postmaster: number): void {
   instance.backends = backendsFromTitles(childrenOfPostmaster(postmaster), instance.clock);
   const failure = instance.blindSpots[0]!;
   failure.what += '; showing what process titles say';
-  if (isStopped(instance.postmaster)) failure.fix = `its postmaster is stopped; resume it: kill -CONT ${postmaster}`;
+  if (isStopped(instance.postmaster))
+    failure.fix = `its postmaster is stopped; resume it: kill -CONT ${postmaster}`;
 }
 
 /** The kernel's view of each backend that could be part of a wait. */

@@ -29,7 +29,7 @@ function shared<T>(scan: () => T): () => T {
   };
 }
 
-const serverProcesses = shared(() =>
+export const serverProcesses = shared(() =>
   allProcesses().filter((stat) => /^(postgres|postmaster)/.test(stat.command)),
 );
 const listeningSockets = shared(() => tcpSockets('self').filter((socket) => socket.listening));
@@ -52,11 +52,16 @@ export interface OwnBackend {
  * Ages are compared rather than start times, so that the two clocks need not agree. Like hosts can have
  * backends of one pid and age, so the title must show our connection's port too.
  */
-export function postmasterOf({ pid, ageMillis: backendAgeMillis, clientPort }: OwnBackend): number | undefined {
+export function postmasterOf({
+  pid,
+  ageMillis: backendAgeMillis,
+  clientPort,
+}: OwnBackend): number | undefined {
   const stat = readStat(pid);
   const title = stat ? readTitle(stat) : '';
   const client = clientPort === -1 ? '[local]' : `(${clientPort})`;
-  if (!stat || !title.startsWith('postgres') || !title.includes(client) || inOtherPidNamespace(pid)) return undefined;
+  if (!stat || !title.startsWith('postgres') || !title.includes(client) || inOtherPidNamespace(pid))
+    return undefined;
   return Math.abs(ageMillis(stat) - backendAgeMillis) <= AGE_TOLERANCE_MILLIS ? stat.parent : undefined;
 }
 
@@ -77,7 +82,8 @@ export async function findLocalServer(endpoint: Endpoint): Promise<LocalServer |
   return { postmaster, children: childrenOfPostmaster(postmaster.pid) };
 }
 
-export const childrenOfPostmaster = (pid: number): ProcessStat[] => serverProcesses().filter(({ parent }) => parent === pid);
+export const childrenOfPostmaster = (pid: number): ProcessStat[] =>
+  serverProcesses().filter(({ parent }) => parent === pid);
 
 function unixListeners({ address, port }: Endpoint): string[] {
   // By inode, since /var/run and /run are one directory.

@@ -1,7 +1,7 @@
 import { isStopped, type Backend, type LocalProcess } from '../observation.js';
-import { remember } from '../collections.js';
+import { groupBy, remember } from '../collections.js';
 import { allProcesses, openFiles, readStat, type ProcessStat } from './process.js';
-import { tcpSockets, unixPeers, unixSockets, type TcpSocket } from './sockets.js';
+import { TCP_TABLES, tcpSockets, unixPeers, unixSockets, type TcpSocket } from './sockets.js';
 
 /** A search for a socket's owner reads every process's descriptors, so it gives up after this long. */
 const SEARCH_BUDGET_MILLIS = 250;
@@ -23,7 +23,7 @@ const farEnd = (socket: TcpSocket): string => endOf(socket.remoteAddress(), sock
 export class SocketTables {
   /** Set if a Unix socket's other end was wanted, and `ss` could not be run. */
   lacksUnixPeers = false;
-  private tcp: { byLink: Map<string, TcpSocket>; byPorts: Map<string, TcpSocket[]> } | undefined;
+  private readonly tcp = new Map<string, Map<string, TcpSocket[]>>();
   private unix: Map<string, string> | undefined;
   private peers: Promise<Map<string, string>> | undefined;
 
@@ -34,15 +34,18 @@ export class SocketTables {
 
   /** Null for a socket that the server accepted, and for one that is not a stream. */
   async outgoing(link: string): Promise<Outgoing | null> {
-    const socket = this.tcpTable().byLink.get(link);
+    const socket = this.findTcp(link);
     if (socket) {
       if (socket.localPort === this.port) return null;
       const [near, far] = [nearEnd(socket), farEnd(socket)];
-      const reverse = this.between(socket.remotePort, socket.localPort);
+      const reverse = this.findTcp(
+        `${socket.remotePort} ${socket.localPort}`,
+        (other) => nearEnd(other) === far && farEnd(other) === near,
+      );
       return {
         near,
         far,
-        peerLink: reverse.find((other) => nearEnd(other) === far && farEnd(other) === near)?.link,
+        peerLink: reverse?.link,
       };
     }
     if (this.unixTable().get(link) !== '') return null;
@@ -55,24 +58,24 @@ export class SocketTables {
   async clientLink({ pid, client }: Backend): Promise<string | undefined> {
     if (client !== 'local socket') {
       const port = Number(client?.split(':').at(-1));
-      return this.between(port, this.port).find((socket) => nearEnd(socket) === client)?.link;
+      return this.findTcp(`${port} ${this.port}`, (socket) => nearEnd(socket) === client)?.link;
     }
     const accepted = [...openFiles(pid).values()].find((link) => this.unixTable().get(link));
     return accepted && (await this.unixPeers()).get(accepted);
   }
 
-  private between(localPort: number, remotePort: number): TcpSocket[] {
-    return this.tcpTable().byPorts.get(`${localPort} ${remotePort}`) ?? [];
-  }
-
-  private tcpTable(): NonNullable<SocketTables['tcp']> {
-    if (this.tcp) return this.tcp;
-    this.tcp = { byLink: new Map(), byPorts: new Map() };
-    for (const socket of tcpSockets(this.postmaster)) {
-      this.tcp.byLink.set(socket.link, socket);
-      remember(this.tcp.byPorts, `${socket.localPort} ${socket.remotePort}`, () => []).push(socket);
+  /** By its link, or by its two ports. */
+  private findTcp(key: string, matches: (socket: TcpSocket) => boolean = () => true): TcpSocket | undefined {
+    for (const table of TCP_TABLES) {
+      const index = remember(this.tcp, table, () => {
+        const sockets = tcpSockets(this.postmaster, [table]);
+        const byPorts = groupBy(sockets, ({ localPort, remotePort }) => `${localPort} ${remotePort}`);
+        return new Map([...byPorts, ...groupBy(sockets, ({ link }) => link)]);
+      });
+      const found = index.get(key)?.find(matches);
+      if (found) return found;
     }
-    return this.tcp;
+    return undefined;
   }
 
   private unixTable = (): Map<string, string> => (this.unix ??= unixSockets(this.postmaster));

@@ -1,4 +1,3 @@
-import { execFile } from 'node:child_process';
 import { SocketAddress } from 'node:net';
 import { promisify } from 'node:util';
 import { readProc } from './process.js';
@@ -21,11 +20,12 @@ const SS_MAX_BYTES = 1 << 26;
 const STATE_LISTEN = '0A';
 const TIMER_RETRANSMIT = '01';
 
+/** Reading either walks the kernel's whole hash table, however few sockets there are. */
+export const TCP_TABLES = ['tcp', 'tcp6'];
+
 /** The TCP sockets of a process's network namespace. */
-export function tcpSockets(pid: number | 'self'): TcpSocket[] {
-  const lines = ['tcp', 'tcp6'].flatMap((file) =>
-    (readProc(`${pid}/net/${file}`) ?? '').split('\n').slice(1, -1),
-  );
+export function tcpSockets(pid: number | 'self', tables = TCP_TABLES): TcpSocket[] {
+  const lines = tables.flatMap((file) => (readProc(`${pid}/net/${file}`) ?? '').split('\n').slice(1, -1));
   return lines.map((line) => {
     const [, address, localPort, remote, remotePort, state, , unread, timer, , retransmits, , , inode] = line
       .trim()
@@ -59,6 +59,7 @@ export function unixSockets(pid: number | 'self'): Map<string, string> {
 
 /** The other end of each connected Unix socket. The kernel tells only through netlink, which `ss` speaks. */
 export async function unixPeers(): Promise<Map<string, string>> {
+  const { execFile } = await import('node:child_process');
   const { stdout } = await promisify(execFile)('ss', ['-xn'], {
     env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin` },
     timeout: SS_TIMEOUT_MILLIS,

@@ -2,7 +2,7 @@ import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { codeOf, InputError, messageOf } from '../errors.js';
 import { Watchdog } from '../hold/hold.js';
-import { installedFile } from '../installed.js';
+import { installedFile, ONE_FILE_AGENT } from '../installed.js';
 import { orNothing } from '../proc/process.js';
 import type { AgentCommand } from './command.js';
 import {
@@ -53,7 +53,7 @@ export class Channel {
   constructor({ words: [program, ...args], wantsSource }: AgentCommand) {
     this.opened = new Promise((resolve) => (this.settleOpening = resolve));
     if (wantsSource)
-      sourceLine ??= `${JSON.stringify(readFileSync(installedFile('dist/waitgraph-agent.cjs'), 'utf8'))}\n`;
+      sourceLine ??= `${JSON.stringify(readFileSync(installedFile(ONE_FILE_AGENT), 'utf8'))}\n`;
     // Detached, it can neither prompt on our terminal nor die of a Ctrl-C before its holds are reported released.
     this.child = spawn(program!, args, { detached: true });
     children.add(this.child.on('exit', () => children.delete(this.child)));

@@ -33,7 +33,8 @@ export function parseTemplate(template: string): string[] {
   const word = /(?:[^\s'"]|'[^']*'|"[^"]*")+/g;
   if (template.replace(word, '').trim()) throw new InputError('--agent-command has an unclosed quote');
   const words = (template.match(word) ?? []).map((text) => text.replace(/'([^']*)'|"([^"]*)"/g, '$1$2'));
-  if (words.length === 0 || words[0]!.includes('{host}')) throw new InputError('--agent-command must begin with a program');
+  if (words.length === 0 || words[0]!.includes('{host}'))
+    throw new InputError('--agent-command must begin with a program');
   return words;
 }
 
@@ -43,7 +44,9 @@ export function commandFor(template: string[], host: string, isFromUser: boolean
   if (!shape.test(host)) throw new InputError(`${JSON.stringify(host.slice(0, 80))} is not a host name`);
   return {
     words: template.flatMap((word) =>
-      word === '{agent}' ? LOADER_WORDS : word.replaceAll('{host}', host).replaceAll('{agent}', LOADER_WORDS.join(' ')),
+      word === '{agent}'
+        ? LOADER_WORDS
+        : word.replaceAll('{host}', host).replaceAll('{agent}', LOADER_WORDS.join(' ')),
     ),
     wantsSource: template.some((word) => word.includes('{agent}')),
   };

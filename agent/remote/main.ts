@@ -7,8 +7,6 @@ import { guard } from '../hold/guardian.js';
 import type { HoldEvent } from '../hold/hold.js';
 import { holdOnHost } from '../hold/run.js';
 import { LOCAL_HOST, type ProbeHost } from '../probe/host.js';
-import { serve } from './serve.js';
-import { hostServices } from './services.js';
 
 /** A guardian is this same program, so an agent that came over standard input puts itself in a file for a while. */
 const hold: ProbeHost['hold'] = async (request, emit, signal) => {
@@ -32,6 +30,7 @@ const hold: ProbeHost['hold'] = async (request, emit, signal) => {
 async function run(): Promise<void> {
   if (process.argv[2] === 'guardian') return guard();
   process.title = 'waitgraph agent';
+  const [{ serve }, { hostServices }] = await Promise.all([import('./serve.js'), import('./services.js')]);
   const ending = new AbortController();
   for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(name, () => ending.abort());
   await serve(hostServices({ ...LOCAL_HOST, hold }), ending.signal);

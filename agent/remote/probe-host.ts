@@ -7,7 +7,10 @@ import { LOCAL_HOST, type ProbeHost } from '../probe/host.js';
 import type { Channel } from './channel.js';
 import type { Call } from './protocol.js';
 
-const traceMessage = z.union([z.object({ armed: armedSchema }), z.object({ events: z.array(probeEventSchema) })]);
+const traceMessage = z.union([
+  z.object({ armed: armedSchema }),
+  z.object({ events: z.array(probeEventSchema) }),
+]);
 
 /** Tracing and holding through an agent. Times arrive on its host's clock, and leave on ours. */
 export function probeHostAt(host: string, open: () => Promise<Channel>): ProbeHost {

@@ -29,7 +29,11 @@ export async function serve(services: Services, signal?: AbortSignal): Promise<v
   };
 
   const receive = (line: string): void => {
-    const message = parseWith(toAgentSchema, orNothing(() => JSON.parse(line) as unknown), 'message for an agent');
+    const message = parseWith(
+      toAgentSchema,
+      orNothing(() => JSON.parse(line) as unknown),
+      'message for an agent',
+    );
     for (const { watchdog } of running.values()) watchdog?.feed();
     if ('abort' in message) running.get(message.abort)?.ending.abort();
     if (!('call' in message)) return;
@@ -39,8 +43,15 @@ export async function serve(services: Services, signal?: AbortSignal): Promise<v
     const isStream = call !== 'locate' && call !== 'inspect';
     running.set(id, {
       ending,
-      watchdog: isStream ? new Watchdog(() => ending.abort(), () => send({ beat: true })) : undefined,
-      ended: answer(id, () => services[call](request, (event) => send({ id, event: { ...event } }), ending.signal)),
+      watchdog: isStream
+        ? new Watchdog(
+            () => ending.abort(),
+            () => send({ beat: true }),
+          )
+        : undefined,
+      ended: answer(id, () =>
+        services[call](request, (event) => send({ id, event: { ...event } }), ending.signal),
+      ),
     });
   };
 

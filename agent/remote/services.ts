@@ -11,7 +11,10 @@ import type { ProbeHost } from '../probe/host.js';
 import type { TraceRequest } from '../probe/request.js';
 import type { Call } from './protocol.js';
 
-export type Services = Record<Call, (request: unknown, emit: (event: object) => void, signal: AbortSignal) => Promise<unknown>>;
+export type Services = Record<
+  Call,
+  (request: unknown, emit: (event: object) => void, signal: AbortSignal) => Promise<unknown>
+>;
 
 const whole = z.number().int();
 const address: z.ZodType<Address> = z.union([
@@ -37,7 +40,12 @@ function stopRequest(value: unknown): StopRequest {
 }
 
 const withFactsOnly = (instance: Instance): Instance =>
-  instance.source === 'titles' ? instance : { ...instance, backends: instance.backends.filter(({ process, executor, hold }) => process ?? executor ?? hold) };
+  instance.source === 'titles'
+    ? instance
+    : {
+        ...instance,
+        backends: instance.backends.filter(({ process, executor, hold }) => process ?? executor ?? hold),
+      };
 
 /** What an agent does for its collector. */
 export function hostServices(host: ProbeHost): Services {
@@ -49,12 +57,17 @@ export function hostServices(host: ProbeHost): Services {
       await inspector.inspect(named, sites);
       return sites.map(({ instance }) => withFactsOnly(instance));
     },
-    find: async (request, emit) => emit({ answer: await host.find(parseWith(subjectSchema, request, 'request')) }),
+    find: async (request, emit) =>
+      emit({ answer: await host.find(parseWith(subjectSchema, request, 'request')) }),
     script: async (request, emit) => {
-      const probes = typeof request === 'object' && request && 'moment' in request ? stopRequest(request) : traceRequest(request);
+      const probes =
+        typeof request === 'object' && request && 'moment' in request
+          ? stopRequest(request)
+          : traceRequest(request);
       emit({ answer: await host.script(probes) });
     },
-    release: async (request, emit) => emit({ answer: await host.release(parseWith(oneHold, request, 'request')) }),
+    release: async (request, emit) =>
+      emit({ answer: await host.release(parseWith(oneHold, request, 'request')) }),
     hold: (request, emit, signal) => host.hold(stopRequest(request), emit, signal),
     trace(request, emit, signal) {
       let lost = 0;

@@ -70,7 +70,13 @@ export interface Views {
 
 /** The views of one instance, and the monitor's own backend there. */
 export interface OwnViews extends Views {
-  self: { pid: number; clientPort: number | null; database: number; startedAt: number; serverStartedAt: string };
+  self: {
+    pid: number;
+    clientPort: number | null;
+    database: number;
+    startedAt: number;
+    serverStartedAt: string;
+  };
 }
 
 export function activityColumns({ family }: Engine): string {
@@ -117,7 +123,13 @@ export async function readViews(session: Session): Promise<OwnViews> {
     activity: activity.filter((row) => row.pid !== pid),
     locks: locks.filter((row) => row.pid !== pid),
     prepared,
-    self: { pid, clientPort: self.client_port, database: self.datid!, startedAt: toMillis(self.backend_start)!, serverStartedAt: started },
+    self: {
+      pid,
+      clientPort: self.client_port,
+      database: self.datid!,
+      startedAt: toMillis(self.backend_start)!,
+      serverStartedAt: started,
+    },
   };
 }
 

@@ -62,14 +62,11 @@ class Planner {
       4 * Number(session.wait !== null && isDeaf(session)) +
       2 * Number(guessed.has(session)) +
       Number(this.scene.sessionOf(session).some((member) => member.backend!.hasTransactionId));
-    const transactionAge = (session: Node): number => ageOf(session, session.backend!.transactionStartedAt) ?? Number.MAX_VALUE;
+    const transactionAge = (session: Node): number =>
+      ageOf(session, session.backend!.transactionStartedAt) ?? Number.MAX_VALUE;
     const candidates = sessionsOf(cycle)
       .filter(maySignal)
-      .sort(
-        (a, b) =>
-          cost(a) - cost(b) ||
-          transactionAge(a) - transactionAge(b),
-      );
+      .sort((a, b) => cost(a) - cost(b) || transactionAge(a) - transactionAge(b));
     const [victim] = candidates
       .slice(0, VICTIMS_TRIED)
       .map((session) => ({ session, frees: this.freedBy([session]) }))

@@ -89,7 +89,9 @@ function servesAnotherStatement(executorNode: Node, coordinatorNode: Node): bool
   const [executor, coordinator] = [executorNode.backend!, coordinatorNode.backend!];
   if (isIdle(executor) || !executor.query || executor.query === coordinator.query) return false;
   // By ages, since the two hosts' clocks may differ.
-  const isEarlier = (ageOf(executorNode, executor.queryStartedAt) ?? 0) > (ageOf(coordinatorNode, coordinator.queryStartedAt) ?? Infinity);
+  const isEarlier =
+    (ageOf(executorNode, executor.queryStartedAt) ?? 0) >
+    (ageOf(coordinatorNode, coordinator.queryStartedAt) ?? Infinity);
   return isEarlier && !/^\s*(fetch|move)\b/i.test(coordinator.query ?? '');
 }
 
@@ -115,7 +117,11 @@ function addHolderWait(scene: Scene, executor: Node, coordinator: Node, sessionI
 /** Without symbols or permission there are no edges, but the kernel still shows that nothing runs. */
 function reportStall(scene: Scene, active: Node[]): void {
   const isStill = (node: Node): boolean =>
-    node.activity === 'unseen' && !node.wait && node.backend!.process !== undefined && node.earlier?.process !== undefined && inSameStatement(node);
+    node.activity === 'unseen' &&
+    !node.wait &&
+    node.backend!.process !== undefined &&
+    node.earlier?.process !== undefined &&
+    inSameStatement(node);
   if (active.length < 2 || !active.every(isStill) || active.every((node) => node.owner)) return;
   const { instance, backend } = active.find((node) => !node.owner)!;
   const cause = scene.thing(instance, 'unknown', `stall/${backend!.session}`, {

@@ -40,8 +40,22 @@ function mayBeAt(far: Instance, near: Instance, connection: Connection): boolean
 export function unattached(scene: Scene, near: Node, address: string, process?: string): Node {
   const label = `the far end at ${address}${process ? ` (${process})` : ''}`;
   const named = scene.now.instances.find(({ server }) => server === address);
-  if (named?.failure) return unknownTarget(scene, near, label, 'cannot be seen', `Check that ${address} is running and can be reached`);
-  if (named) return unknownTarget(scene, near, label, 'matches no session there', 'Check the network between the two: the session may have ended unnoticed, or an address is translated');
+  if (named?.failure)
+    return unknownTarget(
+      scene,
+      near,
+      label,
+      'cannot be seen',
+      `Check that ${address} is running and can be reached`,
+    );
+  if (named)
+    return unknownTarget(
+      scene,
+      near,
+      label,
+      'matches no session there',
+      'Check the network between the two: the session may have ended unnoticed, or an address is translated',
+    );
   return unknownTarget(
     scene,
     near,

@@ -7,7 +7,7 @@ import { fileURLToPath } from 'node:url';
 import { findPostgres, ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
 import { Stage } from '../../dist/samples/stage.js';
 
-export const MAIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
+export const MAIN = fileURLToPath(new URL('../../dist/bin/waitgraph.cjs', import.meta.url));
 
 export const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
 
@@ -39,10 +39,12 @@ export function reapedCpuMillis(pid) {
 const REPORT_MEMORY =
   'data:text/javascript,process.on("exit",()=>console.error("maxRSS",process.resourceUsage().maxRSS))';
 
-/** Runs Node to its end. */
+/** Runs Node to its end, without variables such as NODE_EXTRA_CA_CERTS, which triples the time of its bare start. */
 export async function runNode(args, { withMemory = false } = {}) {
   const started = performance.now();
-  const child = spawn(process.execPath, [...(withMemory ? ['--import', REPORT_MEMORY] : []), ...args]);
+  const child = spawn(process.execPath, [...(withMemory ? ['--import', REPORT_MEMORY] : []), ...args], {
+    env: { PATH: process.env.PATH },
+  });
   const output = { stdout: '', stderr: '' };
   for (const name of ['stdout', 'stderr'])
     child[name].setEncoding('utf8').on('data', (text) => (output[name] += text));

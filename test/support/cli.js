@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { onTestFinished } from 'vitest';
 
-export const MAIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
+export const MAIN = fileURLToPath(new URL('../../dist/bin/waitgraph.cjs', import.meta.url));
 
 export function temporaryDirectory() {
   const directory = mkdtempSync(join(tmpdir(), 'wg-test-'));

@@ -1,6 +1,15 @@
 import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { appendFileSync, closeSync, existsSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  appendFileSync,
+  closeSync,
+  existsSync,
+  mkdtempSync,
+  openSync,
+  readFileSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, vi } from 'vitest';
@@ -12,8 +21,21 @@ const SSHD = '/usr/sbin/sshd';
 /** From the range that is set aside for tests of networks. */
 const SUBNET = `198.18.${process.pid % 250}`;
 const PROGRAMS = ['ssh', SSHD, 'ip', 'nft', 'faketime'];
-const mayMakeHosts = spawnSync('unshare', ['--net', '--pid', '--fork', '--mount-proc', 'ip', 'link', 'add', 'hub', 'type', 'bridge']).status === 0;
-export const canMakeHosts = mayMakeHosts && PROGRAMS.every((name) => spawnSync('sh', ['-c', 'command -v "$0"', name]).status === 0);
+const mayMakeHosts =
+  spawnSync('unshare', [
+    '--net',
+    '--pid',
+    '--fork',
+    '--mount-proc',
+    'ip',
+    'link',
+    'add',
+    'hub',
+    'type',
+    'bridge',
+  ]).status === 0;
+export const canMakeHosts =
+  mayMakeHosts && PROGRAMS.every((name) => spawnSync('sh', ['-c', 'command -v "$0"', name]).status === 0);
 
 /** Network, pid and mount namespaces, which go with all their processes when this process does. */
 class Host {
@@ -21,7 +43,16 @@ class Host {
 
   async start() {
     const init = 'mount -t tmpfs tmpfs /run && mkdir -m 755 /run/sshd && ip link set lo up && echo && read';
-    this.keeper = spawn('unshare', ['--net', '--pid', '--fork', '--mount-proc', '--kill-child', 'bash', '-c', init]);
+    this.keeper = spawn('unshare', [
+      '--net',
+      '--pid',
+      '--fork',
+      '--mount-proc',
+      '--kill-child',
+      'bash',
+      '-c',
+      init,
+    ]);
     await once(this.keeper.stdout, 'data');
     this.pid = childrenOf(this.keeper.pid)[0].pid;
     this.enter = ['-t', String(this.pid), '--net', '--pid', '--mount'];
@@ -34,8 +65,14 @@ class Host {
 
   /** Its processes, by their pids outside. */
   processes() {
-    const namespace = execFileSync('ps', ['-o', 'pidns=', '-p', String(this.pid)], { encoding: 'utf8' }).trim();
-    return [...execFileSync('ps', ['-e', '-o', 'pidns=,pid=,stat=,args='], { encoding: 'utf8' }).matchAll(/^ *(\d+) +(\d+) (\S+) +(.*)$/gm)]
+    const namespace = execFileSync('ps', ['-o', 'pidns=', '-p', String(this.pid)], {
+      encoding: 'utf8',
+    }).trim();
+    return [
+      ...execFileSync('ps', ['-e', '-o', 'pidns=,pid=,stat=,args='], { encoding: 'utf8' }).matchAll(
+        /^ *(\d+) +(\d+) (\S+) +(.*)$/gm,
+      ),
+    ]
       .filter(([, own]) => own === namespace)
       .map(([, , pid, state, title]) => ({ pid: Number(pid), state, title }));
   }
@@ -56,19 +93,51 @@ export function useHosts() {
     hub = await new Host().start();
     hub.run('ip link add hub type bridge; ip link set hub up');
     const ownEnd = `wg${process.pid}`;
-    execFileSync('sh', ['-ec', `ip link add ${ownEnd} type veth peer name outside netns ${hub.pid}; ip address add ${SUBNET}.1/24 dev ${ownEnd}; ip link set ${ownEnd} up`]);
+    execFileSync('sh', [
+      '-ec',
+      `ip link add ${ownEnd} type veth peer name outside netns ${hub.pid}; ip address add ${SUBNET}.1/24 dev ${ownEnd}; ip link set ${ownEnd} up`,
+    ]);
     hub.run('ip link set outside master hub up');
-    for (const name of ['user', 'host']) execFileSync('ssh-keygen', ['-q', '-t', 'ed25519', '-N', '', '-f', file(name)]);
+    for (const name of ['user', 'host'])
+      execFileSync('ssh-keygen', ['-q', '-t', 'ed25519', '-N', '', '-f', file(name)]);
     const preload = execFileSync('faketime', ['now', 'printenv', 'LD_PRELOAD'], { encoding: 'utf8' }).trim();
 
     for (const [index, name] of ['alpha', 'beta'].entries()) {
       const host = (network[name] = await new Host().start());
-      Object.assign(host, { name, address: `${SUBNET}.${index + 2}`, setLink: (state) => hub.run(`ip link set ${name} ${state}`) });
-      if (name === 'beta') host.env = { LD_PRELOAD: preload, FAKETIME: '+1h', DONT_FAKE_MONOTONIC: '1', FAKETIME_DISABLE_SHM: '1', NO_FAKE_STAT: '1' };
-      execFileSync('ip', ['link', 'add', 'eth0', 'netns', String(host.pid), 'type', 'veth', 'peer', 'name', name, 'netns', String(hub.pid)]);
+      Object.assign(host, {
+        name,
+        address: `${SUBNET}.${index + 2}`,
+        setLink: (state) => hub.run(`ip link set ${name} ${state}`),
+      });
+      if (name === 'beta')
+        host.env = {
+          LD_PRELOAD: preload,
+          FAKETIME: '+1h',
+          DONT_FAKE_MONOTONIC: '1',
+          FAKETIME_DISABLE_SHM: '1',
+          NO_FAKE_STAT: '1',
+        };
+      execFileSync('ip', [
+        'link',
+        'add',
+        'eth0',
+        'netns',
+        String(host.pid),
+        'type',
+        'veth',
+        'peer',
+        'name',
+        name,
+        'netns',
+        String(hub.pid),
+      ]);
       hub.run(`ip link set ${name} master hub up`);
       host.run(`ip address add ${host.address}/24 dev eth0; ip link set eth0 up`);
-      const env = Object.entries({ ...host.env, PATH: `${dirname(process.execPath)}:${PATH}`, XDG_CACHE_HOME: '/run' });
+      const env = Object.entries({
+        ...host.env,
+        PATH: `${dirname(process.execPath)}:${PATH}`,
+        XDG_CACHE_HOME: '/run',
+      });
       const settings = [
         `ListenAddress ${host.address}`,
         `HostKey ${file('host')}`,
@@ -83,12 +152,19 @@ export function useHosts() {
       appendFileSync(file('config'), `Host ${name}\n  HostName ${host.address}\n`);
     }
     // Its key is not known under this name.
-    appendFileSync(file('config'), `Host stranger\n  HostName ${network.alpha.address}\n  HostKeyAlias stranger\n`);
-    appendFileSync(file('config'), `Host *\n  IdentityFile ${file('user')}\n  UserKnownHostsFile ${file('known_hosts')}\n`);
+    appendFileSync(
+      file('config'),
+      `Host stranger\n  HostName ${network.alpha.address}\n  HostKeyAlias stranger\n`,
+    );
+    appendFileSync(
+      file('config'),
+      `Host *\n  IdentityFile ${file('user')}\n  UserKnownHostsFile ${file('known_hosts')}\n`,
+    );
     const ssh = execFileSync('sh', ['-c', 'command -v ssh'], { encoding: 'utf8' }).trim();
     writeFileSync(file('ssh'), `#!/bin/sh\nexec ${ssh} -F ${file('config')} "$@"\n`, { mode: 0o755 });
     process.env.PATH = `${directory}:${PATH}`;
-    for (const name of ['alpha', 'beta']) await vi.waitFor(() => execFileSync('ssh', [name, 'true'], { stdio: 'pipe' }), 10_000);
+    for (const name of ['alpha', 'beta'])
+      await vi.waitFor(() => execFileSync('ssh', [name, 'true'], { stdio: 'pipe' }), 10_000);
   });
 
   afterAll(() => {
@@ -109,7 +185,11 @@ const onHosts = (Server) =>
       const log = openSync(join(this.directory, 'log'), 'a');
       const user = ['-S', String(this.user.uid), '-G', String(this.user.gid), `--wdns=${this.directory}`];
       const env = Object.entries(program === 'postgres' ? host.env : {}).map((pair) => pair.join('='));
-      const child = spawn('nsenter', [...host.enter, ...user, 'env', ...env, join(this.programs, program), ...flags], { env: this.env, stdio: ['ignore', log, log] });
+      const child = spawn(
+        'nsenter',
+        [...host.enter, ...user, 'env', ...env, join(this.programs, program), ...flags],
+        { env: this.env, stdio: ['ignore', log, log] },
+      );
       closeSync(log);
       // nsenter passes no signal on.
       child.kill = (signal) => process.kill(childrenOf(child.pid)[0].pid, signal);
@@ -141,7 +221,8 @@ const onHosts = (Server) =>
     }
   };
 
-export const postgresOn = (host, programs) => Object.assign(new (onHosts(ScratchPostgres))(programs), { hostOf: () => host });
+export const postgresOn = (host, programs) =>
+  Object.assign(new (onHosts(ScratchPostgres))(programs), { hostOf: () => host });
 
 /** The coordinator and seg0 on alpha, and the other segments on beta. */
 export function greenplumOn({ alpha, beta }, programs) {

@@ -19,7 +19,8 @@ export async function loadInternals({ server, admin }) {
   const library = join(server.directory, 'internals.so');
   const source = fileURLToPath(new URL('internals.c', import.meta.url));
   // Linked against no libc, it uses the server's, which may be an older one.
-  if (!existsSync(library)) execFileSync('gcc', ['-shared', '-fPIC', '-nostdlib', '-fno-stack-protector', '-o', library, source]);
+  if (!existsSync(library))
+    execFileSync('gcc', ['-shared', '-fPIC', '-nostdlib', '-fno-stack-protector', '-o', library, source]);
   for (const [name, signature] of Object.entries(FUNCTIONS))
     await admin.query(`create function ${name}${signature} as '${library}' language c parallel safe`);
 }

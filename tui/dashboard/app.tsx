@@ -1,4 +1,5 @@
-import { Box, Text, useInput, type Key, type TextProps } from 'ink';
+import type * as Ink from 'ink';
+import type { Key, TextProps } from 'ink';
 import type { ReactElement } from 'react';
 import { toAscii, type Line, type Tone } from '../text.js';
 
@@ -47,13 +48,14 @@ function keysOf(input: string, key: Key): string[] {
 }
 
 interface Props {
+  ink: typeof Ink;
   lines: Line[];
   ascii: boolean;
   color: boolean;
   onKeys: (keys: string[]) => void;
 }
 
-export function App({ lines, ascii, color, onKeys }: Props): ReactElement {
+export function App({ ink: { Box, Text, useInput }, lines, ascii, color, onKeys }: Props): ReactElement {
   useInput((input, key) => onKeys(keysOf(input, key)));
   return (
     <Box flexDirection="column">

@@ -1,4 +1,4 @@
-import { render } from 'ink';
+import type * as Ink from 'ink';
 import { once } from 'node:events';
 import { writeSync } from 'node:fs';
 import type { ReactElement } from 'react';
@@ -20,8 +20,8 @@ const ENTER_SCREEN = '\x1b[?1049h\x1b[H';
 const LEAVE_SCREEN = '\x1b[?1049l\x1b[?25h';
 const CLEAR_SCREEN = '\x1b[2J\x1b[H';
 
-/** Runs until the user quits, and returns the last verdict. */
-export async function runDashboard(options: DashboardOptions): Promise<Verdict> {
+/** Runs until the user quits, and returns the last verdict. The caller loads Ink, which only `import()` can. */
+export async function runDashboard(ink: typeof Ink, options: DashboardOptions): Promise<Verdict> {
   const { stdout } = process;
   const { ascii, signal } = options;
   const quit = new AbortController();
@@ -35,7 +35,7 @@ export async function runDashboard(options: DashboardOptions): Promise<Verdict> 
     // Ink repaints everything, with a flicker, once its output reaches the last row.
     const frame = layOut({ ...source.view(columns), state, columns, rows: (stdout.rows || 24) - 1 });
     shown = frame.shown;
-    return <App lines={frame.lines} ascii={ascii} color={!process.env.NO_COLOR} onKeys={onKeys} />;
+    return <App ink={ink} lines={frame.lines} ascii={ascii} color={!process.env.NO_COLOR} onKeys={onKeys} />;
   };
   const update = (next: State): void => {
     state = next;
@@ -62,7 +62,7 @@ export async function runDashboard(options: DashboardOptions): Promise<Verdict> 
 
   stdout.write(ENTER_SCREEN);
   process.on('exit', leaveScreen);
-  const app = render(screen(), { exitOnCtrlC: false, patchConsole: false });
+  const app = ink.render(screen(), { exitOnCtrlC: false, patchConsole: false });
   stdout.on('resize', onResize);
   try {
     const aborted = new Promise((resolve) =>

@@ -4,7 +4,8 @@ import type { Verdict } from '../../collector/judge.js';
 import { reachable } from '../../collector/reduce.js';
 import { evidenceOf } from '../../collector/telemetry/attributes.js';
 import { headline } from '../headline.js';
-import { fit, plainText, printable, span } from '../text.js';
+import { printable } from '../printable.js';
+import { fit, plainText, span } from '../text.js';
 import type { ShowQuery } from './json.js';
 
 const QUERY_COLUMNS = 60;

@@ -6,10 +6,8 @@ import { htmlReport } from './html.js';
 import { jsonReport } from './json.js';
 import { textReport } from './text.js';
 
-export const FORMATS = ['text', 'json', 'dot', 'mermaid', 'html'] as const;
-
 export interface ReportOptions {
-  format: (typeof FORMATS)[number];
+  format: 'text' | 'json' | 'dot' | 'mermaid' | 'html';
   keepLiterals?: boolean;
   ascii?: boolean;
 }

@@ -1,7 +1,7 @@
 import type { Hold, HoldEvent } from '../../agent/hold/hold.js';
 import type { Node } from '../../collector/graph.js';
 import { count, duration } from '../../collector/words.js';
-import { printable } from '../text.js';
+import { printable } from '../printable.js';
 import { segmentName } from './trace.js';
 
 const SHOWN_WAITERS = 10;

@@ -1,4 +1,4 @@
-import { printable } from '../text.js';
+import { printable } from '../printable.js';
 
 /** Markup that we wrote. Anything else that goes into a page is text. */
 export class Markup {

@@ -1,7 +1,7 @@
 import type { Node } from '../../collector/graph.js';
 import type { Finding, Verdict } from '../../collector/judge.js';
 import { effectOf, hasSeveralServers, placeOf } from '../finding-rows.js';
-import { printableJson } from '../text.js';
+import { printableJson } from '../printable.js';
 
 export type ShowQuery = (sql: string) => string;
 

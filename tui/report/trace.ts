@@ -3,7 +3,7 @@ import type { FlowEvent, LockEvent, ProbeEvent } from '../../agent/probe/event.j
 import type { Armed } from '../../agent/probe/request.js';
 import type { Totals } from '../../collector/trace/totals.js';
 import { count, listOf } from '../../collector/words.js';
-import { printable, printableJson } from '../text.js';
+import { printable, printableJson } from '../printable.js';
 
 export function microseconds(micros: number): string {
   if (micros < 1000) return `${Math.round(micros)}us`;

@@ -1,3 +1,0 @@
-import { guard } from './guardian.js';
-
-await guard();
