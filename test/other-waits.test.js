@@ -2,7 +2,7 @@ import { beforeEach, describe, expect, test } from 'vitest';
 import { ruleOf } from '../dist/collector/wait-events.js';
 import { judgeLooks } from '../dist/samples/capture.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
-import { createBigTable, pinPage } from '../dist/samples/postgres-unseen.js';
+import { pinPage } from '../dist/samples/postgres-unseen.js';
 import { blocked } from './support/answers.js';
 import { builtInEvents, EVENT_CLASS, loadInternals } from './support/internals.js';
 import {
@@ -151,12 +151,11 @@ describe('server processes', () => {
     'a signal barrier waits for a backend that is %s',
     async (how, context) => {
       context.skip((await version()) < 150000, 'DROP DATABASE uses a signal barrier since PostgreSQL 15');
-      await createBigTable(world.stage);
       await world.stage.admin.query('create database doomed');
       await world.stage.session('bystander', 'begin', UPDATE);
       const a = await world.stage.actor('a');
       if (how === 'stopped') freeze(a.pid);
-      else a.start('table big').client.connection.stream.pause();
+      else a.start("select repeat('x', 50000000)").client.connection.stream.pause();
       if (how !== 'stopped') await expect.poll(async () => (await look()).findings).toHaveLength(1);
       const b = (await world.stage.actor('b')).start('drop database doomed');
       await world.stage.untilWaiting('ProcSignalBarrier');

@@ -201,13 +201,13 @@ describe('waitgraph trace', () => {
     const reader = await (await world.stage.actor('reader')).block('select * from t');
     await holder.run('commit');
     await trace.prints(/ grant /);
-    const { status, stdout } = await trace.interrupt();
+    const { status, stdout, stderr } = await trace.interrupt();
     expect(stdout).toMatch(
       new RegExp(`wait +pid ${reader.pid}  AccessShareLock on table public.t\n +ProcSleep`),
     );
     expect(stdout).toMatch(/^table public.t +AccessShareLock +0 +1 +0 +[\d.]+[um]?s/m);
     expect(stdout).toMatch(/^2 events, 0 lost$/m);
-    expect([status, isAlive(bpftrace)]).toEqual([0, false]);
+    expect([status, isAlive(bpftrace)], stderr).toEqual([0, false]);
   });
 
   test('filters by relation and mode, keeps a hostile name as text, and its probes go when it is killed', async () => {

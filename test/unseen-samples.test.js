@@ -45,7 +45,7 @@ test('an inferred edge is marked in every format, and an observed one in none', 
 
 test(
   'a healthy load of parallel joins, foreign scans and updates gives no deadlock in 500 looks',
-  { timeout: 180_000 },
+  { timeout: 600_000 },
   async () => {
     const { stage } = world;
     await createTable(stage);
@@ -77,11 +77,7 @@ test(
     const deadlocks = [];
     await watch(stage.uri, async (monitor) => {
       // Looks this close together make more waits seem to last than the product's own would.
-      for (
-        let look = 0;
-        look < 500;
-        look++, await sleep(Number(process.env.WAITGRAPH_SOAK_GAP_MILLIS ?? 20))
-      ) {
+      for (let look = 0; look < 500; look++, await sleep(process.env.FULL_GAP ? 500 : 20)) {
         const { findings, nodes } = await monitor.next();
         deadlocks.push(...findings.filter(({ kind }) => kind !== 'blocked').map(({ summary }) => summary));
         for (const { wait } of nodes) kinds.add(wait?.kind);

@@ -19,6 +19,8 @@ interface Section {
   size: number;
 }
 
+export type ElfSymbol = [name: string, address: number, size: number];
+
 const u64 = (bytes: Buffer, offset: number): number => Number(bytes.readBigUInt64LE(offset));
 
 export function cString(bytes: Buffer, offset: number): string {
@@ -106,14 +108,18 @@ export class ElfFile {
 
   /** The linked address of every function that has a symbol. */
   functions(): Map<string, number> {
-    return new Map(this.symbols(STT_FUNC));
+    return new Map(this.functionRanges().map(([name, address]) => [name, address]));
+  }
+
+  functionRanges(): ElfSymbol[] {
+    return [...this.symbols(STT_FUNC)];
   }
 
   close(): void {
     closeSync(this.fd);
   }
 
-  private *symbols(type: number): Generator<[string, number]> {
+  private *symbols(type: number): Generator<ElfSymbol> {
     for (const [table, strings] of [
       ['.dynsym', '.dynstr'],
       ['.symtab', '.strtab'],
@@ -123,7 +129,7 @@ export class ElfFile {
       for (let at = 0; at + SYMBOL_BYTES <= symbols.length; at += SYMBOL_BYTES) {
         const defined = symbols.readUInt16LE(at + 6) !== 0;
         if (defined && (symbols[at + 4]! & 0xf) === type)
-          yield [cString(text, symbols.readUInt32LE(at)), u64(symbols, at + 8)];
+          yield [cString(text, symbols.readUInt32LE(at)), u64(symbols, at + 8), u64(symbols, at + 16)];
       }
     }
   }

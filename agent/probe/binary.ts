@@ -1,6 +1,6 @@
 import { returnAddresses } from '../binary/calls.js';
 import { readDebugInfo } from '../binary/debug-info.js';
-import { ElfFile } from '../binary/elf.js';
+import { ElfFile, type ElfSymbol } from '../binary/elf.js';
 import type { StructLayout } from '../binary/layouts.js';
 import { distinct, groupBy, remember } from '../collections.js';
 import { valuesIn } from './expressions.js';
@@ -24,6 +24,7 @@ export class Binary {
     string,
     { mapping: Mapping; functions: Map<string, number> } | undefined
   >();
+  private ranges: ElfSymbol[] | undefined;
   private layouts: Record<string, StructLayout> | undefined;
 
   private constructor(
@@ -79,6 +80,18 @@ export class Binary {
       const found = returnAddresses(elf, addresses);
       return addresses.map((address) => found.get(address)!.map((to) => to - elf.linkedAt));
     });
+  }
+
+  /** `function+offset` for an address in the executable of one of its hosts, if it has a symbol there. */
+  nameAt(host: number, address: number): string | undefined {
+    const base = this.hosts.find(({ index }) => index === host)?.base;
+    if (base === undefined) return undefined;
+    this.ranges ??= withElf(this.mapping, (elf) =>
+      elf.functionRanges().map(([name, at, size]): ElfSymbol => [name, at - elf.linkedAt, size]),
+    );
+    const offset = address - base;
+    const found = this.ranges.find(([, start, size]) => offset >= start && offset < start + size);
+    return found && `${found[0]}+${offset - found[1]}`;
   }
 
   layout(struct: string): StructLayout | undefined {

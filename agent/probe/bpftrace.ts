@@ -22,6 +22,8 @@ const SETTINGS = {
   BPFTRACE_PERF_RB_PAGES: cpus().length <= 16 ? '512' : '128',
   // With DWARF it would probe after the prologue, where the arguments have left their registers.
   BPFTRACE_SYMBOL_SOURCE: 'symbol_table',
+  // Naming a stack takes 0.17 most of a second, and now and then closes its own output. We name the frames instead.
+  BPFTRACE_NO_USER_SYMBOLS: '1',
 };
 
 function isPrivileged(): boolean {
@@ -107,7 +109,7 @@ export class Bpftrace {
 
 function failureOf(complaint: string | undefined, signal: string | null): Error {
   if (/root user|not permitted|lockdown/i.test(complaint ?? '')) return new Error(NEEDS_ROOT);
-  if (!complaint) return new Error(`bpftrace ended${signal ? ` with ${signal}` : ''}`);
+  if (!complaint || signal) return new Error(`bpftrace ended${signal ? ` with ${signal}` : ''}`);
   return new Error(
     `bpftrace failed (${complaint.trim().slice(0, 300)}); it needs version 0.17 or later, and a kernel with uprobes`,
   );

@@ -20,6 +20,7 @@ export class Decoder {
   /** Each processor has its own buffer, so records wait for one tick and are then sorted. */
   private records: (ProbeRecord | { micros: number; lost: number })[] = [];
   private counts = new Map<string, FlowEvent>();
+  private readonly frames = new Map<string, string>();
   private last: ProbeRecord | undefined;
   private lastTick = 0;
   private ticks = 0;
@@ -36,6 +37,7 @@ export class Decoder {
     private readonly sources: TraceScript['sources'],
     private readonly hosts: Host[],
     private readonly isAlive: (record: ProbeRecord) => boolean,
+    private readonly nameAt: (host: number, address: number) => string | undefined,
   ) {
     this.ledger = new Ledger(profile);
   }
@@ -49,7 +51,7 @@ export class Decoder {
     else if (word === 'Lost') this.loseRecords(Number(rest[0]));
     else if (word === 'uncounted') this.loseCounts(Number(rest[0]));
     else if (word!.startsWith('@counts')) this.count(line.slice(line.indexOf('[')).match(/-?\d+/g) ?? []);
-    else if (/^\s+\S/.test(line) && this.last) (this.last.stack ??= []).push(line.trim());
+    else if (/^\s+\S/.test(line) && this.last) this.addFrame(this.last, line.trim());
     return undefined;
   }
 
@@ -59,6 +61,13 @@ export class Decoder {
     const events = this.take(Infinity);
     this.findDead();
     return [...events, ...this.take(Infinity)];
+  }
+
+  private addFrame(record: ProbeRecord, text: string): void {
+    const named = (): string => this.nameAt(record.host, Number(text)) ?? text;
+    (record.stack ??= []).push(
+      text.startsWith('0x') ? remember(this.frames, `${record.host} ${text}`, named) : text,
+    );
   }
 
   private tick(micros: number): ProbeEvent[] {

@@ -12,7 +12,7 @@ import type { Subject, WantedInstance } from './request.js';
 /** Timestamps count from 2000. */
 export const POSTGRES_EPOCH_MICROS = 946_684_800_000_000;
 /** Before PostgreSQL 14 the time that SQL gives has been through a double. */
-const ROUNDING_MICROS = 1;
+export const ROUNDING_MICROS = 1;
 
 /** A postmaster whose children are probed, or a bare process. */
 export interface Host {
@@ -21,6 +21,8 @@ export interface Host {
   segment: number | null;
   /** Of a postmaster, in epoch microseconds. */
   startedAt: number | null;
+  /** Greenplum's executors take their coordinator's start time for their own. */
+  coordinatorStartedAt?: number;
   onlyForSessions?: boolean;
 }
 
@@ -67,7 +69,13 @@ export async function search(subject: Subject): Promise<Located> {
     subject.instances
       .filter(({ onlyForSessions }, index) => !onlyForSessions && (found[index] !== undefined) === isHere)
       .map(({ server }) => server);
-  return { hosts: found.filter((host) => host !== undefined), servers: named(true), elsewhere: named(false) };
+  const coordinatorStartedAt =
+    Number(subject.instances.find(({ segment }) => segment === -1)?.startedAt) || undefined;
+  return {
+    hosts: found.flatMap((host) => (host ? { ...host, coordinatorStartedAt } : [])),
+    servers: named(true),
+    elsewhere: named(false),
+  };
 }
 
 export async function locate(subject: Subject): Promise<Located> {

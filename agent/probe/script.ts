@@ -2,13 +2,15 @@ import { existsSync } from 'node:fs';
 import { remember } from '../collections.js';
 import type { Binary, Site } from './binary.js';
 import { all, any, Expressions, integer, load, oneOf } from './expressions.js';
-import { POSTGRES_EPOCH_MICROS } from './locate.js';
+import { POSTGRES_EPOCH_MICROS, ROUNDING_MICROS } from './locate.js';
 import { innermostPid, seesKernelPids } from './processes.js';
 import type { Point, PointOf } from './profile.js';
 import type { Filter } from './request.js';
 import { ServerFacts } from './server-facts.js';
 
 const MAX_PROBES = 400;
+/** In GpIdentity, after the dbid. */
+const CONTENT_ID_OFFSET = 4;
 export const TICK_MILLIS = 100;
 
 export type Code = (string | Code | false | undefined)[];
@@ -122,11 +124,26 @@ export class ProbeWriter {
   }
 
   /** From inside a container, or without the kernel's types, a child is known by its postmaster's variables. */
-  private inheritedFrom({ pid, startedAt, base }: Binary['hosts'][number]): string {
-    const at = (variable: string): string => integer(base + this.binary.variables.get(variable)!);
+  private inheritedFrom({
+    pid,
+    startedAt,
+    coordinatorStartedAt,
+    segment,
+    base,
+  }: Binary['hosts'][number]): string {
+    const at = (variable: string, offset = 0): string =>
+      integer(base + this.binary.variables.get(variable)! + offset);
+    const hasStartedAt = (micros: number): string =>
+      `(uint64)(${load(at('PgStartTime'))} - ${integer(micros - POSTGRES_EPOCH_MICROS - ROUNDING_MICROS)}) <= ${2 * ROUNDING_MICROS}`;
+    const isExecutor =
+      coordinatorStartedAt !== undefined &&
+      all(
+        hasStartedAt(coordinatorStartedAt),
+        `${load(at('GpIdentity', CONTENT_ID_OFFSET), 'int32')} == ${integer(segment!)}`,
+      );
     return all(
       `${load(at('PostmasterPid'), 'int32')} == ${integer(innermostPid(pid))}`,
-      `${load(at('PgStartTime'))} == ${integer(startedAt! - POSTGRES_EPOCH_MICROS)}`,
+      any(hasStartedAt(startedAt!), isExecutor),
     );
   }
 

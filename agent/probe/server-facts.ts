@@ -15,7 +15,7 @@ const MAX_NAME_LENGTH = 63;
 
 export const SERVER_VARIABLES = [
   ...['PostmasterPid', 'PgStartTime', 'MyProcPid', 'MyProcPort', 'MyBgworkerEntry', 'ParallelWorkerNumber'],
-  ...['Mode', 'application_name', 'gp_session_id', 'currentSliceId', ...NOT_CLIENTS],
+  ...['Mode', 'application_name', 'gp_session_id', 'currentSliceId', 'GpIdentity', ...NOT_CLIENTS],
 ];
 
 export class ServerFacts {

@@ -5,6 +5,7 @@ import type { ProbeEvent } from './event.js';
 import { locate } from './locate.js';
 import { childKnownAs, identify, seesKernelPids, statOf } from './processes.js';
 import type { TraceListener, TraceRequest } from './request.js';
+import type { ProbeRecord } from './script.js';
 import { traceScript } from './trace-script.js';
 
 export async function traceProgram(request: TraceRequest): Promise<string> {
@@ -20,14 +21,18 @@ export async function traceHost(
   requirePrivilege();
   const { hosts, servers, elsewhere } = await locate(request.subject);
   const identities = hosts.flatMap(({ pid }) => identify(pid) ?? []);
-  const script = traceScript(request, Binary.of(hosts, request.profile));
+  const binaries = Binary.of(hosts, request.profile);
+  const script = traceScript(request, binaries);
   const haveEnded = (): boolean => !identities.some(statOf);
-  const decoder = new Decoder(request.profile, script.sources, hosts, ({ host, pid, thread }) => {
+  const isAlive = ({ host, pid, thread }: ProbeRecord): boolean => {
     const { server, pid: postmaster } = hosts[host]!;
     if (server !== null && !seesKernelPids()) return childKnownAs(postmaster, pid) !== undefined;
     const identity = identify(seesKernelPids() ? thread : pid);
     return identity !== undefined && statOf(identity) !== undefined;
-  });
+  };
+  const decoder = new Decoder(request.profile, script.sources, hosts, isAlive, (host, address) =>
+    binaries.map((binary) => binary.nameAt(host, address)).find(Boolean),
+  );
   if (signal.aborted) return;
 
   let isArmed = false;

@@ -64,7 +64,7 @@ export async function serve(services: Services, signal?: AbortSignal): Promise<v
         try {
           receive(line);
         } catch (error) {
-          reject(error as Error);
+          reject(error instanceof Error ? error : new Error(String(error)));
         }
       };
       readLines(process.stdin, onLine, () => reject(new InputError('a message is too long')));
