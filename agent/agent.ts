@@ -12,12 +12,14 @@ import { readBlockers } from './sql/views.js';
 
 export type Intervention = SignalAction | 'release';
 
-/** What the collector needs of an agent, wherever it runs. */
+/** What the collector needs in order to watch one named server. */
 export interface Agent {
   readonly target: Target;
   readonly hosts: Hosts;
-  /** Never throws, and never takes long: what it cannot see is a blind spot. The named server comes first.
-   * With names `later`, ids stand in for those not known yet, which are fetched for the next look. */
+  /**
+   * Never throws, and never takes long: what it cannot see is a blind spot. The named server comes first.
+   * With names `later`, ids stand in for those not known yet, which are fetched for the next look.
+   */
   look(names?: 'now' | 'later'): Promise<Instance[]>;
   askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>>;
   signal(server: string, backend: Backend, action: Intervention): Promise<boolean>;

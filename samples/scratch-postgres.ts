@@ -49,6 +49,7 @@ export class ScratchPostgres extends ScratchServer {
       shared_buffers: '32MB',
       max_prepared_transactions: 10,
       autovacuum: 'off',
+      jit: 'off',
       ...this.settings,
     };
     await this.initialise('data', ['-A', 'scram-sha-256'], settings);

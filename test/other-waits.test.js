@@ -214,6 +214,14 @@ test('the holder of a lightweight lock is named on evidence alone', async () => 
   });
   expect(commandsOf(verdict)).toEqual([`kill -CONT ${a.pid}`]);
 
+  // A running process that happened to be inside some other lock when it was read.
+  const [earlier, now] = looks.map(({ instances }) =>
+    instances[0].backends.find(({ pid }) => pid === innocent.pid),
+  );
+  Object.assign(earlier.process, { state: 'R' });
+  Object.assign(now.process, { state: 'R', interrupts: { heldOff: true, barrierPending: false } });
+  expect(shapes(judgeLooks(looks), { a, b, c })).toEqual(blocked(['a'], ['b', 'c']));
+
   for (const { process } of looks.flatMap(({ instances }) => instances[0].backends))
     delete process?.interrupts;
   expect(shapes(judgeLooks(looks), { a, b, c })).toEqual(blocked(['unknown'], ['b', 'c']));

@@ -122,7 +122,8 @@ export class Hosts {
     const isSettled = ({ instance }: Site): boolean =>
       (this.owners.get(instance.server) ?? this.local) !== this.local;
     const lost = sites.filter((site) => !isSettled(site));
-    if (lost.length === 0) return;
+    // A question is also what starts a failed agent again.
+    if (lost.length === 0 && this.agents.every(({ failure }) => failure === undefined)) return;
     const claims = await Promise.all(
       [...this.agents, this.local].map(async (host) => {
         const asked = lost.filter(({ address }) => host === this.local || !isOnlyValidHere(address));

@@ -1,5 +1,5 @@
 import { remember } from '../collections.js';
-import type { Backend, BlindSpot, LocalProcess } from '../observation.js';
+import type { Backend, BlindSpot, Connection, LocalProcess } from '../observation.js';
 import { awaitedSockets, marked, type AwaitedSockets } from './awaited-sockets.js';
 import { openFiles, type ProcessStat } from './process.js';
 import { localProcess, ownersOf, SocketTables, type Outgoing } from './socket-ends.js';
@@ -57,8 +57,8 @@ export class ConnectionFinder {
         const ends = known === undefined ? await tables.outgoing(link) : known;
         outgoing.set(link, ends);
         if (!ends || (awaited === 'perhaps' && leadsToAnotherService(ends))) continue;
-        const { connections } = backend.process!;
-        const connection = connections![connections!.push({ near: ends.near, far: ends.far, awaited }) - 1]!;
+        const connection: Connection = { near: ends.near, far: ends.far, awaited };
+        backend.process!.connections!.push(connection);
         // The search is spent only on a connection that has lasted from one look to the next.
         if (known?.peerLink)
           wanted.push({ link: known.peerLink, found: (owner) => (connection.peer = owner) });

@@ -55,22 +55,27 @@ class Planner {
   breakCycle(): Remedy[] {
     const { cycle } = this.tangle;
     // Before PostgreSQL 17 a backend in dblink acts on no signal, and its far end would stay behind anyway.
-    const isDeaf = ({ wait }: Node): boolean => wait!.kind === 'connection' || wait!.kind === 'lwlock';
+    const isDeaf = ({ wait }: Node): number => Number(wait?.kind === 'connection' || wait?.kind === 'lwlock');
     // Nobody should lose work on a guess while there is a member whose part is certain.
     const guessed = new Set(cycle.flatMap(({ wait }) => (wait!.evidence === 'inferred' ? wait!.on : [])));
-    const cost = (session: Node): number =>
-      4 * Number(session.wait !== null && isDeaf(session)) +
-      2 * Number(guessed.has(session)) +
+    const isGuessed = (session: Node): number => Number(guessed.has(session));
+    const hasWritten = (session: Node): number =>
       Number(this.scene.sessionOf(session).some((member) => member.backend!.hasTransactionId));
-    const transactionAge = (session: Node): number =>
+    const age = (session: Node): number =>
       ageOf(session, session.backend!.transactionStartedAt) ?? Number.MAX_VALUE;
     const candidates = sessionsOf(cycle)
       .filter(maySignal)
-      .sort((a, b) => cost(a) - cost(b) || transactionAge(a) - transactionAge(b));
+      .sort(
+        (a, b) =>
+          isDeaf(a) - isDeaf(b) ||
+          isGuessed(a) - isGuessed(b) ||
+          hasWritten(a) - hasWritten(b) ||
+          age(a) - age(b),
+      );
     const [victim] = candidates
       .slice(0, VICTIMS_TRIED)
       .map((session) => ({ session, frees: this.freedBy([session]) }))
-      .sort((a, b) => Number(cost(a.session) >= 4) - Number(cost(b.session) >= 4) || b.frees - a.frees);
+      .sort((a, b) => isDeaf(a.session) - isDeaf(b.session) || b.frees - a.frees);
     return victim ? this.withFallback([this.stepToEnd(victim.session)], [victim.session]) : [];
   }
 

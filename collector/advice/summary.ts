@@ -31,16 +31,7 @@ function summariseDeadlock({ roots, cycle, blocked }: Tangle): string {
     others > 0 ? `, and ${count(others, 'more session')} ${others > 1 ? 'wait' : 'waits'} behind` : '';
   if (sessions.length > 1) {
     const objects = distinct(cycle.flatMap(({ wait }) => wait!.object ?? []));
-    const across = spansServers(roots)
-      ? ' across servers'
-      : new Set(roots.map((node) => node.instance.segment)).size > 1
-        ? ' across segments'
-        : hasWait(cycle, 'connection')
-          ? ' through a connection to the same server'
-          : hasWait(cycle, 'buffer-pin')
-            ? ' through a buffer pin'
-            : '';
-    return `${listOf(sessions.map(fullLabel))} wait for each other${across}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
+    return `${listOf(sessions.map(fullLabel))} wait for each other${routeOf(roots, cycle)}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
   }
   if (hasWait(roots, 'parallel')) return summariseParallelDeadlock(sessions[0]!, cycle) + tail;
   const crossed = cycle
@@ -51,6 +42,13 @@ function summariseDeadlock({ roots, cycle, blocked }: Tangle): string {
   const name = (node: Node): string => (node.owner ? node.label : 'the coordinator backend');
   const clauses = speakers.map((node) => `${name(node)} ${waitClause(node)}`);
   return `${shared ? 'shared-scan' : 'motion'} deadlock in the query of ${sessions[0]!.label}: ${clauses.join(', and ')}${tail}`;
+}
+
+function routeOf(members: Node[], cycle: Node[]): string {
+  if (spansServers(members)) return ' across servers';
+  if (new Set(members.map(({ instance }) => instance.segment)).size > 1) return ' across segments';
+  if (hasWait(cycle, 'connection')) return ' through a connection to the same server';
+  return hasWait(cycle, 'buffer-pin') ? ' through a buffer pin' : '';
 }
 
 function summariseParallelDeadlock(leader: Node, cycle: Node[]): string {

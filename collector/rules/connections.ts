@@ -1,6 +1,6 @@
 import { distinct } from '../../agent/collections.js';
 import { isIdle, type Connection } from '../../agent/observation.js';
-import { statementWait, type Node } from '../graph.js';
+import { statementWait, type Node, type Wait } from '../graph.js';
 import { hasSameWaitEvent, inSameStatement, type Scene } from '../scene.js';
 import { processLabel } from './clients.js';
 import { farEndOf, guessFarEnds, unattached } from './far-ends.js';
@@ -49,16 +49,12 @@ function addSocketWait(scene: Scene, node: Node, connections: Connection[]): voi
 function addGuessedWait(scene: Scene, node: Node): void {
   const candidates = guessFarEnds(scene, node);
   const sessions = candidates.filter(({ backend }) => backend);
-  // With no session in sight, a long foreign scan looks just like a hang.
-  if (
-    sessions.length > 0
-      ? sessions.every(inSameStatement)
-      : candidates.length > 0 && node.contended && node.backend!.waitEvent
-  )
-    setWait(node, oneOf(candidates));
+  // With no session in sight, a long foreign scan looks just like a hang, so it counts only if others wait behind it.
+  const holdsUpOthers = candidates.length > 0 && node.contended && node.backend!.waitEvent;
+  if (sessions.length > 0 ? sessions.every(inSameStatement) : holdsUpOthers) setWait(node, oneOf(candidates));
 }
 
-function setWait(node: Node, targets: Pick<NonNullable<Node['wait']>, 'on' | 'needs'>): void {
+function setWait(node: Node, targets: Pick<Wait, 'on' | 'needs'>): void {
   const [far] = targets.on as [Node];
   const where = far.instance === node.instance ? '' : ` on ${far.instance.server}`;
   const what =

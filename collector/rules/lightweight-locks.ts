@@ -31,13 +31,8 @@ export function addLightweightLockWaits(scene: Scene): void {
 }
 
 function holderOf(scene: Scene, waiter: Node, object: string): Pick<Wait, 'on'> & Partial<Wait> {
-  const still = scene
-    .processesOf(waiter.instance)
-    .filter(
-      (node) =>
-        isFrozen(node) ||
-        (node.backend!.process && node.backend!.process.sleeps === node.earlier?.process?.sleeps),
-    );
+  // One that runs takes and drops such locks all the time, so a glimpse of it says nothing.
+  const still = scene.processesOf(waiter.instance).filter((node) => isFrozen(node) || neverWoke(node));
   const io = DONE_UNDER[eventName(waiter).toLowerCase()];
   const writers = still.filter(
     ({ backend }) => backend!.waitEvent?.type === 'IO' && io?.test(backend!.waitEvent.name),

@@ -40,8 +40,11 @@ export function addUnknownWaits(scene: Scene): void {
     const isPartOfQuery = eventRuleOf(node) && (node.owner || leaders.has(node));
     return !isMoving && !isPartOfQuery && ((state === 'active' && isClientSession(node)) || node.contended);
   });
+  // Without the kernel's word, a holder that shows a known event twice may just be busy, and stays the root.
   const isProven = (node: Node): boolean =>
-    neverWoke(node) || !eventRuleOf(node) || node.contended !== undefined;
+    neverWoke(node) ||
+    !eventRuleOf(node) ||
+    (node.contended !== undefined && eventRuleOf(node)?.by === 'far end');
   for (const node of left.filter(isProven)) {
     const advice = `Look ${eventName(node)} up in the manual of PostgreSQL or of the extension that reports it`;
     node.wait = statementWait(node, {
@@ -51,7 +54,7 @@ export function addUnknownWaits(scene: Scene): void {
       evidence: neverWoke(node) ? 'observed' : 'inferred',
     });
   }
-  // Without the kernel's word, a busy client or lightweight lock looks the same in every look.
+  // These two show in every look at a busy server.
   const doubtful = left.filter(
     (node) => !node.wait && !/^(Client|LWLock)$/.test(node.backend!.waitEvent!.type),
   );
