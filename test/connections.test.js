@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { awaitedSockets, awaitedSocketsWithoutPtrace } from '../dist/agent/proc/awaited-sockets.js';
+import { addForeignServers } from '../dist/agent/sql/foreign.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { createBigTable, endFarEndsOnClose, linkTo } from '../dist/samples/postgres-unseen.js';
 import { blocked } from './support/answers.js';
@@ -158,6 +159,22 @@ describe('between backends', () => {
     await apply(world.stage, verdict.findings[0].remedies[0]);
     expect(await a.outcome).toBeInstanceOf(Error);
   });
+});
+
+test.for([
+  [
+    "select dblink_exec('port=6000 dbname=d', 'update t set v = ''x''')",
+    { address: { host: '', port: 6000 }, database: 'd', query: "update t set v = 'x'" },
+  ],
+  ['select * from dblink($1, $q$table t$q$) r(id int)', { address: null, query: 'table t' }],
+  ["select dblink_exec('table t', false)", { address: null, query: 'table t' }],
+  ["select * from dblink(c, q) r(name text) where name = 'Ann Example'", { address: null }],
+  ["select dblink_exec(link('Ann Example'), 'table t')", { address: null }],
+  ["select dblink_exec('one', 'update t set n = ' || quote_literal('Ann Example'))", { address: null }],
+])('of %s, only what is sent as a whole statement is kept', ([query, server]) => {
+  const backend = { pid: 1, state: 'active', query, waitEvent: null };
+  addForeignServers(new Map([[1, backend]]), [], {});
+  expect(backend.foreignServers).toEqual([server]);
 });
 
 describe('clients', () => {

@@ -7,7 +7,8 @@ import type { LockRow } from './views.js';
 const DEFAULT_PORT = 5432;
 /** Only these two wait for the answer to a statement that they were given. */
 const DBLINK_CALL = /\bdblink(?:_exec)?\s*\(\s*/i;
-const LITERAL = /'((?:[^']|'')*)'|(\$\w*\$)(.*?)\2/gs;
+/** A literal, or else a name or parameter. Anything more ends the search. */
+const ARGUMENT = /\s*(?:'((?:[^']|'')*)'|(\$\w*\$)((?:(?!\2).)*)\2|[\w$.]+)\s*([,)])/gsy;
 const CONNECTION_STRING = /^\s*(\w+\s*=|postgres(ql)?:)/;
 /** Keeps the search for literals quick in any text. */
 const CALL_TEXT_LIMIT = 8192;
@@ -44,16 +45,22 @@ function dblinkServers(query: string): ForeignServer[] {
     .split(DBLINK_CALL)
     .slice(1)
     .map((call) => {
-      const literals = [...call.matchAll(LITERAL)].map((match) => ({
-        text: match[1]?.replaceAll("''", "'") ?? match[3]!,
-        isFirstArgument: match.index === 0 && /^\s*,/.test(call.slice(match[0].length)),
-      }));
-      const where = literals.find(
-        ({ text, isFirstArgument }) => isFirstArgument && CONNECTION_STRING.test(text),
-      );
-      const sent = literals.find(({ text }) => /\s/.test(text.trim()) && !CONNECTION_STRING.test(text));
-      return { ...connectionStringServer(where?.text), ...(sent && { query: sent.text }) };
+      const [first, second] = literalArguments(call);
+      const isConnection = first !== undefined && CONNECTION_STRING.test(first);
+      // A connection's name is one word. With the unnamed connection, the statement comes first.
+      const sent = second ?? (first && !isConnection && /\s/.test(first.trim()) ? first : undefined);
+      return { ...connectionStringServer(isConnection ? first : undefined), ...(sent && { query: sent }) };
     });
+}
+
+/** The first two arguments, where each is one whole literal. Any other literal is the user's data, and is not kept. */
+function literalArguments(call: string): (string | undefined)[] {
+  const found: (string | undefined)[] = [];
+  for (const [, quoted, , dollarQuoted, end] of call.matchAll(ARGUMENT)) {
+    found.push(quoted?.replaceAll("''", "'") ?? dollarQuoted);
+    if (end === ')' || found.length === 2) break;
+  }
+  return found;
 }
 
 function connectionStringServer(text: string | undefined): ForeignServer {
