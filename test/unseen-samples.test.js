@@ -8,6 +8,9 @@ import { shapes, snapshot, usePostgres, watch, withSqlAlone } from './support/se
 
 const world = usePostgres();
 const stage = (name) => UNSEEN_SAMPLES.find((sample) => sample.name === name).stage(world.stage);
+const GAP_MILLIS = process.env.FULL_GAP ? 500 : 20;
+/** Long enough for the waits behind it to last from one look to the next. */
+const PAUSE_SECONDS = 0.4 + GAP_MILLIS / 500;
 const NAMES = UNSEEN_SAMPLES.map(({ name }) => name);
 
 test.for(NAMES)(
@@ -55,14 +58,14 @@ test(
       .query(`create foreign table far_big(id int, filler text) server loop options (table_name 'big');
     create extension dblink;
     create function pause(id int) returns boolean language plpgsql parallel safe cost 1 as
-      $$ begin if id % 63000 = 63 then perform pg_sleep(0.3); end if; return true; end $$`);
+      $$ begin if id % 63000 = 63 then perform pg_sleep(${PAUSE_SECONDS}); end if; return true; end $$`);
     const statements = [
       'select count(*) from big x join big y using (id) where y.id < 900 and pause(y.id)',
       "set work_mem = '64kB'; select x.id from big x join big y using (id) where y.id % 9 = 0 and pause(y.id)",
       'select id from big where id % 7 = 0 and pause(id) order by id',
       'select count(*) from far_big join t using (id) where far_big.id < 9000; select pg_sleep(0.1)',
       'update loop set v = v + 1 where id = 1',
-      'update t set v = v + 1 where id = 1 and pg_sleep(0.3) is not null',
+      `update t set v = v + 1 where id = 1 and pg_sleep(${PAUSE_SECONDS}) is not null`,
       `select dblink_exec('port=${stage.server.port} dbname=${stage.database}', 'update t set v = v + 1 where id = 1')`,
     ];
     let running = true;
@@ -77,7 +80,7 @@ test(
     const deadlocks = [];
     await watch(stage.uri, async (monitor) => {
       // Looks this close together make more waits seem to last than the product's own would.
-      for (let look = 0; look < 500; look++, await sleep(process.env.FULL_GAP ? 500 : 20)) {
+      for (let look = 0; look < 500; look++, await sleep(GAP_MILLIS)) {
         const { findings, nodes } = await monitor.next();
         deadlocks.push(...findings.filter(({ kind }) => kind !== 'blocked').map(({ summary }) => summary));
         for (const { wait } of nodes) kinds.add(wait?.kind);
