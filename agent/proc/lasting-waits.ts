@@ -30,11 +30,22 @@ export class LastingWaits {
       waitEvent?.name === 'ProcSignalBarrier' ||
       (waitEvent?.type === 'LWLock' && process!.sleeps === this.earlier.get(pid)!.process?.sleeps);
     if (lasting.some(waitsForInterrupts)) this.readInterrupts(postmaster.pid, backends);
+    const isFirstLook = this.earlier.size === 0;
     this.earlier = new Map(backends.map((backend) => [backend.pid, backend]));
     const tables = new SocketTables(postmaster.pid, port);
     instance.blindSpots.push(
       ...(await this.connections.read(tables, backends, () => clientsThatMatter(lasting))),
     );
+    if (isFirstLook) setImmediate(() => void this.searchAhead(tables, backends));
+  }
+
+  /** Whoever attaches in an incident finds waits that will last, so their sockets are looked up in the pause after the first look. */
+  private async searchAhead(tables: SocketTables, backends: Backend[]): Promise<void> {
+    // The look itself has been handed on, and must not change.
+    const copies = backends.flatMap((backend) =>
+      backend.process ? { ...backend, process: { ...backend.process } } : [],
+    );
+    await this.connections.read(tables, copies, () => clientsThatMatter(copies));
   }
 
   private hasLasted({ pid, process, queryStartedAt, stateChangedAt, waitEvent }: Backend): boolean {
