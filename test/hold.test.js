@@ -12,6 +12,7 @@ import {
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
+import { trampolinesOf } from '../dist/agent/hold/list.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { findPostgres, ScratchPostgres } from '../dist/samples/scratch-postgres.js';
 import { MAIN, temporaryDirectory } from './support/cli.js';
@@ -185,6 +186,7 @@ describe('a hold with probes', () => {
       await modesHeldBy(caught),
       (await world.stage.admin.query('select sum(v)::int from t')).rows,
     ]).toEqual([['RowExclusiveLock'], [{ sum: 3 }]]);
+    expect(trampolinesOf(caught.pid)).toHaveLength(1);
     expect((await probes.run('release', '--pid', String(caught.pid))).stdout).toMatch(/^released/);
     expect([await caught.outcome, (await hold.ended).status]).toEqual([null, 0]);
   });

@@ -2,10 +2,19 @@ import { isStopped } from '../observation.js';
 import { readProc, type ProcessStat } from '../proc/process.js';
 import { childrenOf, innermostPid, statOf, threadsOf } from '../probe/processes.js';
 import type { ListedHold } from './hold.js';
-import { ownRecords, rootRecords, type HeldProcess, type HoldRecord, type Trap } from './records.js';
+import {
+  ownRecords,
+  rootRecords,
+  type HeldProcess,
+  type HoldRecord,
+  type Place,
+  type Trap,
+} from './records.js';
 
 /** The time that a guardian may take to act on the end of a lease. */
 const GRACE_MILLIS = 1000;
+/** In no system call, or in x86-64's for return probes. It captures the program counter. */
+const AT_A_PROBE = /^(?:-1|335) .* (\S+)$/;
 
 /** The stack pointer and the program counter, after "-1" if it is in no system call. Null without permission. */
 export function positionOf(pid: number): string | null {
@@ -24,9 +33,16 @@ export function candidatesOf(trap: Trap): ProcessStat[] {
   return !owner ? [] : trap.server === null ? [owner] : childrenOf([owner.pid]);
 }
 
-function restsIn({ places }: Trap, pid: number): boolean {
+/** On x86-64 since Linux 6.11, a return probe fires in a page of the kernel's own, and the process stops there. */
+export function trampolinesOf(pid: number): Place[] {
+  const pages = (readProc(`${pid}/maps`) ?? '').matchAll(/^(\w+)-(\w+) .* \[uprobes\]$/gm);
+  return [...pages].map(([, first, end]) => [parseInt(first!, 16), parseInt(end!, 16) - 1]);
+}
+
+function restsIn(trap: Trap, pid: number): boolean {
+  const places = [...trap.places, ...trampolinesOf(pid)];
   return threadsOf(pid).some((thread) => {
-    const counter = Number(/^-1 \S+ (\S+)$/.exec(positionOf(thread) ?? '')?.[1]);
+    const counter = Number(AT_A_PROBE.exec(positionOf(thread) ?? '')?.[1]);
     return places.some(([first, last]) => counter >= first && counter <= last);
   });
 }
