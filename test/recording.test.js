@@ -88,6 +88,16 @@ describe('the encoding', () => {
     const kinds = [...judgeAll(recording)].flatMap(({ verdict }) => verdict?.findings[0]?.kind ?? []);
     expect([kinds[0], kinds.at(-1)]).toEqual(['blocked', 'deadlock']);
   });
+
+  test.for([
+    ['motion-deadlock', 9],
+    ['foreign-tables', 4],
+  ])('the format-1 recording of %s still shows its deadlock of %i', ([name, members]) => {
+    const path = fileURLToPath(new URL(`recordings/format-1-${name}.wgr`, import.meta.url));
+    const { findings } = [...judgeAll(new Recording(path))].at(-1).verdict;
+    expect(findings).toMatchObject([{ kind: 'deadlock', roots: { length: members } }]);
+    expect(findings[0].cycle.map(({ wait }) => wait.evidence)).not.toContain('inferred');
+  });
 });
 
 describe('what is kept of a query', () => {
