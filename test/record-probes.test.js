@@ -90,7 +90,7 @@ test('the dashboard counts brief waits, and gives a lock its own age', async () 
   await terminal.shows('Nothing is stuck');
   await briefWait();
   terminal.press('4');
-  await terminal.shows(/Seen by probes .* AccessShare on table public.t 1 [\d.]+m?s/);
+  await terminal.shows(/Seen by probes .* AccessShare on table public.t 1 [\d.]+[um]?s/);
   const a = await world.stage.session('report', 'begin', 'lock t');
   terminal.press('2');
   await terminal.shows(new RegExp(`pid ${a.pid} table public.t AccessExclusive =\\d+m?s`));
