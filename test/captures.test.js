@@ -185,3 +185,9 @@ test('a ring of all-to-all motions over 200 segments is one deadlock, with about
   ]);
   expect(nodes.flatMap(({ wait }) => wait?.on ?? []).length).toBeLessThan(2.1 * 4000);
 });
+
+test('with several servers, the fix at the top says where to run it', () => {
+  const verdict = judgeLooks(readCapture('foreign-tables'));
+  const [{ server, text }] = verdict.findings[0].remedies[0].commands;
+  expect(screen(verdict, 'History').join('\n')).toContain(` Fix on ${server}: ${text}`);
+});

@@ -1,6 +1,7 @@
 import type { History } from '../../collector/history.js';
 import type { Verdict } from '../../collector/judge.js';
 import { count } from '../../collector/words.js';
+import { hasSeveralServers } from '../finding-rows.js';
 import { headline, serversOf } from '../headline.js';
 import type { Row } from '../rows.js';
 import { fit, pad, span, widthOf, wrap, type Line } from '../text.js';
@@ -117,11 +118,17 @@ function fixLine(verdict: Verdict | null, columns: number): Line[] {
   const remedy = verdict?.findings[0]?.remedies[0];
   if (!remedy) return [];
   const [command, ...more] = remedy.commands;
+  // The same pid may be another session on another server.
+  const where = command && hasSeveralServers(verdict) ? ` on ${command.server}` : '';
   // Half a command, or one of several, is worse than none.
-  const isWhole = command && more.length === 0 && widthOf([span(` Fix: ${command.text}`)]) <= columns;
+  const isWhole = command && more.length === 0 && widthOf([span(` Fix${where}: ${command.text}`)]) <= columns;
   const frees = remedy.frees > 0 ? `  frees ${count(remedy.frees, 'session')}` : '';
   return [
-    [span(' Fix: ', 'good'), isWhole ? span(command.text, 'code') : span(remedy.title), span(frees, 'faint')],
+    [
+      span(` Fix${where}: `, 'good'),
+      isWhole ? span(command.text, 'code') : span(remedy.title),
+      span(frees, 'faint'),
+    ],
   ];
 }
 
