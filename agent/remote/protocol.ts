@@ -4,7 +4,7 @@ import { z } from 'zod';
 /** Raised whenever a message, or what it carries, changes. */
 export const PROTOCOL = 1;
 export const KEEP_ALIVE_MILLIS = 15_000;
-/** A host with 10,000 executors in one hang sends about a tenth of this. */
+/** Bounds the memory that one agent can take; an answer lists only one host's processes. */
 export const MAX_LINE_BYTES = 64 << 20;
 
 export const CALLS = ['locate', 'inspect', 'find', 'script', 'trace', 'hold', 'release'] as const;
