@@ -72,6 +72,11 @@ export const backendSchema: z.ZodType<Backend> = z.object({
   resourceGroup: z.object({ id: whole, name: text }).nullable(),
   xmin: whole.optional(),
   snapshotBlockers: list(whole).optional(),
+  rowLockers: list(z.object({ xid: text, mode: text })).optional(),
+  superuser: z.literal(true).optional(),
+  progress: z
+    .object({ command: text, phase: text.nullable(), done: z.number(), total: z.number().nullable() })
+    .optional(),
   foreignServers: list(
     z.object({
       address: z.object({ host: text, port: whole }).nullable(),
@@ -95,6 +100,7 @@ export const backendSchema: z.ZodType<Backend> = z.object({
         }),
       ).optional(),
       client: localProcess.optional(),
+      traffic: z.object({ mark: text, quietMillis: z.number().nullable() }).optional(),
       interrupts: z.object({ heldOff: z.boolean(), barrierPending: z.boolean() }).optional(),
     })
     .optional(),

@@ -94,6 +94,12 @@ export interface Backend {
   xmin?: number;
   /** While it waits for a safe snapshot: those in the way, with 0 for a prepared transaction. */
   snapshotBlockers?: number[];
+  /** While it waits for a row that several transactions have locked: all of them, where the row may be read. */
+  rowLockers?: { xid: string; mode: string }[];
+  /** Only a superuser may signal a superuser's backend. */
+  superuser?: true;
+  /** From `pg_stat_progress_*`. `done` and `total` count blocks or bytes. */
+  progress?: { command: string; phase: string | null; done: number; total: number | null };
   /** While it may be in postgres_fdw or dblink: where its foreign tables, or its statement's text, point. */
   foreignServers?: ForeignServer[];
   /** `waitgraph hold` keeps it. `state` follows "pid 7 is"; `leftMillis` is null once the hold has expired. */
@@ -112,6 +118,8 @@ export interface ProcessFacts {
   connections?: Connection[];
   /** The process at the other end of its client's socket, where that is local and matters to a wait. */
   client?: LocalProcess;
+  /** While it waits for its client. `mark` changes whenever a byte moves; `quietMillis` is the time since one did. */
+  traffic?: { mark: string; quietMillis: number | null };
   /** From its memory, while others wait for a lightweight lock or a signal barrier. */
   interrupts?: { heldOff: boolean; barrierPending: boolean };
 }

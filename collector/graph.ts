@@ -73,6 +73,12 @@ export interface Wait extends Need<Node> {
   detail?: string;
   /** For a lock: `on` split by reason. `certain` is false while the queue's order is only a guess. */
   queue?: { holders: Node[]; ahead: Node[]; certain: boolean; worthConfirming: boolean };
+  /** Seen in the last look only, so it leads to a root but is never part of a deadlock. */
+  passing?: true;
+  /** For a statement that waits for transactions in turn: those that come after the present one. */
+  later?: Node[];
+  /** It may go on to wait for others, who cannot be seen. */
+  moreMayFollow?: true;
   waitedMillis: number | null;
   timing: Timing;
   /** Tells this wait from a later one of the same process. */

@@ -15,10 +15,11 @@ export interface Tangle {
   behind: Map<Node, Node[]>;
 }
 
-const everyEdge: NeedOf<Node> = (node) => node.wait;
-const holderEdges = ({ wait }: Node): Need<Node> | null =>
-  wait?.queue ? { needs: 'all', on: wait.queue.holders } : wait;
-const certainEdges: NeedOf<Node> = (node) => (node.wait?.queue?.certain ? node.wait : holderEdges(node));
+/** The waits that stood still through both looks. No other may make a deadlock. */
+export const everyEdge: NeedOf<Node> = ({ wait }) => (wait?.passing ? null : wait);
+const holderEdges = (node: Node): Need<Node> | null =>
+  everyEdge(node) && (node.wait!.queue ? { needs: 'all', on: node.wait!.queue.holders } : node.wait);
+const certainEdges: NeedOf<Node> = (node) => (node.wait?.queue?.certain ? everyEdge : holderEdges)(node);
 const real = (nodes: Iterable<Node>): Node[] => [...nodes].filter((node) => !isGroup(node));
 
 /** Cycles of holders come first, so that those who merely queue between two deadlocked holders are not accused. */
