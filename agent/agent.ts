@@ -7,6 +7,7 @@ import type { InstanceWatcher } from './instance.js';
 import { watchNamedServer } from './named-server.js';
 import type { Backend, BlindSpot, Instance } from './observation.js';
 import type { Names } from './sql/names.js';
+import { RowLockers } from './sql/row-lockers.js';
 import { signalBackend, type SignalAction } from './sql/signal.js';
 import { readBlockers } from './sql/views.js';
 
@@ -22,7 +23,7 @@ export interface Agent {
    */
   look(names?: 'now' | 'later'): Promise<Instance[]>;
   askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>>;
-  signal(server: string, backend: Backend, action: Intervention): Promise<boolean>;
+  signal(server: string, backend: Backend, action: Intervention, guard: string): Promise<boolean>;
   close(): void;
 }
 
@@ -43,6 +44,7 @@ const OTHER_HOST: BlindSpot = {
 export class ServerAgent implements Agent {
   private readonly watcher: InstanceWatcher;
   private readonly names: Names;
+  private readonly rowLockers = new RowLockers();
   private cluster: Cluster | undefined;
 
   constructor(
@@ -71,10 +73,12 @@ export class ServerAgent implements Agent {
     const segmentViews = segments.flatMap(({ reading: own, relayed }) =>
       'views' in own ? own.views : (relayed ?? []),
     );
+    const readRows = this.rowLockers.note(answered && !this.cluster ? reading.views.locks : []);
     const learning = answered
-      ? this.names.learn(this.watcher.link, reading.views, [reading.views, ...segmentViews])
+      ? this.names.learn(this.watcher.link, reading.views, [reading.views, ...segmentViews], readRows)
       : [];
     const unnamed = names === 'now' ? await learning : [];
+    if (answered) Object.assign(reading.views, { rowLockers: this.rowLockers.byWaiter() });
 
     const sighting = this.watcher.observe(reading, this.names);
     sighting.instance.blindSpots.push(...unnamed);
@@ -104,9 +108,9 @@ export class ServerAgent implements Agent {
     return this.watcherOf(server).link.use((session) => readBlockers(session, pids));
   }
 
-  signal(server: string, backend: Backend, action: Intervention): Promise<boolean> {
+  signal(server: string, backend: Backend, action: Intervention, guard: string): Promise<boolean> {
     if (action === 'release') return this.hosts.release(server, backend.hold!.id, backend.pid);
-    return this.watcherOf(server).link.use((session) => signalBackend(session, backend, action));
+    return this.watcherOf(server).link.use((session) => signalBackend(session, action, guard));
   }
 
   close(): void {

@@ -3,7 +3,7 @@ import { judgeLooks, readCapture } from '../samples/capture.js';
 import { SAMPLES, scratchServerFor } from '../samples/index.js';
 import type { ScratchServer } from '../samples/scratch.js';
 import { settledVerdict, Stage, type Sample } from '../samples/stage.js';
-import type { Verdict } from '../collector/judge.js';
+import { asPast, type Verdict } from '../collector/judge.js';
 import type { Monitor } from '../collector/monitor.js';
 import { report, type ReportOptions } from '../tui/report/formats.js';
 import type { TopOptions } from './commands.js';
@@ -46,7 +46,7 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
       ? `this is a capture, since ${obstacle}`
       : `no ${sample.engine} server program was found, so this is a capture; to stage it live: ${fix}`,
   );
-  const verdict = judgeLooks(readCapture(name), options.stuckAfter);
+  const verdict = asPast(judgeLooks(readCapture(name), options.stuckAfter));
   await show(verdict, {
     banner: `This is a capture from a real ${verdict.instances[0]!.engine!.version}, not a live server.`,
   });

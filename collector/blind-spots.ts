@@ -3,7 +3,7 @@ import type { BlindSpot } from '../agent/observation.js';
 import { isGroup, type Node } from './graph.js';
 import { stuckNodes } from './reduce.js';
 import { segmentName, type Scene } from './scene.js';
-import type { Tangle } from './tangles.js';
+import { everyEdge, type Tangle } from './tangles.js';
 import { listOf } from './words.js';
 
 /** What the agents and the rules could not see. One that many segments share is listed once. */
@@ -31,7 +31,7 @@ export function blindSpotsOf(
       .filter(({ kind }) => kind === 'deadlock')
       .flatMap(({ roots, blocked }) => [...roots, ...blocked]),
   );
-  const suspects = [...stuckNodes(waiters, (node) => node.wait)].filter(
+  const suspects = [...stuckNodes(waiters, everyEdge)].filter(
     (node) => !isGroup(node) && !explained.has(node),
   );
   if (suspects.length > 0) {

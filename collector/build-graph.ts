@@ -2,9 +2,11 @@ import type { Look } from '../agent/observation.js';
 import { addClientWaits } from './rules/clients.js';
 import { addConnectionWaits } from './rules/connections.js';
 import { addDispatchWaits } from './rules/dispatch.js';
+import { addLaterWaits } from './rules/in-turn.js';
 import { addLightweightLockWaits } from './rules/lightweight-locks.js';
 import { addLockWaits } from './rules/locks.js';
 import { addMotionWaits } from './rules/motions.js';
+import { addMovingQueues } from './rules/moving-queues.js';
 import { addParallelWaits } from './rules/parallel.js';
 import { addPinWaits } from './rules/pins.js';
 import { addRecoveryConflicts } from './rules/recovery.js';
@@ -37,6 +39,8 @@ const SCENE_RULES = [
   followStandbys,
   addServerProcessWaits,
   addUnknownWaits,
+  addLaterWaits,
+  addMovingQueues,
   reportFrozenProcesses,
 ];
 

@@ -77,8 +77,8 @@ export interface Wait extends Need<Node> {
   passing?: true;
   /** For a statement that waits for transactions in turn: those that come after the present one. */
   later?: Node[];
-  /** It may go on to wait for others, who cannot be seen. */
-  moreMayFollow?: true;
+  /** Those that it may or may not go on to wait for. They are never accused. */
+  perhaps?: Node[];
   waitedMillis: number | null;
   timing: Timing;
   /** Tells this wait from a later one of the same process. */

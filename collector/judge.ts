@@ -1,5 +1,4 @@
 import type { BlindSpot, Instance, Look } from '../agent/observation.js';
-import { ageOf, sessionsOf } from './advice/describe.js';
 import { hintsFor } from './advice/hints.js';
 import { outlookOf, preventionOf } from './advice/outlook.js';
 import { remediesFor, type Remedy } from './advice/remedies.js';
@@ -7,7 +6,7 @@ import { summarise } from './advice/summary.js';
 import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
 import { heldEnqueues, type Enqueue } from './enqueues.js';
-import { targetsOf, type Node, type Timing } from './graph.js';
+import { isGroup, ownerOf, targetsOf, type Node, type Timing } from './graph.js';
 import type { PlanMatch } from './plan/match.js';
 import { reachable } from './reduce.js';
 import type { Scene } from './scene.js';
@@ -36,6 +35,8 @@ export interface Verdict {
   instances: Instance[];
   /** False after a single look, which proves nothing. */
   confirmed: boolean;
+  /** It comes from a recording, so its remedies have no commands. */
+  past: boolean;
   nodes: Node[];
   /** Worst first. */
   findings: Finding[];
@@ -49,6 +50,23 @@ export interface Verdict {
 /** Those that the user named, without the segments behind them. */
 export const namedServers = ({ instances }: Verdict): Instance[] =>
   instances.filter(({ cluster, server }) => cluster === null || cluster === server);
+
+/** Whether another session waits for this one, which may come from an earlier verdict. */
+export function isBlocking({ nodes }: Verdict, { id }: Node): boolean {
+  const others = nodes.filter((node) => node.backend && ownerOf(node).id !== id);
+  const awaited = reachable(others.flatMap(targetsOf), (node) => (isGroup(node) ? targetsOf(node) : []));
+  return [...awaited].some((node) => ownerOf(node).id === id);
+}
+
+/** By now the pids may belong to others, and the sessions have gone on to other work. */
+export const asPast = (verdict: Verdict): Verdict => ({
+  ...verdict,
+  past: true,
+  findings: verdict.findings.map((finding) => ({
+    ...finding,
+    remedies: finding.remedies.map((remedy) => ({ ...remedy, commands: [] })),
+  })),
+});
 
 export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
 /** One torn read must not make an old wait look new. */
@@ -87,6 +105,7 @@ export class Judge {
       takenAt: look.takenAt,
       instances: look.instances,
       confirmed: this.previous !== undefined,
+      past: false,
       nodes: [...scene.nodes.values()].filter(
         (node) => involved.has(node) || node.backend?.database || node.backend?.session,
       ),
@@ -159,13 +178,7 @@ function ageOfTangle({ kind, roots, blocked, cycle }: Tangle): Pick<Finding, 'la
     waitedMillis: 0,
     timing: 'at least',
   };
-  // The executors of a cursor wait for long, but the session is not stuck while its client keeps fetching.
-  const [session, other] = sessionsOf([...roots, ...blocked]);
-  const idleMillis =
-    !other && session?.activity === 'idle in transaction'
-      ? ageOf(session, session.backend!.stateChangedAt)
-      : null;
-  return { lastedMillis: Math.min(waitedMillis ?? 0, idleMillis ?? Infinity), timing };
+  return { lastedMillis: waitedMillis ?? 0, timing };
 }
 
 function once<T>(compute: () => T): () => T {

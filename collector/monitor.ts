@@ -5,6 +5,7 @@ import { within } from '../agent/errors.js';
 import type { Instance, Look } from '../agent/observation.js';
 import type { ProbeEvent } from '../agent/probe/event.js';
 import type { TraceListener } from '../agent/probe/request.js';
+import { guardFor } from './advice/steps.js';
 import type { Node } from './graph.js';
 import { Judge, type Verdict } from './judge.js';
 import type { TraceSelection } from './trace/stream.js';
@@ -56,8 +57,12 @@ export class Monitor {
     return this.next();
   }
 
-  signal({ instance, backend }: Node, action: Intervention): Promise<boolean> {
-    return this.agentOfServer.get(instance.server)!.signal(instance.server, backend!, action);
+  /** False if the target is no longer as it was seen. */
+  signal(target: Node, action: Intervention): Promise<boolean> {
+    const { server } = target.instance;
+    return this.agentOfServer
+      .get(server)!
+      .signal(server, target.backend!, action, guardFor({ action, target }));
   }
 
   /** Streams the probe events of every watched server until `signal` aborts. One that fails ends them all. */

@@ -32,7 +32,7 @@ describe('snapshot', () => {
       {
         kind: 'deadlock',
         blocked: [idOf(c)],
-        remedy: expect.stringContaining(`SELECT pg_cancel_backend(${b.pid});`),
+        remedy: expect.stringContaining(`SELECT pg_cancel_backend(${b.pid}) FROM`),
       },
     ]);
     for (const part of ['roots', 'cycle'])

@@ -18,7 +18,8 @@ describe('on a live server', () => {
     const { a, b, c } = await stage('lock-queue');
     const terminal = top();
     await terminal.shows(`STUCK pid ${a.pid} is idle in a transaction`);
-    await terminal.shows(`Fix: SELECT pg_cancel_backend(${b.pid}); frees 1 session`);
+    await terminal.shows(`Fix: Cancel pid ${b.pid}, which the others are queued behind frees 1 session`);
+    await terminal.shows(`SELECT pg_cancel_backend(${b.pid}) FROM pg_stat_activity WHERE pid = ${b.pid} AND`);
     await terminal.shows(
       new RegExp(
         `> pid ${a.pid} .* last statement: .* └─ pid ${b.pid} waits .* └─ pid ${c.pid} is queued .* q quit`,
@@ -70,6 +71,35 @@ describe('on a live server', () => {
     await a.run('commit');
     terminal.press('p');
     await terminal.shows('Nothing is stuck');
+  });
+
+  test('when the selected backend leaves, no other takes its place', async () => {
+    const { a, b } = await stage('row-lock');
+    const other = await world.stage.session('other', 'begin', 'update t set v = 1 where id = 2');
+    const terminal = top();
+    await terminal.shows(`> pid ${a.pid}`);
+    await (await world.stage.actor('web')).block('update t set v = 2 where id = 2');
+    await a.run('commit');
+    await b.outcome;
+    await terminal.shows(`STUCK pid ${other.pid}`);
+    expect(terminal.screen()).not.toMatch(/^> /m);
+    terminal.press('t');
+    await terminal.shows('Select a backend to terminate');
+    terminal.press('Down');
+    await terminal.shows(`> pid ${other.pid}`);
+  });
+
+  test('a holder that blocks nobody any more is not terminated, though its transaction goes on', async () => {
+    const { a, b, c } = await stage('row-lock');
+    const terminal = top();
+    await terminal.shows('STUCK');
+    terminal.press('t');
+    await terminal.shows(`Terminate pid ${a.pid} on`);
+    await world.stage.admin.query(`select pg_cancel_backend(${c.pid}), pg_cancel_backend(${b.pid})`);
+    await Promise.all([b.outcome, c.outcome]);
+    terminal.press('y');
+    await terminal.shows('blocks nobody now');
+    await a.run('commit');
   });
 
   test('a long queue folds, and the filter finds a waiter inside the fold', async () => {

@@ -1,3 +1,4 @@
+import { guarded } from './support/answers.js';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { ScratchPostgres } from '../dist/samples/scratch-postgres.js';
@@ -158,7 +159,7 @@ describe('remedies', () => {
     const b = await blocked('select from t');
     const verdict = await look();
     expect(report(verdict, { format: 'text' })).toContain('now running: select pg_sleep(600)');
-    expect(texts(verdict.findings[0].remedies[0])).toEqual([`SELECT pg_cancel_backend(${a.pid});`]);
+    expect(texts(verdict.findings[0].remedies[0])).toEqual([guarded('cancel', a)]);
     await apply(world.stage, verdict.findings[0].remedies[0]);
     expect(await b.outcome).toBeNull();
   });
@@ -166,9 +167,7 @@ describe('remedies', () => {
   test('a running holder of an advisory lock is terminated, since the lock would outlive a cancel', async () => {
     const a = (await open('select pg_advisory_lock(1)')).start('select pg_sleep(600)');
     await blocked('select pg_advisory_lock(1)');
-    expect((await look()).findings[0].remedies.map(texts)).toEqual([
-      [`SELECT pg_terminate_backend(${a.pid});`],
-    ]);
+    expect((await look()).findings[0].remedies.map(texts)).toEqual([[guarded('terminate', a)]]);
   });
 
   test('a deadlock is not broken by cancelling one who only stands first in line for a row', async () => {
@@ -190,7 +189,7 @@ describe('remedies', () => {
     freeze(a.pid);
     const [{ summary, remedies }] = (await look()).findings;
     expect(summary).toContain('stopped by a signal');
-    expect(texts(remedies[0])).toEqual([`SELECT pg_terminate_backend(${a.pid});`, `kill -CONT ${a.pid}`]);
+    expect(texts(remedies[0])).toEqual([guarded('terminate', a), `kill -CONT ${a.pid}`]);
     await apply(world.stage, remedies[0]);
     expect(await b.outcome).toBeNull();
   });
@@ -203,7 +202,7 @@ describe('remedies', () => {
     const b = await blocked('select from t');
     const verdict = await settled(world.stage.uri, 'blocked');
     expect(shapes(verdict, { a, b })).toEqual([{ kind: 'blocked', roots: ['client'], blocked: ['a', 'b'] }]);
-    expect(verdict.findings[0].remedies.map(texts)).toEqual([[`SELECT pg_terminate_backend(${a.pid});`]]);
+    expect(verdict.findings[0].remedies.map(texts)).toEqual([[guarded('terminate', a)]]);
     await apply(world.stage, verdict.findings[0].remedies[0]);
     expect(await b.outcome).toBeNull();
   });
@@ -239,7 +238,7 @@ describe('remedies', () => {
         { kind: 'blocked', roots: ['standby'], blocked: ['a', 'b'] },
       ]);
       const [first, second] = verdict.findings[0].remedies;
-      expect([first.commands, texts(second)]).toEqual([[], [`SELECT pg_cancel_backend(${a.pid});`]]);
+      expect([first.commands, texts(second)]).toEqual([[], [guarded('cancel', a)]]);
       expect(second.loses).toContain('not on the standby');
       await apply(world.stage, second);
       expect(await b.outcome).toBeNull();
@@ -280,7 +279,7 @@ describe('remedies', () => {
     expect(shapes(verdict, { a, b })).toEqual([
       { kind: 'deadlock', roots: ['a', 'b', 'parallel worker'], blocked: [] },
     ]);
-    expect(texts(verdict.findings[0].remedies[0])).toEqual([`SELECT pg_cancel_backend(${b.pid});`]);
+    expect(texts(verdict.findings[0].remedies[0])).toEqual([guarded('cancel', b)]);
   });
 
   test('a signal is sent only to the backend and transaction that were seen', async () => {

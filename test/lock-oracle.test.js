@@ -24,6 +24,7 @@ test("the conflict table is the server's", async () => {
   }
 });
 
+const ROW_MODES = { 'Key Share': 'AccessShareLock', Share: 'RowShareLock', Update: 'AccessExclusiveLock' };
 const SESSIONS = 8;
 const statements = fc.oneof(
   {
@@ -71,10 +72,19 @@ async function askOracle(admin) {
       return seen.has(start) ? [start] : [];
     });
   const hard = onCycles(byHolding);
+  // pg_blocking_pids names one locker of a shared row at a time; pgrowlocks has them all.
+  const { rows: lockers } = await admin.query(`
+    select w.pid, w.mode as wanted, m.pid as holder, m.mode as held from pg_locks w, pgrowlocks('r') l, unnest(l.pids, l.modes) m (pid, mode)
+      where w.locktype = 'tuple' and l.locked_row = format('(%s,%s)', w.page, w.tuple)::tid and m.pid not in (0, w.pid)`);
+  const later = lockers
+    .filter(({ wanted, held }) => conflicts(wanted, ROW_MODES[held.replace('For ', '')]))
+    .map(({ pid, holder }) => [pid, holder]);
   return {
     isDeadlock: onCycles(edges).length > 0,
     members: sorted([...hard, ...onCycles(edges.filter(([from]) => !hard.includes(from)))]),
-    ends: sorted(edges.map(([, to]) => to).filter((pid) => !rows.some((row) => row.pid === pid))),
+    ends: sorted(
+      [...edges, ...later].map(([, to]) => to).filter((pid) => !rows.some((row) => row.pid === pid)),
+    ),
     waiters: rows.map(({ pid }) => pid),
   };
 }
@@ -85,7 +95,7 @@ test(
   async () => {
     const { admin } = world.stage;
     await admin.query(
-      'create table t0(); create table t1(); create table t2(); create table r as select generate_series(0, 1) id',
+      'create extension pgrowlocks; create table t0(); create table t1(); create table t2(); create table r as select generate_series(0, 1) id',
     );
     const actors = await Promise.all(Array.from({ length: SESSIONS }, () => world.stage.actor('random')));
     const seen = { deadlock: 0, blocked: 0 };

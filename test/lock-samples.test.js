@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { POSTGRES_SAMPLES } from '../dist/samples/postgres-locks.js';
-import { ANSWERS } from './support/answers.js';
+import { ANSWERS, guarded } from './support/answers.js';
 import { apply, shapes, snapshot, usePostgres } from './support/servers.js';
 
 const world = usePostgres();
@@ -15,13 +15,13 @@ test.for(POSTGRES_SAMPLES.map(({ name }) => name))('%s gets the right answer', a
 
 // Which remedy, its statement, and who finishes without an error once it has run.
 test.for([
-  ['lock-queue', 0, ({ b }) => `SELECT pg_cancel_backend(${b.pid});`, ['c']],
-  ['lock-queue', 1, ({ a }) => `SELECT pg_terminate_backend(${a.pid});`, ['b', 'c']],
-  ['row-lock', 0, ({ a }) => `SELECT pg_terminate_backend(${a.pid});`, ['b', 'c']],
-  ['deadlock', 0, ({ b }) => `SELECT pg_cancel_backend(${b.pid});`, ['a', 'c']],
+  ['lock-queue', 0, ({ b }) => guarded('cancel', b), ['c']],
+  ['lock-queue', 1, ({ a }) => guarded('terminate', a), ['b', 'c']],
+  ['row-lock', 0, ({ a }) => guarded('terminate', a), ['b', 'c']],
+  ['deadlock', 0, ({ b }) => guarded('cancel', b), ['a', 'c']],
   ['prepared', 0, () => "ROLLBACK PREPARED 'order-1041';", ['a']],
-  ['advisory', 0, ({ a }) => `SELECT pg_terminate_backend(${a.pid});`, ['b']],
-  ['concurrent-index', 0, ({ a }) => `SELECT pg_terminate_backend(${a.pid});`, ['b']],
+  ['advisory', 0, ({ a }) => guarded('terminate', a), ['b']],
+  ['concurrent-index', 0, ({ a }) => guarded('terminate', a), ['b']],
 ])('%s: remedy %i frees as many as it says', async ([name, index, sql, freed]) => {
   const actors = await stage(name);
   const remedy = (await snapshot(world.stage.uri)).findings[0].remedies[index];

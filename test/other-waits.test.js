@@ -3,7 +3,7 @@ import { ruleOf } from '../dist/collector/wait-events.js';
 import { judgeLooks } from '../dist/samples/capture.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { pinPage } from '../dist/samples/postgres-unseen.js';
-import { blocked } from './support/answers.js';
+import { blocked, guarded } from './support/answers.js';
 import { builtInEvents, EVENT_CLASS, loadInternals } from './support/internals.js';
 import {
   apply,
@@ -50,13 +50,19 @@ describe('the table of wait events', () => {
     expect(unruled(events)).toEqual([]);
   });
 
-  test('an event with no rule is an unknown wait, with SQL alone too', async () => {
-    const a = (await world.stage.actor('a')).start(`select wait_as(${(EVENT_CLASS.ipc << 24) + 999})`);
+  test('an event with no rule is an unknown wait if the kernel says that it stands still, or it blocks others', async () => {
+    const a = await world.stage.session('a', 'begin', UPDATE);
+    a.start(`select wait_as(${(EVENT_CLASS.ipc << 24) + 999})`);
     await world.stage.untilWaiting('IPC');
-    for (const verdict of [await look(), await withSqlAlone(world.stage.uri)]) {
-      expect(shapes(verdict, { a })).toEqual(blocked(['unknown'], ['a']));
-      expect(nodeOf(verdict, a).wait).toMatchObject({ kind: 'unknown', what: 'IPC/unknown wait event' });
-    }
+    const verdict = await look();
+    expect(shapes(verdict, { a })).toEqual(blocked(['unknown'], ['a']));
+    expect(nodeOf(verdict, a).wait).toMatchObject({ kind: 'unknown', what: 'IPC/unknown wait event' });
+    expect(await withSqlAlone(world.stage.uri)).toMatchObject({
+      findings: [],
+      blindSpots: [{ minor: true }],
+    });
+    const b = await (await world.stage.actor('b')).block(UPDATE);
+    expect(shapes(await withSqlAlone(world.stage.uri), { a, b })).toEqual(blocked(['unknown'], ['a', 'b']));
   });
 });
 
@@ -85,17 +91,17 @@ describe('buffer pins', () => {
     const b = await vacuum();
     const listed = await look();
     expect(listed.findings[0].summary).toMatch(/which is up to one of pid \d+ and pid \d+/);
-    expect(commandsOf(listed)).toEqual([`SELECT pg_cancel_backend(${b.pid});`]);
+    expect(commandsOf(listed)).toEqual([guarded('cancel', b)]);
 
     await c.block('analyze t');
     const doubtful = await look();
     expect(shapes(doubtful, { a, b, c })).toEqual(blocked(['a'], ['b', 'c']));
-    expect(commandsOf(doubtful)).toEqual([`SELECT pg_cancel_backend(${b.pid});`]);
+    expect(commandsOf(doubtful)).toEqual([guarded('cancel', b)]);
 
     await a.block('analyze t');
     const certain = await look();
     expect(shapes(certain, { a, b, c })).toEqual([{ kind: 'deadlock', roots: ['a', 'b', 'c'], blocked: [] }]);
-    expect(commandsOf(certain)[0]).toBe(`SELECT pg_cancel_backend(${b.pid});`);
+    expect(commandsOf(certain)[0]).toEqual(guarded('cancel', b));
   });
 });
 

@@ -4,7 +4,7 @@ import type { Command } from '../collector/advice/steps.js';
 import { ownerOf, type Node } from '../collector/graph.js';
 import type { Finding, Verdict } from '../collector/judge.js';
 import { reachable } from '../collector/reduce.js';
-import { count } from '../collector/words.js';
+import { capitalised, count } from '../collector/words.js';
 import { matches, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
 import { span, type Line } from './text.js';
 
@@ -14,7 +14,10 @@ export interface TreeOptions {
   filter?: string;
   /** Whether a pid alone is ambiguous. */
   severalServers: boolean;
+  past: boolean;
 }
+
+export const PAST_REMEDIES = 'This is the past, so no command is given. At the time, the ways out were:';
 
 const MAX_DEPTH = 8;
 
@@ -41,6 +44,7 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
     ...(finding.kind === 'deadlock' ? drawing.deadlock() : drawing.trees()),
     ...planRows(finding),
     ...finding.hints.map((hint) => paragraph([span('Hint ', 'warn'), span(hint)], 5)),
+    ...(options.past && finding.remedies.length > 0 ? [paragraph([span(PAST_REMEDIES, 'faint')])] : []),
     ...finding.remedies.flatMap((remedy, index) =>
       remedyRows(remedy, index, finding.key, options.severalServers),
     ),
@@ -58,16 +62,28 @@ function planRows({ plan }: Finding): Row[] {
   return rows.length > 0 ? [{ line: [span('In the plan:', 'faint')] }, ...rows] : [];
 }
 
-export function effectOf({ frees, loses }: Remedy): string {
-  return [frees > 0 && `Frees ${count(frees, 'session')}.`, loses && `Loses ${loses}.`]
+export function reliefText({ frees, mayFree }: Remedy): string {
+  if (frees === 0) return mayFree > 0 ? `may free ${count(mayFree, 'session')}` : '';
+  return `frees ${count(frees, 'session')}${mayFree > 0 ? `, and perhaps ${mayFree} more` : ''}`;
+}
+
+export function effectOf(remedy: Remedy): string {
+  return [capitalised(reliefText(remedy)), remedy.loses && `Loses ${remedy.loses}`]
     .filter(Boolean)
+    .map((sentence) => `${sentence}.`)
     .join(' ');
 }
 
-/** Where to run a command, if that is not obvious. */
-export function placeOf({ server, database, shell }: Command, severalServers: boolean): string {
+/** Where and how to run a command, if that is not obvious. */
+export function placeOf({ server, database, shell, superuser }: Command, severalServers: boolean): string {
   if (shell) return `in a shell on the host of ${server}`;
-  return [database && `in database ${database}`, severalServers && `on ${server}`].filter(Boolean).join(' ');
+  return [
+    database && `in database ${database}`,
+    severalServers && `on ${server}`,
+    superuser && 'as a superuser',
+  ]
+    .filter(Boolean)
+    .join(' ');
 }
 
 function remedyRows(remedy: Remedy, index: number, findingKey: string, severalServers: boolean): Row[] {

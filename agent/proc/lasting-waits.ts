@@ -1,6 +1,7 @@
 import type { DebugInfo } from '../binary/debug-info.js';
 import { Inspector, loadProgram } from '../binary/program.js';
 import { isIdle, type Backend, type Instance } from '../observation.js';
+import { addClientTraffic, waitsForClient } from './client-traffic.js';
 import { ConnectionFinder } from './connections.js';
 import { withMemory } from './memory.js';
 import { isSafeToRead, orNothing } from './process.js';
@@ -32,6 +33,7 @@ export class LastingWaits {
     if (lasting.some(waitsForInterrupts)) this.readInterrupts(postmaster.pid, backends);
     const isFirstLook = this.earlier.size === 0;
     this.earlier = new Map(backends.map((backend) => [backend.pid, backend]));
+    await addClientTraffic(instance);
     const tables = new SocketTables(postmaster.pid, port);
     instance.blindSpots.push(
       ...(await this.connections.read(tables, backends, () => clientsThatMatter(lasting))),
@@ -80,14 +82,10 @@ export class LastingWaits {
 function clientsThatMatter(lasting: Backend[]): Backend[] {
   const sessions = lasting.filter(({ client }) => client !== null);
   const busy = sessions.filter((backend) => !isIdle(backend));
-  const stalled = busy.filter(
-    ({ waitEvent, executor }) =>
-      /^(Client(Read|Write)|WalSenderWriteData)$/.test(waitEvent?.name ?? '') ||
-      executor?.memory?.wait?.kind === 'client',
-  );
+  const stalled = busy.filter(waitsForClient);
   const waiters = busy.filter(
     ({ waitEvent, process }) =>
-      /^(Lock|BufferPin|IPC SafeSnapshot)/.test(`${waitEvent?.type} ${waitEvent?.name}`) ||
+      /^(Lock|Buffer|IPC SafeSnapshot)/.test(`${waitEvent?.type} ${waitEvent?.name}`) ||
       process!.connections?.length,
   );
   const idle = waiters.length > 0 ? sessions.filter(isIdle) : [];

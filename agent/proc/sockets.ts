@@ -57,16 +57,22 @@ export function unixSockets(pid: number | 'self'): Map<string, string> {
   return new Map([...lines].map(([, inode, path = '']) => [`socket:[${inode}]`, path]));
 }
 
-/** The other end of each connected Unix socket. The kernel tells only through netlink, which `ss` speaks. */
-export async function unixPeers(): Promise<Map<string, string>> {
+/** Some facts about sockets the kernel tells only through netlink, which `ss` speaks. */
+export async function runSs(...args: string[]): Promise<string> {
   const { execFile } = await import('node:child_process');
-  const { stdout } = await promisify(execFile)('ss', ['-xn'], {
+  const { stdout } = await promisify(execFile)('ss', args, {
     env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin` },
     timeout: SS_TIMEOUT_MILLIS,
     maxBuffer: SS_MAX_BYTES,
   });
-  // Some versions print inodes as signed numbers.
-  const link = (inode: string): string => `socket:[${Number(inode) >>> 0}]`;
-  const lines = stdout.matchAll(/ (-?\d+) +\* (-?\d+) *$/gm);
-  return new Map([...lines].map(([, own, peer]) => [link(own!), link(peer!)]));
+  return stdout;
+}
+
+/** Some versions of `ss` print inodes as signed numbers. */
+export const socketLink = (inode: string): string => `socket:[${Number(inode) >>> 0}]`;
+
+/** The other end of each connected Unix socket. */
+export async function unixPeers(): Promise<Map<string, string>> {
+  const lines = (await runSs('-xn')).matchAll(/ (-?\d+) +\* (-?\d+) *$/gm);
+  return new Map([...lines].map(([, own, peer]) => [socketLink(own!), socketLink(peer!)]));
 }

@@ -27,13 +27,16 @@ const RELATION_KINDS: Record<string, string> = {
 
 export type OpenDatabase = (database: string, signal: AbortSignal) => Promise<Connection>;
 
+/** Runs `work` in that database if its catalogs are free, and never throws. */
+export type InDatabase = (database: number, work: (connection: Connection) => Promise<void>) => Promise<void>;
+
 const objectKey = (row: LockRow): string =>
   [row.database, row.relation ?? [row.classid, row.objid, row.objsubid].join('.')].join('/');
 
 /** Names for the ids in the views. Catalogs are read only when the lock table shows that they are free. */
 export class Names {
   private databases = new Map<number, { name: string; encoding: string }>();
-  private roles = new Map<number, string>();
+  private roles = new Map<number, { name: string; superuser: boolean }>();
   private queues = new Map<number, string>();
   private sharedReadAt = -Infinity;
   private sharedAskedFor = new Set<string>();
@@ -48,14 +51,20 @@ export class Names {
 
   database = (oid: number | null): string | null => this.databases.get(oid ?? 0)?.name ?? null;
   encoding = (oid: number | null): string | undefined => this.databases.get(oid ?? 0)?.encoding;
-  role = (oid: number | null): string | null => this.roles.get(oid ?? 0) ?? null;
+  role = (oid: number | null): string | null => this.roles.get(oid ?? 0)?.name ?? null;
+  isSuperuser = (oid: number | null): boolean => this.roles.get(oid ?? 0)?.superuser ?? false;
   queue = (oid: number | null): string | null => this.queues.get(oid ?? 0) ?? null;
   object = (row: LockRow): string | null => this.objects.get(objectKey(row))?.name ?? null;
   /** The options of its server, if it is a foreign table of postgres_fdw. */
   serverOptions = (row: LockRow): string[] | null => this.objects.get(objectKey(row))?.serverOptions ?? null;
 
-  /** Learns what it can within a second. Never throws: ids stand in for missing names. */
-  async learn(link: Link<Session>, own: OwnViews, all: Views[]): Promise<BlindSpot[]> {
+  /** Learns what it can within a second, and leaves the rest of that to `more`. Never throws: ids stand in for missing names. */
+  async learn(
+    link: Link<Session>,
+    own: OwnViews,
+    all: Views[],
+    more?: (inDatabase: InDatabase) => Promise<unknown>,
+  ): Promise<BlindSpot[]> {
     const locked = lockedCatalogs(own.locks);
     const usable = (database: number): boolean => !locked.has(0) && !locked.has(database);
     const now = performance.now();
@@ -70,20 +79,18 @@ export class Names {
       (row) => row.database || own.self.database,
     );
 
+    const home = own.self.database;
+    const inDatabase: InDatabase = async (database, work) => {
+      if (!usable(database)) return;
+      await this.attempt(database, () =>
+        database === home ? link.use(work) : this.visitDatabase(database, work),
+      );
+    };
     const lookUps = async (): Promise<void> => {
-      const home = own.self.database;
-      if (usable(home)) {
-        await this.attempt(home, () =>
-          link.use(async (session) => {
-            await this.readShared(session, all);
-            await this.readObjects(session, stale.get(home) ?? [], home);
-          }),
-        );
-      }
-      for (const [database, rows] of stale) {
-        if (database !== home && usable(database))
-          await this.attempt(database, () => this.visitDatabase(database, rows));
-      }
+      if (usable(home)) await this.attempt(home, () => link.use((session) => this.readShared(session, all)));
+      for (const [database, rows] of [...stale].sort(([a], [b]) => Number(b === home) - Number(a === home)))
+        await inDatabase(database, (connection) => this.readObjects(connection, rows, database));
+      await more?.(inDatabase);
     };
     await within(LOOK_UP_BUDGET_MILLIS, lookUps(), 'no names').catch(() => undefined);
 
@@ -114,12 +121,15 @@ export class Names {
   }
 
   /** One visit at a time, however long it takes: see Link. */
-  private async visitDatabase(database: number, rows: LockRow[]): Promise<void> {
+  private async visitDatabase(
+    database: number,
+    work: (connection: Connection) => Promise<void>,
+  ): Promise<void> {
     const name = this.database(database);
     if (this.visit || name === null) return;
     const visit = (this.visit = new Link((signal) => this.openDatabase(name, signal), Infinity));
     try {
-      await visit.use((connection) => this.readObjects(connection, rows, database), Infinity);
+      await visit.use(work, Infinity);
     } finally {
       visit.close();
       this.visit = undefined;
@@ -134,16 +144,18 @@ export class Names {
     const fresh = performance.now() - this.sharedReadAt < NAME_LIFETIME_MILLIS;
     if (fresh && ids.every((id) => this.sharedAskedFor.has(id))) return;
     type Named = { oid: number; name: string };
-    const [databases, roles, queues] = await select<[Named & { encoding: string }, Named, Named]>(
+    const [databases, roles, queues] = await select<
+      [Named & { encoding: string }, Named & { superuser: boolean }, Named]
+    >(
       session,
       'select oid, datname as name, pg_encoding_to_char(encoding) as encoding from pg_database',
-      'select oid, rolname as name from pg_roles',
+      'select oid, rolname as name, rolsuper as superuser from pg_roles',
       session.engine.family === 'postgresql'
         ? 'select where false'
         : 'select oid, rsqname as name from pg_resqueue',
     );
     this.databases = new Map(databases.map((row) => [row.oid, row]));
-    this.roles = new Map(roles.map((row) => [row.oid, row.name]));
+    this.roles = new Map(roles.map((row) => [row.oid, row]));
     this.queues = new Map(queues.map((row) => [row.oid, row.name]));
     this.sharedAskedFor = new Set([...(fresh ? this.sharedAskedFor : []), ...ids]);
     this.sharedReadAt = performance.now();
@@ -187,7 +199,7 @@ export class Names {
 }
 
 /** Databases where reading a catalog, or even connecting, would join a queue. 0 stands for shared catalogs. */
-function lockedCatalogs(locks: LockRow[]): Set<number> {
+export function lockedCatalogs(locks: LockRow[]): Set<number> {
   const locked = new Set<number>();
   for (const row of locks) {
     if (row.locktype === 'relation' && row.mode === 'AccessExclusiveLock' && row.relation! < FIRST_USER_OID) {
@@ -210,7 +222,7 @@ function worthNaming({ locks, activity, clock }: Views): LockRow[] {
     activity
       .filter((row) => clock - (toMillis(row.xact_start) ?? 0) < WORTH_NAMING_AFTER_MILLIS)
       // Their locks say which table they vacuum, and which foreign server they wait for.
-      .filter((row) => !/^(BufferPin|Extension)$/.test(row.wait_event_type ?? ''))
+      .filter((row) => !/^(Buffer(Pin)?|Extension)$/.test(row.wait_event_type ?? ''))
       .map((row) => row.pid),
   );
   const waiting = new Set(locks.filter((row) => !row.granted).map((row) => row.pid));

@@ -3,6 +3,7 @@ import { decodeText } from './encoding.js';
 import { addForeignServers } from './foreign.js';
 import type { Names } from './names.js';
 import { toMillis, type ActivityRow, type LockRow, type Views } from './views.js';
+import type { BackendDetails } from './wait-details.js';
 
 export const HIDDEN_QUERY = '<insufficient privilege>';
 
@@ -15,7 +16,7 @@ const WAITING_REASONS: Record<string, Backend['waitEvent']> = {
 
 /** Turns the rows of the views into an observation, the same for every engine. */
 export function observeRows(
-  views: Views,
+  views: Views & BackendDetails,
   names: Names,
 ): Pick<Instance, 'clock' | 'backends' | 'locks' | 'prepared' | 'replication'> {
   const backends = new Map(views.activity.map((row) => [row.pid, backendOf(row, names)]));
@@ -30,8 +31,9 @@ export function observeRows(
     if (!backends.has(row.pid)) backends.set(row.pid, bareBackend(row.pid));
     backends.get(row.pid)!.session ??= sessionOf(row.mppsessionid);
   }
-  for (const [pid, blockers] of Object.entries(views.snapshotBlockers ?? {}))
-    backends.get(Number(pid))!.snapshotBlockers = blockers;
+  for (const field of ['snapshotBlockers', 'progress', 'rowLockers'] as const)
+    for (const [pid, value] of Object.entries<unknown>(views[field] ?? {}))
+      Object.assign(backends.get(Number(pid)) ?? {}, { [field]: value });
   addForeignServers(backends, views.locks, names);
   return {
     ...(views.replication && { replication: views.replication }),
@@ -78,6 +80,7 @@ function backendOf(row: ActivityRow, names: Names): Backend {
     leaderPid: row.backend_type === 'parallel worker' ? (row.leader_pid ?? null) : null,
     session: sessionOf(row.sess_id),
     resourceGroup: row.rsgid ? { id: row.rsgid, name: row.rsgname ?? String(row.rsgid) } : null,
+    ...(names.isSuperuser(row.usesysid) && { superuser: true }),
     ...(row.backend_xmin !== null && { xmin: Number(row.backend_xmin) }),
   };
 }

@@ -1,6 +1,8 @@
-import type { Replication } from '../observation.js';
+import type { Backend, Replication } from '../observation.js';
+import { lockedCatalogs } from './names.js';
+import { mayReportProgress, readProgress } from './progress.js';
 import { millisOf, select, type Session } from './session.js';
-import { readBlockers, type ActivityRow, type Views } from './views.js';
+import { readBlockers, type ActivityRow, type OwnViews, type Views } from './views.js';
 
 /** Each question takes a lock that serializable transactions need. */
 const SNAPSHOT_WAITERS_ASKED = 64;
@@ -10,23 +12,34 @@ const REPLICATION_EVENTS =
 
 const waitsOnReplication = ({ backend_type, wait_event_type, wait_event }: ActivityRow): boolean =>
   REPLICATION_EVENTS.test(wait_event ?? '') ||
-  (backend_type === 'startup' && /^(Lock|BufferPin|IPC)$/.test(wait_event_type ?? ''));
+  (backend_type === 'startup' && /^(Lock|Buffer(Pin)?|IPC)$/.test(wait_event_type ?? ''));
+
+/** Facts about single backends, by pid. */
+export type BackendDetails = {
+  [Field in 'snapshotBlockers' | 'progress' | 'rowLockers']?: Record<number, NonNullable<Backend[Field]>>;
+};
 
 /** What only some waits call for. If it cannot be read, their targets are shown as unknown. */
 export async function readWaitDetails(
   session: Session,
-  { activity }: Views,
-): Promise<Pick<Views, 'snapshotBlockers' | 'replication'>> {
+  views: OwnViews,
+): Promise<BackendDetails & Pick<Views, 'replication'>> {
   if (session.engine.family !== 'postgresql') return {};
+  const { activity, locks, self } = views;
   const deferred = activity
     .filter((row) => row.wait_event === 'SafeSnapshot')
     .slice(0, SNAPSHOT_WAITERS_ASKED)
     .map((row) => row.pid);
-  const details: Pick<Views, 'snapshotBlockers' | 'replication'> = {};
+  const details: BackendDetails & Pick<Views, 'replication'> = {};
   try {
     if (deferred.length > 0)
       details.snapshotBlockers = await readBlockers(session, deferred, 'pg_safe_snapshot_blocking_pids');
     if (activity.some(waitsOnReplication)) details.replication = await readReplication(session);
+    if (
+      mayReportProgress(views) &&
+      ![0, self.database].some((database) => lockedCatalogs(locks).has(database))
+    )
+      details.progress = await readProgress(session);
   } catch {
     // The views that were read still stand.
   }

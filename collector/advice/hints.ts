@@ -5,16 +5,29 @@ import { processLabel } from '../rules/clients.js';
 import type { Scene } from '../scene.js';
 import type { Tangle } from '../tangles.js';
 import { listOf } from '../words.js';
-import { sessionsOf } from './describe.js';
+import { fullLabel, sessionsOf } from './describe.js';
+import { isRelay } from './same-client.js';
 
-/** These carry the connections of many programs, so sharing one says nothing. */
-const RELAYS =
-  /^(pgbouncer|pgpool|odyssey|pgcat|pgdog|haproxy|nginx|envoy|sshd?(-session)?|socat|stunnel\d?|docker-proxy)$/;
 const HINTS_SHOWN = 3;
 
+export function hintsFor(scene: Scene, tangle: Tangle): string[] {
+  return tangle.kind === 'blocked' ? [...moreToFollow(tangle), ...oneClientOnBothSides(scene, tangle)] : [];
+}
+
+function moreToFollow({ blocked }: Tangle): string[] {
+  const waiter = blocked.find(
+    ({ wait }) => wait!.perhaps ?? wait!.later?.some((node) => !wait!.on.includes(node)),
+  );
+  if (!waiter) return [];
+  const { on, later = [], perhaps = [] } = waiter.wait!;
+  const next = [...later.filter((node) => !on.includes(node)), ...perhaps];
+  return [
+    `More may follow: ${waiter.label} waits for transactions one at a time, and could go on to wait for ${listOf(next.map(fullLabel))}.`,
+  ];
+}
+
 /** A session that idles with locks may be waiting for its own client, which waits for a session behind it. */
-export function hintsFor(scene: Scene, { kind, roots, blocked, suspects }: Tangle): string[] {
-  if (kind !== 'blocked') return [];
+function oneClientOnBothSides(scene: Scene, { roots, blocked, suspects }: Tangle): string[] {
   const clientKey = ({ instance, backend }: Node): string =>
     `${instance.postmaster?.machine} ${backend!.process?.client?.pid}`;
   const waiters = sessionsOf(blocked);
@@ -29,7 +42,7 @@ export function hintsFor(scene: Scene, { kind, roots, blocked, suspects }: Tangl
       if (opener && waiters.includes(opener))
         return `The client of ${root.label} is ${opener.label} itself, through dblink or a foreign table, so it is unlikely ever to end that transaction.`;
       const siblings = byClient.get(clientKey(root))?.filter((waiter) => waiter !== root) ?? [];
-      if (siblings.length === 0 || RELAYS.test(client.command)) return [];
+      if (siblings.length === 0 || isRelay(client)) return [];
       return `${listOf([root, ...siblings].map(({ label }) => label))} belong to the same client process (${processLabel(client)}). If it waits for one before it goes on with ${root.label}, it has deadlocked itself.`;
     })
     .slice(0, HINTS_SHOWN);

@@ -1,5 +1,6 @@
 import type { Node } from '../graph.js';
 import { AVOID_SHARED_SCAN } from '../rules/shared-scans.js';
+import { preventsWraparound } from '../statements.js';
 import type { Tangle } from '../tangles.js';
 import { duration } from '../words.js';
 import { sessionsOf } from './describe.js';
@@ -11,12 +12,15 @@ const DETECTOR_MARGIN_MILLIS = 500;
 const AVOID_MOTION_DEADLOCK =
   "To avoid it, keep a slice from reading two motions by turns: write the subquery as a join, store one side in a temporary table, or make the subquery's table DISTRIBUTED REPLICATED";
 
+const WRAPAROUND =
+  'This vacuum prevents wraparound, so unlike other autovacuums it will not yield. If it is cancelled, it comes back.';
+
 /** Whether the engine will end a deadlock by itself. */
 export function outlookOf({ kind, roots, blocked, behind }: Tangle, lastedMillis: number): string | null {
   const replay = (kind === 'blocked' ? blocked : roots).find(({ backend }) => backend?.type === 'startup');
   if (replay && kind !== 'orphaned' && replay.wait!.kind !== 'server-process')
     return standbyOutlook(replay, kind);
-  if (kind === 'blocked') return null;
+  if (kind === 'blocked') return roots.some(preventsWraparound) ? WRAPAROUND : null;
   const { engine } = roots[0]!.instance;
   const product = engine?.version.split(' ')[0] ?? 'The engine';
   const never = `${product} will not detect this.`;

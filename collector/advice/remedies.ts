@@ -1,14 +1,18 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation.js';
 import { isGroup, ownerOf, targetsOf, type Node } from '../graph.js';
-import { reachable, stuckNodes, type Need } from '../reduce.js';
+import { reachable } from '../reduce.js';
 import type { Scene } from '../scene.js';
+import { isMaintenance } from '../statements.js';
 import type { Tangle } from '../tangles.js';
 import { capitalised, listOf } from '../words.js';
 import { ageOf, CHECK_STORAGE, fullLabel, sessionsOf } from './describe.js';
+import { reliefOf, type Relief } from './frees.js';
+import { waitersBetween } from './same-client.js';
 import {
   commandFor,
   lossOf,
+  mayHaveWritten,
   maySignal,
   stepToResume,
   whyCancelFails,
@@ -16,18 +20,18 @@ import {
   type Step,
 } from './steps.js';
 
-export interface Remedy {
+export interface Remedy extends Relief {
   /** An instruction, without a full stop. */
   title: string;
   /** Empty where the fix is outside the database. */
   commands: Command[];
-  /** How many other sessions can then go on. */
-  frees: number;
   loses: string | null;
 }
 
 /** Each trial of a victim costs one reduction of the graph. */
 const VICTIMS_TRIED = 8;
+
+const helps = ({ frees, mayFree }: Relief): boolean => frees + mayFree > 0;
 
 /** The ways out, cheapest first. */
 export function remediesFor(scene: Scene, tangle: Tangle): Remedy[] {
@@ -35,22 +39,20 @@ export function remediesFor(scene: Scene, tangle: Tangle): Remedy[] {
   if (tangle.kind === 'deadlock') return planner.breakCycle();
   const forRoots = planner.endRoots();
   const costsNothing = (remedy: Remedy): boolean => remedy.loses === 'nothing';
+  const [opening] = planner.openQueue();
   return [
     ...forRoots.filter(costsNothing),
-    ...planner.openQueue(),
+    ...planner.letWorkFinish(),
+    ...(opening ? [opening] : planner.freeOwnClient()),
     ...forRoots.filter((remedy) => !costsNothing(remedy)),
   ];
 }
 
 class Planner {
-  private readonly scope: Set<Node>;
-
   constructor(
     private readonly scene: Scene,
     private readonly tangle: Tangle,
-  ) {
-    this.scope = reachable([...tangle.roots, ...tangle.blocked], targetsOf);
-  }
+  ) {}
 
   breakCycle(): Remedy[] {
     const { cycle } = this.tangle;
@@ -59,8 +61,7 @@ class Planner {
     // Nobody should lose work on a guess while there is a member whose part is certain.
     const guessed = new Set(cycle.flatMap(({ wait }) => (wait!.evidence === 'inferred' ? wait!.on : [])));
     const isGuessed = (session: Node): number => Number(guessed.has(session));
-    const hasWritten = (session: Node): number =>
-      Number(this.scene.sessionOf(session).some((member) => member.backend!.hasTransactionId));
+    const hasWritten = (session: Node): number => Number(mayHaveWritten(session));
     const age = (session: Node): number =>
       ageOf(session, session.backend!.transactionStartedAt) ?? Number.MAX_VALUE;
     const candidates = sessionsOf(cycle)
@@ -74,9 +75,31 @@ class Planner {
       );
     const [victim] = candidates
       .slice(0, VICTIMS_TRIED)
-      .map((session) => ({ session, frees: this.freedBy([session]) }))
-      .sort((a, b) => isDeaf(a.session) - isDeaf(b.session) || b.frees - a.frees);
-    return victim ? this.withFallback([this.stepToEnd(victim.session)], [victim.session]) : [];
+      .map((session) => ({ session, ...reliefOf(this.tangle, { terminated: [session] }) }))
+      .sort((a, b) => isDeaf(a.session) - isDeaf(b.session) || b.frees + b.mayFree - a.frees - a.mayFree);
+    return victim ? this.withFallback([{ ...this.stepToEnd(victim.session), aim: 'statement' }]) : [];
+  }
+
+  /** Nobody should lose running work for the sake of a vacuum or an index build. */
+  letWorkFinish(): Remedy[] {
+    const { roots, blocked } = this.tangle;
+    const isRunning = ({ activity, backend }: Node): boolean =>
+      /^(working|sleeping)$/.test(activity ?? '') && backend!.state === 'active' && !backend!.hold;
+    const workers = sessionsOf(roots);
+    const waiters = sessionsOf(blocked).filter((session) => !workers.includes(session));
+    if (waiters.length === 0 || !waiters.every(isMaintenance) || !roots.every(isRunning)) return [];
+    const title = `Wait for ${listOf(workers.map(fullLabel))} to finish, since only maintenance is held up`;
+    return [{ title, commands: [], frees: 0, mayFree: 0, loses: null }];
+  }
+
+  /** The root's own client cannot go on, and ending the root would let the waiter between into what the lock protects. */
+  freeOwnClient(): Remedy[] {
+    const between = waitersBetween(this.tangle).filter(maySignal);
+    if (between.length === 0) return [];
+    const remedy = this.remedy(between.map((target) => ({ action: 'cancel', target, aim: 'statement' })));
+    return helps(remedy)
+      ? [{ ...remedy, title: `${remedy.title}, so that the client at the root can finish its work` }]
+      : [];
   }
 
   /** Those who conflict with no holder wait only for others ahead in the queue, who have done no work under the lock. */
@@ -89,13 +112,8 @@ class Planner {
       [...ahead].filter((node) => !isOnlyQueued(node) && node.wait?.kind === 'lock'),
     ).filter(maySignal);
     if (gates.length === 0) return [];
-    const remedy = this.remedy(
-      gates.map((target) => ({ action: 'cancel', target })),
-      gates,
-    );
-    return remedy.frees > 0
-      ? [{ ...remedy, title: `${remedy.title}, which the others are queued behind` }]
-      : [];
+    const remedy = this.remedy(gates.map((target) => ({ action: 'cancel', target, aim: 'queued' })));
+    return helps(remedy) ? [{ ...remedy, title: `${remedy.title}, which the others are queued behind` }] : [];
   }
 
   endRoots(): Remedy[] {
@@ -108,13 +126,15 @@ class Planner {
         root.backend?.hold ||
         (root.activity === 'stopped' && (root.owner || !isIdle(root.backend!) || !root.contended)),
     );
-    if (stopped.length > 0) remedies.push(this.remedy(stopped.map(stepToResume), stopped));
+    if (stopped.length > 0) remedies.push(this.remedy(stopped.map(stepToResume)));
     for (const [advice, nodes] of groupBy(roots, adviceFor)) {
       if (advice)
         remedies.push({
           title: advice,
           commands: [],
-          frees: this.freedBy(nodes),
+          ...(nodes.every(({ kind }) => kind === 'standby')
+            ? reliefOf(this.tangle, { resumed: nodes })
+            : { frees: 0, mayFree: 0 }),
           loses: nodes[0]!.kind === 'standby' ? 'nothing' : null,
         });
     }
@@ -123,11 +143,11 @@ class Planner {
     const ending = (some: Node[]): Remedy[] =>
       this.withFallback(
         some.flatMap((root) => this.stepsFor(root)),
-        some,
+        some.filter(({ backend }) => !backend),
       );
     // One slot is enough for a resource queue, and a root may have waiters of its own.
     const [single] = actionable.length > 1 ? ending(actionable.slice(0, 1)) : [];
-    if (single && single.frees > 0) remedies.push(single);
+    if (single && helps(single)) remedies.push(single);
     return actionable.length > 0 ? [...remedies, ...ending(actionable)] : remedies;
   }
 
@@ -140,14 +160,9 @@ class Planner {
     ).filter(maySignal);
     return [
       ...(waiters.length > 0
-        ? [
-            this.remedy(
-              waiters.map((target) => ({ action: 'cancel', target })),
-              waiters,
-            ),
-          ]
+        ? [this.remedy(waiters.map((target) => ({ action: 'cancel', target, aim: 'statement' })))]
         : []),
-      { title, commands: [], frees: 0, loses: null },
+      { title, commands: [], frees: 0, mayFree: 0, loses: null },
     ];
   }
 
@@ -167,7 +182,9 @@ class Planner {
         return waiting.map((target) => ({ action: 'terminate', target }));
       case 'standby':
         // Greenplum ignores a cancel while it waits for a mirror.
-        return root.instance.cluster === null ? waiting.map((target) => ({ action: 'cancel', target })) : [];
+        return root.instance.cluster === null
+          ? waiting.map((target) => ({ action: 'cancel', target, aim: 'statement' }))
+          : [];
       default:
         // Those who wait for an unnamed lock holder are not the problem; a query that cannot end is.
         return root.gone || behind[0]?.wait?.kind === 'unknown'
@@ -177,11 +194,11 @@ class Planner {
   }
 
   private stepToEnd(session: Node): Step {
-    return { action: whyCancelFails(this.scene, session) ? 'terminate' : 'cancel', target: session };
+    return { action: whyCancelFails(session) ? 'terminate' : 'cancel', target: session };
   }
 
   /** A cancel rolls back only to the last savepoint, and code can catch it. */
-  private withFallback(steps: Step[], ended: Node[]): Remedy[] {
+  private withFallback(steps: Step[], ended: Node[] = []): Remedy[] {
     const first = this.remedy(steps, ended);
     const mayKeepLocks = ({ action, target }: Step): boolean =>
       action === 'cancel' &&
@@ -190,7 +207,7 @@ class Planner {
       this.scene.sessionOf(target).some((member) => member.contended);
     if (!steps.some(mayKeepLocks)) return [first];
     const second = this.remedy(
-      steps.map((step) => (mayKeepLocks(step) ? { ...step, action: 'terminate' } : step)),
+      steps.map((step) => (mayKeepLocks(step) ? { ...step, action: 'terminate', aim: 'holder' } : step)),
       ended,
     );
     return [
@@ -202,72 +219,52 @@ class Planner {
     ];
   }
 
-  private remedy(steps: Step[], ended: Node[]): Remedy {
-    const signalled = steps
-      .filter(({ action }) => action === 'cancel' || action === 'terminate')
-      .map(({ target }) => target);
+  /** `ended` are the roots, other than processes, that go with these steps. */
+  private remedy(steps: Step[], ended: Node[] = []): Remedy {
+    const signalled = distinct(
+      steps.filter(({ action }) => action === 'cancel' || action === 'terminate').map(({ target }) => target),
+    );
     // A stopped process acts on no signal until it is resumed.
-    const resumes = distinct(signalled)
+    const resumes = signalled
       .flatMap((session) => this.scene.sessionOf(session).filter((member) => member.activity === 'stopped'))
       .map(stepToResume);
-    const byAction = [...groupBy([...steps, ...resumes], (step) => step.action)].map(([action, same]) => ({
-      action,
-      targets: distinct(same.map((step) => step.target)),
-    }));
+    const byAction = new Map(
+      [...groupBy([...steps, ...resumes], (step) => step.action)].map(([action, same]) => [
+        action,
+        [...new Map(same.map((step) => [step.target, step])).values()],
+      ]),
+    );
+    const targets = (action: Step['action']): Node[] =>
+      byAction.get(action)?.map(({ target }) => target) ?? [];
     const reason =
-      signalled.length === 1 && steps[0]!.action === 'terminate'
-        ? whyCancelFails(this.scene, signalled[0]!)
-        : null;
-    const phrases = byAction.map(({ action, targets }) => `${action} ${listOf(targets.map(fullLabel))}`);
-    const losses = distinct(byAction.map(({ action, targets }) => lossOfAll(this.scene, action, targets)));
+      signalled.length === 1 && steps[0]!.action === 'terminate' ? whyCancelFails(signalled[0]!) : null;
+    const phrases = [...byAction.keys()].map(
+      (action) => `${action} ${listOf(targets(action).map(fullLabel))}`,
+    );
+    const losses = distinct([...byAction.values()].map(lossOfAll));
+    // A hold that idles is a lock taken through SQL, and its transaction ends with it.
+    const isLockHold = ({ backend }: Node): boolean => isIdle(backend!);
     return {
       title: capitalised(phrases.join(' and ')) + (reason ? ` (${reason})` : ''),
-      commands: byAction.flatMap(({ action, targets }) =>
-        [...groupBy(targets, (target) => (action === 'roll back' ? target : target.instance)).values()].map(
-          (same) => commandFor(action, same),
+      commands: [...byAction].flatMap(([action, same]) =>
+        [...groupBy(same, ({ target }) => (action === 'roll back' ? target : target.instance)).values()].map(
+          commandFor,
         ),
       ),
-      frees: this.freedBy([...ended, ...signalled], signalled),
+      ...reliefOf(this.tangle, {
+        terminated: [...ended, ...targets('terminate'), ...targets('release').filter(isLockHold)],
+        cancelled: targets('cancel'),
+        resumed: [...targets('resume'), ...targets('release')],
+      }),
       loses: (losses.length > 1 ? losses.filter((loss) => loss !== 'nothing') : losses).join('; '),
     };
   }
-
-  /** Reduces the graph again with `ended` out of the way and every other root where it is. */
-  private freedBy(ended: Node[], sacrificed = ended): number {
-    const out = new Set(ended);
-    const isOut = (node: Node): boolean => out.has(node) || out.has(ownerOf(node));
-    const stuck = stuckNodes(
-      this.scope,
-      (node) => (isOut(node) ? null : lastingNeed(node)),
-      (node) => !isOut(node),
-    );
-    const stillStuck = new Set([...sacrificed.filter((node) => !node.owner), ...sessionsOf([...stuck])]);
-    const { kind, roots, blocked } = this.tangle;
-    return sessionsOf(kind === 'deadlock' ? [...roots, ...blocked] : blocked).filter(
-      (session) => !stillStuck.has(session),
-    ).length;
-  }
 }
 
-/** A tuple lock is only the first place in a row's queue: with its holder gone, the next waits for the same transaction. */
-function lastingNeed(node: Node): Need<Node> | null {
-  const { wait } = node;
-  const firstInLine = wait?.queue?.holders.filter(({ contended }) =>
-    contended?.some(({ type, object }) => type === 'tuple' && object === wait.object),
-  );
-  // Ending one candidate frees the waiter only by luck.
-  if (wait?.candidates) return { needs: 'all', on: wait.on };
-  if (!wait || !firstInLine?.length) return wait;
-  return {
-    needs: 'all',
-    on: [...wait.on, ...firstInLine.flatMap(targetsOf).filter((target) => target !== node)],
-  };
-}
-
-function lossOfAll(scene: Scene, action: Step['action'], targets: Node[]): string {
-  const first = lossOf(scene, { action, target: targets[0]! });
-  if (targets.length === 1 || !/^its (statement|connection)/.test(first)) return first;
-  return `their ${action === 'cancel' ? 'statements' : 'connections'} and open transactions`;
+function lossOfAll(steps: Step[]): string {
+  const first = lossOf(steps[0]!);
+  if (steps.length === 1 || !/^its (statement|connection)/.test(first)) return first;
+  return `their ${steps[0]!.action === 'cancel' ? 'statements' : 'connections'} and open transactions`;
 }
 
 /** For roots that no command of ours should touch, or not first. */

@@ -1,15 +1,21 @@
 import { isIdle } from '../../agent/observation.js';
+import { SIGNAL_FUNCTIONS } from '../../agent/sql/signal.js';
+import { locksOf } from '../claims.js';
 import { isClientSession, type Node } from '../graph.js';
+import { conflicts } from '../lock-modes.js';
 import { clientDirection } from '../rules/clients.js';
-import type { Scene } from '../scene.js';
+import { buildsIndexConcurrently, preventsWraparound } from '../statements.js';
 import { duration } from '../words.js';
 import { ageOf } from './describe.js';
+import { guardOf, type Aim } from './guards.js';
 
 export type Action = 'cancel' | 'terminate' | 'resume' | 'release' | 'roll back';
 
 export interface Step {
   action: Action;
   target: Node;
+  /** For a signal. By default it is aimed at the locks that others wait for, or else at the statement. */
+  aim?: Aim;
 }
 
 export interface Command {
@@ -17,18 +23,23 @@ export interface Command {
   server: string;
   database: string | null;
   shell: boolean;
+  /** `pg_signal_backend` is not enough for it. */
+  superuser?: true;
   text: string;
 }
 
 const CALLS_SPELLED_OUT = 3;
 
+export function guardFor({ target, aim }: Step): string {
+  return guardOf(target, aim ?? (target.contended || !target.wait ? 'holder' : 'statement'));
+}
+
 /** Why a cancel would not make this session let go, or null if it would. */
-export function whyCancelFails(scene: Scene | null, session: Node): string | null {
+export function whyCancelFails(session: Node): string | null {
   if (isIdle(session.backend!)) return 'a cancel does nothing to an idle session';
   if (session.backend!.type === 'walsender' && !session.wait) return 'a cancel would leave it its connection';
   if (clientDirection(session)) return 'a cancel does nothing while it is blocked on its client';
-  const members = scene?.sessionOf(session) ?? [session];
-  if (members.some(({ contended }) => contended?.some(({ type }) => type === 'advisory'))) {
+  if (session.contended?.some(({ type }) => type === 'advisory')) {
     return 'a cancel would leave it a session-level advisory lock';
   }
   return session.backend!.state === null && isClientSession(session)
@@ -47,34 +58,44 @@ export const maySignal = (node: Node): boolean =>
   node.kind === 'backend' &&
   (isClientSession(node) || /^(autovacuum worker|walsender)$/.test(node.backend!.type!));
 
-export function lossOf(scene: Scene | null, { action, target }: Step): string {
+/** A Greenplum coordinator or a session that writes through postgres_fdw may have no transaction id, but it has the table's lock. */
+export const mayHaveWritten = (session: Node): boolean =>
+  session.backend!.hasTransactionId ||
+  locksOf(session).some(
+    ({ type, mode, granted }) => granted && type === 'relation' && conflicts(mode, 'ShareLock'),
+  );
+
+export function lossOf({ action, target }: Step): string {
   if (action === 'resume' || action === 'release') return 'nothing';
   if (action === 'roll back')
     return 'its changes; if its transaction manager decided to commit, use COMMIT PREPARED instead';
   const { backend, wait } = target;
+  if (preventsWraparound(target)) return 'this vacuum run, which comes back within minutes and starts over';
   if (backend!.type === 'autovacuum worker') return 'this vacuum run, which starts again later';
   if (backend!.waitEvent?.name === 'SyncRep' || wait?.kind === 'standby') {
     return 'replication: the commit stands here but is not on the standby, and a failover would lose it';
   }
   if (backend!.type === 'walsender') return 'its replication connection, which its client may open again';
   const age = ageOf(target, backend!.transactionStartedAt);
-  const wrote = (scene?.sessionOf(target) ?? [target]).some((member) => member.backend!.hasTransactionId);
-  const contents = wrote ? 'with any changes in it' : 'which has written nothing';
+  const contents = mayHaveWritten(target) ? 'with any changes in it' : 'which has written nothing';
   const transaction =
     age === null
       ? backend!.state === 'idle'
         ? 'its session-level locks'
         : 'any open transaction'
       : `its ${duration(age)} old transaction, ${contents}`;
-  const buildsIndex =
-    !isIdle(backend!) &&
-    /^\s*(create\s+(unique\s+)?index|reindex)\b.{0,80}\bconcurrently\b/is.test(backend!.query ?? '');
-  return `${action === 'cancel' ? 'its statement' : 'its connection'} and ${transaction}${buildsIndex ? ', and may leave an invalid index' : ''}${target.caller ? `; the statement of ${target.caller.label} fails with it` : ''}`;
+  return `${action === 'cancel' ? 'its statement' : 'its connection'} and ${transaction}${buildsIndexConcurrently(target) ? ', and may leave an invalid index' : ''}${target.caller ? `; the statement of ${target.caller.label} fails with it` : ''}`;
 }
 
-export function commandFor(action: Action, targets: Node[]): Command {
-  const { instance, prepared } = targets[0]!;
-  const pids = targets.map((target) => target.backend?.pid);
+/** The steps have one action, on one server. */
+export function commandFor(steps: Step[]): Command {
+  const [
+    {
+      action,
+      target: { instance, prepared },
+    },
+  ] = steps as [Step];
+  const pids = steps.map(({ target }) => target.backend?.pid);
   const command = { server: instance.server, database: null, shell: false };
   if (action === 'resume') return { ...command, shell: true, text: `kill -CONT ${pids.join(' ')}` };
   if (action === 'release')
@@ -85,12 +106,15 @@ export function commandFor(action: Action, targets: Node[]): Command {
       database: prepared!.database,
       text: `ROLLBACK PREPARED ${quoteLiteral(prepared!.gid)};`,
     };
-  const call = action === 'cancel' ? 'pg_cancel_backend' : 'pg_terminate_backend';
+  const call = (pid: unknown, guard: string): string =>
+    `SELECT ${SIGNAL_FUNCTIONS[action]}(${String(pid)}) FROM pg_stat_activity WHERE ${guard};`;
   const text =
-    pids.length <= CALLS_SPELLED_OUT
-      ? `SELECT ${pids.map((pid) => `${call}(${pid})`).join(', ')};`
-      : `SELECT ${call}(pid) FROM unnest(ARRAY[${pids.join(', ')}]) AS pid;`;
-  return { ...command, text };
+    steps.length <= CALLS_SPELLED_OUT
+      ? steps.map((step, index) => call(pids[index], guardFor(step))).join(' ')
+      : call('pid', steps.map((step) => `(${guardFor(step)})`).join(' OR '));
+  const isProtected = ({ target: { backend } }: Step): boolean =>
+    backend!.superuser ?? backend!.type === 'autovacuum worker';
+  return { ...command, ...(steps.some(isProtected) && { superuser: true }), text };
 }
 
 /** Whatever a terminal or a report would alter is escaped, so that the literal survives being shown and pasted. */

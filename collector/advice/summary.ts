@@ -74,6 +74,8 @@ function summariseBlocking({ kind, roots, blocked, behind, suspects }: Tangle): 
   if (kind === 'orphaned') {
     return `${fullLabel(first)} waits in vain, because ${root.label} ${predicateOf(root)}${sessions.length > 1 ? `; ${count(sessions.length, 'session')} are stuck` : ''}`;
   }
+  if (root.kind === 'client' && sessions.length === 1)
+    return `${fullLabel(first)} ${waitClause(first)}, but ${root.label} ${predicateOf(root)}`;
   const rootSessions = new Set(sessionsOf(roots));
   const others = sessions.filter((session) => !rootSessions.has(session));
   const object = blocked.find(({ wait }) => wait!.object)?.wait!.object;

@@ -1,6 +1,6 @@
 import type { ProbeEvent } from '../../agent/probe/event.js';
 import { History } from '../history.js';
-import { Judge, type Verdict } from '../judge.js';
+import { asPast, Judge, type Verdict } from '../judge.js';
 import type { Entry, Recording } from './reader.js';
 
 /**
@@ -42,7 +42,7 @@ export class Cursor {
       this.history.probes?.grants.clear();
     }
     this.index = entry.index;
-    this.verdict = this.judge.next(entry.look);
+    this.verdict = asPast(this.judge.next(entry.look));
     this.history.add(this.verdict);
     return true;
   }
@@ -92,6 +92,6 @@ export function* judgeAll(
     }
     const { look, index, followsGap } = entry;
     if (!judge || followsGap) judge = new Judge(stuckAfterMillis);
-    yield { verdict: judge.next(look), index, followsGap };
+    yield { verdict: asPast(judge.next(look)), index, followsGap };
   }
 }

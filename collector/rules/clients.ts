@@ -1,7 +1,11 @@
-import { isIdle, type LocalProcess } from '../../agent/observation.js';
-import { isClientSession, statementWait, type Node } from '../graph.js';
+import { isIdle, type Backend, type LocalProcess } from '../../agent/observation.js';
+import { isClientSession, statementWait, type Node, type Wait } from '../graph.js';
 import { inSameStatement, type Scene } from '../scene.js';
+import { copies } from '../statements.js';
 import { eventRuleOf, isFrozen, sleepWait } from './lasting.js';
+
+/** A client that takes its results in bursts pauses for less than this. */
+const PAUSE_MILLIS = 3000;
 
 export const processLabel = ({ command, pid }: LocalProcess): string => `${command}, pid ${pid}`;
 
@@ -20,8 +24,10 @@ export function addClientWaits(scene: Scene): void {
     if (!direction || node.wait || isFrozen(node) || !(isClientSession(node) || type === 'walsender'))
       continue;
     if (!inSameStatement(node) || clientDirection({ ...node, backend: node.earlier }) !== direction) continue;
-    // A slow client is seen waiting in every look too. Only the kernel can tell that no byte moved.
-    if (process ? process.sleeps !== node.earlier!.process?.sleeps : !node.contended) continue;
+    if (!hasStalled(node, direction)) {
+      if (node.activity === 'waiting') node.activity = 'working';
+      continue;
+    }
     const action = direction === 'write' ? 'read its results' : 'send more';
     node.wait = node.owner
       ? statementWait(node, {
@@ -34,10 +40,39 @@ export function addClientWaits(scene: Scene): void {
           on: [clientOf(scene, node)],
           what: `its client to ${action}`,
           evidence: process ? 'observed' : 'inferred',
-          // A long dump to a slow client pauses all the time, so the statement's age would overstate this.
-          waitedMillis: null,
+          ...ageOfStall(node, direction),
+          signature: `client ${node.backend!.queryStartedAt} ${movementOf(node.backend!)}`,
         });
   }
+}
+
+/** A slow client is seen waiting in every look too. Any of these tells it from one that has stopped. */
+const movementOf = ({ process, progress }: Backend): string =>
+  `${process?.sleeps} ${progress?.done} ${process?.traffic?.mark}`;
+
+function hasStalled(node: Node, direction: 'read' | 'write'): boolean {
+  const [now, before] = [node.backend!, node.earlier!];
+  const differs = <T>(of: (backend: Backend) => T | undefined): boolean =>
+    of(now) !== undefined && of(before) !== undefined && of(now) !== of(before);
+  if (now.process?.sleeps !== before.process?.sleeps) return false;
+  if (differs(({ progress }) => progress?.done) || differs(({ process }) => process?.traffic?.mark))
+    return false;
+  if (node.contended) return true;
+  if (now.process)
+    return direction === 'read' || (now.process.traffic?.quietMillis ?? Infinity) >= PAUSE_MILLIS;
+  // Outside a COPY, each message that arrives restarts the statement's clock.
+  return (
+    direction === 'read' && (!copies(node) || (now.progress !== undefined && before.progress !== undefined))
+  );
+}
+
+/** A long transfer pauses all the time, so the statement's age would overstate its stall. */
+function ageOfStall(node: Node, direction: 'read' | 'write'): Partial<Wait> {
+  const { process, progress } = node.backend!;
+  const quietMillis = process?.traffic?.quietMillis ?? null;
+  if (direction === 'write') return { waitedMillis: null };
+  if (quietMillis !== null) return { waitedMillis: quietMillis, timing: 'exact' };
+  return copies(node) && progress?.done !== 0 ? { waitedMillis: null } : {};
 }
 
 /** The client may be a backend that we watch, which reached this one through dblink or the like. */

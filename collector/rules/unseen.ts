@@ -33,8 +33,7 @@ export function addUnknownWaits(scene: Scene): void {
     if (session !== null || node.activity !== 'waiting' || waitEvent!.type === 'Lock' || node.wait)
       return false;
     // Seen waiting, but for a moment only.
-    const isMoving =
-      !hasSameWaitEvent(node) || (node.backend!.process && !neverWoke(node) && eventRuleOf(node));
+    const isMoving = !hasSameWaitEvent(node) || (node.backend!.process && !neverWoke(node));
     if (isMoving) node.activity = 'working';
     // The others of a parallel query say what it does, and background workers wait for work in ways of their own.
     const isPartOfQuery = eventRuleOf(node) && (node.owner || leaders.has(node));
@@ -42,9 +41,7 @@ export function addUnknownWaits(scene: Scene): void {
   });
   // Without the kernel's word, a holder that shows a known event twice may just be busy, and stays the root.
   const isProven = (node: Node): boolean =>
-    neverWoke(node) ||
-    !eventRuleOf(node) ||
-    (node.contended !== undefined && eventRuleOf(node)?.by === 'far end');
+    neverWoke(node) || (node.contended !== undefined && (eventRuleOf(node)?.by ?? 'far end') === 'far end');
   for (const node of left.filter(isProven)) {
     const advice = `Look ${eventName(node)} up in the manual of PostgreSQL or of the extension that reports it`;
     node.wait = statementWait(node, {
@@ -63,6 +60,8 @@ export function addUnknownWaits(scene: Scene): void {
       instance: nodes[0]!.instance,
       what: `${listOf(nodes.map((node) => node.label))} waited on ${eventName(nodes[0]!)} in both looks, and SQL alone cannot tell whether that moves`,
       fix: "run waitgraph on the server's host",
+      // A vendor's own events, such as a read from its storage, show in every look at a healthy query.
+      ...(!eventRuleOf(nodes[0]!) && { minor: true }),
     });
   }
 }
@@ -78,9 +77,7 @@ export function reportFrozenProcesses(scene: Scene): void {
       instance: node.instance,
       what: `${fullLabel(node)} ${predicateOf(node)}, though no other process waits for it`,
       fix:
-        node.activity === 'stopped'
-          ? `resume it: ${commandFor(stepToResume(node).action, [node]).text}`
-          : CHECK_STORAGE,
+        node.activity === 'stopped' ? `resume it: ${commandFor([stepToResume(node)]).text}` : CHECK_STORAGE,
       // A checkpointer's long fsync is routine.
       ...(node.activity === 'in I/O' && !isClientSession(node) && { minor: true }),
     });

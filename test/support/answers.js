@@ -1,3 +1,13 @@
+import { expect } from 'vitest';
+
+/** Matches the one statement that signals this session, behind its guard. */
+export const guarded = (action, { pid }) =>
+  expect.stringMatching(
+    new RegExp(
+      `^SELECT pg_${action}_backend\\(${pid}\\) FROM pg_stat_activity WHERE pid = ${pid} AND [^;]+;$`,
+    ),
+  );
+
 export const blocked = (roots, behind) => [{ kind: 'blocked', roots, blocked: behind }];
 
 /** The right answer for each PostgreSQL sample, by its sessions' letters. */

@@ -1,4 +1,5 @@
 import { execFileSync, spawnSync } from 'node:child_process';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, beforeEach, onTestFinished } from 'vitest';
 import { withMonitor } from '../../dist/cli/with-monitor.js';
 import { judgeLooks } from '../../dist/samples/capture.js';
@@ -99,23 +100,44 @@ export async function apply(stage, { commands }) {
   }
 }
 
+/** Those of the sessions that waited for a lock and no longer do, once the server has come to rest. */
+export async function wentOn(stage, waiters) {
+  const ask = async () => {
+    const { rows } = await stage.admin.query(
+      `select pid, state, wait_event_type = 'Lock' and pg_blocking_pids(pid) <> '{}' as waits, query_start, wait_event
+        from pg_stat_activity where pid = any ($1) order by pid`,
+      [waiters.map(({ pid }) => pid)],
+    );
+    return rows.every(({ state, waits }) => waits || state !== 'active') ? rows : undefined;
+  };
+  for (let calm = 0, last; ; await sleep(15)) {
+    const rows = await ask();
+    calm = rows && JSON.stringify(rows) === JSON.stringify(last) ? calm + 1 : 0;
+    last = rows;
+    if (calm < 2) continue;
+    const ended = waiters.filter(({ pid }) => !rows.some((row) => row.pid === pid && row.waits));
+    const outcomes = await Promise.all(ended.map(({ outcome }) => outcome));
+    return ended.filter((_, index) => outcomes[index] === null);
+  }
+}
+
 export async function extraStage(server, database, options) {
   const stage = await Stage.open(server, database, options);
   onTestFinished(() => stage.close());
   return stage;
 }
 
-/** The verdict on the same two looks as someone without access to the server's host would get it. */
-export async function withSqlAlone(servers) {
-  const looks = await watch(
-    servers,
-    async (monitor) => (await monitor.snapshot()) && structuredClone(monitor.looks),
-  );
-  for (const instance of looks.flatMap(({ instances }) => instances)) {
+/** A look as someone without access to the server's host would take it. */
+export function withoutHost(seen) {
+  const look = structuredClone(seen);
+  for (const instance of look.instances) {
     delete instance.postmaster;
     for (const backend of instance.backends) delete backend.process;
   }
-  return judgeLooks(looks);
+  return look;
 }
+
+export const withSqlAlone = (servers) =>
+  watch(servers, async (monitor) => (await monitor.snapshot()) && judgeLooks(monitor.looks.map(withoutHost)));
 
 export const nodeOf = ({ nodes }, { pid }) => nodes.find(({ backend }) => backend?.pid === pid);

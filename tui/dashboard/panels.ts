@@ -68,13 +68,11 @@ export function confirmRows({ action, target }: Request): Row[] {
     BLANK,
   ];
   if (action === 'release') return [...question, paragraph([span(`It ${predicateOf(target)}.`, 'warn')])];
-  const doubt = action === 'cancel' ? whyCancelFails(null, target) : null;
+  const doubt = action === 'cancel' ? whyCancelFails(target) : null;
   const resume = target.backend!.hold ? 'it is released' : `kill -CONT ${target.backend!.pid}`;
   return [
     ...question,
-    paragraph([
-      span(doubt ? `Note that ${doubt}.` : `It loses ${lossOf(null, { action, target })}.`, 'warn'),
-    ]),
+    paragraph([span(doubt ? `Note that ${doubt}.` : `It loses ${lossOf({ action, target })}.`, 'warn')]),
     ...(target.activity === 'stopped'
       ? [paragraph([span(`It is stopped, and will not react before ${resume}.`, 'warn')])]
       : []),

@@ -8,7 +8,7 @@ import { capitalised } from '../../collector/words.js';
 import { App } from './app.js';
 import { layOut } from './screen.js';
 import { sourceFor, type SourceOptions } from './sources.js';
-import { INITIAL_STATE, press, type Shown, type State } from './state.js';
+import { INITIAL_STATE, pinSelection, press, type Shown, type State } from './state.js';
 
 export type DashboardOptions = SourceOptions & {
   ascii: boolean;
@@ -35,6 +35,7 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
     // Ink repaints everything, with a flicker, once its output reaches the last row.
     const frame = layOut({ ...source.view(columns), state, columns, rows: (stdout.rows || 24) - 1 });
     shown = frame.shown;
+    state = pinSelection(state, shown);
     return <App ink={ink} lines={frame.lines} ascii={ascii} color={!process.env.NO_COLOR} onKeys={onKeys} />;
   };
   const update = (next: State): void => {

@@ -1,7 +1,7 @@
 import type { History } from '../../collector/history.js';
 import type { Verdict } from '../../collector/judge.js';
 import { count } from '../../collector/words.js';
-import { hasSeveralServers } from '../finding-rows.js';
+import { hasSeveralServers, reliefText } from '../finding-rows.js';
 import { headline, serversOf } from '../headline.js';
 import type { Row } from '../rows.js';
 import { fit, pad, span, widthOf, wrap, type Line } from '../text.js';
@@ -39,7 +39,8 @@ export function layOut(frame: Frame): { lines: Line[]; shown: Shown } {
   const panel = panelRows(state, verdict, origin);
   const content = panel ?? (verdict ? viewRows(state, verdict, history, width) : []);
   const stops = panel ? [] : content.filter(({ key }) => key !== undefined);
-  const selected = stops[selectedIndex(state, stops)];
+  const selectedStop = selectedIndex(state, stops);
+  const selected = stops[selectedStop];
 
   const body: Line[] = [];
   let selectedAt = 0;
@@ -117,19 +118,12 @@ function topLines({ state, columns, banner }: Frame, verdict: Verdict | null): L
 function fixLine(verdict: Verdict | null, columns: number): Line[] {
   const remedy = verdict?.findings[0]?.remedies[0];
   if (!remedy) return [];
-  const [command, ...more] = remedy.commands;
   // The same pid may be another session on another server.
+  const [command] = remedy.commands;
   const where = command && hasSeveralServers(verdict) ? ` on ${command.server}` : '';
-  // Half a command, or one of several, is worse than none.
-  const isWhole = command && more.length === 0 && widthOf([span(` Fix${where}: ${command.text}`)]) <= columns;
-  const frees = remedy.frees > 0 ? `  frees ${count(remedy.frees, 'session')}` : '';
-  return [
-    [
-      span(` Fix${where}: `, 'good'),
-      isWhole ? span(command.text, 'code') : span(remedy.title),
-      span(frees, 'faint'),
-    ],
-  ];
+  const label = span(verdict.past ? ' Fix at the time: ' : ` Fix${where}: `, 'good');
+  const relief = span(reliefText(remedy) && `  ${reliefText(remedy)}`, 'faint');
+  return [[label, ...fit([span(remedy.title)], Math.max(0, columns - widthOf([label, relief]))), relief]];
 }
 
 function statusLine({ state, history, columns, trouble }: Frame, verdict: Verdict | null): Line {

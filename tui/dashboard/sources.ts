@@ -4,7 +4,7 @@ import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../agent/errors.js';
 import { History } from '../../collector/history.js';
-import type { Verdict } from '../../collector/judge.js';
+import { isBlocking, type Verdict } from '../../collector/judge.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/monitor.js';
 import type { ProbeFeed } from '../../collector/probe-feed.js';
 import { Backlog } from '../../collector/recording/backlog.js';
@@ -64,6 +64,7 @@ const localDate = (millis: number): string =>
 
 class LiveSource implements Source {
   private verdict: Verdict;
+  private looking: Promise<void> | undefined;
   private readonly history = new History();
   private readonly encoder: Encoder;
   private readonly backlog = new Backlog();
@@ -83,16 +84,14 @@ class LiveSource implements Source {
   }
 
   async run(changed: () => void, signal: AbortSignal): Promise<void> {
-    const { monitor, intervalMillis } = this.options;
+    const { intervalMillis } = this.options;
     while (
       await sleep(this.verdict.confirmed ? intervalMillis : LOOK_GAP_MILLIS, true, { signal }).catch(
         () => false,
       )
     ) {
-      this.verdict = await monitor.next();
+      await this.look();
       if (signal.aborted) return;
-      this.history.add(this.verdict);
-      this.keep();
       changed();
     }
   }
@@ -100,6 +99,18 @@ class LiveSource implements Source {
   async carryOut(effect: Effect): Promise<string | undefined> {
     if (effect === 'save') return this.save();
     return 'action' in effect ? this.signal(effect) : undefined;
+  }
+
+  /** One look at a time, and none sooner after the last than a verdict allows. */
+  private look(): Promise<void> {
+    return (this.looking ??= (async () => {
+      await sleep(
+        Math.max(0, Math.min(LOOK_GAP_MILLIS, this.verdict.takenAt + LOOK_GAP_MILLIS - Date.now())),
+      );
+      this.verdict = await this.options.monitor.next();
+      this.history.add(this.verdict);
+      this.keep();
+    })().finally(() => (this.looking = undefined)));
   }
 
   private keep(): void {
@@ -123,8 +134,13 @@ class LiveSource implements Source {
     return `Saved the last ${duration(frames.at(-1)!.time - frames[0]!.time)} to ${path}`;
   }
 
-  private async signal({ action, target }: Request): Promise<string> {
+  private async signal({ action, target, wasBlocking }: Request): Promise<string> {
     try {
+      if (wasBlocking) {
+        await this.look();
+        if (!isBlocking(this.verdict, target))
+          return `Nothing was done: ${target.label} has ended or moved on, and blocks nobody now.`;
+      }
       const wasDone = await this.options.monitor.signal(target, action);
       if (action === 'release')
         return wasDone ? `Released ${target.label}.` : `${target.label} is no longer held.`;

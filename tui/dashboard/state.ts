@@ -1,7 +1,7 @@
 import type { Intervention } from '../../agent/agent.js';
 import { maySignal } from '../../collector/advice/steps.js';
 import { ownerOf, type Node } from '../../collector/graph.js';
-import type { Verdict } from '../../collector/judge.js';
+import { isBlocking, type Verdict } from '../../collector/judge.js';
 import type { Control } from '../../collector/recording/player.js';
 import type { Row } from '../rows.js';
 
@@ -11,6 +11,8 @@ export interface Request {
   action: Intervention;
   /** The backend as it was on the screen when the key was pressed. */
   target: Node;
+  /** If so, it is signalled only if it still is. */
+  wasBlocking: boolean;
 }
 
 export type Mode =
@@ -24,8 +26,8 @@ export type Mode =
 export interface State {
   view: (typeof VIEWS)[number];
   mode: Mode;
-  /** By key, so that the selection stays on its row; by position once that row is gone. */
-  selected: { key: string | null; index: number };
+  /** Null until there is a row to select. Once that row and its backend have left, nothing is selected. */
+  selected: { key: string; backend: string | undefined; index: number } | null;
   filter: string;
   expanded: boolean;
   /** The verdict on show while paused. */
@@ -38,7 +40,7 @@ export interface State {
 export const INITIAL_STATE: State = {
   view: 'Waits',
   mode: { name: 'browse' },
-  selected: { key: null, index: 0 },
+  selected: null,
   filter: '',
   expanded: false,
   frozen: null,
@@ -83,10 +85,26 @@ const REPLAY_KEYS = new Map<string, Control>([
 export const heldNodes = (verdict: Verdict | null): Node[] =>
   verdict?.nodes.filter(({ backend }) => backend?.hold) ?? [];
 
+/** A pid can come back as another session. */
+const backendOf = ({ node }: Row): string | undefined =>
+  node?.backend && `${node.id} ${node.backend.startedAt}`;
+
+/** -1 if the selection has left. A backend is followed from row to row, as its finding changes. */
 export function selectedIndex({ selected }: State, stops: Row[]): number {
-  const byKey = stops.findIndex(({ key }) => key === selected.key);
-  return byKey >= 0 ? byKey : Math.min(selected.index, stops.length - 1);
+  if (!selected) return stops.length > 0 ? 0 : -1;
+  const isSame = (row: Row): boolean => backendOf(row) === selected.backend;
+  const index = stops.findIndex((row) => row.key === selected.key && isSame(row));
+  return index >= 0 || selected.backend === undefined ? index : stops.findIndex(isSame);
 }
+
+function select(stops: Row[], index: number): State['selected'] {
+  const row = stops[index];
+  return row ? { key: row.key!, backend: backendOf(row), index } : null;
+}
+
+/** The first row is selected from the moment that it is drawn, so that no other can take its place unnoticed. */
+export const pinSelection = (state: State, { stops }: Shown): State =>
+  state.selected ? state : { ...state, selected: select(stops, 0) };
 
 function movement(key: string, pageRows: number): number | undefined {
   const moves: Record<string, number> = {
@@ -119,7 +137,7 @@ export function press(current: State, key: string, shown: Shown, pasted = false)
   }
   if (mode.name === 'confirm') {
     return key === 'y' && !pasted
-      ? { ...browse, effect: { action: mode.action, target: mode.target } }
+      ? { ...browse, effect: { action: mode.action, target: mode.target, wasBlocking: mode.wasBlocking } }
       : { ...browse, notice: 'Nothing was done.' };
   }
   if (key === 'q') return { ...state, effect: 'quit' };
@@ -137,8 +155,8 @@ export function press(current: State, key: string, shown: Shown, pasted = false)
       ? { ...state, mode: { ...mode, scroll: clamp(mode.scroll + move, shown.maxScroll) } }
       : browse;
   if (move) {
-    const next = clamp(index + move, shown.stops.length - 1);
-    return { ...state, selected: { key: shown.stops[next]?.key ?? null, index: next } };
+    const next = index < 0 && Math.abs(move) === 1 ? (state.selected?.index ?? 0) : index + move;
+    return { ...state, selected: select(shown.stops, clamp(next, shown.stops.length - 1)) ?? state.selected };
   }
   const step = { tab: 1, right: 1, left: VIEWS.length - 1 }[key];
   const view = VIEWS[step ? (VIEWS.indexOf(state.view) + step) % VIEWS.length : Number(key) - 1];
@@ -188,12 +206,12 @@ function ask(state: State, action: Intervention, node: Node | undefined, { origi
   if (action === 'release') {
     const held = heldNodes(verdict);
     const target = node?.backend?.hold ? node : held.length === 1 ? held[0] : undefined;
-    if (target) return { ...state, mode: { name: 'confirm', action, target } };
+    if (target) return { ...state, mode: { name: 'confirm', action, target, wasBlocking: false } };
     return { ...state, notice: held.length > 0 ? 'Select a held process to release.' : 'Nothing is held.' };
   }
   if (!node?.backend) return { ...state, notice: `Select a backend to ${action}.` };
   const target = ownerOf(node);
   if (!maySignal(target))
     return { ...state, notice: `waitgraph does not signal a ${target.backend!.type} process.` };
-  return { ...state, mode: { name: 'confirm', action, target } };
+  return { ...state, mode: { name: 'confirm', action, target, wasBlocking: isBlocking(verdict!, target) } };
 }

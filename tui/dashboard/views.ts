@@ -54,6 +54,7 @@ function waitsRows(verdict: Verdict, filter: string, expanded: boolean, width: n
     fold: expanded ? EXPANDED_FOLD : FOLD,
     filter,
     severalServers: hasSeveralServers(verdict),
+    past: verdict.past,
   };
   const findings = verdict.findings.filter(
     ({ roots, blocked }) => !filter || [...roots, ...blocked].some((node) => matches(node, filter)),

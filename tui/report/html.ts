@@ -41,7 +41,10 @@ export function htmlReport(verdict: Verdict, showQuery: ShowQuery, review?: Revi
 <p class="faint">${serversOf(verdict)} · ${utc(takenAt)}</p>
 ${
   findings.length > 0 && [
-    section('What to do', markup`${remedies}${more(findings, MAX_FINDINGS, 'finding')}`),
+    section(
+      verdict.past ? 'The ways out at the time' : 'What to do',
+      markup`${remedies}${more(findings, MAX_FINDINGS, 'finding')}`,
+    ),
     section('Who waits for whom', graphFigure(verdict, showQuery)),
     section('Timeline', timelineFigure(verdict, spans)),
     section('Sessions', sessionsTable(verdict, showQuery)),

@@ -13,7 +13,7 @@ export const rowsAsText = (rows: Row[]): string =>
 
 /** Nothing is cut or wrapped, so that commands can be pasted. */
 export function textReport(verdict: Verdict): string {
-  const options = { fold: FOLD, severalServers: hasSeveralServers(verdict) };
+  const options = { fold: FOLD, severalServers: hasSeveralServers(verdict), past: verdict.past };
   const sections: Row[][] = [
     [
       { line: [span(plainText(headline(verdict)).trimStart())] },

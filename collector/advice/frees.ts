@@ -1,0 +1,145 @@
+import { remember } from '../../agent/collections.js';
+import { wantedLock } from '../claims.js';
+import { isGroup, ownerOf, type Node, type WaitKind } from '../graph.js';
+import { reachable, stuckNodes, type Need } from '../reduce.js';
+import { isFrozen } from '../rules/lasting.js';
+import { commitsByItself, takesOnlyTransactionLocks } from '../statements.js';
+import type { Tangle } from '../tangles.js';
+import { sessionsOf } from './describe.js';
+
+/** What a remedy does to the graph. */
+export interface Change {
+  terminated?: Node[];
+  cancelled?: Node[];
+  /** They run again, but keep what they hold. */
+  resumed?: Node[];
+}
+
+export interface Relief {
+  /** How many other sessions go on, with nothing more from any client. */
+  frees: number;
+  /** How many more go on if those ahead of them commit, and nobody unseen is in their way. */
+  mayFree: number;
+}
+
+/** A waiter needs its target to go on, to end its transaction, or to give up an advisory lock. */
+type Demand = 'progress' | 'commit' | 'unlock';
+interface Goal {
+  node: Node;
+  demand: Demand;
+}
+
+const WAITS_FOR_COMMIT = new Set<WaitKind>([
+  'lock',
+  'resource-group',
+  'safe-snapshot',
+  'recovery-conflict',
+  'buffer-pin',
+]);
+
+export function reliefOf(tangle: Tangle, change: Change): Relief {
+  const frees = countFreed(tangle, change, true);
+  return { frees, mayFree: Math.max(0, countFreed(tangle, change, false) - frees) };
+}
+
+/** Reduces the graph again with the change made, and every other root where it is. */
+function countFreed(
+  tangle: Tangle,
+  { terminated = [], cancelled = [], resumed = [] }: Change,
+  isStrict: boolean,
+): number {
+  const [ended, survivors, running] = [
+    new Set([...terminated, ...cancelled]),
+    new Set(cancelled),
+    new Set(resumed),
+  ];
+  const roots = new Set(tangle.roots);
+  const goals = {
+    progress: new Map<Node, Goal>(),
+    commit: new Map<Node, Goal>(),
+    unlock: new Map<Node, Goal>(),
+  };
+  const goal = (demand: Demand) => (node: Node) => remember(goals[demand], node, () => ({ node, demand }));
+  const isOut = (node: Node): boolean => ended.has(node) || ended.has(ownerOf(node));
+
+  const needOf = ({ node, demand }: Goal): Need<Goal> | 'never' => {
+    const met: Need<Goal> = { needs: 'all', on: [] };
+    if (isOut(node))
+      return demand === 'unlock' && survivors.has(node) && holdsAdvisoryLock(node) ? 'never' : met;
+    if (isGroup(node)) return { needs: node.wait!.needs, on: node.wait!.on.map(goal(demand)) };
+    if (demand !== 'progress' && node.backend) {
+      if (isStrict && !letsGo(node, demand)) return 'never';
+      if (!node.wait && !node.owner && !running.has(node)) return 'never';
+      return {
+        needs: 'all',
+        on: [node, ownerOf(node)].filter((part) => part === node || part.wait).map(goal('progress')),
+      };
+    }
+    const { wait } = node;
+    if (!wait)
+      return running.has(node) || (node.owner && !roots.has(node) && !isFrozen(node)) ? met : 'never';
+    const next = !WAITS_FOR_COMMIT.has(wait.kind)
+      ? 'progress'
+      : wantedLock(node)?.type === 'advisory'
+        ? 'unlock'
+        : 'commit';
+    const on = [
+      ...wait.on,
+      ...behindTupleLock(node),
+      ...(wait.later ?? []),
+      ...(isStrict ? (wait.perhaps ?? []) : []),
+    ];
+    // Ending one candidate frees the waiter only by luck.
+    return { needs: wait.candidates ? 'all' : wait.needs, on: on.map(goal(next)) };
+  };
+
+  const waiters = tangle.kind === 'deadlock' ? [...tangle.roots, ...tangle.blocked] : tangle.blocked;
+  const needs = new Map<Goal, Need<Goal> | null>();
+  const scope = reachable(waiters.map(goal('progress')), (one) => {
+    const need = needOf(one);
+    needs.set(one, need === 'never' ? null : need);
+    return need === 'never' ? [] : need.on;
+  });
+  const stuck = stuckNodes(
+    scope,
+    (one) => needs.get(one)!,
+    () => true,
+  );
+  const stillStuck = new Set(
+    sessionsOf(
+      waiters.filter((node) => node.wait!.kind !== 'coordinator' && stuck.has(goal('progress')(node))),
+    ),
+  );
+  return sessionsOf(waiters.filter((node) => node.wait!.kind !== 'coordinator')).filter(
+    (session) => !stillStuck.has(session) && !ended.has(session),
+  ).length;
+}
+
+const holdsAdvisoryLock = ({ contended }: Node): boolean =>
+  contended?.some(({ type }) => type === 'advisory') ?? false;
+
+/** A session that gets its lock inside a transaction block keeps all that it holds, until its client says more. */
+function letsGo(node: Node, demand: Demand): boolean {
+  const session = ownerOf(node);
+  if (demand === 'unlock' && (holdsAdvisoryLock(node) || !takesOnlyTransactionLocks(session))) return false;
+  return (
+    session.wait?.kind === 'standby' ||
+    commitsByItself(session) ||
+    (session.caller !== undefined && commitsByItself(session.caller))
+  );
+}
+
+/** A tuple lock is only the first place in a row's queue: with its holder gone, the next waits for the same transaction. */
+function behindTupleLock(node: Node): Node[] {
+  const lock = node.backend?.rowLockers?.some(({ mode }) => mode !== 'unknown')
+    ? undefined
+    : wantedLock(node);
+  if (lock?.type !== 'tuple') return [];
+  const holders = reachable(node.wait!.queue?.holders ?? [], (holder) =>
+    isGroup(holder) ? holder.wait!.on : [],
+  );
+  return [...holders]
+    .filter((holder) => holder.contended?.some(({ tag }) => tag === lock.tag))
+    .flatMap((holder) => holder.wait?.on ?? [])
+    .filter((target) => target !== node);
+}

@@ -1,0 +1,54 @@
+import { distinct, groupBy } from '../../agent/collections.js';
+import { isIdle, type LocalProcess } from '../../agent/observation.js';
+import { ownerOf, type Node } from '../graph.js';
+import { reachable } from '../reduce.js';
+import type { Tangle } from '../tangles.js';
+
+/** These carry the connections of many programs, so sharing one says nothing. */
+export const isRelay = ({ command }: LocalProcess): boolean =>
+  /^(pgbouncer|pgpool|odyssey|pgcat|pgdog|haproxy|nginx|envoy|sshd?(-session)?|socat|stunnel\d?|docker-proxy)$/.test(
+    command,
+  );
+
+function haveOneClient(root: Node, waiter: Node): boolean {
+  const [own, other] = [root.backend!, waiter.backend!];
+  const [process, otherProcess] = [own.process?.client, other.process?.client];
+  if (root.instance !== waiter.instance) return false;
+  if (process && otherProcess && !isRelay(process)) return process.pid === otherProcess.pid;
+  // An address and a login prove little, but ending the holder of an advisory lock lets a second one in.
+  const host = (client: string | null): string | undefined => client?.replace(/:\d+$/, '');
+  const guardsWork = own.state === 'idle' && root.contended?.every(({ type }) => type === 'advisory');
+  return guardsWork === true && host(own.client) === host(other.client) && own.user === other.user;
+}
+
+/** The waiters that stand directly before a session whose client also has the idle root at the head of its chain. */
+export function waitersBetween({ roots, behind }: Tangle): Node[] {
+  const idle = roots.filter(({ backend }) => backend && isIdle(backend));
+  return distinct(
+    idle.flatMap((root) => {
+      const chain = reachable(behind.get(root) ?? [], (node) => behind.get(node) ?? []);
+      const bySession = groupBy(chain, ownerOf);
+      // Those in one queue take their turns in any case.
+      const standsBetween = (node: Node): boolean =>
+        (behind.get(node) ?? []).some(
+          (next) =>
+            next.backend &&
+            ownerOf(next) !== ownerOf(node) &&
+            next.wait!.what !== node.wait!.what &&
+            haveOneClient(root, ownerOf(next)),
+        );
+      const isOwn = (session: Node): boolean =>
+        session.backend!.process?.client?.pid === root.backend!.process?.client?.pid;
+      const guardsWork = root.contended?.some(({ type }) => type === 'advisory') ?? false;
+      return [...bySession]
+        .filter(
+          ([session, parts]) =>
+            session.backend &&
+            session !== root &&
+            (guardsWork || !isOwn(session)) &&
+            parts.some(standsBetween),
+        )
+        .map(([session]) => session);
+    }),
+  );
+}
