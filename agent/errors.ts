@@ -13,12 +13,23 @@ export function messageOf(error: unknown): string {
   return maskConnectionPasswords(error instanceof Error ? error.message : String(error));
 }
 
-/** Hides the password in anything shaped like a connection string, even a mistyped or cut one. */
+/** A pattern for the words that secrets go by, alone or in a longer name. */
+export const SECRET_NAME = [
+  'pass(?:word|wd|phrase|code)|(?<!by|com)pass(?![a-z])|pwd|secret(?!ar)|token|credential',
+  '(?:api|access|account|auth|crypt|encryption|licen[cs]e|master|pass|private|secret|signing)[ _.-]?key',
+].join('|');
+const ASSIGNED_SECRET = new RegExp(String.raw`((?:${SECRET_NAME})\w{0,32}\s*=)[^]*?(\n?)$`, 'i');
+
+/**
+ * For text that is not SQL, such as a message or an application's name. Hides the password in a URI, even a mistyped or
+ * cut one, and everything after `password=` and the like, since where such a value ends depends on who reads it.
+ */
 export function maskConnectionPasswords(text: string): string {
+  if (!/=|:\//.test(text)) return text;
   return text
-    .replace(/(:\/+[^\s:/@]{0,128}:)\S{1,1024}@/g, '$1***@')
-    .replace(/(postgres(?:ql)?:\/+[^\s:/@]{0,128}:)(?!\d+(?:[/?,'"]|$))[^\s@]+$/g, '$1***')
-    .replace(/(password\s*=\s*)(?:''(?:\\.|[^'\\])+(?:''|$)|'(?:\\.|[^'\\])*(?:'|$)|[^\s'"]+)/gi, '$1***');
+    .replace(ASSIGNED_SECRET, '$1***$2')
+    .replace(/(:\/+[^\s:/]{0,128}:)(?:\S{1,1024}|(?!\d+\b).{1,1024})@/g, '$1***@')
+    .replace(/(:\/\/[^\s:/[]{0,128}:)(?!\d+(?:[\s/?,:;)'"]|$))[^@\n]{1,1024}$/gm, '$1***');
 }
 
 /** Stops waiting after `millis`. The work itself goes on. */

@@ -4,6 +4,7 @@ import { explain } from '../agent/sql/explain.js';
 import { checkPlan } from '../collector/plan/check.js';
 import { readPlans } from '../collector/plan/read.js';
 import { MAX_PLAN_BYTES, type Plan } from '../collector/plan/tree.js';
+import { hasSignOfSecret, maskPlan, redactLiterals } from '../collector/redact.js';
 import { planJson, planText } from '../tui/report/plan.js';
 import { readInput } from './input-file.js';
 import { EXIT } from './process.js';
@@ -24,13 +25,27 @@ export async function plan(file: string | undefined, options: PlanOptions): Prom
     throw new InputError(
       'give a file with the output of EXPLAIN, - for standard input, or --server and --query',
     );
-  const fetched =
-    query === undefined ? undefined : await explain(resolveTarget(server ?? ''), query, foldFunctions);
+  const fetched = query === undefined ? undefined : await fetchPlan(server ?? '', query, foldFunctions);
   const plans =
     fetched === undefined ? await readInput(file ?? '-', MAX_PLAN_BYTES, readPlans) : readPlans(fetched);
   const checks = plans.map(checkPlan);
-  process.stdout.write((options.format === 'json' ? planJson : planText)(checks, fetched));
+  const listing = fetched && maskPlan(fetched, query!);
+  process.stdout.write((options.format === 'json' ? planJson : planText)(checks, listing));
   if (options.failOn && checks.some(({ hazards }) => hazards.length > 0)) process.exitCode = EXIT.matched;
+}
+
+async function fetchPlan(server: string, query: string, foldFunctions: boolean): Promise<string> {
+  const target = resolveTarget(server);
+  try {
+    return await explain(target, query, foldFunctions);
+  } catch (error) {
+    // The server quotes what it cannot take, which may be a literal.
+    if (error instanceof InputError && hasSignOfSecret(query))
+      error.message = error.message.replace(/"(.*)"/s, (quoted, text: string) =>
+        redactLiterals(query).includes(text) ? quoted : '?',
+      );
+    throw error;
+  }
 }
 
 /** The one plan in a file, for `snapshot --plan`. */

@@ -1,62 +1,50 @@
 import { remember } from '../agent/collections.js';
-import { maskConnectionPasswords } from '../agent/errors.js';
+import { maskConnectionPasswords, SECRET_NAME } from '../agent/errors.js';
 import type { Look } from '../agent/observation.js';
+import { tokens } from './sql-tokens.js';
 
-type Token = { kind: 'string' | 'number' | 'comment' | 'unreadable' | 'other'; text: string };
+const SIGN_OF_SECRET = new RegExp(
+  [
+    SECRET_NAME,
+    /key=|(?<![a-z])key["']?\s*[=:]|(?<![a-z])(?:sig|signature|auth)=/.source,
+    /bearer|authorization["']?\s*[:,]|identified\s+by|scram-sha|(?:crypt|hmac)\w{0,10}\s*\(/.source,
+    // A URI with a user part: whole, cut off before its @, or put together from pieces.
+    /:\/\/(?:[^\s']|''){0,256}@|:\/\/[^\s:/'[]{0,128}:(?!\d+[\s/?,'"])|:\/\/(?:'|%s)/.source,
+    /:\/\/[^\s:/']{0,128}:(?:[^']|''){0,256}@/.source,
+    // Where 0.2.0 hid one.
+    /:\*\*\*/.source,
+    // A login as other programs take it.
+    /\w[:/][^\s'@:/]{1,128}@\w|\s(?:-u|--user)[\s='"]{0,3}[^\s:]{1,128}:/.source,
+  ].join('|'),
+  'i',
+);
+const NAMES_SECRET = new RegExp(`(?:${SECRET_NAME})$`, 'i');
 
-const PATTERNS: [Token['kind'], RegExp][] = [
-  ['comment', /--[^\n\r]*/y],
-  ['string', /[eE]'(?:[^'\\]|\\.|''|'\s*\n\s*')*'(?!')/sy],
-  // A backslash before a quote ends the string or not, by a setting of that session that we cannot see.
-  ['string', /(?:[uU]&|[bBxXnN])?'(?:[^'\\]|\\[^']|'')*'(?!')/sy],
-  ['other', /"(?:[^"']|"")*"/y],
-  ['unreadable', /(?:[eE]?'|").*/sy],
-  ['other', /\$\d+|[A-Za-z_\u0080-\uffff][\w$\u0080-\uffff]*/y],
-  ['number', /(?:\d|\.\d)(?:[eE][+-]\d|[\w.])*/y],
-];
-const DOLLAR_QUOTE = /\$(?:[A-Za-z_\u0080-\uffff][\w\u0080-\uffff]*)?\$/y;
+const PLAN_LABEL_CHARACTERS = 40;
 
-function matchAt(pattern: RegExp, text: string, at: number): string | undefined {
-  pattern.lastIndex = at;
-  return pattern.exec(text)?.[0];
-}
-
-function tokenAt(sql: string, at: number): Token {
-  if (sql.startsWith('/*', at)) {
-    let depth = 0;
-    const marks = /\/\*|\*\//g;
-    marks.lastIndex = at;
-    for (let mark = marks.exec(sql); mark; mark = marks.exec(sql)) {
-      depth += mark[0] === '/*' ? 1 : -1;
-      if (depth === 0) return { kind: 'comment', text: sql.slice(at, marks.lastIndex) };
-    }
-    return { kind: 'comment', text: sql.slice(at) };
-  }
-  const quote = matchAt(DOLLAR_QUOTE, sql, at);
-  if (quote) {
-    const end = sql.indexOf(quote, at + quote.length);
-    return { kind: 'string', text: sql.slice(at, end < 0 ? undefined : end + quote.length) };
-  }
-  for (const [kind, pattern] of PATTERNS) {
-    const text = matchAt(pattern, sql, at);
-    if (text) return { kind, text };
-  }
-  return { kind: 'other', text: sql[at]! };
-}
-
-function* tokens(sql: string): Generator<Token> {
-  for (let at = 0; at < sql.length;) {
-    const token = tokenAt(sql, at);
-    at += token.text.length;
-    yield token;
-  }
-}
+export const hasSignOfSecret = (text: string): boolean => SIGN_OF_SECRET.test(text);
 
 function replaceLiterals(sql: string, showComment: (comment: string) => string): string {
-  let redacted = '';
-  for (const { kind, text } of tokens(sql))
-    redacted += kind === 'other' ? text : kind === 'comment' ? showComment(text) : '?';
-  return redacted;
+  const pieces = Array.from(tokens(sql), ({ kind, text }) =>
+    kind === 'other' ? text : kind === 'comment' ? showComment(text) : '?',
+  );
+  hideUnquotedSecrets(pieces);
+  return pieces.join('');
+}
+
+/** SET takes a name as its value, and people put a password in double quotes by mistake. */
+function hideUnquotedSecrets(pieces: string[]): void {
+  let [verb, beforeLast, last] = ['', '', ''];
+  for (const [index, piece] of pieces.entries()) {
+    if (/^(\s|\/\*)/.test(piece)) continue;
+    const isAssigned = /^(=|to)$/i.test(last);
+    const mayBeValue = piece.startsWith('"')
+      ? pieces[index + 1] !== '.'
+      : isAssigned && /^(set|alter)$/i.test(verb) && /^[\w\u0080-\uffff]/.test(piece);
+    if (mayBeValue && NAMES_SECRET.test(isAssigned ? beforeLast : last)) pieces[index] = '?';
+    [beforeLast, last] = [last, pieces[index]!];
+    verb = piece === ';' ? '' : verb || piece;
+  }
 }
 
 /** Replaces literals and comments. Where the text is cut or cannot be read for certain, all the rest goes. */
@@ -81,21 +69,24 @@ function keepOnlyTraceparent(comment: string): string {
   return traceparent ? `/*traceparent='${traceparent}'*/` : '/* ? */';
 }
 
-/** PASSWORD '…' in SQL that is itself inside a literal, as in a DO block. */
-const NESTED_PASSWORD = /(\bpassword\s+)(?:e?''(?:[^']|'{4})+(?:''|$)|e?'(?:[^'\\]|\\.?|'')+(?:'|$))/gis;
+const redactKeepingTrace = (sql: string): string => replaceLiterals(sql, keepOnlyTraceparent);
 
-const MAY_HOLD_PASSWORD = /password|:\//i;
+/**
+ * For where literals are shown. There are too many ways to write a password to find it, so a statement with any sign of
+ * one loses all its literals.
+ */
+export const maskPasswords = (sql: string): string => (hasSignOfSecret(sql) ? redactKeepingTrace(sql) : sql);
 
-/** For where literals are shown: hides the literal after PASSWORD, and passwords in connection strings. */
-export function maskPasswords(sql: string): string {
-  if (!MAY_HOLD_PASSWORD.test(sql)) return sql;
+/** The same for the text of a query's plan, which keeps its lines and the numbers of its slices and motions. */
+export function maskPlan(plan: string, query: string): string {
+  if (!hasSignOfSecret(query) && !hasSignOfSecret(plan)) return plan;
   let masked = '';
-  let expectsPassword = false;
-  for (const { kind, text } of tokens(sql)) {
-    if (kind === 'other') masked += text;
-    else if (expectsPassword && kind !== 'comment') masked += "'***'";
-    else masked += maskConnectionPasswords(text).replace(NESTED_PASSWORD, "$1'***'");
-    if (kind !== 'comment' && !/^[\s=]$/.test(text)) expectsPassword = /^"?password"?$/i.test(text);
+  let line = '';
+  for (const { kind, text } of tokens(plan)) {
+    const stays = kind === 'other' || (kind === 'number' && !/^\s*[A-Z][A-Za-z -]*: /.test(line));
+    masked += stays ? text : `?${text.replace(/[^\n]+/g, '')}`;
+    if (text === '\n') line = '';
+    else if (line.length < PLAN_LABEL_CHARACTERS && (line || text !== ' ')) line += text;
   }
   return masked;
 }
@@ -109,19 +100,23 @@ export class LookRedactor {
   /** Most queries were in the look before. */
   private earlier = new Map<string, string>();
   private queries = new Map<string, string>();
+  private running = new Set<string | null>();
 
   constructor(private readonly keepLiterals: boolean) {}
 
   redact(look: Look): Look {
     [this.earlier, this.queries] = [this.queries, new Map<string, string>()];
+    if (this.keepLiterals)
+      this.running = new Set(look.instances.flatMap(({ backends }) => backends.map(({ query }) => query)));
     return this.copy(look, '') as Look;
   }
 
   private copy(value: unknown, name: string): unknown {
     if (typeof value === 'string') {
-      if (name === 'query')
-        return remember(this.queries, value, () => this.earlier.get(value) ?? this.query(value));
-      return MAY_HOLD_PASSWORD.test(value) ? maskConnectionPasswords(value) : value;
+      if (name !== 'query') return maskConnectionPasswords(value);
+      // What dblink sent is a literal of another statement, and serves only to find the session that runs it.
+      if (this.keepLiterals && !this.running.has(value)) return redactKeepingTrace(value);
+      return remember(this.queries, value, () => this.earlier.get(value) ?? this.query(value));
     }
     if (typeof value !== 'object' || value === null) return value;
     if (Array.isArray(value)) return value.map((item) => this.copy(item, name));
@@ -131,6 +126,6 @@ export class LookRedactor {
   }
 
   private query(sql: string): string {
-    return this.keepLiterals ? maskPasswords(sql) : replaceLiterals(sql, keepOnlyTraceparent);
+    return this.keepLiterals ? maskPasswords(sql) : redactKeepingTrace(sql);
   }
 }

@@ -1,5 +1,6 @@
 import { InputError } from '../../agent/errors.js';
 import { conflicts, LOCK_MODES } from '../lock-modes.js';
+import { maskPasswords } from '../redact.js';
 import { DML_CLASSES, mustSerialise, type DmlClass } from './dml.js';
 
 /** Where a statement runs. Greenplum's locks are those on the coordinator. */
@@ -109,7 +110,7 @@ export function statementOf(text: string): Statement {
     : STATEMENTS[KNOWN.findIndex(([, pattern]) => pattern.test(sql))];
   if (statement) return statement;
   throw new InputError(
-    `"${text.slice(0, 60)}" is not a lock mode or a statement whose lock is known; waitgraph locks lists them`,
+    `"${maskPasswords(text).slice(0, 60)}" is not a lock mode or a statement whose lock is known; waitgraph locks lists them`,
   );
 }
 

@@ -1,3 +1,4 @@
+import { maskConnectionPasswords } from '../../agent/errors.js';
 import type { Instance, Lock } from '../../agent/observation.js';
 import { predicateOf } from '../advice/describe.js';
 import type { Node } from '../graph.js';
@@ -32,7 +33,7 @@ export function nodeAttributes(node: Node, query: string | undefined, finding: F
     'user.name': backend?.user ?? prepared?.owner ?? undefined,
     'network.peer.address': address,
     'network.peer.port': Number(port) || undefined,
-    'postgresql.application_name': backend?.application ?? undefined,
+    'postgresql.application_name': backend?.application?.replace(/.+/s, maskConnectionPasswords),
     'postgresql.state': backend?.state ?? undefined,
     'waitgraph.node.kind': node.kind,
     'waitgraph.node.state': wait ? undefined : predicateOf(node),
