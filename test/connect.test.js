@@ -1,11 +1,11 @@
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import { chmodSync, chownSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { parseConninfo } from '../dist/agent/connect/conninfo.js';
 import { passwordFor, resolveTarget } from '../dist/agent/connect/target.js';
 import { freePort } from '../dist/samples/scratch.js';
-import { temporaryDirectory, waitgraph } from './support/cli.js';
+import { cleanEnvironment, temporaryDirectory, waitgraph } from './support/cli.js';
 import { needsPrograms, usePostgres } from './support/servers.js';
 
 function homeWith(files) {
@@ -139,6 +139,53 @@ describe('a real server', () => {
     expect(await attempt(`host=127.0.0.1 ${address()}`)).toContain('wants a password');
   });
 
+  describe('that has no TLS', () => {
+    needsPrograms('psql');
+
+    // With the major version of libpq that first knew it.
+    test.for([
+      [{ PGREQUIRESSL: '1' }, '', false],
+      [{ PGREQUIRESSL: '0' }, '', true],
+      [{ PGREQUIRESSL: '1', PGSSLMODE: 'prefer' }, '', true],
+      [{ PGREQUIRESSL: '1' }, 'sslmode=disable', true],
+      [{}, 'requiressl=1', false],
+      [{ PGSSLMODE: 'require' }, 'requiressl=0', true],
+      [{ PGSSLMODE: 'require' }, "sslmode=''", false],
+      [{ PGCHANNELBINDING: 'require' }, '', false],
+      [{ PGGSSENCMODE: 'require' }, '', false],
+      [{ PGSSLMINPROTOCOLVERSION: 'TLSv1.3' }, '', true],
+      [{ PGSSLMINPROTOCOLVERSION: 'TLSv1.3', PGSSLMAXPROTOCOLVERSION: 'TLSv1.2' }, '', false],
+      [{ PGSSLMAXPROTOCOLVERSION: 'TLSv1.1' }, '', false],
+      [{ PGREQUIREAUTH: 'gss' }, '', false, 16],
+      [{ PGSSLCERTMODE: 'require' }, '', false, 16],
+      [{ PGSSLCERTMODE: 'disable' }, '', true, 16],
+      [{ PGSSLROOTCERT: 'system' }, '', false, 16],
+      [{ PGSSLROOTCERT: 'system' }, 'sslmode=disable', false, 16],
+      [{ PGSSLNEGOTIATION: 'direct' }, '', false, 17],
+    ])('is reached exactly when psql reaches it: %j %s', async ([env, options, connects, since = 13]) => {
+      const conninfo = `host=127.0.0.1 ${login()} ${options}`;
+      const psql = (...args) => spawnSync('psql', args, { env: cleanEnvironment(env), encoding: 'utf8' });
+      if (Number(/\d+/.exec(psql('-V').stdout)) >= since)
+        expect(psql('-Xwc', 'select', conninfo).status === 0).toBe(connects);
+      expect((await attempt(conninfo, env)) === 'connected').toBe(connects);
+    });
+
+    test('protection that we lack is refused by name', async () => {
+      const asked = {
+        PGREQUIREPEER: 'postgres',
+        PGSSLCRLDIR: '/',
+        PGMINPROTOCOLVERSION: '3.2',
+        PGSSLSNI: '0',
+      };
+      for (const [name, value] of Object.entries(asked)) {
+        const { status, stderr } = await waitgraph(['snapshot', `host=localhost ${login()}`], {
+          [name]: value,
+        });
+        expect([status > 0, stderr]).toEqual([true, expect.stringContaining(name)]);
+      }
+    });
+  });
+
   describe('with TLS', () => {
     needsPrograms('openssl');
 
@@ -192,6 +239,25 @@ describe('a real server', () => {
       expect(await at('localhost', `sslmode=require sslrootcert=${foreign}`)).toContain('certificate');
       expect(await at('localhost', 'sslmode=verify-ca')).toContain('needs a root certificate');
       expect(await at('localhost', 'sslmode=disable')).toContain('pg_hba.conf');
+
+      const setUp = async (name, value) => {
+        await world.stage.admin.query(`alter system set ${name} = '${value}'`);
+        await world.stage.admin.query('select pg_reload_conf()');
+      };
+      await setUp('ssl_max_protocol_version', 'TLSv1.2');
+      const newest = { PGSSLMINPROTOCOLVERSION: 'TLSv1.3' };
+      await expect.poll(() => at('localhost', 'sslmode=require', newest)).toContain('protocol version');
+
+      writeFileSync(
+        join(directory, 'data', 'pg_hba.conf'),
+        'hostssl postgres all 127.0.0.1/32 scram-sha-256 clientcert=verify-ca\n',
+      );
+      await setUp('ssl_ca_file', foreign);
+      const client = `sslmode=require sslcert=${foreign} sslkey=${foreign.replace(/crt$/, 'key')}`;
+      await expect
+        .poll(() => at('localhost', client, { PGSSLCERTMODE: 'disable' }))
+        .toContain('client certificate');
+      expect(await at('localhost', client)).toBe('connected');
     });
   });
 });

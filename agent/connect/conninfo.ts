@@ -31,6 +31,9 @@ export const KEYWORDS: ReadonlyMap<string, string | null> = new Map(
     require_auth: 'PGREQUIREAUTH',
     requirepeer: 'PGREQUIREPEER',
     sslcrldir: 'PGSSLCRLDIR',
+    sslcertmode: 'PGSSLCERTMODE',
+    sslsni: 'PGSSLSNI',
+    min_protocol_version: 'PGMINPROTOCOLVERSION',
     // Accepted, without effect on a monitor's connection.
     application_name: null,
     fallback_application_name: null,
@@ -42,12 +45,9 @@ export const KEYWORDS: ReadonlyMap<string, string | null> = new Map(
     tcp_user_timeout: null,
     load_balance_hosts: null,
     sslcompression: null,
-    sslcertmode: null,
-    sslsni: null,
     krbsrvname: null,
     gsslib: null,
     gssdelegation: null,
-    min_protocol_version: null,
     max_protocol_version: null,
   }),
 );
@@ -64,6 +64,8 @@ export function parseConninfo(text: string): Parameters {
 }
 
 function set(parameters: Parameters, keyword: string, value: string): void {
+  if (keyword === 'requiressl')
+    return set(parameters, 'sslmode', value.startsWith('1') ? 'require' : 'prefer');
   if (!KEYWORDS.has(keyword)) {
     // What follows a password may be the rest of it.
     const afterSecret = 'password' in parameters || 'sslpassword' in parameters;

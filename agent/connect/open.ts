@@ -95,6 +95,8 @@ async function attempt(
     .on('authenticationSASL', (message: { mechanisms: string[] }) => {
       bindingOffered = tls !== false && message.mechanisms.includes('SCRAM-SHA-256-PLUS');
     })
+    .on('authenticationCleartextPassword', () => (bindingOffered = false))
+    .on('authenticationMD5Password', () => (bindingOffered = false))
     .on('authenticationSASLFinal', () => (serverProved = true));
   // The query that is running gets the error too; an idle connection is reopened at the next look.
   client.on('error', abort);

@@ -31,12 +31,26 @@ const CHOICES: Record<string, string[]> = {
   sslmode: ['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full'],
   sslnegotiation: ['postgres', 'direct'],
   channel_binding: ['disable', 'prefer', 'require'],
-  gssencmode: ['disable', 'prefer'],
+  gssencmode: ['disable', 'prefer', 'require'],
+  sslcertmode: ['disable', 'allow', 'require'],
   target_session_attrs: ['any', 'read-write', 'read-only', 'primary', 'standby', 'prefer-standby'],
   ssl_min_protocol_version: TLS_VERSIONS,
   ssl_max_protocol_version: TLS_VERSIONS,
 };
-const UNSUPPORTED = ['require_auth', 'requirepeer', 'sslcrldir'];
+/** The values that ask for protection that we cannot give. */
+const UNSUPPORTED: Record<string, RegExp> = {
+  require_auth: /./,
+  requirepeer: /./,
+  sslcrldir: /./,
+  gssencmode: /^require$/,
+  sslcertmode: /^require$/,
+  min_protocol_version: /^(?!3\.0$)./,
+};
+/** libpq takes an empty value of these for none, and refuses that of any other choice. */
+const MAY_BE_EMPTY = ['ssl_min_protocol_version', 'ssl_max_protocol_version'];
+
+export const sslModeOf = ({ sslmode, sslrootcert }: Parameters): string =>
+  sslmode ?? (sslrootcert === 'system' ? 'verify-full' : 'prefer');
 
 export const isSocket = (endpoint: Endpoint): boolean => endpoint.address.startsWith('/');
 export const socketPath = (directory: string, port: number): string => join(directory, `.s.PGSQL.${port}`);
@@ -54,6 +68,7 @@ export function resolveTarget(conninfo: string, env: NodeJS.ProcessEnv = process
   for (const [keyword, variable] of KEYWORDS) {
     if (variable && env[variable]) fromEnvironment[keyword] = env[variable];
   }
+  if (env.PGREQUIRESSL?.startsWith('1')) fromEnvironment.sslmode ??= 'require';
   const service = given.service ?? fromEnvironment.service;
   const serviceFiles = [
     env.PGSERVICEFILE ?? join(home, '.pg_service.conf'),
@@ -68,11 +83,25 @@ export function resolveTarget(conninfo: string, env: NodeJS.ProcessEnv = process
 function validate(parameters: Parameters): void {
   for (const [keyword, choices] of Object.entries(CHOICES)) {
     const value = parameters[keyword];
-    if (value && !choices.includes(value))
-      throw new InputError(`${keyword} must be one of ${choices.join(', ')}`);
+    if (value === undefined || (value === '' && MAY_BE_EMPTY.includes(keyword))) continue;
+    if (!choices.includes(value)) throw new InputError(`${keyword} must be one of ${choices.join(', ')}`);
   }
-  const unsupported = UNSUPPORTED.find((keyword) => parameters[keyword]);
-  if (unsupported) throw new InputError(`the connection option ${unsupported} is not supported`);
+  for (const [keyword, refused] of Object.entries(UNSUPPORTED)) {
+    const value = parameters[keyword] ?? '';
+    if (refused.test(value))
+      throw new InputError(
+        `${keyword}=${value} (${KEYWORDS.get(keyword)}) is not supported, and waitgraph does not connect without the protection that it asks for`,
+      );
+  }
+  // Each of these would otherwise end in a connection without TLS.
+  const mode = sslModeOf(parameters);
+  if (parameters.sslrootcert === 'system' && mode !== 'verify-full')
+    throw new InputError('sslrootcert=system needs sslmode=verify-full');
+  if (parameters.sslnegotiation === 'direct' && !/^(require|verify)/.test(mode))
+    throw new InputError('sslnegotiation=direct needs sslmode=require, verify-ca or verify-full');
+  const { ssl_min_protocol_version: oldest = 'TLSv1.2', ssl_max_protocol_version: newest } = parameters;
+  if (newest && TLS_VERSIONS.indexOf(newest) < TLS_VERSIONS.indexOf(oldest))
+    throw new InputError(`ssl_max_protocol_version is below ssl_min_protocol_version, which is ${oldest}`);
 }
 
 function endpointsOf(parameters: Parameters): Target['endpoints'] {

@@ -1,8 +1,9 @@
 import { existsSync, readFileSync } from 'node:fs';
+import { isIP } from 'node:net';
 import { join } from 'node:path';
 import { checkServerIdentity, type ConnectionOptions, type SecureVersion } from 'node:tls';
 import { InputError } from '../errors.js';
-import { isSocket, type Endpoint, type Target } from './target.js';
+import { isSocket, sslModeOf, type Endpoint, type Target } from './target.js';
 
 export type TlsChoice = ConnectionOptions | false;
 
@@ -10,7 +11,7 @@ export type TlsChoice = ConnectionOptions | false;
 export function tlsChoices(target: Target, endpoint: Endpoint): TlsChoice[] {
   const { parameters } = target;
   const systemRoots = parameters.sslrootcert === 'system';
-  const mode = parameters.sslmode || (systemRoots ? 'verify-full' : 'prefer');
+  const mode = sslModeOf(parameters);
   if (mode === 'disable' || isSocket(endpoint)) return [false];
 
   const read = (keyword: string, defaultName: string): Buffer | undefined => {
@@ -18,12 +19,13 @@ export function tlsChoices(target: Target, endpoint: Endpoint): TlsChoice[] {
     return existsSync(path) ? readFileSync(path) : undefined;
   };
   const ca = systemRoots ? undefined : read('sslrootcert', 'root.crt');
-  if (systemRoots && mode !== 'verify-full')
-    throw new InputError('sslrootcert=system needs sslmode=verify-full');
+  // The driver names the host in the handshake whenever it connects by name.
+  if (parameters.sslsni?.startsWith('1') === false && !isIP(endpoint.address))
+    throw new InputError("sslsni=0 (PGSSLSNI) needs the server's address in hostaddr");
   if (mode.startsWith('verify') && !ca && !systemRoots) {
     throw new InputError(`sslmode=${mode} needs a root certificate: set sslrootcert to a file that exists`);
   }
-  const cert = read('sslcert', 'postgresql.crt');
+  const cert = parameters.sslcertmode === 'disable' ? undefined : read('sslcert', 'postgresql.crt');
   const tls: ConnectionOptions = {
     ca,
     cert,
