@@ -74,6 +74,9 @@ describe("a user's table", () => {
     '\tplain read\twrite\nplain read\t0\t1\nwrite\t1\t1',
     '| | plain read | write |\n|---|---|---|\n| plain read | | x |\n| write | x | x |',
     '# wanted\n            plain read  write\nplain read  .           X\nwrite       X           X\n',
+    'plain read,write\n,X\nX,X\n',
+    'Wanted\nplain read  write\n.           X\nX           X\n',
+    '| plain read | write |\n|---|---|\n| 0 | 1 |\n| 1 | 1 |',
     '{"classes": ["plain read", "write"], "conflicts": [["write", "plain read"], ["write", "write"]]}',
   ];
 
@@ -89,6 +92,15 @@ describe("a user's table", () => {
 
   test.each([
     ['', /not a conflict table/],
+    ...[
+      '. X\nX X',
+      'X . X\n. . X\nX X X',
+      '0,1\n1,1',
+      'a,b,c\nNaN,0,1\n0,1,1\n1,1,1',
+      ',X\nX,X',
+      '1 0 1\n0 0 1\n1 1 1',
+      'a b c\n. X\nX X',
+    ].map((text) => [text, /rows have no names/]),
     ['a b\na . X\nb . .', /other way round/],
     ['a b\na . ?\nb . .', /line 2: "\?"/],
     ['a b\na .\nb . .', /line 2: expected a name and 2 cells/],
@@ -98,6 +110,16 @@ describe("a user's table", () => {
     [JSON.stringify({ classes: tableOf(33, () => false).names, conflicts: [] }), /32 classes/],
   ])('bad input %# is refused with its cause', (text, cause) => {
     expect(() => readConflictTable(text)).toThrow(cause);
+  });
+
+  test.each([
+    ['S X\nS . X\nX X X', ['S', 'X']],
+    ['x y\nx . X\ny X X', ['x', 'y']],
+    [',0,1\n0,0,1\n1,1,1', ['0', '1']],
+    ['mode,0,1\n0,0,1\n1,1,1', ['0', '1']],
+    ['a b\n. .\n. X', ['a', 'b']],
+  ])('the classes of %j', (text, names) => {
+    expect(readConflictTable(text).names).toEqual(names);
   });
 
   test('a damaged one gives an answer or a clear error', () => {

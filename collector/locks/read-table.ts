@@ -56,15 +56,57 @@ function fromPairs(text: string): ConflictTable {
   return { names, conflicts };
 }
 
+interface Row {
+  number: number;
+  cells: string[];
+}
+
+const isMark = (cell: string): boolean => YES.test(cell) || NO.test(cell);
+const trimmed = (cells: string[]): string[] => cells.slice(0, cells.findLastIndex(Boolean) + 1);
+
+/** Rows of marks alone get the header's names, in its order. Classes may be called X or 1, so the shape decides. */
+function withRowNames(grid: Row[]): Row[] {
+  const start = grid.findLastIndex(({ cells }) => !cells.every(isMark));
+  const rows = grid.slice(start + 1);
+  const heads = trimmed(grid[start]?.cells ?? []);
+  const isSquare = rows.every(
+    ({ cells }) => cells.length >= rows.length && trimmed(cells).length <= rows.length,
+  );
+  if (rows.length > 0 && isSquare && heads.length === rows.length && heads.every(Boolean))
+    return [
+      grid[start]!,
+      ...rows.map(({ number, cells }, row) => ({ number, cells: [heads[row]!, ...cells] })),
+    ];
+  return grid.filter(({ cells }) => cells.some((cell) => /[\p{L}\d]/u.test(cell)));
+}
+
+/** A table whose rows have no names would otherwise be read with its first marks for names. */
+function checkNamed(header: Row, rows: Row[], hasTitle: boolean): void {
+  const names = rows.map(({ cells }) => cells[0]!);
+  if (!names.every(isMark)) return;
+  const heads = header.cells.filter(Boolean);
+  const hasMarkInCorner = heads.length > names.length && isMark(heads[0]!);
+  const kinds = new Set(names.map((name) => name.toLowerCase()));
+  if (
+    hasTitle ||
+    hasMarkInCorner ||
+    kinds.size < Math.max(2, names.length) ||
+    !names.every((name) => /\w/.test(name) && heads.includes(name))
+  )
+    throw new InputError(
+      `line ${rows[0]!.number}: the rows have no names in their first column, or a cell is missing or is no mark; name each class in a header and at the start of its row`,
+    );
+}
+
 function fromGrid(text: string): ConflictTable {
   const lines = text
     .split(/\r?\n|\r/)
     .map((line, index) => ({ number: index + 1, line }))
-    .filter(({ line }) => /[\p{L}\d]/u.test(line) && !line.startsWith('#'));
-  const last = lines.at(-1)?.line ?? '';
+    .filter(({ line }) => /[\p{L}\d.·✓]|(?<![-:])-(?![-:])/u.test(line) && !line.startsWith('#'));
+  const last = lines.findLast(({ line }) => /[\p{L}\d]/u.test(line))?.line ?? '';
   const separator =
     ['\t', '|', ';', ','].find((mark) => last.includes(mark)) ?? (/\S\s\s+\S/.test(last) ? /\s\s+/ : /\s+/);
-  const grid = lines.map(({ number, line }) => ({ number, cells: cellsOf(line, separator) }));
+  const grid = withRowNames(lines.map(({ number, line }) => ({ number, cells: cellsOf(line, separator) })));
   const same = (a: string, b: string): boolean => a.toLowerCase() === b.toLowerCase();
   // A title may stand above the header, which is the first line to name the row after it.
   const start = grid.findIndex(({ cells }, index) =>
@@ -72,8 +114,9 @@ function fromGrid(text: string): ConflictTable {
   );
   const [header, ...rows] = grid.slice(Math.max(0, start));
   checkSize(rows.length);
+  checkNamed(header!, rows, start > 0);
   const names = rows.map(({ cells }) => cells[0]!);
-  const heads = header!.cells.slice(0, header!.cells.findLastIndex(Boolean) + 1).slice(-names.length);
+  const heads = trimmed(header!.cells).slice(-names.length);
   const columns = names.map((name) => {
     const column = heads.includes(name) ? heads.indexOf(name) : heads.findIndex((head) => same(head, name));
     if (column < 0)
@@ -85,7 +128,7 @@ function fromGrid(text: string): ConflictTable {
       throw new InputError(`line ${number}: expected a name and ${names.length} cells, one for each row`);
     return columns.map((column) => {
       const cell = cells[column]!;
-      if (!YES.test(cell) && !NO.test(cell))
+      if (!isMark(cell))
         throw new InputError(`line ${number}: "${cell}" should be X for a conflict, or a dot`);
       return YES.test(cell);
     });
