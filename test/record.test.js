@@ -1,4 +1,4 @@
-import { execFileSync, spawn } from 'node:child_process';
+import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
@@ -149,6 +149,44 @@ describe('on a live server', () => {
       status: 0,
       stderr: expect.stringContaining('last whole entry'),
     });
+  });
+
+  test.for([0, 1])(
+    '--append on a full disk keeps the recording, with %i bytes cut off',
+    async (cut, { skip }) => {
+      const [disk, after] = [temporaryDirectory(), temporaryDirectory()];
+      const mount = ['-rm', 'sh', '-c', 'mount -t tmpfs -o size=256k tmpfs "$0" && eval "$1"', disk];
+      skip(spawnSync('unshare', [...mount, ':']).status !== 0, 'a tmpfs cannot be mounted');
+      const old = recordLooks(looksOf(['deadlock', 4]));
+      const script = `head -c -${cut} "$OLD" > "$0/r.wgr"; cat /dev/zero > "$0/filler" 2> /dev/null
+      shift; "$@"; rm "$0/filler"; cp "$0"/* "$AFTER"`;
+      const args = command(join(disk, 'r.wgr'), '--append', '--for', '1s');
+      const child = spawn('unshare', [...mount, script, process.execPath, MAIN, ...args], {
+        env: cleanEnvironment({ OLD: old, AFTER: after }),
+      });
+      const [stderr] = await Promise.all([text(child.stderr), once(child, 'close')]);
+      // A whole file may have room left in its last page.
+      if (cut) expect(stderr).toContain('r.wgr: no space left on device');
+      expect(readdirSync(after)).toEqual(['r.wgr']);
+      expect(readLooks(join(after, 'r.wgr')).slice(0, 4 - cut)).toEqual(readLooks(old).slice(0, 4 - cut));
+    },
+  );
+
+  test('a second recorder is refused, until the first is killed', async () => {
+    const path = temporaryFile();
+    const first = start(path);
+    await hasLooks(path, 1);
+    for (const flag of ['--append', '--overwrite'])
+      expect(await waitgraph(command(path, flag))).toMatchObject({
+        status: 2,
+        stderr: expect.stringContaining('another recorder is writing'),
+      });
+    await hasLooks(path, readLooks(path).length + 2);
+    first.child.kill('SIGKILL');
+    await first.ended;
+    const before = readLooks(path).length;
+    expect((await waitgraph(command(path, '--append', '--for', '500ms'))).status).toBe(0);
+    expect(readLooks(path).length).toBeGreaterThan(before);
   });
 
   test('with no terminal it outlives a hang-up and a closed pipe, and an interrupt is its normal end', async () => {

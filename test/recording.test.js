@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { appendFileSync, readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { deflateRawSync, gzipSync } from 'node:zlib';
@@ -7,17 +7,18 @@ import { describe, expect, test } from 'vitest';
 import { InputError } from '../dist/agent/errors.js';
 import { Cursor, judgeAll } from '../dist/collector/recording/cursor.js';
 import { applyDelta, difference } from '../dist/collector/recording/delta.js';
+import { Encoder } from '../dist/collector/recording/encoder.js';
 import { frameBytes, KIND } from '../dist/collector/recording/format.js';
 import { parseMoment } from '../dist/collector/recording/moment.js';
 import { Player } from '../dist/collector/recording/player.js';
 import { Recording } from '../dist/collector/recording/reader.js';
-import { Writer } from '../dist/collector/recording/writer.js';
+import { saveFrames, Writer } from '../dist/collector/recording/writer.js';
 import { traceparentOf } from '../dist/collector/redact.js';
 import { judgeLooks, readCapture } from '../dist/samples/capture.js';
 import { SAMPLES } from '../dist/samples/index.js';
 import { report } from '../dist/tui/report/formats.js';
 import { waitgraph } from './support/cli.js';
-import { looksOf, readEntries, readLooks, recordLooks, START, temporaryFile } from './support/recordings.js';
+import { looksOf, readLooks, recordLooks, START, temporaryFile } from './support/recordings.js';
 
 const QUIET = 'idle-transaction';
 const seeded = { seed: 1, numRuns: 300 };
@@ -122,7 +123,7 @@ describe('what is kept of a query', () => {
 
   test('passwords go even when literals stay', () => {
     expect(kept("alter role ann password 'hunter2' valid until 'soon'", { keepLiterals: true }).query).toBe(
-      "alter role ann password '***' valid until 'soon'",
+      'alter role ann password ? valid until ?',
     );
   });
 
@@ -158,20 +159,54 @@ describe('a damaged file', () => {
     expect([...new Set(counts), counts.at(-2)]).toEqual([0, 1, 2, 3, 4, 5, 6, 5]);
   });
 
-  test('a changed byte never gives a changed look', () => {
-    const [bytes, path] = [whole(), temporaryFile()];
-    const looks = opened(path, bytes);
+  test('a changed byte loses at most the rest of its block, in any part', () => {
+    const looks = [...looksOf([QUIET, 12])];
+    const path = temporaryFile();
+    const encoder = new Encoder(true, 2000);
+    // Two parts, each with three blocks of two looks.
+    saveFrames(
+      path,
+      looks.map((look) => encoder.look(look, false)),
+      { maxAgeMillis: 8 * 5000 },
+    );
+    const files = filesBeside(path);
+    expect(files).toHaveLength(2);
+    const place = fc.oneof(fc.nat(90), fc.nat());
     fc.assert(
-      fc.property(fc.nat(bytes.length - 1), fc.integer({ min: 1, max: 255 }), (at, mask) => {
-        const read =
-          opened(
-            path,
-            bytes.map((byte, index) => (index === at ? byte ^ mask : byte)),
-          ) ?? [];
-        expect(read).toEqual(looks.slice(0, Math.min(read.length, looks.length - 1)));
+      fc.property(fc.constantFrom(...files), place, fc.integer({ min: 1, max: 255 }), (file, at, mask) => {
+        const bytes = readFileSync(file);
+        const changed = bytes.map((byte, index) => (index === at % bytes.length ? byte ^ mask : byte));
+        // That says that it has a newer format.
+        fc.pre(!/^waitgraph recording [2-9]\n/.test(changed.toString('latin1')));
+        writeFileSync(file, changed);
+        const recording = new Recording(path);
+        const entries = [...recording.entries()];
+        recording.close();
+        writeFileSync(file, bytes);
+        const seconds = entries.map(({ look }) => (look.takenAt - START) / 1000);
+        const lost = range(0, 11).filter((second) => !seconds.includes(second));
+        expect(new Set(lost.map((second) => second >> 1)).size).toBeLessThanOrEqual(1);
+        expect(entries.map(({ look }) => look)).toEqual(seconds.map((second) => looks[second]));
+        expect(entries.map(({ followsGap }) => followsGap)).toEqual(
+          seconds.map((second) => !seconds.includes(second - 1)),
+        );
+        expect(recording.warnings).toEqual([expect.stringContaining(file)]);
       }),
       seeded,
     );
+  });
+
+  test('a long run of damage is passed over, and a seek finds what follows', () => {
+    const path = recordLooks(looksOf([QUIET, 700]));
+    const bytes = readFileSync(path);
+    const middle = bytes.length >> 1;
+    writeFileSync(
+      path,
+      Buffer.concat([bytes.subarray(0, middle), Buffer.alloc(700_000), bytes.subarray(middle)]),
+    );
+    expect(secondsOf(path).slice(-100)).toEqual(range(600, 699));
+    const recording = new Recording(path);
+    expect(new Cursor(recording, 0, recording.lookAt(START + 650_000)).verdict.takenAt).toBe(START + 650_000);
   });
 
   const withChange = (delta, start = readFileSync(recordLooks(looksOf(['deadlock', 2])))) =>
@@ -280,12 +315,23 @@ describe('bounds', () => {
     expect(unconfirmed.map(({ verdict }) => verdict.takenAt - START)).toEqual([80_000, 285_000]);
   });
 
-  test('a second writer does not interleave with the first', () => {
+  test.for(['append', 'overwrite'])('a second writer cannot %s, before a rotation or after', (existing) => {
     const path = temporaryFile();
-    const first = new Writer(path);
-    recordLooks(looksOf([QUIET, 2]), { existing: 'append' }, path);
-    expect(() => first.writeGap(START)).toThrow('another program has changed it');
-    expect(readEntries(path)).toHaveLength(2);
+    const first = new Writer(path, { maxAgeMillis: 8000 });
+    for (const look of looksOf([QUIET, 3])) {
+      expect(() => new Writer(path, { existing })).toThrow('another recorder is writing');
+      first.write(new Encoder(false).look(look, false));
+    }
+    first.close();
+    expect([secondsOf(path), filesBeside(path).length]).toEqual([[0, 1, 2], 3]);
+    new Writer(path, { existing }).close();
+  });
+
+  test('a writer stops when another program changes its file', () => {
+    const path = temporaryFile();
+    const writer = new Writer(path);
+    appendFileSync(path, 'x');
+    expect(() => writer.writeGap(START)).toThrow('another program has changed it');
   });
 });
 

@@ -21,7 +21,8 @@ export interface Frame {
   body: Buffer;
 }
 
-const HEAD_BYTES = 16;
+export const HEAD_BYTES = 16;
+const LATEST_TIME = Date.UTC(2500);
 const WINDOW_BYTES = 32 * 1024;
 const READ_BYTES = 256 * 1024;
 /** Of JSON. A look at 10,000 busy sessions is about 20 MB. */
@@ -65,6 +66,37 @@ export function* readFrames(fd: number, start: number, end: number): Generator<F
       body: bytes.subarray(HEAD_BYTES),
       next: at,
     };
+  }
+}
+
+/** The whole frames of a file, each with its offset. After damage it goes on at the next block. */
+export function* readPastDamage(
+  fd: number,
+  start: number,
+  end: number,
+): Generator<Frame & { at: number; next: number }> {
+  // Real damage hardly ever looks like the head of a frame. A file made of such heads must not take for ever.
+  let bytesToTry = 4 * (end - start);
+  let at = start;
+  const readOn = function* (): ReturnType<typeof readPastDamage> {
+    for (const frame of readFrames(fd, at, end)) {
+      yield { ...frame, at };
+      at = frame.next;
+    }
+  };
+  yield* readOn();
+  const window = Buffer.allocUnsafe(at < end ? READ_BYTES + HEAD_BYTES : 0);
+  for (let from = at; from < end; from = Math.max(at, from + READ_BYTES)) {
+    const length = readSync(fd, window, 0, Math.min(window.length, end - from), from);
+    for (let offset = 0; offset < READ_BYTES && offset + HEAD_BYTES <= length; offset++) {
+      if (window[offset + 8] !== KIND.whole || window[offset + 9]! > 1 || from + offset < at) continue;
+      const frameEnd = from + offset + HEAD_BYTES + window.readUInt32LE(offset + 4);
+      if (frameEnd > end || window.readUIntLE(offset + 10, 6) > LATEST_TIME) continue;
+      if ((bytesToTry -= frameEnd - from - offset) < 0) return;
+      if (readFrames(fd, from + offset, frameEnd).next().done) continue;
+      at = from + offset;
+      yield* readOn();
+    }
   }
 }
 

@@ -2,7 +2,16 @@ import { closeSync, constants, fstatSync, openSync, readdirSync, readSync } from
 import { basename, dirname } from 'node:path';
 import { getSystemErrorMap } from 'node:util';
 import { InputError, messageOf } from '../../agent/errors.js';
-import { FIRST_LINE, FORMAT, KIND, readFrames, SIGNATURE, type Header } from './format.js';
+import {
+  FIRST_LINE,
+  FORMAT,
+  HEAD_BYTES,
+  KIND,
+  readFrames,
+  readPastDamage,
+  SIGNATURE,
+  type Header,
+} from './format.js';
 
 /** One open file of a recording. */
 export interface Part {
@@ -12,10 +21,15 @@ export interface Part {
   id: string;
   /** Where its entries start. */
   start: number;
+  /** In its first line or its header, so that `id` may be wrong in one place. */
+  isDamaged: boolean;
 }
 
 const NUMBER_DIGITS = 6;
 const MAX_HEADER_BYTES = 64 * 1024;
+/** Where the writer puts the id, which is a UUID. */
+const ID_AT = FIRST_LINE.length + HEAD_BYTES + '{"id":"'.length;
+const ID_LENGTH = 36;
 
 /** "no space left on device", without the code and the name of the system call. */
 export const reasonOf = (error: unknown): string =>
@@ -35,11 +49,19 @@ export function openPart(path: string): Part {
   try {
     const stat = fstatSync(fd);
     if (!stat.isFile()) throw new InputError(`${path} is not a regular file, which a recording must be`);
-    checkFirstLine(path, fd);
-    const [frame] = readFrames(fd, FIRST_LINE.length, Math.min(stat.size, MAX_HEADER_BYTES));
+    const { size } = stat;
+    const buffer = Buffer.alloc(ID_AT + ID_LENGTH);
+    const text = buffer.toString('latin1', 0, readSync(fd, buffer, 0, buffer.length, 0));
+    const [frame] = readFrames(fd, FIRST_LINE.length, Math.min(size, MAX_HEADER_BYTES));
     const id = frame?.kind === KIND.header ? idIn(frame.body) : undefined;
-    if (id === undefined) throw new InputError(`${path} is cut short or damaged before its first look`);
-    return { path, fd, size: stat.size, id, start: frame!.next };
+    const hasFirstLine = text.startsWith(FIRST_LINE.toString());
+    if (!hasFirstLine && (id === undefined || formatIn(text) > FORMAT))
+      throw new InputError(`${path} ${whyUnreadable(text)}`);
+    if (id !== undefined) return { path, fd, size, id, start: frame!.next, isDamaged: !hasFirstLine };
+    const [first] = readPastDamage(fd, FIRST_LINE.length, size);
+    if (first?.kind !== KIND.whole)
+      throw new InputError(`${path} is cut short or damaged before its first look`);
+    return { path, fd, size, id: text.slice(ID_AT), start: first.at, isDamaged: true };
   } catch (error) {
     closeSync(fd);
     throw error;
@@ -55,11 +77,10 @@ function idIn(body: Buffer): string | undefined {
   }
 }
 
-function checkFirstLine(path: string, fd: number): void {
-  const buffer = Buffer.alloc(64);
-  const text = buffer.toString('latin1', 0, readSync(fd, buffer, 0, buffer.length, 0));
-  if (text.startsWith(FIRST_LINE.toString())) return;
-  const format = Number(new RegExp(`^${SIGNATURE}(\\d+)`).exec(text)?.[1]);
+const formatIn = (text: string): number => Number(new RegExp(`^${SIGNATURE}(\\d+)\\r?\\n`).exec(text)?.[1]);
+
+function whyUnreadable(text: string): string {
+  const format = formatIn(text);
   let why = 'is not a waitgraph recording';
   if (text === '') why = 'is empty';
   else if (format > FORMAT)
@@ -69,8 +90,7 @@ function checkFirstLine(path: string, fd: number): void {
     why += '; if it is an archive of one, unpack it';
   else if (text.replaceAll('\0', '').includes(SIGNATURE))
     why = 'is damaged; a recording is binary, and must not be saved or copied as text';
-
-  throw new InputError(`${path} ${why}`);
+  return why;
 }
 
 /** The numbers that are taken by files named like rotated parts of `path`, in order. */
@@ -89,12 +109,18 @@ export function partNumbers(path: string): number[] {
     .sort((a, b) => a - b);
 }
 
+function isSameRecording(a: Part, b: Part): boolean {
+  if (!a.isDamaged && !b.isDamaged) return a.id === b.id;
+  return a.id.length === b.id.length && [...a.id].filter((letter, at) => letter !== b.id[at]).length <= 1;
+}
+
 /** The rotated parts of a recording, oldest first. A file that only has such a name is left alone. */
-export function earlierParts({ path, id }: Part): Part[] {
+export function earlierParts(last: Part): Part[] {
+  const { path } = last;
   return partNumbers(path).flatMap((number) => {
     try {
       const part = openPart(partPath(path, number));
-      if (part.id === id) return part;
+      if (isSameRecording(part, last)) return part;
       closeSync(part.fd);
     } catch (error) {
       if (!(error instanceof InputError)) throw error;

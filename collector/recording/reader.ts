@@ -1,11 +1,11 @@
 import { closeSync } from 'node:fs';
-import { InputError, messageOf } from '../../agent/errors.js';
+import { InputError, maskConnectionPasswords, messageOf } from '../../agent/errors.js';
 import { parseLook, parseWith } from '../../agent/observation-schema.js';
 import type { Look } from '../../agent/observation.js';
 import { probeEventSchema, type ProbeEvent } from '../../agent/probe/event.js';
 import { count } from '../words.js';
 import { applyDelta } from './delta.js';
-import { BlockCodec, KIND, readFrames, type Frame } from './format.js';
+import { BlockCodec, KIND, readFrames, readPastDamage, type Frame } from './format.js';
 import { earlierParts, openPart, type Part } from './parts.js';
 
 export type Entry =
@@ -107,6 +107,10 @@ export class Recording {
           });
           if (index < from) continue;
           const look = this.checked(part, index, () => parseLook(value));
+          // 0.2.0 recognised fewer passwords.
+          for (const { backends } of look.instances)
+            for (const backend of backends)
+              backend.application &&= maskConnectionPasswords(backend.application);
           yield { kind: 'look', index, look, followsGap: this.followsGap(index) };
         } else if (frame.kind === KIND.events && index >= from) {
           yield { kind: 'events', events: this.checked(part, index, () => eventsIn(frame)) };
@@ -131,9 +135,15 @@ export class Recording {
   private index(part: Part): void {
     let block: Block | undefined;
     let at = part.start;
-    for (const frame of readFrames(part.fd, at, part.size)) {
+    let skipped = 0;
+    for (const frame of readPastDamage(part.fd, at, part.size)) {
       const { kind, time, next, marked } = frame;
-      if (kind === KIND.change && !block) break;
+      if (kind === KIND.change && !block) continue;
+      if (frame.at > at) {
+        skipped += frame.at - at;
+        at = frame.at;
+        this.gaps.add(this.looks);
+      }
       if (kind === KIND.gap) this.gaps.add(this.looks);
       if (kind === KIND.whole)
         this.blocks.push((block = { part, start: at, end: next, firstLook: this.looks, firstTime: time }));
@@ -148,6 +158,11 @@ export class Recording {
       if (block) block.end = next;
       at = next;
     }
+    if (part.isDamaged) this.warnings.push(`${part.path} is damaged before its first look`);
+    if (skipped > 0)
+      this.warnings.push(
+        `${part.path} is damaged; ${count(skipped, 'byte')} are left out, and it is read on from the next whole look`,
+      );
     if (at === part.size) return;
     this.gaps.add(this.looks);
     this.warnings.push(

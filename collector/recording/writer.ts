@@ -11,7 +11,8 @@ import {
 } from 'node:fs';
 import { codeOf, InputError } from '../../agent/errors.js';
 import type { Encoded } from './encoder.js';
-import { FIRST_LINE, frameBytes, KIND, readFrames, type Header } from './format.js';
+import { FIRST_LINE, frameBytes, KIND, readPastDamage, type Header } from './format.js';
+import { lockRecording } from './lock.js';
 import { earlierParts, openPart, partNumbers, partPath, reasonOf, type Part } from './parts.js';
 
 export interface WriterOptions {
@@ -54,9 +55,16 @@ export class Writer {
     this.guarded(() => {
       const stat = existing && lstatSync(path, { throwIfNoEntry: false });
       if (stat && !stat.isFile()) throw new InputError(`${path} is not a regular file`);
-      if (stat && existing === 'append' && stat.size > 0) return this.resume();
-      if (stat) removeRecording(path);
-      this.create();
+      if (!stat) return this.create();
+      const old = openSync(path, existing === 'append' ? 'a' : 'r');
+      try {
+        lockRecording(old, path);
+        if (existing === 'append' && fstatSync(old).size > 0) return this.resume(old);
+        removeRecording(path);
+        this.create();
+      } finally {
+        if (this.fd !== old) closeSync(old);
+      }
     });
   }
 
@@ -107,29 +115,44 @@ export class Writer {
   }
 
   private create(): void {
-    this.fd = openSync(this.path, 'ax', OWNER_ONLY);
-    this.current = { path: this.path, size: 0 };
+    this.use(this.begin(this.path));
+  }
+
+  /** A new, locked file with its header, or none at all. */
+  private begin(path: string): number {
+    const fd = openSync(path, 'ax', OWNER_ONLY);
     const header: Header = { id: this.id };
     const body = Buffer.from(JSON.stringify(header));
     try {
-      this.append(
+      lockRecording(fd, path);
+      writeFileSync(
+        fd,
         Buffer.concat([FIRST_LINE, frameBytes({ kind: KIND.header, marked: false, time: Date.now(), body })]),
       );
+      return fd;
     } catch (error) {
-      this.abandon();
+      closeSync(fd);
+      // If another recorder locked it first, it is theirs.
+      if (!(error instanceof InputError)) rmSync(path, { force: true });
       throw error;
     }
   }
 
-  private resume(): void {
+  private use(fd: number): void {
+    this.fd = fd;
+    this.current = { path: this.path, size: fstatSync(fd).size };
+  }
+
+  private resume(fd: number): void {
     const part = openPart(this.path);
-    this.id = part.id;
+    const earlier = earlierParts(part);
+    this.id = ([part, ...earlier].find(({ isDamaged }) => !isDamaged) ?? part).id;
     this.isNew = false;
-    this.rotated.push(...earlierParts(part).map(measure));
+    this.rotated.push(...earlier.map(measure));
     const extent = measure(part);
     this.current = extent;
-    // Entries after a broken one could not be read, and cutting it off might lose some that can be rescued.
-    if (extent.isWhole) this.fd = openSync(this.path, 'a');
+    // A damaged file is left as it is, for whoever wants to rescue more of it.
+    if (extent.isWhole) this.fd = fd;
     else this.rotate();
     this.writeGap(Date.now());
   }
@@ -142,12 +165,25 @@ export class Writer {
     this.current.size += bytes.length;
   }
 
+  /** The next file is begun first: only a file with the recording's id leads to its parts, and the disk may be full. */
   private rotate(): void {
-    this.closeFile();
+    const draft = `${this.path}.${randomUUID().slice(0, 8)}.tmp`;
+    const fd = this.begin(draft);
     const path = partPath(this.path, (partNumbers(this.path).at(-1) ?? 0) + 1);
-    renameSync(this.path, path);
+    let isSetAside = false;
+    try {
+      renameSync(this.path, path);
+      isSetAside = true;
+      renameSync(draft, this.path);
+    } catch (error) {
+      closeSync(fd);
+      rmSync(draft, { force: true });
+      if (isSetAside) renameSync(path, this.path);
+      throw error;
+    }
+    this.closeFile();
     this.rotated.push({ ...this.current, path });
-    this.create();
+    this.use(fd);
   }
 
   private dropOld(time: number, coming: number): void {
@@ -184,16 +220,16 @@ export class Writer {
 }
 
 /** Closes the part. */
-function measure({ path, fd, size, start }: Part): Extent & { isWhole: boolean } {
+function measure({ path, fd, size, start, isDamaged }: Part): Extent & { isWhole: boolean } {
   const extent: Extent = { path, size };
-  let end = start;
-  for (const { time, next } of readFrames(fd, start, size)) {
+  let read = start;
+  for (const { time, at, next } of readPastDamage(fd, start, size)) {
     extent.firstTime ??= time;
     extent.lastTime = time;
-    end = next;
+    read += next - at;
   }
   closeSync(fd);
-  return { ...extent, isWhole: end === size };
+  return { ...extent, isWhole: read === size && !isDamaged };
 }
 
 function removeRecording(path: string): void {
