@@ -52,7 +52,10 @@ export function* tokens(sql: string): Generator<Token> {
   const readable = mask ? mask.index + mask[0].indexOf('*') : sql.length;
   for (let at = 0; at < sql.length;) {
     const token = tokenAt(sql, at);
-    if (at + token.text.length > readable) return yield { kind: 'unreadable', text: sql.slice(at) };
+    if (at + token.text.length > readable) {
+      yield { kind: 'unreadable', text: sql.slice(at) };
+      return;
+    }
     at += token.text.length;
     yield token;
   }
