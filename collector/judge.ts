@@ -168,7 +168,7 @@ export class Judge {
   }
 }
 
-function ageOfTangle({ kind, roots, blocked, cycle }: Tangle): Pick<Finding, 'lastedMillis' | 'timing'> {
+function ageOfTangle({ kind, blocked, cycle }: Tangle): Pick<Finding, 'lastedMillis' | 'timing'> {
   const waits = (kind === 'deadlock' ? cycle : blocked)
     .map(({ wait }) => wait!)
     .filter((wait) => wait.kind !== 'coordinator')

@@ -123,7 +123,7 @@ describe('demo', () => {
       const { status, stdout } = await waitgraph(['demo', name], { WAITGRAPH_PG_BIN: 'none' });
       expect([status, stdout]).toEqual([
         0,
-        expect.stringMatching(/^This is a capture from a real [^]*pg_cancel_backend/),
+        expect.stringMatching(/^This is a capture from a real [^]*Fix {2}Cancel pid \d+/),
       ]);
     },
   );

@@ -71,7 +71,9 @@ test('a lock queue has its root on top, a timeline and the remedy', async () => 
   expect(root.y).toBeLessThan(next.y);
   expect(await page.textContent('.box.root')).toContain('is idle in a transaction');
   expect(await page.locator('.bar').count()).toBe(6);
-  expect(await page.textContent('pre')).toMatch(/^SELECT pg_cancel_backend\(\d+\);$/);
+  expect(await page.textContent('li')).toMatch(
+    /^Cancel pid \d+, which the others are queued behind\. Frees 1 session\./,
+  );
 });
 
 test('an export shows the worst moment of a recording, or the one asked for, and lists the rest', async () => {

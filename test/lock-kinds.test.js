@@ -132,7 +132,12 @@ describe('queues', () => {
     const [b, c] = [await blocked('alter table t add x int'), await blocked('alter table t add y int')];
     const reader = await blocked('select from t');
     const [remedy] = (await look()).findings[0].remedies;
-    expect(texts(remedy)[0].match(/\d+/g).map(Number).sort()).toEqual([b.pid, c.pid].sort());
+    expect(
+      texts(remedy)[0]
+        .match(/(?<=pg_cancel_backend\()\d+/g)
+        .map(Number)
+        .sort(),
+    ).toEqual([b.pid, c.pid].sort());
     await apply(world.stage, remedy);
     expect(await reader.outcome).toBeNull();
   });
@@ -289,7 +294,10 @@ describe('remedies', () => {
       const seen = await find();
       expect(
         await monitor.signal(
-          { ...seen, backend: { ...seen.backend, startedAt: seen.backend.startedAt - 0.001 } },
+          {
+            ...seen,
+            backend: { ...seen.backend, transactionStartedAt: seen.backend.transactionStartedAt - 0.001 },
+          },
           'terminate',
         ),
       ).toBe(false);

@@ -78,9 +78,9 @@ export function effectOf(remedy: Remedy): string {
 export function placeOf({ server, database, shell, superuser }: Command, severalServers: boolean): string {
   if (shell) return `in a shell on the host of ${server}`;
   return [
+    superuser && 'as a superuser',
     database && `in database ${database}`,
     severalServers && `on ${server}`,
-    superuser && 'as a superuser',
   ]
     .filter(Boolean)
     .join(' ');

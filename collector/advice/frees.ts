@@ -1,5 +1,6 @@
 import { remember } from '../../agent/collections.js';
-import { wantedLock } from '../claims.js';
+import type { Lock } from '../../agent/observation.js';
+import { locksOf, wantedLock } from '../claims.js';
 import { isGroup, ownerOf, type Node, type WaitKind } from '../graph.js';
 import { reachable, stuckNodes, type Need } from '../reduce.js';
 import { isFrozen } from '../rules/lasting.js';
@@ -53,6 +54,7 @@ function countFreed(
     new Set(cancelled),
     new Set(resumed),
   ];
+  const behindTupleLock = rowHolders(tangle);
   const roots = new Set(tangle.roots);
   const goals = {
     progress: new Map<Node, Goal>(),
@@ -129,17 +131,18 @@ function letsGo(node: Node, demand: Demand): boolean {
   );
 }
 
-/** A tuple lock is only the first place in a row's queue: with its holder gone, the next waits for the same transaction. */
-function behindTupleLock(node: Node): Node[] {
-  const lock = node.backend?.rowLockers?.some(({ mode }) => mode !== 'unknown')
-    ? undefined
-    : wantedLock(node);
-  if (lock?.type !== 'tuple') return [];
-  const holders = reachable(node.wait!.queue?.holders ?? [], (holder) =>
-    isGroup(holder) ? holder.wait!.on : [],
+/** A tuple lock is only the first place in a row's queue: whoever gets it next waits for the same transactions. */
+function rowHolders(tangle: Tangle): (node: Node) => readonly Node[] {
+  const tupleLock = (node: Node): Lock | undefined => locksOf(node).find(({ type }) => type === 'tuple');
+  const rowOf = (node: Node): string => `${node.instance.server} ${tupleLock(node)?.tag}`;
+  const firstInLine = new Map(
+    [...tangle.roots, ...tangle.blocked]
+      .filter((node) => tupleLock(node)?.granted)
+      .map((node) => [rowOf(node), node]),
   );
-  return [...holders]
-    .filter((holder) => holder.contended?.some(({ tag }) => tag === lock.tag))
-    .flatMap((holder) => holder.wait?.on ?? [])
-    .filter((target) => target !== node);
+  return (node) => {
+    const isKnown = node.backend?.rowLockers?.some(({ mode }) => mode !== 'unknown');
+    if (isKnown || tupleLock(node)?.granted !== false) return [];
+    return firstInLine.get(rowOf(node))?.wait?.on.filter((target) => target !== node) ?? [];
+  };
 }

@@ -1,5 +1,6 @@
 import type { Hold, HoldEvent } from '../../agent/hold/hold.js';
 import type { Node } from '../../collector/graph.js';
+import { maskPasswords } from '../../collector/redact.js';
 import { count, duration } from '../../collector/words.js';
 import { printable } from '../printable.js';
 import { segmentName } from './trace.js';
@@ -23,7 +24,7 @@ export const releasedByHandLine = (hold: Hold): string =>
 /** The size of the pile, and those who have just joined it. */
 export function pileUpLines(hold: Hold, size: number, arrivals: Node[], now: number): string {
   const describe = ({ label, wait, backend }: Node): string => {
-    const query = backend?.query?.slice(0, QUERY_CHARACTERS);
+    const query = maskPasswords(backend?.query ?? '').slice(0, QUERY_CHARACTERS);
     const who = backend?.application ? `${label} (${backend.application})` : label;
     return `    ${who} waits for ${wait!.what}${query ? `: ${query}` : ''}`;
   };
