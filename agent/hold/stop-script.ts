@@ -8,7 +8,9 @@ import {
   assemble,
   assign,
   enqueueMatches,
+  forget,
   ProbeWriter,
+  slot,
   when,
   type Code,
   type Script,
@@ -20,6 +22,10 @@ import type { Place } from './records.js';
 const INSTRUCTION_BYTES = 15;
 const ENQUEUE = ['k0', 'k1', 'type', 'mode'];
 const variables = (names: string[]): string[] => names.map((name) => `$${name}`);
+const asked = (index: number): string => `@asked[${slot(index)}]`;
+const latest = (index: number): string => `@latest[${slot('$scope', index)}]`;
+const epoch = (scope: string): string => `@epoch[${slot(scope)}]`;
+const dropRequest = when(asked(0), forget('@asked', slot(0)));
 
 const stopOf = (point: Point): Condition[] | undefined => ('stop' in point ? point.stop : undefined);
 
@@ -118,21 +124,17 @@ class StopProbes {
     const matches = all(enqueueMatches(request.filter), writer.facts.matches(request.filter));
     if (!this.hasOutcome) return [read, when(matches, this.took())];
     const remember = ['(int64)reg("sp")', ...variables([...ENQUEUE, 'scope'])].map(
-      (value, index) => `@asked[$tid, ${index}] = ${value};`,
+      (value, index) => `${asked(index)} = ${value};`,
     );
-    return when('@asked[$tid, 0] <= (int64)reg("sp")', [
-      read,
-      when('@asked[$tid, 0]', ['delete(@asked[$tid, 0]);']),
-      when(matches, remember),
-    ]);
+    return when(`${asked(0)} <= (int64)reg("sp")`, [read, dropRequest, when(matches, remember)]);
   }
 
   private outcome(point: PointOf<'outcome'>): Code {
     const names = [...ENQUEUE, 'scope'];
     const { test } = this.writer.expressions;
-    return when(all('@asked[$tid, 0]', '@asked[$tid, 0] <= (int64)reg("sp")', test(point.when)), [
-      names.map((name, index) => assign({ [name]: `@asked[$tid, ${index + 1}]` })),
-      ['sp', ...names].map((_, index) => `delete(@asked[$tid, ${index}]);`),
+    return when(all(asked(0), `${asked(0)} <= (int64)reg("sp")`, test(point.when)), [
+      names.map((name, index) => assign({ [name]: asked(index + 1) })),
+      ['sp', ...names].map((_, index) => forget('@asked', slot(index))),
       when(
         test(point.granted),
         this.request.moment === 'release' ? this.took() : this.stop(this.isSafe(point), variables(ENQUEUE)),
@@ -148,9 +150,7 @@ class StopProbes {
     return [
       this.readTimes('times', '$scope'),
       this.writeTimes('$times + 1'),
-      ['1', ...variables(ENQUEUE)].map(
-        (value, index) => `@latest[$tid, $scope, ${index}] = (int64)${value};`,
-      ),
+      ['1', ...variables(ENQUEUE)].map((value, index) => `${latest(index)} = (int64)${value};`),
     ];
   }
 
@@ -167,7 +167,7 @@ class StopProbes {
         ]),
       ];
     }
-    const isLatest = all(...ENQUEUE.map((name, index) => `@latest[$tid, $scope, ${index + 1}] == $${name}`));
+    const isLatest = all(...ENQUEUE.map((name, index) => `${latest(index + 1)} == $${name}`));
     return [
       writer.readEnqueue(point),
       writer.readScope(point),
@@ -178,7 +178,7 @@ class StopProbes {
         when('$batch', assign({ times: '1' })),
         this.writeTimes('$times - 1'),
         when('$times == 1', [
-          when(isLatest, ['@latest[$tid, $scope, 0] = (int64)0;']),
+          when(isLatest, [`${latest(0)} = (int64)0;`]),
           this.readTimes('others', '$scope ^ 1'),
           when('$others == 0', stop(point.stop ? any('$batch', this.isSafe(point)) : '0')),
         ]),
@@ -188,16 +188,16 @@ class StopProbes {
 
   private releaseAll(point: PointOf<'release-all'>): Code {
     const end = (isKept: Code): Code => [
-      when('@latest[$tid, $scope, 0]', [
-        ENQUEUE.map((name, index) => assign({ [name]: `@latest[$tid, $scope, ${index + 1}]` })),
-        ['held', ...ENQUEUE].map((_, index) => `delete(@latest[$tid, $scope, ${index}]);`),
+      when(latest(0), [
+        ENQUEUE.map((name, index) => assign({ [name]: latest(index + 1) })),
+        ['held', ...ENQUEUE].map((_, index) => forget('@latest', slot('$scope', index))),
         isKept,
         when('$others == 0', this.stop(this.isSafe(point), variables(ENQUEUE))),
       ]),
-      when('@epoch[$tid, $scope]', ['delete(@epoch[$tid, $scope]);']),
+      when(epoch('$scope'), forget('@epoch', slot('$scope'))),
     ];
     return [
-      when('@asked[$tid, 0]', ['delete(@asked[$tid, 0]);']),
+      dropRequest,
       this.writer.readScope(point),
       when('$scope & 1', [end(assign({ others: '0' })), assign({ scope: '$scope ^ 1' })]),
       end(this.readTimes('others', '$scope ^ 1')),
@@ -208,16 +208,14 @@ class StopProbes {
     return [
       assign({ other: scope }),
       assign({ stored: '@times[$tid, $k0, $k1, $mode, $other]', [name]: '0' }),
-      when('$stored >> 20 == @epoch[$tid, $other]', assign({ [name]: '$stored & 1048575' })),
+      when(`$stored >> 20 == ${epoch('$other')}`, assign({ [name]: '$stored & 1048575' })),
     ];
   }
 
   private writeTimes(times: string): Code {
     return [
-      when('@epoch[$tid, $scope] == 0', [
-        '@epoch[$tid, $scope] = (int64)((nsecs / 1000 & 4398046511103) + 1);',
-      ]),
-      `@times[$tid, $k0, $k1, $mode, $scope] = (@epoch[$tid, $scope] << 20) + ${times};`,
+      when(`${epoch('$scope')} == 0`, [`${epoch('$scope')} = (int64)((nsecs / 1000 & 4398046511103) + 1);`]),
+      `@times[$tid, $k0, $k1, $mode, $scope] = (${epoch('$scope')} << 20) + ${times};`,
     ];
   }
 

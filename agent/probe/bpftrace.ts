@@ -1,18 +1,16 @@
-import { spawn, spawnSync, type ChildProcessWithoutNullStreams } from 'node:child_process';
+import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { cpus } from 'node:os';
 import { createInterface } from 'node:readline';
 import { codeOf } from '../errors.js';
-import { readProc } from '../proc/process.js';
+import { failureOf, notInstalled, program } from './obstacles.js';
 import type { Script } from './script.js';
 
-const CAP_SYS_ADMIN = 21n;
-const CAP_PERFMON = 38n;
-const CAP_BPF = 39n;
+export { probeObstacle, requirePrivilege } from './obstacles.js';
+
 const EXIT_PATIENCE_MILLIS = 2000;
 const DETACH_MILLIS = 200;
 const MAP_KEYS = '32768';
-const HARMLESS = /RLIMIT_MEMLOCK|uprobe_events|failed to detach|^\s*~*$/;
-const NEEDS_ROOT = 'probes need root; run waitgraph with sudo, or in a privileged container';
+const HARMLESS = /WARNING:|RLIMIT_MEMLOCK|uprobe_events|failed to detach|^\s*~*$/;
 
 /** Some of these were renamed between 0.17 and 0.23. */
 const SETTINGS = {
@@ -25,26 +23,6 @@ const SETTINGS = {
   // Naming a stack takes 0.17 most of a second, and now and then closes its own output. We name the frames instead.
   BPFTRACE_NO_USER_SYMBOLS: '1',
 };
-
-function isPrivileged(): boolean {
-  const held = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(readProc('self/status') ?? '')?.[1] ?? 0}`);
-  const has = (capability: bigint): boolean => ((held >> capability) & 1n) === 1n;
-  return has(CAP_SYS_ADMIN) || (has(CAP_BPF) && has(CAP_PERFMON));
-}
-
-export function requirePrivilege(): void {
-  if (!isPrivileged()) throw new Error(NEEDS_ROOT);
-}
-
-const program = (): string => process.env.WAITGRAPH_BPFTRACE || 'bpftrace';
-const notInstalled = (): string =>
-  `${program()} is not installed; install it with: sudo apt-get install bpftrace`;
-
-/** Why probes cannot be loaded here, with the fix. It starts bpftrace to see, which takes a moment. */
-export function probeObstacle(): string | undefined {
-  if (spawnSync(program(), ['--version']).error) return notInstalled();
-  return isPrivileged() ? undefined : NEEDS_ROOT;
-}
 
 /** One run of bpftrace, which loads nothing until `load` is called. */
 export class Bpftrace {
@@ -73,7 +51,7 @@ export class Bpftrace {
     let complaint: string | undefined;
     createInterface(this.child.stderr).on('line', (line) => {
       if (/^Lost \d+ events/.test(line)) onLine(line);
-      else if (!HARMLESS.test(line) && !/error/i.test(complaint ?? '')) complaint = line;
+      else if (!HARMLESS.test(line) && !/\berror\b/i.test(complaint ?? '')) complaint = line;
     });
     const kill = (): void => void this.child.kill('SIGKILL');
     process.on('exit', kill);
@@ -105,12 +83,4 @@ export class Bpftrace {
     await this.ended;
     clearTimeout(timer);
   }
-}
-
-function failureOf(complaint: string | undefined, signal: string | null): Error {
-  if (/root user|not permitted|lockdown/i.test(complaint ?? '')) return new Error(NEEDS_ROOT);
-  if (!complaint || signal) return new Error(`bpftrace ended${signal ? ` with ${signal}` : ''}`);
-  return new Error(
-    `bpftrace failed (${complaint.trim().slice(0, 300)}); it needs version 0.17 or later, and a kernel with uprobes`,
-  );
 }

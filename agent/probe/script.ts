@@ -3,6 +3,7 @@ import { remember } from '../collections.js';
 import type { Binary, Site } from './binary.js';
 import { all, any, Expressions, integer, load, oneOf } from './expressions.js';
 import { POSTGRES_EPOCH_MICROS, ROUNDING_MICROS } from './locate.js';
+import { installedVersion } from './obstacles.js';
 import { innermostPid, seesKernelPids } from './processes.js';
 import type { Point, PointOf } from './profile.js';
 import type { Filter } from './request.js';
@@ -31,9 +32,20 @@ export const int64 = (value: string): string =>
 export const assign = (variables: Record<string, string>): Code =>
   Object.entries(variables).map(([name, value]) => `$${name} = ${int64(value)};`);
 
-/** Given a plain path, bpftrace 0.17 searches all of the file's DWARF at every cast: 11 s for Greenplum's. */
+/** A thread's entry in a map, by indexes below 8. The key is one word, so that `forget` can take it. */
+export const slot = (...indexes: (string | number)[]): string =>
+  indexes.reduce<string>((key, index) => `(${key} * 8 + ${index})`, '$tid');
+
+/** bpftrace 0.27 keeps each deleted key on a stack of 512 bytes, unless the key is a variable. */
+export const forget = (map: string, ...keys: string[]): Code =>
+  keys.map((key) => [assign({ key }), `delete(${map}[$key]);`]);
+
+/**
+ * Given a plain path, bpftrace 0.17 searches all of the file's DWARF at every cast: 11 s for Greenplum's. Given a
+ * wildcard, 0.20 and later attach once for each symbol table that has the function, and so see every call twice.
+ */
 const probeOf = (kind: string, { path, name }: Site): string =>
-  `${kind}:${path.replace(/\/exe$/, '$&*')}:${name}`;
+  `${kind}:${(installedVersion()?.minor ?? NaN) < 20 ? path.replace(/\/exe$/, '$&*') : path}:${name}`;
 
 export interface Script {
   text: string;

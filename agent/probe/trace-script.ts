@@ -6,8 +6,10 @@ import {
   assemble,
   assign,
   enqueueMatches,
+  forget,
   int64,
   ProbeWriter,
+  slot,
   when,
   type Code,
   type Script,
@@ -205,21 +207,22 @@ class TraceProbes {
     };
     if (!point.returns) return writer.onEntry(point, when(this.isWanted, [read(details), add(0, '1')]));
 
-    const slot = (index: number): string => `@call${point.counts}[$tid, ${index}]`;
+    const calls = `@call${point.counts}`;
+    const call = (index: number): string => `${calls}[${slot(index)}]`;
     const saved = [integer(code + 1), 'nsecs / 1000', ...details];
     writer.onEntry(
       point,
       when(
         this.isWanted,
-        saved.map((value, index) => `${slot(index)} = ${int64(value)};`),
+        saved.map((value, index) => `${call(index)} = ${int64(value)};`),
       ),
     );
     writer.onReturn(
       point,
-      when(oneOf(slot(0), [code + 1])!, [
-        read(details.map((_, index) => slot(index + 2))),
-        assign({ took: `(int64)(nsecs / 1000) - ${slot(1)}` }),
-        saved.map((_, index) => `delete(${slot(index)});`),
+      when(oneOf(call(0), [code + 1])!, [
+        read(details.map((_, index) => call(index + 2))),
+        assign({ took: `(int64)(nsecs / 1000) - ${call(1)}` }),
+        saved.map((_, index) => forget(calls, slot(index))),
         when(writer.expressions.test(point.returns), [
           add(0, '1'),
           point.counts === 'sleeps' && add(1, '$took'),
