@@ -7,7 +7,7 @@ export interface Sleep {
   writable: number[];
 }
 
-type Call = 'read' | 'write' | 'poll' | 'select' | 'epoll';
+type Call = 'read' | 'write' | 'poll' | 'select' | 'epoll' | 'restart';
 
 // Each kind lists its variants: recvfrom, sendto, ppoll, pselect6, epoll_pwait.
 const CALLS: Record<string, Record<number, Call>> = {
@@ -22,19 +22,29 @@ const CALLS: Record<string, Record<number, Call>> = {
     270: 'select',
     232: 'epoll',
     281: 'epoll',
+    219: 'restart',
   },
   arm64: { 63: 'read', 207: 'read', 64: 'write', 206: 'write', 73: 'poll', 72: 'select', 22: 'epoll' },
 };
 const MAX_DESCRIPTORS = 1 << 20;
+/** FUTEX_WAIT and FUTEX_WAIT_BITSET, with the flags for private and real-time waits. */
+const FUTEX_WAITS = [0, 9].flatMap((wait) => [0, 128, 256, 384].map((flags) => wait | flags));
 const POLLFD_BYTES = 8;
 const POLLIN = 1;
 const POLLOUT = 4;
 
 export function readSleep(memory: ProcessMemory): Sleep {
-  const [number, first = 0, second = 0, third = 0] = (readProc(`${memory.pid}/syscall`) ?? 'running')
-    .split(' ')
-    .map(Number);
-  switch (CALLS[process.arch]?.[number!]) {
+  return decodeSleep(memory, process.arch, (file) => readProc(`${memory.pid}/${file}`));
+}
+
+export function decodeSleep(
+  memory: ProcessMemory,
+  architecture: string,
+  read: (file: 'syscall' | 'wchan') => string | undefined,
+): Sleep {
+  const [number, first = 0, second = 0, third = 0] = (read('syscall') ?? 'running').split(' ').map(Number);
+  const call = CALLS[architecture]?.[number!];
+  switch (call === 'restart' && restartsPoll(second, () => read('wchan')) ? 'poll' : call) {
     case 'read':
       return { readable: [first], writable: [] };
     case 'write':
@@ -51,6 +61,15 @@ export function readSleep(memory: ProcessMemory): Sleep {
     default:
       return { readable: [], writable: [] };
   }
+}
+
+/**
+ * After a stop or a debugger's visit, `poll`, `nanosleep`, `clock_nanosleep` and `futex` go on as `restart_syscall`,
+ * with their arguments still in the registers. The second is a count for `poll`, and for the others 0, a pointer or
+ * an operation. Every other call keeps its number, as does `ppoll`, which is all that aarch64 has.
+ */
+function restartsPoll(second: number, sleepsIn: () => string | undefined): boolean {
+  return FUTEX_WAITS.includes(second) ? (sleepsIn() ?? '').includes('poll') : second <= MAX_DESCRIPTORS;
 }
 
 export function epollSet(pid: number, descriptor: number): Sleep {
