@@ -44,7 +44,7 @@ export function trace(server: string | undefined, options: TraceOptions): Promis
       if (lost > 0) warn(`lost ${count(lost, 'event')}; a narrower filter avoids that`);
     };
     try {
-      await traceNaming(catalog, request, { armed, events }, ending.signal, hosts);
+      await traceNaming(catalog, aim, request, { armed, events }, ending.signal, hosts);
     } finally {
       if (totals) (isJson ? process.stderr : process.stdout).write(totalsAsText(totals));
     }

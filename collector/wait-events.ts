@@ -17,6 +17,7 @@ const IDLE: EventRule = { by: 'nobody: it is idle' };
 const ITSELF: EventRule = { by: 'itself' };
 const TIMER: EventRule = { by: 'a timer' };
 const FAR_END: EventRule = { by: 'far end' };
+const PIN: EventRule = { by: 'pin holder' };
 const UNRECORDED: EventRule = { by: 'unrecorded holder' };
 
 const barrier = (phase: string): EventRule => ({ by: 'participants', phase });
@@ -30,20 +31,40 @@ const shellCommand = (setting: string): EventRule => ({
 /** These types mean the same whatever the event's name, which extensions can add to. */
 const BY_TYPE: Record<string, EventRule> = {
   Activity: IDLE,
-  BufferPin: { by: 'pin holder' },
+  // Since PostgreSQL 19: the locks on a buffer's content, which were lightweight locks.
+  Buffer: UNRECORDED,
+  BufferPin: PIN,
   IO: ITSELF,
   Lock: { by: 'lock holders' },
   LWLock: UNRECORDED,
 };
 
-/** Every other event of PostgreSQL 13 to 18. Several names in one key share a rule. */
+/** The newest PostgreSQL whose events are all here. */
+export const NEWEST_POSTGRESQL = 19;
+
+/** Every other event since PostgreSQL 13. Several names in one key share a rule. */
 const BY_NAME: Record<string, EventRule> = {
+  // Buffer
+  BufferCleanup: PIN,
+
   // Client
   'ClientRead GssOpenServer SslOpenServer': { by: 'client', direction: 'read' },
   'ClientWrite WalSenderWriteData': { by: 'client', direction: 'write' },
   'LibpqWalReceiverConnect LibpqWalReceiverReceive': FAR_END,
   WaitForStandbyConfirmation: { by: 'standby' },
   WalSenderWaitForWal: IDLE,
+  WaitForWalReplay: {
+    by: 'outside',
+    label: 'the replay of WAL up to its LSN',
+    advice:
+      'Compare the LSN in its WAIT FOR with pg_last_wal_replay_lsn(), and find out why this standby is behind',
+  },
+  'WaitForWalFlush WaitForWalWrite': {
+    by: 'outside',
+    label: 'the writing of WAL up to its LSN',
+    advice:
+      'Check that the primary has reached the LSN in its WAIT FOR, and that any standby still receives WAL',
+  },
 
   // Extension
   'Extension DblinkConnect DblinkGetConnect DblinkGetResult': FAR_END,
@@ -116,12 +137,28 @@ const BY_NAME: Record<string, EventRule> = {
   CheckpointDone: serverProcess('checkpointer', 'the checkpoint to end'),
   'BufferIo ProcArrayGroupUpdate XactGroupUpdate MultixactCreation': UNRECORDED,
   'CheckpointDelayStart CheckpointDelayComplete': UNRECORDED,
+  ChecksumEnableStartcondition: {
+    by: 'outside',
+    label: 'a transaction from before checksums were enabled',
+    advice: 'Let the transactions that were open when checksums were enabled end',
+  },
+  ChecksumEnableTemptableWait: {
+    by: 'outside',
+    label: 'a session with a temporary table from before checksums were enabled',
+    advice: 'Have the sessions of that database drop their older temporary tables, or disconnect',
+  },
+  RepackWorkerExport: {
+    by: 'outside',
+    label: "the decoding of the table's changes",
+    advice:
+      'Look at what the REPACK decoding worker waits for; at its start, that is every transaction that has written',
+  },
   // It gives up at the timeout that its caller passed.
   BackendTermination: ITSELF,
 
   // Timeout
   'PgSleep RecoveryApplyDelay RecoveryRetrieveRetryInterval WalSummarizerError': TIMER,
-  'BaseBackupThrottle CheckpointWriteDelay VacuumDelay VacuumTruncate SpinDelay': ITSELF,
+  'BaseBackupThrottle CheckpointWriteDelay CommitDelay VacuumDelay VacuumTruncate SpinDelay': ITSELF,
   RegisterSyncRequest: serverProcess('checkpointer', "room in the checkpointer's queue"),
 };
 

@@ -35,7 +35,12 @@ export function readDispatchState(inspector: Inspector, sleep: Sleep): DispatchS
         const descriptor = inspector.struct('SegmentDatabaseDescriptor', result.get('segdbDesc'));
         const peer = checkedPeer(descriptor.get('segindex'), descriptor.get('backendPid'));
         const connection = descriptor.get('conn');
-        if (connection && polled.has(inspector.struct('pg_conn', connection).get('sock')))
+        // Greenplum 7 leaves the sockets of finished executors in its wait set.
+        if (
+          result.get('stillRunning') &&
+          connection &&
+          polled.has(inspector.struct('pg_conn', connection).get('sock'))
+        )
           state.awaited.push(peer);
         return peer;
       });

@@ -1,4 +1,5 @@
 /** Between the 16 bytes of a LOCKTAG, as probes read it, and the columns of `pg_locks`. */
+import type { Engine } from '../observation.js';
 import type { LockRow } from './views.js';
 
 const DEFAULT_METHOD = 1n;
@@ -18,7 +19,7 @@ export function advisoryKey(database: number, keys: bigint[], type: number): [bi
 }
 
 /** The row that `pg_locks` would show for someone who waits for this lock. */
-export function rowOfTag(locktype: string, key: [string, string]): LockRow {
+export function rowOfTag(locktype: string, key: [string, string], family: Engine['family']): LockRow {
   const [first, second] = key.map(BigInt) as [bigint, bigint];
   const low = (word: bigint): number => Number(BigInt.asUintN(32, word));
   const [one, two, three, four] = [low(first), low(first >> 32n), low(second), low(second >> 32n) & 0xffff];
@@ -30,13 +31,15 @@ export function rowOfTag(locktype: string, key: [string, string]): LockRow {
     page: { ...relation, page: three },
     tuple: { ...relation, page: three, tuple: four },
     transactionid: { transactionid: String(one) },
-    'distributed xid': { transactionid: String(one) },
+    // The view shows the low half, which Cloudberry keeps second.
+    'distributed xid': { transactionid: String(family === 'cloudberry' ? two : one) },
     virtualxid: { virtualxid: `${one}/${two}` },
     spectoken: { transactionid: String(one), objid: two },
     'speculative token': { transactionid: String(one), objid: two },
     applytransaction: { database: one, objid: two, transactionid: String(three), objsubid: four },
     'append-only segment file': { ...relation, classid: three },
     'resource queue': { objid: one },
+    warehouse: { objid: one },
   };
   return {
     ...{

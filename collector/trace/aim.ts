@@ -1,6 +1,6 @@
 /** Turns what the user named into the numbers that a host is asked to probe for. */
 import { InputError } from '../../agent/errors.js';
-import type { Instance } from '../../agent/observation.js';
+import type { Engine, Instance } from '../../agent/observation.js';
 import { hex } from '../../agent/probe/enqueue.js';
 import type { Profile } from '../../agent/probe/profile.js';
 import { profileOf } from '../../agent/probe/profiles/index.js';
@@ -27,6 +27,8 @@ export interface Selection {
 export interface Aim extends ProbeRequest {
   /** The objects that were named, by key. */
   names: Record<string, string>;
+  /** Absent for a bare process. */
+  family?: Engine['family'];
 }
 
 /** `access-exclusive`, `ACCESS EXCLUSIVE` and `AccessExclusiveLock` are one name. */
@@ -63,7 +65,8 @@ export async function aimAtServer(
   selection: Selection,
   purpose: 'trace' | 'hold',
 ): Promise<Aim> {
-  const { engine, instances, database } = await catalog.survey();
+  const survey = await catalog.survey();
+  const { engine, instances } = survey;
   const profile = selection.profile ?? profileOf(engine);
   for (const option of ['session', 'slice', 'segment'] as const) {
     if (selection[option] && engine.family === 'postgresql')
@@ -74,7 +77,7 @@ export async function aimAtServer(
     selection.application?.some((name) => [OWN_APPLICATION, HOLD_APPLICATION].includes(name))
   )
     throw new InputError("waitgraph's own connections are never stopped");
-  const { objects, names } = await objectsOf(catalog, selection, profile, database, purpose);
+  const { objects, names } = await objectsOf(catalog, selection, profile, survey, purpose);
   const filter: Filter = {
     objects,
     ...kindsOf(profile, selection),
@@ -91,14 +94,20 @@ export async function aimAtServer(
     !objects.some(({ types }) => types.some((type) => filter.types!.includes(type)))
   )
     throw new InputError('no lock of that --type is taken on the objects that were named');
-  return { subject: { instances: wantedInstances(instances, selection) }, profile, filter, names };
+  return {
+    subject: { instances: wantedInstances(instances, selection) },
+    profile,
+    filter,
+    names,
+    family: engine.family,
+  };
 }
 
 async function objectsOf(
   catalog: Catalog,
   { relation = [], advisory = [] }: Selection,
   { name, keys, types }: Profile,
-  database: number,
+  { database, engine }: Awaited<ReturnType<Catalog['survey']>>,
   purpose: 'trace' | 'hold',
 ): Promise<{ objects?: ObjectFilter[]; names: Aim['names'] }> {
   if (relation.length + advisory.length === 0) return { names: {} };
@@ -116,7 +125,7 @@ async function objectsOf(
     key: key.map(String),
     inHex: key.map(String).map(hex) as [string, string],
   }));
-  const locks = await catalog.describe(named.map(({ type, inHex }) => rowOfTag(type, inHex)));
+  const locks = await catalog.describe(named.map(({ type, inHex }) => rowOfTag(type, inHex, engine.family)));
   return {
     // A trace of a relation includes its rows, pages and extension, whose keys start as its own does.
     objects: named.map(({ type, key }) =>

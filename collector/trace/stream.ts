@@ -1,5 +1,6 @@
 import { groupBy } from '../../agent/collections.js';
 import type { Target } from '../../agent/connect/target.js';
+import type { Engine } from '../../agent/observation.js';
 import type { LockEvent, ProbeEvent } from '../../agent/probe/event.js';
 import { LOCAL_HOST, type ProbeHost } from '../../agent/probe/host.js';
 import {
@@ -11,7 +12,7 @@ import {
 } from '../../agent/probe/request.js';
 import { Catalog } from '../../agent/sql/catalog.js';
 import { rowOfTag } from '../../agent/sql/locktag.js';
-import { aimAtServer, type Selection } from './aim.js';
+import { aimAtServer, type Aim, type Selection } from './aim.js';
 import { traceAmong } from './hosts.js';
 
 /** Events that may wait for a slow server to name their objects, before the rest count as lost. */
@@ -45,8 +46,8 @@ export async function traceServer(
 ): Promise<void> {
   const catalog = new Catalog(target);
   try {
-    const request = traceRequest(await aimAtServer(catalog, selection, 'trace'), selection);
-    await traceNaming(catalog, request, listener, signal, hosts);
+    const aim = await aimAtServer(catalog, selection, 'trace');
+    await traceNaming(catalog, aim, traceRequest(aim, selection), listener, signal, hosts);
   } finally {
     catalog.close();
   }
@@ -54,19 +55,21 @@ export async function traceServer(
 
 export async function traceNaming(
   catalog: Catalog | undefined,
+  { family }: Aim,
   request: TraceRequest,
   listener: TraceListener<ProbeEvent>,
   signal: AbortSignal,
   hosts: ProbeHost[] = [LOCAL_HOST],
 ): Promise<void> {
-  if (!catalog || request.profile.keys !== 'locktag') return traceAmong(hosts, request, listener, signal);
+  if (!catalog || !family || request.profile.keys !== 'locktag')
+    return traceAmong(hosts, request, listener, signal);
   let waiting: ProbeEvent[] = [];
   let naming: Promise<void> | undefined;
   const drain = async (): Promise<void> => {
     while (waiting.length > 0) {
       const batch = waiting;
       waiting = [];
-      await nameObjects(catalog, batch);
+      await nameObjects(catalog, family, batch);
       listener.events(batch);
     }
     naming = undefined;
@@ -85,10 +88,10 @@ export async function traceNaming(
   }
 }
 
-async function nameObjects(catalog: Catalog, events: ProbeEvent[]): Promise<void> {
+async function nameObjects(catalog: Catalog, family: Engine['family'], events: ProbeEvent[]): Promise<void> {
   const isLock = (event: ProbeEvent): event is LockEvent => 'key' in event && event.type !== 'barrier';
   const groups = [...groupBy(events.filter(isLock), ({ key }) => key[0] + key[1]).values()];
-  const locks = await catalog.describe(groups.map(([first]) => rowOfTag(first!.type, first!.key)));
+  const locks = await catalog.describe(groups.map(([first]) => rowOfTag(first!.type, first!.key, family)));
   for (const [index, { object, tag }] of locks.entries())
     for (const event of groups[index]!) Object.assign(event, { object, tag });
 }
