@@ -84,7 +84,7 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
 
 export async function doctor(servers: string[], options: HostOptions): Promise<void> {
   const verdict = await withMonitor(servers, options, (monitor) => monitor.next());
-  process.stdout.write((await import('../tui/report/doctor.js')).doctorReport(verdict));
+  process.stdout.write(await (await import('./doctor.js')).examine(servers, verdict));
   if (!sawAServer(verdict)) process.exitCode = EXIT.failed;
 }
 

@@ -1,0 +1,74 @@
+import { labelOf, type Target } from '../connect/target.js';
+import { messageOf } from '../errors.js';
+import { watchNamedServer } from '../named-server.js';
+import type { Engine } from '../observation.js';
+import { select, type Session } from './session.js';
+
+/** Whose backends the connected role may cancel and terminate. */
+export interface SignalRights {
+  /** Quoted where SQL needs it. */
+  role: string;
+  /** The signalling functions that it may not execute. */
+  revoked: string[];
+  superuser: boolean;
+  /** Those of all roles but superusers. */
+  others: boolean;
+  autovacuum: boolean;
+  /** The predefined roles of this server that give those two rights. */
+  grants: { others?: string; autovacuum?: string };
+}
+
+export type SignalAnswer = { server: string } & ({ rights: SignalRights } | { failure: string });
+
+const SIGNAL_BACKEND = 'pg_signal_backend';
+const SIGNAL_AUTOVACUUM = 'pg_signal_autovacuum_worker';
+/** The releases from which `pg_signal_backend` no longer reaches autovacuum workers. */
+const FIRST_TO_SHIELD_AUTOVACUUM: Record<number, number> = { 13: 130013, 14: 140010, 15: 150005, 16: 160001 };
+
+const shieldsAutovacuum = ({ family, versionNumber }: Engine): boolean =>
+  family !== 'postgresql' ||
+  versionNumber >= (FIRST_TO_SHIELD_AUTOVACUUM[Math.floor(versionNumber / 10000)] ?? 0);
+
+async function readSignalRights(session: Session): Promise<SignalRights> {
+  const [[self], predefined, revoked] = await select<
+    [{ role: string; superuser: boolean }, { name: string; held: boolean }, { name: string }]
+  >(
+    session,
+    'select quote_ident(rolname) as role, rolsuper as superuser from pg_roles where rolname = current_user',
+    `select rolname as name, pg_has_role(oid, 'usage') as held from pg_roles
+      where rolname in ('${SIGNAL_BACKEND}', '${SIGNAL_AUTOVACUUM}') and oid < 16384`,
+    `select proname as name from pg_proc
+      where proname in ('pg_cancel_backend', 'pg_terminate_backend') and oid < 16384
+        and pronargs - pronargdefaults = 1 and not has_function_privilege(oid, 'execute') order by 1`,
+  );
+  const [others, autovacuum] = [
+    SIGNAL_BACKEND,
+    shieldsAutovacuum(session.engine) ? SIGNAL_AUTOVACUUM : SIGNAL_BACKEND,
+  ].map((role) => predefined.find(({ name }) => name === role));
+  const { role, superuser } = self!;
+  return {
+    role,
+    revoked: revoked.map(({ name }) => name),
+    superuser,
+    others: superuser || others?.held === true,
+    autovacuum: superuser || autovacuum?.held === true,
+    grants: { others: others?.name, autovacuum: autovacuum?.name },
+  };
+}
+
+/** Never throws: the catalogs that say it may be locked. */
+export async function askSignalRights(target: Target): Promise<SignalAnswer> {
+  const { watcher } = watchNamedServer(target);
+  let { endpoint } = watcher;
+  try {
+    const rights = await watcher.link.use((session) => {
+      ({ endpoint } = session);
+      return readSignalRights(session);
+    });
+    return { server: labelOf(endpoint), rights };
+  } catch (error) {
+    return { server: labelOf(endpoint), failure: messageOf(error) };
+  } finally {
+    watcher.link.close();
+  }
+}
