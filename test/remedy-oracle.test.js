@@ -49,7 +49,7 @@ test(
     };
     const actors = [];
     const wrong = [];
-    let tried = 0;
+    let [tried, exceeded] = [0, 0];
     await watch(stage.uri, async (monitor) => {
       for (const workload of fc.sample(workloads, runs)) {
         if (tried === runs.numRuns / 2) break;
@@ -65,7 +65,17 @@ test(
           const [remedy] = finding.remedies;
           await apply(stage, remedy);
           const freed = (await wentOn(stage, waiters)).length;
-          if (freed !== remedy.frees) wrong.push({ freed, remedy, workload: JSON.stringify(workload) });
+          // No view says which row a session wants when it strengthens its own lock, or whether an advisory lock outlives a cancel.
+          const [, victim] = /pg_cancel_backend\((\d+)/.exec(remedy.commands[0].text) ?? [];
+          const isUnknowable = [...finding.roots, ...finding.blocked].some(
+            ({ wait, backend, contended }) =>
+              wait?.perhaps ||
+              (backend.pid === Number(victim) && contended?.some(({ type }) => type === 'advisory')),
+          );
+          const most = remedy.frees + (isUnknowable ? remedy.mayFree : 0);
+          if (freed > remedy.frees) exceeded++;
+          if (freed < remedy.frees || freed > most)
+            wrong.push({ freed, remedy, workload: JSON.stringify(workload) });
           tried++;
         }
         for (const actor of [...actors]) {
@@ -82,6 +92,7 @@ test(
       }
     });
     expect(wrong).toEqual([]);
+    expect(exceeded).toBeLessThanOrEqual(tried / 40);
     expect(tried).toBe(runs.numRuns / 2);
   },
 );

@@ -29,7 +29,8 @@ export class LastingWaits {
     const lasting = backends.filter((backend) => this.hasLasted(backend));
     const waitsForInterrupts = ({ pid, waitEvent, process }: Backend): boolean =>
       waitEvent?.name === 'ProcSignalBarrier' ||
-      (waitEvent?.type === 'LWLock' && process!.sleeps === this.earlier.get(pid)!.process?.sleeps);
+      (/^(LWLock|Buffer)$/.test(waitEvent?.type ?? '') &&
+        process!.sleeps === this.earlier.get(pid)!.process?.sleeps);
     if (lasting.some(waitsForInterrupts)) this.readInterrupts(postmaster.pid, backends);
     const isFirstLook = this.earlier.size === 0;
     this.earlier = new Map(backends.map((backend) => [backend.pid, backend]));

@@ -67,7 +67,9 @@ function countFreed(
   const needOf = ({ node, demand }: Goal): Need<Goal> | 'never' => {
     const met: Need<Goal> = { needs: 'all', on: [] };
     if (isOut(node))
-      return demand === 'unlock' && survivors.has(node) && holdsAdvisoryLock(node) ? 'never' : met;
+      return isStrict && demand === 'unlock' && survivors.has(node) && holdsAdvisoryLock(node)
+        ? 'never'
+        : met;
     if (isGroup(node)) return { needs: node.wait!.needs, on: node.wait!.on.map(goal(demand)) };
     if (demand !== 'progress' && node.backend) {
       if (isStrict && !letsGo(node, demand)) return 'never';

@@ -50,7 +50,7 @@ function holderOf(scene: Scene, waiter: Node, object: string): Pick<Wait, 'on'> 
     (node) =>
       isFrozen(node) && !holding.includes(node) && node.backend!.process!.interrupts?.heldOff !== false,
   );
-  if (holding.length > 0 && waiter.backend!.waitEvent!.type === 'LWLock')
+  if (holding.length > 0 && /^(LWLock|Buffer)$/.test(waiter.backend!.waitEvent!.type))
     return oneOf([...holding, ...unreadable]);
   const suspects = unreadable.map(({ label, activity }) => `${label} (${activity})`).join(', ');
   const advice = `PostgreSQL does not record it. Look for a process that is stopped or stuck in I/O${suspects && `; that proves nothing, but there is ${suspects}`}`;

@@ -53,7 +53,7 @@ export function addUnknownWaits(scene: Scene): void {
   }
   // These two show in every look at a busy server.
   const doubtful = left.filter(
-    (node) => !node.wait && !/^(Client|LWLock)$/.test(node.backend!.waitEvent!.type),
+    (node) => !node.wait && !/^(Client|LWLock|Buffer)$/.test(node.backend!.waitEvent!.type),
   );
   for (const nodes of groupBy(doubtful, (node) => `${node.instance.server} ${eventName(node)}`).values()) {
     scene.blindSpots.push({
