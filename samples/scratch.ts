@@ -143,7 +143,7 @@ export abstract class ScratchServer {
     throw this.failure('the scratch server did not start');
   }
 
-  private run(program: string, flags: string[]): ChildProcess {
+  protected run(program: string, flags: string[]): ChildProcess {
     if (this.removal) throw new Error('the scratch server was removed');
     const log = openSync(join(this.directory, 'log'), 'a');
     // Detached, so that Ctrl-C reaches us alone and the janitor does the rest in order.
