@@ -141,6 +141,7 @@ export const instanceSchema: z.ZodType<Instance> = z
         pid: whole.nullable(),
         transaction: text,
         waitStartedAt: time.nullable(),
+        heldToEnd: z.boolean().optional(),
       }),
     ),
     prepared: list(
@@ -164,6 +165,7 @@ export const instanceSchema: z.ZodType<Instance> = z
     ),
     peerLists: z.record(listKey, list(peer)).optional(),
     port: whole.optional(),
+    mirror: text.optional(),
     postmaster: z.object({ machine: text, pid: whole, state: text }).optional(),
     replication: z
       .object({

@@ -33,6 +33,8 @@ export interface Instance {
   port?: number;
   /** Present when its processes can be seen. Pids are comparable where `machine` is equal. */
   postmaster?: { machine: string; pid: number; state: string };
+  /** Greenplum only: the `address:port` of its mirror, or of the coordinator's standby. */
+  mirror?: string;
   /** Read only while some process waits on replication or recovery. */
   replication?: Replication;
   /** Lists that the waits of any instance in the look refer to. With a list in each wait, N segments would cost N². */
@@ -162,6 +164,8 @@ export interface Lock {
   /** The virtual transaction that holds or wants it. */
   transaction: string;
   waitStartedAt: number | null;
+  /** On a Greenplum segment, for a relation that someone waits for: whether it is kept until the transaction ends. */
+  heldToEnd?: boolean;
 }
 
 export interface PreparedTransaction {

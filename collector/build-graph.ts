@@ -17,6 +17,7 @@ import { addSharedScanWaits } from './rules/shared-scans.js';
 import { addSlotWaits } from './rules/slots.js';
 import { addStandbyWaits, followStandbys } from './rules/standbys.js';
 import { addTitleWaits, addUnknownWaits, reportFrozenProcesses } from './rules/unseen.js';
+import { addWriterWaits } from './rules/writers.js';
 import { Scene } from './scene.js';
 
 const INSTANCE_RULES = [addLockWaits, addResourceGroupWaits, addTitleWaits];
@@ -26,6 +27,7 @@ const SCENE_RULES = [
   addStandbyWaits,
   addMotionWaits,
   addSharedScanWaits,
+  addWriterWaits,
   addClientWaits,
   addDispatchWaits,
   addConnectionWaits,

@@ -52,6 +52,7 @@ export type WaitKind =
   | 'motion-receive'
   | 'motion-send'
   | 'shared-scan'
+  | 'shared-snapshot'
   | 'dispatch'
   | 'coordinator'
   | 'unknown'

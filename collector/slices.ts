@@ -1,6 +1,7 @@
 import { distinct, groupBy, remember } from '../agent/collections.js';
 import { isIdle } from '../agent/observation.js';
 import { isCoordinator, type Node } from './graph.js';
+import { isFrozen } from './rules/lasting.js';
 import type { Scene } from './scene.js';
 import type { Tangle } from './tangles.js';
 
@@ -77,7 +78,14 @@ export function querySlices(scene: Scene, tangles: Tangle[]): QuerySlices[] {
             node.backend!.executor?.slice ?? slices.get(`${node.instance.segment}/${node.backend!.pid}`) ?? 0,
           ),
         );
-        for (const { segment, slice } of roster.filter((member) => !isPresent(member))) {
+        const frozen = session.filter(isFrozen);
+        for (const { segment, pid, slice } of roster.filter((member) => !isPresent(member))) {
+          // One that was stopped before it could read its command still looks idle.
+          const late = frozen.find((node) => node.instance.segment === segment && node.backend!.pid === pid);
+          if (late) {
+            cells.push(cellOf(late, slice));
+            continue;
+          }
           const unseen = scene.segment(coordinator!.instance, segment)?.source === 'none';
           cells.push({
             slice,

@@ -1,7 +1,9 @@
-import { remember } from '../agent/collections.js';
+import { distinct, groupBy, remember } from '../agent/collections.js';
 import { isGroup, ownerOf, targetsOf, type Node } from './graph.js';
 import { deadlocks, reachable, shortestCycle, stuckNodes, type Need, type NeedOf } from './reduce.js';
+import { withoutParkedCursors } from './rules/cursors.js';
 import { isFrozen } from './rules/lasting.js';
+import { sessionKey } from './scene.js';
 
 /** The shape of a finding, before any words. */
 export interface Tangle {
@@ -55,16 +57,52 @@ export function doubtfulWaiters(nodes: Node[]): Node[] {
   ];
 }
 
-export function findTangles(nodes: Node[]): Tangle[] {
+export function findTangles(everyNode: Node[]): Tangle[] {
+  const nodes = withoutParkedCursors(everyNode);
   const waiters = new Map<Node, Node[]>();
   for (const node of nodes)
     for (const target of targetsOf(node)) remember(waiters, target, () => []).push(node);
   const waitersOf = (node: Node): Node[] => waiters.get(node) ?? [];
-  const stuck = stuckNodes(nodes, everyEdge, (node) => node.gone ?? false);
+  /** The Greenplum session that all of these are part of, if there is one. A missing peer is part of its waiters'. */
+  const queryOf = (members: Node[]): string | undefined => {
+    const processes = members.flatMap((node) =>
+      node.gone ? real(reachable([node], (hop) => (hop.backend ? [] : waitersOf(hop)))).slice(1) : node,
+    );
+    const [session, other] = distinct(processes.map(sessionKey));
+    return other === undefined && session ? session : undefined;
+  };
+  // A query hangs in the same way on every segment, and has one cure.
+  const byQuery = <T>(parts: T[], membersOf: (part: T) => Node[]): T[][] => [
+    ...groupBy(parts, (part) => queryOf(membersOf(part)) ?? part).values(),
+  ];
+
+  const cycles = findDeadlocks(nodes, certainEdges);
+  const gone = nodes.filter((node) => node.gone);
+  const neverProceed = stuckNodes(nodes, everyEdge, (node) => node.gone ?? false);
+  const deadlockedQueries = new Set(cycles.flatMap(({ members }) => queryOf(members) ?? []));
+  const hungQueries = new Set([
+    ...deadlockedQueries,
+    ...gone.flatMap((peer) => real(waitersOf(peer).filter((node) => neverProceed.has(node))).map(sessionKey)),
+  ]);
+  // A query with one part that never ends does not end, though its other parts may still move.
+  const isHung = (node: Node): boolean => hungQueries.has(sessionKey(node));
+  const stuck =
+    hungQueries.size === 0
+      ? neverProceed
+      : stuckNodes(
+          nodes,
+          (node) => (isHung(node) ? null : everyEdge(node)),
+          (node) => node.gone ?? isHung(node),
+        );
   const stuckWaitersOf = (node: Node): Node[] => waitersOf(node).filter((waiter) => stuck.has(waiter));
 
-  const tangles = findDeadlocks(nodes, certainEdges).map(({ members, cycle }) =>
-    grow('deadlock', members, cycle, stuckWaitersOf),
+  const tangles = byQuery(cycles, ({ members }) => members).map((same) =>
+    grow(
+      'deadlock',
+      same.flatMap(({ members }) => members),
+      same[0]!.cycle,
+      stuckWaitersOf,
+    ),
   );
   // While one executor waits for a lock, the others of its query that still work are not why it is stuck.
   const lockedOut = new Set(nodes.filter((node) => node.wait?.kind === 'lock').map(ownerOf));
@@ -74,17 +112,21 @@ export function findTangles(nodes: Node[]): Tangle[] {
     !node.contended &&
     !isFrozen(node);
   const ends = nodes.filter((node) => !node.wait && waiters.has(node) && !isBystander(node));
-  for (const roots of joinedByWaiters(
-    ends.filter((node) => node.gone),
-    stuckWaitersOf,
-  )) {
+  const rootsOf = (some: Node[], next: (node: Node) => Node[]): Node[][] =>
+    byQuery(joinedByWaiters(some, next), (roots) => roots).map((same) => same.flat());
+  const missing = ends.filter((node) => node.gone && !deadlockedQueries.has(queryOf([node]) ?? ''));
+  for (const roots of rootsOf(missing, stuckWaitersOf))
     tangles.push(grow('orphaned', roots, [], stuckWaitersOf));
-  }
-  for (const roots of joinedByWaiters(
-    ends.filter((node) => !node.gone),
-    waitersOf,
-  )) {
-    const tangle = grow('blocked', roots, [], waitersOf);
+
+  // Those who would wait for ever anyway are not held against a holder, whose end would free none of them.
+  const doomed = new Set(tangles.flatMap(({ roots, blocked }) => [...roots, ...blocked]).map(ownerOf));
+  const freeableWaitersOf = (node: Node): Node[] =>
+    waitersOf(node).filter((waiter) => !doomed.has(ownerOf(waiter)));
+  const isOnlyALink = ({ wait, contended }: Node): boolean => wait!.kind === 'coordinator' && !!contended;
+  const present = ends.filter((node) => !node.gone);
+  for (const roots of rootsOf(present, freeableWaitersOf)) {
+    const tangle = grow('blocked', roots, [], roots.some(isFrozen) ? waitersOf : freeableWaitersOf);
+    if (tangle.blocked.every(isOnlyALink)) continue;
     // A query that waits for its own busy processes is just running, though one of them may have stopped.
     const stopped = roots.filter(isFrozen);
     if (!isJustRunning(tangle)) tangles.push(tangle);

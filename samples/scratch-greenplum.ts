@@ -79,7 +79,7 @@ export class ScratchGreenplum extends ScratchServer {
 
     const client = await this.connect();
     const behind = "select 1 from gp_segment_configuration where content >= 0 and mode <> 's'";
-    for (const deadline = Date.now() + MIRROR_TIMEOUT_MILLIS; (await client.query(behind)).rowCount; ) {
+    for (const deadline = Date.now() + MIRROR_TIMEOUT_MILLIS; (await client.query(behind)).rowCount;) {
       if (Date.now() > deadline) throw new Error('the mirrors did not come into sync');
       await client.query('select gp_request_fts_probe_scan()');
       await sleep(100);

@@ -17,6 +17,7 @@ import { observeRows } from '../sql/rows.js';
 import { openGreenplum, select, type Session } from '../sql/session.js';
 import type { Views } from '../sql/views.js';
 import { readSegmentViews } from './coordinator-views.js';
+import { markKeptLocks, readKeptLocks, type KeptLocks } from './kept-locks.js';
 
 const SEGMENT_CONNECT_TIMEOUT_MILLIS = 2500;
 /** Each failed dispatch leaves the coordinator's own connection attempts behind on the sick segment. */
@@ -25,6 +26,7 @@ const SEGMENT_LIST_LIFETIME_MILLIS = 5000;
 
 interface SegmentRow {
   content: number;
+  role: 'p' | 'm';
   hostname: string;
   address: string;
   port: number;
@@ -39,6 +41,7 @@ export interface SegmentReading extends Segment {
   reading: Reading;
   /** What the coordinator says of a segment that we cannot connect to. */
   relayed?: Views;
+  keptLocks?: KeptLocks;
 }
 
 /** The segments of one Greenplum cluster, each over its own utility-mode connection. */
@@ -46,6 +49,7 @@ export class Cluster {
   /** The names of its hosts, as its catalog has them. */
   hostNames: string[] = [];
   private segments = new Map<string, Segment>();
+  private mirrors = new Map<number, string>();
   private listedAt = -Infinity;
   private relayFailure: { reason: string; at: number } | undefined;
   private troubles: BlindSpot[] = [];
@@ -70,10 +74,10 @@ export class Cluster {
     this.troubles = [];
     if (coordinatorAnswers) await this.refreshList();
     const readings: SegmentReading[] = await Promise.all(
-      [...this.segments.values()].map(async (segment) => ({
-        ...segment,
-        reading: await segment.watcher.read(),
-      })),
+      [...this.segments.values()].map(async (segment) => {
+        const reading = await segment.watcher.read();
+        return { ...segment, reading, keptLocks: await readKeptLocks(segment.watcher, reading) };
+      }),
     );
     const failed = readings.filter(({ reading }) => 'error' in reading);
     // A segment that hangs, or is down among others that answer, would hang the coordinator's views too.
@@ -90,11 +94,16 @@ export class Cluster {
   /** The coordinator first. */
   observe(coordinator: Sighting, readings: SegmentReading[], names: Names): Sighting[] {
     const cluster = coordinator.instance.server;
-    Object.assign(coordinator.instance, { cluster, segment: this.content, engine: this.engine });
+    const enrol = ({ instance }: Sighting, segment: number): void => {
+      const mirror = this.mirrors.get(segment);
+      Object.assign(instance, { cluster, segment, engine: this.engine }, mirror && { mirror });
+    };
+    enrol(coordinator, this.content);
     coordinator.instance.blindSpots.push(...this.troubles);
-    const segments = readings.map(({ content, watcher, reading, relayed }) => {
+    const segments = readings.map(({ content, watcher, reading, relayed, keptLocks }) => {
       const sighting = watcher.observe(reading, names);
-      Object.assign(sighting.instance, { cluster, segment: content, engine: this.engine });
+      enrol(sighting, content);
+      if (keptLocks) markKeptLocks(sighting.instance.locks, keptLocks);
       if (relayed && 'error' in reading) {
         const blindSpot: BlindSpot = {
           what: `read through the coordinator, which fails when any segment is sick: ${messageOf(reading.error)}`,
@@ -125,11 +134,17 @@ export class Cluster {
   private async refreshList(): Promise<void> {
     if (performance.now() - this.listedAt < SEGMENT_LIST_LIFETIME_MILLIS) return;
     try {
-      const [rows] = await this.coordinator.link.use((session) =>
+      const [members] = await this.coordinator.link.use((session) =>
         select<[SegmentRow]>(
           session,
-          "select content, hostname, address, port from gp_segment_configuration where role = 'p' order by content",
+          'select content, role, hostname, address, port from gp_segment_configuration order by content',
         ),
+      );
+      const rows = members.filter(({ role }) => role === 'p');
+      this.mirrors = new Map(
+        members
+          .filter(({ role }) => role === 'm')
+          .map(({ content, address, port }) => [content, `${address}:${port}`]),
       );
       const coordinatorRow = rows.find((row) => row.content === -1);
       this.hostNames = rows.map(({ hostname }) => hostname);

@@ -1,8 +1,10 @@
 import { isIdle, type Peer } from '../../agent/observation.js';
-import { ageOf } from '../advice/describe.js';
 import { isCoordinator, statementWait, type Node } from '../graph.js';
 import { inSameStatement, segmentName, type Scene } from '../scene.js';
+import { servesAnotherStatement } from './cursors.js';
+import { isFrozen } from './lasting.js';
 import { findPeer, isAtRest, steadyWait, unseenSegment } from './peers.js';
+import { gangsOf } from './writers.js';
 
 /** The waits between a Greenplum session's coordinator backend and its executors. Runs after all other rules. */
 export function addDispatchWaits(scene: Scene): void {
@@ -10,9 +12,12 @@ export function addDispatchWaits(scene: Scene): void {
     const coordinator = session.find(isCoordinator);
     if (!coordinator) continue;
     const executors = session.filter((node) => node !== coordinator);
+    // A writer that was stopped between commands still looks idle, but nearly every command goes to it.
+    const isUnreadWriter = (node: Node): boolean =>
+      coordinator.activity === 'unseen' && gangsOf(session).some(([writer]) => writer === node);
     const blocked = executors.filter((node) =>
       node.activity === 'stopped'
-        ? !isIdle(node.backend!)
+        ? !isIdle(node.backend!) || isUnreadWriter(node)
         : node.wait?.kind === 'lock' || node.wait?.kind === 'standby',
     );
     observeCoordinator(scene, coordinator);
@@ -22,7 +27,7 @@ export function addDispatchWaits(scene: Scene): void {
         scene,
         session.filter((node) => !isIdle(node.backend!)),
       );
-    for (const node of executors) addHolderWait(scene, node, coordinator, blocked.length > 0);
+    for (const node of executors) addHolderWait(scene, node, coordinator);
   }
 }
 
@@ -68,48 +73,35 @@ function awaitedExecutor(scene: Scene, coordinator: Node, peer: Peer): Node {
   });
 }
 
-/** Where its own wait is unknown, or leads out of sight: a statement cannot end before all its executors have. */
+/** A statement cannot end before all its executors have, whichever of them the coordinator backend is reading now. */
 function inferCoordinator(coordinator: Node, blocked: Node[]): void {
-  const leadsOutOfSight =
-    coordinator.wait?.kind === 'motion-receive' && blocked.some((node) => !node.backend!.executor?.memory);
-  const unexplained =
-    !coordinator.wait && (coordinator.activity === 'unseen' || coordinator.activity === 'sleeping');
   const on = blocked.filter((node) => !servesAnotherStatement(node, coordinator));
-  if (!(unexplained || leadsOutOfSight) || !inSameStatement(coordinator) || on.length === 0) return;
+  if (on.length === 0 || !inSameStatement(coordinator)) return;
+  const { wait, activity, backend } = coordinator;
+  const isLockedOut = on.some((node) => node.wait?.kind === 'lock');
+  const isReceiving = wait?.kind === 'motion-receive';
+  const saysMore = wait
+    ? isReceiving && (isLockedOut || on.some((node) => !node.backend!.executor?.memory))
+    : activity === 'unseen' || activity === 'sleeping' || (isLockedOut && activity === 'working');
+  if (!saysMore) return;
+  // What it receives from may be held up by something else as well.
+  const frozen = isReceiving ? wait.on.filter((node) => isFrozen(node) && !on.includes(node)) : [];
   coordinator.wait = statementWait(coordinator, {
     kind: 'dispatch',
-    on,
+    on: [...on, ...frozen],
     what: 'its executors to finish',
-    evidence: 'inferred',
+    evidence: isReceiving && on.every((node) => node.backend!.executor?.memory) ? 'observed' : 'inferred',
+    signature: `${backend!.queryStartedAt} executors`,
   });
 }
 
-/** The executors of an open cursor, which only a FETCH waits for. */
-function servesAnotherStatement(executorNode: Node, coordinatorNode: Node): boolean {
-  const [executor, coordinator] = [executorNode.backend!, coordinatorNode.backend!];
-  if (isIdle(executor) || !executor.query || executor.query === coordinator.query) return false;
-  // By ages, since the two hosts' clocks may differ.
-  const isEarlier =
-    (ageOf(executorNode, executor.queryStartedAt) ?? 0) >
-    (ageOf(coordinatorNode, coordinator.queryStartedAt) ?? Infinity);
-  return isEarlier && !/^\s*(fetch|move)\b/i.test(coordinator.query ?? '');
-}
-
-/** An executor keeps its locks until the coordinator backend ends the transaction. */
-function addHolderWait(scene: Scene, executor: Node, coordinator: Node, sessionIsBlocked: boolean): void {
-  if (executor.wait || !executor.contended) return;
-  const atRest = isAtRest(scene, executor);
-  // Whatever an unseen executor is doing, its transaction's own lock lasts until the end.
-  const keepsToTheEnd =
-    sessionIsBlocked &&
-    executor.activity === 'unseen' &&
-    executor.contended.some(({ type }) => type === 'transactionid');
-  if (!atRest && !keepsToTheEnd) return;
+/** An executor at rest keeps its locks until the coordinator backend ends the transaction. */
+function addHolderWait(scene: Scene, executor: Node, coordinator: Node): void {
+  if (executor.wait || !executor.contended || !isAtRest(scene, executor)) return;
   executor.wait = statementWait(executor, {
     kind: 'coordinator',
     on: [coordinator],
     what: 'its session to end the transaction',
-    evidence: atRest ? 'observed' : 'inferred',
     waitedMillis: null,
   });
 }

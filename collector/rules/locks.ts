@@ -4,6 +4,7 @@ import { ownerOf, type Node } from '../graph.js';
 import { inSameStatement, sessionKey, type Scene } from '../scene.js';
 import { addLockQueue, type Claim, type ContendedLock } from './lock-queue.js';
 import { addResourceQueue } from './resource-slots.js';
+import { keeperOf } from './transactions.js';
 
 /** Held by one process even within a parallel query; page locks only before PostgreSQL 16. */
 function isPerProcess({ type }: Lock, { engine }: Instance): boolean {
@@ -56,10 +57,11 @@ export function addLockWaits(scene: Scene, instance: Instance): void {
     const leader = shared && node.backend?.leaderPid && node.backend.session === null ? ownerOf(node) : node;
     // The first writer in line takes the tuple lock, then waits for the transaction that changed the row.
     const row = lock.type === 'transactionid' ? rowsBeingWritten.get(lock.pid) : undefined;
+    const keeper = lock.granted ? keeperOf(scene, leader, lock) : node;
     return {
       lock,
-      node: lock.granted ? leader : node,
-      party: sessionKey(node) || leader.id,
+      node: keeper,
+      party: sessionKey(keeper) || leader.id,
       object: row ?? lock.object,
     };
   };

@@ -26,7 +26,14 @@ export function isAtRest(scene: Scene, node: Node): boolean {
   const { backend, earlier } = node;
   const unchanged =
     earlier !== undefined && isIdle(earlier) && earlier.stateChangedAt === backend!.stateChangedAt;
-  return isIdle(backend!) && unchanged && node.activity !== 'stopped' && !scene.usedProcessor(node);
+  const awaitsCommand = (backend!.waitEvent?.type ?? 'Client') === 'Client';
+  return (
+    isIdle(backend!) &&
+    unchanged &&
+    awaitsCommand &&
+    node.activity !== 'stopped' &&
+    !scene.usedProcessor(node)
+  );
 }
 
 export function unseenSegment(scene: Scene, waiter: Node, segment: number): Node {

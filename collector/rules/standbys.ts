@@ -1,7 +1,7 @@
 import { groupBy, largest } from '../../agent/collections.js';
 import type { Instance, Replication } from '../../agent/observation.js';
-import { statementWait, type Wait } from '../graph.js';
-import type { Scene } from '../scene.js';
+import { statementWait, type Node, type Wait } from '../graph.js';
+import { segmentName, type Scene } from '../scene.js';
 import { farEndOf } from './far-ends.js';
 import { eventRuleOf, isFrozen, waitingFor } from './lasting.js';
 
@@ -17,7 +17,9 @@ export function addStandbyWaits(scene: Scene): void {
     const isCommit = node.backend!.waitEvent!.name === 'SyncRep';
     node.wait = statementWait(node, {
       kind: 'standby',
-      what: isCommit ? 'the standby to confirm its commit' : 'the standbys in synchronized_standby_slots',
+      what: isCommit
+        ? `the ${node.instance.cluster ? 'mirror' : 'standby'} to confirm its commit`
+        : 'the standbys in synchronized_standby_slots',
       ...(isCommit
         ? laggards(scene, node.instance)
         : { on: [scene.thing(node.instance, 'standby', 'slots', { label: 'a physical standby' })] }),
@@ -25,7 +27,28 @@ export function addStandbyWaits(scene: Scene): void {
   }
 }
 
+/** A Greenplum instance has one synchronous standby at most, and the catalog says where. */
+function mirrorOf(scene: Scene, instance: Instance): Node {
+  const sender = scene.processesOf(instance).find(({ backend }) => backend!.application === 'gp_walreceiver');
+  const name =
+    instance.segment === -1 ? 'the standby coordinator' : `the mirror of ${segmentName(instance.segment)}`;
+  const otherwise =
+    instance.segment === -1
+      ? 'remove it with gpinitstandby -r'
+      : 'stop it, so that the fault prober marks it down and commits go on without it';
+  const label = instance.mirror ? `${name} (${instance.mirror})` : name;
+  return scene.thing(instance, 'standby', 'mirror', {
+    label,
+    sender,
+    explanation: {
+      state: sender ? 'is connected but not confirming commits' : 'is not confirming commits',
+      advice: `Check ${label} and the network to it; or ${otherwise}`,
+    },
+  });
+}
+
 function laggards(scene: Scene, instance: Instance): Pick<Wait, 'on' | 'needs'> {
+  if (instance.cluster) return { needs: 'all', on: [mirrorOf(scene, instance)] };
   const { senders = [], position = null, synchronousNames = '' } = instance.replication ?? {};
   const [, method = '', wanted = '1'] = /^\s*(first|any)?\s*(\d+)\s*\(/i.exec(synchronousNames) ?? [];
   const connected = senders.filter(({ synchronous }) => synchronous);
