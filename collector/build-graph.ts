@@ -1,6 +1,7 @@
 import type { Look } from '../agent/observation.js';
 import { addClientWaits } from './rules/clients.js';
 import { addConnectionWaits } from './rules/connections.js';
+import { dropCursorWaits } from './rules/cursors.js';
 import { addDispatchWaits } from './rules/dispatch.js';
 import { addLaterWaits } from './rules/in-turn.js';
 import { addLightweightLockWaits } from './rules/lightweight-locks.js';
@@ -42,6 +43,7 @@ const SCENE_RULES = [
   addServerProcessWaits,
   addUnknownWaits,
   addLaterWaits,
+  dropCursorWaits,
   addMovingQueues,
   reportFrozenProcesses,
 ];

@@ -1,7 +1,6 @@
 import { distinct, groupBy, remember } from '../agent/collections.js';
 import { isGroup, ownerOf, targetsOf, type Node } from './graph.js';
 import { deadlocks, reachable, shortestCycle, stuckNodes, type Need, type NeedOf } from './reduce.js';
-import { withoutParkedCursors } from './rules/cursors.js';
 import { isFrozen } from './rules/lasting.js';
 import { sessionKey } from './scene.js';
 
@@ -57,8 +56,7 @@ export function doubtfulWaiters(nodes: Node[]): Node[] {
   ];
 }
 
-export function findTangles(everyNode: Node[]): Tangle[] {
-  const nodes = withoutParkedCursors(everyNode);
+export function findTangles(nodes: Node[]): Tangle[] {
   const waiters = new Map<Node, Node[]>();
   for (const node of nodes)
     for (const target of targetsOf(node)) remember(waiters, target, () => []).push(node);

@@ -13,9 +13,21 @@ const SESSIONS = 4;
 const row = fc.record({ segment: fc.nat(2), index: fc.nat(1) });
 const step = fc.record({
   rows: fc.array(row, { minLength: 1, maxLength: 2 }),
-  verb: fc.constantFrom(...Array(6).fill('update'), 'returning', 'returning', 'delete', 'insert', 'lock', 'lock'),
+  verb: fc.constantFrom(
+    ...Array(6).fill('update'),
+    'returning',
+    'returning',
+    'delete',
+    'insert',
+    'lock',
+    'lock',
+  ),
 });
-const workloads = fc.array(fc.tuple(fc.nat(SESSIONS - 1), step), { minLength: 6, maxLength: 14, size: 'max' });
+const workloads = fc.array(fc.tuple(fc.nat(SESSIONS - 1), step), {
+  minLength: 6,
+  maxLength: 14,
+  size: 'max',
+});
 
 function statementOf({ rows, verb }, name, ids) {
   const chosen = [...new Set(rows.map(({ segment, index }) => ids[segment][index]))];
@@ -83,14 +95,24 @@ describe("Greenplum's own detector as the oracle", () => {
     { timeout: 60_000 + WORKLOADS * 5000 },
     async () => {
       const pool = [];
-      while (pool.length < BATCH * SESSIONS) pool.push(await world.stage.session('random', 'set optimizer = off'));
+      while (pool.length < BATCH * SESSIONS)
+        pool.push(await world.stage.session('random', 'set optimizer = off'));
       const all = fc.sample(workloads, { seed: SEED, numRuns: WORKLOADS, unbiased: true });
       const tally = { deadlocked: 0, blocked: 0, free: 0 };
       for (let first = 0; first < all.length; first += BATCH) {
         const staged = [];
         for (const [index, steps] of all.slice(first, first + BATCH).entries())
-          staged.push(await stageWorkload(steps, `t${first + index}`, pool.slice(index * SESSIONS, (index + 1) * SESSIONS)));
-        const looks = await watch(world.stage.uri, async (monitor) => (await monitor.snapshot()) && monitor.looks);
+          staged.push(
+            await stageWorkload(
+              steps,
+              `t${first + index}`,
+              pool.slice(index * SESSIONS, (index + 1) * SESSIONS),
+            ),
+          );
+        const looks = await watch(
+          world.stage.uri,
+          async (monitor) => (await monitor.snapshot()) && monitor.looks,
+        );
         const verdicts = Object.entries(withLessAndLess(looks));
         const waiting = new Set(pool.filter(({ isBusy }) => isBusy));
         await runDetector();
@@ -100,13 +122,22 @@ describe("Greenplum's own detector as the oracle", () => {
           const ended = actors.filter((actor) => waiting.has(actor));
           const errors = await Promise.all(ended.map(({ outcome }) => outcome));
           const isEnded = errors.some((error) => /global deadlock detector/.test(error?.message));
-          const involves = (nodes, some) => nodes.some((node) => some.some(({ pid }) => pid === (node.owner ?? node).backend?.pid));
+          const involves = (nodes, some) =>
+            nodes.some((node) => some.some(({ pid }) => pid === (node.owner ?? node).backend?.pid));
           for (const [view, { findings }] of verdicts) {
             const why = `${view}\n${script.join('\n')}`;
             const ours = findings.filter(({ roots }) => involves(roots, actors));
-            expect.soft(ours.some(({ kind }) => kind === 'deadlock'), why).toBe(isEnded);
-            const explained = ours.flatMap(({ kind, roots, blocked }) => (kind === 'deadlock' ? [...roots, ...blocked] : blocked));
-            for (const actor of actors.filter((one) => waiting.has(one))) expect.soft(involves(explained, [actor]), why).toBe(true);
+            expect
+              .soft(
+                ours.some(({ kind }) => kind === 'deadlock'),
+                why,
+              )
+              .toBe(isEnded);
+            const explained = ours.flatMap(({ kind, roots, blocked }) =>
+              kind === 'deadlock' ? [...roots, ...blocked] : blocked,
+            );
+            for (const actor of actors.filter((one) => waiting.has(one)))
+              expect.soft(involves(explained, [actor]), why).toBe(true);
           }
           tally[isEnded ? 'deadlocked' : actors.some((actor) => waiting.has(actor)) ? 'blocked' : 'free']++;
         }

@@ -1,10 +1,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { analyst } from '../dist/samples/greenplum-hangs.js';
-import { UTILITY_MODE } from '../dist/samples/scratch-greenplum.js';
 import { report } from '../dist/tui/report/formats.js';
 import { QUERIES, SMALL_BUFFERS, TABLES } from './plans/queries.js';
-import { accused, createRows, lettersOf, onSegment, PATIENT_DETECTORS, untilAllWait, withLessAndLess, writerOf } from './support/greenplum.js';
+import {
+  accused,
+  createRows,
+  lettersOf,
+  onSegment,
+  PATIENT_DETECTORS,
+  untilAllWait,
+  withLessAndLess,
+  writerOf,
+} from './support/greenplum.js';
 import { apply, childrenOf, settled, snapshot, useFreezer, useGreenplum, watch } from './support/servers.js';
 
 const update = (...ids) => `update t set v = v + 1 where id in (${ids})`;
@@ -17,6 +25,8 @@ describe('verdicts on a cluster with mirrors', () => {
   beforeEach(async () => void ([seg0, seg1, seg2] = await createRows(world.stage)));
 
   const holding = (...ids) => analyst(world.stage, 'begin', update(...ids));
+  const twoLooks = () =>
+    watch(world.stage.uri, async (monitor) => (await monitor.snapshot()) && monitor.looks);
   async function want(actor, sql) {
     await untilAllWait(world.stage, [await actor.block(sql)]);
     return actor;
@@ -24,7 +34,7 @@ describe('verdicts on a cluster with mirrors', () => {
 
   /** The verdict, once it is shown that it accuses the same sessions without process memory, and with SQL alone. */
   async function expectAccused(actors, expected, views = ['full', 'noMemory', 'sqlAlone']) {
-    const verdicts = withLessAndLess(await watch(world.stage.uri, async (monitor) => (await monitor.snapshot()) && monitor.looks));
+    const verdicts = withLessAndLess(await twoLooks());
     for (const view of views) expect(accused(verdicts[view], actors), view).toEqual(expected);
     return verdicts.full;
   }
@@ -35,20 +45,23 @@ describe('verdicts on a cluster with mirrors', () => {
     const done = [];
     for (const [letter, { outcome }] of waiting) outcome.then((error) => error ?? done.push(letter));
     await apply(world.stage, remedy);
-    await expect.poll(() => done.length).toBeGreaterThanOrEqual(count);
+    await expect.poll(() => done.length, { timeout: 8000 }).toBeGreaterThanOrEqual(count);
     await sleep(500);
     expect(done).toHaveLength(count);
     return done.sort().join('');
   }
 
-  test.for(['', ' returning id'])('a row lock waits for the whole session, so a third holder is innocent%s', async (tail) => {
-    const [a, b, c] = [await holding(seg0[0]), await holding(seg1[1]), await holding(seg1[0])];
-    await want(b, update(seg0[0], seg1[0]) + tail);
-    await want(a, update(seg1[1]));
-    const { findings } = await expectAccused({ a, b, c }, ['deadlock ab']);
-    expect(findings[0].outlook).toContain('global deadlock detector should cancel');
-    expect(await whoGoesOn(findings[0].remedies[0], { a, b, c })).toBe('a');
-  });
+  test.for(['', ' returning id'])(
+    'a row lock waits for the whole session, so a third holder is innocent%s',
+    async (tail) => {
+      const [a, b, c] = [await holding(seg0[0]), await holding(seg1[1]), await holding(seg1[0])];
+      await want(b, update(seg0[0], seg1[0]) + tail);
+      await want(a, update(seg1[1]));
+      const { findings } = await expectAccused({ a, b, c }, ['deadlock ab']);
+      expect(findings[0].outlook).toContain('global deadlock detector should cancel');
+      expect(await whoGoesOn(findings[0].remedies[0], { a, b, c })).toBe('a');
+    },
+  );
 
   test('a tuple lock can go before its transaction ends, so a wait for one makes no deadlock', async () => {
     const [a, b, c] = [await holding(seg0[0]), await holding(seg1[1]), await holding(seg1[0])];
@@ -103,20 +116,30 @@ describe('verdicts on a cluster with mirrors', () => {
     await want(a, update(seg0[0], seg1[0]));
     await want(b, 'lock table u');
     const verdict = await expectAccused({ a, b, c }, ['deadlock ab']);
-    const wanted = verdict.instances.flatMap(({ locks }) => locks).filter(({ type, granted }) => type === 'relation' && !granted);
+    const wanted = verdict.instances
+      .flatMap(({ locks }) => locks)
+      .filter(({ type, granted }) => type === 'relation' && !granted);
     expect(wanted).toMatchObject([{ heldToEnd: true }]);
     // An older recording lacks the engine's mark.
-    const looks = await watch(world.stage.uri, async (monitor) => (await monitor.snapshot()) && monitor.looks);
-    for (const lock of looks.flatMap(({ instances }) => instances).flatMap(({ locks }) => locks)) delete lock.heldToEnd;
+    const looks = await twoLooks();
+    for (const lock of looks.flatMap(({ instances }) => instances).flatMap(({ locks }) => locks))
+      delete lock.heldToEnd;
     expect(accused(withLessAndLess(looks).full, { a, b, c })).toEqual(['deadlock ab']);
   });
 
   describe('an open cursor', () => {
     async function fetchOne() {
-      await world.stage.admin.query('create table big as select g id from generate_series(1, 300000) g distributed by (id)');
-      const a = await analyst(world.stage, 'begin', 'declare c cursor for select * from big', 'fetch 1 from c');
-      const senders = async () => (await snapshot(world.stage.uri)).nodes.filter(({ wait }) => wait?.kind === 'motion-send');
-      await expect.poll(senders).toHaveLength(3);
+      await world.stage.admin.query(
+        'create table big as select g id from generate_series(1, 300000) g distributed by (id)',
+      );
+      const a = await analyst(
+        world.stage,
+        'begin',
+        'declare c cursor for select * from big',
+        'fetch 1 from c',
+      );
+      const states = async () => (await snapshot(world.stage.uri)).queries[0].cells.map(({ state }) => state);
+      await expect.poll(states).toEqual(['sending', 'sending', 'sending', 'waiting']);
       return a;
     }
 
@@ -152,20 +175,33 @@ describe('verdicts on a cluster with mirrors', () => {
   });
 
   describe('a commit that is held up', () => {
-    const freezeMirror = () => freeze(childrenOf(world.server.mirrors[1].postmaster.pid).find(({ title }) => title.includes('wal receiver')).pid);
-    const untilPrepared = () => expect.poll(() => onSegment(world.stage, 0, 'select from pg_prepared_xacts')).toHaveLength(1);
-    const untilSyncRep = () => expect.poll(() => onSegment(world.stage, 1, "select from pg_stat_activity where waiting_reason = 'replication'")).toHaveLength(1);
+    const freezeMirror = () =>
+      freeze(
+        childrenOf(world.server.mirrors[1].postmaster.pid).find(({ title }) => title.includes('wal receiver'))
+          .pid,
+      );
+    const untilPrepared = () =>
+      expect.poll(() => onSegment(world.stage, 0, 'select from pg_prepared_xacts')).toHaveLength(1);
+    const untilSyncRep = () =>
+      expect
+        .poll(() =>
+          onSegment(world.stage, 1, "select from pg_stat_activity where waiting_reason = 'replication'"),
+        )
+        .toHaveLength(1);
     const chainFrom = (node) => (node ? [node, ...chainFrom(node.wait?.on[0])] : []);
 
     /** B wants the row, and every view has one chain from B through A to the root, which is returned. */
     async function expectChain(a, b, id, views) {
       await b.block(update(id));
-      const verdicts = withLessAndLess(await watch(world.stage.uri, async (monitor) => (await monitor.snapshot()) && monitor.looks));
+      const verdicts = withLessAndLess(await twoLooks());
       for (const view of views) {
         const { findings, nodes } = verdicts[view];
         expect(findings, view).toMatchObject([{ kind: 'blocked', roots: { length: 1 } }]);
         const chain = chainFrom(nodes.find(({ backend }) => backend?.pid === b.pid));
-        expect(chain.map(({ backend }) => backend?.pid), view).toContain(a.pid);
+        expect(
+          chain.map(({ backend }) => backend?.pid),
+          view,
+        ).toContain(a.pid);
         expect(chain.at(-1), view).toBe(findings[0].roots[0]);
       }
       return verdicts.full.findings[0];
@@ -197,21 +233,26 @@ describe('verdicts on a cluster with mirrors', () => {
       expect([await a.outcome, await b.outcome]).toEqual([null, null]);
     });
 
-    test('is told from a prepared transaction that no session is committing', async () => {
-      const { server, stage } = world;
-      const stray = await server.connect({ database: stage.database, port: server.members[1].port, options: UTILITY_MODE });
-      await stray.query(`begin; ${update(seg0[0])}`);
-      await stray.query("prepare transaction '1-0000000001'");
-      stage.onClose(() => stray.query("rollback prepared '1-0000000001'").finally(() => stray.end()));
-      await (await analyst(stage)).block(update(seg0[0]));
-      expect((await snapshot(stage.uri)).findings).toMatchObject([{ roots: [{ kind: 'prepared' }] }]);
+    test('does not answer for a part with its number from before the coordinator restarted', async () => {
+      const [a, b] = [await holding(seg0[0], seg1[0]), await analyst(world.stage)];
+      freeze(await writerOf(world.stage, a, 1));
+      a.start('commit');
+      await untilPrepared();
+      await b.block(update(seg0[0]));
+      const looks = await twoLooks();
+      for (const part of looks.flatMap(({ instances }) => instances).flatMap(({ prepared }) => prepared))
+        part.preparedAt -= 3_600_000;
+      const { findings } = withLessAndLess(looks).full;
+      expect(findings.map(({ roots }) => roots[0].kind).sort()).toEqual(['backend', 'prepared']);
     });
   });
 
   test('shared scans that hang on every segment are one finding', async () => {
     await world.stage.admin.query(TABLES);
     const [sql, ...settings] = QUERIES['share-two-ctes'];
-    const a = await (await world.stage.actor('analytics', { options: SMALL_BUFFERS })).run('set optimizer = off', ...settings);
+    const a = await (
+      await world.stage.actor('analytics', { options: SMALL_BUFFERS })
+    ).run('set optimizer = off', ...settings);
     a.start(sql);
     await settled(world.stage.uri, 'deadlock');
     const { findings } = await expectAccused({ a }, ['deadlock a'], ['full']);

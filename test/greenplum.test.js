@@ -141,14 +141,19 @@ describe('a live cluster', () => {
   });
 
   test('a sender at the end of its stream waits for all its receivers', async () => {
-    // Five packets: one more than the receiver queues, and few enough for the sender's own buffers.
+    // Six packets: the one that is read, one more than the receiver queues, and few enough for the sender's own buffers.
     await world.stage.admin.query(
-      "create table wide(id int, pad text) distributed by (id); alter table wide alter pad set storage plain; insert into wide select 1, repeat('x', 7000) from generate_series(1, 5)",
+      "create table wide(id int, pad text) distributed by (id); alter table wide alter pad set storage plain; insert into wide select 1, repeat('x', 7000) from generate_series(1, 6)",
     );
-    await analyst(world.stage, 'begin', 'declare c cursor for select * from wide');
-    await expect
-      .poll(async () => waitsOf(await snapshot(world.stage.uri))['slice 1 on seg1'])
-      .toMatchObject({ needs: 'all', what: expect.stringContaining('end of its stream') });
+    const a = (await analyst(world.stage)).start(
+      'select pg_sleep(60), pad from (select * from wide limit 9) w',
+    );
+    const verdict = await settled(world.stage.uri, 'blocked');
+    expect(shapes(verdict, { a })).toEqual([{ kind: 'blocked', roots: ['a'], blocked: ['slice 1 on seg1'] }]);
+    expect(waitsOf(verdict)['slice 1 on seg1']).toMatchObject({
+      needs: 'all',
+      what: expect.stringContaining('end of its stream'),
+    });
   });
 
   test("an open cursor's executors are not what the next statement waits for", async () => {
@@ -212,7 +217,9 @@ describe('a live cluster', () => {
       needs: 'any',
       what: 'a slot in resource queue narrow',
     });
-    expect(verdict.findings[0].remedies[0].commands[0].text).toMatch(/^SELECT pg_terminate_backend\(\d+\)[^,]/);
+    expect(verdict.findings[0].remedies[0].commands[0].text).toMatch(
+      /^SELECT pg_terminate_backend\(\d+\)[^,]/,
+    );
     await apply(world.stage, verdict.findings[0].remedies[0]);
     expect(await c.outcome).toBeNull();
   });

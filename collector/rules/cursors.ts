@@ -1,8 +1,9 @@
+import { groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation.js';
 import { ageOf } from '../advice/describe.js';
 import { targetsOf, type Node, type WaitKind } from '../graph.js';
 import { reachable } from '../reduce.js';
-import { isFrozen } from './lasting.js';
+import type { Scene } from '../scene.js';
 
 const WITHIN_A_QUERY: WaitKind[] = ['motion-send', 'motion-receive', 'shared-scan'];
 
@@ -18,17 +19,20 @@ export function servesAnotherStatement(executorNode: Node, coordinatorNode: Node
 }
 
 /** An executor that has run ahead of its cursor, as it should, and waits for the next FETCH. */
-export function isParked(node: Node): boolean {
+function isParked(node: Node): boolean {
   const { owner, wait } = node;
-  if (!owner || !wait || !WITHIN_A_QUERY.includes(wait.kind) || wait.on.some(isFrozen)) return false;
+  if (!owner || !WITHIN_A_QUERY.includes(wait!.kind)) return false;
   return isIdle(owner.backend!) || servesAnotherStatement(node, owner);
 }
 
-/** Leaves out the open cursors that nobody waits for. */
-export function withoutParkedCursors(nodes: Node[]): Node[] {
-  const waiters = nodes.filter((node) => node.backend && node.wait);
-  const wanting = waiters.filter((node) => !isParked(node));
-  if (wanting.length === waiters.length) return nodes;
-  const needed = reachable(wanting, targetsOf);
-  return nodes.filter((node) => needed.has(node));
+/** Nobody is held up by an open cursor's own waits, unless another wait leads to them. Runs after the rules that find waits. */
+export function dropCursorWaits(scene: Scene): void {
+  const waiters = groupBy(
+    scene.processes.filter((node) => node.wait),
+    isParked,
+  );
+  if (!waiters.has(true)) return;
+  const needed = reachable(waiters.get(false) ?? [], targetsOf);
+  for (const node of waiters.get(true)!.filter((parked) => !needed.has(parked)))
+    Object.assign(node, { wait: null, activity: 'sleeping' });
 }

@@ -15,17 +15,21 @@ export function addDispatchWaits(scene: Scene): void {
     // A writer that was stopped between commands still looks idle, but nearly every command goes to it.
     const isUnreadWriter = (node: Node): boolean =>
       coordinator.activity === 'unseen' && gangsOf(session).some(([writer]) => writer === node);
+    // A session that others wait for is no root while it stands in a queue itself, even one that moves.
+    const isAwaited = session.some((node) => node.contended);
     const blocked = executors.filter((node) =>
       node.activity === 'stopped'
         ? !isIdle(node.backend!) || isUnreadWriter(node)
-        : node.wait?.kind === 'lock' || node.wait?.kind === 'standby',
+        : node.wait?.kind === 'lock' ||
+          node.wait?.kind === 'standby' ||
+          (isAwaited && node.backend!.waitEvent?.type === 'Lock'),
     );
     observeCoordinator(scene, coordinator);
     if (blocked.length > 0) inferCoordinator(coordinator, blocked);
     else
       reportStall(
         scene,
-        session.filter((node) => !isIdle(node.backend!)),
+        session.filter((node) => !isIdle(node.backend!) && !servesAnotherStatement(node, coordinator)),
       );
     for (const node of executors) addHolderWait(scene, node, coordinator);
   }

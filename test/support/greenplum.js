@@ -19,8 +19,15 @@ export async function createRows({ admin }, table = 't', rows = 60) {
 }
 
 export async function onSegment({ server, database }, segment, sql) {
-  const client = await server.connect({ database, port: server.members[segment + 1].port, options: UTILITY_MODE });
-  return client.query(sql).then(({ rows }) => rows).finally(() => client.end());
+  const client = await server.connect({
+    database,
+    port: server.members[segment + 1].port,
+    options: UTILITY_MODE,
+  });
+  return client
+    .query(sql)
+    .then(({ rows }) => rows)
+    .finally(() => client.end());
 }
 
 export async function sessionIdOf({ admin }, { pid }) {
