@@ -116,8 +116,13 @@ export function findTangles(nodes: Node[]): Tangle[] {
   for (const roots of rootsOf(missing, stuckWaitersOf))
     tangles.push(grow('orphaned', roots, [], stuckWaitersOf));
 
-  // Those who would wait for ever anyway are not held against a holder, whose end would free none of them.
-  const doomed = new Set(tangles.flatMap(({ roots, blocked }) => [...roots, ...blocked]).map(ownerOf));
+  // A Greenplum statement waits on several segments at once. If it hangs on one, a holder on another is not why.
+  const doomed = new Set(
+    tangles
+      .flatMap(({ roots, blocked }) => [...roots, ...blocked])
+      .filter(sessionKey)
+      .map(ownerOf),
+  );
   const freeableWaitersOf = (node: Node): Node[] =>
     waitersOf(node).filter((waiter) => !doomed.has(ownerOf(waiter)));
   const isOnlyALink = ({ wait, contended }: Node): boolean => wait!.kind === 'coordinator' && !!contended;
