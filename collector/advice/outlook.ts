@@ -1,3 +1,4 @@
+import { wantedLock } from '../claims.js';
 import type { Node } from '../graph.js';
 import { AVOID_SHARED_SCAN } from '../rules/shared-scans.js';
 import { preventsWraparound } from '../statements.js';
@@ -16,7 +17,10 @@ const WRAPAROUND =
   'This vacuum prevents wraparound, so unlike other autovacuums it will not yield. If it is cancelled, it comes back.';
 
 /** Whether the engine will end a deadlock by itself. */
-export function outlookOf({ kind, roots, blocked, behind }: Tangle, lastedMillis: number): string | null {
+export function outlookOf(
+  { kind, roots, blocked, behind, cycle }: Tangle,
+  lastedMillis: number,
+): string | null {
   const replay = (kind === 'blocked' ? blocked : roots).find(({ backend }) => backend?.type === 'startup');
   if (replay && kind !== 'orphaned' && replay.wait!.kind !== 'server-process')
     return standbyOutlook(replay, kind);
@@ -40,7 +44,7 @@ export function outlookOf({ kind, roots, blocked, behind }: Tangle, lastedMillis
     ({ wait, instance }) =>
       instance === roots[0]!.instance && /^(lock|parallel|resource-queue)$/.test(wait!.kind),
   );
-  if (withinLockManager && hasWait(roots, 'lock', 'resource-queue')) {
+  if ((withinLockManager || isWithinOneSegment(cycle)) && hasWait(roots, 'lock', 'resource-queue')) {
     const timeout = engine?.deadlockTimeoutMillis ?? 1000;
     if (
       lastedMillis > timeout + DETECTOR_MARGIN_MILLIS &&
@@ -56,6 +60,7 @@ export function outlookOf({ kind, roots, blocked, behind }: Tangle, lastedMillis
     !isOneCluster ||
     sessionsOf(roots).length === 1 ||
     reliesOnQueue ||
+    cycle.some(isDroppedByDetector) ||
     hasWait(roots, 'resource-queue', 'resource-group')
   )
     return never;
@@ -63,6 +68,23 @@ export function outlookOf({ kind, roots, blocked, behind }: Tangle, lastedMillis
   return period
     ? `${product}'s global deadlock detector should cancel one of them within ${duration(period)}.`
     : `${product} will not detect this: its global deadlock detector is off.`;
+}
+
+/** The chain passes through the coordinator backends, but the executors that hold the locks wait for each other too. */
+function isWithinOneSegment(cycle: Node[]): boolean {
+  const executors = cycle.filter(({ wait }) => wait!.kind !== 'dispatch');
+  return executors.every(
+    ({ wait, instance }) =>
+      wait!.kind === 'lock' && instance === executors[0]!.instance && (instance.segment ?? -1) >= 0,
+  );
+}
+
+/** Greenplum's detector expects a lock that can go early to do so, unless its holder waits on the same instance. */
+function isDroppedByDetector(waiter: Node, index: number, cycle: Node[]): boolean {
+  const lock = waiter.wait!.kind === 'lock' && wantedLock(waiter);
+  if (!lock || lock.type === 'transactionid' || (lock.type === 'relation' && lock.heldToEnd !== false))
+    return false;
+  return cycle[(index + 1) % cycle.length]!.wait!.kind !== 'lock';
 }
 
 function standbyOutlook({ instance }: Node, kind: Tangle['kind']): string | null {

@@ -76,7 +76,12 @@ class Planner {
     const [victim] = candidates
       .slice(0, VICTIMS_TRIED)
       .map((session) => ({ session, ...reliefOf(this.tangle, { terminated: [session] }) }))
-      .sort((a, b) => isDeaf(a.session) - isDeaf(b.session) || b.frees + b.mayFree - a.frees - a.mayFree);
+      .sort(
+        (a, b) =>
+          isDeaf(a.session) - isDeaf(b.session) ||
+          b.frees + b.mayFree - a.frees - a.mayFree ||
+          b.frees - a.frees,
+      );
     return victim ? this.withFallback([{ ...this.stepToEnd(victim.session), aim: 'statement' }]) : [];
   }
 
@@ -270,12 +275,10 @@ function lossOfAll(steps: Step[]): string {
 /** For roots that no command of ours should touch, or not first. */
 function adviceFor(root: Node): string | null {
   const greenplum = root.instance.cluster !== null;
-  if (root.kind === 'standby') {
-    return greenplum
-      ? 'Bring the mirror back, or let the fault prober mark it down'
-      : (root.explanation?.advice ??
-          'Bring the standby back, or correct its name in the settings and reload');
-  }
+  if (root.kind === 'standby')
+    return (
+      root.explanation?.advice ?? 'Bring the standby back, or correct its name in the settings and reload'
+    );
   if (root.kind === 'prepared' && greenplum)
     return "Let the coordinator finish its two-phase commit; ending one segment's part by hand splits the transaction";
   if (root.kind === 'prepared' && !root.prepared)

@@ -46,7 +46,8 @@ function summariseDeadlock({ roots, cycle, blocked }: Tangle): string {
 
 function routeOf(members: Node[], cycle: Node[]): string {
   if (spansServers(members)) return ' across servers';
-  if (new Set(members.map(({ instance }) => instance.segment)).size > 1) return ' across segments';
+  const waiters = members.filter(({ wait }) => wait!.kind !== 'dispatch');
+  if (new Set(waiters.map(({ instance }) => instance.segment)).size > 1) return ' across segments';
   if (hasWait(cycle, 'connection')) return ' through a connection to the same server';
   return hasWait(cycle, 'buffer-pin') ? ' through a buffer pin' : '';
 }
