@@ -1,11 +1,11 @@
 import { distinct } from './collections.js';
 import { isLoopback, isSocket, labelOf, type Target } from './connect/target.js';
-import { Cluster } from './greenplum/cluster.js';
-import { dropRepeatedLists } from './greenplum/peer-lists.js';
+import { Cluster } from './engines/greenplum/cluster.js';
+import { dropRepeatedLists } from './engines/greenplum/peer-lists.js';
 import { Hosts } from './host/hosts.js';
 import type { InstanceWatcher } from './instance.js';
 import { watchNamedServer } from './named-server.js';
-import type { Backend, BlindSpot, Instance } from './observation.js';
+import type { Backend, BlindSpot, Instance } from './observation/types.js';
 import type { Names } from './sql/names.js';
 import { RowLockers } from './sql/row-lockers.js';
 import { signalBackend, type SignalAction } from './sql/signal.js';

@@ -1,5 +1,5 @@
 import { InputError } from '../agent/errors.js';
-import { LOCAL_HOST } from '../agent/probe/host.js';
+import { LOCAL_HOST } from '../agent/probes/host.js';
 import { serve } from '../agent/remote/serve.js';
 import { hostServices } from '../agent/remote/services.js';
 import { catchSignals } from './process.js';

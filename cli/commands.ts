@@ -1,9 +1,9 @@
 import { InputError } from '../agent/errors.js';
-import type { Instance } from '../agent/observation.js';
-import { namedServers, type Verdict } from '../collector/judge.js';
-import type { Monitor } from '../collector/monitor.js';
+import type { Instance } from '../agent/observation/types.js';
+import { namedServers, type Verdict } from '../collector/verdict/judge.js';
+import type { Monitor } from '../collector/watch/monitor.js';
 import type { LiveTelemetry } from '../collector/telemetry/live.js';
-import type * as Reports from '../tui/report/formats.js';
+import type * as Reports from '../tui/reports/formats.js';
 import { loadDashboard } from './dashboard.js';
 import type { HostOptions } from './host-options.js';
 import { EXIT, hasTerminal, warn } from './process.js';
@@ -41,7 +41,7 @@ export function warnOfFailures(verdict: Verdict): void {
   }
 }
 
-const loadReports = (): Promise<typeof Reports> => import('../tui/report/formats.js');
+const loadReports = (): Promise<typeof Reports> => import('../tui/reports/formats.js');
 
 async function verdictFor(servers: string[], options: SnapshotOptions): Promise<Verdict> {
   const { from, at, stuckAfter } = options;
@@ -64,7 +64,7 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
   const verdict = await verdictFor(servers, options);
   const { report } = await loadReports();
   if (plan) {
-    const matches = (await import('../collector/plan/match.js')).matchPlan(verdict, plan);
+    const matches = (await import('../collector/plans/match.js')).matchPlan(verdict, plan);
     for (const finding of verdict.findings) finding.plan = matches.get(finding.key);
     if (matches.size === 0) warn('no finding involves a running Greenplum query, so the plan was not used');
   }

@@ -1,8 +1,8 @@
 import { distinct } from '../agent/collections.js';
 import { labelOf, resolveTarget } from '../agent/connect/target.js';
 import { askSignalRights } from '../agent/sql/signal-rights.js';
-import type { Verdict } from '../collector/judge.js';
-import { doctorReport } from '../tui/report/doctor.js';
+import type { Verdict } from '../collector/verdict/judge.js';
+import { doctorReport } from '../tui/reports/doctor.js';
 
 /** Only servers that have just answered are asked again: another failed login could lock an account. */
 export async function examine(servers: string[], verdict: Verdict): Promise<string> {

@@ -1,6 +1,6 @@
 import { InvalidArgumentError, Option } from 'commander';
-import { millisIn } from '../collector/durations.js';
-import { duration } from '../collector/words.js';
+import { millisIn } from '../collector/text/durations.js';
+import { duration } from '../collector/text/words.js';
 
 export const DAY_MILLIS = 24 * 3_600_000;
 

@@ -1,15 +1,15 @@
 import { InputError } from '../agent/errors.js';
-import { DML_TABLE } from '../collector/locks/dml.js';
-import { MAX_TABLE_BYTES, readConflictTable } from '../collector/locks/read-table.js';
-import { solve } from '../collector/locks/solver.js';
-import { compare, SETUPS, statementOf, type Setup } from '../collector/locks/statements.js';
+import { DML_TABLE } from '../collector/lock-levels/dml.js';
+import { MAX_TABLE_BYTES, readConflictTable } from '../collector/lock-levels/read-table.js';
+import { solve } from '../collector/lock-levels/solver.js';
+import { compare, SETUPS, statementOf, type Setup } from '../collector/lock-levels/statements.js';
 import {
   comparisonReport,
   dmlReport,
   overviewReport,
   solutionReport,
   type LocksReport,
-} from '../tui/report/locks.js';
+} from '../tui/reports/locks.js';
 import { readInput } from './input-file.js';
 
 export interface LocksOptions {

@@ -1,7 +1,7 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
-import { DEFAULT_STUCK_AFTER_MILLIS } from '../collector/judge.js';
-import { LOOK_GAP_MILLIS } from '../collector/monitor.js';
-import type { ReportOptions } from '../tui/report/formats.js';
+import { DEFAULT_STUCK_AFTER_MILLIS } from '../collector/verdict/judge.js';
+import { LOOK_GAP_MILLIS } from '../collector/watch/monitor.js';
+import type { ReportOptions } from '../tui/reports/formats.js';
 import { durationOption } from './duration.js';
 
 const FORMATS: ReportOptions['format'][] = ['text', 'json', 'dot', 'mermaid', 'html'];

@@ -1,11 +1,11 @@
 import { resolveTarget } from '../agent/connect/target.js';
 import { InputError } from '../agent/errors.js';
 import { explain } from '../agent/sql/explain.js';
-import { checkPlan } from '../collector/plan/check.js';
-import { readPlans } from '../collector/plan/read.js';
-import { MAX_PLAN_BYTES, type Plan } from '../collector/plan/tree.js';
-import { hasSignOfSecret, maskPlan, redactLiterals } from '../collector/redact.js';
-import { planJson, planText } from '../tui/report/plan.js';
+import { checkPlan } from '../collector/plans/check.js';
+import { readPlans } from '../collector/plans/read.js';
+import { MAX_PLAN_BYTES, type Plan } from '../collector/plans/tree.js';
+import { hasSignOfSecret, maskPlan, redactLiterals } from '../collector/text/redact.js';
+import { planJson, planText } from '../tui/reports/plan.js';
 import { readInput } from './input-file.js';
 import { EXIT } from './process.js';
 

@@ -2,7 +2,7 @@ import { ServerAgent } from '../agent/agent.js';
 import { resolveTarget } from '../agent/connect/target.js';
 import { InputError } from '../agent/errors.js';
 import { Hosts } from '../agent/host/hosts.js';
-import { LOCAL_HOST, type ProbeHost } from '../agent/probe/host.js';
+import { LOCAL_HOST, type ProbeHost } from '../agent/probes/host.js';
 import { agentPlan, type HostOptions } from './host-options.js';
 import { warn } from './process.js';
 

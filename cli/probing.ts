@@ -1,5 +1,5 @@
-import type { Monitor } from '../collector/monitor.js';
-import type { ProbeFeed } from '../collector/probe-feed.js';
+import type { Monitor } from '../collector/watch/monitor.js';
+import type { ProbeFeed } from '../collector/watch/probe-feed.js';
 
 export interface ProbingOptions {
   probe?: boolean;
@@ -15,8 +15,8 @@ export async function withProbes<T>(
 ): Promise<T> {
   if (!probe) return work(undefined);
   const [{ ProbeFeed }, { armedLine }] = await Promise.all([
-    import('../collector/probe-feed.js'),
-    import('../tui/report/trace.js'),
+    import('../collector/watch/probe-feed.js'),
+    import('../tui/reports/trace.js'),
   ]);
 
   const selection = { relation: probeRelation, locks: probeAll };

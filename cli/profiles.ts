@@ -1,6 +1,6 @@
 import { InputError } from '../agent/errors.js';
-import type { Profile } from '../agent/probe/profile.js';
-import { profileNamed, PROFILES } from '../agent/probe/profiles/index.js';
+import type { Profile } from '../agent/probes/profile.js';
+import { profileNamed, PROFILES } from '../agent/probes/profiles/index.js';
 
 export function profiles(name: string | undefined): void {
   if (name === undefined) {
@@ -14,5 +14,5 @@ export function profiles(name: string | undefined): void {
 }
 
 export async function loadProfile(nameOrPath: string): Promise<Profile> {
-  return profileNamed(nameOrPath) ?? (await import('../agent/probe/profile-file.js')).readProfile(nameOrPath);
+  return profileNamed(nameOrPath) ?? (await import('../agent/probes/profile-file.js')).readProfile(nameOrPath);
 }

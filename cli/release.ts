@@ -1,6 +1,6 @@
-import { LOCAL_HOST } from '../agent/probe/host.js';
-import { count } from '../collector/words.js';
-import { releasedByHandLine } from '../tui/report/hold.js';
+import { LOCAL_HOST } from '../agent/probes/host.js';
+import { count } from '../collector/text/words.js';
+import { releasedByHandLine } from '../tui/reports/hold.js';
 import type { HostOptions } from './host-options.js';
 import { hostsFor } from './probe-hosts.js';
 

@@ -1,10 +1,10 @@
-import type { ProbeEvent } from '../agent/probe/event.js';
-import type { Armed, TraceRequest } from '../agent/probe/request.js';
-import { scriptsOf } from '../collector/trace/hosts.js';
-import { traceNaming, traceRequest } from '../collector/trace/stream.js';
-import { Totals } from '../collector/trace/totals.js';
-import { count } from '../collector/words.js';
-import { armedLine, eventAsJson, eventAsText, totalsAsText } from '../tui/report/trace.js';
+import type { ProbeEvent } from '../agent/probes/event.js';
+import type { Armed, TraceRequest } from '../agent/probes/request.js';
+import { scriptsOf } from '../collector/tracing/hosts.js';
+import { traceNaming, traceRequest } from '../collector/tracing/stream.js';
+import { Totals } from '../collector/tracing/totals.js';
+import { count } from '../collector/text/words.js';
+import { armedLine, eventAsJson, eventAsText, totalsAsText } from '../tui/reports/trace.js';
 import { warn } from './process.js';
 import { untilInterrupted, withAim, type ProbeOptions } from './with-aim.js';
 

@@ -1,8 +1,8 @@
 import { resolveTarget } from '../agent/connect/target.js';
 import { InputError } from '../agent/errors.js';
-import type { ProbeHost } from '../agent/probe/host.js';
+import type { ProbeHost } from '../agent/probes/host.js';
 import { Catalog } from '../agent/sql/catalog.js';
-import { aimAtProcess, aimAtServer, type Aim, type Selection } from '../collector/trace/aim.js';
+import { aimAtProcess, aimAtServer, type Aim, type Selection } from '../collector/tracing/aim.js';
 import type { HostOptions } from './host-options.js';
 import { probeHosts } from './probe-hosts.js';
 import { catchSignals, EXIT, warn } from './process.js';

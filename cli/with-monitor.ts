@@ -1,7 +1,7 @@
 import { ServerAgent } from '../agent/agent.js';
 import { resolveTarget } from '../agent/connect/target.js';
 import { Hosts } from '../agent/host/hosts.js';
-import { Monitor } from '../collector/monitor.js';
+import { Monitor } from '../collector/watch/monitor.js';
 import { agentPlan, type HostOptions } from './host-options.js';
 
 export async function withMonitor<T>(

@@ -1,6 +1,6 @@
 import { fileURLToPath } from 'node:url';
-import type { Look } from '../agent/observation.js';
-import { Judge, type Verdict } from '../collector/judge.js';
+import type { Look } from '../agent/observation/types.js';
+import { Judge, type Verdict } from '../collector/verdict/judge.js';
 import { Recording } from '../collector/recording/reader.js';
 
 /** A recording of two looks that the agent took at a real server, staged as the sample of the same name. */

@@ -1,9 +1,9 @@
 import { EventEmitter, once } from 'node:events';
 import { resolveTarget } from '../agent/connect/target.js';
-import { holdOnHost } from '../agent/hold/run.js';
-import { probeObstacle } from '../agent/probe/bpftrace.js';
+import { holdOnHost } from '../agent/holds/run.js';
+import { probeObstacle } from '../agent/probes/bpftrace.js';
 import { Catalog } from '../agent/sql/catalog.js';
-import { aimAtServer } from '../collector/trace/aim.js';
+import { aimAtServer } from '../collector/tracing/aim.js';
 import { createTable } from './postgres-locks.js';
 import type { Sample } from './stage.js';
 

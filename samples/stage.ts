@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
-import type { Finding, Verdict } from '../collector/judge.js';
-import { LOOK_GAP_MILLIS, type Monitor } from '../collector/monitor.js';
+import type { Finding, Verdict } from '../collector/verdict/judge.js';
+import { LOOK_GAP_MILLIS, type Monitor } from '../collector/watch/monitor.js';
 import { ScratchGreenplum } from './scratch-greenplum.js';
 import { ScratchPostgres } from './scratch-postgres.js';
 import type { ScratchServer } from './scratch.js';

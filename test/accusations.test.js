@@ -3,11 +3,11 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { Judge } from '../dist/collector/judge.js';
+import { Judge } from '../dist/collector/verdict/judge.js';
 import { captureFile, judgeLooks, readCapture } from '../dist/samples/capture.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { confirmRows } from '../dist/tui/dashboard/panels.js';
-import { rowsAsText } from '../dist/tui/report/text.js';
+import { rowsAsText } from '../dist/tui/reports/text.js';
 import { blocked, guarded } from './support/answers.js';
 import { waitgraph } from './support/cli.js';
 import {
@@ -169,7 +169,7 @@ describe('on a live server', () => {
     const [finding] = (await look()).findings;
     expect(finding).toMatchObject({
       roots: [{ backend: { type: 'autovacuum worker' } }],
-      outlook: expect.stringMatching(/will not yield.*comes back/),
+      engineResponse: expect.stringMatching(/will not yield.*comes back/),
     });
     await expectToFree(finding.remedies[0], [b]);
     world.stage.onClose(() => world.stage.admin.query('drop table old'));

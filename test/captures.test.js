@@ -1,13 +1,13 @@
 import stringWidth from 'string-width';
 import { describe, expect, test } from 'vitest';
-import { peerListsOf } from '../dist/agent/greenplum/peer-lists.js';
-import { History } from '../dist/collector/history.js';
+import { peerListsOf } from '../dist/agent/engines/greenplum/peer-lists.js';
+import { History } from '../dist/collector/watch/history.js';
 import { judgeLooks, readCapture } from '../dist/samples/capture.js';
 import { SAMPLES } from '../dist/samples/index.js';
 import { layOut } from '../dist/tui/dashboard/screen.js';
 import { INITIAL_STATE, VIEWS } from '../dist/tui/dashboard/state.js';
-import { report } from '../dist/tui/report/formats.js';
-import { doctorReport } from '../dist/tui/report/doctor.js';
+import { report } from '../dist/tui/reports/formats.js';
+import { doctorReport } from '../dist/tui/reports/doctor.js';
 import { plainText } from '../dist/tui/text.js';
 import { GREENPLUM_ANSWERS, slices } from './support/answers.js';
 import { generatedCluster } from './support/generated-cluster.js';
@@ -123,7 +123,7 @@ describe('the captured motion deadlock, altered', () => {
       Object.assign(coordinator.executor.memory, { interconnects: [], wait });
     });
     expect(verdict.findings).toMatchObject([
-      { kind: 'orphaned', outlook: expect.stringContaining('recovers from one lost') },
+      { kind: 'orphaned', engineResponse: expect.stringContaining('recovers from one lost') },
     ]);
   });
 

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
-import { awaitedSockets, awaitedSocketsWithoutPtrace } from '../dist/agent/proc/awaited-sockets.js';
+import { awaitedSockets, awaitedSocketsWithoutPtrace } from '../dist/agent/host/proc/awaited-sockets.js';
 import { addForeignServers } from '../dist/agent/sql/foreign.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { createBigTable, endFarEndsOnClose, linkTo } from '../dist/samples/postgres-unseen.js';
@@ -143,7 +143,7 @@ describe('between backends', () => {
     await world.stage.untilWaiting('ClientWrite');
     await a.block('truncate big');
     const { findings } = await snapshot(world.stage.uri);
-    expect(findings).toMatchObject([{ kind: 'deadlock', outlook: 'PostgreSQL will not detect this.' }]);
+    expect(findings).toMatchObject([{ kind: 'deadlock', engineResponse: 'PostgreSQL will not detect this.' }]);
     await apply(world.stage, findings[0].remedies[0]);
     await a.outcome;
   });

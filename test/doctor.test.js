@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { doctorReport } from '../dist/tui/report/doctor.js';
+import { doctorReport } from '../dist/tui/reports/doctor.js';
 import { waitgraph } from './support/cli.js';
 import { useGreenplum, usePostgres } from './support/servers.js';
 

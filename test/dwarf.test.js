@@ -3,9 +3,9 @@ import { once } from 'node:events';
 import { mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
-import { readDebugInfo } from '../dist/agent/binary/debug-info.js';
-import { Inspector, loadProgram, MissingDebugInfo } from '../dist/agent/binary/program.js';
-import { ProcessMemory, TornRead } from '../dist/agent/proc/memory.js';
+import { readDebugInfo } from '../dist/agent/host/binary/debug-info.js';
+import { Inspector, loadProgram, MissingDebugInfo } from '../dist/agent/host/binary/program.js';
+import { ProcessMemory, TornRead } from '../dist/agent/host/proc/memory.js';
 import { temporaryDirectory } from './support/cli.js';
 import { needsPrograms } from './support/servers.js';
 

@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest';
-import { Inspector, loadProgram } from '../dist/agent/binary/program.js';
-import { readDispatchState } from '../dist/agent/greenplum/dispatch.js';
-import { greenplum6 } from '../dist/agent/greenplum/greenplum6.js';
-import { withMemory } from '../dist/agent/proc/memory.js';
-import { openFiles, readStat } from '../dist/agent/proc/process.js';
+import { Inspector, loadProgram } from '../dist/agent/host/binary/program.js';
+import { readDispatchState } from '../dist/agent/engines/greenplum/dispatch.js';
+import { greenplum6 } from '../dist/agent/engines/greenplum/greenplum6.js';
+import { withMemory } from '../dist/agent/host/proc/memory.js';
+import { openFiles, readStat } from '../dist/agent/host/proc/process.js';
 import { rowOfTag } from '../dist/agent/sql/locktag.js';
-import { ruleOf } from '../dist/collector/wait-events.js';
+import { ruleOf } from '../dist/collector/engines/postgresql/passive-events.js';
 import { analyst, createTables } from '../dist/samples/greenplum-hangs.js';
 import { useGreenplum } from './support/servers.js';
 

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { readStat } from '../dist/agent/proc/process.js';
+import { readStat } from '../dist/agent/host/proc/process.js';
 import { Recording } from '../dist/collector/recording/reader.js';
 import { captureFile } from '../dist/samples/capture.js';
 import { createTable } from '../dist/samples/postgres-locks.js';

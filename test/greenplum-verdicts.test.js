@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { analyst } from '../dist/samples/greenplum-hangs.js';
-import { report } from '../dist/tui/report/formats.js';
+import { report } from '../dist/tui/reports/formats.js';
 import { QUERIES, SMALL_BUFFERS, TABLES } from './plans/queries.js';
 import {
   accused,
@@ -58,7 +58,7 @@ describe('verdicts on a cluster with mirrors', () => {
       await want(b, update(seg0[0], seg1[0]) + tail);
       await want(a, update(seg1[1]));
       const { findings } = await expectAccused({ a, b, c }, ['deadlock ab']);
-      expect(findings[0].outlook).toContain('global deadlock detector should cancel');
+      expect(findings[0].engineResponse).toContain('global deadlock detector should cancel');
       expect(await whoGoesOn(findings[0].remedies[0], { a, b, c })).toBe('a');
     },
   );
@@ -95,7 +95,7 @@ describe('verdicts on a cluster with mirrors', () => {
     await want(a, update(seg1[1]));
     await want(b, update(seg1[0]));
     const { findings } = await expectAccused({ a, b }, ['deadlock ab']);
-    expect(findings[0].outlook).toContain('deadlock_timeout');
+    expect(findings[0].engineResponse).toContain('deadlock_timeout');
     expect(findings[0].summary).not.toContain('across segments');
   });
 
@@ -104,7 +104,7 @@ describe('verdicts on a cluster with mirrors', () => {
     await want(b, update(seg0[0]));
     await want(a, 'select pg_advisory_lock(1)');
     const { findings } = await expectAccused({ a, b }, ['deadlock ab']);
-    expect(findings[0].outlook).toContain('will not detect');
+    expect(findings[0].engineResponse).toContain('will not detect');
   });
 
   test('a table that is locked on a segment alone waits for the whole session too', async () => {

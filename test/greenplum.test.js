@@ -3,7 +3,7 @@ import { chmodSync, cpSync, existsSync, readFileSync, writeFileSync } from 'node
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { LOOK_GAP_MILLIS } from '../dist/collector/monitor.js';
+import { LOOK_GAP_MILLIS } from '../dist/collector/watch/monitor.js';
 import {
   analyst,
   createTables,
@@ -12,7 +12,7 @@ import {
 } from '../dist/samples/greenplum-hangs.js';
 import { findGreenplum, ScratchGreenplum } from '../dist/samples/scratch-greenplum.js';
 import { Stage } from '../dist/samples/stage.js';
-import { report } from '../dist/tui/report/formats.js';
+import { report } from '../dist/tui/reports/formats.js';
 import { GREENPLUM_ANSWERS, slices } from './support/answers.js';
 import { temporaryDirectory, waitgraph } from './support/cli.js';
 import {
@@ -101,7 +101,7 @@ describe('a live cluster', () => {
         kind: 'deadlock',
         cycle: { length: 6 },
         blocked: [],
-        outlook: expect.stringContaining('detector is off'),
+        engineResponse: expect.stringContaining('detector is off'),
       },
     ]);
     expect(owners(findings[0].roots)).toEqual([a.pid, b.pid].sort());
@@ -408,7 +408,7 @@ describe('a cluster with the global deadlock detector on', () => {
     await a.block(update(2));
     await b.block(update(1));
     const { findings } = await snapshot(world.stage.uri);
-    expect(findings).toMatchObject([{ kind: 'deadlock', outlook: expect.stringContaining('within 2m') }]);
+    expect(findings).toMatchObject([{ kind: 'deadlock', engineResponse: expect.stringContaining('within 2m') }]);
     expect(findings[0].summary).toContain('row (0,1) of table public.t');
   });
 });

@@ -12,7 +12,7 @@ import {
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
-import { trampolinesOf } from '../dist/agent/hold/list.js';
+import { trampolinesOf } from '../dist/agent/holds/list.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { findPostgres, ScratchPostgres } from '../dist/samples/scratch-postgres.js';
 import { MAIN, temporaryDirectory } from './support/cli.js';

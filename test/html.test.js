@@ -5,7 +5,7 @@ import { chromium } from 'playwright-core';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { captureFile, judgeLooks, readCapture } from '../dist/samples/capture.js';
 import { SAMPLES } from '../dist/samples/index.js';
-import { report } from '../dist/tui/report/formats.js';
+import { report } from '../dist/tui/reports/formats.js';
 import { waitgraph } from './support/cli.js';
 import { looksOf, recordLooks, temporaryFile } from './support/recordings.js';
 import { needsPrograms } from './support/servers.js';

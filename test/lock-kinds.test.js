@@ -3,7 +3,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { ScratchPostgres } from '../dist/samples/scratch-postgres.js';
 import { Stage } from '../dist/samples/stage.js';
-import { report } from '../dist/tui/report/formats.js';
+import { report } from '../dist/tui/reports/formats.js';
 import {
   apply,
   extraStage,
@@ -113,7 +113,7 @@ describe('queues', () => {
       { kind: 'deadlock', roots: ['a', 'b', 'c'], blocked: ['d'] },
     ]);
     expect(verdict.instances[0].blockers[c.pid]).toEqual([b.pid]);
-    expect(verdict.findings[0].outlook).toContain('reorder the lock queue');
+    expect(verdict.findings[0].engineResponse).toContain('reorder the lock queue');
   });
 
   test('one of many holders that upgrades its lock waits for the others, not for itself', async () => {

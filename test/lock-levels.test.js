@@ -1,11 +1,11 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { InputError } from '../dist/agent/errors.js';
-import { conflictingModes, conflicts, LOCK_MODES } from '../dist/collector/lock-modes.js';
-import { DML_TABLE } from '../dist/collector/locks/dml.js';
-import { readConflictTable } from '../dist/collector/locks/read-table.js';
-import { MODE_TABLE, solve } from '../dist/collector/locks/solver.js';
-import { statementOf, STATEMENTS } from '../dist/collector/locks/statements.js';
+import { conflictingModes, conflicts, LOCK_MODES } from '../dist/collector/graph/lock-modes.js';
+import { DML_TABLE } from '../dist/collector/lock-levels/dml.js';
+import { readConflictTable } from '../dist/collector/lock-levels/read-table.js';
+import { MODE_TABLE, solve } from '../dist/collector/lock-levels/solver.js';
+import { statementOf, STATEMENTS } from '../dist/collector/lock-levels/statements.js';
 import { startWaitgraph, waitgraph } from './support/cli.js';
 import { useGreenplum, usePostgres } from './support/servers.js';
 

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { conflicts, LOCK_MODES } from '../dist/collector/lock-modes.js';
+import { conflicts, LOCK_MODES } from '../dist/collector/graph/lock-modes.js';
 import { usePostgres, watch } from './support/servers.js';
 
 const world = usePostgres({ max_connections: 60 });

@@ -1,5 +1,5 @@
 import { beforeEach, describe, expect, test } from 'vitest';
-import { ruleOf } from '../dist/collector/wait-events.js';
+import { ruleOf } from '../dist/collector/engines/postgresql/passive-events.js';
 import { judgeLooks } from '../dist/samples/capture.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { pinPage } from '../dist/samples/postgres-unseen.js';
@@ -126,7 +126,7 @@ describe('safe snapshots', () => {
     expect(shapes(await look(), { a, b })).toEqual(blocked(['a'], ['b']));
     await a.block('select pg_advisory_lock(1)');
     expect((await look()).findings).toMatchObject([
-      { kind: 'deadlock', outlook: 'PostgreSQL will not detect this.' },
+      { kind: 'deadlock', engineResponse: 'PostgreSQL will not detect this.' },
     ]);
   });
 

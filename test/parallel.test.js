@@ -139,7 +139,7 @@ describe('a participant blocked emitting tuples while the leader is at a barrier
     expect(finding.summary).toMatch(
       /is blocked emitting tuples, while the leader, .* barrier for loading a batch/,
     );
-    expect(finding.outlook).toBe('PostgreSQL will not detect this.');
+    expect(finding.engineResponse).toBe('PostgreSQL will not detect this.');
 
     const fromAfar = await withSqlAlone(world.stage.uri);
     expect(fromAfar.findings).toEqual([]);

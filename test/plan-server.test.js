@@ -1,8 +1,8 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { checkPlan } from '../dist/collector/plan/check.js';
-import { readPlans } from '../dist/collector/plan/read.js';
+import { checkPlan } from '../dist/collector/plans/check.js';
+import { readPlans } from '../dist/collector/plans/read.js';
 import { QUERIES, SMALL_BUFFERS, TABLES } from './plans/queries.js';
 import { trial } from './plans/trial.js';
 import { temporaryDirectory, waitgraph } from './support/cli.js';

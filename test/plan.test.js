@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { InputError } from '../dist/agent/errors.js';
-import { checkPlan } from '../dist/collector/plan/check.js';
-import { matchPlan } from '../dist/collector/plan/match.js';
-import { readPlans } from '../dist/collector/plan/read.js';
+import { checkPlan } from '../dist/collector/plans/check.js';
+import { matchPlan } from '../dist/collector/plans/match.js';
+import { readPlans } from '../dist/collector/plans/read.js';
 import { judgeLooks, readCapture } from '../dist/samples/capture.js';
-import { planJson, planText } from '../dist/tui/report/plan.js';
+import { planJson, planText } from '../dist/tui/reports/plan.js';
 import { PASTED } from './plans/pasted.js';
 import { startWaitgraph, temporaryDirectory, waitgraph } from './support/cli.js';
 

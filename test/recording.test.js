@@ -13,10 +13,10 @@ import { parseMoment } from '../dist/collector/recording/moment.js';
 import { Player } from '../dist/collector/recording/player.js';
 import { Recording } from '../dist/collector/recording/reader.js';
 import { saveFrames, Writer } from '../dist/collector/recording/writer.js';
-import { traceparentOf } from '../dist/collector/redact.js';
+import { traceparentOf } from '../dist/collector/text/redact.js';
 import { judgeLooks, readCapture } from '../dist/samples/capture.js';
 import { SAMPLES } from '../dist/samples/index.js';
-import { report } from '../dist/tui/report/formats.js';
+import { report } from '../dist/tui/reports/formats.js';
 import { waitgraph } from './support/cli.js';
 import { looksOf, readLooks, recordLooks, START, temporaryFile } from './support/recordings.js';
 

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { deadlocks, shortestCycle, stuckNodes } from '../dist/collector/reduce.js';
+import { deadlocks, shortestCycle, stuckNodes } from '../dist/collector/graph/reduce.js';
 
 const seeded = { seed: 20261231, numRuns: 2000 };
 const sorted = (numbers) => [...numbers].sort((a, b) => a - b);

@@ -39,7 +39,7 @@ describe('a physical standby', () => {
     await standby.untilWaiting(event);
     const verdict = await snapshot(standby.uri);
     expect(shapes(verdict, { a })).toEqual(blocked(['a'], ['startup']));
-    expect(verdict.findings[0].outlook).toContain('max_standby_streaming_delay is -1');
+    expect(verdict.findings[0].engineResponse).toContain('max_standby_streaming_delay is -1');
 
     await makeSynchronous('standby');
     const b = (await world.stage.session('b', 'set synchronous_commit = remote_apply')).start(

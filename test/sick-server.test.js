@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { parseTitle } from '../dist/agent/proc/titles.js';
-import { postmasterOf } from '../dist/agent/proc/postmaster.js';
+import { parseTitle } from '../dist/agent/host/proc/titles.js';
+import { postmasterOf } from '../dist/agent/host/proc/postmaster.js';
 import { POSTGRES_SAMPLES } from '../dist/samples/postgres-locks.js';
 import { waitgraph } from './support/cli.js';
 import { childrenOf, extraStage, shapes, useFreezer, usePostgres, watch } from './support/servers.js';

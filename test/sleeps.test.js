@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { describe, expect, test } from 'vitest';
-import { readStat } from '../dist/agent/proc/process.js';
-import { decodeSleep } from '../dist/agent/proc/syscall.js';
+import { readStat } from '../dist/agent/host/proc/process.js';
+import { decodeSleep } from '../dist/agent/host/proc/syscall.js';
 import { UNSEEN_SAMPLES } from '../dist/samples/postgres-unseen.js';
 import { ANSWERS } from './support/answers.js';
 import { needsPrograms, nodeOf, shapes, snapshot, useFreezer, usePostgres } from './support/servers.js';

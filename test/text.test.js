@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import stringWidth from 'string-width';
 import { describe, expect, test } from 'vitest';
-import { maskPasswords, redactLiterals } from '../dist/collector/redact.js';
+import { maskPasswords, redactLiterals } from '../dist/collector/text/redact.js';
 import { printable } from '../dist/tui/printable.js';
 import { fit, plainText, span, toAscii, wrap } from '../dist/tui/text.js';
 

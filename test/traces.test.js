@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { Judge } from '../dist/collector/judge.js';
-import { redactLiterals } from '../dist/collector/redact.js';
+import { Judge } from '../dist/collector/verdict/judge.js';
+import { redactLiterals } from '../dist/collector/text/redact.js';
 import { Tracker } from '../dist/collector/telemetry/tracker.js';
 import { captureFile } from '../dist/samples/capture.js';
 import { SAMPLES } from '../dist/samples/index.js';

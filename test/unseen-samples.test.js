@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { createBigTable, GO_PARALLEL, linkTo, UNSEEN_SAMPLES } from '../dist/samples/postgres-unseen.js';
-import { report } from '../dist/tui/report/formats.js';
+import { report } from '../dist/tui/reports/formats.js';
 import { ANSWERS } from './support/answers.js';
 import { shapes, snapshot, usePostgres, watch, withSqlAlone } from './support/servers.js';
 
@@ -23,7 +23,7 @@ test.for(NAMES)(
     expect(shapes(await withSqlAlone(world.stage.uris), actors)).toEqual(ANSWERS[name]);
 
     const [finding] = verdict.findings;
-    if (finding.kind === 'deadlock') expect(finding.outlook).toBe('PostgreSQL will not detect this.');
+    if (finding.kind === 'deadlock') expect(finding.engineResponse).toBe('PostgreSQL will not detect this.');
     const [{ server, text }] = finding.remedies.find(({ commands }) => commands.length > 0).commands;
     const target = [world.server, ...world.server.companions].findLast(({ port }) =>
       server.endsWith(`:${port}`),

@@ -1,10 +1,10 @@
-import { fullLabel, predicateOf, spansServers, waitClause } from '../collector/advice/describe.js';
+import { fullLabel, predicateOf, spansServers, waitClause } from '../collector/graph/describe.js';
 import type { Remedy } from '../collector/advice/remedies.js';
 import type { Command } from '../collector/advice/steps.js';
-import { ownerOf, type Node } from '../collector/graph.js';
-import type { Finding, Verdict } from '../collector/judge.js';
-import { reachable } from '../collector/reduce.js';
-import { capitalised, count } from '../collector/words.js';
+import { ownerOf, type Node } from '../collector/graph/node.js';
+import type { Finding, Verdict } from '../collector/verdict/judge.js';
+import { reachable } from '../collector/graph/reduce.js';
+import { capitalised, count } from '../collector/text/words.js';
 import { matches, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
 import { span, type Line } from './text.js';
 
@@ -36,11 +36,11 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
     paragraph(
       [
         span(title + where, tone),
-        withSummary ? span(`  ${finding.summary}`, 'strong') : span(`  ${finding.outlook ?? ''}`, 'warn'),
+        withSummary ? span(`  ${finding.summary}`, 'strong') : span(`  ${finding.engineResponse ?? ''}`, 'warn'),
       ],
       2,
     ),
-    ...(finding.outlook && withSummary ? [paragraph([span(finding.outlook, 'warn')])] : []),
+    ...(finding.engineResponse && withSummary ? [paragraph([span(finding.engineResponse, 'warn')])] : []),
     ...(finding.kind === 'deadlock' ? drawing.deadlock() : drawing.trees()),
     ...planRows(finding),
     ...finding.hints.map((hint) => paragraph([span('Hint ', 'warn'), span(hint)], 5)),

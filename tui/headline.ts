@@ -1,5 +1,5 @@
-import { namedServers, type Verdict } from '../collector/judge.js';
-import { count } from '../collector/words.js';
+import { namedServers, type Verdict } from '../collector/verdict/judge.js';
+import { count } from '../collector/text/words.js';
 import { span, type Line, type Tone } from './text.js';
 
 /** The verdict in one sentence. It never sounds all clear while something may be hidden. */

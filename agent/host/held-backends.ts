@@ -1,7 +1,7 @@
-import type { ListedHold } from '../hold/hold.js';
-import { listHolds } from '../hold/list.js';
-import type { Instance } from '../observation.js';
-import { machineId } from '../proc/process.js';
+import type { ListedHold } from '../holds/hold.js';
+import { listHolds } from '../holds/list.js';
+import type { Instance } from '../observation/types.js';
+import { machineId } from './proc/process.js';
 
 /** The second test covers a lock taken through SQL, and a server in a container. */
 const isOn = (hold: ListedHold, { postmaster, identity }: Instance): boolean =>

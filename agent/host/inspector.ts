@@ -1,10 +1,10 @@
 import { remember } from '../collections.js';
-import { ADAPTERS, ExecutorReader } from '../greenplum/executors.js';
-import { isStopped, type Instance } from '../observation.js';
-import { LastingWaits } from '../proc/lasting-waits.js';
-import { childrenOfPostmaster } from '../proc/postmaster.js';
-import { machineId, processFacts, readStat } from '../proc/process.js';
-import { backendsFromTitles } from '../proc/titles.js';
+import { ADAPTERS, ExecutorReader } from '../engines/greenplum/executors.js';
+import { isStopped, type Instance } from '../observation/types.js';
+import { LastingWaits } from './proc/lasting-waits.js';
+import { childrenOfPostmaster } from './proc/postmaster.js';
+import { machineId, processFacts, readStat } from './proc/process.js';
+import { backendsFromTitles } from './proc/titles.js';
 import { addHolds } from './held-backends.js';
 import { postmasterAt, type Address, type Inspecting, type Site } from './site.js';
 

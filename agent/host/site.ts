@@ -1,6 +1,6 @@
 import type { Endpoint } from '../connect/target.js';
-import type { Instance } from '../observation.js';
-import { findLocalServer, postmasterOf, type OwnBackend } from '../proc/postmaster.js';
+import type { Instance } from '../observation/types.js';
+import { findLocalServer, postmasterOf, type OwnBackend } from './proc/postmaster.js';
 
 /** How a host tells whether a server runs on it: by our own backend there, or else by the socket that it listens on. */
 export type Address = { backend: OwnBackend } | { endpoint: Endpoint };

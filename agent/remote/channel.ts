@@ -1,9 +1,9 @@
 import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { codeOf, InputError, messageOf } from '../errors.js';
-import { Watchdog } from '../hold/hold.js';
+import { Watchdog } from '../holds/hold.js';
 import { installedFile, ONE_FILE_AGENT } from '../installed.js';
-import { orNothing } from '../proc/process.js';
+import { orNothing } from '../host/proc/process.js';
 import type { AgentCommand } from './command.js';
 import {
   fromAgentSchema,

@@ -1,9 +1,9 @@
 import { z } from 'zod';
 import { TimeoutError, within } from '../errors.js';
 import type { Address, Inspecting, Site } from '../host/site.js';
-import { instanceSchema, parseWith } from '../observation-schema.js';
-import type { Instance } from '../observation.js';
-import type { ProbeHost } from '../probe/host.js';
+import { instanceSchema, parseWith } from '../observation/schema.js';
+import type { Instance } from '../observation/types.js';
+import type { ProbeHost } from '../probes/host.js';
 import { Channel } from './channel.js';
 import type { AgentCommand } from './command.js';
 import { probeHostAt } from './probe-host.js';

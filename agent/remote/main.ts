@@ -3,10 +3,10 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { messageOf } from '../errors.js';
-import { guard } from '../hold/guardian.js';
-import type { HoldEvent } from '../hold/hold.js';
-import { holdOnHost } from '../hold/run.js';
-import { LOCAL_HOST, type ProbeHost } from '../probe/host.js';
+import { guard } from '../holds/guardian.js';
+import type { HoldEvent } from '../holds/hold.js';
+import { holdOnHost } from '../holds/run.js';
+import { LOCAL_HOST, type ProbeHost } from '../probes/host.js';
 
 /** A guardian is this same program, so an agent that came over standard input puts itself in a file for a while. */
 const hold: ProbeHost['hold'] = async (request, emit, signal) => {

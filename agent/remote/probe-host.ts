@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import type { Hold } from '../hold/hold.js';
-import { parseWith } from '../observation-schema.js';
-import { probeEventSchema } from '../probe/event.js';
-import { armedSchema, holdEventSchema, releasedSchema } from '../probe/host-schema.js';
-import { LOCAL_HOST, type ProbeHost } from '../probe/host.js';
+import type { Hold } from '../holds/hold.js';
+import { parseWith } from '../observation/schema.js';
+import { probeEventSchema } from '../probes/event.js';
+import { armedSchema, holdEventSchema, releasedSchema } from '../probes/host-schema.js';
+import { LOCAL_HOST, type ProbeHost } from '../probes/host.js';
 import type { Channel } from './channel.js';
 import type { Call } from './protocol.js';
 

@@ -1,7 +1,7 @@
 import { InputError, messageOf, within } from '../errors.js';
-import { Watchdog } from '../hold/hold.js';
-import { parseWith } from '../observation-schema.js';
-import { orNothing } from '../proc/process.js';
+import { Watchdog } from '../holds/hold.js';
+import { parseWith } from '../observation/schema.js';
+import { orNothing } from '../host/proc/process.js';
 import { KEEP_ALIVE_MILLIS, PROTOCOL, readLines, toAgentSchema, type FromAgent } from './protocol.js';
 import type { Services } from './services.js';
 

@@ -1,14 +1,14 @@
 import { z } from 'zod';
 import { InputError } from '../errors.js';
-import type { StopRequest } from '../hold/hold.js';
+import type { StopRequest } from '../holds/hold.js';
 import { HostInspector } from '../host/inspector.js';
 import type { Address } from '../host/site.js';
-import { instanceSchema, parseWith } from '../observation-schema.js';
-import type { Instance } from '../observation.js';
-import type { ProbeEvent } from '../probe/event.js';
-import { holdRequestSchema, subjectSchema, traceRequestSchema } from '../probe/host-schema.js';
-import type { ProbeHost } from '../probe/host.js';
-import type { TraceRequest } from '../probe/request.js';
+import { instanceSchema, parseWith } from '../observation/schema.js';
+import type { Instance } from '../observation/types.js';
+import type { ProbeEvent } from '../probes/event.js';
+import { holdRequestSchema, subjectSchema, traceRequestSchema } from '../probes/host-schema.js';
+import type { ProbeHost } from '../probes/host.js';
+import type { TraceRequest } from '../probes/request.js';
 import type { Call } from './protocol.js';
 
 export type Services = Record<

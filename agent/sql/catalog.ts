@@ -3,7 +3,7 @@ import { type Target } from '../connect/target.js';
 import { codeOf, InputError, messageOf } from '../errors.js';
 import type { InstanceWatcher } from '../instance.js';
 import { watchNamedServer } from '../named-server.js';
-import type { Engine, Instance, Lock } from '../observation.js';
+import type { Engine, Instance, Lock } from '../observation/types.js';
 import type { Names } from './names.js';
 import { observeRows } from './rows.js';
 import { select } from './session.js';

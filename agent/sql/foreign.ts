@@ -1,6 +1,6 @@
 import { groupBy } from '../collections.js';
 import { parseConninfo, type Parameters } from '../connect/conninfo.js';
-import type { Backend, ForeignServer } from '../observation.js';
+import type { Backend, ForeignServer } from '../observation/types.js';
 import type { Names } from './names.js';
 import type { LockRow } from './views.js';
 

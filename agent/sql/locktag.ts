@@ -1,5 +1,5 @@
 /** Between the 16 bytes of a LOCKTAG, as probes read it, and the columns of `pg_locks`. */
-import type { Engine } from '../observation.js';
+import type { Engine } from '../observation/types.js';
 import type { LockRow } from './views.js';
 
 const DEFAULT_METHOD = 1n;

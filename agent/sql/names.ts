@@ -2,7 +2,7 @@ import { distinct, groupBy } from '../collections.js';
 import { Link } from '../connect/link.js';
 import type { Connection } from '../connect/open.js';
 import { messageOf, within } from '../errors.js';
-import type { BlindSpot } from '../observation.js';
+import type { BlindSpot } from '../observation/types.js';
 import { decodeText } from './encoding.js';
 import { select, type Session } from './session.js';
 import { toMillis, type LockRow, type OwnViews, type Views } from './views.js';

@@ -1,4 +1,4 @@
-import type { Backend } from '../observation.js';
+import type { Backend } from '../observation/types.js';
 import { select, type Session } from './session.js';
 import { toMillis, type ActivityRow, type Views } from './views.js';
 

@@ -1,6 +1,6 @@
 import { distinct, groupBy } from '../collections.js';
 import type { Connection } from '../connect/open.js';
-import type { Backend } from '../observation.js';
+import type { Backend } from '../observation/types.js';
 import type { InDatabase } from './names.js';
 import { select } from './session.js';
 import type { LockRow } from './views.js';

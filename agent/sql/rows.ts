@@ -1,5 +1,5 @@
 import { maskConnectionPasswords } from '../errors.js';
-import { bareBackend, type Backend, type Instance, type Lock } from '../observation.js';
+import { bareBackend, type Backend, type Instance, type Lock } from '../observation/types.js';
 import { decodeText } from './encoding.js';
 import { addForeignServers } from './foreign.js';
 import type { Names } from './names.js';

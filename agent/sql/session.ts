@@ -2,7 +2,7 @@ import type { QueryResult } from 'pg';
 import { openConnection, type Connection } from '../connect/open.js';
 import type { Endpoint, Target } from '../connect/target.js';
 import { InputError } from '../errors.js';
-import type { Engine } from '../observation.js';
+import type { Engine } from '../observation/types.js';
 
 export interface Session extends Connection {
   engine: Engine;

@@ -1,7 +1,7 @@
 import { labelOf, type Target } from '../connect/target.js';
 import { messageOf } from '../errors.js';
 import { watchNamedServer } from '../named-server.js';
-import type { Engine } from '../observation.js';
+import type { Engine } from '../observation/types.js';
 import { select, type Session } from './session.js';
 
 /** Whose backends the connected role may cancel and terminate. */

@@ -1,4 +1,4 @@
-import type { Engine, Replication } from '../observation.js';
+import type { Engine, Replication } from '../observation/types.js';
 import { select, type Session } from './session.js';
 
 /** Microseconds, as text: exact, and free of DateStyle and time zones. */

@@ -1,4 +1,4 @@
-import type { Backend, Replication } from '../observation.js';
+import type { Backend, Replication } from '../observation/types.js';
 import { lockedCatalogs } from './names.js';
 import { mayReportProgress, readProgress } from './progress.js';
 import { millisOf, select, type Session } from './session.js';

@@ -1,12 +1,12 @@
 import { remember } from '../../agent/collections.js';
-import type { Lock } from '../../agent/observation.js';
-import { locksOf, wantedLock } from '../claims.js';
-import { isGroup, ownerOf, type Node, type WaitKind } from '../graph.js';
-import { reachable, stuckNodes, type Need } from '../reduce.js';
-import { isFrozen } from '../rules/lasting.js';
-import { commitsByItself, takesOnlyTransactionLocks } from '../statements.js';
-import type { Tangle } from '../tangles.js';
-import { sessionsOf } from './describe.js';
+import type { Lock } from '../../agent/observation/types.js';
+import { locksOf, wantedLock } from '../graph/claims.js';
+import { isGroup, ownerOf, type Node, type WaitKind } from '../graph/node.js';
+import { reachable, stuckNodes, type Need } from '../graph/reduce.js';
+import { isFrozen } from '../graph/lasting.js';
+import { commitsByItself, takesOnlyTransactionLocks } from '../graph/statements.js';
+import type { FindingGraph } from '../graph/findings.js';
+import { sessionsOf } from '../graph/describe.js';
 
 /** What a remedy does to the graph. */
 export interface Change {
@@ -38,14 +38,14 @@ const WAITS_FOR_COMMIT = new Set<WaitKind>([
   'buffer-pin',
 ]);
 
-export function reliefOf(tangle: Tangle, change: Change): Relief {
-  const frees = countFreed(tangle, change, true);
-  return { frees, mayFree: Math.max(0, countFreed(tangle, change, false) - frees) };
+export function reliefOf(finding: FindingGraph, change: Change): Relief {
+  const frees = countFreed(finding, change, true);
+  return { frees, mayFree: Math.max(0, countFreed(finding, change, false) - frees) };
 }
 
 /** Reduces the graph again with the change made, and every other root where it is. */
 function countFreed(
-  tangle: Tangle,
+  finding: FindingGraph,
   { terminated = [], cancelled = [], resumed = [] }: Change,
   isStrict: boolean,
 ): number {
@@ -54,8 +54,8 @@ function countFreed(
     new Set(cancelled),
     new Set(resumed),
   ];
-  const behindTupleLock = rowHolders(tangle);
-  const roots = new Set(tangle.roots);
+  const behindTupleLock = rowHolders(finding);
+  const roots = new Set(finding.roots);
   const goals = {
     progress: new Map<Node, Goal>(),
     commit: new Map<Node, Goal>(),
@@ -97,7 +97,7 @@ function countFreed(
     return { needs: wait.candidates ? 'all' : wait.needs, on: on.map(goal(next)) };
   };
 
-  const waiters = tangle.kind === 'deadlock' ? [...tangle.roots, ...tangle.blocked] : tangle.blocked;
+  const waiters = finding.kind === 'deadlock' ? [...finding.roots, ...finding.blocked] : finding.blocked;
   const needs = new Map<Goal, Need<Goal> | null>();
   const scope = reachable(waiters.map(goal('progress')), (one) => {
     const need = needOf(one);
@@ -134,11 +134,11 @@ function letsGo(node: Node, demand: Demand): boolean {
 }
 
 /** A tuple lock is only the first place in a row's queue: whoever gets it next waits for the same transactions. */
-function rowHolders(tangle: Tangle): (node: Node) => readonly Node[] {
+function rowHolders(finding: FindingGraph): (node: Node) => readonly Node[] {
   const tupleLock = (node: Node): Lock | undefined => locksOf(node).find(({ type }) => type === 'tuple');
   const rowOf = (node: Node): string => `${node.instance.server} ${tupleLock(node)?.tag}`;
   const firstInLine = new Map(
-    [...tangle.roots, ...tangle.blocked]
+    [...finding.roots, ...finding.blocked]
       .filter((node) => tupleLock(node)?.granted)
       .map((node) => [rowOf(node), node]),
   );

@@ -1,11 +1,11 @@
 import { distinct } from '../../agent/collections.js';
-import type { Lock } from '../../agent/observation.js';
-import { locksOf, tagColumns, wantedLock } from '../claims.js';
-import type { Node } from '../graph.js';
-import { LOCK_MODES } from '../lock-modes.js';
+import type { Lock } from '../../agent/observation/types.js';
+import { locksOf, tagColumns, wantedLock } from '../graph/claims.js';
+import type { Node } from '../graph/node.js';
+import { LOCK_MODES } from '../graph/lock-modes.js';
 
 /** What a signal is meant to end: the locks that a session holds, its place in a queue, or its statement. */
-export type Aim = 'holder' | 'queued' | 'statement';
+export type GuardScope = 'holder' | 'queued' | 'statement';
 
 /** With more contended locks than this, the transaction alone is named. */
 const LOCKS_NAMED = 3;
@@ -30,25 +30,25 @@ const claims = (conditions: string[]): string =>
  * A condition on pg_stat_activity that holds for as long as the session is in the way, whatever it runs meanwhile,
  * and no longer. Pids are reused, and a pooled connection moves on to someone else's work.
  */
-export function guardOf(session: Node, aim: Aim): string {
+export function guardOf(session: Node, scope: GuardScope): string {
   const { pid, startedAt } = session.backend!;
   const conditions =
     startedAt === null || session.instance.source === 'titles'
       ? whileUnseen(session)
-      : whileSeen(session, aim);
+      : whileSeen(session, scope);
   return [`pid = ${pid}`, ...conditions].join(' AND ');
 }
 
-function whileSeen(session: Node, aim: Aim): string[] {
+function whileSeen(session: Node, scope: GuardScope): string[] {
   const { startedAt, transactionStartedAt, queryStartedAt, state, waitEvent } = session.backend!;
   const connection = `backend_start = ${timestamp(startedAt!)}`;
   // Greenplum's pg_locks asks every segment, and would hang with a sick one.
   const mayAskLocks = session.instance.cluster === null;
   const wanted = wantedLock(session);
   // A migration that tries again is back in the same queue, in another transaction.
-  if (aim === 'queued' && wanted?.type === 'relation' && mayAskLocks)
+  if (scope === 'queued' && wanted?.type === 'relation' && mayAskLocks)
     return [connection, claims([`${lockCondition(wanted)} AND NOT granted`])];
-  if (aim !== 'holder' && state === 'active' && queryStartedAt !== null) {
+  if (scope !== 'holder' && state === 'active' && queryStartedAt !== null) {
     const stillWaits =
       mayAskLocks && waitEvent?.type === 'Lock' ? "wait_event_type = 'Lock'" : "state = 'active'";
     return [`query_start = ${timestamp(queryStartedAt)}`, stillWaits];

@@ -1,20 +1,20 @@
 import { groupBy } from '../../agent/collections.js';
-import { isIdle } from '../../agent/observation.js';
-import type { Node } from '../graph.js';
-import { processLabel } from '../rules/clients.js';
-import type { Scene } from '../scene.js';
-import type { Tangle } from '../tangles.js';
-import { listOf } from '../words.js';
-import { fullLabel, sessionsOf } from './describe.js';
+import { isIdle } from '../../agent/observation/types.js';
+import type { Node } from '../graph/node.js';
+import { processLabel } from '../engines/postgresql/waits/client.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
+import type { FindingGraph } from '../graph/findings.js';
+import { listOf } from '../text/words.js';
+import { fullLabel, sessionsOf } from '../graph/describe.js';
 import { isRelay } from './same-client.js';
 
 const HINTS_SHOWN = 3;
 
-export function hintsFor(scene: Scene, tangle: Tangle): string[] {
-  return tangle.kind === 'blocked' ? [...moreToFollow(tangle), ...oneClientOnBothSides(scene, tangle)] : [];
+export function hintsFor(graph: WaitGraph, finding: FindingGraph): string[] {
+  return finding.kind === 'blocked' ? [...moreToFollow(finding), ...oneClientOnBothSides(graph, finding)] : [];
 }
 
-function moreToFollow({ blocked }: Tangle): string[] {
+function moreToFollow({ blocked }: FindingGraph): string[] {
   const waiter = blocked.find(
     ({ wait }) => wait!.perhaps ?? wait!.later?.some((node) => !wait!.on.includes(node)),
   );
@@ -27,7 +27,7 @@ function moreToFollow({ blocked }: Tangle): string[] {
 }
 
 /** A session that idles with locks may be waiting for its own client, which waits for a session behind it. */
-function oneClientOnBothSides(scene: Scene, { roots, blocked, suspects }: Tangle): string[] {
+function oneClientOnBothSides(graph: WaitGraph, { roots, blocked, suspects }: FindingGraph): string[] {
   const clientKey = ({ instance, backend }: Node): string =>
     `${instance.postmaster?.machine} ${backend!.process?.client?.pid}`;
   const waiters = sessionsOf(blocked);
@@ -38,7 +38,7 @@ function oneClientOnBothSides(scene: Scene, { roots, blocked, suspects }: Tangle
   return idle
     .flatMap((root) => {
       const client = root.backend!.process!.client!;
-      const opener = scene.localProcess(root.instance, client.pid);
+      const opener = graph.localProcess(root.instance, client.pid);
       if (opener && waiters.includes(opener))
         return `The client of ${root.label} is ${opener.label} itself, through dblink or a foreign table, so it is unlikely ever to end that transaction.`;
       const siblings = byClient.get(clientKey(root))?.filter((waiter) => waiter !== root) ?? [];

@@ -1,12 +1,12 @@
 import { distinct, groupBy } from '../../agent/collections.js';
-import { isIdle } from '../../agent/observation.js';
-import { isGroup, ownerOf, targetsOf, type Node } from '../graph.js';
-import { reachable } from '../reduce.js';
-import type { Scene } from '../scene.js';
-import { isMaintenance } from '../statements.js';
-import type { Tangle } from '../tangles.js';
-import { capitalised, listOf } from '../words.js';
-import { ageOf, CHECK_STORAGE, fullLabel, sessionsOf } from './describe.js';
+import { isIdle } from '../../agent/observation/types.js';
+import { isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';
+import { reachable } from '../graph/reduce.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
+import { isMaintenance } from '../graph/statements.js';
+import type { FindingGraph } from '../graph/findings.js';
+import { capitalised, listOf } from '../text/words.js';
+import { ageOf, CHECK_STORAGE, fullLabel, sessionsOf } from '../graph/describe.js';
 import { reliefOf, type Relief } from './frees.js';
 import { waitersBetween } from './same-client.js';
 import {
@@ -34,9 +34,9 @@ const VICTIMS_TRIED = 8;
 const helps = ({ frees, mayFree }: Relief): boolean => frees + mayFree > 0;
 
 /** The ways out, cheapest first. */
-export function remediesFor(scene: Scene, tangle: Tangle): Remedy[] {
-  const planner = new Planner(scene, tangle);
-  if (tangle.kind === 'deadlock') return planner.breakCycle();
+export function remediesFor(graph: WaitGraph, finding: FindingGraph): Remedy[] {
+  const planner = new Planner(graph, finding);
+  if (finding.kind === 'deadlock') return planner.breakCycle();
   const forRoots = planner.endRoots();
   const costsNothing = (remedy: Remedy): boolean => remedy.loses === 'nothing';
   const [opening] = planner.openQueue();
@@ -50,12 +50,12 @@ export function remediesFor(scene: Scene, tangle: Tangle): Remedy[] {
 
 class Planner {
   constructor(
-    private readonly scene: Scene,
-    private readonly tangle: Tangle,
+    private readonly graph: WaitGraph,
+    private readonly finding: FindingGraph,
   ) {}
 
   breakCycle(): Remedy[] {
-    const { cycle } = this.tangle;
+    const { cycle } = this.finding;
     // Before PostgreSQL 17 a backend in dblink acts on no signal, and its far end would stay behind anyway.
     const isDeaf = ({ wait }: Node): number => Number(wait?.kind === 'connection' || wait?.kind === 'lwlock');
     // Nobody should lose work on a guess while there is a member whose part is certain.
@@ -75,19 +75,19 @@ class Planner {
       );
     const [victim] = candidates
       .slice(0, VICTIMS_TRIED)
-      .map((session) => ({ session, ...reliefOf(this.tangle, { terminated: [session] }) }))
+      .map((session) => ({ session, ...reliefOf(this.finding, { terminated: [session] }) }))
       .sort(
         (a, b) =>
           isDeaf(a.session) - isDeaf(b.session) ||
           b.frees + b.mayFree - a.frees - a.mayFree ||
           b.frees - a.frees,
       );
-    return victim ? this.withFallback([{ ...this.stepToEnd(victim.session), aim: 'statement' }]) : [];
+    return victim ? this.withFallback([{ ...this.stepToEnd(victim.session), scope: 'statement' }]) : [];
   }
 
   /** Nobody should lose running work for the sake of a vacuum or an index build. */
   letWorkFinish(): Remedy[] {
-    const { roots, blocked } = this.tangle;
+    const { roots, blocked } = this.finding;
     const isRunning = ({ activity, backend }: Node): boolean =>
       /^(working|sleeping)$/.test(activity ?? '') && backend!.state === 'active' && !backend!.hold;
     const workers = sessionsOf(roots);
@@ -99,9 +99,9 @@ class Planner {
 
   /** The root's own client cannot go on, and ending the root would let the waiter between into what the lock protects. */
   freeOwnClient(): Remedy[] {
-    const between = waitersBetween(this.tangle).filter(maySignal);
+    const between = waitersBetween(this.finding).filter(maySignal);
     if (between.length === 0) return [];
-    const remedy = this.remedy(between.map((target) => ({ action: 'cancel', target, aim: 'statement' })));
+    const remedy = this.remedy(between.map((target) => ({ action: 'cancel', target, scope: 'statement' })));
     return helps(remedy)
       ? [{ ...remedy, title: `${remedy.title}, so that the client at the root can finish its work` }]
       : [];
@@ -110,23 +110,23 @@ class Planner {
   /** Those who conflict with no holder wait only for others ahead in the queue, who have done no work under the lock. */
   openQueue(): Remedy[] {
     const isOnlyQueued = (node: Node): boolean => node.wait?.queue?.holders.length === 0;
-    const ahead = reachable(this.tangle.blocked.filter(isOnlyQueued), (node) =>
+    const ahead = reachable(this.finding.blocked.filter(isOnlyQueued), (node) =>
       isGroup(node) || isOnlyQueued(node) ? targetsOf(node) : [],
     );
     const gates = sessionsOf(
       [...ahead].filter((node) => !isOnlyQueued(node) && node.wait?.kind === 'lock'),
     ).filter(maySignal);
     if (gates.length === 0) return [];
-    const remedy = this.remedy(gates.map((target) => ({ action: 'cancel', target, aim: 'queued' })));
+    const remedy = this.remedy(gates.map((target) => ({ action: 'cancel', target, scope: 'queued' })));
     return helps(remedy) ? [{ ...remedy, title: `${remedy.title}, which the others are queued behind` }] : [];
   }
 
   endRoots(): Remedy[] {
-    const suspects = new Set(this.tangle.suspects);
-    const roots = this.tangle.roots.filter((root) => !suspects.has(root));
+    const suspects = new Set(this.finding.suspects);
+    const roots = this.finding.roots.filter((root) => !suspects.has(root));
     const remedies: Remedy[] = [];
     // Resuming an idle session frees none of its locks, but does let it answer a signal.
-    const stopped = this.tangle.roots.filter(
+    const stopped = this.finding.roots.filter(
       (root) =>
         root.backend?.hold ||
         (root.activity === 'stopped' && (root.owner || !isIdle(root.backend!) || !root.contended)),
@@ -138,7 +138,7 @@ class Planner {
           title: advice,
           commands: [],
           ...(nodes.every(({ kind }) => kind === 'standby')
-            ? reliefOf(this.tangle, { resumed: nodes })
+            ? reliefOf(this.finding, { resumed: nodes })
             : { frees: 0, mayFree: 0 }),
           loses: nodes[0]!.kind === 'standby' ? 'nothing' : null,
         });
@@ -158,21 +158,21 @@ class Planner {
 
   /** No command is given for a suspect. The one who waits is certain, and can stand back. */
   private spareSuspects(): Remedy[] {
-    const { suspects, blocked } = this.tangle;
+    const { suspects, blocked } = this.finding;
     const title = `Find out which of ${listOf(suspects.map(fullLabel))} it is before you end any: only one of them need be in the way`;
     const waiters = sessionsOf(
       blocked.filter(({ wait }) => wait!.candidates && wait!.kind === 'buffer-pin'),
     ).filter(maySignal);
     return [
       ...(waiters.length > 0
-        ? [this.remedy(waiters.map((target) => ({ action: 'cancel', target, aim: 'statement' })))]
+        ? [this.remedy(waiters.map((target) => ({ action: 'cancel', target, scope: 'statement' })))]
         : []),
       { title, commands: [], frees: 0, mayFree: 0, loses: null },
     ];
   }
 
   private stepsFor(root: Node): Step[] {
-    const behind = this.tangle.behind.get(root) ?? [];
+    const behind = this.finding.behind.get(root) ?? [];
     const waiting = sessionsOf(behind).filter(maySignal);
     switch (root.kind) {
       case 'backend':
@@ -188,7 +188,7 @@ class Planner {
       case 'standby':
         // Greenplum ignores a cancel while it waits for a mirror.
         return root.instance.cluster === null
-          ? waiting.map((target) => ({ action: 'cancel', target, aim: 'statement' }))
+          ? waiting.map((target) => ({ action: 'cancel', target, scope: 'statement' }))
           : [];
       default:
         // Those who wait for an unnamed lock holder are not the problem; a query that cannot end is.
@@ -209,10 +209,10 @@ class Planner {
       action === 'cancel' &&
       target.wait?.kind !== 'standby' &&
       target.backend!.type !== 'autovacuum worker' &&
-      this.scene.sessionOf(target).some((member) => member.contended);
+      this.graph.sessionOf(target).some((member) => member.contended);
     if (!steps.some(mayKeepLocks)) return [first];
     const second = this.remedy(
-      steps.map((step) => (mayKeepLocks(step) ? { ...step, action: 'terminate', aim: 'holder' } : step)),
+      steps.map((step) => (mayKeepLocks(step) ? { ...step, action: 'terminate', scope: 'holder' } : step)),
       ended,
     );
     return [
@@ -231,7 +231,7 @@ class Planner {
     );
     // A stopped process acts on no signal until it is resumed.
     const resumes = signalled
-      .flatMap((session) => this.scene.sessionOf(session).filter((member) => member.activity === 'stopped'))
+      .flatMap((session) => this.graph.sessionOf(session).filter((member) => member.activity === 'stopped'))
       .map(stepToResume);
     const byAction = new Map(
       [...groupBy([...steps, ...resumes], (step) => step.action)].map(([action, same]) => [
@@ -256,7 +256,7 @@ class Planner {
           commandFor,
         ),
       ),
-      ...reliefOf(this.tangle, {
+      ...reliefOf(this.finding, {
         terminated: [...ended, ...targets('terminate'), ...targets('release').filter(isLockHold)],
         cancelled: targets('cancel'),
         resumed: [...targets('resume'), ...targets('release')],

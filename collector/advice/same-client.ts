@@ -1,8 +1,8 @@
 import { distinct, groupBy } from '../../agent/collections.js';
-import { isIdle, type LocalProcess } from '../../agent/observation.js';
-import { ownerOf, type Node } from '../graph.js';
-import { reachable } from '../reduce.js';
-import type { Tangle } from '../tangles.js';
+import { isIdle, type LocalProcess } from '../../agent/observation/types.js';
+import { ownerOf, type Node } from '../graph/node.js';
+import { reachable } from '../graph/reduce.js';
+import type { FindingGraph } from '../graph/findings.js';
 
 /** These carry the connections of many programs, so sharing one says nothing. */
 export const isRelay = ({ command }: LocalProcess): boolean =>
@@ -22,7 +22,7 @@ function haveOneClient(root: Node, waiter: Node): boolean {
 }
 
 /** The waiters that stand directly before a session whose client also has the idle root at the head of its chain. */
-export function waitersBetween({ roots, behind }: Tangle): Node[] {
+export function waitersBetween({ roots, behind }: FindingGraph): Node[] {
   const idle = roots.filter(({ backend }) => backend && isIdle(backend));
   return distinct(
     idle.flatMap((root) => {

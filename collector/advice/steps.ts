@@ -1,13 +1,13 @@
-import { isIdle } from '../../agent/observation.js';
+import { isIdle } from '../../agent/observation/types.js';
 import { SIGNAL_FUNCTIONS } from '../../agent/sql/signal.js';
-import { locksOf } from '../claims.js';
-import { isClientSession, type Node } from '../graph.js';
-import { conflicts } from '../lock-modes.js';
-import { clientDirection } from '../rules/clients.js';
-import { buildsIndexConcurrently, preventsWraparound } from '../statements.js';
-import { duration } from '../words.js';
-import { ageOf } from './describe.js';
-import { guardOf, type Aim } from './guards.js';
+import { locksOf } from '../graph/claims.js';
+import { isClientSession, type Node } from '../graph/node.js';
+import { conflicts } from '../graph/lock-modes.js';
+import { clientDirection } from '../engines/postgresql/waits/client.js';
+import { buildsIndexConcurrently, preventsWraparound } from '../graph/statements.js';
+import { duration } from '../text/words.js';
+import { ageOf } from '../graph/describe.js';
+import { guardOf, type GuardScope } from './guards.js';
 
 export type Action = 'cancel' | 'terminate' | 'resume' | 'release' | 'roll back';
 
@@ -15,7 +15,7 @@ export interface Step {
   action: Action;
   target: Node;
   /** For a signal. By default it is aimed at the locks that others wait for, or else at the statement. */
-  aim?: Aim;
+  scope?: GuardScope;
 }
 
 export interface Command {
@@ -30,8 +30,8 @@ export interface Command {
 
 const CALLS_SPELLED_OUT = 3;
 
-export function guardFor({ target, aim }: Step): string {
-  return guardOf(target, aim ?? (target.contended || !target.wait ? 'holder' : 'statement'));
+export function guardFor({ target, scope }: Step): string {
+  return guardOf(target, scope ?? (target.contended || !target.wait ? 'holder' : 'statement'));
 }
 
 /** Why a cancel would not make this session let go, or null if it would. */

@@ -1,16 +1,16 @@
 import { distinct } from '../../agent/collections.js';
-import { isClientSession, ownerOf, type Node, type WaitKind } from '../graph.js';
-import { eventRuleOf } from '../rules/lasting.js';
-import type { Tangle } from '../tangles.js';
-import { capitalised, count, listOf } from '../words.js';
-import { fullLabel, predicateOf, sessionsOf, spansServers, waitClause } from './describe.js';
+import { isClientSession, ownerOf, type Node, type WaitKind } from '../graph/node.js';
+import { eventRuleOf } from '../graph/lasting.js';
+import type { FindingGraph } from '../graph/findings.js';
+import { capitalised, count, listOf } from '../text/words.js';
+import { fullLabel, predicateOf, sessionsOf, spansServers, waitClause } from '../graph/describe.js';
 
 export const hasWait = (nodes: Node[], ...kinds: WaitKind[]): boolean =>
   nodes.some(({ wait }) => wait && kinds.includes(wait.kind));
 
 /** One plain sentence. It quotes no query, so it is safe in every format. */
-export function summarise(tangle: Tangle): string {
-  const { kind, cycle, roots, blocked } = tangle;
+export function summarise(finding: FindingGraph): string {
+  const { kind, cycle, roots, blocked } = finding;
   // The order of a queue is often a guess, but no root or cycle rests on an unconfirmed one.
   const isGuess = ({ wait }: Node): boolean => wait!.evidence === 'inferred' && !wait!.queue;
   const guessed =
@@ -19,11 +19,11 @@ export function summarise(tangle: Tangle): string {
       : roots[0]!.backend &&
         !roots[0]!.contended &&
         blocked.every((node) => !node.wait!.on.includes(roots[0]!) || isGuess(node));
-  const sentence = kind === 'deadlock' ? summariseDeadlock(tangle) : summariseBlocking(tangle);
+  const sentence = kind === 'deadlock' ? summariseDeadlock(finding) : summariseBlocking(finding);
   return `${capitalised(sentence)}${guessed ? ' (inferred)' : ''}.`;
 }
 
-function summariseDeadlock({ roots, cycle, blocked }: Tangle): string {
+function summariseDeadlock({ roots, cycle, blocked }: FindingGraph): string {
   const sessions = sessionsOf(roots);
   const members = new Set(sessions);
   const others = sessionsOf(blocked).filter((session) => !members.has(session)).length;
@@ -62,7 +62,7 @@ function summariseParallelDeadlock(leader: Node, cycle: Node[]): string {
   return `parallel-query deadlock in the query of ${leader.label}: ${story}`;
 }
 
-function summariseBlocking({ kind, roots, blocked, behind, suspects }: Tangle): string {
+function summariseBlocking({ kind, roots, blocked, behind, suspects }: FindingGraph): string {
   const root = roots[0]!;
   const first = behind.get(root)?.[0] ?? blocked[0]!;
   const sessions = sessionsOf(blocked);

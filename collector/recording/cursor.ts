@@ -1,6 +1,6 @@
-import type { ProbeEvent } from '../../agent/probe/event.js';
-import { History } from '../history.js';
-import { asPast, Judge, type Verdict } from '../judge.js';
+import type { ProbeEvent } from '../../agent/probes/event.js';
+import { History } from '../watch/history.js';
+import { asPast, Judge, type Verdict } from '../verdict/judge.js';
 import type { Entry, Recording } from './reader.js';
 
 /**

@@ -1,5 +1,5 @@
-import type { Look } from '../../agent/observation.js';
-import { LookRedactor } from '../redact.js';
+import type { Look } from '../../agent/observation/types.js';
+import { LookRedactor } from '../text/redact.js';
 import { difference } from './delta.js';
 import { BlockCodec, frameBytes, KIND } from './format.js';
 

@@ -1,5 +1,5 @@
 import { InputError } from '../../agent/errors.js';
-import { millisIn } from '../durations.js';
+import { millisIn } from '../text/durations.js';
 
 interface Extent {
   startedAt: number;

@@ -1,9 +1,9 @@
 import { closeSync } from 'node:fs';
 import { InputError, maskConnectionPasswords, messageOf } from '../../agent/errors.js';
-import { parseLook, parseWith } from '../../agent/observation-schema.js';
-import type { Look } from '../../agent/observation.js';
-import { probeEventSchema, type ProbeEvent } from '../../agent/probe/event.js';
-import { count } from '../words.js';
+import { parseLook, parseWith } from '../../agent/observation/schema.js';
+import type { Look } from '../../agent/observation/types.js';
+import { probeEventSchema, type ProbeEvent } from '../../agent/probes/event.js';
+import { count } from '../text/words.js';
 import { applyDelta } from './delta.js';
 import { BlockCodec, KIND, readFrames, readPastDamage, type Frame } from './format.js';
 import { earlierParts, openPart, type Part } from './parts.js';

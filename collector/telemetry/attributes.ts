@@ -1,8 +1,8 @@
 import { maskConnectionPasswords } from '../../agent/errors.js';
-import type { Instance, Lock } from '../../agent/observation.js';
-import { predicateOf } from '../advice/describe.js';
-import type { Node } from '../graph.js';
-import type { Finding } from '../judge.js';
+import type { Instance, Lock } from '../../agent/observation/types.js';
+import { predicateOf } from '../graph/describe.js';
+import type { Node } from '../graph/node.js';
+import type { Finding } from '../verdict/judge.js';
 import type { Attributes } from './spans.js';
 
 /** A batch must stay under the 4 MB that a gRPC receiver takes by default. */

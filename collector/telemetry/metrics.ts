@@ -1,7 +1,7 @@
 import { metrics, ValueType } from '@opentelemetry/api';
 import { remember } from '../../agent/collections.js';
-import { ABSENCES_TO_RESOLVE } from '../history.js';
-import { namedServers, type Verdict } from '../judge.js';
+import { ABSENCES_TO_RESOLVE } from '../watch/history.js';
+import { namedServers, type Verdict } from '../verdict/judge.js';
 import { serverAttributes } from './attributes.js';
 import { SCOPE } from './sdk.js';
 import type { Attributes } from './spans.js';

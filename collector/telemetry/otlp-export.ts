@@ -1,6 +1,6 @@
 import { JsonTraceSerializer } from '@opentelemetry/otlp-transformer';
 import { core } from '@opentelemetry/sdk-node';
-import { count } from '../words.js';
+import { count } from '../text/words.js';
 import { Sdk } from './sdk.js';
 import { Sender, wantsTraces } from './sender.js';
 import type { TraceSpan } from './spans.js';

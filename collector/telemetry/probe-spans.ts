@@ -1,6 +1,6 @@
-import type { LockEvent, ProbeEvent } from '../../agent/probe/event.js';
-import { Grants } from '../grants.js';
-import { conflicts } from '../lock-modes.js';
+import type { LockEvent, ProbeEvent } from '../../agent/probes/event.js';
+import { Grants } from '../tracing/grants.js';
+import { conflicts } from '../graph/lock-modes.js';
 import { holdAttributes, serverAttributes } from './attributes.js';
 import { idFrom, type Moment, type SpanIds, type SpanLink, type Track, type TraceSpan } from './spans.js';
 

@@ -1,9 +1,9 @@
 import { remember } from '../../agent/collections.js';
-import { isIdle, type Instance, type Lock } from '../../agent/observation.js';
-import { fullLabel, waitClause } from '../advice/describe.js';
-import { isGroup, ownerOf, targetsOf, type Node } from '../graph.js';
-import type { Finding, Verdict } from '../judge.js';
-import { redactLiterals, traceparentOf } from '../redact.js';
+import { isIdle, type Instance, type Lock } from '../../agent/observation/types.js';
+import { fullLabel, waitClause } from '../graph/describe.js';
+import { isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';
+import type { Finding, Verdict } from '../verdict/judge.js';
+import { redactLiterals, traceparentOf } from '../text/redact.js';
 import { evidenceOf, holdAttributes, nodeAttributes, placeAttributes, waitAttributes } from './attributes.js';
 import type { Moment, SpanEvent, SpanLink, Track, TraceSpan } from './spans.js';
 
@@ -225,7 +225,7 @@ class Survey {
     });
   }
 
-  private markDeadlock({ roots, cycle, summary, lastedMillis, outlook }: Finding): void {
+  private markDeadlock({ roots, cycle, summary, lastedMillis, engineResponse }: Finding): void {
     const event: SpanEvent = {
       name: 'deadlock',
       time: this.verdict.takenAt - lastedMillis,
@@ -234,7 +234,7 @@ class Survey {
           .slice(0, CYCLE_SHOWN)
           .map((node) => `${fullLabel(node)} ${markedClause(node)}`),
         'waitgraph.deadlock.members': roots.length,
-        'waitgraph.deadlock.outlook': outlook ?? undefined,
+        'waitgraph.deadlock.outlook': engineResponse ?? undefined,
       },
     };
     for (const node of roots) {

@@ -1,8 +1,8 @@
-import { isIdle, type Lock } from '../../agent/observation.js';
-import type { ProbeEvent } from '../../agent/probe/event.js';
-import type { Node } from '../graph.js';
-import { ABSENCES_TO_RESOLVE } from '../history.js';
-import type { Verdict } from '../judge.js';
+import { isIdle, type Lock } from '../../agent/observation/types.js';
+import type { ProbeEvent } from '../../agent/probes/event.js';
+import type { Node } from '../graph/node.js';
+import { ABSENCES_TO_RESOLVE } from '../watch/history.js';
+import type { Verdict } from '../verdict/judge.js';
 import { ProbeSpans, type Refine } from './probe-spans.js';
 import { localTime, sightingsOf, statementOf, type Description, type Sighting } from './sightings.js';
 import { idFrom, type Moment, type SpanEvent, type SpanIds, type SpanLink, type TraceSpan } from './spans.js';

@@ -1,4 +1,4 @@
-import { LOOK_GAP_MILLIS } from '../../dist/collector/monitor.js';
+import { LOOK_GAP_MILLIS } from '../../dist/collector/watch/monitor.js';
 import { POSTGRES_SAMPLES } from '../../dist/samples/postgres-locks.js';
 import { line, MAIN, median, repeat, runNode, withServer } from './measure.js';
 

@@ -2,8 +2,8 @@
 //   node test/plans/record.js              the queries of queries.js; rewrites recorded.json
 //   node test/plans/record.js SEED COUNT   random queries, half of them with shared scans
 import { writeFileSync } from 'node:fs';
-import { checkPlan } from '../../dist/collector/plan/check.js';
-import { readPlans } from '../../dist/collector/plan/read.js';
+import { checkPlan } from '../../dist/collector/plans/check.js';
+import { readPlans } from '../../dist/collector/plans/read.js';
 import { findGreenplum, ScratchGreenplum } from '../../dist/samples/scratch-greenplum.js';
 import { QUERIES, TABLES } from './queries.js';
 import { randomQueries } from './random-queries.js';

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, onTestFinished } from 'vitest';
-import { probeObstacle } from '../../dist/agent/probe/bpftrace.js';
-import { readStat } from '../../dist/agent/proc/process.js';
+import { probeObstacle } from '../../dist/agent/probes/bpftrace.js';
+import { readStat } from '../../dist/agent/host/proc/process.js';
 import { startWaitgraph, temporaryDirectory, waitgraph } from './cli.js';
 import { skipUnless } from './servers.js';
 

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { Judge } from '../../dist/collector/judge.js';
+import { Judge } from '../../dist/collector/verdict/judge.js';
 import { Recording } from '../../dist/collector/recording/reader.js';
 import { Recorder } from '../../dist/collector/recording/recorder.js';
 import { Writer } from '../../dist/collector/recording/writer.js';

@@ -1,8 +1,8 @@
-import { ageOf, fullLabel, predicateOf, waitClause } from '../../collector/advice/describe.js';
+import { ageOf, fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
 import { lossOf, whyCancelFails } from '../../collector/advice/steps.js';
-import { ownerOf, type Node } from '../../collector/graph.js';
+import { ownerOf, type Node } from '../../collector/graph/node.js';
 import { evidenceOf } from '../../collector/telemetry/attributes.js';
-import { capitalised, duration, listOf } from '../../collector/words.js';
+import { capitalised, duration, listOf } from '../../collector/text/words.js';
 import { BLANK, paragraph, queryOf, statementSpans, waitedOf, whoOf, type Row } from '../rows.js';
 import { pad, span } from '../text.js';
 import type { Origin, Request } from './state.js';

@@ -1,6 +1,6 @@
-import type { ProbeHistory } from '../../collector/history.js';
-import { count } from '../../collector/words.js';
-import { microseconds } from '../report/trace.js';
+import type { ProbeHistory } from '../../collector/watch/history.js';
+import { count } from '../../collector/text/words.js';
+import { microseconds } from '../reports/trace.js';
 import { paragraph, type Row } from '../rows.js';
 import { pad, span, type Line, type Tone } from '../text.js';
 import { clockTime } from './chart.js';

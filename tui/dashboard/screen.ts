@@ -1,6 +1,6 @@
-import type { History } from '../../collector/history.js';
-import type { Verdict } from '../../collector/judge.js';
-import { count } from '../../collector/words.js';
+import type { History } from '../../collector/watch/history.js';
+import type { Verdict } from '../../collector/verdict/judge.js';
+import { count } from '../../collector/text/words.js';
 import { hasSeveralServers, reliefText } from '../finding-rows.js';
 import { headline, serversOf } from '../headline.js';
 import type { Row } from '../rows.js';

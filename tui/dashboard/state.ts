@@ -1,7 +1,7 @@
 import type { Intervention } from '../../agent/agent.js';
 import { maySignal } from '../../collector/advice/steps.js';
-import { ownerOf, type Node } from '../../collector/graph.js';
-import { isBlocking, type Verdict } from '../../collector/judge.js';
+import { ownerOf, type Node } from '../../collector/graph/node.js';
+import { isBlocking, type Verdict } from '../../collector/verdict/judge.js';
 import type { Control } from '../../collector/recording/player.js';
 import type { Row } from '../rows.js';
 

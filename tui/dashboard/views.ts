@@ -1,8 +1,8 @@
-import { fullLabel, predicateOf } from '../../collector/advice/describe.js';
-import type { Enqueue } from '../../collector/enqueues.js';
-import type { History } from '../../collector/history.js';
-import type { Verdict } from '../../collector/judge.js';
-import { duration, listOf } from '../../collector/words.js';
+import { fullLabel, predicateOf } from '../../collector/graph/describe.js';
+import type { HeldLock } from '../../collector/verdict/held-locks.js';
+import type { History } from '../../collector/watch/history.js';
+import type { Verdict } from '../../collector/verdict/judge.js';
+import { duration, listOf } from '../../collector/text/words.js';
 import { findingRows, hasSeveralServers } from '../finding-rows.js';
 import { blindSpotRows, joined, matches, paragraph, titleRows, type Row } from '../rows.js';
 import { SLICE_LEGEND, sliceRows } from '../slice-rows.js';
@@ -91,7 +91,7 @@ function heldRows(verdict: Verdict, filter: string): Row[] {
 }
 
 function locksRows(verdict: Verdict, { probes }: History, filter: string, width: number): Row[] {
-  const isWanted = ({ holder, object, mode }: Enqueue): boolean =>
+  const isWanted = ({ holder, object, mode }: HeldLock): boolean =>
     `${object} ${mode}`.toLowerCase().includes(filter.toLowerCase()) || matches(holder, filter);
   const enqueues = filter ? verdict.enqueues().filter(isWanted) : verdict.enqueues();
   if (enqueues.length === 0) return filter ? [] : [note('No locks are held.')];

@@ -1,0 +1,210 @@
+import { existsSync } from 'node:fs';
+import { Link } from '../../connect/link.js';
+import {
+  isLoopback,
+  isSocket,
+  labelOf,
+  passwordFor,
+  socketPath,
+  type Endpoint,
+  type Target,
+} from '../../connect/target.js';
+import { InputError, messageOf, TimeoutError } from '../../errors.js';
+import { InstanceWatcher, refuseIfStartupsQueue, type Reading, type Sighting } from '../../instance.js';
+import type { BlindSpot, Engine } from '../../observation/types.js';
+import type { Names } from '../../sql/names.js';
+import { observeRows } from '../../sql/rows.js';
+import { openGreenplum, select, type Session } from '../../sql/session.js';
+import type { Views } from '../../sql/views.js';
+import { readSegmentViews } from './coordinator-views.js';
+import { markKeptLocks, readKeptLocks, type KeptLocks } from './kept-locks.js';
+
+const SEGMENT_CONNECT_TIMEOUT_MILLIS = 2500;
+/** Each failed dispatch leaves the coordinator's own connection attempts behind on the sick segment. */
+const RELAY_PAUSE_MILLIS = 30_000;
+const SEGMENT_LIST_LIFETIME_MILLIS = 5000;
+
+interface SegmentRow {
+  content: number;
+  role: 'p' | 'm';
+  hostname: string;
+  address: string;
+  port: number;
+}
+
+interface Segment {
+  content: number;
+  watcher: InstanceWatcher;
+}
+
+export interface SegmentReading extends Segment {
+  reading: Reading;
+  /** What the coordinator says of a segment that we cannot connect to. */
+  relayed?: Views;
+  keptLocks?: KeptLocks;
+}
+
+/** The segments of one Greenplum cluster, each over its own utility-mode connection. */
+export class Cluster {
+  /** The names of its hosts, as its catalog has them. */
+  hostNames: string[] = [];
+  private segments = new Map<string, Segment>();
+  private mirrors = new Map<number, string>();
+  private listedAt = -Infinity;
+  private relayFailure: { reason: string; at: number } | undefined;
+  private troubles: BlindSpot[] = [];
+  private readonly relay: Link<Session>;
+  private readonly target: Target;
+
+  constructor(
+    target: Target,
+    private readonly coordinator: InstanceWatcher,
+    private readonly engine: Engine,
+    /** -1, unless the user pointed at one segment in utility mode. */
+    private readonly content: number,
+  ) {
+    this.target = { ...target, fallbackPassword: () => passwordFor(target, coordinator.endpoint) };
+    this.relay = new Link(
+      (signal) => openGreenplum(target, coordinator.endpoint, engine.family, 'dispatch', signal),
+      SEGMENT_CONNECT_TIMEOUT_MILLIS,
+    );
+  }
+
+  async readSegments(coordinatorAnswers: boolean): Promise<SegmentReading[]> {
+    this.troubles = [];
+    if (coordinatorAnswers) await this.refreshList();
+    const readings: SegmentReading[] = await Promise.all(
+      [...this.segments.values()].map(async (segment) => {
+        const reading = await segment.watcher.read();
+        return { ...segment, reading, keptLocks: await readKeptLocks(segment.watcher, reading) };
+      }),
+    );
+    const failed = readings.filter(({ reading }) => 'error' in reading);
+    // A segment that hangs, or is down among others that answer, would hang the coordinator's views too.
+    const shutOut =
+      failed.length === readings.length ||
+      failed.every(({ reading }) => 'error' in reading && reading.rejected);
+    const someHang = failed.some(
+      ({ reading }) => 'error' in reading && reading.error instanceof TimeoutError,
+    );
+    if (coordinatorAnswers && failed.length > 0 && shutOut && !someHang) await this.relayViews(failed);
+    return readings;
+  }
+
+  /** The coordinator first. */
+  observe(coordinator: Sighting, readings: SegmentReading[], names: Names): Sighting[] {
+    const cluster = coordinator.instance.server;
+    const enrol = ({ instance }: Sighting, segment: number): void => {
+      const mirror = this.mirrors.get(segment);
+      Object.assign(instance, { cluster, segment, engine: this.engine }, mirror && { mirror });
+    };
+    enrol(coordinator, this.content);
+    coordinator.instance.blindSpots.push(...this.troubles);
+    const segments = readings.map(({ content, watcher, reading, relayed, keptLocks }) => {
+      const sighting = watcher.observe(reading, names);
+      enrol(sighting, content);
+      if (keptLocks) markKeptLocks(sighting.instance.locks, keptLocks);
+      if (relayed && 'error' in reading) {
+        const blindSpot: BlindSpot = {
+          what: `read through the coordinator, which fails when any segment is sick: ${messageOf(reading.error)}`,
+          fix: "allow this host and role in the segments' pg_hba.conf and firewall",
+          minor: true,
+        };
+        Object.assign(sighting.instance, observeRows(relayed, names), {
+          source: 'coordinator',
+          failure: null,
+          blindSpots: [blindSpot],
+        });
+      }
+      return sighting;
+    });
+    return [coordinator, ...segments];
+  }
+
+  watcherOf(server: string): InstanceWatcher | undefined {
+    return [...this.segments.values()].find(({ watcher }) => labelOf(watcher.endpoint) === server)?.watcher;
+  }
+
+  close(): void {
+    this.relay.close();
+    for (const { watcher } of this.segments.values()) watcher.link.close();
+  }
+
+  /** Follows failovers and expansions. While the catalog cannot be read, the last list stands. */
+  private async refreshList(): Promise<void> {
+    if (performance.now() - this.listedAt < SEGMENT_LIST_LIFETIME_MILLIS) return;
+    try {
+      const [members] = await this.coordinator.link.use((session) =>
+        select<[SegmentRow]>(
+          session,
+          'select content, role, hostname, address, port from gp_segment_configuration order by content',
+        ),
+      );
+      const rows = members.filter(({ role }) => role === 'p');
+      this.mirrors = new Map(
+        members
+          .filter(({ role }) => role === 'm')
+          .map(({ content, address, port }) => [content, `${address}:${port}`]),
+      );
+      const coordinatorRow = rows.find((row) => row.content === -1);
+      this.hostNames = rows.map(({ hostname }) => hostname);
+      const old = this.segments;
+      this.segments = new Map(
+        rows
+          .filter((row) => row.content >= 0)
+          .map((row) => {
+            const key = JSON.stringify(row);
+            return [key, old.get(key) ?? this.watch(row.content, this.endpointOf(row, coordinatorRow))];
+          }),
+      );
+      for (const [key, { watcher }] of old) if (!this.segments.has(key)) watcher.link.close();
+      this.listedAt = performance.now();
+    } catch (error) {
+      if (this.segments.size > 0) return;
+      this.troubles.push({
+        what: `the segments are unknown: ${messageOf(error)}`,
+        fix: 'gp_segment_configuration must be readable on the coordinator',
+      });
+    }
+  }
+
+  private endpointOf(
+    { hostname, address, port }: SegmentRow,
+    coordinatorRow: SegmentRow | undefined,
+  ): Endpoint {
+    const via = this.coordinator.endpoint;
+    // Peer authentication that let us into the coordinator works on its neighbours' sockets only.
+    const besideSocket =
+      isSocket(via) && hostname === coordinatorRow?.hostname && existsSync(socketPath(via.address, port));
+    // The cluster's loopback is not ours when we reach it from elsewhere.
+    const farLoopback = isLoopback(address) && !isSocket(via) && !isLoopback(via.address);
+    return besideSocket || farLoopback ? { ...via, port } : { host: address, address, port };
+  }
+
+  private watch(content: number, endpoint: Endpoint): Segment {
+    const open = async (signal: AbortSignal): Promise<Session> => {
+      await refuseIfStartupsQueue(endpoint, this.target.database);
+      const session = await openGreenplum(this.target, endpoint, this.engine.family, 'utility', signal);
+      if (session.settings.get('gp_contentid') === String(content)) return session;
+      await session.client.end();
+      throw new InputError(`the server at this address is not segment ${content}`);
+    };
+    return { content, watcher: new InstanceWatcher(endpoint, open, SEGMENT_CONNECT_TIMEOUT_MILLIS) };
+  }
+
+  private async relayViews(failed: SegmentReading[]): Promise<void> {
+    if (!this.relayFailure || performance.now() - this.relayFailure.at > RELAY_PAUSE_MILLIS) {
+      try {
+        const views = await this.relay.use(readSegmentViews);
+        for (const segment of failed) segment.relayed = views.get(segment.content);
+        return;
+      } catch (error) {
+        this.relayFailure = { reason: messageOf(error), at: performance.now() };
+      }
+    }
+    this.troubles.push({
+      what: `its views of the segments do not answer: ${this.relayFailure.reason}`,
+      fix: 'a segment may be sick; let waitgraph connect to the segments to find which',
+    });
+  }
+}

@@ -1,0 +1,210 @@
+import type { DebugInfo } from '../../host/binary/debug-info.js';
+import { Inspector, loadProgram, MissingDebugInfo, type Program } from '../../host/binary/program.js';
+import { remember } from '../../collections.js';
+import { codeOf, messageOf } from '../../errors.js';
+import type {
+  Backend,
+  BlindSpot,
+  Engine,
+  ExecutorFacts,
+  ExecutorMemory,
+  ExecutorWait,
+  Instance,
+  PlanOutline,
+} from '../../observation/types.js';
+import { ProcessMemory, TornRead, withMemory } from '../../host/proc/memory.js';
+import { isSafeToRead, readProcLink, readStat, readTitle } from '../../host/proc/process.js';
+import { tcpSockets, type TcpSocket } from '../../host/proc/sockets.js';
+import { readSleep, type Sleep } from '../../host/proc/syscall.js';
+import { parseTitle } from '../../host/proc/titles.js';
+import type { Adapter, Transport } from './adapter.js';
+import { cloudberry } from './cloudberry.js';
+import { readDispatchState } from './dispatch.js';
+import { greenplum6 } from './greenplum6.js';
+import { greenplum7 } from './greenplum7.js';
+import { readInterconnects } from './interconnect.js';
+import { peerListsOf, type ListPeers } from './peer-lists.js';
+import { readPlanOutline } from './plan.js';
+import { readTcpState } from './tcp.js';
+import { readUdpState } from './udp.js';
+
+export const ADAPTERS: Partial<Record<Engine['family'], Adapter>> = { greenplum6, greenplum7, cloudberry };
+
+const TORN: ExecutorMemory = {
+  progress: null,
+  wait: null,
+  interconnects: [],
+  backlog: [],
+  openShares: [],
+  plan: null,
+  dispatches: [],
+};
+
+class UnsupportedTransport extends Error {}
+
+/** Reads what the processes of a cluster's instances on this host wait for. */
+export class ExecutorReader {
+  private readonly binaries = new Map<string, DebugInfo>();
+  private readonly programs = new Map<string, Program | Error>();
+  private plans = new Map<string, PlanOutline>();
+  private plansOfLastLook = this.plans;
+  private sockets: Map<string, TcpSocket> | undefined;
+
+  constructor(private readonly adapter: Adapter) {}
+
+  beginLook(): void {
+    [this.plansOfLastLook, this.plans] = [this.plans, new Map<string, PlanOutline>()];
+    this.sockets = undefined;
+  }
+
+  /** Fills in `executor` for an instance's backends, and says what could not be read. */
+  read(postmaster: number, instance: Instance): BlindSpot[] {
+    const list = peerListsOf(instance);
+    const program = this.programOf(postmaster);
+    let obstacle = program instanceof Error ? program : undefined;
+    for (const backend of instance.backends) {
+      const stat = backend.session !== null && backend.state !== 'idle' && readStat(backend.pid);
+      if (!stat) continue;
+      const title = parseTitle(readTitle(stat));
+      backend.executor = { command: title?.command ?? null, slice: title?.slice ?? null };
+      if (program instanceof Error || !isSafeToRead(stat)) continue;
+      try {
+        withMemory(backend.pid, (memory) =>
+          this.readProcess(new Inspector(memory, program), backend, backend.executor!, list),
+        );
+      } catch (error) {
+        if (!(error instanceof TornRead) && !/^(ENOENT|ESRCH)$/.test(codeOf(error)))
+          obstacle = error as Error;
+        else if (hasLayouts(program)) backend.executor.memory = TORN;
+      }
+    }
+    if (!(program instanceof Error) && !hasLayouts(program)) obstacle = new MissingDebugInfo('DWARF types');
+    return obstacle ? [{ ...blindSpotFor(obstacle), lacks: 'memory' }] : [];
+  }
+
+  private programOf(postmaster: number): Program | Error {
+    return remember(this.programs, `${postmaster}/${readStat(postmaster)?.startedAfterBootMillis}`, () => {
+      try {
+        // Asking now names a lack of permission even while no query runs.
+        new ProcessMemory(postmaster).close();
+        return loadProgram(postmaster, this.adapter.libraries, this.adapter.wanted, this.binaries);
+      } catch (error) {
+        return error as Error;
+      }
+    });
+  }
+
+  private readProcess(inspector: Inspector, backend: Backend, facts: ExecutorFacts, list: ListPeers): void {
+    // These two are exported, so even a stripped binary has them.
+    const [command, slice] = [inspector.int('gp_command_count'), inspector.int('currentSliceId')];
+    facts.command = command > 0 ? command : null;
+    facts.slice = slice >= 0 ? slice : null;
+    const first = this.readMemory(inspector, backend, list);
+    // Nothing stops the process, so a wait counts only if a second read finds it unchanged.
+    const second = first.wait && this.readMemory(inspector, backend, list);
+    const steady =
+      !second ||
+      JSON.stringify([first.wait, first.progress]) === JSON.stringify([second.wait, second.progress]);
+    facts.memory =
+      steady && inspector.int('gp_command_count') === command
+        ? first
+        : { ...first, wait: null, progress: null };
+  }
+
+  private readMemory(inspector: Inspector, backend: Backend, list: ListPeers): ExecutorMemory {
+    const { adapter } = this;
+    const { pid } = backend;
+    const sleep = readSleep(inspector.memory);
+    const socketOf = (fd: number): TcpSocket | undefined =>
+      (this.sockets ??= new Map(tcpSockets(pid).map((socket) => [socket.link, socket]))).get(
+        readProcLink(`${pid}/fd/${fd}`) ?? '',
+      );
+
+    const transport = transportOf(inspector);
+    const interconnects = readInterconnects(inspector, adapter, transport);
+    const motions = interconnects.flatMap((interconnect) => interconnect.motions);
+    const motion =
+      transport === 'udp'
+        ? readUdpState(inspector, adapter, motions, list)
+        : readTcpState(inspector, adapter, motions, sleep, socketOf, list);
+    const shares = adapter.readShares(inspector, sleep);
+    const { dispatches, awaited } = readDispatchState(inspector, sleep);
+    const dispatchWait: ExecutorWait | null =
+      awaited.length > 0
+        ? { kind: 'dispatch', executors: awaited, sending: sleep.writable.length > 0 }
+        : null;
+    const wait =
+      motion.wait ??
+      shares.wait ??
+      dispatchWait ??
+      clientWait(inspector, sleep) ??
+      (inspector.pointer('open_dispatcher_handles') !== 0 ? connectWait(sleep, socketOf) : null);
+
+    const current = interconnects.find(({ id }) => id === motion.wait?.interconnect) ?? interconnects[0];
+    const planKey = `${backend.session}/${current?.id}/${inspector.int('gp_command_count')}`;
+    const plan =
+      current &&
+      remember(
+        this.plans,
+        planKey,
+        () =>
+          this.plansOfLastLook.get(planKey) ?? readPlanOutline(inspector, adapter, current.plannedStatement),
+      );
+    return {
+      progress: [motion.progress, ...interconnects.map(({ id, chunksMoved }) => `${id}:${chunksMoved}`)].join(
+        ' ',
+      ),
+      wait,
+      interconnects: interconnects.map(({ id }) => id),
+      backlog: motion.backlog,
+      openShares: shares.open,
+      plan: plan ?? null,
+      dispatches,
+    };
+  }
+}
+
+const hasLayouts = (program: Program): boolean => 'ChunkTransportState' in program.structs;
+
+function transportOf(inspector: Inspector): Transport {
+  const type = inspector.int('Gp_interconnect_type');
+  if (type === inspector.constant('INTERCONNECT_TYPE_UDPIFC')) return 'udp';
+  if (type === inspector.constant('INTERCONNECT_TYPE_TCP')) return 'tcp';
+  throw new UnsupportedTransport();
+}
+
+function clientWait(inspector: Inspector, sleep: Sleep): ExecutorWait | null {
+  const port = inspector.pointer('MyProcPort');
+  const socket = port ? inspector.struct('Port', port).get('sock') : -1;
+  if (sleep.writable.includes(socket)) return { kind: 'client', direction: 'write' };
+  return sleep.readable.includes(socket) ? { kind: 'client', direction: 'read' } : null;
+}
+
+function connectWait(sleep: Sleep, socketOf: (fd: number) => TcpSocket | undefined): ExecutorWait | null {
+  const ports = [...sleep.readable, ...sleep.writable].flatMap((fd) => socketOf(fd)?.remotePort ?? []);
+  return ports.length > 0 ? { kind: 'connect', ports } : null;
+}
+
+function blindSpotFor(obstacle: Error): BlindSpot {
+  const unseen = 'motion, shared-scan and dispatch waits cannot be seen';
+  if (obstacle instanceof UnsupportedTransport) {
+    return {
+      what: `${unseen}: the interconnect is neither udpifc nor tcp`,
+      fix: 'set gp_interconnect_type to udpifc or tcp',
+    };
+  }
+  if (/^(EACCES|EPERM)$/.test(codeOf(obstacle))) {
+    return {
+      what: `${unseen}: no permission to read process memory`,
+      fix: "run waitgraph as root, or as the server's user where kernel.yama.ptrace_scope is 0",
+    };
+  }
+  const reason =
+    obstacle instanceof MissingDebugInfo
+      ? `the postgres binary has no symbols for ${obstacle.message}`
+      : messageOf(obstacle);
+  return {
+    what: `${unseen}: ${reason}`,
+    fix: "install this build's debug symbols (postgres.debug beside the binary, or under /usr/lib/debug); then run waitgraph again; the server needs no restart",
+  };
+}

@@ -1,0 +1,37 @@
+import type { InstanceWatcher, Reading } from '../../instance.js';
+import type { Lock } from '../../observation/types.js';
+import { select } from '../../sql/session.js';
+
+/** For each process that waits for a relation: whether the engine's detector takes that lock to last to the end. */
+export type KeptLocks = Map<number, boolean>;
+
+/** Tables are locked on the coordinator first, so a segment seldom has such a wait, and is asked only then. */
+export async function readKeptLocks(
+  watcher: InstanceWatcher,
+  reading: Reading,
+): Promise<KeptLocks | undefined> {
+  if ('error' in reading) return undefined;
+  if (!reading.views.locks.some(({ locktype, granted }) => locktype === 'relation' && !granted))
+    return undefined;
+  try {
+    // In utility mode this reads the one instance, and dispatches nothing.
+    const [rows] = await watcher.link.use((session) =>
+      select<[{ pid: number; kept: boolean }]>(
+        session,
+        `select distinct waiter_lpid as pid, "holdTillEndXact" as kept from gp_dist_wait_status()
+          where waiter_locktype = 'relation'`,
+      ),
+    );
+    return new Map(rows.map(({ pid, kept }) => [pid, kept]));
+  } catch {
+    // The views that were read still stand, and the rules go by the kind of relation.
+    return undefined;
+  }
+}
+
+/** The engine keeps the mark on the lock, not on each holder. */
+export function markKeptLocks(locks: Lock[], kept: KeptLocks): void {
+  const asked = locks.filter(({ type, granted, pid }) => type === 'relation' && !granted && kept.has(pid!));
+  const byTag = new Map(asked.map(({ tag, pid }) => [tag, kept.get(pid!)!]));
+  for (const lock of locks) if (byTag.has(lock.tag)) lock.heldToEnd = byTag.get(lock.tag);
+}

@@ -1,0 +1,107 @@
+import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { labelOf } from '../connect/target.js';
+import { codeOf, within } from '../errors.js';
+import { refuseIfStartupsQueue } from '../instance.js';
+import { HOLD_APPLICATION } from '../probes/server-facts.js';
+import { openGreenplum, openSession, type Session } from '../sql/session.js';
+import { micros } from '../sql/views.js';
+import type { Hold, HoldEvent, LockRequest } from './hold.js';
+import { removeRecord, writeRecord, type HoldRecord } from './records.js';
+
+const ANSWER_MILLIS = 4000;
+/** The server ends the session this long after the lease, should the guardian be frozen or cut off. */
+const BACKSTOP_MILLIS = 2000;
+
+/** The guardian's work for a lock that it takes itself. Whatever ends the guardian also ends its connection. */
+export async function lockAndHold(
+  record: HoldRecord,
+  request: LockRequest,
+  emit: (event: HoldEvent) => void,
+  signal: AbortSignal,
+): Promise<void> {
+  const closing = new AbortController();
+  const aborted = once(signal, 'abort').then(() => undefined);
+  let session: Session | undefined;
+  try {
+    writeRecord(record);
+    session = await Promise.race([
+      within(ANSWER_MILLIS, open(request, closing.signal), 'no connection'),
+      aborted,
+    ]);
+    const backend = session && (await Promise.race([takeLock(session, request), aborted]));
+    if (!session || !backend) return;
+    const [since, began] = [Date.now(), performance.now()];
+    const hold: Hold = {
+      id: record.id,
+      pid: backend.pid,
+      server: labelOf(session.endpoint),
+      serverStartedAt: backend.started,
+      postmaster: null,
+      segment: null,
+      moment: 'lock',
+      state: `keeping ${request.lock}`,
+      since,
+      leaseEndsAt: since + request.leaseMillis,
+    };
+    writeRecord({ ...record, held: [{ hold, process: null, position: null }] });
+    emit({ event: 'holding', hold });
+    const { client } = session;
+    const reason = await Promise.race([
+      sleep(request.leaseMillis, 'the lease ended'),
+      aborted.then(() => String(signal.reason)),
+      new Promise<string>((resolve) => client.on('end', () => resolve('its connection was closed'))),
+    ]);
+    await within(ANSWER_MILLIS, client.query('rollback'), 'no answer').catch(() => undefined);
+    emit({ event: 'released', hold, heldMillis: performance.now() - began, reason });
+  } finally {
+    session?.client.end().catch(() => undefined);
+    closing.abort();
+    removeRecord(record.id);
+  }
+}
+
+/** On Greenplum the lock must reach the segments, which it would not in utility mode. */
+async function open({ target }: LockRequest, signal: AbortSignal): Promise<Session> {
+  const session = await openSession(target, signal, (endpoint) =>
+    refuseIfStartupsQueue(endpoint, target.database),
+  );
+  if (session.engine.family === 'postgresql' || session.settings.get('gp_contentid') !== '-1') return session;
+  await session.client.end();
+  return openGreenplum(target, session.endpoint, session.engine.family, 'dispatch', signal);
+}
+
+async function takeLock(
+  { client, settings }: Session,
+  { statement, lock, patienceMillis, leaseMillis }: LockRequest,
+): Promise<{ pid: number; started: string }> {
+  const limits = {
+    lock_timeout: patienceMillis,
+    statement_timeout: patienceMillis + ANSWER_MILLIS,
+    idle_in_transaction_session_timeout: leaseMillis + BACKSTOP_MILLIS,
+    transaction_timeout: 0,
+  };
+  const setUp = Object.entries(limits)
+    .filter(([name]) => settings.has(name))
+    .map(([name, millis]) => `set local ${name} = ${Math.ceil(millis)};`);
+  const take = async (): Promise<{ pid: number; started: string }> => {
+    // Read committed keeps no snapshot, which would hold back vacuum.
+    await client.query(
+      `begin isolation level read committed${settings.has('gp_contentid') ? ', read write' : ''};
+        set local application_name = '${HOLD_APPLICATION}'; ${setUp.join(' ')}`,
+    );
+    const { rows } = await client.query<{ pid: number; started: string }>(
+      `select pg_catalog.pg_backend_pid() as pid, ${micros('pg_catalog.pg_postmaster_start_time()')} as started`,
+    );
+    await client.query(statement);
+    return rows[0]!;
+  };
+  try {
+    return await within(patienceMillis + 2 * ANSWER_MILLIS, take(), 'no answer');
+  } catch (error) {
+    if (codeOf(error) !== '55P03') throw error;
+    throw new Error(
+      `gave up waiting for ${lock}, as others would queue behind us; waitgraph top shows who has it`,
+    );
+  }
+}

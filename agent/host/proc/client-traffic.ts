@@ -1,0 +1,55 @@
+import { groupBy } from '../../collections.js';
+import { isIdle, type Backend, type Instance } from '../../observation/types.js';
+import { openFiles } from './process.js';
+import { runSs, socketLink } from './sockets.js';
+
+/** A busy server always has some young statement that waits for its client. */
+const WORTH_ASKING_AFTER_MILLIS = 400;
+const CLIENTS_ASKED = 200;
+
+export const waitsForClient = ({ waitEvent, executor }: Backend): boolean =>
+  /^(Client(Read|Write)|WalSenderWriteData)$/.test(waitEvent?.name ?? '') ||
+  executor?.memory?.wait?.kind === 'client';
+
+/**
+ * The kernel wakes a writer only once much of its socket's buffer is free, so a backend can sleep for many
+ * seconds while its client reads. The sockets' queues show the bytes move. Without `ss` there is no such evidence.
+ */
+export async function addClientTraffic({ backends, clock, port }: Instance): Promise<void> {
+  const waiting = backends
+    .filter((backend) => backend.process && backend.client && !isIdle(backend) && waitsForClient(backend))
+    .filter(({ queryStartedAt }) => clock - (queryStartedAt ?? 0) > WORTH_ASKING_AFTER_MILLIS)
+    .slice(0, CLIENTS_ASKED);
+  const byKind = groupBy(waiting, ({ client }) => client === 'local socket');
+  await Promise.allSettled(
+    [...byKind].map(([isUnix, same]) => (isUnix ? addUnixTraffic(same) : addTcpTraffic(same, port!))),
+  );
+}
+
+async function addTcpTraffic(backends: Backend[], serverPort: number): Promise<void> {
+  const portOf = (end: string): number => Number(end.slice(end.lastIndexOf(':') + 1));
+  const ports = backends.map(({ client }) => portOf(client!));
+  const filter = ports.flatMap((port) => [`sport = :${port}`, `dport = :${port}`]).join(' or ');
+  const listing = (await runSs('-Htin', filter)).matchAll(/^\S+ +(\d+) +(\d+) +(\S+) +(\S+) *\n\s+(.*)$/gm);
+  const sockets = groupBy(listing, ([, , , near, far]) => `${portOf(near!)} ${portOf(far!)}`);
+  for (const [index, backend] of backends.entries()) {
+    const [own, rival] = sockets.get(`${serverPort} ${ports[index]}`) ?? [];
+    if (!own || rival) continue;
+    const [clientSide] = sockets.get(`${ports[index]} ${serverPort}`) ?? [];
+    // A counter that is zero is left out.
+    const counter = (name: string): number => Number(new RegExp(`\\b${name}:(\\d+)`).exec(own[5]!)?.[1] ?? 0);
+    backend.process!.traffic = {
+      mark: [counter('bytes_acked'), counter('bytes_received'), clientSide?.[1]].join(),
+      quietMillis: Math.min(counter('lastsnd'), counter('lastrcv')),
+    };
+  }
+}
+
+async function addUnixTraffic(backends: Backend[]): Promise<void> {
+  const listing = [...(await runSs('-Hxn')).matchAll(/^\S+ +\S+ +(\d+) +\d+ +\* -?\d+ .* (-?\d+) *$/gm)];
+  const unreadFrom = new Map(listing.map(([, unread, peer]) => [socketLink(peer!), unread]));
+  for (const backend of backends) {
+    const unread = [...openFiles(backend.pid).values()].flatMap((link) => unreadFrom.get(link) ?? []);
+    if (unread.length > 0) backend.process!.traffic = { mark: unread.join(), quietMillis: null };
+  }
+}

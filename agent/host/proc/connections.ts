@@ -1,0 +1,87 @@
+import { remember } from '../../collections.js';
+import type { Backend, BlindSpot, Connection, LocalProcess } from '../../observation/types.js';
+import { awaitedSockets, marked, type AwaitedSockets } from './awaited-sockets.js';
+import { openFiles, type ProcessStat } from './process.js';
+import { localProcess, ownersOf, SocketTables, type Outgoing } from './socket-ends.js';
+
+const NO_UNIX_PEERS: BlindSpot = {
+  what: 'the other end of a Unix socket cannot be found',
+  fix: 'install ss, from the package iproute2',
+  minor: true,
+};
+
+const isReplicationClient = ({ type }: Backend): boolean =>
+  /^(walreceiver|logical replication .*worker)$/.test(type ?? '');
+
+function mayAwaitConnection({ state, waitEvent, session, executor, process }: Backend): boolean {
+  if (process?.state !== 'S') return false;
+  // A Greenplum backend's sockets mostly lead to its executors, and its memory has said whether these do.
+  if (session !== null && executor?.memory?.wait !== null) return false;
+  // dblink before PostgreSQL 17, and foreign wrappers that block, report no wait event.
+  if (!waitEvent) return state === 'active' || state === null;
+  return (
+    waitEvent.type === 'Extension' || /^(LibPQWalReceiver|AppendReady|LogicalSyncData)/i.test(waitEvent.name)
+  );
+}
+
+/** Such as the journal, which a backend has open all the time. */
+const leadsToAnotherService = ({ far }: Outgoing): boolean =>
+  far.startsWith('/') && !far.includes('/.s.PGSQL.');
+
+function socketsOf(backend: Backend): AwaitedSockets {
+  if (mayAwaitConnection(backend)) return awaitedSockets(backend.pid);
+  return backend.process && isReplicationClient(backend)
+    ? marked(openFiles(backend.pid).values(), 'no')
+    : undefined;
+}
+
+/** Finds who is at the other end of a server's sockets. A socket's ends never change, so each is looked up once. */
+export class ConnectionFinder {
+  private outgoing = new Map<string, Outgoing | null>();
+  private clientLinks = new Map<string, string | undefined>();
+  private owners = new Map<string, ProcessStat | undefined>();
+
+  /** Fills in `connections` for all backends, and `client` for those that `clientsWanted` then picks. */
+  async read(
+    tables: SocketTables,
+    backends: Backend[],
+    clientsWanted: () => Backend[],
+  ): Promise<BlindSpot[]> {
+    const wanted: { link: string; found: (owner: LocalProcess) => void }[] = [];
+    const outgoing: typeof this.outgoing = new Map();
+    for (const backend of backends) {
+      const sockets = socketsOf(backend);
+      if (sockets) backend.process!.connections = [];
+      for (const [link, awaited] of sockets ?? []) {
+        const known = this.outgoing.get(link);
+        const ends = known === undefined ? await tables.outgoing(link) : known;
+        outgoing.set(link, ends);
+        if (!ends || (awaited === 'perhaps' && leadsToAnotherService(ends))) continue;
+        const connection: Connection = { near: ends.near, far: ends.far, awaited };
+        backend.process!.connections!.push(connection);
+        // The search is spent only on a connection that has lasted from one look to the next.
+        if (known?.peerLink)
+          wanted.push({ link: known.peerLink, found: (owner) => (connection.peer = owner) });
+      }
+    }
+    const clientLinks: typeof this.clientLinks = new Map();
+    for (const backend of clientsWanted()) {
+      const key = `${backend.pid} ${backend.startedAt}`;
+      const link = this.clientLinks.has(key) ? this.clientLinks.get(key) : await tables.clientLink(backend);
+      clientLinks.set(key, link);
+      if (link) wanted.push({ link, found: (owner) => (backend.process!.client = owner) });
+    }
+
+    const links = wanted.map(({ link }) => link);
+    const searched = ownersOf(links.filter((link) => !this.owners.has(link)));
+    this.owners = new Map(links.map((link) => [link, this.owners.get(link) ?? searched.get(link)]));
+    [this.outgoing, this.clientLinks] = [outgoing, clientLinks];
+    const current = new Map<ProcessStat, LocalProcess | undefined>();
+    for (const { link, found } of wanted) {
+      const stat = this.owners.get(link);
+      const owner = stat && remember(current, stat, () => localProcess(stat));
+      if (owner) found(owner);
+    }
+    return tables.lacksUnixPeers ? [NO_UNIX_PEERS] : [];
+  }
+}

@@ -1,0 +1,94 @@
+import type { DebugInfo } from '../binary/debug-info.js';
+import { Inspector, loadProgram } from '../binary/program.js';
+import { isIdle, type Backend, type Instance } from '../../observation/types.js';
+import { addClientTraffic, waitsForClient } from './client-traffic.js';
+import { ConnectionFinder } from './connections.js';
+import { withMemory } from './memory.js';
+import { isSafeToRead, orNothing } from './process.js';
+import { SocketTables } from './socket-ends.js';
+
+/** Of the waiters, and of the idle sessions, this many have their client's process looked for. */
+const CLIENTS_SOUGHT = 200;
+
+/** Both are exported, so a stripped binary has them. */
+const INTERRUPT_FLAGS = {
+  variables: ['InterruptHoldoffCount', 'ProcSignalBarrierPending'],
+  structs: [],
+  constants: [],
+};
+
+/** Reads what costs too much to read of every process, for the waits that have lasted from one look to the next. */
+export class LastingWaits {
+  private earlier = new Map<number, Backend>();
+  private readonly connections = new ConnectionFinder();
+  private readonly binaries = new Map<string, DebugInfo>();
+
+  async examine(instance: Instance): Promise<void> {
+    const { postmaster, port, backends } = instance;
+    if (!postmaster || !port) return;
+    const lasting = backends.filter((backend) => this.hasLasted(backend));
+    const waitsForInterrupts = ({ pid, waitEvent, process }: Backend): boolean =>
+      waitEvent?.name === 'ProcSignalBarrier' ||
+      (/^(LWLock|Buffer)$/.test(waitEvent?.type ?? '') &&
+        process!.sleeps === this.earlier.get(pid)!.process?.sleeps);
+    if (lasting.some(waitsForInterrupts)) this.readInterrupts(postmaster.pid, backends);
+    const isFirstLook = this.earlier.size === 0;
+    this.earlier = new Map(backends.map((backend) => [backend.pid, backend]));
+    await addClientTraffic(instance);
+    const tables = new SocketTables(postmaster.pid, port);
+    instance.blindSpots.push(
+      ...(await this.connections.read(tables, backends, () => clientsThatMatter(lasting))),
+    );
+    if (isFirstLook) setImmediate(() => void this.searchAhead(tables, backends));
+  }
+
+  /** Whoever attaches in an incident finds waits that will last, so their sockets are looked up in the pause after the first look. */
+  private async searchAhead(tables: SocketTables, backends: Backend[]): Promise<void> {
+    // The look itself has been handed on, and must not change.
+    const copies = backends.flatMap((backend) =>
+      backend.process ? { ...backend, process: { ...backend.process } } : [],
+    );
+    await this.connections.read(tables, copies, () => clientsThatMatter(copies));
+  }
+
+  private hasLasted({ pid, process, queryStartedAt, stateChangedAt, waitEvent }: Backend): boolean {
+    const before = this.earlier.get(pid);
+    return (
+      process !== undefined &&
+      before?.queryStartedAt === queryStartedAt &&
+      before.stateChangedAt === stateChangedAt &&
+      before.waitEvent?.name === waitEvent?.name
+    );
+  }
+
+  /** Without permission there is no such evidence, and the holder is shown as unknown. */
+  private readInterrupts(postmaster: number, backends: Backend[]): void {
+    const program = orNothing(() => loadProgram(postmaster, [], INTERRUPT_FLAGS, this.binaries));
+    for (const { pid, process } of backends) {
+      if (!program || !process || !isSafeToRead(process)) continue;
+      process.interrupts = orNothing(() =>
+        withMemory(pid, (memory) => {
+          const { int } = new Inspector(memory, program);
+          return {
+            heldOff: int('InterruptHoldoffCount') > 0,
+            barrierPending: int('ProcSignalBarrierPending') !== 0,
+          };
+        }),
+      );
+    }
+  }
+}
+
+/** Those that wait for their client; and, to tell whether one program is on both sides, waiters and idle holders. */
+function clientsThatMatter(lasting: Backend[]): Backend[] {
+  const sessions = lasting.filter(({ client }) => client !== null);
+  const busy = sessions.filter((backend) => !isIdle(backend));
+  const stalled = busy.filter(waitsForClient);
+  const waiters = busy.filter(
+    ({ waitEvent, process }) =>
+      /^(Lock|Buffer|IPC SafeSnapshot)/.test(`${waitEvent?.type} ${waitEvent?.name}`) ||
+      process!.connections?.length,
+  );
+  const idle = waiters.length > 0 ? sessions.filter(isIdle) : [];
+  return [stalled, idle, idle.length > 0 ? waiters : []].flatMap((some) => some.slice(0, CLIENTS_SOUGHT));
+}

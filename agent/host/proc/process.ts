@@ -1,0 +1,73 @@
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import type { ProcessFacts } from '../../observation/types.js';
+
+/** USER_HZ is 100 on every architecture that Linux runs PostgreSQL on. */
+const TICK_MILLIS = 10;
+
+export interface ProcessStat {
+  pid: number;
+  command: string;
+  state: string;
+  parent: number;
+  cpuMillis: number;
+  startedAfterBootMillis: number;
+}
+
+/** Processes end and permissions differ, so any read under /proc may give nothing. */
+export function orNothing<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}
+
+export const readProc = (path: string): string | undefined =>
+  orNothing(() => readFileSync(`/proc/${path}`, 'utf8'));
+export const readProcLink = (path: string): string | undefined =>
+  orNothing(() => readlinkSync(`/proc/${path}`));
+
+const numberedEntries = (path: string): number[] =>
+  (orNothing(() => readdirSync(`/proc/${path}`)) ?? []).map(Number).filter(Number.isInteger);
+
+export function readStat(pid: number): ProcessStat | undefined {
+  const [, command, rest] = /^\d+ \((.*)\) (.*)$/s.exec(readProc(`${pid}/stat`) ?? '') ?? [];
+  if (command === undefined) return undefined;
+  const fields = rest!.split(' ');
+  return {
+    pid,
+    command,
+    state: fields[0]!,
+    parent: Number(fields[1]),
+    cpuMillis: (Number(fields[11]) + Number(fields[12])) * TICK_MILLIS,
+    startedAfterBootMillis: Number(fields[19]) * TICK_MILLIS,
+  };
+}
+
+export const ageMillis = (stat: ProcessStat): number =>
+  parseFloat(readProc('uptime') ?? '') * 1000 - stat.startedAfterBootMillis;
+
+let machine: string | undefined;
+
+/** Equal for agents to whom a pid means the same process. */
+export const machineId = (): string =>
+  (machine ??= `${readProc('sys/kernel/random/boot_id')?.trim()} ${readProcLink('self/ns/pid')}`);
+
+export const allProcesses = (): ProcessStat[] => numberedEntries('').flatMap((pid) => readStat(pid) ?? []);
+
+export function processFacts({ pid, state, cpuMillis }: ProcessStat): ProcessFacts {
+  const sleeps = /^voluntary_ctxt_switches:\s*(\d+)/m.exec(readProc(`${pid}/status`) ?? '')?.[1];
+  return { state, cpuMillis, sleeps: Number(sleeps ?? 0) };
+}
+
+/** A process in uninterruptible I/O may hold the lock on its address space, and a reader would wait for it. */
+export const isSafeToRead = (stat: { state: string }): boolean => stat.state !== 'D';
+
+export function readTitle(stat: ProcessStat): string {
+  return isSafeToRead(stat) ? (readProc(`${stat.pid}/cmdline`) ?? '').replaceAll('\0', ' ').trim() : '';
+}
+
+/** What each open descriptor points to. */
+export function openFiles(pid: number): Map<number, string> {
+  return new Map(numberedEntries(`${pid}/fd`).map((fd) => [fd, readProcLink(`${pid}/fd/${fd}`) ?? '']));
+}

@@ -1,0 +1,57 @@
+import { readdirSync } from 'node:fs';
+import { allProcesses, readProc, readProcLink, readStat, type ProcessStat } from '../host/proc/process.js';
+
+/** The kernel gives this number to the namespace whose pids probes see. */
+const INITIAL_PID_NAMESPACE = 'pid:[4026531836]';
+
+export const seesKernelPids = (): boolean => readProcLink('self/ns/pid') === INITIAL_PID_NAMESPACE;
+
+/** A process, told from a later one with its pid. */
+export interface Identity {
+  pid: number;
+  started: number;
+}
+
+export function identify(pid: number): Identity | undefined {
+  const stat = readStat(pid);
+  return stat && { pid, started: stat.startedAfterBootMillis };
+}
+
+/** Undefined once it has ended. */
+export function statOf({ pid, started }: Identity): ProcessStat | undefined {
+  const stat = readStat(pid);
+  return stat?.startedAfterBootMillis === started && !/[ZX]/.test(stat.state) ? stat : undefined;
+}
+
+/** Says whether that very process was still there. */
+export function signalProcess(identity: Identity, signal: NodeJS.Signals): boolean {
+  try {
+    return statOf(identity) !== undefined && process.kill(identity.pid, signal);
+  } catch {
+    return false;
+  }
+}
+
+/** The pid that a process knows itself by, which differs from ours if it runs in a container. */
+export function innermostPid(pid: number): number {
+  return Number(/^NSpid:.*\s(\d+)$/m.exec(readProc(`${pid}/status`) ?? '')?.[1] ?? pid);
+}
+
+export function threadsOf(pid: number): number[] {
+  try {
+    return readdirSync(`/proc/${pid}/task`).map(Number);
+  } catch {
+    return [];
+  }
+}
+
+export const childrenOf = (parents: number[]): ProcessStat[] =>
+  allProcesses().filter(({ parent }) => parents.includes(parent));
+
+/** Finds a postmaster's child by the pid that the server calls it. */
+export function childKnownAs(postmaster: number, serverPid: number): ProcessStat | undefined {
+  if (innermostPid(postmaster) !== postmaster)
+    return childrenOf([postmaster]).find(({ pid }) => innermostPid(pid) === serverPid);
+  const stat = readStat(serverPid);
+  return stat?.parent === postmaster ? stat : undefined;
+}

@@ -1,0 +1,78 @@
+import { isIdle, type ExecutorWait, type Peer } from '../../../agent/observation/types.js';
+import type { Node } from '../../graph/node.js';
+import { inSameStatement, segmentName, type WaitGraph } from '../../graph/wait-graph.js';
+
+/** The wait that a Greenplum process's memory shows, if nothing has moved since the look before. */
+export function steadyWait(node: Node): ExecutorWait | null {
+  const [now, before] = [node.backend!.executor?.memory, node.earlier?.executor?.memory];
+  // What a stopped process waited for may have arrived long ago.
+  if (!now?.wait || !before?.wait || node.wait || node.activity === 'stopped' || !inSameStatement(node))
+    return null;
+  return now.progress === before.progress &&
+    now.wait.kind === before.wait.kind &&
+    subjectOf(now.wait) === subjectOf(before.wait)
+    ? now.wait
+    : null;
+}
+
+function subjectOf(wait: ExecutorWait): string {
+  if (wait.kind === 'share') return `${wait.share} ${wait.role}`;
+  if (wait.kind === 'dispatch') return String(wait.executors.length);
+  return 'motion' in wait ? `${wait.interconnect} ${wait.motion}` : '';
+}
+
+/** Idle through both looks, with nothing else to show for it: commit-time work is reported as idle too. */
+export function isAtRest(graph: WaitGraph, node: Node): boolean {
+  const { backend, earlier } = node;
+  const unchanged =
+    earlier !== undefined && isIdle(earlier) && earlier.stateChangedAt === backend!.stateChangedAt;
+  const awaitsCommand = (backend!.waitEvent?.type ?? 'Client') === 'Client';
+  return (
+    isIdle(backend!) &&
+    unchanged &&
+    awaitsCommand &&
+    node.activity !== 'stopped' &&
+    !graph.usedProcessor(node)
+  );
+}
+
+export function unseenSegment(graph: WaitGraph, waiter: Node, segment: number): Node {
+  return graph.thing(
+    graph.segment(waiter.instance, segment) ?? waiter.instance,
+    'unknown',
+    `segment/${segment}`,
+    {
+      label: segmentName(segment),
+      explanation: {
+        state: 'cannot be seen',
+        advice: 'Check that each segment named here is running and reachable; the blind spots say more',
+      },
+    },
+  );
+}
+
+/** A peer of `waiter`'s session that will never act. */
+export function gonePeer(
+  graph: WaitGraph,
+  waiter: Node,
+  {
+    segment,
+    key,
+    label,
+    state,
+    advice,
+  }: { segment: number; key: string; label: string; state: string; advice: string },
+): Node {
+  const instance = graph.segment(waiter.instance, segment) ?? waiter.instance;
+  const fields = { label: `${label} on ${segmentName(segment)}`, gone: true, explanation: { state, advice } };
+  return graph.thing(instance, 'unknown', `gone/${waiter.backend!.session}/${key}`, fields);
+}
+
+/** The process at the far end of a connection: 'unseen' with its segment, or 'absent' from both looks. */
+export function findPeer(graph: WaitGraph, waiter: Node, { segment, pid }: Peer): Node | 'unseen' | 'absent' {
+  const instance = graph.segment(waiter.instance, segment);
+  if (!instance || instance.source === 'none') return 'unseen';
+  const node = graph.process(instance, pid);
+  if (node && (node.backend!.session ?? waiter.backend!.session) === waiter.backend!.session) return node;
+  return graph.earlier(instance)?.backends.every((backend) => backend.pid !== pid) ? 'absent' : 'unseen';
+}

@@ -1,0 +1,138 @@
+import { isIdle, type Peer } from '../../../../agent/observation/types.js';
+import { isCoordinator, statementWait, type Node } from '../../../graph/node.js';
+import { inSameStatement, segmentName, type WaitGraph } from '../../../graph/wait-graph.js';
+import { servesAnotherStatement } from '../cursors.js';
+import { isFrozen } from '../../../graph/lasting.js';
+import { findPeer, isAtRest, steadyWait, unseenSegment } from '../peers.js';
+import { gangsOf } from './shared-snapshot.js';
+
+/** The waits between a Greenplum session's coordinator backend and its executors. Runs after all other rules. */
+export function addDispatchWaits(graph: WaitGraph): void {
+  for (const session of graph.sessions.values()) {
+    const coordinator = session.find(isCoordinator);
+    if (!coordinator) continue;
+    const executors = session.filter((node) => node !== coordinator);
+    // A writer that was stopped between commands still looks idle, but nearly every command goes to it.
+    const isUnreadWriter = (node: Node): boolean =>
+      coordinator.activity === 'unseen' && gangsOf(session).some(([writer]) => writer === node);
+    // A session that others wait for is no root while it stands in a queue itself, even one that moves.
+    const isAwaited = session.some((node) => node.contended);
+    const blocked = executors.filter((node) =>
+      node.activity === 'stopped'
+        ? !isIdle(node.backend!) || isUnreadWriter(node)
+        : node.wait?.kind === 'lock' ||
+          node.wait?.kind === 'standby' ||
+          (isAwaited && node.backend!.waitEvent?.type === 'Lock'),
+    );
+    observeCoordinator(graph, coordinator);
+    if (blocked.length > 0) inferCoordinator(coordinator, blocked);
+    else
+      reportStall(
+        graph,
+        session.filter((node) => !isIdle(node.backend!) && !servesAnotherStatement(node, coordinator)),
+      );
+    for (const node of executors) addHolderWait(graph, node, coordinator);
+  }
+}
+
+function observeCoordinator(graph: WaitGraph, coordinator: Node): void {
+  const wait = steadyWait(coordinator);
+  if (wait?.kind === 'dispatch') {
+    const on = wait.executors.map((peer) => awaitedExecutor(graph, coordinator, peer));
+    coordinator.wait = statementWait(coordinator, {
+      kind: 'dispatch',
+      on,
+      what: 'its executors to finish',
+    });
+  } else if (wait?.kind === 'connect') {
+    // Hosts reuse ports, so only segments that do not answer us either are named.
+    const silent = graph.now.instances.filter(
+      ({ cluster, server, failure }) =>
+        cluster === coordinator.instance.cluster &&
+        failure === 'unavailable' &&
+        wait.ports.includes(Number(server.split(':').at(-1))),
+    );
+    const on = silent.map(({ segment }) => unseenSegment(graph, coordinator, segment!));
+    if (on.length > 0)
+      coordinator.wait = statementWait(coordinator, {
+        kind: 'dispatch',
+        on,
+        what: 'new executors to start',
+        evidence: 'inferred',
+      });
+  }
+}
+
+function awaitedExecutor(graph: WaitGraph, coordinator: Node, peer: Peer): Node {
+  const found = findPeer(graph, coordinator, peer);
+  if (found === 'unseen') return unseenSegment(graph, coordinator, peer.segment);
+  if (found !== 'absent' && (found.wait || !isAtRest(graph, found))) return found;
+  // Pointing at an executor at rest, which points back, would make up a deadlock.
+  return graph.thing(coordinator.instance, 'unknown', `connection/${peer.segment}`, {
+    label: `the connection to ${segmentName(peer.segment)}`,
+    explanation: {
+      state: 'brings no answer, though no executor is busy there',
+      advice: 'Check the network between the coordinator and the segments',
+    },
+  });
+}
+
+/** A statement cannot end before all its executors have, whichever of them the coordinator backend is reading now. */
+function inferCoordinator(coordinator: Node, blocked: Node[]): void {
+  const on = blocked.filter((node) => !servesAnotherStatement(node, coordinator));
+  if (on.length === 0 || !inSameStatement(coordinator)) return;
+  const { wait, activity, backend } = coordinator;
+  const isLockedOut = on.some((node) => node.wait?.kind === 'lock');
+  const isReceiving = wait?.kind === 'motion-receive';
+  const saysMore = wait
+    ? isReceiving && (isLockedOut || on.some((node) => !node.backend!.executor?.memory))
+    : activity === 'unseen' || activity === 'sleeping' || (isLockedOut && activity === 'working');
+  if (!saysMore) return;
+  // What it receives from may be held up by something else as well.
+  const frozen = isReceiving ? wait.on.filter((node) => isFrozen(node) && !on.includes(node)) : [];
+  coordinator.wait = statementWait(coordinator, {
+    kind: 'dispatch',
+    on: [...on, ...frozen],
+    what: 'its executors to finish',
+    evidence: isReceiving && on.every((node) => node.backend!.executor?.memory) ? 'observed' : 'inferred',
+    signature: `${backend!.queryStartedAt} executors`,
+  });
+}
+
+/** An executor at rest keeps its locks until the coordinator backend ends the transaction. */
+function addHolderWait(graph: WaitGraph, executor: Node, coordinator: Node): void {
+  if (executor.wait || !executor.contended || !isAtRest(graph, executor)) return;
+  executor.wait = statementWait(executor, {
+    kind: 'coordinator',
+    on: [coordinator],
+    what: 'its session to end the transaction',
+    waitedMillis: null,
+  });
+}
+
+/** Without symbols or permission there are no edges, but the kernel still shows that nothing runs. */
+function reportStall(graph: WaitGraph, active: Node[]): void {
+  const isStill = (node: Node): boolean =>
+    node.activity === 'unseen' &&
+    !node.wait &&
+    node.backend!.process !== undefined &&
+    node.earlier?.process !== undefined &&
+    inSameStatement(node);
+  if (active.length < 2 || !active.every(isStill) || active.every((node) => node.owner)) return;
+  const { instance, backend } = active.find((node) => !node.owner)!;
+  const cause = graph.thing(instance, 'unknown', `stall/${backend!.session}`, {
+    label: `what session ${backend!.session} waits for`,
+    explanation: {
+      state: 'cannot be seen',
+      advice: 'Fix the blind spot to learn whether this is a deadlock',
+    },
+  });
+  for (const node of active) {
+    node.wait = statementWait(node, {
+      kind: 'unknown',
+      on: [cause],
+      what: 'something unseen, making no progress',
+      evidence: 'inferred',
+    });
+  }
+}

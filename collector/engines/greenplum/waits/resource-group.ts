@@ -1,0 +1,71 @@
+import { groupBy } from '../../../../agent/collections.js';
+import type { Instance } from '../../../../agent/observation/types.js';
+import { statementWait } from '../../../graph/node.js';
+import { hasSameWaitEvent, sessionKey, type WaitGraph } from '../../../graph/wait-graph.js';
+import { allExcept } from '../../../graph/all-except.js';
+import { lockWait, type ContendedLock } from '../../postgresql/waits/lock/queue.js';
+
+/** Any statement that ends frees a slot in its resource queue. */
+export function addResourceQueue(graph: WaitGraph, { tag, instance, holders, waiters }: ContendedLock): void {
+  // A holder that is new since the look before means that the queue moves.
+  if (instance.locks.filter((lock) => lock.tag === tag && lock.granted).length > holders.length) return;
+  const object = waiters[0]?.object;
+  const holdersFor = allExcept(
+    graph,
+    instance,
+    { key: `slots/${tag}`, label: `holders of ${object}`, needs: 'any' },
+    holders,
+  );
+  for (const waiter of waiters) {
+    const on = holdersFor(waiter.party);
+    if (on.length > 0)
+      waiter.node.wait = lockWait(waiter, {
+        kind: 'resource-queue',
+        needs: 'any',
+        on,
+        what: `a slot in ${object}`,
+      });
+  }
+}
+
+/** Any transaction that ends frees a slot in its resource group. Only the coordinator queues for one. */
+export function addResourceGroupWaits(graph: WaitGraph, instance: Instance): void {
+  if (instance.segment !== -1) return;
+  const members = instance.backends
+    .filter((backend) => backend.resourceGroup)
+    .map((backend) => graph.process(instance, backend.pid)!);
+  for (const [id, group] of groupBy(members, (node) => node.backend!.resourceGroup!.id)) {
+    const object = `resource group ${group[0]!.backend!.resourceGroup!.name}`;
+    const byWaiting = groupBy(group, (node) => node.backend!.waitEvent?.type === 'ResourceGroup');
+    const running = (byWaiting.get(false) ?? []).filter(
+      (node) => !node.owner && node.backend!.transactionStartedAt !== null,
+    );
+    // A slot that changed hands means that the queue moves.
+    if (running.some((node) => node.earlier?.transactionStartedAt !== node.backend!.transactionStartedAt))
+      continue;
+    const holders = running.map((node) => ({ node, party: sessionKey(node) }));
+    const holdersFor = allExcept(
+      graph,
+      instance,
+      { key: `slots/${id}`, label: `holders of ${object}`, needs: 'any' },
+      holders,
+    );
+    for (const node of (byWaiting.get(true) ?? []).filter(hasSameWaitEvent)) {
+      const on = holdersFor(sessionKey(node));
+      if (on.length === 0) {
+        const explanation = {
+          state: 'has no running transaction that could free one',
+          advice: 'Raise its CONCURRENCY with ALTER RESOURCE GROUP',
+        };
+        on.push(graph.thing(instance, 'unknown', `slots/${id}`, { label: object, explanation }));
+      }
+      node.wait = statementWait(node, {
+        kind: 'resource-group',
+        needs: 'any',
+        on,
+        what: `a slot in ${object}`,
+        object,
+      });
+    }
+  }
+}

@@ -1,0 +1,40 @@
+import { groupBy } from '../../../../agent/collections.js';
+import { isIdle } from '../../../../agent/observation/types.js';
+import { statementWait, type Node } from '../../../graph/node.js';
+import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
+import { isFrozen } from '../../../graph/lasting.js';
+
+/** A session's processes on each segment, oldest first. That one is the writer: no reader can start without it. */
+export function gangsOf(session: Node[]): Node[][] {
+  const onSegments = session.filter(({ instance }) => instance.segment !== -1);
+  return [...groupBy(onSegments, (node) => node.instance).values()].map((gang) =>
+    gang.sort((a, b) => (a.backend!.startedAt ?? Infinity) - (b.backend!.startedAt ?? Infinity)),
+  );
+}
+
+/** Readers begin a statement by polling, with no wait event, until their writer has published its snapshot. */
+export function addWriterWaits(graph: WaitGraph): void {
+  for (const session of graph.sessions.values()) {
+    if (!session.some(isFrozen)) continue;
+    for (const [writer, ...readers] of gangsOf(session)) {
+      if (!isFrozen(writer!)) continue;
+      for (const reader of readers.filter((node) => awaitsSnapshot(node, writer!))) {
+        reader.wait = statementWait(reader, {
+          kind: 'shared-snapshot',
+          on: [writer!],
+          what: "its writer's snapshot",
+          evidence: 'inferred',
+        });
+      }
+    }
+  }
+}
+
+function awaitsSnapshot(reader: Node, writer: Node): boolean {
+  const [own, other] = [reader.backend!, writer.backend!];
+  if (reader.wait || isIdle(own) || isFrozen(reader) || !inSameStatement(reader)) return false;
+  // An interconnect is set up only once there is a snapshot.
+  const memory = own.executor?.memory;
+  if (memory) return memory.progress !== null && memory.interconnects.length === 0;
+  return isIdle(other) && (other.stateChangedAt ?? Infinity) < (own.queryStartedAt ?? 0);
+}

@@ -1,0 +1,117 @@
+import { distinct } from '../../../agent/collections.js';
+import { isLoopback } from '../../../agent/connect/target.js';
+import { isIdle, type Connection, type ForeignServer, type Instance } from '../../../agent/observation/types.js';
+import { ageOf } from '../../graph/describe.js';
+import type { Node } from '../../graph/node.js';
+import { inSameStatement, sessionKey, type WaitGraph } from '../../graph/wait-graph.js';
+import { unknownTarget } from '../../graph/lasting.js';
+
+/** Two servers are not read at the same instant. */
+const LOOK_SPREAD_MILLIS = 1000;
+
+const split = (end: string): { address: string; port: number } => ({
+  address: end.slice(0, end.lastIndexOf(':')),
+  port: Number(end.slice(end.lastIndexOf(':') + 1)),
+});
+const isOwnHost = (host: string): boolean => /^($|[/@])/.test(host) || isLoopback(host);
+
+/** The watched backend at the other end of a socket. */
+export function farEndOf(graph: WaitGraph, near: Node, connection: Connection): Node | undefined {
+  const far = connection.peer ? graph.localProcess(near.instance, connection.peer.pid) : undefined;
+  const [found, rival] = far
+    ? [far]
+    : graph
+        .withClient(connection.near)
+        .filter(({ instance }) => mayBeAt(instance, near.instance, connection));
+  const isOwnExecutor = found && sessionKey(near) !== '' && sessionKey(found) === sessionKey(near);
+  return rival || isOwnExecutor ? undefined : found;
+}
+
+/** One local port can lead to several servers, and every host has the same loopback addresses. */
+function mayBeAt(far: Instance, near: Instance, connection: Connection): boolean {
+  const { address, port } = split(connection.far);
+  if (port !== far.port && port !== split(far.server).port) return false;
+  if (!isLoopback(address)) return true;
+  return far.postmaster
+    ? far.postmaster.machine === near.postmaster?.machine
+    : far.host === near.host || (isOwnHost(far.host) && isOwnHost(near.host));
+}
+
+export function unattached(graph: WaitGraph, near: Node, address: string, process?: string): Node {
+  const label = `the far end at ${address}${process ? ` (${process})` : ''}`;
+  const named = graph.now.instances.find(({ server }) => server === address);
+  if (named?.failure)
+    return unknownTarget(
+      graph,
+      near,
+      label,
+      'cannot be seen',
+      `Check that ${address} is running and can be reached`,
+    );
+  if (named)
+    return unknownTarget(
+      graph,
+      near,
+      label,
+      'matches no session there',
+      'Check the network between the two: the session may have ended unnoticed, or an address is translated',
+    );
+  return unknownTarget(
+    graph,
+    near,
+    label,
+    'is not attached',
+    `Add the server at ${address} to waitgraph's command line, to see what it does. A pooler or address translation on the way hides it even then`,
+  );
+}
+
+/** With SQL alone: every session that may be the far end, and an unknown node for each place where one may be unseen. */
+export function guessFarEnds(graph: WaitGraph, near: Node): Node[] {
+  return distinct(
+    near.backend!.foreignServers!.flatMap((server) => {
+      const { address } = server;
+      const instances = graph.now.instances.filter(
+        (instance) => instance.source === 'sql' && (!address || isAt(instance, near.instance, address)),
+      );
+      const sessions = instances.flatMap((instance) =>
+        graph.processesOf(instance).filter((far) => mayServe(far, near, server)),
+      );
+      const isSeen = address && instances.length > 0 && (server.application ?? server.query) !== undefined;
+      if (isSeen) return sessions;
+      return [
+        ...sessions,
+        address && instances.length === 0
+          ? unattached(graph, near, `${address.host || 'localhost'}:${address.port}`)
+          : unknownTarget(
+              graph,
+              near,
+              `the far end of ${near.label}'s connection`,
+              'cannot be told with SQL alone',
+              "Run waitgraph on the server's host, as root or as the server's user, where it can match the two ends of a socket",
+            ),
+      ];
+    }),
+  );
+}
+
+function isAt(far: Instance, near: Instance, { host, port }: NonNullable<ForeignServer['address']>): boolean {
+  if (isOwnHost(host) && port === near.port) return far === near;
+  if (split(far.server).port !== port) return false;
+  if (!isOwnHost(host)) return far.host === host;
+  return far.port === port && (far.host === near.host || (isOwnHost(far.host) && isOwnHost(near.host)));
+}
+
+/** A far end bears the connection's mark, and began its work no earlier than the near end did. */
+function mayServe(far: Node, near: Node, { database, application, query }: ForeignServer): boolean {
+  const backend = far.backend!;
+  if (far === near || far.owner || (database !== undefined && backend.database !== database)) return false;
+  // One that has rested through both looks is not being waited for.
+  if (isIdle(backend) && inSameStatement(far) && backend.stateChangedAt === far.earlier!.stateChangedAt)
+    return false;
+  const slack = far.instance === near.instance ? 0 : LOOK_SPREAD_MILLIS;
+  const isYounger =
+    (ageOf(far, backend.queryStartedAt) ?? 0) <= (ageOf(near, near.backend!.queryStartedAt) ?? 0) + slack;
+  if (application === undefined) return isYounger && query !== undefined && backend.query === query;
+  // What follows a % is filled in for each connection.
+  return isYounger && (backend.application ?? '').startsWith(application.split('%')[0]!);
+}

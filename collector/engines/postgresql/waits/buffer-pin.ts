@@ -1,0 +1,50 @@
+import { distinct, groupBy } from '../../../../agent/collections.js';
+import type { Lock } from '../../../../agent/observation/types.js';
+import { ownerOf, statementWait, type Node } from '../../../graph/node.js';
+import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { oneOf, unknownTarget, waitingFor } from '../../../graph/lasting.js';
+import { replayHasStalled } from './recovery-conflict.js';
+
+/**
+ * No view shows who pins a page. But a pin needs a lock on the page's relation, and a scan that keeps
+ * one needs a snapshot, so the holder is among those who had both through both looks.
+ */
+export function addPinWaits(graph: WaitGraph): void {
+  for (const [instance, waiters] of groupBy(waitingFor(graph, 'pin holder'), (node) => node.instance)) {
+    const isHeld = (lock: Lock): boolean => lock.type === 'relation' && lock.granted && lock.pid !== null;
+    const keyOf = ({ tag, pid, transaction }: Lock): string => `${tag} ${pid} ${transaction}`;
+    const before = new Set(graph.earlier(instance)!.locks.filter(isHeld).map(keyOf));
+    const held = instance.locks.filter((lock) => isHeld(lock) && before.has(keyOf(lock)));
+    const locksOf = groupBy(held, (lock) => lock.pid);
+    for (const waiter of waiters) {
+      const own = locksOf.get(waiter.backend!.pid) ?? [];
+      const vacuumed = own.filter(({ mode }) => mode === 'ShareUpdateExclusiveLock');
+      // Replay takes no lock on the relations whose pages it changes.
+      const isReplay = waiter.backend!.type === 'startup';
+      if (isReplay && !replayHasStalled(graph, instance)) continue;
+      const relations = isReplay ? held : vacuumed.length > 0 ? vacuumed : own;
+      const tags = new Set(relations.map(({ tag }) => tag));
+      const candidates = distinct(
+        held.filter(({ tag }) => tags.has(tag)).map(({ pid }) => graph.process(instance, pid!)!),
+      ).filter((node) => ownerOf(node) !== ownerOf(waiter) && node.backend!.xmin !== undefined);
+      const table = isReplay
+        ? undefined
+        : vacuumed.find(({ object }) => !object.includes('pg_toast.'))?.object;
+      waiter.wait = statementWait(waiter, {
+        kind: 'buffer-pin',
+        what: `a pin on a page${table ? ` of ${table}` : ''} to be dropped`,
+        object: table,
+        ...oneOf(candidates.length > 0 ? candidates : [unseenHolder(graph, waiter)]),
+      });
+    }
+  }
+}
+
+const unseenHolder = (graph: WaitGraph, waiter: Node): Node =>
+  unknownTarget(
+    graph,
+    waiter,
+    'the holder of the pin',
+    'cannot be named',
+    `Short scans may be pinning the page by turns; pause them, or cancel ${waiter.label}`,
+  );

@@ -1,0 +1,77 @@
+import { distinct } from '../../../../agent/collections.js';
+import { isIdle, type Connection } from '../../../../agent/observation/types.js';
+import { statementWait, type Node, type Wait } from '../../../graph/node.js';
+import { hasSameWaitEvent, inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
+import { processLabel } from './client.js';
+import { farEndOf, guessFarEnds, unattached } from '../far-ends.js';
+import { isFrozen, neverWoke, oneOf, sleepWait } from '../../../graph/lasting.js';
+
+/** dblink, postgres_fdw, replication and subscription connections. */
+export function addConnectionWaits(graph: WaitGraph): void {
+  for (const node of graph.processes) {
+    const { process, foreignServers, state } = node.backend!;
+    if (
+      !(process?.connections?.length || foreignServers) ||
+      node.wait ||
+      isFrozen(node) ||
+      !hasSameWaitEvent(node)
+    )
+      continue;
+    // An extension's own background worker waits on its sockets for work.
+    if (state !== 'active' && !node.contended && node.backend!.waitEvent?.type !== 'Client') continue;
+    if (process?.connections) addSocketWait(graph, node, process.connections);
+    else addGuessedWait(graph, node);
+  }
+}
+
+function addSocketWait(graph: WaitGraph, node: Node, connections: Connection[]): void {
+  const slept = neverWoke(node);
+  const before = new Set(node.earlier!.process?.connections?.map(({ near }) => near));
+  const awaited = connections.filter(({ awaited }) => awaited !== 'no');
+  const on = distinct(
+    awaited.map((connection) => {
+      const far = farEndOf(graph, node, connection);
+      // A timer may wake it for nothing. It still waits if the far end is at the same statement.
+      const isBusy = far && !isIdle(far.backend!) && before.has(connection.near);
+      if (far) return inSameStatement(far) && (slept || isBusy) ? far : undefined;
+      // Greenplum's own connections between instances are for other rules.
+      if (!slept || node.backend!.session !== null) return undefined;
+      return unattached(graph, node, connection.far, connection.peer && processLabel(connection.peer));
+    }),
+  );
+  // It wakes for any of its sockets, so one that moves is enough.
+  if (on.length === 0 || on.includes(undefined)) return;
+  const known = on as Node[];
+  const isCertain = awaited.every(({ awaited }) => awaited === 'yes');
+  setWait(node, isCertain ? { on: known, needs: known.length > 1 ? 'any' : 'all' } : oneOf(known));
+}
+
+function addGuessedWait(graph: WaitGraph, node: Node): void {
+  const candidates = guessFarEnds(graph, node);
+  const sessions = candidates.filter(({ backend }) => backend);
+  // With no session in sight, a long foreign scan looks just like a hang, so it counts only if others wait behind it.
+  const holdsUpOthers = candidates.length > 0 && node.contended && node.backend!.waitEvent;
+  if (sessions.length > 0 ? sessions.every(inSameStatement) : holdsUpOthers) setWait(node, oneOf(candidates));
+}
+
+function setWait(node: Node, targets: Pick<Wait, 'on' | 'needs'>): void {
+  const [far] = targets.on as [Node];
+  const where = far.instance === node.instance ? '' : ` on ${far.instance.server}`;
+  const what =
+    targets.on.length > 1 ? 'an answer over one of its connections' : `an answer from ${far.label}${where}`;
+  const wait = { kind: 'connection', what, ...targets } as const;
+  if (targets.on.length > 1 || !far.backend) {
+    node.wait = sleepWait(node, wait);
+    return;
+  }
+  far.caller = node;
+  // It began when the far end's statement did.
+  const { waitedMillis, signature } = statementWait(far, wait);
+  node.wait = statementWait(node, {
+    ...wait,
+    waitedMillis,
+    signature,
+    timing: isIdle(far.backend) ? 'up to' : 'exact',
+  });
+  if (waitedMillis === null) node.wait.timing = 'at least';
+}

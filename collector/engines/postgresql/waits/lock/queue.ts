@@ -1,0 +1,174 @@
+import { distinct, groupBy, remember } from '../../../../../agent/collections.js';
+import type { Instance, Lock } from '../../../../../agent/observation/types.js';
+import { ownerOf, statementWait, type Node, type Wait } from '../../../../graph/node.js';
+import { conflictingModes, conflicts } from '../../../../graph/lock-modes.js';
+import type { WaitGraph } from '../../../../graph/wait-graph.js';
+import { allExcept } from '../../../../graph/all-except.js';
+
+export interface Claim {
+  lock: Lock;
+  node: Node;
+  /** Claims of one party never conflict: a parallel query, or a Greenplum session. */
+  party: string;
+  object: string;
+}
+
+type Arrival = Pick<Claim, 'lock' | 'node'>;
+
+export interface ContendedLock {
+  tag: string;
+  instance: Instance;
+  holders: Claim[];
+  waiters: Claim[];
+}
+
+/** Of the waiters in one mode, this many at each end of the queue are worth a question to the server. */
+const CONFIRMED_PER_END = 2;
+
+const modeOf = (claim: Claim): string => claim.lock.mode;
+
+/** A waiter needs every conflicting holder gone, and every conflicting waiter ahead of it. */
+export function addLockQueue(graph: WaitGraph, contended: ContendedLock): void {
+  const { tag, instance, holders, waiters } = contended;
+  const waitersByMode = groupBy(waiters, modeOf);
+  const wantedModes = [...waitersByMode.keys()];
+  const blocking = holders.filter((holder) => wantedModes.some((mode) => conflicts(mode, modeOf(holder))));
+  const holdersByMode = new Map(
+    [...groupBy(blocking, modeOf)].map(([mode, claims]) => [
+      mode,
+      allExcept(
+        graph,
+        instance,
+        {
+          key: `holders/${tag}/${mode}`,
+          label: `holders of ${mode} on ${claims[0]!.lock.object}`,
+          needs: 'all',
+        },
+        claims,
+      ),
+    ]),
+  );
+  const holdersFor = new Map(
+    waiters.map((waiter) => [
+      waiter,
+      distinct(
+        conflictingModes(modeOf(waiter)).flatMap((mode) => holdersByMode.get(mode)?.(waiter.party) ?? []),
+      ),
+    ]),
+  );
+  // Nobody has held it through both looks: it is being handed on.
+  if (![...holdersFor.values()].some((nodes) => nodes.length > 0)) return;
+  for (const { node, lock } of blocking) (node.contended ??= []).push(lock);
+
+  const guessed = guessWaitersAhead(graph, contended, (waiter) => holdersFor.get(waiter)!.length > 0);
+  for (const [mode, sameMode] of waitersByMode) {
+    const rivals = conflictingModes(mode).flatMap((other) => waitersByMode.get(other) ?? []);
+    // The order matters to the roots only if a rival waits for a holder that this mode does not.
+    const orderMatters =
+      rivals.length > 0 && [...holdersByMode.keys()].some((held) => !conflicts(mode, held));
+    for (const [index, waiter] of sameMode.sort(byArrival).entries()) {
+      const direct = holdersFor.get(waiter)!;
+      const answer = instance.blockers[waiter.lock.pid!];
+      const ahead = answer ? rivalsNamed(rivals, answer, waiter) : guessed.get(waiter)!;
+      const on = distinct([...direct, ...ahead]);
+      if (on.length === 0) continue;
+      // With no holder in its way and a single rival, nothing else could keep it waiting.
+      const certain = answer !== undefined || (direct.length === 0 && rivals.length === 1);
+      const atAnEnd = index < CONFIRMED_PER_END || index >= sameMode.length - CONFIRMED_PER_END;
+      waiter.node.wait = lockWait(waiter, {
+        kind: 'lock',
+        on,
+        evidence: certain || direct.length > 0 ? 'observed' : 'inferred',
+        queue: { holders: direct, ahead, certain, worthConfirming: !certain && orderMatters && atAnEnd },
+      });
+    }
+  }
+}
+
+export function lockWait(
+  { node, lock, object }: Claim,
+  fields: Pick<Wait, 'kind' | 'on'> & Partial<Wait>,
+): Wait {
+  const isTransaction =
+    object === lock.object && /^(transactionid|virtualxid|distributed xid)$/.test(lock.type);
+  const isRow = lock.type === 'tuple' || object !== lock.object;
+  const timing = lock.waitStartedAt !== null && {
+    waitedMillis: Math.max(0, node.instance.clock - lock.waitStartedAt),
+    timing: 'exact' as const,
+  };
+  return statementWait(node, {
+    what: isRow ? object : isTransaction ? `the end of ${object}` : `${lock.mode} on ${object}`,
+    object: isTransaction ? undefined : object,
+    ...timing,
+    ...fields,
+  });
+}
+
+/** pg_blocking_pids names a parallel worker by its leader. */
+function rivalsNamed(rivals: Claim[], pids: number[], waiter: Claim): Node[] {
+  const named = new Set(pids);
+  const pidOf = ({ node }: Claim): number => (node.backend!.leaderPid ? ownerOf(node) : node).backend!.pid;
+  return rivals
+    .filter((rival) => rival.party !== waiter.party && named.has(pidOf(rival)))
+    .map((rival) => rival.node);
+}
+
+/** Before PostgreSQL 14 there is no waitstart, and the statement's start is the best guess. */
+export function byArrival(a: Arrival, b: Arrival): number {
+  const arrival = ({ lock, node }: Arrival): number =>
+    lock.waitStartedAt ?? node.backend?.queryStartedAt ?? 0;
+  return arrival(a) - arrival(b);
+}
+
+/** One running group per mode stands for all who came earlier, so a queue of N costs N edges, not N². */
+function guessWaitersAhead(
+  graph: WaitGraph,
+  contended: ContendedLock,
+  hasHolderInWay: (waiter: Claim) => boolean,
+): Map<Claim, Node[]> {
+  const guessed = new Map<Claim, Node[]>();
+  const earlier = new Map<string, Node>();
+  const earlierForParty = new Map<string, Map<string, Node>>();
+  const place = (waiter: Claim, mayBeFirst: boolean): boolean => {
+    const before = earlierForParty.get(waiter.party) ?? new Map(earlier);
+    const ahead = conflictingModes(modeOf(waiter)).flatMap((mode) => before.get(mode) ?? []);
+    if (ahead.length === 0 && !mayBeFirst) return false;
+    guessed.set(waiter, ahead);
+    earlierForParty.set(waiter.party, before);
+    const last = earlier.get(modeOf(waiter));
+    const label = `earlier waiters for ${modeOf(waiter)} on ${waiter.lock.object}`;
+    earlier.set(
+      modeOf(waiter),
+      last
+        ? graph.group(contended.instance, `queue/${waiter.lock.pid}`, label, 'all', () => [last, waiter.node])
+        : waiter.node,
+    );
+    return true;
+  };
+  // One that nothing seems to block must have joined later than its times suggest.
+  const misplaced = queueOrder(contended).filter((waiter) => !place(waiter, hasHolderInWay(waiter)));
+  for (const waiter of misplaced) place(waiter, true);
+  return guessed;
+}
+
+/** Arrival order, except that a holder goes just ahead of the first waiter that it blocks. */
+function queueOrder({ holders, waiters }: ContendedLock): Claim[] {
+  const held = groupBy(holders, (holder) => holder.party);
+  const firstPlace = new Map<string, number>();
+  const placed = waiters.toSorted(byArrival).map((waiter, index) => {
+    const blocked = (held.get(waiter.party) ?? []).flatMap((holder) => conflictingModes(modeOf(holder)));
+    const place = Math.min(
+      index,
+      ...blocked.map((mode) => (firstPlace.get(mode) ?? Infinity) - 1 / (index + 2)),
+    );
+    firstPlace.set(
+      modeOf(waiter),
+      Math.min(
+        place,
+        remember(firstPlace, modeOf(waiter), () => place),
+      ),
+    );
+    return { waiter, place };
+  });
+  return placed.sort((a, b) => a.place - b.place).map(({ waiter }) => waiter);
+}

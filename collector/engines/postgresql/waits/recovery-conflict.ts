@@ -1,0 +1,48 @@
+import { groupBy } from '../../../../agent/collections.js';
+import type { Instance } from '../../../../agent/observation/types.js';
+import { statementWait, type Node } from '../../../graph/node.js';
+import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { oneOf, waitingFor } from '../../../graph/lasting.js';
+
+/** The startup process has no statement to tell one conflict from the next, but its position does. */
+export const replayHasStalled = (graph: WaitGraph, instance: Instance): boolean =>
+  instance.replication?.position === graph.earlier(instance)?.replication?.position;
+
+/** Transaction ids wrap around. */
+const byAge = (a: Node, b: Node): number => (a.backend!.xmin! - b.backend!.xmin!) | 0;
+
+/** Replay on a standby waits for the queries that it would break. Conflicts over locks and pins have their own rules. */
+export function addRecoveryConflicts(graph: WaitGraph): void {
+  for (const startup of waitingFor(graph, 'standby queries')) {
+    if (!replayHasStalled(graph, startup.instance)) continue;
+    const sessions = graph
+      .processesOf(startup.instance)
+      .filter(
+        ({ backend, owner, earlier }) =>
+          !owner &&
+          backend!.database &&
+          backend!.transactionStartedAt !== null &&
+          backend!.transactionStartedAt === earlier?.transactionStartedAt,
+      );
+    const overRows = startup.backend!.waitEvent!.name === 'RecoveryConflictSnapshot';
+    const targets = overRows ? oldestSnapshots(sessions) : { on: sessions, evidence: 'inferred' as const };
+    if (targets.on.length === 0) continue;
+    startup.wait = statementWait(startup, {
+      kind: 'recovery-conflict',
+      what: overRows
+        ? 'the end of a snapshot that needs rows which the primary has removed'
+        : 'open transactions to end, to drop a tablespace',
+      signature: `conflict ${startup.instance.replication?.position}`,
+      ...targets,
+    });
+  }
+}
+
+/** Which rows go, and in which database, is not shown. But if any snapshot there needs them, the oldest does. */
+function oldestSnapshots(sessions: Node[]): ReturnType<typeof oneOf> {
+  const readers = sessions.filter(({ backend }) => backend!.xmin !== undefined).sort(byAge);
+  const oldest = [...groupBy(readers, ({ backend }) => backend!.database).values()].map((same) =>
+    same.filter((node) => byAge(node, same[0]!) === 0),
+  );
+  return oldest.length === 1 ? { on: oldest[0]!, needs: 'all', evidence: 'inferred' } : oneOf(oldest.flat());
+}

@@ -1,0 +1,26 @@
+import { statementWait, type Node } from '../../../graph/node.js';
+import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { oneOf, waitingFor } from '../../../graph/lasting.js';
+import { preparedNode } from './lock/contended.js';
+
+/** A READ ONLY DEFERRABLE transaction waits for the serializable writers that were open when it began. */
+export function addSafeSnapshotWaits(graph: WaitGraph): void {
+  for (const waiter of waitingFor(graph, 'serializable writers')) {
+    const { instance, backend, earlier } = waiter;
+    const lasting =
+      backend!.snapshotBlockers?.filter((pid) => earlier!.snapshotBlockers?.includes(pid)) ?? [];
+    const sessions = lasting.flatMap((pid) => graph.process(instance, pid) ?? []);
+    const prepared = (): Node[] =>
+      instance.prepared.map((transaction) =>
+        preparedNode(graph, instance, transaction.transaction ?? transaction.xid, transaction),
+      );
+    // The server gives a prepared transaction as 0, without saying which.
+    const targets = sessions.length > 0 || !lasting.includes(0) ? { on: sessions } : oneOf(prepared());
+    if (targets.on.length > 0)
+      waiter.wait = statementWait(waiter, {
+        kind: 'safe-snapshot',
+        what: 'serializable writers to end, for a safe snapshot',
+        ...targets,
+      });
+  }
+}

@@ -1,0 +1,130 @@
+import { groupBy, largest } from '../../../../agent/collections.js';
+import type { Instance, Replication } from '../../../../agent/observation/types.js';
+import { statementWait, type Node, type Wait } from '../../../graph/node.js';
+import { segmentName, type WaitGraph } from '../../../graph/wait-graph.js';
+import { farEndOf } from '../far-ends.js';
+import { eventRuleOf, isFrozen, waitingFor } from '../../../graph/lasting.js';
+
+type Sender = Replication['senders'][number];
+
+/** A committed transaction keeps its locks until enough synchronous standbys have confirmed it. */
+export function addStandbyWaits(graph: WaitGraph): void {
+  const waiters = waitingFor(graph, 'standby').filter(
+    // A procedure that commits in a loop waits again and again within one statement.
+    ({ backend, earlier }) => backend!.transactionStartedAt === earlier!.transactionStartedAt,
+  );
+  for (const node of waiters) {
+    const isCommit = node.backend!.waitEvent!.name === 'SyncRep';
+    node.wait = statementWait(node, {
+      kind: 'standby',
+      what: isCommit
+        ? `the ${node.instance.cluster ? 'mirror' : 'standby'} to confirm its commit`
+        : 'the standbys in synchronized_standby_slots',
+      ...(isCommit
+        ? laggards(graph, node.instance)
+        : { on: [graph.thing(node.instance, 'standby', 'slots', { label: 'a physical standby' })] }),
+    });
+  }
+}
+
+/** A Greenplum instance has one synchronous standby at most, and the catalog says where. */
+function mirrorOf(graph: WaitGraph, instance: Instance): Node {
+  const sender = graph.processesOf(instance).find(({ backend }) => backend!.application === 'gp_walreceiver');
+  const name =
+    instance.segment === -1 ? 'the standby coordinator' : `the mirror of ${segmentName(instance.segment)}`;
+  const otherwise =
+    instance.segment === -1
+      ? 'remove it with gpinitstandby -r'
+      : 'stop it, so that the fault prober marks it down and commits go on without it';
+  const label = instance.mirror ? `${name} (${instance.mirror})` : name;
+  return graph.thing(instance, 'standby', 'mirror', {
+    label,
+    sender,
+    explanation: {
+      state: sender ? 'is connected but not confirming commits' : 'is not confirming commits',
+      advice: `Check ${label} and the network to it; or ${otherwise}`,
+    },
+  });
+}
+
+function laggards(graph: WaitGraph, instance: Instance): Pick<Wait, 'on' | 'needs'> {
+  if (instance.cluster) return { needs: 'all', on: [mirrorOf(graph, instance)] };
+  const { senders = [], position = null, synchronousNames = '' } = instance.replication ?? {};
+  const [, method = '', wanted = '1'] = /^\s*(first|any)?\s*(\d+)\s*\(/i.exec(synchronousNames) ?? [];
+  const connected = senders.filter(({ synchronous }) => synchronous);
+  if (connected.length < Number(wanted)) {
+    const label = `the synchronous standby${synchronousNames && ` (${synchronousNames})`}`;
+    const explanation = instance.replication && {
+      state: connected.length > 0 ? `has ${connected.length} of ${wanted} connected` : 'is not connected',
+      advice: 'Bring the standby back, or correct synchronous_standby_names and reload',
+    };
+    return { needs: 'all', on: [graph.thing(instance, 'standby', 'synchronous', { label, explanation })] };
+  }
+  // Whoever has not reached what was written before the first look is behind. With remote_apply it is replay that counts.
+  const mark = graph.earlier(instance)?.replication?.position ?? position ?? 0;
+  const behind = (field: 'flushed' | 'replayed'): Sender[] =>
+    connected.filter((sender) => (sender[field] ?? 0) < mark);
+  const isEnough = (late: Sender[]): boolean => connected.length - late.length >= Number(wanted);
+  const late = [behind('flushed'), behind('replayed')].find((some) => !isEnough(some)) ?? connected;
+  return {
+    needs: method.toLowerCase() === 'any' && late.length > 1 ? 'any' : 'all',
+    on: late.map(({ pid }) => {
+      const sender = graph.process(instance, pid);
+      const about = [sender?.backend!.application, sender?.backend!.client].filter(Boolean).join(', ');
+      return graph.thing(instance, 'standby', String(pid), {
+        label: `the synchronous standby${about && ` (${about})`}`,
+        sender,
+        explanation: {
+          state: 'is connected but not confirming commits',
+          advice:
+            "Check the standby and the network to it, and add it to waitgraph's command line; or change synchronous_standby_names and reload",
+        },
+      });
+    }),
+  };
+}
+
+/** Where a standby is attached and one of its processes is stuck, that is the cause. Runs after the other rules. */
+export function followStandbys(graph: WaitGraph): void {
+  const commits = graph.withEvents.filter(({ wait }) => wait?.kind === 'standby');
+  if (commits.length === 0) return;
+  const receivers = new Map(
+    graph.processes.flatMap((node) =>
+      (node.backend!.process?.connections ?? []).map(
+        (connection) => [farEndOf(graph, node, connection), node] as const,
+      ),
+    ),
+  );
+  const pairs = commits.flatMap(({ wait }) => wait!.on.map((standby) => ({ standby, wait: wait! })));
+  for (const [standby, waits] of groupBy(pairs, (pair) => pair.standby)) {
+    if (!standby.sender) continue;
+    const receiver = receivers.get(standby.sender);
+    const hasFlushed = (): boolean =>
+      standby.instance.replication!.senders.some(
+        ({ pid, flushed }) =>
+          pid === standby.sender!.backend!.pid &&
+          (flushed ?? 0) >= (graph.earlier(standby.instance)?.replication?.position ?? 0),
+      );
+    const replayer =
+      receiver?.backend!.type === 'walreceiver' && hasFlushed()
+        ? graph.ofType(receiver.instance, 'startup')
+        : undefined;
+    const cause = isFrozen(standby.sender)
+      ? standby.sender
+      : [receiver, replayer].find(
+          (node) =>
+            node &&
+            (node.wait ||
+              isFrozen(node) ||
+              node.activity === 'sleeping' ||
+              eventRuleOf(node)?.by === 'outside'),
+        );
+    if (!cause) continue;
+    standby.wait = statementWait(standby, {
+      kind: 'standby',
+      on: [cause],
+      what: `its ${cause.backend!.type}${cause.instance === standby.instance ? '' : ` on ${cause.instance.server}`}`,
+      waitedMillis: largest(waits.map(({ wait }) => wait.waitedMillis ?? 0)),
+    });
+  }
+}

@@ -1,0 +1,69 @@
+import { distinct } from '../../agent/collections.js';
+import { isClientSession, ownerOf, type Node } from './node.js';
+import { duration, listOf } from '../text/words.js';
+
+export function ageOf({ instance }: Node, time: number | null | undefined): number | null {
+  return time === null || time === undefined ? null : Math.max(0, instance.clock - time);
+}
+
+export const CHECK_STORAGE = "check its storage and the kernel's log; no signal ends this state";
+
+/** The sessions that these nodes belong to, by their leader or coordinator backend. */
+export const sessionsOf = (nodes: Node[]): Node[] =>
+  distinct(nodes.filter((node) => node.backend).map(ownerOf));
+
+export const spansServers = (nodes: Node[]): boolean =>
+  new Set(nodes.map(({ instance }) => instance.cluster ?? instance.server)).size > 1;
+
+/** The label, with what tells it from others: the session of an executor, the kind of a background process. */
+export function fullLabel(node: Node): string {
+  if (node.owner) return `${node.label} of ${node.owner.label}`;
+  return node.backend && !isClientSession(node) ? `${node.backend.type} ${node.backend.pid}` : node.label;
+}
+
+/** What a node with no wait is doing, to follow "is": "idle in a transaction for 4m". */
+export function stateOf(node: Node): string {
+  const { backend, prepared } = node;
+  const lasting = (text: string, since: number | null | undefined): string => {
+    const age = ageOf(node, since);
+    return age === null ? text : `${text} for ${duration(age)}`;
+  };
+  if (backend?.hold) {
+    const { state, leftMillis } = backend.hold;
+    return `${state} (${leftMillis === null ? 'an expired hold' : `a hold, ${duration(leftMillis)} left`})`;
+  }
+  switch (node.activity) {
+    case 'idle':
+      return lasting('idle', backend!.state === 'idle' ? backend!.stateChangedAt : null);
+    case 'idle in transaction':
+      return lasting(
+        backend!.state!.includes('aborted') ? 'idle in a failed transaction' : 'idle in a transaction',
+        backend!.stateChangedAt,
+      );
+    case 'working':
+      return backend!.state === null ? 'working' : lasting('running a statement', backend!.queryStartedAt);
+    case 'sleeping':
+      return 'sleeping';
+    case 'waiting':
+      return `waiting on ${backend!.waitEvent!.type}/${backend!.waitEvent!.name}`;
+    case 'stopped':
+      return backend!.process!.state === 't' ? 'stopped by a debugger' : 'stopped by a signal';
+    case 'in I/O':
+      return `stuck in uninterruptible I/O${backend!.waitEvent?.type === 'IO' ? ` (${backend!.waitEvent.name})` : ''}`;
+    case 'unseen':
+      return 'in a state that cannot be seen';
+    case undefined:
+      if (node.kind === 'prepared') return lasting('undecided', prepared?.preparedAt);
+      return node.kind === 'standby' ? 'not confirming commits' : 'stalled';
+  }
+}
+
+/** The state as a predicate: "is sleeping", "cannot be seen". */
+export const predicateOf = (node: Node): string => node.explanation?.state ?? `is ${stateOf(node)}`;
+
+export function waitClause({ wait }: Node): string {
+  const detail = wait!.candidates
+    ? `which is up to one of ${listOf(wait!.on.map(({ label }) => label))}`
+    : wait!.detail;
+  return `waits for ${wait!.what}${detail ? `, ${detail}` : ''}`.replace(/^waits for room to/, 'waits to');
+}

@@ -1,0 +1,202 @@
+import { distinct, groupBy, remember } from '../../agent/collections.js';
+import { isGroup, ownerOf, targetsOf, type Node } from './node.js';
+import { deadlocks, reachable, shortestCycle, stuckNodes, type Need, type NeedOf } from './reduce.js';
+import { isFrozen } from './lasting.js';
+import { sessionKey } from './wait-graph.js';
+
+/** The shape of a finding, before any words. */
+export interface FindingGraph {
+  kind: 'deadlock' | 'blocked' | 'orphaned';
+  roots: Node[];
+  blocked: Node[];
+  cycle: Node[];
+  /** Roots that are only candidates for what some wait is on. They are listed, but never accused. */
+  suspects: Node[];
+  /** A spanning tree: each blocked node is under the one nearest the roots that it waits for. */
+  behind: Map<Node, Node[]>;
+}
+
+/** The waits that stood still through both looks. No other may make a deadlock. */
+export const everyEdge: NeedOf<Node> = ({ wait }) => (wait?.passing ? null : wait);
+const holderEdges = (node: Node): Need<Node> | null =>
+  everyEdge(node) && (node.wait!.queue ? { needs: 'all', on: node.wait!.queue.holders } : node.wait);
+const certainEdges: NeedOf<Node> = (node) => (node.wait?.queue?.certain ? everyEdge : holderEdges)(node);
+const real = (nodes: Iterable<Node>): Node[] => [...nodes].filter((node) => !isGroup(node));
+
+/** Cycles of holders come first, so that those who merely queue between two deadlocked holders are not accused. */
+function findDeadlocks(
+  nodes: Node[],
+  queueEdges: NeedOf<Node>,
+): { members: Node[]; cycle: Node[]; edges: NeedOf<Node> }[] {
+  const hard = deadlocks(nodes, holderEdges);
+  const taken = new Set(real(hard.flat()));
+  const soft = deadlocks(
+    nodes.filter((node) => !taken.has(node)),
+    queueEdges,
+  );
+  const describe = (edges: NeedOf<Node>) => (members: Node[]) => ({
+    members: real(members),
+    cycle: shortestCycle(members, edges, isGroup),
+    edges,
+  });
+  return [...hard.map(describe(holderEdges)), ...soft.map(describe(queueEdges))];
+}
+
+/** Waiters whose place in a queue is a guess that a cycle or a root depends on; those in cycles first. */
+export function doubtfulWaiters(nodes: Node[]): Node[] {
+  const isGuess = (node: Node): boolean =>
+    node.wait?.queue?.certain === false && node.wait.queue.ahead.length > 0;
+  const suspected = findDeadlocks(nodes, everyEdge).filter(({ edges }) => edges !== holderEdges);
+  return [
+    ...new Set([
+      ...suspected.flatMap(({ cycle }) => cycle.filter(isGuess)),
+      ...nodes.filter((node) => node.wait?.queue?.worthConfirming),
+      ...suspected.flatMap(({ members }) => members.filter(isGuess)),
+    ]),
+  ];
+}
+
+export function findingsIn(nodes: Node[]): FindingGraph[] {
+  const waiters = new Map<Node, Node[]>();
+  for (const node of nodes)
+    for (const target of targetsOf(node)) remember(waiters, target, () => []).push(node);
+  const waitersOf = (node: Node): Node[] => waiters.get(node) ?? [];
+  /** The Greenplum session that all of these are part of, if there is one. A missing peer is part of its waiters'. */
+  const queryOf = (members: Node[]): string | undefined => {
+    const processes = members.flatMap((node) =>
+      node.gone ? real(reachable([node], (hop) => (hop.backend ? [] : waitersOf(hop)))).slice(1) : node,
+    );
+    const [session, other] = distinct(processes.map(sessionKey));
+    return other === undefined && session ? session : undefined;
+  };
+  // A query hangs in the same way on every segment, and has one cure.
+  const byQuery = <T>(parts: T[], membersOf: (part: T) => Node[]): T[][] => [
+    ...groupBy(parts, (part) => queryOf(membersOf(part)) ?? part).values(),
+  ];
+
+  const cycles = findDeadlocks(nodes, certainEdges);
+  const gone = nodes.filter((node) => node.gone);
+  const neverProceed = stuckNodes(nodes, everyEdge, (node) => node.gone ?? false);
+  const deadlockedQueries = new Set(cycles.flatMap(({ members }) => queryOf(members) ?? []));
+  const hungQueries = new Set([
+    ...deadlockedQueries,
+    ...gone.flatMap((peer) => real(waitersOf(peer).filter((node) => neverProceed.has(node))).map(sessionKey)),
+  ]);
+  // A query with one part that never ends does not end, though its other parts may still move.
+  const isHung = (node: Node): boolean => hungQueries.has(sessionKey(node));
+  const stuck =
+    hungQueries.size === 0
+      ? neverProceed
+      : stuckNodes(
+          nodes,
+          (node) => (isHung(node) ? null : everyEdge(node)),
+          (node) => node.gone ?? isHung(node),
+        );
+  const stuckWaitersOf = (node: Node): Node[] => waitersOf(node).filter((waiter) => stuck.has(waiter));
+
+  const findings = byQuery(cycles, ({ members }) => members).map((same) =>
+    grow(
+      'deadlock',
+      same.flatMap(({ members }) => members),
+      same[0]!.cycle,
+      stuckWaitersOf,
+    ),
+  );
+  // While one executor waits for a lock, the others of its query that still work are not why it is stuck.
+  const lockedOut = new Set(nodes.filter((node) => node.wait?.kind === 'lock').map(ownerOf));
+  const isBystander = (node: Node): boolean =>
+    (node.owner !== undefined || waitersOf(node).every(({ wait }) => wait!.kind === 'parallel')) &&
+    lockedOut.has(ownerOf(node)) &&
+    !node.contended &&
+    !isFrozen(node);
+  const ends = nodes.filter((node) => !node.wait && waiters.has(node) && !isBystander(node));
+  const rootsOf = (some: Node[], next: (node: Node) => Node[]): Node[][] =>
+    byQuery(joinedByWaiters(some, next), (roots) => roots).map((same) => same.flat());
+  const missing = ends.filter((node) => node.gone && !deadlockedQueries.has(queryOf([node]) ?? ''));
+  for (const roots of rootsOf(missing, stuckWaitersOf))
+    findings.push(grow('orphaned', roots, [], stuckWaitersOf));
+
+  // A Greenplum statement waits on several segments at once. If it hangs on one, a holder on another is not why.
+  const doomed = new Set(
+    findings
+      .flatMap(({ roots, blocked }) => [...roots, ...blocked])
+      .filter(sessionKey)
+      .map(ownerOf),
+  );
+  const freeableWaitersOf = (node: Node): Node[] =>
+    waitersOf(node).filter((waiter) => !doomed.has(ownerOf(waiter)));
+  const isOnlyALink = ({ wait, contended }: Node): boolean => wait!.kind === 'coordinator' && !!contended;
+  const present = ends.filter((node) => !node.gone);
+  for (const roots of rootsOf(present, freeableWaitersOf)) {
+    const finding = grow('blocked', roots, [], roots.some(isFrozen) ? waitersOf : freeableWaitersOf);
+    if (finding.blocked.every(isOnlyALink)) continue;
+    // A query that waits for its own busy processes is just running, though one of them may have stopped.
+    const stopped = roots.filter(isFrozen);
+    if (!isJustRunning(finding)) findings.push(finding);
+    else if (stopped.length > 0) findings.push(grow('blocked', stopped, [], waitersOf));
+  }
+  return findings.filter(({ kind, blocked }) => kind === 'deadlock' || blocked.length > 0);
+}
+
+function isJustRunning({ roots, blocked }: FindingGraph): boolean {
+  const processes = [...roots, ...blocked].filter((node) => node.backend);
+  // An executor that is idle here has only just finished.
+  const isBusy = ({ activity, owner }: Node): boolean =>
+    activity === 'working' ||
+    activity === 'unseen' ||
+    (owner !== undefined && activity !== 'sleeping' && activity !== 'stopped' && activity !== 'in I/O');
+  const sessions = new Set(processes.map((node) => node.backend!.session ?? ownerOf(node)));
+  const isOneRequest =
+    sessions.size === 1 || blocked.every(({ wait }) => /^(parallel|connection)$/.test(wait!.kind));
+  return isOneRequest && roots.some(isBusy);
+}
+
+/** Roots that share a waiter make one finding, which keeps the output linear. */
+function joinedByWaiters(ends: Node[], waitersOf: (node: Node) => Node[]): Node[][] {
+  const unclaimed = reachable(ends, waitersOf);
+  const isEnd = new Set(ends);
+  return ends.flatMap((end) => {
+    if (!unclaimed.has(end)) return [];
+    const component = reachable([end], (node) =>
+      [...waitersOf(node), ...targetsOf(node)].filter((other) => unclaimed.has(other)),
+    );
+    for (const node of component) unclaimed.delete(node);
+    return [[...component].filter((node) => isEnd.has(node))];
+  });
+}
+
+function grow(kind: FindingGraph['kind'], roots: Node[], cycle: Node[], waitersOf: (node: Node) => Node[]): FindingGraph {
+  const seen = new Set(roots);
+  const order = [...roots];
+  const behind = new Map<Node, Node[]>();
+  for (const parent of order) {
+    const hops = [parent];
+    for (const hop of hops) {
+      for (const waiter of waitersOf(hop)) {
+        if (seen.has(waiter)) continue;
+        seen.add(waiter);
+        (isGroup(waiter) ? hops : order).push(waiter);
+        if (!isGroup(waiter)) remember(behind, parent, () => []).push(waiter);
+      }
+    }
+  }
+  const sizes = new Map<Node, number>();
+  const worstFirst = (a: Node, b: Node): number =>
+    sizes.get(b)! - sizes.get(a)! || (b.wait?.waitedMillis ?? 0) - (a.wait?.waitedMillis ?? 0);
+  for (const node of order.toReversed()) {
+    const children = behind.get(node)?.sort(worstFirst) ?? [];
+    sizes.set(
+      node,
+      children.reduce((sum, child) => sum + sizes.get(child)!, 1),
+    );
+  }
+  return {
+    kind,
+    roots: kind === 'deadlock' ? roots : roots.toSorted(worstFirst),
+    blocked: order.slice(roots.length),
+    cycle,
+    suspects:
+      kind === 'blocked' ? roots.filter((root) => waitersOf(root).every(({ wait }) => wait!.candidates)) : [],
+    behind,
+  };
+}

@@ -1,0 +1,47 @@
+import { statementWait, type Node, type Wait } from './node.js';
+import { hasSameWaitEvent, type WaitGraph } from './wait-graph.js';
+import { ruleOf, type EventRule } from '../engines/postgresql/passive-events.js';
+
+export const eventRuleOf = ({ backend }: Node): EventRule | undefined => ruleOf(backend!.waitEvent);
+export const eventName = ({ backend }: Node): string =>
+  `${backend!.waitEvent!.type}/${backend!.waitEvent!.name}`;
+
+/** The wait event of a process that cannot run says nothing: what it waited for may have come long ago. */
+export const isFrozen = ({ activity }: Node): boolean => activity === 'stopped' || activity === 'in I/O';
+
+/** A process that no rule has given a wait yet, and that showed one event in both looks. */
+export const isUnexplained = (node: Node): boolean =>
+  !node.wait && !isFrozen(node) && node.backend!.waitEvent !== null && hasSameWaitEvent(node);
+
+export function waitingFor(graph: WaitGraph, by: EventRule['by']): Node[] {
+  return graph.withEvents.filter((node) => eventRuleOf(node)?.by === by && isUnexplained(node));
+}
+
+/** A busy process can show one event in every look. Only the kernel can tell that it slept right through. */
+export function neverWoke({ backend, earlier }: Node): boolean {
+  const [now, before] = [backend!.process, earlier?.process];
+  return now?.state === 'S' && before?.state === 'S' && now.sleeps === before.sleeps;
+}
+
+/** A wait that a statement may enter many times, so that each sleep is a new one. */
+export function sleepWait(node: Node, wait: Parameters<typeof statementWait>[1]): Wait {
+  const { queryStartedAt, process } = node.backend!;
+  return statementWait(node, { signature: `${wait.kind} ${queryStartedAt} ${process?.sleeps}`, ...wait });
+}
+
+/** The target is one of `on`, and nothing says which. It is a deadlock only if it is one with each of them. */
+export function oneOf(on: Node[]): Pick<Wait, 'on' | 'needs' | 'evidence' | 'candidates'> {
+  return on.length > 1
+    ? { on, needs: 'any', evidence: 'inferred', candidates: true }
+    : { on, needs: 'all', evidence: 'inferred' };
+}
+
+export function unknownTarget(
+  graph: WaitGraph,
+  { instance }: Node,
+  label: string,
+  state: string,
+  advice: string,
+): Node {
+  return graph.thing(instance, 'unknown', label, { label, explanation: { state, advice } });
+}

@@ -1,0 +1,105 @@
+import { distinct } from '../../agent/collections.js';
+import type { Node } from '../graph/node.js';
+import type { Finding, Verdict } from '../verdict/judge.js';
+import { slicePlan, type SlicedPlan } from './slices.js';
+import type { Plan, PlanNode } from './tree.js';
+
+/** What a plan says of one finding. Plain data. */
+export interface PlanMatch {
+  /** The motions and shared scans that its processes wait on, in the plan's order. Empty if the plan is another query's. */
+  nodes: { label: string; line: number | null; text: string }[];
+  /** Why the plan cannot be that of the finding's query. */
+  mismatch: string | null;
+}
+
+/** By the key of each finding that involves a running Greenplum query. */
+export function matchPlan(
+  { findings, queries }: Pick<Verdict, 'findings' | 'queries'>,
+  read: Plan,
+): Map<string, PlanMatch> {
+  const plan = slicePlan(read);
+  const running = queries.map(({ cells }) => {
+    const processes = cells.flatMap(({ node }) => node ?? []);
+    return { processes, mismatch: mismatchOf(plan, processes, distinct(cells.map(({ slice }) => slice))) };
+  });
+  const matches = new Map<string, PlanMatch>();
+  for (const finding of findings) {
+    const members = membersOf(finding);
+    const involved = running.filter(({ processes }) => processes.some((node) => members.has(node)));
+    if (involved.length === 0) continue;
+    const fitting = involved.filter(({ mismatch }) => !mismatch).flatMap(({ processes }) => processes);
+    const awaited = new Set(fitting.filter((node) => members.has(node)).map(awaitedBy));
+    matches.set(finding.key, {
+      nodes: plan.nodes
+        .filter((node) => awaited.has(labelOf(node) ?? ''))
+        .map((node) => describe(plan, node)),
+      mismatch: fitting.length > 0 ? null : involved[0]!.mismatch,
+    });
+  }
+  return matches;
+}
+
+const membersOf = ({ roots, blocked }: Finding): Set<Node> => new Set([...roots, ...blocked]);
+
+const labelOf = ({ motion, share }: PlanNode): string | undefined =>
+  motion ? `motion ${motion.id}` : share === undefined ? undefined : `shared scan ${share}`;
+
+function awaitedBy({ backend }: Node): string | undefined {
+  const { memory, slice } = backend?.executor ?? {};
+  // Where its wait cannot be read, the motion that it sends on still places it in the plan.
+  if (!memory) return slice ? `motion ${slice}` : undefined;
+  if (memory.wait?.kind === 'share') return `shared scan ${memory.wait.share}`;
+  return memory.wait && 'motion' in memory.wait ? `motion ${memory.wait.motion}` : undefined;
+}
+
+function describe(plan: SlicedPlan, node: PlanNode): PlanMatch['nodes'][number] {
+  const { motion, line, title, inputs, parent } = node;
+  if (!motion)
+    return {
+      label: labelOf(node)!,
+      line,
+      text: `${title}, ${inputs.length > 0 ? 'the producer' : 'a consumer'}`,
+    };
+  let reader = parent;
+  let subplan = node.subplan;
+  for (let above = parent; above && above !== plan.sliceOf(node).top; above = above.parent)
+    subplan ??= above.subplan;
+  while (reader && /^(Hash|Materialize|Result)$/.test(reader.title) && reader.parent) reader = reader.parent;
+  const into = subplan?.name ?? reader?.title;
+  return {
+    label: labelOf(node)!,
+    line,
+    text: `${title}, from ${inputs[0]!.title}${into ? ` to ${into}` : ''}`,
+  };
+}
+
+function mismatchOf(plan: SlicedPlan, processes: Node[], slices: number[]): string | null {
+  const motions = new Map(
+    plan.nodes.flatMap((node) => (node.motion ? [[node.motion.id, node] as const] : [])),
+  );
+  const shares = new Set(plan.nodes.map(({ share }) => share));
+  const unnumbered = plan.slices.some(({ id }) => id === null);
+  const stray = slices.find((slice) => !unnumbered && !plan.slices.some(({ id }) => id === slice));
+  if (stray !== undefined) return `the query runs a slice ${stray}, and the plan has none`;
+  for (const { backend, owner } of processes) {
+    const { memory, slice } = backend?.executor ?? {};
+    if (!memory?.plan) continue;
+    for (const [id, type] of Object.entries(memory.plan.motions)) {
+      const planned = motions.get(Number(id))?.motion!.type;
+      if (planned !== type)
+        return `motion ${id} is a ${type} in the query, and ${planned ? `a ${planned}` : 'missing'} in the plan`;
+    }
+    const share = Object.keys(memory.plan.shares).find((id) => !shares.has(Number(id)));
+    if (share) return `the query has a shared scan ${share}, and the plan has none`;
+    if (!owner) {
+      // Only the coordinator has the whole plan.
+      const extra = [...motions.keys()].find((id) => !(id in memory.plan!.motions));
+      if (extra !== undefined) return `the plan has a motion ${extra}, and the query has none`;
+    } else if (memory.wait?.kind === 'receive' && motions.has(memory.wait.motion)) {
+      const receiver = plan.sliceOf(motions.get(memory.wait.motion)!).id;
+      if (slice && receiver !== null && receiver !== slice)
+        return `motion ${memory.wait.motion} goes to slice ${slice} in the query, and to slice ${receiver} in the plan`;
+    }
+  }
+  return null;
+}

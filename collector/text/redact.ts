@@ -1,0 +1,131 @@
+import { remember } from '../../agent/collections.js';
+import { maskConnectionPasswords, SECRET_NAME } from '../../agent/errors.js';
+import type { Look } from '../../agent/observation/types.js';
+import { tokens } from './sql-tokens.js';
+
+const SIGN_OF_SECRET = new RegExp(
+  [
+    SECRET_NAME,
+    /key=|(?<![a-z])key["']?\s*[=:]|(?<![a-z])(?:sig|signature|auth)=/.source,
+    /bearer|authorization["']?\s*[:,]|identified\s+by|scram-sha|(?:crypt|hmac)\w{0,10}\s*\(/.source,
+    // A URI with a user part: whole, cut off before its @, or put together from pieces.
+    /:\/\/(?:[^\s']|''){0,256}@|:\/\/[^\s:/'[]{0,128}:(?!\d+[\s/?,'"])|:\/\/(?:'|%s)/.source,
+    /:\/\/[^\s:/']{0,128}:(?:[^']|''){0,256}@/.source,
+    // Where 0.2.0 hid one.
+    /:\*\*\*/.source,
+    // A login as other programs take it.
+    /\w[:/][^\s'@:/]{1,128}@\w|\s(?:-u|--user)[\s='"]{0,3}[^\s:]{1,128}:/.source,
+  ].join('|'),
+  'i',
+);
+const NAMES_SECRET = new RegExp(`(?:${SECRET_NAME})$`, 'i');
+
+const PLAN_LABEL_CHARACTERS = 40;
+
+export const hasSignOfSecret = (text: string): boolean => SIGN_OF_SECRET.test(text);
+
+function replaceLiterals(sql: string, showComment: (comment: string) => string): string {
+  const pieces = Array.from(tokens(sql), ({ kind, text }) =>
+    kind === 'other' ? text : kind === 'comment' ? showComment(text) : '?',
+  );
+  hideUnquotedSecrets(pieces);
+  return pieces.join('');
+}
+
+/** SET takes a name as its value, and people put a password in double quotes by mistake. */
+function hideUnquotedSecrets(pieces: string[]): void {
+  let [verb, beforeLast, last] = ['', '', ''];
+  for (const [index, piece] of pieces.entries()) {
+    if (/^(\s|\/\*)/.test(piece)) continue;
+    const isAssigned = /^(=|to)$/i.test(last);
+    const mayBeValue = piece.startsWith('"')
+      ? pieces[index + 1] !== '.'
+      : isAssigned && /^(set|alter)$/i.test(verb) && /^[\w\u0080-\uffff]/.test(piece);
+    if (mayBeValue && NAMES_SECRET.test(isAssigned ? beforeLast : last)) pieces[index] = '?';
+    [beforeLast, last] = [last, pieces[index]!];
+    verb = piece === ';' ? '' : verb || piece;
+  }
+}
+
+/** Replaces literals and comments. Where the text is cut or cannot be read for certain, all the rest goes. */
+export const redactLiterals = (sql: string): string => replaceLiterals(sql, () => '/* ? */');
+
+/** W3C Trace Context: version ff and ids of zeros are invalid, and later versions may add fields. */
+const TRACEPARENT =
+  /\btraceparent\s*=\s*'((?!ff)[\da-f]{2}-(?!0{32})[\da-f]{32}-(?!0{16})[\da-f]{16}-[\da-f]{2})(?:-[^']{0,200})?'/;
+
+/** The `traceparent` of a sqlcommenter comment. One inside a literal is data, and does not count. */
+export function traceparentOf(sql: string): string | undefined {
+  if (!sql.includes('traceparent')) return undefined;
+  for (const { kind, text } of tokens(sql)) {
+    const found = kind === 'comment' && TRACEPARENT.exec(text);
+    if (found) return found[1];
+  }
+  return undefined;
+}
+
+function keepOnlyTraceparent(comment: string): string {
+  const traceparent = TRACEPARENT.exec(comment)?.[1];
+  return traceparent ? `/*traceparent='${traceparent}'*/` : '/* ? */';
+}
+
+const redactKeepingTrace = (sql: string): string => replaceLiterals(sql, keepOnlyTraceparent);
+
+/**
+ * For where literals are shown. There are too many ways to write a password to find it, so a statement with any sign of
+ * one loses all its literals.
+ */
+export const maskPasswords = (sql: string): string => (hasSignOfSecret(sql) ? redactKeepingTrace(sql) : sql);
+
+/** The same for the text of a query's plan, which keeps its lines and the numbers of its slices and motions. */
+export function maskPlan(plan: string, query: string): string {
+  if (!hasSignOfSecret(query) && !hasSignOfSecret(plan)) return plan;
+  let masked = '';
+  let line = '';
+  for (const { kind, text } of tokens(plan)) {
+    const stays = kind === 'other' || (kind === 'number' && !/^\s*[A-Z][A-Za-z -]*: /.test(line));
+    masked += stays ? text : `?${text.replace(/[^\n]+/g, '')}`;
+    if (text === '\n') line = '';
+    else if (line.length < PLAN_LABEL_CHARACTERS && (line || text !== ' ')) line += text;
+  }
+  return masked;
+}
+
+/** Chooses how queries appear in what leaves the terminal. */
+export const queryShower = (keepLiterals: boolean | undefined): ((sql: string) => string) =>
+  keepLiterals ? maskPasswords : redactLiterals;
+
+/** Makes copies of looks that are fit to keep: every `query` is redacted, and any other text has its passwords masked. */
+export class LookRedactor {
+  /** Most queries were in the look before. */
+  private earlier = new Map<string, string>();
+  private queries = new Map<string, string>();
+  private running = new Set<string | null>();
+
+  constructor(private readonly keepLiterals: boolean) {}
+
+  redact(look: Look): Look {
+    [this.earlier, this.queries] = [this.queries, new Map<string, string>()];
+    if (this.keepLiterals)
+      this.running = new Set(look.instances.flatMap(({ backends }) => backends.map(({ query }) => query)));
+    return this.copy(look, '') as Look;
+  }
+
+  private copy(value: unknown, name: string): unknown {
+    if (typeof value === 'string') {
+      if (name !== 'query') return maskConnectionPasswords(value);
+      // What dblink sent is a literal of another statement, and serves only to find the session that runs it.
+      if (this.keepLiterals && !this.running.has(value)) return redactKeepingTrace(value);
+      return remember(this.queries, value, () => this.earlier.get(value) ?? this.query(value));
+    }
+    if (typeof value !== 'object' || value === null) return value;
+    if (Array.isArray(value)) return value.map((item) => this.copy(item, name));
+    const fields: Record<string, unknown> = { ...value };
+    for (const key in fields) fields[key] = this.copy(fields[key], key);
+    return fields;
+  }
+
+  private query(sql: string): string {
+    return this.keepLiterals ? maskPasswords(sql) : redactKeepingTrace(sql);
+  }
+}

@@ -1,0 +1,67 @@
+import { groupBy } from '../../agent/collections.js';
+import type { Lock } from '../../agent/observation/types.js';
+import { ageOf } from '../graph/describe.js';
+import type { Node } from '../graph/node.js';
+import { conflicts, LOCK_MODES } from '../graph/lock-modes.js';
+import { byArrival } from '../engines/postgresql/waits/lock/queue.js';
+import { lockOwners } from '../engines/postgresql/waits/lock/contended.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
+
+export interface HeldLock {
+  holder: Node;
+  object: string;
+  mode: string;
+  /** The age of the holder's transaction, or session: servers do not record when a lock was granted. */
+  ageMillis: number | null;
+  /** Everyone who waits for this object, if this holder is in the way of any. Holders share the array. */
+  queue: { waiter: Node; mode: string }[];
+}
+
+/** Every transaction holds these on itself, so they are news only when someone waits. */
+const isOwnIdentity = ({ type }: Lock): boolean => /^(virtualxid|transactionid|distributed xid)$/.test(type);
+
+/** Held locks: the longest queues first, then the strongest modes and the oldest. */
+export function heldLocks(graph: WaitGraph): HeldLock[] {
+  const enqueues = graph.now.instances.flatMap((instance) => {
+    const ownerOfLock = lockOwners(graph, instance);
+    const waiting = instance.locks
+      .filter((lock) => !lock.granted)
+      .map((lock) => ({ lock, node: ownerOfLock(lock) }))
+      .sort(byArrival);
+    const queues = new Map(
+      [...groupBy(waiting, ({ lock }) => lock.tag)].map(([tag, arrivals]) => {
+        const queue = arrivals.map(({ lock, node }) => ({ waiter: node, mode: lock.mode }));
+        return [tag, { queue, byMode: [...groupBy(queue, ({ mode }) => mode)] }];
+      }),
+    );
+    return instance.locks.flatMap((lock): HeldLock[] => {
+      if (!lock.granted) return [];
+      const holder = ownerOfLock(lock);
+      const waiters = queues.get(lock.tag);
+      const inTheWay = waiters?.byMode.some(
+        ([mode, same]) => conflicts(mode, lock.mode) && same.some(({ waiter }) => waiter !== holder),
+      );
+      if (!inTheWay && isOwnIdentity(lock)) return [];
+      const { backend, prepared } = holder;
+      const since =
+        (lock.type === 'advisory' ? null : backend?.transactionStartedAt) ??
+        backend?.startedAt ??
+        prepared?.preparedAt;
+      return [
+        {
+          holder,
+          object: lock.object,
+          mode: lock.mode,
+          ageMillis: ageOf(holder, since),
+          queue: inTheWay ? waiters!.queue : [],
+        },
+      ];
+    });
+  });
+  return enqueues.sort(
+    (a, b) =>
+      b.queue.length - a.queue.length ||
+      LOCK_MODES.indexOf(b.mode) - LOCK_MODES.indexOf(a.mode) ||
+      (b.ageMillis ?? 0) - (a.ageMillis ?? 0),
+  );
+}

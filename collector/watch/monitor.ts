@@ -1,0 +1,123 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Agent, Intervention } from '../../agent/agent.js';
+import { distinct, groupBy } from '../../agent/collections.js';
+import { within } from '../../agent/errors.js';
+import type { Instance, Look } from '../../agent/observation/types.js';
+import type { ProbeEvent } from '../../agent/probes/event.js';
+import type { TraceListener } from '../../agent/probes/request.js';
+import { guardFor } from '../advice/steps.js';
+import type { Node } from '../graph/node.js';
+import { Judge, type Verdict } from '../verdict/judge.js';
+import type { TraceSelection } from '../tracing/stream.js';
+
+/** Long enough for a lost interconnect packet to be sent again, and for any running process to get a core. */
+export const LOOK_GAP_MILLIS = 500;
+const QUESTIONS_PER_ROUND = 16;
+const QUESTION_ROUNDS = 3;
+const QUESTION_BUDGET_MILLIS = 1000;
+
+/** Drives the agents and hands their looks to the judge. This is where the collector's I/O is. */
+export class Monitor {
+  private readonly judge: Judge;
+  private readonly agentOfServer = new Map<string, Agent>();
+  private lookedAt = 0;
+  /** The looks behind the last verdict, the older first. */
+  looks: Look[] = [];
+
+  constructor(
+    private readonly agents: Agent[],
+    stuckAfterMillis?: number,
+  ) {
+    this.judge = new Judge(stuckAfterMillis);
+  }
+
+  /** Takes one look. Callers leave at least LOOK_GAP_MILLIS between two. */
+  next(): Promise<Verdict> {
+    return this.take('now');
+  }
+
+  private async take(names: 'now' | 'later'): Promise<Verdict> {
+    const seen = await Promise.all(
+      this.agents.map(async (agent) => (await agent.look(names)).map((instance) => ({ agent, instance }))),
+    );
+    this.lookedAt = performance.now();
+    const unique = withoutRepeats(seen.flat());
+    for (const { agent, instance } of unique) this.agentOfServer.set(instance.server, agent);
+    const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
+    await this.confirmQueues(look);
+    this.looks = [...this.looks.slice(-1), look];
+    return this.judge.next(look);
+  }
+
+  /** Two looks and one verdict. `meanwhile` makes use of the pause between them. */
+  async snapshot(meanwhile?: () => Promise<unknown>): Promise<Verdict> {
+    const first = await this.take('later');
+    if (first.instances.every(({ source }) => source === 'none')) return first;
+    await Promise.all([sleep(LOOK_GAP_MILLIS - (performance.now() - this.lookedAt)), meanwhile?.()]);
+    return this.next();
+  }
+
+  /** False if the target is no longer as it was seen. */
+  signal(target: Node, action: Intervention): Promise<boolean> {
+    const { server } = target.instance;
+    return this.agentOfServer
+      .get(server)!
+      .signal(server, target.backend!, action, guardFor({ action, target }));
+  }
+
+  /** Streams the probe events of every watched server until `signal` aborts. One that fails ends them all. */
+  async trace(
+    selection: TraceSelection,
+    listener: TraceListener<ProbeEvent>,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { traceServer } = await import('../tracing/stream.js');
+    const failure = new AbortController();
+    const ending = AbortSignal.any([signal, failure.signal]);
+    await Promise.all(
+      distinct(this.agentOfServer.size > 0 ? this.agentOfServer.values() : this.agents).map(
+        async ({ target, hosts }) =>
+          // An agent that cannot be used is a blind spot of every look already.
+          traceServer(target, selection, listener, ending, await hosts.probeHosts(() => undefined)).catch(
+            (error: unknown) => failure.abort(error),
+          ),
+      ),
+    );
+    failure.signal.throwIfAborted();
+  }
+
+  close(): void {
+    for (const agent of this.agents) agent.close();
+  }
+
+  /** An answer can change the graph and raise new doubts, hence the rounds. Unanswered doubts stay guesses. */
+  private async confirmQueues(look: Look): Promise<void> {
+    for (let round = 0; round < QUESTION_ROUNDS; round++) {
+      // Greenplum 6 has no pg_blocking_pids.
+      const doubts = this.judge
+        .doubts(look)
+        .filter(({ instance }) => instance.source === 'sql' && instance.engine!.versionNumber >= 90600);
+      if (doubts.length === 0) return;
+      const questions = [...groupBy(doubts, (node) => node.instance)].map(async ([instance, nodes]) => {
+        const pids = nodes.slice(0, QUESTIONS_PER_ROUND).map((node) => node.backend!.pid);
+        const answer = this.agentOfServer.get(instance.server)!.askBlockers(instance.server, pids);
+        Object.assign(instance.blockers, await within(QUESTION_BUDGET_MILLIS, answer, 'no answer'));
+      });
+      if ((await Promise.allSettled(questions)).some(({ status }) => status === 'rejected')) return;
+    }
+  }
+}
+
+/** A server named twice, say through two of its databases, counts once: by the name that got through. */
+function withoutRepeats<T extends { instance: Instance }>(sightings: T[]): T[] {
+  const known = new Set<string | null>();
+  const repeats = new Set<T>();
+  for (const sighting of sightings.toSorted(
+    (a, b) => Number(a.instance.failure !== null) - Number(b.instance.failure !== null),
+  )) {
+    const { server, identity } = sighting.instance;
+    if (known.has(server) || (identity && known.has(identity))) repeats.add(sighting);
+    known.add(server).add(identity);
+  }
+  return sightings.filter((sighting) => !repeats.has(sighting));
+}

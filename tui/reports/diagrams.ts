@@ -1,0 +1,104 @@
+import { fullLabel, predicateOf } from '../../collector/graph/describe.js';
+import { targetsOf, type Node } from '../../collector/graph/node.js';
+import type { Verdict } from '../../collector/verdict/judge.js';
+import { reachable } from '../../collector/graph/reduce.js';
+import { evidenceOf } from '../../collector/telemetry/attributes.js';
+import { headline } from '../headline.js';
+import { printable } from '../printable.js';
+import { fit, plainText, span } from '../text.js';
+import type { ShowQuery } from './json.js';
+
+const QUERY_COLUMNS = 60;
+
+export interface Diagram {
+  notes: string[];
+  boxes: { name: string; node: Node; lines: string[]; isRoot: boolean }[];
+  arrows: { from: string; to: string; label: string; note: string; dashed: boolean }[];
+}
+
+export const involvedIn = ({ findings }: Verdict): Set<Node> =>
+  reachable(
+    [...findings.flatMap(({ roots }) => roots), ...findings.flatMap(({ blocked }) => blocked)],
+    targetsOf,
+  );
+
+/** Names are ours (n0, n1, …), so that users' text appears only in escaped labels. */
+export function diagramOf(verdict: Verdict, showQuery: ShowQuery, only?: Set<Node>): Diagram {
+  const roots = new Set(verdict.findings.flatMap((finding) => finding.roots));
+  const nodes = [...(only ?? involvedIn(verdict))];
+  const names = new Map(nodes.map((node, index) => [node, `n${index}`]));
+  const linesOf = (node: Node): string[] => {
+    const query = !node.owner && node.backend?.query;
+    const shown = query ? plainText(fit([span(showQuery(query))], QUERY_COLUMNS)) : '';
+    return [
+      fullLabel(node),
+      node.wait ? '' : predicateOf(node),
+      shown && (node.wait ? shown : `latest statement: ${shown}`),
+    ].filter(Boolean);
+  };
+  return {
+    notes: [
+      plainText(headline(verdict)).trim(),
+      ...verdict.blindSpots.map(({ what }) => `Blind spot ${what}`),
+    ],
+    boxes: nodes.map((node) => ({
+      name: names.get(node)!,
+      node,
+      lines: linesOf(node),
+      isRoot: roots.has(node),
+    })),
+    arrows: nodes.flatMap((node) =>
+      targetsOf(node)
+        .filter((target) => names.has(target))
+        .map((target) => {
+          const { kind, what, needs, on, queue, candidates } = node.wait!;
+          const queued = queue !== undefined && !queue.holders.includes(target);
+          const notes = [
+            queued && 'queued behind',
+            on.length > 1 && (candidates ? 'perhaps' : needs === 'any' && 'any one'),
+            evidenceOf(node, target) === 'inferred' && 'inferred',
+          ];
+          const note = notes.filter(Boolean).join(', ');
+          const label = [kind !== 'group' && what, note].filter(Boolean).join(', ');
+          return { from: names.get(node)!, to: names.get(target)!, label, note, dashed: note !== '' };
+        }),
+    ),
+  };
+}
+
+export function dotReport(verdict: Verdict, showQuery: ShowQuery): string {
+  const { notes, boxes, arrows } = diagramOf(verdict, showQuery);
+  const escape = (line: string): string => printable(line).replace(/["\\]/g, '\\$&').replaceAll('&', '&amp;');
+  const label = (lines: string[]): string => `label="${lines.map(escape).join('\\n')}"`;
+  return [
+    'digraph waitgraph {',
+    `  graph [${label(notes)}, labelloc=t, rankdir=BT];`,
+    '  node [shape=box];',
+    ...boxes.map(
+      ({ name, lines, isRoot }) => `  ${name} [${label(lines)}${isRoot ? ', color=red, penwidth=2' : ''}];`,
+    ),
+    ...arrows.map(
+      (arrow) =>
+        `  ${arrow.from} -> ${arrow.to} [${label([arrow.label])}${arrow.dashed ? ', style=dashed' : ''}];`,
+    ),
+    '}\n',
+  ].join('\n');
+}
+
+export function mermaidReport(verdict: Verdict, showQuery: ShowQuery): string {
+  const { notes, boxes, arrows } = diagramOf(verdict, showQuery);
+  // Mermaid reads HTML, Markdown and directives inside labels, so all but plain characters become entities.
+  const escape = (line: string): string =>
+    printable(line).replace(/[^\p{L}\p{N} .,()?=-]/gu, (character) => `#${character.codePointAt(0)};`);
+  const label = (lines: string[]): string => `"${lines.map(escape).join('<br>')}"`;
+  return [
+    'flowchart BT',
+    `  verdict[${label(notes)}]`,
+    ...boxes.map(({ name, lines, isRoot }) => `  ${name}[${label(lines)}]${isRoot ? ':::root' : ''}`),
+    ...arrows.map(
+      (arrow) =>
+        `  ${arrow.from} ${arrow.dashed ? '-.->' : '-->'}${arrow.label && `|${label([arrow.label])}|`} ${arrow.to}`,
+    ),
+    '  classDef root stroke:red,stroke-width:3px\n',
+  ].join('\n');
+}

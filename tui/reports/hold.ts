@@ -1,0 +1,39 @@
+import type { Hold, HoldEvent } from '../../agent/holds/hold.js';
+import type { Node } from '../../collector/graph/node.js';
+import { maskPasswords } from '../../collector/text/redact.js';
+import { count, duration } from '../../collector/text/words.js';
+import { printable } from '../printable.js';
+import { segmentName } from './trace.js';
+
+const SHOWN_WAITERS = 10;
+const QUERY_CHARACTERS = 80;
+
+const line = (text: string): string => `${printable(text)}\n`;
+const nameOf = ({ pid, segment }: Hold): string =>
+  `pid ${pid}${segment === null ? '' : ` on ${segmentName(segment)}`}`;
+
+export const holdingLine = (hold: Hold): string =>
+  line(`holding ${nameOf(hold)} for ${duration(hold.leaseEndsAt - hold.since)}, ${hold.state}`);
+
+export const releasedLine = ({ hold, heldMillis, reason }: HoldEvent & { event: 'released' }): string =>
+  line(`released ${nameOf(hold)} after ${duration(heldMillis)}: ${reason}`);
+
+export const releasedByHandLine = (hold: Hold): string =>
+  line(`released ${nameOf(hold)}${hold.server ? ` of ${hold.server}` : ''}, which was ${hold.state}`);
+
+/** The size of the pile, and those who have just joined it. */
+export function pileUpLines(hold: Hold, size: number, arrivals: Node[], now: number): string {
+  const describe = ({ label, wait, backend }: Node): string => {
+    const query = maskPasswords(backend?.query ?? '').slice(0, QUERY_CHARACTERS);
+    const who = backend?.application ? `${label} (${backend.application})` : label;
+    return `    ${who} waits for ${wait!.what}${query ? `: ${query}` : ''}`;
+  };
+  const more = arrivals.length - SHOWN_WAITERS;
+  return [
+    `  ${count(size, 'process')} behind ${nameOf(hold)}, ${duration(hold.leaseEndsAt - now)} left`,
+    ...arrivals.slice(0, SHOWN_WAITERS).map(describe),
+    ...(more > 0 ? [`    and ${more} more`] : []),
+  ]
+    .map(line)
+    .join('');
+}

@@ -1,0 +1,59 @@
+import { groupBy } from '../../agent/collections.js';
+import type { Verdict } from '../../collector/verdict/judge.js';
+import type { Moment, TraceSpan } from '../../collector/telemetry/spans.js';
+import { count, duration } from '../../collector/text/words.js';
+import { markup, utc, type Markup } from './html-markup.js';
+
+const MAX_TRACKS = 40;
+const SPANS_PER_TRACK = 6;
+const TICKS = 4;
+const TITLE_LENGTH = 200;
+const ORDER: TraceSpan['kind'][] = ['blocker', 'statement', 'process', 'hold', 'wait'];
+
+const QUALIFIERS: Record<Moment['precision'], string> = {
+  exact: '',
+  sampled: 'about ',
+  earliest: 'up to ',
+  latest: 'at least ',
+  cut: '',
+};
+
+function lengthOf({ start, end }: TraceSpan): string {
+  const qualifier = QUALIFIERS[start.precision] || QUALIFIERS[end.precision];
+  return `${qualifier}${duration(end.time - start.time)}${end.precision === 'cut' ? ' so far' : ''}`;
+}
+
+/** A row for each span, under its process: roots first. */
+export function timelineFigure({ findings, takenAt }: Verdict, spans: TraceSpan[]): Markup {
+  const byTrack = groupBy(spans, ({ track }) => track.id);
+  const nodes = findings.flatMap(({ roots, blocked }) => [...roots, ...blocked]);
+  const ids = new Set(
+    nodes.flatMap(({ id, owner }) => [owner?.id ?? id, id]).filter((id) => byTrack.has(id)),
+  );
+  const tracks = [...ids].slice(0, MAX_TRACKS).map((id) =>
+    byTrack
+      .get(id)!
+      .sort((a, b) => ORDER.indexOf(a.kind) - ORDER.indexOf(b.kind) || b.end.time - a.end.time)
+      .slice(0, SPANS_PER_TRACK),
+  );
+  const from = Math.min(takenAt - 1, ...tracks.flat().map(({ start }) => start.time));
+  const to = Math.max(takenAt, ...tracks.flat().map(({ end }) => end.time));
+  const percent = (time: number): number => (100 * (time - from)) / (to - from);
+
+  const rows = tracks.flatMap((own) =>
+    own.map((span, index) => {
+      const { kind, start, end, track, title, error } = span;
+      const vague = start.precision === 'exact' ? '' : ' vague';
+      const text = kind === 'process' ? 'its part of the statement' : title.slice(0, TITLE_LENGTH);
+      return markup`<tr${index === 0 && markup` class="first"`}><th>${index === 0 && track.label}</th><td class="what" title="${text}">${text}</td>
+<td class="lane"><div class="bar ${kind}${vague}${error && ' error'}" style="left:${percent(start.time)}%;width:${percent(end.time) - percent(start.time)}%"></div><div class="now" style="left:${percent(takenAt)}%"></div></td><td class="length">${lengthOf(span)}</td></tr>\n`;
+    }),
+  );
+  const ticks = Array.from({ length: TICKS + 1 }, (_, tick) => {
+    const millis = ((to - from) * tick) / TICKS;
+    return markup`<span>${tick === 0 ? '0' : millis < 10_000 ? `${(millis / 1000).toFixed(1)}s` : duration(millis)}</span>`;
+  });
+  const hidden = ids.size - tracks.length;
+  return markup`<figure><div class="scroll"><table id="timeline"><tr><th></th><td class="what"></td><td class="lane"><div class="ticks">${ticks}</div></td><td class="length"></td></tr>\n${rows}</table></div>
+<figcaption>Time runs from ${utc(from)}; the line is the moment of the verdict. A striped bar's start is known only from sampling, or as a bound.${hidden > 0 && ` ${count(hidden, 'more process')} ${hidden > 1 ? 'are' : 'is'} not drawn.`}</figcaption></figure>`;
+}

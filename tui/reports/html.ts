@@ -1,0 +1,110 @@
+import { fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
+import { ownerOf, type Node } from '../../collector/graph/node.js';
+import type { Finding, Verdict } from '../../collector/verdict/judge.js';
+import { evidenceOf } from '../../collector/telemetry/attributes.js';
+import type { Review } from '../../collector/telemetry/review.js';
+import { Tracker } from '../../collector/telemetry/tracker.js';
+import { count } from '../../collector/text/words.js';
+import { effectOf, hasSeveralServers, placeOf } from '../finding-rows.js';
+import { headline, serversOf } from '../headline.js';
+import { timed, waitedOf, whoOf } from '../rows.js';
+import { graphFigure } from './html-graph.js';
+import { markup, utc, type Markup } from './html-markup.js';
+import { STYLE } from './html-style.js';
+import { timelineFigure } from './html-timeline.js';
+import type { ShowQuery } from './json.js';
+
+const MAX_FINDINGS = 20;
+const MAX_SESSIONS = 200;
+
+const section = (title: string, body: Markup | Markup[]): Markup => markup`<h2>${title}</h2>\n${body}\n`;
+const more = (items: unknown[], shown: number, noun: string): Markup | false =>
+  items.length > shown && markup`<p class="faint">and ${count(items.length - shown, `more ${noun}`)}</p>`;
+
+/** One page that needs nothing else and runs no script. With a review, it tells of a whole recording. */
+export function htmlReport(verdict: Verdict, showQuery: ShowQuery, review?: Review): string {
+  const { findings, blindSpots, takenAt } = verdict;
+  const [badge, sentence] = headline(verdict);
+  const tracker = new Tracker({ showQuery });
+  const spans = review?.spans ?? [...tracker.next(verdict), ...tracker.finish()];
+  const remedies = findings.slice(0, MAX_FINDINGS).map((finding) => remedyOf(finding, verdict));
+  const spots = blindSpots.map(
+    ({ what, fix }) => markup`<li>${what}<br><span class="faint">Fix: ${fix}</span></li>`,
+  );
+  return markup`<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>waitgraph: ${badge!.text.trim()} at ${utc(takenAt)}</title>
+<style>${STYLE}</style></head><body>
+<h1><span class="badge ${badge!.tone}">${badge!.text.trim()}</span>${sentence!.text}</h1>
+<p class="faint">${serversOf(verdict)} · ${utc(takenAt)}</p>
+${
+  findings.length > 0 && [
+    section(
+      verdict.past ? 'The ways out at the time' : 'What to do',
+      markup`${remedies}${more(findings, MAX_FINDINGS, 'finding')}`,
+    ),
+    section('Who waits for whom', graphFigure(verdict, showQuery)),
+    section('Timeline', timelineFigure(verdict, spans)),
+    section('Sessions', sessionsTable(verdict, showQuery)),
+  ]
+}${spots.length > 0 && section('Blind spots', markup`<ul>${spots}</ul>`)}${review && section('The recording', episodesTable(review))}</body></html>
+`.source;
+}
+
+function remedyOf(finding: Finding, verdict: Verdict): Markup {
+  const { kind, lastedMillis, timing, summary, engineResponse, hints, plan, remedies, prevention } = finding;
+  const options = remedies.map((remedy, index) => {
+    const commands = remedy.commands.map((command) => {
+      const place = placeOf(command, hasSeveralServers(verdict));
+      return markup`${place && markup`<div class="faint">${place}:</div>`}<pre>${command.text}</pre>`;
+    });
+    return markup`<li>${index > 0 && 'Or: '}${remedy.title}. <span class="faint">${effectOf(remedy)}</span>${commands}</li>`;
+  });
+  const notes = (text: string | null): Markup | null => (text ? markup`<p>${text}</p>` : null);
+  return markup`<h3>${kind.toUpperCase()} for ${timed(lastedMillis, timing)}${verdict.findings.length > 1 && `: ${summary}`}</h3>
+${notes(engineResponse)}${plan && planOf(plan)}${hints.map((hint) => notes(`Hint: ${hint}`))}<ul>${options}</ul>${notes(prevention)}\n`;
+}
+
+function planOf({ mismatch, nodes }: NonNullable<Finding['plan']>): Markup {
+  if (mismatch) return markup`<p>The plan is not this query's: ${mismatch}</p>`;
+  const lines = nodes.map(
+    ({ label, line, text }) => markup`${label}${line !== null && `, line ${line}`}: ${text}\n`,
+  );
+  return markup`${lines.length > 0 && markup`<p>In the plan:</p><pre>${lines}</pre>`}`;
+}
+
+function sessionsTable({ findings }: Verdict, showQuery: ShowQuery): Markup {
+  const sessions = [
+    ...new Set(findings.flatMap(({ roots, blocked }) => [...roots, ...blocked].map(ownerOf))),
+  ];
+  const rows = sessions.slice(0, MAX_SESSIONS).map((node) => {
+    const query = node.backend?.query && showQuery(node.backend.query);
+    const caption =
+      !node.wait &&
+      markup`<div class="faint">Latest statement, which need not be the one that took a lock:</div>`;
+    const lines = query && query.split(/\r?\n/).map((line) => markup`${line.replaceAll('\t', '    ')}\n`);
+    const who = [whoOf(node), node.backend?.client].filter(Boolean).join(' from ');
+    return markup`<tr><td><b>${fullLabel(node)}</b><div class="faint">${who}</div></td><td>${statusOf(node)}${
+      lines && markup`${caption}<pre>${lines}</pre>`
+    }</td></tr>\n`;
+  });
+  return markup`<table class="list" id="sessions">${rows}</table>${more(sessions, MAX_SESSIONS, 'session')}`;
+}
+
+function statusOf(node: Node): string {
+  if (!node.wait) return predicateOf(node);
+  const notes = [waitedOf(node), evidenceOf(node) === 'inferred' && 'inferred'].filter(Boolean).join(', ');
+  return waitClause(node) + (notes && ` (${notes})`);
+}
+
+function episodesTable({ startedAt, endedAt, episodes, episodeCount }: Review): Markup {
+  const rows = episodes.map(
+    ({ kind, summary, lastedMillis, timing, seenAt }) =>
+      markup`<tr><td>until ${utc(seenAt)}</td><td><b>${kind} for ${timed(lastedMillis, timing)}:</b> ${summary}</td></tr>\n`,
+  );
+  const which = episodeCount > episodes.length && `, of which these ${episodes.length} lasted longest`;
+  return markup`<p>It runs from ${utc(startedAt)} to ${utc(endedAt)}, and has ${count(episodeCount, 'finding')}${which}.</p>
+<table class="list" id="episodes">${rows}</table>`;
+}

@@ -1,0 +1,92 @@
+import type { Node } from '../../collector/graph/node.js';
+import type { Finding, Verdict } from '../../collector/verdict/judge.js';
+import { effectOf, hasSeveralServers, placeOf } from '../finding-rows.js';
+import { printableJson } from '../printable.js';
+
+export type ShowQuery = (sql: string) => string;
+
+const ids = (nodes: readonly Node[]): string[] => nodes.map(({ id }) => id);
+
+export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
+  const timeBefore = (millis: number | null): string | null =>
+    millis === null ? null : new Date(verdict.takenAt - millis).toISOString();
+  const report = {
+    format: 1,
+    takenAt: timeBefore(0),
+    servers: verdict.instances.map(({ server, segment, source, engine }) => ({
+      server,
+      segment,
+      source,
+      version: engine?.version ?? null,
+    })),
+    nodes: verdict.nodes.map(({ id, kind, label, instance, backend, prepared, owner, activity, wait }) => ({
+      id,
+      kind,
+      pid: backend?.pid ?? null,
+      server: instance.server,
+      segment: instance.segment,
+      slice: backend?.executor?.slice ?? null,
+      label,
+      ...(prepared && { gid: prepared.gid, database: prepared.database, user: prepared.owner }),
+      ...(backend && {
+        session: backend.session,
+        command: backend.executor?.command ?? null,
+        owner: owner?.id ?? null,
+        activity: wait && activity !== 'stopped' && activity !== 'in I/O' ? 'waiting' : activity,
+        state: backend.state,
+        database: backend.database,
+        user: backend.user,
+        application: backend.application,
+        client: backend.client,
+        hold: backend.hold,
+        clientProcess: backend.process?.client,
+        waitEvent: backend.waitEvent && `${backend.waitEvent.type}/${backend.waitEvent.name}`,
+        transactionSince: timeBefore(
+          backend.transactionStartedAt && instance.clock - backend.transactionStartedAt,
+        ),
+        query: backend.query && showQuery(backend.query),
+      }),
+      wait: wait && {
+        kind: wait.kind,
+        needs: wait.needs,
+        on: ids(wait.on),
+        evidence: wait.evidence,
+        candidates: wait.candidates,
+        what: wait.what,
+        detail: wait.detail,
+        queuedBehind: wait.queue && ids(wait.queue.ahead),
+        since: timeBefore(wait.waitedMillis),
+        timing: wait.timing,
+      },
+    })),
+    findings: verdict.findings.map((finding) => ({
+      kind: finding.kind,
+      roots: ids(finding.roots),
+      blocked: ids(finding.blocked),
+      cycle: finding.kind === 'deadlock' ? ids(finding.cycle) : undefined,
+      since: timeBefore(finding.lastedMillis),
+      timing: finding.timing,
+      stuck: finding.stuck,
+      summary: finding.summary,
+      hints: finding.hints,
+      plan: finding.plan,
+      remedy: remedyText(finding, hasSeveralServers(verdict)),
+      remedies: finding.remedies,
+    })),
+    blindSpots: verdict.blindSpots.map(({ what, fix }) => ({ what, fix })),
+  };
+  return `${printableJson(JSON.stringify(report, null, 2))}\n`;
+}
+
+function remedyText({ engineResponse, hints, remedies, prevention }: Finding, severalServers: boolean): string {
+  const options = remedies.map((remedy, index) => {
+    const commands = remedy.commands.map((command) =>
+      [placeOf(command, severalServers), command.text].filter(Boolean).join(': '),
+    );
+    const title = index > 0 ? `Or: ${remedy.title}` : remedy.title;
+    return [commands.length > 0 ? `${title}:` : `${title}.`, ...commands, effectOf(remedy)]
+      .filter(Boolean)
+      .join(' ');
+  });
+  return [engineResponse, ...hints, ...options, prevention].filter(Boolean).join('\n');
+}

@@ -1,0 +1,29 @@
+import type { Verdict } from '../../collector/verdict/judge.js';
+import { findingRows, hasSeveralServers } from '../finding-rows.js';
+import { headline, serversOf } from '../headline.js';
+import { blindSpotRows, joined, titleRows, type Row } from '../rows.js';
+import { SLICE_LEGEND, sliceRows } from '../slice-rows.js';
+import { plainText, span } from '../text.js';
+
+const FOLD = 10;
+const GRID_COLUMNS = 110;
+
+export const rowsAsText = (rows: Row[]): string =>
+  rows.map(({ line }) => `${plainText(line).trimEnd()}\n`).join('');
+
+/** Nothing is cut or wrapped, so that commands can be pasted. */
+export function textReport(verdict: Verdict): string {
+  const options = { fold: FOLD, severalServers: hasSeveralServers(verdict), past: verdict.past };
+  const sections: Row[][] = [
+    [
+      { line: [span(plainText(headline(verdict)).trimStart())] },
+      { line: [span(`${serversOf(verdict)} · ${new Date(verdict.takenAt).toISOString()}`)] },
+    ],
+    ...verdict.findings.map((finding, index) => findingRows(finding, options, index > 0)),
+    ...verdict.queries.map((query) => sliceRows(query, GRID_COLUMNS)),
+    verdict.queries.length > 0 ? [{ line: [span(SLICE_LEGEND)] }] : [],
+    blindSpotRows(verdict.blindSpots),
+    titleRows(verdict),
+  ];
+  return rowsAsText(joined(sections));
+}
