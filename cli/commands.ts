@@ -1,16 +1,16 @@
 import { InputError } from '../agent/errors.js';
 import type { Instance } from '../agent/observation/types.js';
-import { namedServers, type Verdict } from '../collector/verdict/judge.js';
-import type { Monitor } from '../collector/watch/monitor.js';
 import type { LiveTelemetry } from '../collector/telemetry/live.js';
-import type * as Reports from '../tui/reports/formats.js';
+import { namedServers, type Verdict } from '../collector/verdict/verdict.js';
+import type { Monitor } from '../collector/watch/monitor.js';
 import { loadDashboard } from './dashboard.js';
 import type { HostOptions } from './host-options.js';
-import { EXIT, hasTerminal, warn } from './process.js';
 import { withProbes, type ProbingOptions } from './probing.js';
+import { EXIT, hasTerminal, warn } from './process.js';
 import { withTelemetry, type TelemetryOptions } from './telemetry.js';
 import { catchEndings } from './terminal.js';
 import { withMonitor } from './with-monitor.js';
+import type * as Reports from '../tui/reports/formats.js';
 
 export interface TopOptions extends ProbingOptions, TelemetryOptions, HostOptions {
   interval: number;

@@ -1,4 +1,4 @@
-import type { Verdict } from '../collector/verdict/judge.js';
+import type { Verdict } from '../collector/verdict/verdict.js';
 import type { DashboardOptions } from '../tui/dashboard/run.js';
 
 /** Ink takes half a second to import, so only the dashboard pays for it. */

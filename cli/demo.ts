@@ -1,10 +1,10 @@
 import { InputError } from '../agent/errors.js';
+import { asPast, type Verdict } from '../collector/verdict/verdict.js';
+import type { Monitor } from '../collector/watch/monitor.js';
 import { judgeLooks, readCapture } from '../samples/capture.js';
 import { SAMPLES, scratchServerFor } from '../samples/index.js';
 import type { ScratchServer } from '../samples/scratch.js';
 import { settledVerdict, Stage, type Sample } from '../samples/stage.js';
-import { asPast, type Verdict } from '../collector/verdict/judge.js';
-import type { Monitor } from '../collector/watch/monitor.js';
 import { report, type ReportOptions } from '../tui/reports/formats.js';
 import type { TopOptions } from './commands.js';
 import { loadDashboard } from './dashboard.js';

@@ -1,7 +1,7 @@
 import { distinct } from '../agent/collections.js';
 import { labelOf, resolveTarget } from '../agent/connect/target.js';
 import { askSignalRights } from '../agent/sql/signal-rights.js';
-import type { Verdict } from '../collector/verdict/judge.js';
+import type { Verdict } from '../collector/verdict/verdict.js';
 import { doctorReport } from '../tui/reports/doctor.js';
 
 /** Only servers that have just answered are asked again: another failed login could lock an account. */

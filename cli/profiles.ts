@@ -14,5 +14,7 @@ export function profiles(name: string | undefined): void {
 }
 
 export async function loadProfile(nameOrPath: string): Promise<Profile> {
-  return profileNamed(nameOrPath) ?? (await import('../agent/probes/profile-file.js')).readProfile(nameOrPath);
+  return (
+    profileNamed(nameOrPath) ?? (await import('../agent/probes/profile-file.js')).readProfile(nameOrPath)
+  );
 }

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { namedServers, type Verdict } from '../collector/verdict/judge.js';
-import { LOOK_GAP_MILLIS, type Monitor } from '../collector/watch/monitor.js';
-import type { ProbeFeed } from '../collector/watch/probe-feed.js';
 import { Recorder } from '../collector/recording/recorder.js';
 import { Writer } from '../collector/recording/writer.js';
 import type { LiveTelemetry } from '../collector/telemetry/live.js';
 import { duration } from '../collector/text/words.js';
+import { namedServers, type Verdict } from '../collector/verdict/verdict.js';
+import { LOOK_GAP_MILLIS, type Monitor } from '../collector/watch/monitor.js';
+import type { ProbeFeed } from '../collector/watch/probe-feed.js';
 import { isHopeless, sawAServer, warnOfFailures } from './commands.js';
 import type { HostOptions } from './host-options.js';
 import { withProbes, type ProbingOptions } from './probing.js';

@@ -1,9 +1,9 @@
-import type { Verdict } from '../collector/verdict/judge.js';
 import { Cursor } from '../collector/recording/cursor.js';
 import { parseMoment } from '../collector/recording/moment.js';
 import { Player } from '../collector/recording/player.js';
 import { Recording } from '../collector/recording/reader.js';
 import { duration } from '../collector/text/words.js';
+import type { Verdict } from '../collector/verdict/verdict.js';
 import { report } from '../tui/reports/formats.js';
 import { loadDashboard } from './dashboard.js';
 import { hasTerminal, warn } from './process.js';

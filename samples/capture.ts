@@ -1,7 +1,8 @@
 import { fileURLToPath } from 'node:url';
 import type { Look } from '../agent/observation/types.js';
-import { Judge, type Verdict } from '../collector/verdict/judge.js';
 import { Recording } from '../collector/recording/reader.js';
+import { Judge } from '../collector/verdict/judge.js';
+import type { Verdict } from '../collector/verdict/verdict.js';
 
 /** A recording of two looks that the agent took at a real server, staged as the sample of the same name. */
 export const captureFile = (name: string): string =>

@@ -1,7 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import { resolveTarget } from '../agent/connect/target.js';
 import { holdOnHost } from '../agent/holds/run.js';
-import { probeObstacle } from '../agent/probes/bpftrace.js';
+import { probeObstacle } from '../agent/probes/obstacles.js';
 import { Catalog } from '../agent/sql/catalog.js';
 import { aimAtServer } from '../collector/tracing/aim.js';
 import { createTable } from './postgres-locks.js';

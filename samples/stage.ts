@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
-import type { Finding, Verdict } from '../collector/verdict/judge.js';
+import type { Finding, Verdict } from '../collector/verdict/verdict.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../collector/watch/monitor.js';
 import { ScratchGreenplum } from './scratch-greenplum.js';
 import { ScratchPostgres } from './scratch-postgres.js';

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { assess } from '../dist/collector/advice/intervention.js';
 import { Judge } from '../dist/collector/verdict/judge.js';
 import { captureFile, judgeLooks, readCapture } from '../dist/samples/capture.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
@@ -398,10 +399,11 @@ test.for(['text', 'json', 'html'])('a report of the past has no command, as %s',
 });
 
 test('the confirmation knows that a Greenplum INSERT has written', () => {
-  const { findings, nodes } = judgeLooks(readCapture('cross-segment'));
+  const verdict = judgeLooks(readCapture('cross-segment'));
+  const { findings, nodes } = verdict;
   const sessions = nodes.filter(({ backend, owner }) => !owner && /^insert/.test(backend?.query));
   expect(sessions).toHaveLength(2);
   for (const target of sessions)
-    expect(rowsAsText(confirmRows({ action: 'cancel', target }))).toContain('with any changes in it');
+    expect(rowsAsText(confirmRows(assess(verdict, target, 'cancel')))).toContain('with any changes in it');
   expect(findings[0].remedies[0].loses).toContain('with any changes in it');
 });

@@ -143,7 +143,9 @@ describe('between backends', () => {
     await world.stage.untilWaiting('ClientWrite');
     await a.block('truncate big');
     const { findings } = await snapshot(world.stage.uri);
-    expect(findings).toMatchObject([{ kind: 'deadlock', engineResponse: 'PostgreSQL will not detect this.' }]);
+    expect(findings).toMatchObject([
+      { kind: 'deadlock', engineResponse: 'PostgreSQL will not detect this.' },
+    ]);
     await apply(world.stage, findings[0].remedies[0]);
     await a.outcome;
   });

@@ -408,7 +408,9 @@ describe('a cluster with the global deadlock detector on', () => {
     await a.block(update(2));
     await b.block(update(1));
     const { findings } = await snapshot(world.stage.uri);
-    expect(findings).toMatchObject([{ kind: 'deadlock', engineResponse: expect.stringContaining('within 2m') }]);
+    expect(findings).toMatchObject([
+      { kind: 'deadlock', engineResponse: expect.stringContaining('within 2m') },
+    ]);
     expect(findings[0].summary).toContain('row (0,1) of table public.t');
   });
 });

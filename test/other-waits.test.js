@@ -1,5 +1,5 @@
 import { beforeEach, describe, expect, test } from 'vitest';
-import { ruleOf } from '../dist/collector/engines/postgresql/passive-events.js';
+import { EVENT_CLASSES } from '../dist/collector/engines/wait-kinds.js';
 import { judgeLooks } from '../dist/samples/capture.js';
 import { createTable } from '../dist/samples/postgres-locks.js';
 import { pinPage } from '../dist/samples/postgres-unseen.js';
@@ -34,7 +34,7 @@ beforeEach(async () => {
 });
 
 describe('the table of wait events', () => {
-  const unruled = (events) => events.filter((event) => !ruleOf(event));
+  const unruled = (events) => events.filter((event) => !EVENT_CLASSES.of(event));
 
   test('has a rule for each in pg_wait_events', async (context) => {
     context.skip((await version()) < 170000, 'pg_wait_events came with PostgreSQL 17');

@@ -1,10 +1,10 @@
-import { fullLabel, predicateOf, spansServers, waitClause } from '../collector/graph/describe.js';
 import type { Remedy } from '../collector/advice/remedies.js';
 import type { Command } from '../collector/advice/steps.js';
-import { ownerOf, type Node } from '../collector/graph/node.js';
-import type { Finding, Verdict } from '../collector/verdict/judge.js';
+import { fullLabel, predicateOf, spansServers, waitClause } from '../collector/graph/describe.js';
+import { namedServerOf, ownerOf, type Node } from '../collector/graph/node.js';
 import { reachable } from '../collector/graph/reduce.js';
 import { capitalised, count } from '../collector/text/words.js';
+import type { Finding, Verdict } from '../collector/verdict/verdict.js';
 import { matches, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
 import { span, type Line } from './text.js';
 
@@ -22,7 +22,7 @@ export const PAST_REMEDIES = 'This is the past, so no command is given. At the t
 const MAX_DEPTH = 8;
 
 export const hasSeveralServers = ({ instances }: Verdict): boolean =>
-  new Set(instances.map(({ cluster, server }) => cluster ?? server)).size > 1;
+  new Set(instances.map(namedServerOf)).size > 1;
 
 /** A finding as a tree or a cycle, then its ways out. Empty if the filter matches nobody in it. */
 export function findingRows(finding: Finding, options: TreeOptions, withSummary: boolean): Row[] {
@@ -36,7 +36,9 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
     paragraph(
       [
         span(title + where, tone),
-        withSummary ? span(`  ${finding.summary}`, 'strong') : span(`  ${finding.engineResponse ?? ''}`, 'warn'),
+        withSummary
+          ? span(`  ${finding.summary}`, 'strong')
+          : span(`  ${finding.engineResponse ?? ''}`, 'warn'),
       ],
       2,
     ),

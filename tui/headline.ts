@@ -1,51 +1,33 @@
-import { namedServers, type Verdict } from '../collector/verdict/judge.js';
+import { rulesOf } from '../collector/engines/engines.js';
+import { namedServerOf } from '../collector/graph/node.js';
 import { count } from '../collector/text/words.js';
+import { namedServers, type Status, type Verdict } from '../collector/verdict/verdict.js';
 import { span, type Line, type Tone } from './text.js';
 
-/** The verdict in one sentence. It never sounds all clear while something may be hidden. */
-export function headline(verdict: Verdict): Line {
-  const { findings, blindSpots, waiting, instances } = verdict;
-  const say = (badge: string, tone: Tone, text: string): Line => [
-    span(` ${badge} `, tone),
-    span(` ${text}`, 'strong'),
-  ];
-  const [worst] = findings;
-  if (worst) {
-    const more = findings.length > 1 ? ` (${count(findings.length - 1, 'more finding')})` : '';
-    const badge =
-      worst.kind === 'deadlock'
-        ? 'DEADLOCK'
-        : !worst.stuck
-          ? 'WAITING'
-          : worst.kind === 'orphaned'
-            ? 'ORPHANED'
-            : 'STUCK';
-    return say(badge, badge === 'WAITING' ? 'warn-badge' : 'bad-badge', worst.summary + more);
-  }
-  const serious = blindSpots.filter(({ minor }) => !minor);
-  if (instances.every(({ failure }) => failure))
-    return say('NO CONNECTION', 'bad-badge', serious[0]?.what ?? '');
-  if (!verdict.confirmed) return say('LOOKING', 'warn-badge', 'A verdict needs a second look.');
-  if (serious.length > 0)
-    return say(
-      'UNSURE',
-      'warn-badge',
-      `No lasting wait in what can be seen, but see the ${count(serious.length, 'blind spot')}.`,
-    );
-  const brief =
-    waiting > 0
-      ? ` ${count(waiting, 'process')} ${waiting > 1 ? 'wait' : 'waits'}, for work that is moving.`
-      : '';
-  return say('OK', 'good-badge', `Nothing is stuck.${brief}`);
-}
+const TONES: Record<Status, Tone> = {
+  deadlock: 'bad-badge',
+  orphaned: 'bad-badge',
+  stuck: 'bad-badge',
+  'no-connection': 'bad-badge',
+  waiting: 'warn-badge',
+  unsure: 'warn-badge',
+  looking: 'warn-badge',
+  ok: 'good-badge',
+};
+
+export const headline = ({ status, headline: sentence }: Verdict): Line => [
+  span(` ${status.replace('-', ' ').toUpperCase()} `, TONES[status]),
+  span(` ${sentence}`, 'strong'),
+];
 
 export function serversOf(verdict: Verdict): string {
   return namedServers(verdict)
-    .map(({ server, engine }) => {
-      const segments = verdict.instances.filter(
-        (other) => other.cluster === server && other.server !== server,
+    .map((instance) => {
+      const { server, engine } = instance;
+      const parts = verdict.instances.filter(
+        (other) => other !== instance && namedServerOf(other) === server,
       ).length;
-      return [server, engine?.version, segments > 0 && count(segments, 'segment')]
+      return [server, engine?.version, parts > 0 && count(parts, rulesOf(instance).partNoun)]
         .filter(Boolean)
         .join(' · ');
     })

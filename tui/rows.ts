@@ -1,8 +1,8 @@
 import { isIdle, type BlindSpot } from '../agent/observation/types.js';
 import { ownerOf, type Node, type Timing } from '../collector/graph/node.js';
-import type { Verdict } from '../collector/verdict/judge.js';
 import { maskPasswords } from '../collector/text/redact.js';
 import { duration } from '../collector/text/words.js';
+import type { Verdict } from '../collector/verdict/verdict.js';
 import { span, type Line } from './text.js';
 
 /** A line of a report or of the dashboard's body. */
@@ -41,7 +41,7 @@ export const timed = (millis: number, timing: Timing): string =>
   `${timing === 'exact' ? '' : `${timing} `}${duration(millis)}`;
 
 export function waitedOf({ wait }: Node): string {
-  if (!wait || wait.waitedMillis === null || wait.kind === 'coordinator') return '';
+  if (!wait || wait.waitedMillis === null || wait.atRest) return '';
   return timed(wait.waitedMillis, wait.timing);
 }
 

@@ -1,12 +1,12 @@
 import { remember } from '../../agent/collections.js';
 import type { Lock } from '../../agent/observation/types.js';
+import { ruleOf } from '../engines/wait-kinds.js';
 import { locksOf, wantedLock } from '../graph/claims.js';
-import { isGroup, ownerOf, type Node, type WaitKind } from '../graph/node.js';
-import { reachable, stuckNodes, type Need } from '../graph/reduce.js';
-import { isFrozen } from '../graph/lasting.js';
-import { commitsByItself, takesOnlyTransactionLocks } from '../graph/statements.js';
-import type { FindingGraph } from '../graph/findings.js';
 import { sessionsOf } from '../graph/describe.js';
+import type { FindingGraph } from '../graph/findings.js';
+import { isFrozen, isGroup, isWaiter, ownerOf, type Node } from '../graph/node.js';
+import { reachable, stuckNodes, type Need } from '../graph/reduce.js';
+import { commitsByItself, takesOnlyTransactionLocks } from '../graph/statements.js';
 
 /** What a remedy does to the graph. */
 export interface Change {
@@ -29,14 +29,6 @@ interface Goal {
   node: Node;
   demand: Demand;
 }
-
-const WAITS_FOR_COMMIT = new Set<WaitKind>([
-  'lock',
-  'resource-group',
-  'safe-snapshot',
-  'recovery-conflict',
-  'buffer-pin',
-]);
 
 export function reliefOf(finding: FindingGraph, change: Change): Relief {
   const frees = countFreed(finding, change, true);
@@ -82,11 +74,12 @@ function countFreed(
     const { wait } = node;
     if (!wait)
       return running.has(node) || (node.owner && !roots.has(node) && !isFrozen(node)) ? met : 'never';
-    const next = !WAITS_FOR_COMMIT.has(wait.kind)
-      ? 'progress'
-      : wantedLock(node)?.type === 'advisory'
-        ? 'unlock'
-        : 'commit';
+    const next =
+      ruleOf(node)!.endsOn === 'progress'
+        ? 'progress'
+        : wantedLock(node)?.type === 'advisory'
+          ? 'unlock'
+          : 'commit';
     const on = [
       ...wait.on,
       ...behindTupleLock(node),
@@ -110,11 +103,9 @@ function countFreed(
     () => true,
   );
   const stillStuck = new Set(
-    sessionsOf(
-      waiters.filter((node) => node.wait!.kind !== 'coordinator' && stuck.has(goal('progress')(node))),
-    ),
+    sessionsOf(waiters.filter((node) => isWaiter(node) && stuck.has(goal('progress')(node)))),
   );
-  return sessionsOf(waiters.filter((node) => node.wait!.kind !== 'coordinator')).filter(
+  return sessionsOf(waiters.filter(isWaiter)).filter(
     (session) => !stillStuck.has(session) && !ended.has(session),
   ).length;
 }

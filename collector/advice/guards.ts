@@ -1,8 +1,9 @@
 import { distinct } from '../../agent/collections.js';
 import type { Lock } from '../../agent/observation/types.js';
+import { rulesOf } from '../engines/engines.js';
 import { locksOf, tagColumns, wantedLock } from '../graph/claims.js';
-import type { Node } from '../graph/node.js';
 import { LOCK_MODES } from '../graph/lock-modes.js';
+import type { Node } from '../graph/node.js';
 
 /** What a signal is meant to end: the locks that a session holds, its place in a queue, or its statement. */
 export type GuardScope = 'holder' | 'queued' | 'statement';
@@ -42,8 +43,7 @@ export function guardOf(session: Node, scope: GuardScope): string {
 function whileSeen(session: Node, scope: GuardScope): string[] {
   const { startedAt, transactionStartedAt, queryStartedAt, state, waitEvent } = session.backend!;
   const connection = `backend_start = ${timestamp(startedAt!)}`;
-  // Greenplum's pg_locks asks every segment, and would hang with a sick one.
-  const mayAskLocks = session.instance.cluster === null;
+  const mayAskLocks = rulesOf(session.instance).hasLocalLockView;
   const wanted = wantedLock(session);
   // A migration that tries again is back in the same queue, in another transaction.
   if (scope === 'queued' && wanted?.type === 'relation' && mayAskLocks)

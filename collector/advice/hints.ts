@@ -1,17 +1,18 @@
 import { groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
-import type { Node } from '../graph/node.js';
-import { processLabel } from '../engines/postgresql/waits/client.js';
-import type { WaitGraph } from '../graph/wait-graph.js';
+import { fullLabel, processLabel, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
+import type { Node } from '../graph/node.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
 import { listOf } from '../text/words.js';
-import { fullLabel, sessionsOf } from '../graph/describe.js';
 import { isRelay } from './same-client.js';
 
 const HINTS_SHOWN = 3;
 
 export function hintsFor(graph: WaitGraph, finding: FindingGraph): string[] {
-  return finding.kind === 'blocked' ? [...moreToFollow(finding), ...oneClientOnBothSides(graph, finding)] : [];
+  return finding.kind === 'blocked'
+    ? [...moreToFollow(finding), ...oneClientOnBothSides(graph, finding)]
+    : [];
 }
 
 function moreToFollow({ blocked }: FindingGraph): string[] {

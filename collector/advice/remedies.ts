@@ -1,22 +1,27 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
+import { rulesOf } from '../engines/engines.js';
+import { ruleOf } from '../engines/wait-kinds.js';
+import { ageOf, CHECK_STORAGE, fullLabel, sessionsOf } from '../graph/describe.js';
+import type { FindingGraph } from '../graph/findings.js';
 import { isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
-import type { WaitGraph } from '../graph/wait-graph.js';
 import { isMaintenance } from '../graph/statements.js';
-import type { FindingGraph } from '../graph/findings.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
 import { capitalised, listOf } from '../text/words.js';
-import { ageOf, CHECK_STORAGE, fullLabel, sessionsOf } from '../graph/describe.js';
 import { reliefOf, type Relief } from './frees.js';
 import { waitersBetween } from './same-client.js';
 import {
+  actionOf,
   commandFor,
   lossOf,
   mayHaveWritten,
   maySignal,
+  NOTHING,
   stepToResume,
   whyCancelFails,
   type Command,
+  type RemedyAction,
   type Step,
 } from './steps.js';
 
@@ -25,8 +30,22 @@ export interface Remedy extends Relief {
   title: string;
   /** Empty where the fix is outside the database. */
   commands: Command[];
+  /** The first of `actions`, which is usually the only one. */
+  action: RemedyAction | null;
+  actions: RemedyAction[];
   loses: string | null;
 }
+
+/** A remedy that the user carries out by other means, or by waiting. */
+const advice = (title: string): Remedy => ({
+  title,
+  commands: [],
+  action: null,
+  actions: [],
+  frees: 0,
+  mayFree: 0,
+  loses: null,
+});
 
 /** Each trial of a victim costs one reduction of the graph. */
 const VICTIMS_TRIED = 8;
@@ -38,7 +57,7 @@ export function remediesFor(graph: WaitGraph, finding: FindingGraph): Remedy[] {
   const planner = new Planner(graph, finding);
   if (finding.kind === 'deadlock') return planner.breakCycle();
   const forRoots = planner.endRoots();
-  const costsNothing = (remedy: Remedy): boolean => remedy.loses === 'nothing';
+  const costsNothing = (remedy: Remedy): boolean => remedy.loses === NOTHING;
   const [opening] = planner.openQueue();
   return [
     ...forRoots.filter(costsNothing),
@@ -56,8 +75,7 @@ class Planner {
 
   breakCycle(): Remedy[] {
     const { cycle } = this.finding;
-    // Before PostgreSQL 17 a backend in dblink acts on no signal, and its far end would stay behind anyway.
-    const isDeaf = ({ wait }: Node): number => Number(wait?.kind === 'connection' || wait?.kind === 'lwlock');
+    const isDeaf = (session: Node): number => Number(ruleOf(session)?.ignoresSignals ?? false);
     // Nobody should lose work on a guess while there is a member whose part is certain.
     const guessed = new Set(cycle.flatMap(({ wait }) => (wait!.evidence === 'inferred' ? wait!.on : [])));
     const isGuessed = (session: Node): number => Number(guessed.has(session));
@@ -94,7 +112,7 @@ class Planner {
     const waiters = sessionsOf(blocked).filter((session) => !workers.includes(session));
     if (waiters.length === 0 || !waiters.every(isMaintenance) || !roots.every(isRunning)) return [];
     const title = `Wait for ${listOf(workers.map(fullLabel))} to finish, since only maintenance is held up`;
-    return [{ title, commands: [], frees: 0, mayFree: 0, loses: null }];
+    return [advice(title)];
   }
 
   /** The root's own client cannot go on, and ending the root would let the waiter between into what the lock protects. */
@@ -132,16 +150,13 @@ class Planner {
         (root.activity === 'stopped' && (root.owner || !isIdle(root.backend!) || !root.contended)),
     );
     if (stopped.length > 0) remedies.push(this.remedy(stopped.map(stepToResume)));
-    for (const [advice, nodes] of groupBy(roots, adviceFor)) {
-      if (advice)
-        remedies.push({
-          title: advice,
-          commands: [],
-          ...(nodes.every(({ kind }) => kind === 'standby')
-            ? reliefOf(this.finding, { resumed: nodes })
-            : { frees: 0, mayFree: 0 }),
-          loses: nodes[0]!.kind === 'standby' ? 'nothing' : null,
-        });
+    for (const [title, nodes] of groupBy(roots, adviceFor)) {
+      if (!title) continue;
+      const bringsBack = nodes.every(({ kind }) => kind === 'standby');
+      remedies.push({
+        ...advice(title),
+        ...(bringsBack && { ...reliefOf(this.finding, { resumed: nodes }), loses: NOTHING }),
+      });
     }
     if (suspects.size > 0) remedies.push(...this.spareSuspects());
     const actionable = roots.filter((root) => this.stepsFor(root).length > 0);
@@ -161,41 +176,32 @@ class Planner {
     const { suspects, blocked } = this.finding;
     const title = `Find out which of ${listOf(suspects.map(fullLabel))} it is before you end any: only one of them need be in the way`;
     const waiters = sessionsOf(
-      blocked.filter(({ wait }) => wait!.candidates && wait!.kind === 'buffer-pin'),
+      blocked.filter(
+        (node) => node.wait!.candidates && ruleOf(node)!.cure(suspects[0]!, true) === 'cancel waiters',
+      ),
     ).filter(maySignal);
     return [
       ...(waiters.length > 0
         ? [this.remedy(waiters.map((target) => ({ action: 'cancel', target, scope: 'statement' })))]
         : []),
-      { title, commands: [], frees: 0, mayFree: 0, loses: null },
+      advice(title),
     ];
   }
 
   private stepsFor(root: Node): Step[] {
     const behind = this.finding.behind.get(root) ?? [];
     const waiting = sessionsOf(behind).filter(maySignal);
-    switch (root.kind) {
-      case 'backend':
-        // No signal ends a process in I/O, or one that holds a lightweight lock.
-        if (root.activity === 'in I/O' || behind[0]?.wait?.kind === 'lwlock') return [];
-        // Releasing it costs nothing, so nothing else is offered.
-        if (root.backend!.hold) return [];
-        return maySignal(ownerOf(root)) ? [this.stepToEnd(ownerOf(root))] : [];
-      case 'prepared':
-        return root.prepared && root.instance.cluster === null ? [{ action: 'roll back', target: root }] : [];
-      case 'client':
-        return waiting.map((target) => ({ action: 'terminate', target }));
-      case 'standby':
-        // Greenplum ignores a cancel while it waits for a mirror.
-        return root.instance.cluster === null
-          ? waiting.map((target) => ({ action: 'cancel', target, scope: 'statement' }))
-          : [];
-      default:
-        // Those who wait for an unnamed lock holder are not the problem; a query that cannot end is.
-        return root.gone || behind[0]?.wait?.kind === 'unknown'
-          ? waiting.map((session) => this.stepToEnd(session))
-          : [];
-    }
+    const cure = (behind[0] && ruleOf(behind[0])?.cure(root, false)) ?? 'holder';
+    if (cure === 'none') return [];
+    if (cure === 'waiters') return waiting.map((session) => this.stepToEnd(session));
+    if (cure === 'terminate waiters') return waiting.map((target) => ({ action: 'terminate', target }));
+    if (cure === 'cancel waiters')
+      return waiting.map((target) => ({ action: 'cancel', target, scope: 'statement' }));
+    if (root.prepared)
+      return rulesOf(root.instance).preparedAdvice ? [] : [{ action: 'roll back', target: root }];
+    // No signal ends a process in I/O. Releasing a hold costs nothing, so nothing else is offered for one.
+    if (!root.backend || root.activity === 'in I/O' || root.backend.hold) return [];
+    return maySignal(ownerOf(root)) ? [this.stepToEnd(ownerOf(root))] : [];
   }
 
   private stepToEnd(session: Node): Step {
@@ -211,21 +217,14 @@ class Planner {
       target.backend!.type !== 'autovacuum worker' &&
       this.graph.sessionOf(target).some((member) => member.contended);
     if (!steps.some(mayKeepLocks)) return [first];
-    const second = this.remedy(
-      steps.map((step) => (mayKeepLocks(step) ? { ...step, action: 'terminate', scope: 'holder' } : step)),
-      ended,
+    const harder = steps.map((step): Step =>
+      mayKeepLocks(step) ? { ...step, action: 'terminate', scope: 'holder' } : step,
     );
-    return [
-      first,
-      {
-        ...second,
-        title: `If its locks outlive the cancel, as under a savepoint, ${second.title.replace(/^./, (letter) => letter.toLowerCase())}`,
-      },
-    ];
+    return [first, this.remedy(harder, ended, 'if its locks outlive the cancel, as under a savepoint, ')];
   }
 
   /** `ended` are the roots, other than processes, that go with these steps. */
-  private remedy(steps: Step[], ended: Node[] = []): Remedy {
+  private remedy(steps: Step[], ended: Node[] = [], condition = ''): Remedy {
     const signalled = distinct(
       steps.filter(({ action }) => action === 'cancel' || action === 'terminate').map(({ target }) => target),
     );
@@ -246,43 +245,40 @@ class Planner {
     const phrases = [...byAction.keys()].map(
       (action) => `${action} ${listOf(targets(action).map(fullLabel))}`,
     );
-    const losses = distinct([...byAction.values()].map(lossOfAll));
+    const losses = distinct([...byAction.values()].map(lossOf));
+    const actions = [...byAction.values()].flat().map(actionOf);
     // A hold that idles is a lock taken through SQL, and its transaction ends with it.
     const isLockHold = ({ backend }: Node): boolean => isIdle(backend!);
     return {
-      title: capitalised(phrases.join(' and ')) + (reason ? ` (${reason})` : ''),
+      title: capitalised(condition + phrases.join(' and ')) + (reason ? ` (${reason})` : ''),
       commands: [...byAction].flatMap(([action, same]) =>
         [...groupBy(same, ({ target }) => (action === 'roll back' ? target : target.instance)).values()].map(
           commandFor,
         ),
       ),
+      action: actions[0]!,
+      actions,
       ...reliefOf(this.finding, {
         terminated: [...ended, ...targets('terminate'), ...targets('release').filter(isLockHold)],
         cancelled: targets('cancel'),
         resumed: [...targets('resume'), ...targets('release')],
       }),
-      loses: (losses.length > 1 ? losses.filter((loss) => loss !== 'nothing') : losses).join('; '),
+      loses: (losses.length > 1 ? losses.filter((loss) => loss !== NOTHING) : losses).join('; '),
     };
   }
 }
 
-function lossOfAll(steps: Step[]): string {
-  const first = lossOf(steps[0]!);
-  if (steps.length === 1 || !/^its (statement|connection)/.test(first)) return first;
-  return `their ${steps[0]!.action === 'cancel' ? 'statements' : 'connections'} and open transactions`;
-}
-
 /** For roots that no command of ours should touch, or not first. */
 function adviceFor(root: Node): string | null {
-  const greenplum = root.instance.cluster !== null;
   if (root.kind === 'standby')
     return (
       root.explanation?.advice ?? 'Bring the standby back, or correct its name in the settings and reload'
     );
-  if (root.kind === 'prepared' && greenplum)
-    return "Let the coordinator finish its two-phase commit; ending one segment's part by hand splits the transaction";
-  if (root.kind === 'prepared' && !root.prepared)
-    return 'Find its gid in pg_prepared_xacts, and commit or roll it back';
+  if (root.kind === 'prepared')
+    return (
+      rulesOf(root.instance).preparedAdvice ??
+      (root.prepared ? null : 'Find its gid in pg_prepared_xacts, and commit or roll it back')
+    );
   if (root.kind !== 'backend') return root.gone ? null : (root.explanation?.advice ?? null);
   if (root.activity === 'in I/O') return `For ${fullLabel(root)}, ${CHECK_STORAGE}`;
   if (root.activity === 'stopped') return null;

@@ -1,12 +1,11 @@
 import { isIdle } from '../../agent/observation/types.js';
 import { SIGNAL_FUNCTIONS } from '../../agent/sql/signal.js';
 import { locksOf } from '../graph/claims.js';
-import { isClientSession, type Node } from '../graph/node.js';
+import { ageOf } from '../graph/describe.js';
 import { conflicts } from '../graph/lock-modes.js';
-import { clientDirection } from '../engines/postgresql/waits/client.js';
+import { isClientSession, type Node } from '../graph/node.js';
 import { buildsIndexConcurrently, preventsWraparound } from '../graph/statements.js';
 import { duration } from '../text/words.js';
-import { ageOf } from '../graph/describe.js';
 import { guardOf, type GuardScope } from './guards.js';
 
 export type Action = 'cancel' | 'terminate' | 'resume' | 'release' | 'roll back';
@@ -17,6 +16,22 @@ export interface Step {
   /** For a signal. By default it is aimed at the locks that others wait for, or else at the statement. */
   scope?: GuardScope;
 }
+
+/** A step as a program would take it. */
+export interface RemedyAction {
+  kind: 'cancel' | 'terminate' | 'resume' | 'release' | 'rollback-prepared';
+  /** Null for a prepared transaction, which has a `gid`. */
+  pid: number | null;
+  server: string;
+  gid?: string;
+}
+
+export const actionOf = ({ action, target }: Step): RemedyAction => ({
+  kind: action === 'roll back' ? 'rollback-prepared' : action,
+  pid: target.backend?.pid ?? null,
+  server: target.instance.server,
+  ...(target.prepared && { gid: target.prepared.gid }),
+});
 
 export interface Command {
   /** Where to run it: on a server, in one of its databases, or in a shell on its host. */
@@ -38,7 +53,7 @@ export function guardFor({ target, scope }: Step): string {
 export function whyCancelFails(session: Node): string | null {
   if (isIdle(session.backend!)) return 'a cancel does nothing to an idle session';
   if (session.backend!.type === 'walsender' && !session.wait) return 'a cancel would leave it its connection';
-  if (clientDirection(session)) return 'a cancel does nothing while it is blocked on its client';
+  if (session.ignoresCancel) return session.ignoresCancel;
   if (session.contended?.some(({ type }) => type === 'advisory')) {
     return 'a cancel would leave it a session-level advisory lock';
   }
@@ -58,24 +73,39 @@ export const maySignal = (node: Node): boolean =>
   node.kind === 'backend' &&
   (isClientSession(node) || /^(autovacuum worker|walsender)$/.test(node.backend!.type!));
 
-/** A Greenplum coordinator or a session that writes through postgres_fdw may have no transaction id, but it has the table's lock. */
+/** A cluster's coordinator or a session that writes through postgres_fdw may have no transaction id, but it has the table's lock. */
 export const mayHaveWritten = (session: Node): boolean =>
   session.backend!.hasTransactionId ||
   locksOf(session).some(
     ({ type, mode, granted }) => granted && type === 'relation' && conflicts(mode, 'ShareLock'),
   );
 
-export function lossOf({ action, target }: Step): string {
-  if (action === 'resume' || action === 'release') return 'nothing';
+export const NOTHING = 'nothing';
+
+/** What a step loses, where that is not a statement and its transaction. */
+function particularLoss({ action, target }: Step): string | undefined {
+  if (action === 'resume' || action === 'release') return NOTHING;
   if (action === 'roll back')
     return 'its changes; if its transaction manager decided to commit, use COMMIT PREPARED instead';
-  const { backend, wait } = target;
   if (preventsWraparound(target)) return 'this vacuum run, which comes back within minutes and starts over';
-  if (backend!.type === 'autovacuum worker') return 'this vacuum run, which starts again later';
-  if (backend!.waitEvent?.name === 'SyncRep' || wait?.kind === 'standby') {
-    return 'replication: the commit stands here but is not on the standby, and a failover would lose it';
-  }
-  if (backend!.type === 'walsender') return 'its replication connection, which its client may open again';
+  if (target.backend!.type === 'autovacuum worker') return 'this vacuum run, which starts again later';
+  return (
+    target.loses ??
+    (target.backend!.type === 'walsender'
+      ? 'its replication connection, which its client may open again'
+      : undefined)
+  );
+}
+
+/** The steps have one action. */
+export function lossOf(steps: Step[]): string {
+  const [first] = steps as [Step];
+  const many = `their ${first.action === 'cancel' ? 'statements' : 'connections'} and open transactions`;
+  return particularLoss(first) ?? (steps.length > 1 ? many : lostWork(first));
+}
+
+function lostWork({ action, target }: Step): string {
+  const { backend } = target;
   const age = ageOf(target, backend!.transactionStartedAt);
   const contents = mayHaveWritten(target) ? 'with any changes in it' : 'which has written nothing';
   const transaction =

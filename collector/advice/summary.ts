@@ -1,12 +1,12 @@
 import { distinct } from '../../agent/collections.js';
-import { isClientSession, ownerOf, type Node, type WaitKind } from '../graph/node.js';
-import { eventRuleOf } from '../graph/lasting.js';
-import type { FindingGraph } from '../graph/findings.js';
-import { capitalised, count, listOf } from '../text/words.js';
+import { rulesOf } from '../engines/engines.js';
+import { ruleOf, rulesAmong } from '../engines/wait-kinds.js';
 import { fullLabel, predicateOf, sessionsOf, spansServers, waitClause } from '../graph/describe.js';
+import type { FindingGraph } from '../graph/findings.js';
+import { isClientSession, type Node } from '../graph/node.js';
+import { capitalised, count, listOf } from '../text/words.js';
 
-export const hasWait = (nodes: Node[], ...kinds: WaitKind[]): boolean =>
-  nodes.some(({ wait }) => wait && kinds.includes(wait.kind));
+const CLAUSES_SHOWN = 2;
 
 /** One plain sentence. It quotes no query, so it is safe in every format. */
 export function summarise(finding: FindingGraph): string {
@@ -23,7 +23,8 @@ export function summarise(finding: FindingGraph): string {
   return `${capitalised(sentence)}${guessed ? ' (inferred)' : ''}.`;
 }
 
-function summariseDeadlock({ roots, cycle, blocked }: FindingGraph): string {
+function summariseDeadlock(finding: FindingGraph): string {
+  const { roots, cycle, blocked } = finding;
   const sessions = sessionsOf(roots);
   const members = new Set(sessions);
   const others = sessionsOf(blocked).filter((session) => !members.has(session)).length;
@@ -33,50 +34,33 @@ function summariseDeadlock({ roots, cycle, blocked }: FindingGraph): string {
     const objects = distinct(cycle.flatMap(({ wait }) => wait!.object ?? []));
     return `${listOf(sessions.map(fullLabel))} wait for each other${routeOf(roots, cycle)}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
   }
-  if (hasWait(roots, 'parallel')) return summariseParallelDeadlock(sessions[0]!, cycle) + tail;
-  const crossed = cycle
-    .filter(({ wait }) => wait!.kind === 'motion-receive' && wait!.detail)
-    .sort((a, b) => a.wait!.what.localeCompare(b.wait!.what));
-  const shared = hasWait(roots, 'shared-scan');
-  const speakers = (shared || crossed.length === 0 ? cycle : crossed).slice(0, 2);
-  const name = (node: Node): string => (node.owner ? node.label : 'the coordinator backend');
-  const clauses = speakers.map((node) => `${name(node)} ${waitClause(node)}`);
-  return `${shared ? 'shared-scan' : 'motion'} deadlock in the query of ${sessions[0]!.label}: ${clauses.join(', and ')}${tail}`;
+  const [session] = sessions as [Node];
+  const particular = rulesAmong(roots)
+    .map((rule) => rule.describeDeadlock?.(finding, session))
+    .find(Boolean);
+  const clauses = cycle.slice(0, CLAUSES_SHOWN).map((node) => `${node.label} ${waitClause(node)}`);
+  return (particular ?? `${fullLabel(session)} is deadlocked with itself: ${clauses.join(', and ')}`) + tail;
 }
 
 function routeOf(members: Node[], cycle: Node[]): string {
   if (spansServers(members)) return ' across servers';
-  const waiters = members.filter(({ wait }) => wait!.kind !== 'dispatch');
-  if (new Set(waiters.map(({ instance }) => instance.segment)).size > 1) return ' across segments';
-  if (hasWait(cycle, 'connection')) return ' through a connection to the same server';
-  return hasWait(cycle, 'buffer-pin') ? ' through a buffer pin' : '';
+  const engine = rulesOf(members[0]!.instance);
+  if (engine.spansParts(members)) return ` across ${engine.partNoun}s`;
+  const through = rulesAmong(cycle).find((rule) => rule.through)?.through;
+  return through ? ` through ${through}` : '';
 }
 
-function summariseParallelDeadlock(leader: Node, cycle: Node[]): string {
-  const rule = eventRuleOf(leader);
-  const worker = cycle.find((node) => node.owner);
-  const story =
-    rule?.by === 'participants' && worker?.wait!.on[0] === leader
-      ? `${worker.label} is blocked emitting tuples, while the leader, which would read them, waits for it at the barrier for ${rule.phase}`
-      : cycle.map((node) => `${node.label} ${waitClause(node)}`).join(', and ');
-  return `parallel-query deadlock in the query of ${leader.label}: ${story}`;
-}
-
-function summariseBlocking({ kind, roots, blocked, behind, suspects }: FindingGraph): string {
+function summariseBlocking(finding: FindingGraph): string {
+  const { kind, roots, blocked, behind, suspects } = finding;
   const root = roots[0]!;
   const first = behind.get(root)?.[0] ?? blocked[0]!;
   const sessions = sessionsOf(blocked);
   if (suspects.includes(root)) return `${fullLabel(first)} ${waitClause(first)}`;
-  if (first.wait!.kind === 'unknown') {
-    if (first.backend!.session === null)
-      return `${fullLabel(first)} waits on ${first.wait!.what}, and what can end that is unknown`;
-    return `the ${count(blocked.length, 'process')} of the query of ${ownerOf(first).label} make no progress, and what they wait for cannot be seen`;
-  }
+  const particular = ruleOf(first)?.describeBlocking?.(finding, first);
+  if (particular) return particular;
   if (kind === 'orphaned') {
     return `${fullLabel(first)} waits in vain, because ${root.label} ${predicateOf(root)}${sessions.length > 1 ? `; ${count(sessions.length, 'session')} are stuck` : ''}`;
   }
-  if (root.kind === 'client' && sessions.length === 1)
-    return `${fullLabel(first)} ${waitClause(first)}, but ${root.label} ${predicateOf(root)}`;
   const rootSessions = new Set(sessionsOf(roots));
   const others = sessions.filter((session) => !rootSessions.has(session));
   const object = blocked.find(({ wait }) => wait!.object)?.wait!.object;

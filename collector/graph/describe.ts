@@ -1,6 +1,7 @@
 import { distinct } from '../../agent/collections.js';
-import { isClientSession, ownerOf, type Node } from './node.js';
+import type { LocalProcess } from '../../agent/observation/types.js';
 import { duration, listOf } from '../text/words.js';
+import { isClientSession, namedServerOf, ownerOf, type Node } from './node.js';
 
 export function ageOf({ instance }: Node, time: number | null | undefined): number | null {
   return time === null || time === undefined ? null : Math.max(0, instance.clock - time);
@@ -13,7 +14,7 @@ export const sessionsOf = (nodes: Node[]): Node[] =>
   distinct(nodes.filter((node) => node.backend).map(ownerOf));
 
 export const spansServers = (nodes: Node[]): boolean =>
-  new Set(nodes.map(({ instance }) => instance.cluster ?? instance.server)).size > 1;
+  new Set(nodes.map(({ instance }) => namedServerOf(instance))).size > 1;
 
 /** The label, with what tells it from others: the session of an executor, the kind of a background process. */
 export function fullLabel(node: Node): string {
@@ -65,5 +66,17 @@ export function waitClause({ wait }: Node): string {
   const detail = wait!.candidates
     ? `which is up to one of ${listOf(wait!.on.map(({ label }) => label))}`
     : wait!.detail;
-  return `waits for ${wait!.what}${detail ? `, ${detail}` : ''}`.replace(/^waits for room to/, 'waits to');
+  return `waits ${wait!.phrase ?? `for ${wait!.what}`}${detail ? `, ${detail}` : ''}`;
 }
+
+/** A place in a queue that the server has not confirmed is a guess too. */
+export function evidenceOf({ wait }: Node, target?: Node): 'observed' | 'inferred' {
+  const queue = wait!.queue;
+  const restsOnQueue = queue && (target ? !queue.holders.includes(target) : queue.holders.length === 0);
+  return restsOnQueue && !queue.certain ? 'inferred' : wait!.evidence;
+}
+
+export const processLabel = ({ command, pid }: LocalProcess): string => `${command}, pid ${pid}`;
+
+/** `version` is the product's name and then its number. */
+export const productOf = (version: string): string => version.split(' ')[0]!;

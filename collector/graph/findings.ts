@@ -1,8 +1,6 @@
 import { distinct, groupBy, remember } from '../../agent/collections.js';
-import { isGroup, ownerOf, targetsOf, type Node } from './node.js';
+import { isFrozen, isGroup, ownerOf, sessionKey, targetsOf, type Node } from './node.js';
 import { deadlocks, reachable, shortestCycle, stuckNodes, type Need, type NeedOf } from './reduce.js';
-import { isFrozen } from './lasting.js';
-import { sessionKey } from './wait-graph.js';
 
 /** The shape of a finding, before any words. */
 export interface FindingGraph {
@@ -61,7 +59,7 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
   for (const node of nodes)
     for (const target of targetsOf(node)) remember(waiters, target, () => []).push(node);
   const waitersOf = (node: Node): Node[] => waiters.get(node) ?? [];
-  /** The Greenplum session that all of these are part of, if there is one. A missing peer is part of its waiters'. */
+  /** The distributed session that all of these are part of, if there is one. A missing peer is part of its waiters'. */
   const queryOf = (members: Node[]): string | undefined => {
     const processes = members.flatMap((node) =>
       node.gone ? real(reachable([node], (hop) => (hop.backend ? [] : waitersOf(hop)))).slice(1) : node,
@@ -105,7 +103,7 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
   // While one executor waits for a lock, the others of its query that still work are not why it is stuck.
   const lockedOut = new Set(nodes.filter((node) => node.wait?.kind === 'lock').map(ownerOf));
   const isBystander = (node: Node): boolean =>
-    (node.owner !== undefined || waitersOf(node).every(({ wait }) => wait!.kind === 'parallel')) &&
+    (node.owner !== undefined || waitersOf(node).every(({ wait }) => wait!.delegated === 'to workers')) &&
     lockedOut.has(ownerOf(node)) &&
     !node.contended &&
     !isFrozen(node);
@@ -125,7 +123,7 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
   );
   const freeableWaitersOf = (node: Node): Node[] =>
     waitersOf(node).filter((waiter) => !doomed.has(ownerOf(waiter)));
-  const isOnlyALink = ({ wait, contended }: Node): boolean => wait!.kind === 'coordinator' && !!contended;
+  const isOnlyALink = ({ wait, contended }: Node): boolean => !!wait!.atRest && !!contended;
   const present = ends.filter((node) => !node.gone);
   for (const roots of rootsOf(present, freeableWaitersOf)) {
     const finding = grow('blocked', roots, [], roots.some(isFrozen) ? waitersOf : freeableWaitersOf);
@@ -145,9 +143,8 @@ function isJustRunning({ roots, blocked }: FindingGraph): boolean {
     activity === 'working' ||
     activity === 'unseen' ||
     (owner !== undefined && activity !== 'sleeping' && activity !== 'stopped' && activity !== 'in I/O');
-  const sessions = new Set(processes.map((node) => node.backend!.session ?? ownerOf(node)));
-  const isOneRequest =
-    sessions.size === 1 || blocked.every(({ wait }) => /^(parallel|connection)$/.test(wait!.kind));
+  const sessions = new Set(processes.map((node) => node.session ?? ownerOf(node)));
+  const isOneRequest = sessions.size === 1 || blocked.every(({ wait }) => wait!.delegated);
   return isOneRequest && roots.some(isBusy);
 }
 
@@ -165,7 +162,12 @@ function joinedByWaiters(ends: Node[], waitersOf: (node: Node) => Node[]): Node[
   });
 }
 
-function grow(kind: FindingGraph['kind'], roots: Node[], cycle: Node[], waitersOf: (node: Node) => Node[]): FindingGraph {
+function grow(
+  kind: FindingGraph['kind'],
+  roots: Node[],
+  cycle: Node[],
+  waitersOf: (node: Node) => Node[],
+): FindingGraph {
   const seen = new Set(roots);
   const order = [...roots];
   const behind = new Map<Node, Node[]>();

@@ -1,20 +1,15 @@
-import { statementWait, type Node, type Wait } from './node.js';
+import { isFrozen, statementWait, type Node, type Wait, type WaitKind } from './node.js';
 import { hasSameWaitEvent, type WaitGraph } from './wait-graph.js';
-import { ruleOf, type EventRule } from '../engines/postgresql/passive-events.js';
 
-export const eventRuleOf = ({ backend }: Node): EventRule | undefined => ruleOf(backend!.waitEvent);
 export const eventName = ({ backend }: Node): string =>
   `${backend!.waitEvent!.type}/${backend!.waitEvent!.name}`;
-
-/** The wait event of a process that cannot run says nothing: what it waited for may have come long ago. */
-export const isFrozen = ({ activity }: Node): boolean => activity === 'stopped' || activity === 'in I/O';
 
 /** A process that no rule has given a wait yet, and that showed one event in both looks. */
 export const isUnexplained = (node: Node): boolean =>
   !node.wait && !isFrozen(node) && node.backend!.waitEvent !== null && hasSameWaitEvent(node);
 
-export function waitingFor(graph: WaitGraph, by: EventRule['by']): Node[] {
-  return graph.withEvents.filter((node) => eventRuleOf(node)?.by === by && isUnexplained(node));
+export function waitingFor(graph: WaitGraph, kind: WaitKind): Node[] {
+  return graph.withEvents.filter((node) => node.event === kind && isUnexplained(node));
 }
 
 /** A busy process can show one event in every look. Only the kernel can tell that it slept right through. */

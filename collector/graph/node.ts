@@ -16,6 +16,10 @@ export interface Node {
   wait: Wait | null;
   /** The leader or coordinator backend of a worker or executor. */
   owner?: Node;
+  /** It is a parallel worker, and shares its owner's locks. */
+  isWorker?: true;
+  /** Equal for all the processes of a session that spans several instances. */
+  session?: string;
   /** The backend that waits for this one's answer, over dblink or the like. */
   caller?: Node;
   /** For a `standby` node: the walsender that serves it. */
@@ -24,6 +28,12 @@ export interface Node {
   /** The same process in the look before. */
   earlier?: Backend;
   activity?: Activity;
+  /** Absent if it shows no wait event, or one that has no rule. */
+  event?: EventClass;
+  /** Why a cancel would not reach it. */
+  ignoresCancel?: string;
+  /** What ending it loses, where that is not its statement and transaction. */
+  loses?: string;
   prepared?: PreparedTransaction;
   /** Its locks that someone waits for. */
   contended?: Lock[];
@@ -33,30 +43,14 @@ export interface Node {
   explanation?: { state: string; advice: string };
 }
 
-export type WaitKind =
-  | 'lock'
-  | 'resource-queue'
-  | 'resource-group'
-  | 'parallel'
-  | 'client'
-  | 'connection'
-  | 'buffer-pin'
-  | 'safe-snapshot'
-  | 'standby'
-  | 'replication-slot'
-  | 'subscription'
-  | 'recovery-conflict'
-  | 'signal-barrier'
-  | 'server-process'
-  | 'lwlock'
-  | 'motion-receive'
-  | 'motion-send'
-  | 'shared-scan'
-  | 'shared-snapshot'
-  | 'dispatch'
-  | 'coordinator'
-  | 'unknown'
-  | 'group';
+/** The file of each kind of wait adds its name here, so that the registry cannot forget it. */
+export interface WaitKinds {
+  group: true;
+}
+export type WaitKind = keyof WaitKinds;
+
+/** What a wait event stands for: a kind of wait, or a state that needs nobody. */
+export type EventClass = WaitKind | 'idle' | 'ends by itself' | 'timer';
 
 /** Servers record the start of few waits: `up to` is the statement's age, and `at least` is how long we have watched. */
 export type Timing = 'exact' | 'up to' | 'at least';
@@ -68,6 +62,12 @@ export interface Wait extends Need<Node> {
   candidates?: true;
   /** Completes "waits for …". */
   what: string;
+  /** Completes "waits …", where "for" and `what` would read badly. */
+  phrase?: string;
+  /** It waits for work that its own statement handed out. While that work runs, so does the statement. */
+  delegated?: 'to workers' | 'to a far end';
+  /** It has nothing to do until its session goes on, so it is a link in a chain and not a waiter. */
+  atRest?: true;
   /** For a lock or a slot, the thing alone. */
   object?: string;
   /** A clause that explains it: "while motion 2 has filled its queue". */
@@ -91,9 +91,17 @@ export const DIRECT_TARGETS = 4;
 
 export const isGroup = (node: Node): boolean => node.kind === 'group';
 export const ownerOf = (node: Node): Node => node.owner ?? node;
-export const isCoordinator = (node: Node): boolean => node.instance.segment === -1 && !node.owner;
 export const isClientSession = ({ backend }: Node): boolean =>
   (backend?.type ?? 'client backend') === 'client backend';
+/** Empty for a process whose session is on one instance. */
+export const sessionKey = ({ session }: Node): string => session ?? '';
+/** The wait event of a process that cannot run says nothing: what it waited for may have come long ago. */
+export const isFrozen = ({ activity }: Node): boolean => activity === 'stopped' || activity === 'in I/O';
+/** The server that the user named, which an instance is or is part of. */
+export const namedServerOf = ({ cluster, server }: Instance): string => cluster ?? server;
+export const isWaiter = ({ wait }: Node): boolean => wait !== null && !wait.atRest;
+export const hasWait = (nodes: Node[], ...kinds: WaitKind[]): boolean =>
+  nodes.some(({ wait }) => wait && kinds.includes(wait.kind));
 export const targetsOf = (node: Node): readonly Node[] => node.wait?.on ?? [];
 
 /** A wait of the process's current statement, whose own start the server does not record. */

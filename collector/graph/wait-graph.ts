@@ -1,34 +1,22 @@
 import { groupBy, remember } from '../../agent/collections.js';
-import {
-  isIdle,
-  isStopped,
-  type Backend,
-  type BlindSpot,
-  type Instance,
-  type Look,
-  type Peer,
-  type PeerListKey,
-} from '../../agent/observation/types.js';
-import type { Activity, Node, NodeKind } from './node.js';
-import { ruleOf } from '../engines/postgresql/passive-events.js';
+import type { Backend, BlindSpot, Instance, Look } from '../../agent/observation/types.js';
+import { sessionKey, type Node, type NodeKind } from './node.js';
 
 /** Start times taken from /proc are only this exact. */
 const SAME_START_MILLIS = 100;
 /** A stuck UDP sender still wakes 50 times a second, for about 1% of a core. */
 const BUSY_SHARE_OF_A_CORE = 0.1;
 
-/** Two consecutive looks, indexed, and the graph that the rules build from them. */
+/** Two consecutive looks, indexed, and the graph that the kinds of waits build from them. */
 export class WaitGraph {
   readonly nodes = new Map<string, Node>();
   readonly processes: Node[] = [];
-  /** Those that show a wait event. */
   readonly withEvents: Node[];
   readonly blindSpots: (BlindSpot & { instance: Instance })[] = [];
-  /** The processes of each Greenplum session. */
-  readonly sessions: Map<string, Node[]>;
+  /** The processes of each session that spans several instances. */
+  readonly sessions = new Map<string, Node[]>();
   private readonly earlierInstances: Map<string, Instance>;
-  private readonly segments = new Map<string, Instance>();
-  private readonly peerLists: Map<PeerListKey, Peer[]>;
+  private readonly derived = new Map<unknown, unknown>();
   private readonly gapMillis: number;
   private byClient: Map<string | null, Node[]> | undefined;
 
@@ -38,23 +26,16 @@ export class WaitGraph {
   ) {
     this.gapMillis = now.takenAt - (before?.takenAt ?? now.takenAt);
     this.earlierInstances = new Map(before?.instances.map((instance) => [instance.server, instance]));
-    this.peerLists = new Map(now.instances.flatMap(({ peerLists = {} }) => Object.entries(peerLists)));
     for (const instance of now.instances) {
-      if (instance.cluster) this.segments.set(`${instance.cluster}/${instance.segment}`, instance);
       const earlier = new Map(this.earlier(instance)?.backends.map((backend) => [backend.pid, backend]));
       for (const backend of instance.backends) this.addProcess(instance, backend, earlier.get(backend.pid));
     }
     this.withEvents = this.processes.filter(({ backend }) => backend!.waitEvent);
-    this.sessions = groupBy(
-      this.processes.filter((node) => sessionKey(node) !== ''),
-      sessionKey,
-    );
-    for (const members of this.sessions.values()) nameSession(members);
-    for (const node of this.processes) {
-      const leader = node.backend!.leaderPid && this.process(node.instance, node.backend!.leaderPid);
-      if (leader && leader !== node && !node.owner)
-        Object.assign(node, { owner: leader, label: `worker ${node.backend!.pid}` });
-    }
+  }
+
+  /** Works something out once for this graph, however many rules ask. */
+  derive<T>(compute: (graph: WaitGraph) => T): T {
+    return remember(this.derived, compute, () => compute(this)) as T;
   }
 
   /** The same instance in the look before, if it was seen in the same way. */
@@ -93,14 +74,6 @@ export class WaitGraph {
       ({ backend }) => backend!.client,
     );
     return this.byClient.get(client) ?? [];
-  }
-
-  segment(neighbour: Instance, segment: number): Instance | undefined {
-    return this.segments.get(`${neighbour.cluster}/${segment}`);
-  }
-
-  peers(list: PeerListKey): Peer[] {
-    return this.peerLists.get(list) ?? [];
   }
 
   sessionOf(node: Node): Node[] {
@@ -153,34 +126,8 @@ export class WaitGraph {
       earlier: same ? candidate : undefined,
       wait: null,
     };
-    node.activity = this.activityOf(node);
     this.nodes.set(node.id, node);
     this.processes.push(node);
-  }
-
-  private activityOf(node: Node): Activity {
-    const backend = node.backend!;
-    const event = backend.waitEvent;
-    // A debugger or strace stops a process for an instant at a time.
-    if (isStopped(backend.process) && isStopped(node.earlier?.process)) return 'stopped';
-    const [process, earlier] = [backend.process, node.earlier?.process];
-    if (process?.state === 'D' && earlier?.state === 'D' && process.sleeps === earlier.sleeps)
-      return 'in I/O';
-    if (isIdle(backend)) return backend.state === 'idle' ? 'idle' : 'idle in transaction';
-    if (backend.state === 'disabled' || (backend.state === null && backend.type === null)) return 'unseen';
-    const by = ruleOf(event)?.by;
-    if (by === 'a timer') return 'sleeping';
-    if (backend.session === null)
-      return by === 'nobody: it is idle' ? 'idle' : !event || by === 'itself' ? 'working' : 'waiting';
-
-    // Greenplum reports few of its waits, so an executor is known by what it does.
-    const [now, before] = [backend.executor?.memory, node.earlier?.executor?.memory];
-    if (this.usedProcessor(node)) return 'working';
-    if (!now) return 'unseen';
-    const still =
-      before && now.progress !== null && now.progress === before.progress && !now.wait && !before.wait;
-    const asleep = backend.process?.state === 'S' && node.earlier?.process?.state === 'S';
-    return still && asleep && !event && inSameStatement(node) ? 'sleeping' : 'working';
   }
 }
 
@@ -194,26 +141,4 @@ export function inSameStatement({ backend, earlier }: Node): boolean {
 
 export function hasSameWaitEvent(node: Node): boolean {
   return inSameStatement(node) && node.backend!.waitEvent?.name === node.earlier!.waitEvent?.name;
-}
-
-/** Empty outside Greenplum. */
-export function sessionKey({ instance, backend }: Node): string {
-  return backend?.session ? `${instance.cluster ?? instance.server}/session/${backend.session}` : '';
-}
-
-export const segmentName = (segment: number | null): string =>
-  segment === -1 ? 'the coordinator' : `seg${segment}`;
-
-/** Executors can run on the coordinator's instance too, but the backend that started them is older. */
-function nameSession(members: Node[]): void {
-  const [coordinator] = members
-    .filter((node) => node.instance.segment === -1)
-    .sort((a, b) => (a.backend!.startedAt ?? 0) - (b.backend!.startedAt ?? 0));
-  for (const node of members) {
-    if (node === coordinator || node.instance.segment === null) continue;
-    const { executor, pid } = node.backend!;
-    const where = segmentName(node.instance.segment);
-    node.owner = coordinator;
-    node.label = executor?.slice ? `slice ${executor.slice} on ${where}` : `executor ${pid} on ${where}`;
-  }
 }

@@ -1,16 +1,8 @@
 import { distinct } from '../../agent/collections.js';
 import type { Node } from '../graph/node.js';
-import type { Finding, Verdict } from '../verdict/judge.js';
+import type { Finding, PlanMatch, Verdict } from '../verdict/verdict.js';
 import { slicePlan, type SlicedPlan } from './slices.js';
 import type { Plan, PlanNode } from './tree.js';
-
-/** What a plan says of one finding. Plain data. */
-export interface PlanMatch {
-  /** The motions and shared scans that its processes wait on, in the plan's order. Empty if the plan is another query's. */
-  nodes: { label: string; line: number | null; text: string }[];
-  /** Why the plan cannot be that of the finding's query. */
-  mismatch: string | null;
-}
 
 /** By the key of each finding that involves a running Greenplum query. */
 export function matchPlan(

@@ -1,5 +1,5 @@
 import { distinct, groupBy } from '../../agent/collections.js';
-import { AVOID_SHARED_SCAN } from '../engines/greenplum/waits/shared-scan.js';
+import { WITHOUT_SHARED_SCANS } from '../engines/greenplum/waits/shared-scan.js';
 import { keepsOuter, type Joins } from './joins.js';
 import type { Remark } from './remark.js';
 import { shareCycle, type Share } from './share-order.js';
@@ -34,7 +34,7 @@ export function sharedScanRemarks(plan: SlicedPlan, joins: Joins): Remark[] {
 const hazard = (remark: Pick<Remark, 'summary' | 'nodes' | 'cycle' | 'versions'>): Remark => ({
   rule: 'shared-scan',
   level: 'hazard',
-  avoid: `${AVOID_SHARED_SCAN.replace('To avoid it, ', '')}.`,
+  avoid: `${WITHOUT_SHARED_SCANS}.`,
   ...remark,
 });
 

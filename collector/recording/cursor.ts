@@ -1,6 +1,7 @@
 import type { ProbeEvent } from '../../agent/probes/event.js';
+import { Judge } from '../verdict/judge.js';
+import { asPast, type Verdict } from '../verdict/verdict.js';
 import { History } from '../watch/history.js';
-import { asPast, Judge, type Verdict } from '../verdict/judge.js';
 import type { Entry, Recording } from './reader.js';
 
 /**

@@ -1,5 +1,5 @@
 import type { Look } from '../../agent/observation/types.js';
-import type { Verdict } from '../verdict/judge.js';
+import type { Verdict } from '../verdict/verdict.js';
 import { Backlog } from './backlog.js';
 import { Encoder, type Encoded } from './encoder.js';
 import type { Writer } from './writer.js';

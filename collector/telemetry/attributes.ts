@@ -1,8 +1,8 @@
 import { maskConnectionPasswords } from '../../agent/errors.js';
 import type { Instance, Lock } from '../../agent/observation/types.js';
-import { predicateOf } from '../graph/describe.js';
+import { evidenceOf, predicateOf } from '../graph/describe.js';
 import type { Node } from '../graph/node.js';
-import type { Finding } from '../verdict/judge.js';
+import type { Finding } from '../verdict/verdict.js';
 import type { Attributes } from './spans.js';
 
 /** A batch must stay under the 4 MB that a gRPC receiver takes by default. */
@@ -44,13 +44,6 @@ export function nodeAttributes(node: Node, query: string | undefined, finding: F
     'waitgraph.finding.summary': finding.summary,
     'waitgraph.finding.stuck': finding.stuck,
   };
-}
-
-/** A place in a queue that the server has not confirmed is a guess too. */
-export function evidenceOf({ wait }: Node, target?: Node): 'observed' | 'inferred' {
-  const queue = wait!.queue;
-  const restsOnQueue = queue && (target ? !queue.holders.includes(target) : queue.holders.length === 0);
-  return restsOnQueue && !queue.certain ? 'inferred' : wait!.evidence;
 }
 
 export function waitAttributes(node: Node, lock: Lock | undefined, blockers: Node[]): Attributes {

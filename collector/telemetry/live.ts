@@ -1,9 +1,9 @@
 import { core } from '@opentelemetry/sdk-node';
 import { within } from '../../agent/errors.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
-import type { Verdict } from '../verdict/judge.js';
 import { queryShower } from '../text/redact.js';
 import { count } from '../text/words.js';
+import type { Verdict } from '../verdict/verdict.js';
 import { Metrics } from './metrics.js';
 import { Sdk } from './sdk.js';
 import { checkedProtocol, Sender, wantsTraces } from './sender.js';

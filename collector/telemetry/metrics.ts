@@ -1,7 +1,7 @@
 import { metrics, ValueType } from '@opentelemetry/api';
 import { remember } from '../../agent/collections.js';
+import { namedServers, type Verdict } from '../verdict/verdict.js';
 import { ABSENCES_TO_RESOLVE } from '../watch/history.js';
-import { namedServers, type Verdict } from '../verdict/judge.js';
 import { serverAttributes } from './attributes.js';
 import { SCOPE } from './sdk.js';
 import type { Attributes } from './spans.js';
@@ -77,7 +77,7 @@ export class Metrics {
     }
     for (const { wait, backend, instance } of verdict.nodes) {
       const figures = this.servers.get(instance.cluster ?? instance.server);
-      if (!figures || !backend || !wait || wait.kind === 'coordinator') continue;
+      if (!figures || !backend || !wait || wait.atRest) continue;
       figures.waiters.set(wait.kind, (figures.waiters.get(wait.kind) ?? 0) + 1);
       figures.longestMillis = Math.max(figures.longestMillis, wait.waitedMillis ?? 0);
     }

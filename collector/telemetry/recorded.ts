@@ -1,7 +1,7 @@
-import type { Verdict } from '../verdict/judge.js';
 import { judgeAll } from '../recording/cursor.js';
 import type { Recording } from '../recording/reader.js';
 import { queryShower } from '../text/redact.js';
+import type { Verdict } from '../verdict/verdict.js';
 import type { TraceSpan } from './spans.js';
 import { Tracker } from './tracker.js';
 

@@ -1,8 +1,8 @@
-import type { Finding, Verdict } from '../verdict/judge.js';
 import type { Recording } from '../recording/reader.js';
+import type { Finding, Verdict } from '../verdict/verdict.js';
+import { ABSENCES_TO_RESOLVE } from '../watch/history.js';
 import { recordedSpans, type TraceOptions } from './recorded.js';
 import type { TraceSpan } from './spans.js';
-import { ABSENCES_TO_RESOLVE } from '../watch/history.js';
 
 export interface Episode extends Pick<Finding, 'kind' | 'summary' | 'lastedMillis' | 'timing'> {
   seenAt: number;

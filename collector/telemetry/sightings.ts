@@ -1,11 +1,11 @@
 import { remember } from '../../agent/collections.js';
 import { isIdle, type Instance, type Lock } from '../../agent/observation/types.js';
-import { fullLabel, waitClause } from '../graph/describe.js';
-import { isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';
-import type { Finding, Verdict } from '../verdict/judge.js';
+import { evidenceOf, fullLabel, waitClause } from '../graph/describe.js';
+import { isGroup, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
 import { redactLiterals, traceparentOf } from '../text/redact.js';
-import { evidenceOf, holdAttributes, nodeAttributes, placeAttributes, waitAttributes } from './attributes.js';
-import type { Moment, SpanEvent, SpanLink, Track, TraceSpan } from './spans.js';
+import type { Finding, Verdict } from '../verdict/verdict.js';
+import { holdAttributes, nodeAttributes, placeAttributes, waitAttributes } from './attributes.js';
+import type { Moment, SpanEvent, SpanLink, TraceSpan, Track } from './spans.js';
 
 export type Description = Pick<TraceSpan, 'name' | 'title' | 'attributes'>;
 
@@ -68,7 +68,7 @@ class Survey {
     for (const finding of verdict.findings) {
       for (const node of [...finding.roots, ...finding.blocked]) {
         remember(this.findingOf, node, () => finding);
-        if (node.wait && node.wait.kind !== 'coordinator') this.stuckSessions.add(ownerOf(node));
+        if (isWaiter(node)) this.stuckSessions.add(ownerOf(node));
       }
     }
     for (const [node, finding] of this.findingOf) this.addNode(node, finding);

@@ -1,8 +1,8 @@
 import { isIdle, type Lock } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { Node } from '../graph/node.js';
+import type { Verdict } from '../verdict/verdict.js';
 import { ABSENCES_TO_RESOLVE } from '../watch/history.js';
-import type { Verdict } from '../verdict/judge.js';
 import { ProbeSpans, type Refine } from './probe-spans.js';
 import { localTime, sightingsOf, statementOf, type Description, type Sighting } from './sightings.js';
 import { idFrom, type Moment, type SpanEvent, type SpanIds, type SpanLink, type TraceSpan } from './spans.js';

@@ -1,8 +1,8 @@
-import type { Hold } from '../../agent/holds/hold.js';
 import { groupBy } from '../../agent/collections.js';
+import type { Hold } from '../../agent/holds/hold.js';
 import { isGroup, targetsOf, type Node } from '../graph/node.js';
-import type { Verdict } from '../verdict/judge.js';
 import { reachable } from '../graph/reduce.js';
+import type { Verdict } from '../verdict/verdict.js';
 
 /** The processes that wait for a held one, directly or through others. */
 export function behind({ nodes }: Verdict, { pid, server }: Hold): Node[] {
@@ -10,6 +10,6 @@ export function behind({ nodes }: Verdict, { pid, server }: Hold): Node[] {
   const edges = nodes.flatMap((node) => targetsOf(node).map((target) => ({ node, target })));
   const waitersOf = groupBy(edges, ({ target }) => target);
   return [...reachable(held, (target) => waitersOf.get(target)?.map(({ node }) => node) ?? [])].filter(
-    (node) => !held.includes(node) && !isGroup(node) && node.wait?.kind !== 'coordinator',
+    (node) => !held.includes(node) && !isGroup(node) && !node.wait?.atRest,
   );
 }

@@ -1,12 +1,15 @@
 import { groupBy } from '../../agent/collections.js';
 import type { BlindSpot } from '../../agent/observation/types.js';
-import { isGroup, type Node } from '../graph/node.js';
-import { stuckNodes } from '../graph/reduce.js';
-import { segmentName, type WaitGraph } from '../graph/wait-graph.js';
+import { commandFor, stepToResume } from '../advice/steps.js';
+import { rulesOf } from '../engines/engines.js';
+import { CHECK_STORAGE, fullLabel, predicateOf } from '../graph/describe.js';
 import { everyEdge, type FindingGraph } from '../graph/findings.js';
+import { isClientSession, isFrozen, isGroup, targetsOf, type Node } from '../graph/node.js';
+import { stuckNodes } from '../graph/reduce.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
 import { listOf } from '../text/words.js';
 
-/** What the agents and the rules could not see. One that many segments share is listed once. */
+/** What the agents and the rules could not see. One that many parts of a cluster share is listed once. */
 export function blindSpotsOf(
   graph: WaitGraph,
   waiters: Node[],
@@ -16,6 +19,7 @@ export function blindSpotsOf(
   const spots = [
     ...graph.now.instances.flatMap((instance) => instance.blindSpots.map((spot) => ({ ...spot, instance }))),
     ...graph.blindSpots,
+    ...frozenProcesses(graph),
   ];
   for (const instance of graph.now.instances) {
     if (hasLookedBefore && instance.source !== 'none' && !graph.earlier(instance)) {
@@ -43,13 +47,26 @@ export function blindSpotsOf(
   }
   return [...groupBy(spots, ({ what, fix }) => what + fix).values()].map((same) => {
     const { what, fix, minor } = same[0]!;
-    const names = same.map(({ instance: { server, segment } }) =>
-      segment === null || segment < 0
-        ? server
-        : same.length > 1
-          ? segmentName(segment)
-          : `${segmentName(segment)} (${server})`,
-    );
+    const names = same.map(({ instance }) => {
+      const part = rulesOf(instance).partName(instance);
+      return part === null ? instance.server : same.length > 1 ? part : `${part} (${instance.server})`;
+    });
     return { what: `${listOf(names)}: ${what}`, fix, ...(minor && { minor }) };
   });
+}
+
+/** Nothing waits for it inside the server, so it makes no finding; but its own client hangs. */
+function frozenProcesses(graph: WaitGraph): WaitGraph['blindSpots'] {
+  const frozen = graph.processes.filter(isFrozen);
+  const awaited = new Set(frozen.length > 0 ? [...graph.nodes.values()].flatMap(targetsOf) : []);
+  return frozen
+    .filter((other) => !awaited.has(other) && other.backend!.hold?.leftMillis !== null)
+    .map((node) => ({
+      instance: node.instance,
+      what: `${fullLabel(node)} ${predicateOf(node)}, though no other process waits for it`,
+      fix:
+        node.activity === 'stopped' ? `resume it: ${commandFor([stepToResume(node)]).text}` : CHECK_STORAGE,
+      // A checkpointer's long fsync is routine.
+      ...(node.activity === 'in I/O' && !isClientSession(node) && { minor: true }),
+    }));
 }

@@ -1,11 +1,10 @@
 import { groupBy } from '../../agent/collections.js';
 import type { Lock } from '../../agent/observation/types.js';
 import { ageOf } from '../graph/describe.js';
-import type { Node } from '../graph/node.js';
 import { conflicts, LOCK_MODES } from '../graph/lock-modes.js';
-import { byArrival } from '../engines/postgresql/waits/lock/queue.js';
-import { lockOwners } from '../engines/postgresql/waits/lock/contended.js';
-import type { WaitGraph } from '../graph/wait-graph.js';
+import { byArrival, lockOwners } from '../graph/lock-owners.js';
+import type { Node } from '../graph/node.js';
+import type { Verdict } from './verdict.js';
 
 export interface HeldLock {
   holder: Node;
@@ -20,10 +19,11 @@ export interface HeldLock {
 /** Every transaction holds these on itself, so they are news only when someone waits. */
 const isOwnIdentity = ({ type }: Lock): boolean => /^(virtualxid|transactionid|distributed xid)$/.test(type);
 
-/** Held locks: the longest queues first, then the strongest modes and the oldest. */
-export function heldLocks(graph: WaitGraph): HeldLock[] {
-  const enqueues = graph.now.instances.flatMap((instance) => {
-    const ownerOfLock = lockOwners(graph, instance);
+/** Held locks: the longest queues first, then the strongest modes and the oldest. A server can hold a million, so only those who show them ask. */
+export function heldLocks({ instances, nodes, background }: Verdict): HeldLock[] {
+  const byId = new Map([...nodes, ...background].map((node) => [node.id, node]));
+  const held = instances.flatMap((instance) => {
+    const ownerOfLock = lockOwners(byId, instance);
     const waiting = instance.locks
       .filter((lock) => !lock.granted)
       .map((lock) => ({ lock, node: ownerOfLock(lock) }))
@@ -58,7 +58,7 @@ export function heldLocks(graph: WaitGraph): HeldLock[] {
       ];
     });
   });
-  return enqueues.sort(
+  return held.sort(
     (a, b) =>
       b.queue.length - a.queue.length ||
       LOCK_MODES.indexOf(b.mode) - LOCK_MODES.indexOf(a.mode) ||

@@ -1,72 +1,19 @@
-import type { BlindSpot, Instance, Look } from '../../agent/observation/types.js';
+import { distinct } from '../../agent/collections.js';
+import type { Look } from '../../agent/observation/types.js';
+import { engineResponseTo } from '../advice/engine-response.js';
 import { hintsFor } from '../advice/hints.js';
-import { engineResponseTo, preventionOf } from '../advice/engine-response.js';
-import { remediesFor, type Remedy } from '../advice/remedies.js';
+import { preventionOf } from '../advice/prevention.js';
+import { remediesFor } from '../advice/remedies.js';
 import { summarise } from '../advice/summary.js';
-import { blindSpotsOf } from './blind-spots.js';
-import { buildGraph } from './build-graph.js';
-import { heldLocks, type HeldLock } from './held-locks.js';
-import { isGroup, ownerOf, targetsOf, type Node, type Timing } from '../graph/node.js';
-import type { PlanMatch } from '../plans/match.js';
+import { rulesOf } from '../engines/engines.js';
+import { doubtfulWaiters, findingsIn, type FindingGraph } from '../graph/findings.js';
+import { targetsOf, type Node, type Timing } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
-import { querySlices, type QuerySlices } from '../engines/greenplum/slices.js';
-import { doubtfulWaiters, findingsIn, type FindingGraph } from '../graph/findings.js';
-
-export interface Finding extends FindingGraph {
-  /** Stays the same from look to look while the finding lasts. */
-  key: string;
-  summary: string;
-  engineResponse: string | null;
-  /** Likely, but not proven. */
-  hints: string[];
-  remedies: Remedy[];
-  prevention: string | null;
-  /** Set by a caller that has the hung query's EXPLAIN. */
-  plan?: PlanMatch;
-  lastedMillis: number;
-  timing: Timing;
-  /** It has lasted for the time that the user set. */
-  stuck: boolean;
-}
-
-export interface Verdict {
-  takenAt: number;
-  instances: Instance[];
-  /** False after a single look, which proves nothing. */
-  confirmed: boolean;
-  /** It comes from a recording, so its remedies have no commands. */
-  past: boolean;
-  nodes: Node[];
-  /** Worst first. */
-  findings: Finding[];
-  blindSpots: BlindSpot[];
-  /** Processes that wait now, however briefly. */
-  waiting: number;
-  enqueues: () => HeldLock[];
-  queries: QuerySlices[];
-}
-
-/** Those that the user named, without the segments behind them. */
-export const namedServers = ({ instances }: Verdict): Instance[] =>
-  instances.filter(({ cluster, server }) => cluster === null || cluster === server);
-
-/** Whether another session waits for this one, which may come from an earlier verdict. */
-export function isBlocking({ nodes }: Verdict, { id }: Node): boolean {
-  const others = nodes.filter((node) => node.backend && ownerOf(node).id !== id);
-  const awaited = reachable(others.flatMap(targetsOf), (node) => (isGroup(node) ? targetsOf(node) : []));
-  return [...awaited].some((node) => ownerOf(node).id === id);
-}
-
-/** By now the pids may belong to others, and the sessions have gone on to other work. */
-export const asPast = (verdict: Verdict): Verdict => ({
-  ...verdict,
-  past: true,
-  findings: verdict.findings.map((finding) => ({
-    ...finding,
-    remedies: finding.remedies.map((remedy) => ({ ...remedy, commands: [] })),
-  })),
-});
+import { blindSpotsOf } from './blind-spots.js';
+import { buildGraph } from './build-graph.js';
+import { statusOf } from './status.js';
+import type { Finding, Verdict } from './verdict.js';
 
 export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
 /** One torn read must not make an old wait look new. */
@@ -101,27 +48,27 @@ export class Judge {
       .map((finding) => this.describe(graph, finding))
       .sort(worstFirst);
     const involved = new Set(waiters);
-    const verdict: Verdict = {
+    const isShown = (node: Node): boolean =>
+      involved.has(node) || Boolean(node.backend?.database || node.session);
+    const facts = {
       takenAt: look.takenAt,
       instances: look.instances,
       confirmed: this.previous !== undefined,
       past: false,
-      nodes: [...graph.nodes.values()].filter(
-        (node) => involved.has(node) || node.backend?.database || node.backend?.session,
-      ),
+      nodes: [...graph.nodes.values()].filter(isShown),
+      background: graph.processes.filter((node) => !isShown(node)),
       findings,
       blindSpots: blindSpotsOf(graph, waiters, findings, this.previous !== undefined),
       waiting: graph.processes.filter(({ wait, backend }) =>
-        wait ? wait.kind !== 'coordinator' : backend!.waitEvent?.type === 'Lock',
+        wait ? !wait.atRest : backend!.waitEvent?.type === 'Lock',
       ).length,
-      enqueues: once(() => heldLocks(graph)),
-      queries: querySlices(graph, findings),
+      queries: distinct(look.instances.map(rulesOf)).flatMap((engine) => engine.queries(graph, findings)),
     };
     this.judgedServers = new Set(
       look.instances.filter((instance) => graph.earlier(instance)).map(({ server }) => server),
     );
     this.previous = look;
-    return verdict;
+    return { ...facts, ...statusOf(facts) };
   }
 
   /** Built again only once the server has answered a doubt. */
@@ -171,7 +118,7 @@ export class Judge {
 function ageOfFinding({ kind, blocked, cycle }: FindingGraph): Pick<Finding, 'lastedMillis' | 'timing'> {
   const waits = (kind === 'deadlock' ? cycle : blocked)
     .map(({ wait }) => wait!)
-    .filter((wait) => wait.kind !== 'coordinator')
+    .filter((wait) => !wait.atRest)
     .sort((a, b) => a.waitedMillis! - b.waitedMillis!);
   // A cycle is as old as the wait that closed it; a queue is as old as its longest wait.
   const { waitedMillis, timing } = waits.at(kind === 'deadlock' ? 0 : -1) ?? {
@@ -179,11 +126,6 @@ function ageOfFinding({ kind, blocked, cycle }: FindingGraph): Pick<Finding, 'la
     timing: 'at least',
   };
   return { lastedMillis: waitedMillis ?? 0, timing };
-}
-
-function once<T>(compute: () => T): () => T {
-  let value: T | undefined;
-  return () => (value ??= compute());
 }
 
 function worstFirst(a: Finding, b: Finding): number {

@@ -1,7 +1,7 @@
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import { Grants } from '../tracing/grants.js';
-import type { Finding, Verdict } from '../verdict/judge.js';
 import { Totals, type LockTotal } from '../tracing/totals.js';
+import type { Finding, Verdict } from '../verdict/verdict.js';
 
 export interface Resolved {
   kind: Finding['kind'];

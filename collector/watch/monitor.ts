@@ -7,8 +7,9 @@ import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { TraceListener } from '../../agent/probes/request.js';
 import { guardFor } from '../advice/steps.js';
 import type { Node } from '../graph/node.js';
-import { Judge, type Verdict } from '../verdict/judge.js';
 import type { TraceSelection } from '../tracing/stream.js';
+import { Judge } from '../verdict/judge.js';
+import type { Verdict } from '../verdict/verdict.js';
 
 /** Long enough for a lost interconnect packet to be sent again, and for any running process to get a core. */
 export const LOOK_GAP_MILLIS = 500;

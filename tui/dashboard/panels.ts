@@ -1,11 +1,10 @@
-import { ageOf, fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
-import { lossOf, whyCancelFails } from '../../collector/advice/steps.js';
+import type { Assessment } from '../../collector/advice/intervention.js';
+import { ageOf, evidenceOf, fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
 import { ownerOf, type Node } from '../../collector/graph/node.js';
-import { evidenceOf } from '../../collector/telemetry/attributes.js';
 import { capitalised, duration, listOf } from '../../collector/text/words.js';
 import { BLANK, paragraph, queryOf, statementSpans, waitedOf, whoOf, type Row } from '../rows.js';
 import { pad, span } from '../text.js';
-import type { Origin, Request } from './state.js';
+import type { Origin } from './state.js';
 
 const LABEL_COLUMNS = 17;
 
@@ -59,23 +58,14 @@ export function detailsRows(node: Node): Row[] {
   ];
 }
 
-export function confirmRows({ action, target }: Request): Row[] {
-  const question = [
+export function confirmRows({ action, target, consequences }: Assessment): Row[] {
+  return [
     paragraph([span(`${capitalised(action)} ${fullLabel(target)} on ${target.instance.server}?`, 'bad')]),
     BLANK,
     { line: [span(whoOf(target))] },
     { line: statementSpans(target) },
     BLANK,
-  ];
-  if (action === 'release') return [...question, paragraph([span(`It ${predicateOf(target)}.`, 'warn')])];
-  const doubt = action === 'cancel' ? whyCancelFails(target) : null;
-  const resume = target.backend!.hold ? 'it is released' : `kill -CONT ${target.backend!.pid}`;
-  return [
-    ...question,
-    paragraph([span(doubt ? `Note that ${doubt}.` : `It loses ${lossOf({ action, target })}.`, 'warn')]),
-    ...(target.activity === 'stopped'
-      ? [paragraph([span(`It is stopped, and will not react before ${resume}.`, 'warn')])]
-      : []),
+    ...consequences.map((sentence) => paragraph([span(sentence, 'warn')])),
   ];
 }
 

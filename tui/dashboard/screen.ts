@@ -1,6 +1,6 @@
-import type { History } from '../../collector/watch/history.js';
-import type { Verdict } from '../../collector/verdict/judge.js';
 import { count } from '../../collector/text/words.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { History } from '../../collector/watch/history.js';
 import { hasSeveralServers, reliefText } from '../finding-rows.js';
 import { headline, serversOf } from '../headline.js';
 import type { Row } from '../rows.js';
@@ -82,7 +82,7 @@ function chartHeight({ view }: State, height: number, bodyLines: number): number
 
 function panelRows({ mode }: State, verdict: Verdict | null, origin: Origin): Row[] | undefined {
   if (mode.name === 'help') return helpRows(origin);
-  if (mode.name === 'confirm') return confirmRows(mode);
+  if (mode.name === 'confirm') return confirmRows(mode.request);
   if (mode.name !== 'details') return undefined;
   const current = verdict?.nodes.find(
     ({ id, backend }) => id === mode.node.id && backend?.startedAt === mode.node.backend?.startedAt,
@@ -150,7 +150,7 @@ function keysLine({ mode, notice, filter }: State, origin: Origin): Line {
   if (mode.name === 'confirm')
     return [
       span(
-        ` Press y to ${mode.action === 'cancel' ? 'cancel its statement' : `${mode.action} it`}, any other key to go back `,
+        ` Press y to ${mode.request.action === 'cancel' ? 'cancel its statement' : `${mode.request.action} it`}, any other key to go back `,
         'bad-badge',
       ),
     ];

@@ -3,20 +3,21 @@ import { existsSync } from 'node:fs';
 import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../agent/errors.js';
-import { History } from '../../collector/watch/history.js';
-import { isBlocking, type Verdict } from '../../collector/verdict/judge.js';
-import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/watch/monitor.js';
-import type { ProbeFeed } from '../../collector/watch/probe-feed.js';
+import type { Assessment } from '../../collector/advice/intervention.js';
 import { Backlog } from '../../collector/recording/backlog.js';
 import { Encoder } from '../../collector/recording/encoder.js';
 import type { Player } from '../../collector/recording/player.js';
 import { saveFrames } from '../../collector/recording/writer.js';
 import type { LiveTelemetry } from '../../collector/telemetry/live.js';
 import { count, duration } from '../../collector/text/words.js';
+import { isBlocking, type Verdict } from '../../collector/verdict/verdict.js';
+import { History } from '../../collector/watch/history.js';
+import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/watch/monitor.js';
+import type { ProbeFeed } from '../../collector/watch/probe-feed.js';
 import { span, widthOf, type Line } from '../text.js';
 import { clockTime } from './chart.js';
 import type { Frame } from './screen.js';
-import type { Request, State } from './state.js';
+import type { State } from './state.js';
 
 type Effect = Exclude<State['effect'], 'quit' | undefined>;
 
@@ -134,9 +135,9 @@ class LiveSource implements Source {
     return `Saved the last ${duration(frames.at(-1)!.time - frames[0]!.time)} to ${path}`;
   }
 
-  private async signal({ action, target, wasBlocking }: Request): Promise<string> {
+  private async signal({ action, target, blocksOthers }: Assessment): Promise<string> {
     try {
-      if (wasBlocking) {
+      if (blocksOthers) {
         await this.look();
         if (!isBlocking(this.verdict, target))
           return `Nothing was done: ${target.label} has ended or moved on, and blocks nobody now.`;

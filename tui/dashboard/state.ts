@@ -1,19 +1,11 @@
 import type { Intervention } from '../../agent/agent.js';
-import { maySignal } from '../../collector/advice/steps.js';
-import { ownerOf, type Node } from '../../collector/graph/node.js';
-import { isBlocking, type Verdict } from '../../collector/verdict/judge.js';
+import { assess, type Assessment } from '../../collector/advice/intervention.js';
+import type { Node } from '../../collector/graph/node.js';
 import type { Control } from '../../collector/recording/player.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
 import type { Row } from '../rows.js';
 
 export const VIEWS = ['Waits', 'Locks', 'Slices', 'History'] as const;
-
-export interface Request {
-  action: Intervention;
-  /** The backend as it was on the screen when the key was pressed. */
-  target: Node;
-  /** If so, it is signalled only if it still is. */
-  wasBlocking: boolean;
-}
 
 export type Mode =
   | { name: 'browse' }
@@ -21,7 +13,7 @@ export type Mode =
   | { name: 'go'; text: string }
   | { name: 'help'; scroll: number }
   | { name: 'details'; node: Node; scroll: number }
-  | ({ name: 'confirm' } & Request);
+  | { name: 'confirm'; request: Assessment };
 
 export interface State {
   view: (typeof VIEWS)[number];
@@ -34,7 +26,7 @@ export interface State {
   frozen: Verdict | null;
   notice: string | null;
   /** Set for the application to carry out. */
-  effect?: 'quit' | 'save' | Request | Control;
+  effect?: 'quit' | 'save' | Assessment | Control;
 }
 
 export const INITIAL_STATE: State = {
@@ -137,7 +129,7 @@ export function press(current: State, key: string, shown: Shown, pasted = false)
   }
   if (mode.name === 'confirm') {
     return key === 'y' && !pasted
-      ? { ...browse, effect: { action: mode.action, target: mode.target, wasBlocking: mode.wasBlocking } }
+      ? { ...browse, effect: mode.request }
       : { ...browse, notice: 'Nothing was done.' };
   }
   if (key === 'q') return { ...state, effect: 'quit' };
@@ -203,15 +195,17 @@ function typed(text: string, key: string): string {
 
 function ask(state: State, action: Intervention, node: Node | undefined, { origin, verdict }: Shown): State {
   if (origin !== 'server') return { ...state, notice: `This is a ${origin}: there is no server to act on.` };
+  const confirm = (target: Node): State => {
+    const request = assess(verdict!, target, action);
+    return typeof request === 'string'
+      ? { ...state, notice: request }
+      : { ...state, mode: { name: 'confirm', request } };
+  };
   if (action === 'release') {
     const held = heldNodes(verdict);
     const target = node?.backend?.hold ? node : held.length === 1 ? held[0] : undefined;
-    if (target) return { ...state, mode: { name: 'confirm', action, target, wasBlocking: false } };
+    if (target) return confirm(target);
     return { ...state, notice: held.length > 0 ? 'Select a held process to release.' : 'Nothing is held.' };
   }
-  if (!node?.backend) return { ...state, notice: `Select a backend to ${action}.` };
-  const target = ownerOf(node);
-  if (!maySignal(target))
-    return { ...state, notice: `waitgraph does not signal a ${target.backend!.type} process.` };
-  return { ...state, mode: { name: 'confirm', action, target, wasBlocking: isBlocking(verdict!, target) } };
+  return node?.backend ? confirm(node) : { ...state, notice: `Select a backend to ${action}.` };
 }

@@ -1,8 +1,8 @@
 import { fullLabel, predicateOf } from '../../collector/graph/describe.js';
-import type { HeldLock } from '../../collector/verdict/held-locks.js';
-import type { History } from '../../collector/watch/history.js';
-import type { Verdict } from '../../collector/verdict/judge.js';
 import { duration, listOf } from '../../collector/text/words.js';
+import { heldLocks, type HeldLock } from '../../collector/verdict/held-locks.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { History } from '../../collector/watch/history.js';
 import { findingRows, hasSeveralServers } from '../finding-rows.js';
 import { blindSpotRows, joined, matches, paragraph, titleRows, type Row } from '../rows.js';
 import { SLICE_LEGEND, sliceRows } from '../slice-rows.js';
@@ -90,10 +90,13 @@ function heldRows(verdict: Verdict, filter: string): Row[] {
     }));
 }
 
+const heldIn = new WeakMap<Verdict, HeldLock[]>();
+
 function locksRows(verdict: Verdict, { probes }: History, filter: string, width: number): Row[] {
   const isWanted = ({ holder, object, mode }: HeldLock): boolean =>
     `${object} ${mode}`.toLowerCase().includes(filter.toLowerCase()) || matches(holder, filter);
-  const enqueues = filter ? verdict.enqueues().filter(isWanted) : verdict.enqueues();
+  if (!heldIn.has(verdict)) heldIn.set(verdict, heldLocks(verdict));
+  const enqueues = filter ? heldIn.get(verdict)!.filter(isWanted) : heldIn.get(verdict)!;
   if (enqueues.length === 0) return filter ? [] : [note('No locks are held.')];
   const holderColumns = Math.max(16, Math.floor(width / 4));
   const columns = (

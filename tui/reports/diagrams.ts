@@ -1,8 +1,7 @@
-import { fullLabel, predicateOf } from '../../collector/graph/describe.js';
+import { evidenceOf, fullLabel, predicateOf } from '../../collector/graph/describe.js';
 import { targetsOf, type Node } from '../../collector/graph/node.js';
-import type { Verdict } from '../../collector/verdict/judge.js';
 import { reachable } from '../../collector/graph/reduce.js';
-import { evidenceOf } from '../../collector/telemetry/attributes.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
 import { headline } from '../headline.js';
 import { printable } from '../printable.js';
 import { fit, plainText, span } from '../text.js';

@@ -1,54 +1,30 @@
 import { groupBy } from '../../agent/collections.js';
-import { ADAPTERS } from '../../agent/engines/greenplum/executors.js';
-import type { BlindSpot, Engine, Instance } from '../../agent/observation/types.js';
+import type { Engine, Instance } from '../../agent/observation/types.js';
 import type { SignalAnswer } from '../../agent/sql/signal-rights.js';
-import type { Verdict } from '../../collector/verdict/judge.js';
-import { NEWEST_POSTGRESQL } from '../../collector/engines/postgresql/passive-events.js';
+import type { Ability, EngineRules } from '../../collector/engines/engine-rules.js';
+import { rulesOf } from '../../collector/engines/engines.js';
+import { namedServerOf } from '../../collector/graph/node.js';
+import { count } from '../../collector/text/words.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
 import { BLANK, blindSpotRows, type Row } from '../rows.js';
 import { span } from '../text.js';
 import { rowsAsText } from './text.js';
 
-const lacks = ({ blindSpots }: Instance, ...sources: BlindSpot['lacks'][]): boolean =>
-  blindSpots.some((spot) => sources.includes(spot.lacks));
-const hasViews = ({ source }: Instance): boolean => source === 'sql' || source === 'coordinator';
-const hasProcesses = (instance: Instance): boolean =>
-  instance.source !== 'none' && !lacks(instance, 'processes');
-
-const ABILITIES: [string, (instance: Instance) => boolean, 'greenplum only'?][] = [
-  ['locks, in every database', hasViews],
-  ["every session's query and state", (instance) => hasViews(instance) && !lacks(instance, 'activity')],
-  ['stopped processes, stalled clients and stuck parallel workers', hasProcesses],
-  [
-    'motion, shared-scan and dispatch waits',
-    (instance) => hasProcesses(instance) && !lacks(instance, 'memory'),
-    'greenplum only',
-  ],
-];
-
-const NEWEST_GREENPLUM = 7;
-const NEWEST_CLOUDBERRY_BASE = 16;
-const NEWEST_POSTGRESQL_RUN = 18;
-
-/** The newest release that we know of its product, if the engine is newer. */
-function newestKnownBefore({ family, versionNumber, version }: Engine): string | false {
-  const base = Math.floor(versionNumber / 10000);
-  if (family === 'postgresql') return base > NEWEST_POSTGRESQL && `PostgreSQL ${NEWEST_POSTGRESQL}`;
-  if (family === 'cloudberry')
-    return base > NEWEST_CLOUDBERRY_BASE && `Cloudberry on PostgreSQL ${NEWEST_CLOUDBERRY_BASE}`;
-  const major = Number(/^Greenplum (\d+)/.exec(version)?.[1]);
-  return (major > NEWEST_GREENPLUM || base > 12) && `Greenplum ${NEWEST_GREENPLUM}`;
+/** What needs no process needs the server's views, which its titles cannot replace. */
+function has({ source, blindSpots }: Instance, { needs }: Ability): boolean {
+  const isSeen = needs.includes('processes')
+    ? source !== 'none'
+    : source === 'sql' || source === 'coordinator';
+  return isSeen && !blindSpots.some(({ lacks }) => lacks && needs.includes(lacks));
 }
 
-function supportLines(engine: Engine): string[] {
-  const newest = newestKnownBefore(engine);
-  if (newest) {
+function supportLines(rules: EngineRules, engine: Engine): string[] {
+  const newest = rules.newestKnownBefore(engine);
+  if (newest)
     return [
       `  ${engine.version} is newer than waitgraph knows (${newest}), so it may miss or misread waits. Upgrade waitgraph.`,
     ];
-  }
-  const tested =
-    ADAPTERS[engine.family]?.tested ?? engine.versionNumber < (NEWEST_POSTGRESQL_RUN + 1) * 10000;
-  return tested
+  return rules.isTested(engine)
     ? []
     : ['  Support for this engine is untested: it was written against the source and has never been run.'];
 }
@@ -80,30 +56,31 @@ function signalLines(answer: SignalAnswer): string[] {
 /** What can be seen of each server, what cannot, and the fix for each. */
 export function doctorReport({ instances, blindSpots }: Verdict, signalling: SignalAnswer[] = []): string {
   const row = (text: string): Row => ({ line: [span(text)] });
-  const rows = [...groupBy(instances, ({ cluster, server }) => cluster ?? server)].flatMap(
-    ([server, members]) => {
-      const { engine, cluster } = members[0]!;
-      const checks = ABILITIES.filter(([, , only]) => !only || cluster).map(([name, can]) => {
-        const able = members.filter(can).length;
-        const partly = able > 0 && able < members.length;
-        return row(
-          `  ${partly ? 'partly' : able > 0 ? 'yes   ' : 'no    '}  ${name}${partly ? ` (${able} of ${members.length} instances)` : ''}`,
-        );
-      });
-      return [
-        row(
-          [server, engine?.version, cluster && `${members.length - 1} segments`].filter(Boolean).join(', '),
-        ),
-        ...checks,
-        ...signalling
-          .filter((answer) => answer.server === server)
-          .flatMap(signalLines)
-          .map(row),
-        ...(engine ? supportLines(engine) : []).map(row),
-        BLANK,
-      ];
-    },
-  );
+  const rows = [...groupBy(instances, namedServerOf)].flatMap(([server, members]) => {
+    const [{ engine }, rules] = [members[0]!, rulesOf(members[0]!)];
+    const checks = rules.abilities.map((ability) => {
+      const { name } = ability;
+      const able = members.filter((member) => has(member, ability)).length;
+      const partly = able > 0 && able < members.length;
+      return row(
+        `  ${partly ? 'partly' : able > 0 ? 'yes   ' : 'no    '}  ${name}${partly ? ` (${able} of ${members.length} instances)` : ''}`,
+      );
+    });
+    return [
+      row(
+        [server, engine?.version, members.length > 1 && count(members.length - 1, rules.partNoun)]
+          .filter(Boolean)
+          .join(', '),
+      ),
+      ...checks,
+      ...signalling
+        .filter((answer) => answer.server === server)
+        .flatMap(signalLines)
+        .map(row),
+      ...(engine ? supportLines(rules, engine) : []).map(row),
+      BLANK,
+    ];
+  });
   return rowsAsText([
     ...rows,
     ...(blindSpots.length > 0 ? blindSpotRows(blindSpots) : [row('No blind spots.')]),

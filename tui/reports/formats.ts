@@ -1,5 +1,5 @@
-import type { Verdict } from '../../collector/verdict/judge.js';
 import { queryShower } from '../../collector/text/redact.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
 import { toAscii } from '../text.js';
 import { dotReport, mermaidReport } from './diagrams.js';
 import { htmlReport } from './html.js';

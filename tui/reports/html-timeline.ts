@@ -1,7 +1,7 @@
 import { groupBy } from '../../agent/collections.js';
-import type { Verdict } from '../../collector/verdict/judge.js';
 import type { Moment, TraceSpan } from '../../collector/telemetry/spans.js';
 import { count, duration } from '../../collector/text/words.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
 import { markup, utc, type Markup } from './html-markup.js';
 
 const MAX_TRACKS = 40;

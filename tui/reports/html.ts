@@ -1,10 +1,9 @@
-import { fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
+import { evidenceOf, fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
 import { ownerOf, type Node } from '../../collector/graph/node.js';
-import type { Finding, Verdict } from '../../collector/verdict/judge.js';
-import { evidenceOf } from '../../collector/telemetry/attributes.js';
 import type { Review } from '../../collector/telemetry/review.js';
 import { Tracker } from '../../collector/telemetry/tracker.js';
 import { count } from '../../collector/text/words.js';
+import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf } from '../finding-rows.js';
 import { headline, serversOf } from '../headline.js';
 import { timed, waitedOf, whoOf } from '../rows.js';

@@ -1,5 +1,5 @@
 import type { Node } from '../../collector/graph/node.js';
-import type { Finding, Verdict } from '../../collector/verdict/judge.js';
+import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf } from '../finding-rows.js';
 import { printableJson } from '../printable.js';
 
@@ -12,6 +12,7 @@ export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
     millis === null ? null : new Date(verdict.takenAt - millis).toISOString();
   const report = {
     format: 1,
+    status: verdict.status === 'looking' ? 'unsure' : verdict.status,
     takenAt: timeBefore(0),
     servers: verdict.instances.map(({ server, segment, source, engine }) => ({
       server,
@@ -78,7 +79,10 @@ export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
   return `${printableJson(JSON.stringify(report, null, 2))}\n`;
 }
 
-function remedyText({ engineResponse, hints, remedies, prevention }: Finding, severalServers: boolean): string {
+function remedyText(
+  { engineResponse, hints, remedies, prevention }: Finding,
+  severalServers: boolean,
+): string {
   const options = remedies.map((remedy, index) => {
     const commands = remedy.commands.map((command) =>
       [placeOf(command, severalServers), command.text].filter(Boolean).join(': '),

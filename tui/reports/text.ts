@@ -1,4 +1,4 @@
-import type { Verdict } from '../../collector/verdict/judge.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
 import { findingRows, hasSeveralServers } from '../finding-rows.js';
 import { headline, serversOf } from '../headline.js';
 import { blindSpotRows, joined, titleRows, type Row } from '../rows.js';

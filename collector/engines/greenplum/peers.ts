@@ -1,6 +1,7 @@
-import { isIdle, type ExecutorWait, type Peer } from '../../../agent/observation/types.js';
+import { isIdle, type ExecutorWait, type Peer, type PeerListKey } from '../../../agent/observation/types.js';
 import type { Node } from '../../graph/node.js';
-import { inSameStatement, segmentName, type WaitGraph } from '../../graph/wait-graph.js';
+import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
+import { segmentName, segmentOf } from './sessions.js';
 
 /** The wait that a Greenplum process's memory shows, if nothing has moved since the look before. */
 export function steadyWait(node: Node): ExecutorWait | null {
@@ -38,7 +39,7 @@ export function isAtRest(graph: WaitGraph, node: Node): boolean {
 
 export function unseenSegment(graph: WaitGraph, waiter: Node, segment: number): Node {
   return graph.thing(
-    graph.segment(waiter.instance, segment) ?? waiter.instance,
+    segmentOf(graph, waiter.instance, segment) ?? waiter.instance,
     'unknown',
     `segment/${segment}`,
     {
@@ -63,16 +64,22 @@ export function gonePeer(
     advice,
   }: { segment: number; key: string; label: string; state: string; advice: string },
 ): Node {
-  const instance = graph.segment(waiter.instance, segment) ?? waiter.instance;
+  const instance = segmentOf(graph, waiter.instance, segment) ?? waiter.instance;
   const fields = { label: `${label} on ${segmentName(segment)}`, gone: true, explanation: { state, advice } };
   return graph.thing(instance, 'unknown', `gone/${waiter.backend!.session}/${key}`, fields);
 }
 
 /** The process at the far end of a connection: 'unseen' with its segment, or 'absent' from both looks. */
 export function findPeer(graph: WaitGraph, waiter: Node, { segment, pid }: Peer): Node | 'unseen' | 'absent' {
-  const instance = graph.segment(waiter.instance, segment);
+  const instance = segmentOf(graph, waiter.instance, segment);
   if (!instance || instance.source === 'none') return 'unseen';
   const node = graph.process(instance, pid);
   if (node && (node.backend!.session ?? waiter.backend!.session) === waiter.backend!.session) return node;
   return graph.earlier(instance)?.backends.every((backend) => backend.pid !== pid) ? 'absent' : 'unseen';
 }
+
+const peerLists = ({ now }: WaitGraph): Map<PeerListKey, Peer[]> =>
+  new Map(now.instances.flatMap((instance) => Object.entries(instance.peerLists ?? {})));
+
+export const peersIn = (graph: WaitGraph, list: PeerListKey): Peer[] =>
+  graph.derive(peerLists).get(list) ?? [];

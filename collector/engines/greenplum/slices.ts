@@ -1,45 +1,10 @@
 import { distinct, groupBy, remember } from '../../../agent/collections.js';
 import { isIdle } from '../../../agent/observation/types.js';
-import { isCoordinator, type Node } from '../../graph/node.js';
-import { isFrozen } from '../../graph/lasting.js';
-import type { WaitGraph } from '../../graph/wait-graph.js';
 import type { FindingGraph } from '../../graph/findings.js';
-
-/** `stalled`: its wait cannot be read, and it uses no processor. `unseen`: not even that can be told. */
-export type CellState =
-  | 'running'
-  | 'sending'
-  | 'receiving'
-  | 'sharing'
-  | 'locked'
-  | 'waiting'
-  | 'sleeping'
-  | 'stopped'
-  | 'stalled'
-  | 'unseen'
-  | 'done';
-
-export interface Cell {
-  slice: number;
-  segment: number;
-  state: CellState;
-  /** The motion or share that it waits on. */
-  subject: number | null;
-  node: Node | null;
-  inCycle: boolean;
-}
-
-/** One running Greenplum statement, slice by segment. */
-export interface QuerySlices {
-  session: number;
-  command: number | null;
-  coordinator: Node | null;
-  cells: Cell[];
-  /** The one segment that holds the others up, if there is one. */
-  laggard: number | null;
-  /** The worst finding that it is part of. */
-  trouble: FindingGraph['kind'] | null;
-}
+import { isFrozen, type Node } from '../../graph/node.js';
+import type { Cell, CellState, QuerySlices } from '../../graph/slices.js';
+import type { WaitGraph } from '../../graph/wait-graph.js';
+import { isCoordinator, segmentOf } from './sessions.js';
 
 const SEVERITY = ['deadlock', 'orphaned', 'blocked', null];
 
@@ -86,7 +51,7 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
             cells.push(cellOf(late, slice));
             continue;
           }
-          const unseen = graph.segment(coordinator!.instance, segment)?.source === 'none';
+          const unseen = segmentOf(graph, coordinator!.instance, segment)?.source === 'none';
           cells.push({
             slice,
             segment,

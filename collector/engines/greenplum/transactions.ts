@@ -1,8 +1,9 @@
 import { isIdle, type Instance, type Lock } from '../../../agent/observation/types.js';
 import { ageOf } from '../../graph/describe.js';
-import { isCoordinator, type Node } from '../../graph/node.js';
+import type { Node } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { isAtRest } from './peers.js';
+import { isCoordinator, segmentOf } from './sessions.js';
 
 const FIRST_USER_OBJECT_ID = 16384;
 /** Greenplum 6 puts the coordinator's start time before the distributed transaction's number. */
@@ -24,7 +25,6 @@ export function lastsToTheEnd({ type, tag, object, heldToEnd }: Lock): boolean {
  * and it needs all of its executors for that, whatever the one with the lock is doing.
  */
 export function keeperOf(graph: WaitGraph, holder: Node, lock: Lock): Node {
-  if (holder.instance.cluster === null) return holder;
   if (holder.kind === 'prepared') return committerOf(graph, holder) ?? holder;
   // An executor at rest has no wait of its own, so it can stay in the chain and point there itself.
   const isBusyExecutor = holder.backend!.session !== null && !isAtRest(graph, holder);
@@ -36,7 +36,7 @@ const transactionsOf = new WeakMap<Instance, Map<string, number | null>>();
 /** The coordinator backend whose two-phase commit has prepared this part, if it is still at it. */
 function committerOf(graph: WaitGraph, part: Node): Node | undefined {
   const [, number] = DISTRIBUTED_GID.exec(part.prepared?.gid ?? '') ?? [];
-  const instance = graph.segment(part.instance, -1);
+  const instance = segmentOf(graph, part.instance, -1);
   if (!number || !instance) return undefined;
   if (!transactionsOf.has(instance)) {
     const own = instance.locks.filter(({ type, granted }) => type === 'distributed xid' && granted);

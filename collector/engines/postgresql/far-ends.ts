@@ -1,10 +1,15 @@
 import { distinct } from '../../../agent/collections.js';
 import { isLoopback } from '../../../agent/connect/target.js';
-import { isIdle, type Connection, type ForeignServer, type Instance } from '../../../agent/observation/types.js';
+import {
+  isIdle,
+  type Connection,
+  type ForeignServer,
+  type Instance,
+} from '../../../agent/observation/types.js';
 import { ageOf } from '../../graph/describe.js';
-import type { Node } from '../../graph/node.js';
-import { inSameStatement, sessionKey, type WaitGraph } from '../../graph/wait-graph.js';
 import { unknownTarget } from '../../graph/lasting.js';
+import { sessionKey, type Node } from '../../graph/node.js';
+import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 
 /** Two servers are not read at the same instant. */
 const LOOK_SPREAD_MILLIS = 1000;

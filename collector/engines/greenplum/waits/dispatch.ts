@@ -1,13 +1,14 @@
 import { isIdle, type Peer } from '../../../../agent/observation/types.js';
-import { isCoordinator, statementWait, type Node } from '../../../graph/node.js';
-import { inSameStatement, segmentName, type WaitGraph } from '../../../graph/wait-graph.js';
+import { isFrozen, statementWait, type Node } from '../../../graph/node.js';
+import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
+import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
 import { servesAnotherStatement } from '../cursors.js';
-import { isFrozen } from '../../../graph/lasting.js';
 import { findPeer, isAtRest, steadyWait, unseenSegment } from '../peers.js';
-import { gangsOf } from './shared-snapshot.js';
+import { gangsOf, isCoordinator, segmentName } from '../sessions.js';
+import { reportStall } from '../stalls.js';
 
-/** The waits between a Greenplum session's coordinator backend and its executors. Runs after all other rules. */
-export function addDispatchWaits(graph: WaitGraph): void {
+/** The waits between a Greenplum session's coordinator backend and its executors. */
+function addDispatchWaits(graph: WaitGraph): void {
   for (const session of graph.sessions.values()) {
     const coordinator = session.find(isCoordinator);
     if (!coordinator) continue;
@@ -31,7 +32,6 @@ export function addDispatchWaits(graph: WaitGraph): void {
         graph,
         session.filter((node) => !isIdle(node.backend!) && !servesAnotherStatement(node, coordinator)),
       );
-    for (const node of executors) addHolderWait(graph, node, coordinator);
   }
 }
 
@@ -99,40 +99,18 @@ function inferCoordinator(coordinator: Node, blocked: Node[]): void {
   });
 }
 
-/** An executor at rest keeps its locks until the coordinator backend ends the transaction. */
-function addHolderWait(graph: WaitGraph, executor: Node, coordinator: Node): void {
-  if (executor.wait || !executor.contended || !isAtRest(graph, executor)) return;
-  executor.wait = statementWait(executor, {
-    kind: 'coordinator',
-    on: [coordinator],
-    what: 'its session to end the transaction',
-    waitedMillis: null,
-  });
-}
-
-/** Without symbols or permission there are no edges, but the kernel still shows that nothing runs. */
-function reportStall(graph: WaitGraph, active: Node[]): void {
-  const isStill = (node: Node): boolean =>
-    node.activity === 'unseen' &&
-    !node.wait &&
-    node.backend!.process !== undefined &&
-    node.earlier?.process !== undefined &&
-    inSameStatement(node);
-  if (active.length < 2 || !active.every(isStill) || active.every((node) => node.owner)) return;
-  const { instance, backend } = active.find((node) => !node.owner)!;
-  const cause = graph.thing(instance, 'unknown', `stall/${backend!.session}`, {
-    label: `what session ${backend!.session} waits for`,
-    explanation: {
-      state: 'cannot be seen',
-      advice: 'Fix the blind spot to learn whether this is a deadlock',
-    },
-  });
-  for (const node of active) {
-    node.wait = statementWait(node, {
-      kind: 'unknown',
-      on: [cause],
-      what: 'something unseen, making no progress',
-      evidence: 'inferred',
-    });
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    dispatch: true;
   }
 }
+
+export const DISPATCH: WaitRule = {
+  events: null,
+  find: { own: addDispatchWaits },
+  endsOn: 'progress',
+  seenBy: ['global detector'],
+  through: null,
+  cure: endHolder,
+  prevention: noPrevention,
+};

@@ -1,35 +1,12 @@
 import { groupBy } from '../../../../agent/collections.js';
 import type { Instance } from '../../../../agent/observation/types.js';
-import { statementWait } from '../../../graph/node.js';
-import { hasSameWaitEvent, sessionKey, type WaitGraph } from '../../../graph/wait-graph.js';
 import { allExcept } from '../../../graph/all-except.js';
-import { lockWait, type ContendedLock } from '../../postgresql/waits/lock/queue.js';
-
-/** Any statement that ends frees a slot in its resource queue. */
-export function addResourceQueue(graph: WaitGraph, { tag, instance, holders, waiters }: ContendedLock): void {
-  // A holder that is new since the look before means that the queue moves.
-  if (instance.locks.filter((lock) => lock.tag === tag && lock.granted).length > holders.length) return;
-  const object = waiters[0]?.object;
-  const holdersFor = allExcept(
-    graph,
-    instance,
-    { key: `slots/${tag}`, label: `holders of ${object}`, needs: 'any' },
-    holders,
-  );
-  for (const waiter of waiters) {
-    const on = holdersFor(waiter.party);
-    if (on.length > 0)
-      waiter.node.wait = lockWait(waiter, {
-        kind: 'resource-queue',
-        needs: 'any',
-        on,
-        what: `a slot in ${object}`,
-      });
-  }
-}
+import { sessionKey, statementWait } from '../../../graph/node.js';
+import { hasSameWaitEvent, type WaitGraph } from '../../../graph/wait-graph.js';
+import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
 
 /** Any transaction that ends frees a slot in its resource group. Only the coordinator queues for one. */
-export function addResourceGroupWaits(graph: WaitGraph, instance: Instance): void {
+function addResourceGroupWaits(graph: WaitGraph, instance: Instance): void {
   if (instance.segment !== -1) return;
   const members = instance.backends
     .filter((backend) => backend.resourceGroup)
@@ -69,3 +46,19 @@ export function addResourceGroupWaits(graph: WaitGraph, instance: Instance): voi
     }
   }
 }
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    'resource-group': true;
+  }
+}
+
+export const RESOURCE_GROUP: WaitRule = {
+  events: null,
+  find: { own: (graph) => graph.now.instances.forEach((instance) => addResourceGroupWaits(graph, instance)) },
+  endsOn: 'commit',
+  seenBy: [],
+  through: null,
+  cure: endHolder,
+  prevention: noPrevention,
+};

@@ -1,14 +1,18 @@
-import type { Backend, ExecutorMemory, ShareWait } from '../../../../agent/observation/types.js';
 import { groupBy } from '../../../../agent/collections.js';
+import type { Backend, ExecutorMemory, ShareWait } from '../../../../agent/observation/types.js';
+import { sessionsOf } from '../../../graph/describe.js';
 import { statementWait, type Node } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { endHolder, type WaitRule } from '../../wait-rule.js';
+import { firstClauses } from '../motions.js';
 import { gonePeer, steadyWait } from '../peers.js';
 
-export const AVOID_SHARED_SCAN =
-  'To avoid it, SET gp_cte_sharing = off (and optimizer = off), or put the common table expression in a temporary table';
+export const WITHOUT_SHARED_SCANS =
+  'SET gp_cte_sharing = off (and optimizer = off), or put the common table expression in a temporary table';
+const AVOID_SHARED_SCAN = `To avoid it, ${WITHOUT_SHARED_SCANS}`;
 
 /** A shared scan joins the processes of one command on one segment; no pid is stored, so slices identify them. */
-export function addSharedScanWaits(graph: WaitGraph): void {
+function addSharedScanWaits(graph: WaitGraph): void {
   for (const session of graph.sessions.values()) {
     for (const neighbours of groupBy(session, (node) => node.instance).values()) {
       for (const node of neighbours) {
@@ -92,3 +96,21 @@ function missingParty(graph: WaitGraph, waiter: Node, others: Node[], who: strin
   const segment = waiter.instance.segment!;
   return [gonePeer(graph, waiter, { segment, key: who, label: who, state, advice: AVOID_SHARED_SCAN })];
 }
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    'shared-scan': true;
+  }
+}
+
+export const SHARED_SCAN: WaitRule = {
+  events: null,
+  find: { own: addSharedScanWaits },
+  endsOn: 'progress',
+  seenBy: ['global detector'],
+  through: null,
+  cure: endHolder,
+  prevention: ({ roots }) => (sessionsOf(roots).length > 1 ? null : AVOID_SHARED_SCAN),
+  describeDeadlock: ({ cycle }, session) =>
+    `shared-scan deadlock in the query of ${session.label}: ${firstClauses(cycle)}`,
+};

@@ -1,19 +1,11 @@
-import { groupBy } from '../../../../agent/collections.js';
 import { isIdle } from '../../../../agent/observation/types.js';
-import { statementWait, type Node } from '../../../graph/node.js';
+import { isFrozen, statementWait, type Node } from '../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
-import { isFrozen } from '../../../graph/lasting.js';
-
-/** A session's processes on each segment, oldest first. That one is the writer: no reader can start without it. */
-export function gangsOf(session: Node[]): Node[][] {
-  const onSegments = session.filter(({ instance }) => instance.segment !== -1);
-  return [...groupBy(onSegments, (node) => node.instance).values()].map((gang) =>
-    gang.sort((a, b) => (a.backend!.startedAt ?? Infinity) - (b.backend!.startedAt ?? Infinity)),
-  );
-}
+import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import { gangsOf } from '../sessions.js';
 
 /** Readers begin a statement by polling, with no wait event, until their writer has published its snapshot. */
-export function addWriterWaits(graph: WaitGraph): void {
+function addWriterWaits(graph: WaitGraph): void {
   for (const session of graph.sessions.values()) {
     if (!session.some(isFrozen)) continue;
     for (const [writer, ...readers] of gangsOf(session)) {
@@ -38,3 +30,19 @@ function awaitsSnapshot(reader: Node, writer: Node): boolean {
   if (memory) return memory.progress !== null && memory.interconnects.length === 0;
   return isIdle(other) && (other.stateChangedAt ?? Infinity) < (own.queryStartedAt ?? 0);
 }
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    'shared-snapshot': true;
+  }
+}
+
+export const SHARED_SNAPSHOT: WaitRule = {
+  events: null,
+  find: { own: addWriterWaits },
+  endsOn: 'progress',
+  seenBy: ['global detector'],
+  through: null,
+  cure: endHolder,
+  prevention: noPrevention,
+};

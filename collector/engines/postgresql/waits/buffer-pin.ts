@@ -1,16 +1,18 @@
 import { distinct, groupBy } from '../../../../agent/collections.js';
 import type { Lock } from '../../../../agent/observation/types.js';
+import { oneOf, unknownTarget, waitingFor } from '../../../graph/lasting.js';
 import { ownerOf, statementWait, type Node } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
-import { oneOf, unknownTarget, waitingFor } from '../../../graph/lasting.js';
+import { EventTable } from '../../events.js';
+import type { WaitRule } from '../../wait-rule.js';
 import { replayHasStalled } from './recovery-conflict.js';
 
 /**
  * No view shows who pins a page. But a pin needs a lock on the page's relation, and a scan that keeps
  * one needs a snapshot, so the holder is among those who had both through both looks.
  */
-export function addPinWaits(graph: WaitGraph): void {
-  for (const [instance, waiters] of groupBy(waitingFor(graph, 'pin holder'), (node) => node.instance)) {
+function addPinWaits(graph: WaitGraph): void {
+  for (const [instance, waiters] of groupBy(waitingFor(graph, 'buffer-pin'), (node) => node.instance)) {
     const isHeld = (lock: Lock): boolean => lock.type === 'relation' && lock.granted && lock.pid !== null;
     const keyOf = ({ tag, pid, transaction }: Lock): string => `${tag} ${pid} ${transaction}`;
     const before = new Set(graph.earlier(instance)!.locks.filter(isHeld).map(keyOf));
@@ -48,3 +50,23 @@ const unseenHolder = (graph: WaitGraph, waiter: Node): Node =>
     'cannot be named',
     `Short scans may be pinning the page by turns; pause them, or cancel ${waiter.label}`,
   );
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    'buffer-pin': true;
+  }
+}
+
+export const BUFFER_PIN: WaitRule = {
+  events: new EventTable({ BufferCleanup: true }, { BufferPin: true }),
+  find: { own: addPinWaits },
+  endsOn: 'commit',
+  seenBy: [],
+  through: 'a buffer pin',
+  // While the holder is a guess, the one who waits is certain, and can stand back.
+  cure: (_root, isSuspect) => (isSuspect ? 'cancel waiters' : 'holder'),
+  prevention: ({ roots }) =>
+    roots.some(({ backend }) => backend?.type === 'startup')
+      ? null
+      : 'To avoid it, close cursors before a statement that conflicts with VACUUM',
+};

@@ -1,48 +1,61 @@
-import { isIdle, type Backend, type LocalProcess } from '../../../../agent/observation/types.js';
-import { isClientSession, statementWait, type Node, type Wait } from '../../../graph/node.js';
-import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
+import { isIdle, type Backend } from '../../../../agent/observation/types.js';
+import { fullLabel, predicateOf, processLabel, sessionsOf, waitClause } from '../../../graph/describe.js';
+import { sleepWait } from '../../../graph/lasting.js';
+import { isClientSession, isFrozen, type Node, type Wait } from '../../../graph/node.js';
 import { copies } from '../../../graph/statements.js';
-import { eventRuleOf, isFrozen, sleepWait } from '../../../graph/lasting.js';
+import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
+import { EventTable } from '../../events.js';
+import { noPrevention, type WaitRule } from '../../wait-rule.js';
+
+type Direction = 'read' | 'write';
 
 /** A client that takes its results in bursts pauses for less than this. */
 const PAUSE_MILLIS = 3000;
 
-export const processLabel = ({ command, pid }: LocalProcess): string => `${command}, pid ${pid}`;
+const EVENTS = new EventTable<Direction>({
+  'ClientRead GssOpenServer SslOpenServer': 'read',
+  'ClientWrite WalSenderWriteData': 'write',
+});
 
-export function clientDirection(node: Node): 'read' | 'write' | null {
+export function clientDirection(node: Node): Direction | null {
   const wait = node.backend!.executor?.memory?.wait;
-  const rule = eventRuleOf(node);
-  const direction = wait?.kind === 'client' ? wait.direction : rule?.by === 'client' ? rule.direction : null;
+  const direction = wait?.kind === 'client' ? wait.direction : (EVENTS.of(node.backend!.waitEvent) ?? null);
   return direction === 'read' && isIdle(node.backend!) ? null : direction;
 }
 
+/** What a process waits for the other end of its connection to do, if no byte has moved between the looks. */
+export function stalledOn(node: Node): { direction: Direction; action: string } | undefined {
+  const direction = clientDirection(node);
+  if (
+    !direction ||
+    node.wait ||
+    isFrozen(node) ||
+    !(isClientSession(node) || node.backend!.type === 'walsender')
+  )
+    return undefined;
+  if (!inSameStatement(node) || clientDirection({ ...node, backend: node.earlier }) !== direction)
+    return undefined;
+  if (hasStalled(node, direction))
+    return { direction, action: direction === 'write' ? 'read its results' : 'send more' };
+  if (node.activity === 'waiting') node.activity = 'working';
+  return undefined;
+}
+
 /** A client that stops reading, or stops sending in mid-statement. */
-export function addClientWaits(graph: WaitGraph): void {
+function addClientWaits(graph: WaitGraph): void {
   for (const node of graph.processes) {
-    const direction = clientDirection(node);
-    const { process, type } = node.backend!;
-    if (!direction || node.wait || isFrozen(node) || !(isClientSession(node) || type === 'walsender'))
-      continue;
-    if (!inSameStatement(node) || clientDirection({ ...node, backend: node.earlier }) !== direction) continue;
-    if (!hasStalled(node, direction)) {
-      if (node.activity === 'waiting') node.activity = 'working';
-      continue;
-    }
-    const action = direction === 'write' ? 'read its results' : 'send more';
-    node.wait = node.owner
-      ? statementWait(node, {
-          kind: 'coordinator',
-          on: [node.owner],
-          what: `its coordinator backend to ${action}`,
-        })
-      : sleepWait(node, {
-          kind: 'client',
-          on: [clientOf(graph, node)],
-          what: `its client to ${action}`,
-          evidence: process ? 'observed' : 'inferred',
-          ...ageOfStall(node, direction),
-          signature: `client ${node.backend!.queryStartedAt} ${movementOf(node.backend!)}`,
-        });
+    if (node.owner || !clientDirection(node)) continue;
+    node.ignoresCancel = 'a cancel does nothing while it is blocked on its client';
+    const stall = stalledOn(node);
+    if (!stall) continue;
+    node.wait = sleepWait(node, {
+      kind: 'client',
+      on: [clientOf(graph, node)],
+      what: `its client to ${stall.action}`,
+      evidence: node.backend!.process ? 'observed' : 'inferred',
+      ...ageOfStall(node, stall.direction),
+      signature: `client ${node.backend!.queryStartedAt} ${movementOf(node.backend!)}`,
+    });
   }
 }
 
@@ -50,7 +63,7 @@ export function addClientWaits(graph: WaitGraph): void {
 const movementOf = ({ process, progress }: Backend): string =>
   `${process?.sleeps} ${progress?.done} ${process?.traffic?.mark}`;
 
-function hasStalled(node: Node, direction: 'read' | 'write'): boolean {
+function hasStalled(node: Node, direction: Direction): boolean {
   const [now, before] = [node.backend!, node.earlier!];
   const differs = <T>(of: (backend: Backend) => T | undefined): boolean =>
     of(now) !== undefined && of(before) !== undefined && of(now) !== of(before);
@@ -67,7 +80,7 @@ function hasStalled(node: Node, direction: 'read' | 'write'): boolean {
 }
 
 /** A long transfer pauses all the time, so the statement's age would overstate its stall. */
-function ageOfStall(node: Node, direction: 'read' | 'write'): Partial<Wait> {
+function ageOfStall(node: Node, direction: Direction): Partial<Wait> {
   const { process, progress } = node.backend!;
   const quietMillis = process?.traffic?.quietMillis ?? null;
   if (direction === 'write') return { waitedMillis: null };
@@ -92,3 +105,23 @@ function clientOf(graph: WaitGraph, node: Node): Node {
     }),
   });
 }
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    client: true;
+  }
+}
+
+export const CLIENT: WaitRule = {
+  events: EVENTS,
+  find: { own: addClientWaits },
+  endsOn: 'progress',
+  seenBy: [],
+  through: null,
+  cure: (root) => (root.backend ? 'holder' : 'terminate waiters'),
+  prevention: noPrevention,
+  describeBlocking: ({ roots: [root], blocked }, waiter) =>
+    root!.kind === 'client' && sessionsOf(blocked).length === 1
+      ? `${fullLabel(waiter)} ${waitClause(waiter)}, but ${root!.label} ${predicateOf(root!)}`
+      : null,
+};

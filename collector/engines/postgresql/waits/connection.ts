@@ -1,13 +1,16 @@
 import { distinct } from '../../../../agent/collections.js';
 import { isIdle, type Connection } from '../../../../agent/observation/types.js';
-import { statementWait, type Node, type Wait } from '../../../graph/node.js';
+import { processLabel } from '../../../graph/describe.js';
+import { neverWoke, oneOf, sleepWait } from '../../../graph/lasting.js';
+import { isFrozen, statementWait, type Node, type Wait } from '../../../graph/node.js';
 import { hasSameWaitEvent, inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
-import { processLabel } from './client.js';
+import { rulesOf } from '../../engines.js';
+import { EventTable } from '../../events.js';
+import { endHolder, type WaitRule } from '../../wait-rule.js';
 import { farEndOf, guessFarEnds, unattached } from '../far-ends.js';
-import { isFrozen, neverWoke, oneOf, sleepWait } from '../../../graph/lasting.js';
 
 /** dblink, postgres_fdw, replication and subscription connections. */
-export function addConnectionWaits(graph: WaitGraph): void {
+function addConnectionWaits(graph: WaitGraph): void {
   for (const node of graph.processes) {
     const { process, foreignServers, state } = node.backend!;
     if (
@@ -34,8 +37,8 @@ function addSocketWait(graph: WaitGraph, node: Node, connections: Connection[]):
       // A timer may wake it for nothing. It still waits if the far end is at the same statement.
       const isBusy = far && !isIdle(far.backend!) && before.has(connection.near);
       if (far) return inSameStatement(far) && (slept || isBusy) ? far : undefined;
-      // Greenplum's own connections between instances are for other rules.
-      if (!slept || node.backend!.session !== null) return undefined;
+      // An engine's own connections between its instances are for other rules.
+      if (!slept || !rulesOf(node.instance).reportsAllWaits(node)) return undefined;
       return unattached(graph, node, connection.far, connection.peer && processLabel(connection.peer));
     }),
   );
@@ -59,7 +62,7 @@ function setWait(node: Node, targets: Pick<Wait, 'on' | 'needs'>): void {
   const where = far.instance === node.instance ? '' : ` on ${far.instance.server}`;
   const what =
     targets.on.length > 1 ? 'an answer over one of its connections' : `an answer from ${far.label}${where}`;
-  const wait = { kind: 'connection', what, ...targets } as const;
+  const wait = { kind: 'connection', delegated: 'to a far end', what, ...targets } as const;
   if (targets.on.length > 1 || !far.backend) {
     node.wait = sleepWait(node, wait);
     return;
@@ -75,3 +78,25 @@ function setWait(node: Node, targets: Pick<Wait, 'on' | 'needs'>): void {
   });
   if (waitedMillis === null) node.wait.timing = 'at least';
 }
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    connection: true;
+  }
+}
+
+export const CONNECTION: WaitRule = {
+  events: new EventTable({
+    'Extension DblinkConnect DblinkGetConnect DblinkGetResult': true,
+    'PostgresFdwConnect PostgresFdwGetResult PostgresFdwCleanupResult AppendReady': true,
+    'LibpqWalReceiverConnect LibpqWalReceiverReceive LogicalSyncData': true,
+  }),
+  find: { own: addConnectionWaits },
+  endsOn: 'progress',
+  seenBy: [],
+  through: 'a connection to the same server',
+  cure: endHolder,
+  prevention: () => 'To bound it, set lock_timeout for the role or in the options that the connection uses',
+  // Before PostgreSQL 17 a backend in dblink acts on no signal, and its far end would stay behind anyway.
+  ignoresSignals: true,
+};

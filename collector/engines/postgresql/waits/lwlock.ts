@@ -1,16 +1,9 @@
 import { groupBy } from '../../../../agent/collections.js';
-import type { Node, Wait } from '../../../graph/node.js';
+import { eventName, neverWoke, oneOf, sleepWait, unknownTarget, waitingFor } from '../../../graph/lasting.js';
+import { isFrozen, type Node, type Wait } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
-import {
-  eventName,
-  eventRuleOf,
-  isFrozen,
-  neverWoke,
-  oneOf,
-  sleepWait,
-  unknownTarget,
-  waitingFor,
-} from '../../../graph/lasting.js';
+import { EventTable } from '../../events.js';
+import { noPrevention, type WaitRule } from '../../wait-rule.js';
 
 /** I/O that is only ever done under a lock, by the lock's name. */
 const DONE_UNDER: Record<string, RegExp> = {
@@ -19,8 +12,8 @@ const DONE_UNDER: Record<string, RegExp> = {
 };
 
 /** No holder is recorded, so lasting waiters are grouped by lock, and a holder is named only on evidence. */
-export function addLightweightLockWaits(graph: WaitGraph): void {
-  const waiters = waitingFor(graph, 'unrecorded holder').filter(neverWoke);
+function addLightweightLockWaits(graph: WaitGraph): void {
+  const waiters = waitingFor(graph, 'lwlock').filter(neverWoke);
   for (const same of groupBy(waiters, (node) => `${node.instance.server} ${eventName(node)}`).values()) {
     const { type, name } = same[0]!.backend!.waitEvent!;
     const object = type === 'LWLock' ? `lightweight lock ${name}` : eventName(same[0]!);
@@ -42,8 +35,7 @@ function holderOf(graph: WaitGraph, waiter: Node, object: string): Pick<Wait, 'o
   // A holder holds off interrupts. So do the waiters, and a commit that waits for its standby.
   const holding = still.filter(
     (node) =>
-      node.backend!.process!.interrupts?.heldOff &&
-      !/^(unrecorded holder|standby)$/.test(eventRuleOf(node)?.by ?? ''),
+      node.backend!.process!.interrupts?.heldOff && node.event !== 'lwlock' && node.event !== 'standby',
   );
   // A stopped waiter may have been handed the lock's wake-up, and the memory of one in I/O cannot be read.
   const unreadable = still.filter(
@@ -56,3 +48,28 @@ function holderOf(graph: WaitGraph, waiter: Node, object: string): Pick<Wait, 'o
   const advice = `PostgreSQL does not record it. Look for a process that is stopped or stuck in I/O${suspects && `; that proves nothing, but there is ${suspects}`}`;
   return { on: [unknownTarget(graph, waiter, `the holder of ${object}`, 'cannot be named', advice)] };
 }
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    lwlock: true;
+  }
+}
+
+export const LWLOCK: WaitRule = {
+  events: new EventTable(
+    {
+      'BufferIo AioIoCompletion ProcArrayGroupUpdate XactGroupUpdate MultixactCreation': true,
+      'CheckpointDelayStart CheckpointDelayComplete': true,
+    },
+    // Since PostgreSQL 19, the locks on a buffer's content have a type of their own.
+    { LWLock: true, Buffer: true },
+  ),
+  find: { own: addLightweightLockWaits },
+  endsOn: 'progress',
+  seenBy: [],
+  through: null,
+  // Neither a holder nor a waiter acts on a signal.
+  cure: () => 'none',
+  prevention: noPrevention,
+  ignoresSignals: true,
+};

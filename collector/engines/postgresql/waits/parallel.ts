@@ -1,11 +1,8 @@
 import { distinct, groupBy } from '../../../../agent/collections.js';
 import { isStopped } from '../../../../agent/observation/types.js';
-import { ownerOf, type Node, type Wait } from '../../../graph/node.js';
-import type { WaitGraph } from '../../../graph/wait-graph.js';
-import { listOf } from '../../../text/words.js';
+import { sessionsOf, waitClause } from '../../../graph/describe.js';
+import type { FindingGraph } from '../../../graph/findings.js';
 import {
-  eventRuleOf,
-  isFrozen,
   isUnexplained,
   neverWoke,
   oneOf,
@@ -13,24 +10,37 @@ import {
   unknownTarget,
   waitingFor,
 } from '../../../graph/lasting.js';
+import { isFrozen, ownerOf, type Node, type Wait } from '../../../graph/node.js';
+import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { listOf } from '../../../text/words.js';
+import { endHolder, type WaitRule } from '../../wait-rule.js';
+import { PARALLEL_EVENTS } from './parallel-events.js';
 
 type Role = 'emitting' | 'at a barrier' | 'collecting';
 
+const awaitedBy = ({ backend }: Node): ReturnType<typeof PARALLEL_EVENTS.of> =>
+  PARALLEL_EVENTS.of(backend!.waitEvent);
+
 /** The waits of leaders and workers on each other. It runs after the rules for what they wait for outside. */
-export function addParallelWaits(graph: WaitGraph): void {
-  const workers = graph.processes.filter(
-    ({ backend, owner }) => owner && backend!.leaderPid && backend!.session === null,
-  );
+function addParallelWaits(graph: WaitGraph): void {
+  const workers = graph.processes.filter(({ isWorker }) => isWorker);
   const queries = groupBy(workers, ownerOf);
   for (const [leader, own] of queries) new ParallelQuery(graph, leader, own).addWaits();
-  for (const leader of [...waitingFor(graph, 'all workers'), ...waitingFor(graph, 'any worker')]) {
+  for (const leader of waitingFor(graph, 'parallel').filter((node) =>
+    awaitedBy(node)!.by.includes('worker'),
+  )) {
     const { postmaster } = leader.instance;
     if (queries.has(leader) || !isStopped(postmaster) || !neverWoke(leader)) continue;
     const resume = `Resume it: kill -CONT ${postmaster!.pid}`;
     const on = [
       unknownTarget(graph, leader, `the postmaster (pid ${postmaster!.pid})`, 'is stopped', resume),
     ];
-    leader.wait = sleepWait(leader, { kind: 'parallel', on, what: 'its workers to be started or reaped' });
+    leader.wait = sleepWait(leader, {
+      kind: 'parallel',
+      delegated: 'to workers',
+      on,
+      what: 'its workers to be started or reaped',
+    });
   }
 }
 
@@ -65,7 +75,7 @@ class ParallelQuery {
       const wait = role === 'at a barrier' ? this.barrierWait(node) : this.queueWait(node);
       if (wait.on.length === 0) continue;
       const evidence = neverWoke(node) ? 'observed' : 'inferred';
-      node.wait = sleepWait(node, { kind: 'parallel', evidence, ...age, ...wait });
+      node.wait = sleepWait(node, { kind: 'parallel', delegated: 'to workers', evidence, ...age, ...wait });
     }
     this.reportUnprovenDeadlock();
   }
@@ -82,14 +92,14 @@ class ParallelQuery {
   }
 
   private roleOf(node: Node): Role | undefined {
-    const by = isUnexplained(node) ? eventRuleOf(node)?.by : undefined;
+    const by = isUnexplained(node) ? awaitedBy(node)?.by : undefined;
     if (by === 'participants') return 'at a barrier';
     if (node !== this.leader) return by === 'queue peer' ? 'emitting' : undefined;
     return by === 'queue peer' || by === 'any worker' || by === 'all workers' ? 'collecting' : undefined;
   }
 
   private queueWait(node: Node): Pick<Wait, 'on' | 'what'> & Partial<Wait> {
-    const { by, what } = eventRuleOf(node) as { by: string; what: string };
+    const { by, what } = awaitedBy(node) as { by: string; what: string };
     if (node !== this.leader) return { on: [this.leader], what };
     if (by !== 'queue peer') return { on: this.workers, needs: by === 'any worker' ? 'any' : 'all', what };
     // The queue that Gather Merge waits on is empty, so it is not that of a worker whose queue is full.
@@ -101,7 +111,7 @@ class ParallelQuery {
    * may have no part in this join, so it is taken for the missing one only when nobody else can be.
    */
   private barrierWait(node: Node): Pick<Wait, 'on' | 'what'> & Partial<Wait> {
-    const { phase } = eventRuleOf(node) as { phase: string };
+    const { phase } = awaitedBy(node) as { phase: string };
     const what = `the other participants at the barrier for ${phase} (${node.backend!.waitEvent!.name})`;
     const absent = this.members.filter((member) => !this.roles.has(member));
     if (absent.length > 0) return { on: absent, what, ...(absent.length > 1 && { evidence: 'inferred' }) };
@@ -120,3 +130,34 @@ class ParallelQuery {
     });
   }
 }
+
+function describeDeadlock({ cycle }: FindingGraph, leader: Node): string {
+  const rule = awaitedBy(leader);
+  const worker = cycle.find((node) => node.owner);
+  const story =
+    rule?.by === 'participants' && worker?.wait!.on[0] === leader
+      ? `${worker.label} is blocked emitting tuples, while the leader, which would read them, waits for it at the barrier for ${rule.phase}`
+      : cycle.map((node) => `${node.label} ${waitClause(node)}`).join(', and ');
+  return `parallel-query deadlock in the query of ${leader.label}: ${story}`;
+}
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    parallel: true;
+  }
+}
+
+export const PARALLEL: WaitRule = {
+  events: PARALLEL_EVENTS,
+  find: { own: addParallelWaits },
+  endsOn: 'progress',
+  // It takes a leader and its workers for one process.
+  seenBy: ['local detector'],
+  through: null,
+  cure: endHolder,
+  prevention: ({ roots }) =>
+    sessionsOf(roots).length > 1
+      ? null
+      : 'To avoid it, set enable_parallel_hash = off for this query, and report the plan as a bug',
+  describeDeadlock,
+};

@@ -1,8 +1,10 @@
 import { groupBy } from '../../../../agent/collections.js';
 import type { Instance } from '../../../../agent/observation/types.js';
+import { oneOf, waitingFor } from '../../../graph/lasting.js';
 import { statementWait, type Node } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
-import { oneOf, waitingFor } from '../../../graph/lasting.js';
+import { eventsNamed } from '../../events.js';
+import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
 
 /** The startup process has no statement to tell one conflict from the next, but its position does. */
 export const replayHasStalled = (graph: WaitGraph, instance: Instance): boolean =>
@@ -12,8 +14,8 @@ export const replayHasStalled = (graph: WaitGraph, instance: Instance): boolean 
 const byAge = (a: Node, b: Node): number => (a.backend!.xmin! - b.backend!.xmin!) | 0;
 
 /** Replay on a standby waits for the queries that it would break. Conflicts over locks and pins have their own rules. */
-export function addRecoveryConflicts(graph: WaitGraph): void {
-  for (const startup of waitingFor(graph, 'standby queries')) {
+function addRecoveryConflicts(graph: WaitGraph): void {
+  for (const startup of waitingFor(graph, 'recovery-conflict')) {
     if (!replayHasStalled(graph, startup.instance)) continue;
     const sessions = graph
       .processesOf(startup.instance)
@@ -46,3 +48,19 @@ function oldestSnapshots(sessions: Node[]): ReturnType<typeof oneOf> {
   );
   return oldest.length === 1 ? { on: oldest[0]!, needs: 'all', evidence: 'inferred' } : oneOf(oldest.flat());
 }
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    'recovery-conflict': true;
+  }
+}
+
+export const RECOVERY_CONFLICT: WaitRule = {
+  events: eventsNamed('RecoveryConflictSnapshot RecoveryConflictTablespace'),
+  find: { own: addRecoveryConflicts },
+  endsOn: 'commit',
+  seenBy: [],
+  through: null,
+  cure: endHolder,
+  prevention: noPrevention,
+};

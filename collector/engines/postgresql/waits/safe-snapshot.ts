@@ -1,18 +1,20 @@
+import { oneOf, waitingFor } from '../../../graph/lasting.js';
+import { preparedNode } from '../../../graph/lock-owners.js';
 import { statementWait, type Node } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
-import { oneOf, waitingFor } from '../../../graph/lasting.js';
-import { preparedNode } from './lock/contended.js';
+import { eventsNamed } from '../../events.js';
+import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
 
 /** A READ ONLY DEFERRABLE transaction waits for the serializable writers that were open when it began. */
-export function addSafeSnapshotWaits(graph: WaitGraph): void {
-  for (const waiter of waitingFor(graph, 'serializable writers')) {
+function addSafeSnapshotWaits(graph: WaitGraph): void {
+  for (const waiter of waitingFor(graph, 'safe-snapshot')) {
     const { instance, backend, earlier } = waiter;
     const lasting =
       backend!.snapshotBlockers?.filter((pid) => earlier!.snapshotBlockers?.includes(pid)) ?? [];
     const sessions = lasting.flatMap((pid) => graph.process(instance, pid) ?? []);
     const prepared = (): Node[] =>
       instance.prepared.map((transaction) =>
-        preparedNode(graph, instance, transaction.transaction ?? transaction.xid, transaction),
+        preparedNode(graph.nodes, instance, transaction.transaction ?? transaction.xid, transaction),
       );
     // The server gives a prepared transaction as 0, without saying which.
     const targets = sessions.length > 0 || !lasting.includes(0) ? { on: sessions } : oneOf(prepared());
@@ -24,3 +26,19 @@ export function addSafeSnapshotWaits(graph: WaitGraph): void {
       });
   }
 }
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    'safe-snapshot': true;
+  }
+}
+
+export const SAFE_SNAPSHOT: WaitRule = {
+  events: eventsNamed('SafeSnapshot'),
+  find: { own: addSafeSnapshotWaits },
+  endsOn: 'commit',
+  seenBy: [],
+  through: null,
+  cure: endHolder,
+  prevention: noPrevention,
+};

@@ -1,68 +1,103 @@
+import { isUnexplained, neverWoke, unknownTarget } from '../../../graph/lasting.js';
 import { isClientSession, statementWait, targetsOf, type Node } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
-import { clientDirection } from './client.js';
-import { eventRuleOf, isFrozen, isUnexplained, neverWoke, unknownTarget, waitingFor } from '../../../graph/lasting.js';
+import { EventTable } from '../../events.js';
+import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
 
-/** DROP DATABASE and the like wait until every process has checked for interrupts. */
-export function addSignalBarrierWaits(graph: WaitGraph): void {
-  for (const waiter of waitingFor(graph, 'every process')) {
-    const others = graph.processesOf(waiter.instance).filter((node) => node !== waiter);
-    // A stopped process has not even taken the signal.
-    const seen = others.filter(
-      (node) =>
-        isFrozen(node) ||
-        (node.backend!.process?.interrupts?.barrierPending &&
-          node.backend!.process.sleeps === node.earlier?.process?.sleeps),
-    );
-    // These two waits do not end for an interrupt of this kind.
-    const isDeaf = (node: Node): boolean =>
-      !node.backend!.process?.interrupts &&
-      (node.wait?.kind === 'standby' || (node.wait !== null && clientDirection(node) === 'write'));
-    const guessed = others.filter(isDeaf);
-    const on = [...seen, ...guessed];
-    const advice = 'Look in the server\'s log for "still waiting for backend with PID", which names it';
-    waiter.wait = statementWait(waiter, {
-      kind: 'signal-barrier',
-      what: 'every process to accept a signal barrier',
-      on:
-        on.length > 0
-          ? on
-          : [
-              unknownTarget(
-                graph,
-                waiter,
-                'the process that has not accepted the barrier',
-                'cannot be named',
-                advice,
-              ),
-            ],
-      evidence: guessed.length > 0 ? 'inferred' : 'observed',
-    });
-  }
-}
+/** One of the server's own processes, by its `backend_type`, or something outside the server. */
+type Awaited = { type: string; what: string } | { label: string; advice: string };
+
+const serverProcess = (type: string, what: string): Awaited => ({ type, what });
+const shellCommand = (setting: string): Awaited => ({
+  label: `the ${setting}`,
+  advice: `Find out why the ${setting} does not end; the server's log has its output`,
+});
+
+const EVENTS = new EventTable<Awaited>({
+  WaitForWalReplay: {
+    label: 'the replay of WAL up to its LSN',
+    advice:
+      'Compare the LSN in its WAIT FOR with pg_last_wal_replay_lsn(), and find out why this standby is behind',
+  },
+  'WaitForWalFlush WaitForWalWrite': {
+    label: 'the writing of WAL up to its LSN',
+    advice:
+      'Check that the primary has reached the LSN in its WAIT FOR, and that any standby still receives WAL',
+  },
+  Promote: serverProcess('startup', 'recovery to end'),
+  WalReceiverExit: serverProcess('walreceiver', 'the WAL receiver to exit'),
+  WalReceiverUpstreamCatchup: {
+    label: 'the upstream server',
+    advice: 'Let the upstream server catch up with this standby, or point primary_conninfo at one that has',
+  },
+  RecoveryPause: {
+    label: 'the pause of recovery',
+    advice:
+      'If the pause is not wanted, run SELECT pg_wal_replay_resume(); at a recovery target that promotes the standby',
+  },
+  RestoreCommand: shellCommand('restore_command'),
+  RecoveryEndCommand: shellCommand('recovery_end_command'),
+  ArchiveCleanupCommand: shellCommand('archive_cleanup_command'),
+  ArchiveCommand: shellCommand('archive_command'),
+  BackupWaitWalArchive: serverProcess('archiver', "the backup's WAL to be archived"),
+  WalSummaryReady: serverProcess('walsummarizer', 'a WAL summary'),
+  CheckpointStart: serverProcess('checkpointer', 'a checkpoint to start'),
+  CheckpointDone: serverProcess('checkpointer', 'the checkpoint to end'),
+  ChecksumEnableStartcondition: {
+    label: 'a transaction from before checksums were enabled',
+    advice: 'Let the transactions that were open when checksums were enabled end',
+  },
+  ChecksumEnableTemptableWait: {
+    label: 'a session with a temporary table from before checksums were enabled',
+    advice: 'Have the sessions of that database drop their older temporary tables, or disconnect',
+  },
+  RepackWorkerExport: {
+    label: "the decoding of the table's changes",
+    advice:
+      'Look at what the REPACK decoding worker waits for; at its start, that is every transaction that has written',
+  },
+  RegisterSyncRequest: serverProcess('checkpointer', "room in the checkpointer's queue"),
+});
+
+export const waitsOutsideServer = ({ backend }: Node): boolean =>
+  'label' in (EVENTS.of(backend!.waitEvent) ?? {});
 
 /** Background processes wait for each other and for commands all day. It matters only when a session waits too. */
-export function addServerProcessWaits(graph: WaitGraph): void {
+function addServerProcessWaits(graph: WaitGraph): void {
   const inStatement = graph.withEvents.filter(
     (node) =>
       node.backend!.state === 'active' && (isClientSession(node) || node.backend!.type === 'walsender'),
   );
   const awaited = new Set([...inStatement, ...[...graph.nodes.values()].flatMap(targetsOf)]);
   for (const node of awaited) {
-    const rule = node.backend && isUnexplained(node) ? eventRuleOf(node) : undefined;
-    if (rule?.by === 'server process') {
+    const rule = node.backend && isUnexplained(node) ? EVENTS.of(node.backend.waitEvent) : undefined;
+    if (!rule) continue;
+    if ('type' in rule) {
       const advice = `Check the server's log for what the ${rule.type} does`;
       const target =
         graph.ofType(node.instance, rule.type) ??
         unknownTarget(graph, node, `the ${rule.type}`, 'cannot be seen', advice);
       node.wait = statementWait(node, { kind: 'server-process', on: [target], what: rule.what });
       awaited.add(target);
-    } else if (
-      rule?.by === 'outside' &&
-      (neverWoke(node) || !node.backend!.process || node.backend!.type === 'startup')
-    ) {
+    } else if (neverWoke(node) || !node.backend!.process || node.backend!.type === 'startup') {
       const on = [unknownTarget(graph, node, rule.label, 'has not ended', rule.advice)];
       node.wait = statementWait(node, { kind: 'server-process', on, what: rule.label });
     }
   }
 }
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    'server-process': true;
+  }
+}
+
+export const SERVER_PROCESS: WaitRule = {
+  events: EVENTS,
+  find: { onward: addServerProcessWaits },
+  endsOn: 'progress',
+  seenBy: [],
+  through: null,
+  cure: endHolder,
+  prevention: noPrevention,
+};

@@ -1,14 +1,21 @@
 import { groupBy, largest } from '../../../../agent/collections.js';
 import type { Instance, Replication } from '../../../../agent/observation/types.js';
-import { statementWait, type Node, type Wait } from '../../../graph/node.js';
-import { segmentName, type WaitGraph } from '../../../graph/wait-graph.js';
+import { waitingFor } from '../../../graph/lasting.js';
+import { isFrozen, statementWait, type Wait } from '../../../graph/node.js';
+import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { rulesOf } from '../../engines.js';
+import { eventsNamed } from '../../events.js';
+import { noPrevention, type WaitRule } from '../../wait-rule.js';
 import { farEndOf } from '../far-ends.js';
-import { eventRuleOf, isFrozen, waitingFor } from '../../../graph/lasting.js';
+import { waitsOutsideServer } from './server-process.js';
 
 type Sender = Replication['senders'][number];
 
 /** A committed transaction keeps its locks until enough synchronous standbys have confirmed it. */
-export function addStandbyWaits(graph: WaitGraph): void {
+function addStandbyWaits(graph: WaitGraph): void {
+  for (const node of graph.withEvents.filter(({ event }) => event === 'standby'))
+    node.loses =
+      'replication: the commit stands here but is not on the standby, and a failover would lose it';
   const waiters = waitingFor(graph, 'standby').filter(
     // A procedure that commits in a loop waits again and again within one statement.
     ({ backend, earlier }) => backend!.transactionStartedAt === earlier!.transactionStartedAt,
@@ -18,7 +25,7 @@ export function addStandbyWaits(graph: WaitGraph): void {
     node.wait = statementWait(node, {
       kind: 'standby',
       what: isCommit
-        ? `the ${node.instance.cluster ? 'mirror' : 'standby'} to confirm its commit`
+        ? `the ${rulesOf(node.instance).mirror?.noun ?? 'standby'} to confirm its commit`
         : 'the standbys in synchronized_standby_slots',
       ...(isCommit
         ? laggards(graph, node.instance)
@@ -27,28 +34,9 @@ export function addStandbyWaits(graph: WaitGraph): void {
   }
 }
 
-/** A Greenplum instance has one synchronous standby at most, and the catalog says where. */
-function mirrorOf(graph: WaitGraph, instance: Instance): Node {
-  const sender = graph.processesOf(instance).find(({ backend }) => backend!.application === 'gp_walreceiver');
-  const name =
-    instance.segment === -1 ? 'the standby coordinator' : `the mirror of ${segmentName(instance.segment)}`;
-  const otherwise =
-    instance.segment === -1
-      ? 'remove it with gpinitstandby -r'
-      : 'stop it, so that the fault prober marks it down and commits go on without it';
-  const label = instance.mirror ? `${name} (${instance.mirror})` : name;
-  return graph.thing(instance, 'standby', 'mirror', {
-    label,
-    sender,
-    explanation: {
-      state: sender ? 'is connected but not confirming commits' : 'is not confirming commits',
-      advice: `Check ${label} and the network to it; or ${otherwise}`,
-    },
-  });
-}
-
 function laggards(graph: WaitGraph, instance: Instance): Pick<Wait, 'on' | 'needs'> {
-  if (instance.cluster) return { needs: 'all', on: [mirrorOf(graph, instance)] };
+  const { mirror } = rulesOf(instance);
+  if (mirror) return { needs: 'all', on: [mirror.of(graph, instance)] };
   const { senders = [], position = null, synchronousNames = '' } = instance.replication ?? {};
   const [, method = '', wanted = '1'] = /^\s*(first|any)?\s*(\d+)\s*\(/i.exec(synchronousNames) ?? [];
   const connected = senders.filter(({ synchronous }) => synchronous);
@@ -85,7 +73,7 @@ function laggards(graph: WaitGraph, instance: Instance): Pick<Wait, 'on' | 'need
 }
 
 /** Where a standby is attached and one of its processes is stuck, that is the cause. Runs after the other rules. */
-export function followStandbys(graph: WaitGraph): void {
+function followStandbys(graph: WaitGraph): void {
   const commits = graph.withEvents.filter(({ wait }) => wait?.kind === 'standby');
   if (commits.length === 0) return;
   const receivers = new Map(
@@ -113,11 +101,7 @@ export function followStandbys(graph: WaitGraph): void {
       ? standby.sender
       : [receiver, replayer].find(
           (node) =>
-            node &&
-            (node.wait ||
-              isFrozen(node) ||
-              node.activity === 'sleeping' ||
-              eventRuleOf(node)?.by === 'outside'),
+            node && (node.wait || isFrozen(node) || node.activity === 'sleeping' || waitsOutsideServer(node)),
         );
     if (!cause) continue;
     standby.wait = statementWait(standby, {
@@ -128,3 +112,20 @@ export function followStandbys(graph: WaitGraph): void {
     });
   }
 }
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    standby: true;
+  }
+}
+
+export const STANDBY: WaitRule = {
+  events: eventsNamed('SyncRep WaitForStandbyConfirmation'),
+  find: { own: addStandbyWaits, onward: followStandbys },
+  endsOn: 'progress',
+  seenBy: [],
+  through: null,
+  // An engine that manages its mirrors ignores a cancel while it waits for one.
+  cure: (root) => (root.backend ? 'holder' : rulesOf(root.instance).mirror ? 'none' : 'cancel waiters'),
+  prevention: noPrevention,
+};

@@ -1,39 +1,23 @@
 import { groupBy } from '../../../../../agent/collections.js';
-import type { Instance, Lock, PreparedTransaction } from '../../../../../agent/observation/types.js';
-import { ownerOf, type Node } from '../../../../graph/node.js';
-import { inSameStatement, sessionKey, type WaitGraph } from '../../../../graph/wait-graph.js';
-import { addLockQueue, type Claim, type ContendedLock } from './queue.js';
-import { addResourceQueue } from '../../../greenplum/waits/resource-group.js';
-import { keeperOf } from '../../../greenplum/transactions.js';
+import type { Instance, Lock } from '../../../../../agent/observation/types.js';
+import { lockOwners } from '../../../../graph/lock-owners.js';
+import { ownerOf, sessionKey } from '../../../../graph/node.js';
+import { inSameStatement, type WaitGraph } from '../../../../graph/wait-graph.js';
+import { rulesOf } from '../../../engines.js';
+import type { Claim, ContendedLock } from './queue.js';
 
 /** Held by one process even within a parallel query; page locks only before PostgreSQL 16. */
 function isPerProcess({ type }: Lock, { engine }: Instance): boolean {
   return type === 'extend' || (type === 'page' && (engine?.versionNumber ?? 0) < 160000);
 }
 
-/** The process or prepared transaction that a row of pg_locks belongs to. */
-export function lockOwners(graph: WaitGraph, instance: Instance): (lock: Lock) => Node {
-  const prepared = new Map(instance.prepared.map((transaction) => [transaction.transaction, transaction]));
-  return (lock) => {
-    if (lock.pid !== null) return graph.process(instance, lock.pid)!;
-    return preparedNode(graph, instance, lock.transaction, prepared.get(lock.transaction));
-  };
-}
+/** Every lock that someone waits for. Only rows that both looks have count, so a queue that moves is not stuck. */
+export const contendedLocks = (graph: WaitGraph): ContendedLock[] =>
+  graph.now.instances.flatMap((instance) => contendedOn(graph, instance));
 
-export function preparedNode(
-  graph: WaitGraph,
-  instance: Instance,
-  key: string,
-  prepared?: PreparedTransaction,
-): Node {
-  const label = `prepared transaction ${prepared ? `'${prepared.gid}'` : key}`;
-  return graph.thing(instance, 'prepared', key, { label, prepared });
-}
-
-/** Waits for every kind of lock. Only rows that both looks have count, so a queue that moves is not stuck. */
-export function addLockWaits(graph: WaitGraph, instance: Instance): void {
+function contendedOn(graph: WaitGraph, instance: Instance): ContendedLock[] {
   const wanted = new Set(instance.locks.filter((lock) => !lock.granted).map((lock) => lock.tag));
-  if (wanted.size === 0) return;
+  if (wanted.size === 0) return [];
   // A session-level lock outlives transactions, so only a wait is tied to one.
   const rowKey = ({ tag, mode, pid, granted, transaction, waitStartedAt }: Lock): string =>
     [tag, mode, pid ?? transaction, granted || `${transaction} ${waitStartedAt}`].join(' ');
@@ -43,7 +27,7 @@ export function addLockWaits(graph: WaitGraph, instance: Instance): void {
       ?.locks.filter((lock) => wanted.has(lock.tag))
       .map(rowKey),
   );
-  const ownerOfLock = lockOwners(graph, instance);
+  const ownerOfLock = lockOwners(graph.nodes, instance);
   const rowsBeingWritten = new Map(
     instance.locks
       .filter((lock) => lock.type === 'tuple' && lock.granted)
@@ -54,10 +38,10 @@ export function addLockWaits(graph: WaitGraph, instance: Instance): void {
     const node = ownerOfLock(lock);
     const shared = !isPerProcess(lock, instance);
     // A parallel query's locks go when its leader's transaction ends.
-    const leader = shared && node.backend?.leaderPid && node.backend.session === null ? ownerOf(node) : node;
+    const leader = shared && node.isWorker ? ownerOf(node) : node;
     // The first writer in line takes the tuple lock, then waits for the transaction that changed the row.
     const row = lock.type === 'transactionid' ? rowsBeingWritten.get(lock.pid) : undefined;
-    const keeper = lock.granted ? keeperOf(graph, leader, lock) : node;
+    const keeper = lock.granted ? rulesOf(instance).keeperOf(graph, leader, lock) : node;
     return {
       lock,
       node: keeper,
@@ -68,18 +52,18 @@ export function addLockWaits(graph: WaitGraph, instance: Instance): void {
   const isSteady = ({ lock, node }: Claim): boolean =>
     seenBefore.has(rowKey(lock)) && (lock.granted || inSameStatement(node));
 
-  for (const [tag, rows] of groupBy(
+  const byTag = groupBy(
     instance.locks.filter((lock) => wanted.has(lock.tag)),
     (lock) => lock.tag,
-  )) {
+  );
+  return [...byTag].map(([tag, rows]) => {
     const claims = rows.map(claimOf).filter(isSteady);
-    const contended: ContendedLock = {
+    return {
       tag,
+      type: rows[0]!.type,
       instance,
       holders: claims.filter(({ lock }) => lock.granted),
       waiters: claims.filter(({ lock }) => !lock.granted),
     };
-    if (rows[0]!.type === 'resource queue') addResourceQueue(graph, contended);
-    else addLockQueue(graph, contended);
-  }
+  });
 }

@@ -1,10 +1,10 @@
 import { distinct, groupBy } from '../../../../../agent/collections.js';
 import { isIdle, type Instance, type Lock } from '../../../../../agent/observation/types.js';
 import { locksOf, tagColumns, wantedLock } from '../../../../graph/claims.js';
-import { ownerOf, targetsOf, type Node } from '../../../../graph/node.js';
 import { conflicts } from '../../../../graph/lock-modes.js';
+import { lockOwners } from '../../../../graph/lock-owners.js';
+import { ownerOf, targetsOf, type Node } from '../../../../graph/node.js';
 import { deadlocks, reachable } from '../../../../graph/reduce.js';
-import type { WaitGraph } from '../../../../graph/wait-graph.js';
 import {
   buildsIndexConcurrently,
   createsSlot,
@@ -12,7 +12,7 @@ import {
   outwaitsReaders,
   vacuums,
 } from '../../../../graph/statements.js';
-import { lockOwners } from './contended.js';
+import type { WaitGraph } from '../../../../graph/wait-graph.js';
 
 /** Transactions that a statement will wait for, and those that it may. */
 interface Turns {
@@ -83,7 +83,7 @@ class OpenTransactions {
     private readonly graph: WaitGraph,
     private readonly instance: Instance,
   ) {
-    const owners = lockOwners(graph, instance);
+    const owners = lockOwners(graph.nodes, instance);
     this.ownerOfLock = (lock) => ownerOf(owners(lock));
     const keyOf = ({ tag, mode, transaction }: Lock): string => `${tag} ${mode} ${transaction}`;
     const matters = ({ type, granted }: Lock): boolean =>

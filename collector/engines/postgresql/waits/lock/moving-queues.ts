@@ -1,7 +1,6 @@
 import { wantedLock } from '../../../../graph/claims.js';
-import { statementWait, targetsOf } from '../../../../graph/node.js';
+import { isFrozen, statementWait, targetsOf } from '../../../../graph/node.js';
 import type { WaitGraph } from '../../../../graph/wait-graph.js';
-import { isFrozen } from '../../../../graph/lasting.js';
 
 /** A holder whose own lock wait has not lasted is in a queue that moves. It is not why the others wait. */
 export function addMovingQueues(graph: WaitGraph): void {

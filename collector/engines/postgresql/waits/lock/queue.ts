@@ -1,22 +1,22 @@
 import { distinct, groupBy, remember } from '../../../../../agent/collections.js';
 import type { Instance, Lock } from '../../../../../agent/observation/types.js';
-import { ownerOf, statementWait, type Node, type Wait } from '../../../../graph/node.js';
-import { conflictingModes, conflicts } from '../../../../graph/lock-modes.js';
-import type { WaitGraph } from '../../../../graph/wait-graph.js';
 import { allExcept } from '../../../../graph/all-except.js';
+import { conflictingModes, conflicts } from '../../../../graph/lock-modes.js';
+import { byArrival } from '../../../../graph/lock-owners.js';
+import { ownerOf, statementWait, type Node, type Wait } from '../../../../graph/node.js';
+import type { WaitGraph } from '../../../../graph/wait-graph.js';
 
 export interface Claim {
   lock: Lock;
   node: Node;
-  /** Claims of one party never conflict: a parallel query, or a Greenplum session. */
+  /** Claims of one party never conflict: a parallel query, or a distributed session. */
   party: string;
   object: string;
 }
 
-type Arrival = Pick<Claim, 'lock' | 'node'>;
-
 export interface ContendedLock {
   tag: string;
+  type: string;
   instance: Instance;
   holders: Claim[];
   waiters: Claim[];
@@ -111,13 +111,6 @@ function rivalsNamed(rivals: Claim[], pids: number[], waiter: Claim): Node[] {
   return rivals
     .filter((rival) => rival.party !== waiter.party && named.has(pidOf(rival)))
     .map((rival) => rival.node);
-}
-
-/** Before PostgreSQL 14 there is no waitstart, and the statement's start is the best guess. */
-export function byArrival(a: Arrival, b: Arrival): number {
-  const arrival = ({ lock, node }: Arrival): number =>
-    lock.waitStartedAt ?? node.backend?.queryStartedAt ?? 0;
-  return arrival(a) - arrival(b);
 }
 
 /** One running group per mode stands for all who came earlier, so a queue of N costs N edges, not N². */

@@ -1,0 +1,62 @@
+import type { Activity, Node } from '../../graph/node.js';
+import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
+import type { EngineRules } from '../engine-rules.js';
+import { POSTGRESQL } from '../postgresql/rules.js';
+import { dropCursorWaits } from './cursors.js';
+import { globalResponse, isWithinOneSegment, spansSegments } from './detectors.js';
+import { mirrorOf } from './mirrors.js';
+import { joinSessions, segmentName } from './sessions.js';
+import { querySlices } from './slices.js';
+import { keeperOf } from './transactions.js';
+
+const NEWEST = { greenplum: 7, greenplumBase: 12, cloudberryBase: 16 };
+
+/** Greenplum reports few of its waits, so an executor is known by what it does. */
+function executorActivity(graph: WaitGraph, node: Node): Activity {
+  const { backend, earlier } = node;
+  const [now, before] = [backend!.executor?.memory, earlier?.executor?.memory];
+  if (graph.usedProcessor(node)) return 'working';
+  if (!now) return 'unseen';
+  const still =
+    before && now.progress !== null && now.progress === before.progress && !now.wait && !before.wait;
+  const asleep = backend!.process?.state === 'S' && earlier?.process?.state === 'S';
+  return still && asleep && !backend!.waitEvent && inSameStatement(node) ? 'sleeping' : 'working';
+}
+
+/** Greenplum 6 and 7, and Cloudberry. */
+export const GREENPLUM: EngineRules = {
+  identify(graph, instances) {
+    joinSessions(graph, instances);
+    POSTGRESQL.identify(graph, instances);
+  },
+  activityOf: (graph, node) =>
+    node.session ? executorActivity(graph, node) : POSTGRESQL.activityOf(graph, node),
+  reportsAllWaits: ({ session }) => !session,
+  otherLockTypes: ['resource queue'],
+  keeperOf,
+  mirror: { noun: 'mirror', of: mirrorOf },
+  prune: dropCursorWaits,
+  queries: querySlices,
+
+  partName: ({ segment }) => (segment === null || segment < 0 ? null : segmentName(segment)),
+  partNoun: 'segment',
+  spansParts: spansSegments,
+  isLocalCycle: isWithinOneSegment,
+  globalResponse,
+  preparedAdvice:
+    "Let the coordinator finish its two-phase commit; ending one segment's part by hand splits the transaction",
+  hasLocalLockView: false,
+
+  abilities: [
+    ...POSTGRESQL.abilities,
+    { name: 'motion, shared-scan and dispatch waits', needs: ['processes', 'memory'] },
+  ],
+  newestKnownBefore({ family, versionNumber, version }) {
+    const base = Math.floor(versionNumber / 10000);
+    if (family === 'cloudberry')
+      return base > NEWEST.cloudberryBase ? `Cloudberry on PostgreSQL ${NEWEST.cloudberryBase}` : null;
+    const major = Number(/^Greenplum (\d+)/.exec(version)?.[1]);
+    return major > NEWEST.greenplum || base > NEWEST.greenplumBase ? `Greenplum ${NEWEST.greenplum}` : null;
+  },
+  isTested: ({ family }) => family === 'greenplum6',
+};

@@ -1,0 +1,49 @@
+import { statementWait } from '../../../graph/node.js';
+import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { stalledOn } from '../../postgresql/waits/client.js';
+import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import { isAtRest } from '../peers.js';
+
+/** An executor's client is its coordinator backend. */
+function addUnreadResults(graph: WaitGraph): void {
+  for (const node of graph.processes) {
+    const stall = node.session && node.owner && stalledOn(node);
+    if (stall)
+      node.wait = statementWait(node, {
+        kind: 'coordinator',
+        atRest: true,
+        on: [node.owner!],
+        what: `its coordinator backend to ${stall.action}`,
+      });
+  }
+}
+
+/** An executor at rest keeps its locks until the coordinator backend ends the transaction. */
+function addKeptLocks(graph: WaitGraph): void {
+  for (const node of graph.processes) {
+    if (!node.session || !node.owner || node.wait || !node.contended || !isAtRest(graph, node)) continue;
+    node.wait = statementWait(node, {
+      kind: 'coordinator',
+      atRest: true,
+      on: [node.owner],
+      what: 'its session to end the transaction',
+      waitedMillis: null,
+    });
+  }
+}
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    coordinator: true;
+  }
+}
+
+export const COORDINATOR: WaitRule = {
+  events: null,
+  find: { own: addUnreadResults, onward: addKeptLocks },
+  endsOn: 'progress',
+  seenBy: ['global detector'],
+  through: null,
+  cure: endHolder,
+  prevention: noPrevention,
+};

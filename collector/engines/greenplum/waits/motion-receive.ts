@@ -1,0 +1,74 @@
+import { remember } from '../../../../agent/collections.js';
+import type { PeerListKey, ReceiveWait } from '../../../../agent/observation/types.js';
+import { statementWait, type Node } from '../../../graph/node.js';
+import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { listOf } from '../../../text/words.js';
+import type { WaitRule } from '../../wait-rule.js';
+import { EITHER_END_OF_A_MOTION, grouped, motionPeer } from '../motions.js';
+import { findPeer, peersIn, steadyWait } from '../peers.js';
+
+/** A receiver waits for any of its senders. */
+function addReceiveWaits(graph: WaitGraph): void {
+  for (const session of graph.sessions.values()) {
+    let known: Receives | undefined;
+    for (const node of session) {
+      const wait = steadyWait(node);
+      if (wait?.kind === 'receive') (known ??= new Receives(graph)).addReceive(node, wait);
+    }
+  }
+}
+
+/** One session's receives. The processes of a slice mostly wait for the same peers, so each list is worked out once. */
+class Receives {
+  private readonly senders = new Map<string, Node[]>();
+  private readonly heldUp = new Map<PeerListKey, boolean>();
+
+  constructor(private readonly graph: WaitGraph) {}
+
+  addReceive(node: Node, wait: ReceiveWait): void {
+    const on = remember(this.senders, `${wait.interconnect} ${wait.motion} ${wait.senders}`, () => {
+      const senders = peersIn(this.graph, wait.senders).map((peer) =>
+        motionPeer(this.graph, node, peer, wait, 'sender'),
+      );
+      return grouped(this.graph, node, 'any', senders, `senders of motion ${wait.motion}`);
+    });
+    if (on.length === 0) return;
+    const crowding = node.backend!.executor!.memory!.backlog.filter(
+      (queue) =>
+        queue.interconnect === wait.interconnect &&
+        queue.motion !== wait.motion &&
+        this.isAnyHeldUp(node, queue.senders),
+    );
+    const names = crowding.map(({ motion }) => `motion ${motion}`);
+    node.wait = statementWait(node, {
+      kind: 'motion-receive',
+      needs: 'any',
+      on,
+      what: `motion ${wait.motion}${wait.merging ? ', to merge in order' : ''}`,
+      detail:
+        names.length > 0
+          ? `while ${listOf(names)} ${names.length > 1 ? 'have' : 'has'} filled its queue`
+          : undefined,
+    });
+  }
+
+  private isAnyHeldUp(receiver: Node, senders: PeerListKey): boolean {
+    return remember(this.heldUp, senders, () =>
+      peersIn(this.graph, senders).some((peer) => {
+        const sender = findPeer(this.graph, receiver, peer);
+        return typeof sender !== 'string' && sender.backend!.executor?.memory?.wait?.kind === 'send';
+      }),
+    );
+  }
+}
+
+declare module '../../../graph/node.js' {
+  interface WaitKinds {
+    'motion-receive': true;
+  }
+}
+
+export const MOTION_RECEIVE: WaitRule = {
+  ...EITHER_END_OF_A_MOTION,
+  find: { own: addReceiveWaits },
+};

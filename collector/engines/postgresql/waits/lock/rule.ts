@@ -1,0 +1,37 @@
+import type { WaitGraph } from '../../../../graph/wait-graph.js';
+import { rulesOf } from '../../../engines.js';
+import { EventTable } from '../../../events.js';
+import { endHolder, noPrevention, type WaitRule } from '../../../wait-rule.js';
+import { contendedLocks } from './contended.js';
+import { addLaterWaits } from './in-turn.js';
+import { addMovingQueues } from './moving-queues.js';
+import { addLockQueue } from './queue.js';
+import { addTitleWaits } from './titles.js';
+
+function addLockWaits(graph: WaitGraph): void {
+  for (const contended of graph.derive(contendedLocks))
+    if (!rulesOf(contended.instance).otherLockTypes.includes(contended.type)) addLockQueue(graph, contended);
+  for (const instance of graph.now.instances) addTitleWaits(graph, instance);
+}
+
+declare module '../../../../graph/node.js' {
+  interface WaitKinds {
+    lock: true;
+  }
+}
+
+export const LOCK: WaitRule = {
+  events: new EventTable({}, { Lock: true }),
+  find: {
+    own: addLockWaits,
+    last(graph) {
+      addLaterWaits(graph);
+      addMovingQueues(graph);
+    },
+  },
+  endsOn: 'commit',
+  seenBy: ['local detector', 'global detector'],
+  through: null,
+  cure: endHolder,
+  prevention: noPrevention,
+};

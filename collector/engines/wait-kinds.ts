@@ -1,0 +1,72 @@
+import type { EventClass, Node, WaitKind } from '../graph/node.js';
+import { EventTable } from './events.js';
+import { COORDINATOR } from './greenplum/waits/coordinator.js';
+import { DISPATCH } from './greenplum/waits/dispatch.js';
+import { MOTION_RECEIVE } from './greenplum/waits/motion-receive.js';
+import { MOTION_SEND } from './greenplum/waits/motion-send.js';
+import { RESOURCE_GROUP } from './greenplum/waits/resource-group.js';
+import { RESOURCE_QUEUE } from './greenplum/waits/resource-queue.js';
+import { SHARED_SCAN } from './greenplum/waits/shared-scan.js';
+import { SHARED_SNAPSHOT } from './greenplum/waits/shared-snapshot.js';
+import { PASSIVE_EVENTS } from './postgresql/passive-events.js';
+import { BUFFER_PIN } from './postgresql/waits/buffer-pin.js';
+import { CLIENT } from './postgresql/waits/client.js';
+import { CONNECTION } from './postgresql/waits/connection.js';
+import { LOCK } from './postgresql/waits/lock/rule.js';
+import { LWLOCK } from './postgresql/waits/lwlock.js';
+import { PARALLEL } from './postgresql/waits/parallel.js';
+import { RECOVERY_CONFLICT } from './postgresql/waits/recovery-conflict.js';
+import { REPLICATION_SLOT } from './postgresql/waits/replication-slot.js';
+import { SAFE_SNAPSHOT } from './postgresql/waits/safe-snapshot.js';
+import { SERVER_PROCESS } from './postgresql/waits/server-process.js';
+import { SIGNAL_BARRIER } from './postgresql/waits/signal-barrier.js';
+import { STANDBY } from './postgresql/waits/standby.js';
+import { SUBSCRIPTION } from './postgresql/waits/subscription.js';
+import { UNKNOWN } from './postgresql/waits/unknown.js';
+import type { WaitRule } from './wait-rule.js';
+
+/** In each pass, waits are looked for in this order. Where several kinds have words for one finding, the later speaks. */
+export const WAIT_RULES: Record<Exclude<WaitKind, 'group'>, WaitRule> = {
+  lock: LOCK,
+  'resource-queue': RESOURCE_QUEUE,
+  'resource-group': RESOURCE_GROUP,
+  standby: STANDBY,
+  'motion-receive': MOTION_RECEIVE,
+  'motion-send': MOTION_SEND,
+  'shared-scan': SHARED_SCAN,
+  'shared-snapshot': SHARED_SNAPSHOT,
+  client: CLIENT,
+  coordinator: COORDINATOR,
+  dispatch: DISPATCH,
+  connection: CONNECTION,
+  'buffer-pin': BUFFER_PIN,
+  'safe-snapshot': SAFE_SNAPSHOT,
+  'recovery-conflict': RECOVERY_CONFLICT,
+  lwlock: LWLOCK,
+  'replication-slot': REPLICATION_SLOT,
+  subscription: SUBSCRIPTION,
+  'signal-barrier': SIGNAL_BARRIER,
+  parallel: PARALLEL,
+  'server-process': SERVER_PROCESS,
+  unknown: UNKNOWN,
+};
+
+export const ruleOf = ({ wait }: Node): WaitRule | undefined =>
+  wait && wait.kind !== 'group' ? WAIT_RULES[wait.kind] : undefined;
+
+/** The rules of the waits that these nodes have, the one that speaks first. */
+export function rulesAmong(nodes: Node[]): WaitRule[] {
+  const present = new Set(nodes.map(ruleOf));
+  return Object.values(WAIT_RULES)
+    .filter((rule) => present.has(rule))
+    .reverse();
+}
+
+function classesBy(part: 'byName' | 'byType'): Record<string, EventClass> {
+  const claimed = Object.entries(WAIT_RULES).flatMap(([kind, { events }]) =>
+    [...(events?.[part].keys() ?? [])].map((key) => [key, kind as WaitKind] as const),
+  );
+  return Object.fromEntries([...PASSIVE_EVENTS[part], ...claimed]);
+}
+
+export const EVENT_CLASSES = new EventTable(classesBy('byName'), classesBy('byType'));

@@ -1,0 +1,44 @@
+import type { FindingGraph } from '../graph/findings.js';
+import type { Node } from '../graph/node.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
+import type { EventTable } from './events.js';
+
+/**
+ * Waits are found in three passes, and a process keeps the first wait that it is given. `own` looks at the process
+ * itself, `onward` follows waits that were found before it, and `last` has the whole graph.
+ */
+export const PASSES = ['own', 'onward', 'last'] as const;
+
+/** `holder` ends the session at the root. The next three act on those who wait, and `waiters` picks the signal. */
+export type Cure = 'holder' | 'cancel waiters' | 'terminate waiters' | 'waiters' | 'none';
+
+/** All that waitgraph knows about one kind of wait. */
+export interface WaitRule {
+  /** The wait events that stand for it. */
+  events: EventTable<unknown> | null;
+  /** Gives processes their waits. A wait's `what` is how it reads in a sentence. */
+  find: Partial<Record<(typeof PASSES)[number], (graph: WaitGraph) => void>>;
+  /** Whether it is enough that its target goes on, or that target's transaction must end. */
+  endsOn: 'progress' | 'commit';
+  /** The engine's deadlock detectors that follow it. With none, the engine never ends a cycle through it. */
+  seenBy: ('local detector' | 'global detector')[];
+  /** Completes "… wait for each other", where a cycle through this wait would surprise. */
+  through: string | null;
+  /** What to do about a root that this wait leads to. A suspect is one of several candidates. */
+  cure(root: Node, isSuspect: boolean): Cure;
+  /** How to keep a deadlock through it from happening again. */
+  prevention(deadlock: FindingGraph): string | null;
+
+  /** Replaces the plain words for one session that is deadlocked with itself. */
+  describeDeadlock?(deadlock: FindingGraph, session: Node): string | null;
+  /** Replaces the plain words for a finding whose root `waiter` waits for. */
+  describeBlocking?(finding: FindingGraph, waiter: Node): string | null;
+  /** What the engine does when the peer is gone, if it does anything. */
+  recovery?: string;
+  /** A process in this wait may not act on a signal. */
+  ignoresSignals?: true;
+}
+
+export const endHolder = (root: Node, isSuspect: boolean): Cure =>
+  isSuspect ? 'none' : root.gone ? 'waiters' : 'holder';
+export const noPrevention = (): null => null;

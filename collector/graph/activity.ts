@@ -1,0 +1,14 @@
+import { isIdle, isStopped } from '../../agent/observation/types.js';
+import type { Activity, Node } from './node.js';
+
+/** What a process does, where that reads the same on every engine. */
+export function plainActivityOf(node: Node): Activity | undefined {
+  const backend = node.backend!;
+  const [process, earlier] = [backend.process, node.earlier?.process];
+  // A debugger or strace stops a process for an instant at a time.
+  if (isStopped(process) && isStopped(earlier)) return 'stopped';
+  if (process?.state === 'D' && earlier?.state === 'D' && process.sleeps === earlier.sleeps) return 'in I/O';
+  if (isIdle(backend)) return backend.state === 'idle' ? 'idle' : 'idle in transaction';
+  if (backend.state === 'disabled' || (backend.state === null && backend.type === null)) return 'unseen';
+  return node.event === 'timer' ? 'sleeping' : undefined;
+}

@@ -1,0 +1,35 @@
+import { remember } from '../../agent/collections.js';
+import type { Instance, Lock, PreparedTransaction } from '../../agent/observation/types.js';
+import type { Node } from './node.js';
+
+interface Arrival {
+  lock: Lock;
+  node: Node;
+}
+
+/** The process or prepared transaction that a row of pg_locks belongs to. */
+export function lockOwners(nodes: Map<string, Node>, instance: Instance): (lock: Lock) => Node {
+  const prepared = new Map(instance.prepared.map((transaction) => [transaction.transaction, transaction]));
+  return ({ pid, transaction }) =>
+    pid === null
+      ? preparedNode(nodes, instance, transaction, prepared.get(transaction))
+      : nodes.get(`${instance.server}/${pid}`)!;
+}
+
+export function preparedNode(
+  nodes: Map<string, Node>,
+  instance: Instance,
+  key: string,
+  prepared?: PreparedTransaction,
+): Node {
+  const id = `${instance.server}/prepared/${key}`;
+  const label = `prepared transaction ${prepared ? `'${prepared.gid}'` : key}`;
+  return remember(nodes, id, () => ({ id, kind: 'prepared', label, instance, wait: null, prepared }));
+}
+
+/** Before PostgreSQL 14 there is no waitstart, and the statement's start is the best guess. */
+export function byArrival(a: Arrival, b: Arrival): number {
+  const arrival = ({ lock, node }: Arrival): number =>
+    lock.waitStartedAt ?? node.backend?.queryStartedAt ?? 0;
+  return arrival(a) - arrival(b);
+}

@@ -1,0 +1,38 @@
+import type { FindingGraph } from './findings.js';
+import type { Node } from './node.js';
+
+/** `stalled`: its wait cannot be read, and it uses no processor. `unseen`: not even that can be told. */
+export type CellState =
+  | 'running'
+  | 'sending'
+  | 'receiving'
+  | 'sharing'
+  | 'locked'
+  | 'waiting'
+  | 'sleeping'
+  | 'stopped'
+  | 'stalled'
+  | 'unseen'
+  | 'done';
+
+export interface Cell {
+  slice: number;
+  segment: number;
+  state: CellState;
+  /** The motion or share that it waits on. */
+  subject: number | null;
+  node: Node | null;
+  inCycle: boolean;
+}
+
+/** One running statement of a cluster, slice by segment. */
+export interface QuerySlices {
+  session: number;
+  command: number | null;
+  coordinator: Node | null;
+  cells: Cell[];
+  /** The one segment that holds the others up, if there is one. */
+  laggard: number | null;
+  /** The worst finding that it is part of. */
+  trouble: FindingGraph['kind'] | null;
+}

@@ -1,0 +1,38 @@
+import { count } from '../text/words.js';
+import type { Finding, Status, Verdict } from './verdict.js';
+
+type Evidence = Pick<Verdict, 'findings' | 'blindSpots' | 'waiting' | 'instances' | 'confirmed'>;
+
+/** It never sounds all clear while something may be hidden. */
+export function statusOf({
+  findings,
+  blindSpots,
+  waiting,
+  instances,
+  confirmed,
+}: Evidence): Pick<Verdict, 'status' | 'headline'> {
+  const [worst] = findings;
+  if (worst) {
+    const more = findings.length > 1 ? ` (${count(findings.length - 1, 'more finding')})` : '';
+    return { status: statusOfFinding(worst), headline: worst.summary + more };
+  }
+  const serious = blindSpots.filter(({ minor }) => !minor);
+  if (instances.every(({ failure }) => failure))
+    return { status: 'no-connection', headline: serious[0]?.what ?? '' };
+  if (!confirmed) return { status: 'looking', headline: 'A verdict needs a second look.' };
+  if (serious.length > 0)
+    return {
+      status: 'unsure',
+      headline: `No lasting wait in what can be seen, but see the ${count(serious.length, 'blind spot')}.`,
+    };
+  const brief =
+    waiting > 0
+      ? ` ${count(waiting, 'process')} ${waiting > 1 ? 'wait' : 'waits'}, for work that is moving.`
+      : '';
+  return { status: 'ok', headline: `Nothing is stuck.${brief}` };
+}
+
+export function statusOfFinding({ kind, stuck }: Finding): Status {
+  if (kind === 'deadlock') return 'deadlock';
+  return !stuck ? 'waiting' : kind === 'orphaned' ? 'orphaned' : 'stuck';
+}

@@ -1,0 +1,79 @@
+import type { BlindSpot, Instance } from '../../agent/observation/types.js';
+import type { Remedy } from '../advice/remedies.js';
+import type { FindingGraph } from '../graph/findings.js';
+import { isGroup, ownerOf, targetsOf, type Node, type Timing } from '../graph/node.js';
+import { reachable } from '../graph/reduce.js';
+import type { QuerySlices } from '../graph/slices.js';
+
+/** What a plan says of one finding. */
+export interface PlanMatch {
+  /** The motions and shared scans that its processes wait on, in the plan's order. Empty if the plan is another query's. */
+  nodes: { label: string; line: number | null; text: string }[];
+  /** Why the plan cannot be that of the finding's query. */
+  mismatch: string | null;
+}
+
+export interface Finding extends FindingGraph {
+  /** Stays the same from look to look while the finding lasts. */
+  key: string;
+  summary: string;
+  /** Whether the engine will end it by itself. */
+  engineResponse: string | null;
+  /** Likely, but not proven. */
+  hints: string[];
+  remedies: Remedy[];
+  prevention: string | null;
+  /** Set by a caller that has the hung query's EXPLAIN. */
+  plan?: PlanMatch;
+  lastedMillis: number;
+  timing: Timing;
+  /** It has lasted for the time that the user set. */
+  stuck: boolean;
+}
+
+/** The headline's word. `looking` is the state after a single look. */
+export type Status =
+  'deadlock' | 'orphaned' | 'stuck' | 'waiting' | 'unsure' | 'ok' | 'no-connection' | 'looking';
+
+/** Plain data. Whoever shows it derives nothing. */
+export interface Verdict {
+  status: Status;
+  /** The verdict in one sentence. */
+  headline: string;
+  takenAt: number;
+  instances: Instance[];
+  /** False after a single look, which proves nothing. */
+  confirmed: boolean;
+  /** It comes from a recording, so its remedies have no commands. */
+  past: boolean;
+  nodes: Node[];
+  /** The server's own processes that take no part in a wait. */
+  background: Node[];
+  /** Worst first. */
+  findings: Finding[];
+  blindSpots: BlindSpot[];
+  /** Processes that wait now, however briefly. */
+  waiting: number;
+  queries: QuerySlices[];
+}
+
+/** Those that the user named, without the parts of a cluster behind them. */
+export const namedServers = ({ instances }: Verdict): Instance[] =>
+  instances.filter(({ cluster, server }) => (cluster ?? server) === server);
+
+/** Whether another session waits for this one, which may come from an earlier verdict. */
+export function isBlocking({ nodes }: Verdict, { id }: Node): boolean {
+  const others = nodes.filter((node) => node.backend && ownerOf(node).id !== id);
+  const awaited = reachable(others.flatMap(targetsOf), (node) => (isGroup(node) ? targetsOf(node) : []));
+  return [...awaited].some((node) => ownerOf(node).id === id);
+}
+
+/** By now the pids may belong to others, and the sessions have gone on to other work. */
+export const asPast = (verdict: Verdict): Verdict => ({
+  ...verdict,
+  past: true,
+  findings: verdict.findings.map((finding) => ({
+    ...finding,
+    remedies: finding.remedies.map((remedy) => ({ ...remedy, commands: [] })),
+  })),
+});
