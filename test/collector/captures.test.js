@@ -1,0 +1,193 @@
+import stringWidth from 'string-width';
+import { describe, expect, test } from 'vitest';
+import { peerListsOf } from '../../dist/agent/engines/greenplum/peer-lists.js';
+import { History } from '../../dist/collector/watch/history.js';
+import { judgeLooks, readCapture } from '../../dist/samples/capture.js';
+import { SAMPLES } from '../../dist/samples/index.js';
+import { layOut } from '../../dist/tui/dashboard/screen.js';
+import { INITIAL_STATE, VIEWS } from '../../dist/tui/dashboard/state.js';
+import { report } from '../../dist/tui/reports/formats.js';
+import { doctorReport } from '../../dist/tui/reports/doctor.js';
+import { plainText } from '../../dist/tui/text.js';
+import { GREENPLUM_ANSWERS, slices } from '../support/answers.js';
+import { generatedCluster } from '../support/generated-cluster.js';
+import { shapes } from '../support/servers.js';
+
+const coordinatorOf = (verdict) => ({ a: verdict.queries[0].coordinator.backend });
+const executors = (look, segment) =>
+  look.instances
+    .filter((instance) => segment === undefined || instance.segment === segment)
+    .flatMap(({ backends }) => backends.filter(({ executor }) => executor));
+const executor = (look, slice, segment) =>
+  executors(look, segment).find((backend) => backend.executor.slice === slice);
+const kinds = ({ findings }) => findings.map(({ kind }) => kind);
+
+function screen(verdict, view, columns = 80, rows = 23) {
+  const history = new History();
+  history.add(verdict);
+  history.add(verdict);
+  return layOut({ state: { ...INITIAL_STATE, view }, verdict, history, columns, rows }).lines.map(plainText);
+}
+
+test.for(SAMPLES)('the capture of $name has its finding, and every view of it fits', ({ name, finding }) => {
+  const verdict = judgeLooks(readCapture(name));
+  expect(kinds(verdict)).toEqual(finding ? [finding] : []);
+  for (const view of VIEWS) {
+    for (const [columns, rows] of [
+      [80, 23],
+      [200, 60],
+      [7, 3],
+      [12, 40],
+    ]) {
+      const lines = screen(verdict, view, columns, rows);
+      expect(lines.length).toBe(rows);
+      expect(Math.max(...lines.map((line) => stringWidth(line)))).toBeLessThanOrEqual(columns);
+    }
+  }
+});
+
+test.for(Object.keys(GREENPLUM_ANSWERS))('the capture of %s gets the right answer', (name) => {
+  const verdict = judgeLooks(readCapture(name));
+  expect(shapes(verdict, coordinatorOf(verdict))).toEqual(GREENPLUM_ANSWERS[name]);
+});
+
+test('the motion deadlock says that the engine will not detect it, whom to cancel and what avoids it', () => {
+  const verdict = judgeLooks(readCapture('motion-deadlock'));
+  const [{ cycle, remedy }] = JSON.parse(report(verdict, { format: 'json' })).findings;
+  expect(cycle).toHaveLength(4);
+  expect(remedy).toMatch(
+    new RegExp(`will not detect[^]*pg_cancel_backend\\(${coordinatorOf(verdict).a.pid}\\)[^]*To avoid it`),
+  );
+  expect(verdict.queries[0].laggard).toBe(1);
+});
+
+describe('the captured motion deadlock, altered', () => {
+  const altered = (change) => {
+    const looks = readCapture('motion-deadlock');
+    looks.forEach(change);
+    return judgeLooks(looks);
+  };
+
+  test('one look proves nothing', () => {
+    expect(report(judgeLooks(readCapture('motion-deadlock').slice(1)), { format: 'text' })).toMatch(
+      /^LOOKING/,
+    );
+  });
+
+  test('one process that made progress means no deadlock', () => {
+    expect(kinds(altered((look, index) => (executor(look, 3, 1).executor.memory.progress += index)))).toEqual(
+      [],
+    );
+  });
+
+  test('a receiver that has consumed everything is not waited for', () => {
+    expect(kinds(altered((look) => (executor(look, 3, 1).executor.memory.backlog = [])))).toEqual([]);
+  });
+
+  test('unacknowledged packets blame the network', () => {
+    const verdict = altered((look) => {
+      const { wait } = executor(look, 2, 0).executor.memory;
+      wait.unacknowledged = wait.receivers;
+    });
+    expect(verdict.findings).toMatchObject([
+      { kind: 'blocked', roots: [{ kind: 'unknown', label: 'the network to seg1' }] },
+    ]);
+  });
+
+  test('a receiver that left without a stop message orphans its senders', () => {
+    const verdict = altered((look) =>
+      Object.assign(executor(look, 3, 1), { state: 'idle', executor: undefined }),
+    );
+    expect(verdict.findings).toMatchObject([
+      { kind: 'orphaned', summary: expect.stringContaining('left without a stop message') },
+    ]);
+    expect(shapes(verdict)[0].blocked).toEqual(expect.arrayContaining(slices([2])));
+  });
+
+  test('a receiver that has torn down its interconnect has left, though it still waits for its executors', () => {
+    const verdict = altered((look) => {
+      const [coordinator] = executors(look, -1);
+      const sender = executor(look, 3, 1);
+      const { interconnect } = sender.executor.memory.wait;
+      const receivers = peerListsOf(look.instances[0])([{ segment: -1, pid: coordinator.pid }]);
+      sender.executor.memory.wait = {
+        kind: 'send',
+        interconnect,
+        motion: 3,
+        endOfStream: true,
+        needs: 'all',
+        receivers,
+        unacknowledged: receivers,
+      };
+      const wait = { kind: 'dispatch', executors: [{ segment: 1, pid: sender.pid }], sending: false };
+      Object.assign(coordinator.executor.memory, { interconnects: [], wait });
+    });
+    expect(verdict.findings).toMatchObject([
+      { kind: 'orphaned', engineResponse: expect.stringContaining('recovers from one lost') },
+    ]);
+  });
+
+  test('a segment that cannot be seen counts as able to proceed', () => {
+    const verdict = altered((look) =>
+      Object.assign(
+        look.instances.find(({ segment }) => segment === 1),
+        { source: 'none', backends: [], locks: [] },
+      ),
+    );
+    expect(verdict.findings).toMatchObject([
+      { kind: 'blocked', roots: [{ kind: 'unknown', label: 'seg1' }] },
+    ]);
+  });
+
+  test('doctor calls the engines that were never run untested', () => {
+    expect(doctorReport(altered(() => undefined))).not.toContain('untested');
+    for (const family of ['greenplum7', 'cloudberry']) {
+      expect(doctorReport(altered((look) => (look.instances[0].engine.family = family)))).toContain(
+        'untested',
+      );
+    }
+  });
+
+  test('widened to 500 segments, its edges stay linear and its grid stays readable', () => {
+    const verdict = altered((look) => {
+      const original = look.instances.find(({ segment }) => segment === 2);
+      const added = Array.from({ length: 497 }, (_, index) => index + 3);
+      look.instances.push(
+        ...added.map((segment) => ({
+          ...structuredClone(original),
+          segment,
+          peerLists: {},
+          server: `copy:${segment}`,
+        })),
+      );
+      const widen = (peers) =>
+        peers.push(
+          ...peers
+            .filter(({ segment }) => segment === 2)
+            .flatMap((peer) => added.map((segment) => ({ ...peer, segment }))),
+        );
+      for (const { peerLists = {} } of look.instances) Object.values(peerLists).forEach(widen);
+    });
+    expect(verdict.findings).toMatchObject([
+      { kind: 'deadlock', roots: { length: 1500 }, cycle: { length: 4 } },
+    ]);
+    expect(verdict.nodes.flatMap(({ wait }) => wait?.on ?? []).length).toBeLessThan(3 * 1500);
+    const grid = screen(verdict, 'Slices').join('\n');
+    expect(grid).toMatch(/▼ seg1 +498 other segments/);
+    expect(grid).toMatch(/slice 3 .*● receiving m1 +498 receiving m2/);
+  });
+});
+
+test('a ring of all-to-all motions over 200 segments is one deadlock, with about two edges a process', () => {
+  const { findings, nodes } = judgeLooks(generatedCluster(200, 20));
+  expect(findings).toMatchObject([
+    { kind: 'deadlock', roots: { length: 4000 }, blocked: { length: 1 }, cycle: { length: 20 } },
+  ]);
+  expect(nodes.flatMap(({ wait }) => wait?.on ?? []).length).toBeLessThan(2.1 * 4000);
+});
+
+test('with several servers, the fix at the top says where to run it', () => {
+  const verdict = judgeLooks(readCapture('foreign-tables'));
+  const [{ server, text }] = verdict.findings[0].remedies[0].commands;
+  expect(screen(verdict, 'History').join('\n')).toContain(` Fix on ${server}: ${text}`);
+});
