@@ -12,7 +12,7 @@ import { recordedSpans } from '../collector/telemetry/recorded.js';
 import { count } from '../collector/text/words.js';
 import { htmlReport } from '../tui/reports/html.js';
 import { warn } from './process.js';
-import { printableJson } from '../tui/printable.js';
+import { printableJson } from '../tui/rows/printable.js';
 import { cursorAt, openRecording } from './replay.js';
 
 export interface ExportOptions {

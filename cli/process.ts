@@ -1,5 +1,5 @@
 import { constants } from 'node:os';
-import { printable } from '../tui/printable.js';
+import { printable } from '../tui/rows/printable.js';
 
 export const EXIT = { worked: 0, failed: 1, badUsage: 2, matched: 3 };
 

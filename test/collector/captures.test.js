@@ -8,7 +8,7 @@ import { layOut } from '../../dist/tui/dashboard/screen.js';
 import { INITIAL_STATE, VIEWS } from '../../dist/tui/dashboard/state.js';
 import { report } from '../../dist/tui/reports/formats.js';
 import { doctorReport } from '../../dist/tui/reports/doctor.js';
-import { plainText } from '../../dist/tui/text.js';
+import { plainText } from '../../dist/tui/rows/text.js';
 import { GREENPLUM_ANSWERS, slices } from '../support/answers.js';
 import { generatedCluster } from '../support/generated-cluster.js';
 import { shapes } from '../support/servers.js';

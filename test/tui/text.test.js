@@ -2,8 +2,8 @@ import fc from 'fast-check';
 import stringWidth from 'string-width';
 import { describe, expect, test } from 'vitest';
 import { maskPasswords, redactLiterals } from '../../dist/collector/text/redact.js';
-import { printable } from '../../dist/tui/printable.js';
-import { fit, plainText, span, toAscii, wrap } from '../../dist/tui/text.js';
+import { printable } from '../../dist/tui/rows/printable.js';
+import { fit, plainText, span, toAscii, wrap } from '../../dist/tui/rows/text.js';
 
 const seeded = { seed: 7, numRuns: 500 };
 

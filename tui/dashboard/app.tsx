@@ -1,7 +1,7 @@
 import type * as Ink from 'ink';
 import type { Key, TextProps } from 'ink';
 import type { ReactElement } from 'react';
-import { toAscii, type Line, type Tone } from '../text.js';
+import { toAscii, type Line, type Tone } from '../rows/text.js';
 
 const STYLES: Record<Tone, TextProps> = {
   plain: {},

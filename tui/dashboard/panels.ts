@@ -2,8 +2,8 @@ import type { Assessment } from '../../collector/advice/intervention.js';
 import { ageOf, evidenceOf, fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
 import { ownerOf, type Node } from '../../collector/graph/node.js';
 import { capitalised, duration, listOf } from '../../collector/text/words.js';
-import { BLANK, paragraph, queryOf, statementSpans, waitedOf, whoOf, type Row } from '../rows.js';
-import { pad, span } from '../text.js';
+import { BLANK, paragraph, queryOf, statementSpans, waitedOf, whoOf, type Row } from '../rows/rows.js';
+import { pad, span } from '../rows/text.js';
 import type { Origin } from './state.js';
 
 const LABEL_COLUMNS = 17;

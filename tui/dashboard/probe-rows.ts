@@ -1,8 +1,8 @@
 import type { ProbeHistory } from '../../collector/watch/history.js';
 import { count } from '../../collector/text/words.js';
 import { microseconds } from '../reports/trace.js';
-import { paragraph, type Row } from '../rows.js';
-import { pad, span, type Line, type Tone } from '../text.js';
+import { paragraph, type Row } from '../rows/rows.js';
+import { pad, span, type Line, type Tone } from '../rows/text.js';
 import { clockTime } from './chart.js';
 
 const SHOWN = 50;

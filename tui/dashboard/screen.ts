@@ -1,10 +1,10 @@
 import { count } from '../../collector/text/words.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import type { History } from '../../collector/watch/history.js';
-import { hasSeveralServers, reliefText } from '../finding-rows.js';
-import { headline, serversOf } from '../headline.js';
-import type { Row } from '../rows.js';
-import { fit, pad, span, widthOf, wrap, type Line } from '../text.js';
+import { hasSeveralServers, reliefText } from '../rows/finding-rows.js';
+import { headline, serversOf } from '../rows/headline.js';
+import type { Row } from '../rows/rows.js';
+import { fit, pad, span, widthOf, wrap, type Line } from '../rows/text.js';
 import { clockTime, waitersChart, waitersSparkline } from './chart.js';
 import { confirmRows, detailsRows, helpRows } from './panels.js';
 import { selectedIndex, VIEWS, type Origin, type Shown, type State } from './state.js';

@@ -14,7 +14,7 @@ import { isBlocking, type Verdict } from '../../collector/verdict/verdict.js';
 import { History } from '../../collector/watch/history.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/watch/monitor.js';
 import type { ProbeFeed } from '../../collector/watch/probe-feed.js';
-import { span, widthOf, type Line } from '../text.js';
+import { span, widthOf, type Line } from '../rows/text.js';
 import { clockTime } from './chart.js';
 import type { Frame } from './screen.js';
 import type { State } from './state.js';

@@ -3,7 +3,7 @@ import { assess, type Assessment } from '../../collector/advice/intervention.js'
 import type { Node } from '../../collector/graph/node.js';
 import type { Control } from '../../collector/recording/player.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
-import type { Row } from '../rows.js';
+import type { Row } from '../rows/rows.js';
 
 export const VIEWS = ['Waits', 'Locks', 'Slices', 'History'] as const;
 

@@ -1,6 +1,6 @@
 import stringWidth from 'string-width';
 import { largest } from '../../agent/collections.js';
-import { printable } from '../printable.js';
+import { printable } from '../rows/printable.js';
 
 /** Lines whose cells start at the same columns, two spaces apart. */
 export function aligned(rows: string[][]): string[] {

@@ -2,9 +2,9 @@ import { evidenceOf, fullLabel, predicateOf } from '../../collector/graph/descri
 import { targetsOf, type Node } from '../../collector/graph/node.js';
 import { reachable } from '../../collector/graph/reduce.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
-import { headline } from '../headline.js';
-import { printable } from '../printable.js';
-import { fit, plainText, span } from '../text.js';
+import { headline } from '../rows/headline.js';
+import { printable } from '../rows/printable.js';
+import { fit, plainText, span } from '../rows/text.js';
 import type { ShowQuery } from './json.js';
 
 const QUERY_COLUMNS = 60;

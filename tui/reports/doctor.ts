@@ -6,8 +6,8 @@ import { rulesOf } from '../../collector/engines/engines.js';
 import { namedServerOf } from '../../collector/graph/node.js';
 import { count } from '../../collector/text/words.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
-import { BLANK, blindSpotRows, type Row } from '../rows.js';
-import { span } from '../text.js';
+import { BLANK, blindSpotRows, type Row } from '../rows/rows.js';
+import { span } from '../rows/text.js';
 import { rowsAsText } from './text.js';
 
 /** What needs no process needs the server's views, which its titles cannot replace. */

@@ -1,6 +1,6 @@
 import { queryShower } from '../../collector/text/redact.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
-import { toAscii } from '../text.js';
+import { toAscii } from '../rows/text.js';
 import { dotReport, mermaidReport } from './diagrams.js';
 import { htmlReport } from './html.js';
 import { jsonReport } from './json.js';

@@ -2,7 +2,7 @@ import type { Hold, HoldEvent } from '../../agent/holds/hold.js';
 import type { Node } from '../../collector/graph/node.js';
 import { maskPasswords } from '../../collector/text/redact.js';
 import { count, duration } from '../../collector/text/words.js';
-import { printable } from '../printable.js';
+import { printable } from '../rows/printable.js';
 import { segmentName } from './trace.js';
 
 const SHOWN_WAITERS = 10;

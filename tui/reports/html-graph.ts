@@ -3,7 +3,7 @@ import { waitClause } from '../../collector/graph/describe.js';
 import { isGroup, targetsOf, type Node } from '../../collector/graph/node.js';
 import { count } from '../../collector/text/words.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
-import { plainText, span, widthOf, wrap } from '../text.js';
+import { plainText, span, widthOf, wrap } from '../rows/text.js';
 import { diagramOf, involvedIn } from './diagrams.js';
 import { markup, type Markup } from './html-markup.js';
 import type { ShowQuery } from './json.js';

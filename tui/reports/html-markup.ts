@@ -1,4 +1,4 @@
-import { printable } from '../printable.js';
+import { printable } from '../rows/printable.js';
 
 /** Markup that we wrote. Anything else that goes into a page is text. */
 export class Markup {

@@ -1,7 +1,7 @@
 import type { Node } from '../../collector/graph/node.js';
 import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
-import { effectOf, hasSeveralServers, placeOf } from '../finding-rows.js';
-import { printableJson } from '../printable.js';
+import { effectOf, hasSeveralServers, placeOf } from '../rows/finding-rows.js';
+import { printableJson } from '../rows/printable.js';
 
 export type ShowQuery = (sql: string) => string;
 

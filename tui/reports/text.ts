@@ -1,9 +1,9 @@
 import type { Verdict } from '../../collector/verdict/verdict.js';
-import { findingRows, hasSeveralServers } from '../finding-rows.js';
-import { headline, serversOf } from '../headline.js';
-import { blindSpotRows, joined, titleRows, type Row } from '../rows.js';
-import { SLICE_LEGEND, sliceRows } from '../slice-rows.js';
-import { plainText, span } from '../text.js';
+import { findingRows, hasSeveralServers } from '../rows/finding-rows.js';
+import { headline, serversOf } from '../rows/headline.js';
+import { blindSpotRows, joined, titleRows, type Row } from '../rows/rows.js';
+import { SLICE_LEGEND, sliceRows } from '../rows/slice-rows.js';
+import { plainText, span } from '../rows/text.js';
 
 const FOLD = 10;
 const GRID_COLUMNS = 110;

@@ -3,7 +3,7 @@ import type { FlowEvent, LockEvent, ProbeEvent } from '../../agent/probes/event.
 import type { Armed } from '../../agent/probes/request.js';
 import type { Totals } from '../../collector/tracing/totals.js';
 import { count, listOf } from '../../collector/text/words.js';
-import { printable, printableJson } from '../printable.js';
+import { printable, printableJson } from '../rows/printable.js';
 
 export function microseconds(micros: number): string {
   if (micros < 1000) return `${Math.round(micros)}us`;

@@ -1,5 +1,5 @@
-import { distinct, groupBy } from '../agent/collections.js';
-import type { Cell, CellState, QuerySlices } from '../collector/graph/slices.js';
+import { distinct, groupBy } from '../../agent/collections.js';
+import type { Cell, CellState, QuerySlices } from '../../collector/graph/slices.js';
 import { queryOf, type Row } from './rows.js';
 import { pad, span, type Line, type Tone } from './text.js';
 

@@ -1,10 +1,10 @@
-import type { Remedy } from '../collector/advice/remedies.js';
-import type { Command } from '../collector/advice/steps.js';
-import { fullLabel, predicateOf, spansServers, waitClause } from '../collector/graph/describe.js';
-import { namedServerOf, ownerOf, type Node } from '../collector/graph/node.js';
-import { reachable } from '../collector/graph/reduce.js';
-import { capitalised, count } from '../collector/text/words.js';
-import type { Finding, Verdict } from '../collector/verdict/verdict.js';
+import type { Remedy } from '../../collector/advice/remedies.js';
+import type { Command } from '../../collector/advice/steps.js';
+import { fullLabel, predicateOf, spansServers, waitClause } from '../../collector/graph/describe.js';
+import { namedServerOf, ownerOf, type Node } from '../../collector/graph/node.js';
+import { reachable } from '../../collector/graph/reduce.js';
+import { capitalised, count } from '../../collector/text/words.js';
+import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
 import { matches, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
 import { span, type Line } from './text.js';
 

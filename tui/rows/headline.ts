@@ -1,7 +1,7 @@
-import { rulesOf } from '../collector/engines/engines.js';
-import { namedServerOf } from '../collector/graph/node.js';
-import { count } from '../collector/text/words.js';
-import { namedServers, type Status, type Verdict } from '../collector/verdict/verdict.js';
+import { rulesOf } from '../../collector/engines/engines.js';
+import { namedServerOf } from '../../collector/graph/node.js';
+import { count } from '../../collector/text/words.js';
+import { namedServers, type Status, type Verdict } from '../../collector/verdict/verdict.js';
 import { span, type Line, type Tone } from './text.js';
 
 const TONES: Record<Status, Tone> = {

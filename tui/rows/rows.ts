@@ -1,8 +1,8 @@
-import { isIdle, type BlindSpot } from '../agent/observation/types.js';
-import { ownerOf, type Node, type Timing } from '../collector/graph/node.js';
-import { maskPasswords } from '../collector/text/redact.js';
-import { duration } from '../collector/text/words.js';
-import type { Verdict } from '../collector/verdict/verdict.js';
+import { isIdle, type BlindSpot } from '../../agent/observation/types.js';
+import { ownerOf, type Node, type Timing } from '../../collector/graph/node.js';
+import { maskPasswords } from '../../collector/text/redact.js';
+import { duration } from '../../collector/text/words.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
 import { span, type Line } from './text.js';
 
 /** A line of a report or of the dashboard's body. */
