@@ -1,6 +1,9 @@
+/**
+ * What the agent reports: plain data that survives JSON.
+ * Times are epoch milliseconds. Those inside an Instance are on that server's clock.
+ */
 import { z } from 'zod';
 import { InputError } from '../errors.js';
-import type { Backend, ExecutorMemory, Instance, Look } from './types.js';
 
 /** Above the most that a server allows: 1 MB of query text, and 262,143 connections. */
 const MAX_TEXT = 4 << 20;
@@ -15,45 +18,145 @@ const list = <T extends z.ZodType>(item: T): z.ZodArray<T> => z.array(item).max(
 const byNumber = <T extends z.ZodType>(value: T): z.ZodRecord<z.ZodString, T> =>
   z.record(z.string().regex(/^\d{1,10}$/), value);
 
-const peer = z.object({ segment: whole, pid: whole });
+const peer = z.object({
+  segment: whole,
+  pid: whole,
+});
+export type Peer = z.infer<typeof peer>;
+
 const listKey = z.string().regex(/^[0-9a-f]{0,64}$/);
+/** Names an entry of some instance's `peerLists`. The empty key is the empty list. */
+export type PeerListKey = z.infer<typeof listKey>;
+
 const motion = { interconnect: whole, motion: whole };
 
-const memory: z.ZodType<ExecutorMemory> = z.object({
+const receiveWait = z.object({
+  kind: z.literal('receive'),
+  ...motion,
+  merging: z.boolean(),
+  senders: listKey,
+});
+export type ReceiveWait = z.infer<typeof receiveWait>;
+
+const sendWait = z.object({
+  kind: z.literal('send'),
+  ...motion,
+  endOfStream: z.boolean(),
+  needs: z.enum(['all', 'any']),
+  receivers: listKey,
+  /** Those of them that have not acknowledged some packet. */
+  unacknowledged: listKey,
+});
+export type SendWait = z.infer<typeof sendWait>;
+
+const shareWait = z.object({
+  kind: z.literal('share'),
+  share: whole,
+  role: z.enum(['consumer', 'producer']),
+});
+export type ShareWait = z.infer<typeof shareWait>;
+
+const executorWait = z.discriminatedUnion('kind', [
+  receiveWait,
+  sendWait,
+  shareWait,
+  z.object({
+    kind: z.literal('dispatch'),
+    executors: list(peer),
+    /** It is still handing them the plan. */
+    sending: z.boolean(),
+  }),
+  z.object({
+    kind: z.literal('connect'),
+    /** It is starting executors on the instances that listen on these. */
+    ports: list(whole),
+  }),
+  z.object({ kind: z.literal('client'), direction: z.enum(['read', 'write']) }),
+]);
+export type ExecutorWait = z.infer<typeof executorWait>;
+
+const motionType = z.enum(['gather', 'broadcast', 'redistribute']);
+export type MotionType = z.infer<typeof motionType>;
+
+const planOutline = z.object({
+  motions: byNumber(motionType),
+  shares: byNumber(z.object({ producer: whole.nullable(), consumers: list(whole) })),
+});
+export type PlanOutline = z.infer<typeof planOutline>;
+
+const executorMemory = z.object({
+  /** Changes whenever a row or packet moves. Null when the read was torn. */
   progress: text.nullable(),
-  wait: z
-    .discriminatedUnion('kind', [
-      z.object({ kind: z.literal('receive'), ...motion, merging: z.boolean(), senders: listKey }),
-      z.object({
-        kind: z.literal('send'),
-        ...motion,
-        endOfStream: z.boolean(),
-        needs: z.enum(['all', 'any']),
-        receivers: listKey,
-        unacknowledged: listKey,
-      }),
-      z.object({ kind: z.literal('share'), share: whole, role: z.enum(['consumer', 'producer']) }),
-      z.object({ kind: z.literal('dispatch'), executors: list(peer), sending: z.boolean() }),
-      z.object({ kind: z.literal('connect'), ports: list(whole) }),
-      z.object({ kind: z.literal('client'), direction: z.enum(['read', 'write']) }),
-    ])
-    .nullable(),
+  wait: executorWait.nullable(),
+  /** Ids of the interconnects that it has set up: one a statement or cursor. */
   interconnects: list(whole),
+  /** Senders whose data has arrived here and is not consumed yet. */
   backlog: list(z.object({ ...motion, senders: listKey })),
+  /** Cross-slice shared scans that it has joined and not left. */
   openShares: list(whole),
-  plan: z
-    .object({
-      motions: byNumber(z.enum(['gather', 'broadcast', 'redistribute'])),
-      shares: byNumber(z.object({ producer: whole.nullable(), consumers: list(whole) })),
-    })
-    .nullable(),
+  plan: planOutline.nullable(),
+  /** On a coordinator backend: the executors of each open statement. */
   dispatches: list(list(peer.extend({ slice: whole }))),
 });
+export type ExecutorMemory = z.infer<typeof executorMemory>;
 
-const localProcess = z.object({ pid: whole, command: text, stopped: z.literal(true).optional() });
+const executorFacts = z.object({
+  command: whole.nullable(),
+  slice: whole.nullable(),
+  /** Absent when its memory cannot be read. */
+  memory: executorMemory.optional(),
+});
+/** A Greenplum process's part in a query. */
+export type ExecutorFacts = z.infer<typeof executorFacts>;
 
-export const backendSchema: z.ZodType<Backend> = z.object({
+const localProcess = z.object({
   pid: whole,
+  command: text,
+  stopped: z.literal(true).optional(),
+});
+export type LocalProcess = z.infer<typeof localProcess>;
+
+const connection = z.object({
+  /** `address:port`, as the far server shows its client; a Unix socket has its inode instead. */
+  near: text,
+  /** `address:port`, or the path of a Unix socket. */
+  far: text,
+  /** `perhaps`: it sleeps on some socket, and we may not read which. */
+  awaited: z.enum(['yes', 'perhaps', 'no']),
+  peer: localProcess.optional(),
+});
+export type Connection = z.infer<typeof connection>;
+
+const processFacts = z.object({
+  /** The kernel's letter: R running, S sleeping, D in I/O, T or t stopped. */
+  state: text,
+  cpuMillis: z.number(),
+  /** Times it went to sleep. Unchanged means that it never woke. */
+  sleeps: whole,
+  /** The connections that it opened and sleeps on; for a replication worker, the idle one too. */
+  connections: list(connection).optional(),
+  /** The process at the other end of its client's socket, where that is local and matters to a wait. */
+  client: localProcess.optional(),
+  /** While it waits for its client. `mark` changes whenever a byte moves; `quietMillis` is the time since one did. */
+  traffic: z.object({ mark: text, quietMillis: z.number().nullable() }).optional(),
+  /** From its memory, while others wait for a lightweight lock or a signal barrier. */
+  interrupts: z.object({ heldOff: z.boolean(), barrierPending: z.boolean() }).optional(),
+});
+export type ProcessFacts = z.infer<typeof processFacts>;
+
+const foreignServer = z.object({
+  /** Null when the text does not give it. An empty host is the server's own. */
+  address: z.object({ host: text, port: whole }).nullable(),
+  database: text.optional(),
+  /** What marks the far session: postgres_fdw's application name, or the statement that dblink sent. */
+  application: text.optional(),
+  query: text.optional(),
+});
+export type ForeignServer = z.infer<typeof foreignServer>;
+
+export const backendSchema = z.object({
+  pid: whole,
+  /** `backend_type`. This and most other fields are null where the role may not see them. */
   type: text.nullable(),
   database: text.nullable(),
   user: text.nullable(),
@@ -68,117 +171,125 @@ export const backendSchema: z.ZodType<Backend> = z.object({
   stateChangedAt: time.nullable(),
   hasTransactionId: z.boolean(),
   leaderPid: whole.nullable(),
+  /** Greenplum's cluster-wide session id. */
   session: whole.nullable(),
   resourceGroup: z.object({ id: whole, name: text }).nullable(),
+  /** The oldest transaction that its snapshots need. Absent when it has no snapshot, and so no open scan. */
   xmin: whole.optional(),
+  /** While it waits for a safe snapshot: those in the way, with 0 for a prepared transaction. */
   snapshotBlockers: list(whole).optional(),
+  /** While it waits for a row that several transactions have locked: all of them, where the row may be read. */
   rowLockers: list(z.object({ xid: text, mode: text })).optional(),
+  /** Only a superuser may signal a superuser's backend. */
   superuser: z.literal(true).optional(),
+  /** From `pg_stat_progress_*`. `done` and `total` count blocks or bytes. */
   progress: z
     .object({ command: text, phase: text.nullable(), done: z.number(), total: z.number().nullable() })
     .optional(),
-  foreignServers: list(
-    z.object({
-      address: z.object({ host: text, port: whole }).nullable(),
-      database: text.optional(),
-      application: text.optional(),
-      query: text.optional(),
-    }),
-  ).optional(),
+  /** While it may be in postgres_fdw or dblink: where its foreign tables, or its statement's text, point. */
+  foreignServers: list(foreignServer).optional(),
+  /** `waitgraph hold` keeps it. `state` follows "pid 7 is"; `leftMillis` is null once the hold has expired. */
   hold: z.object({ id: text, state: text, leftMillis: z.number().nullable() }).optional(),
-  process: z
-    .object({
-      state: text,
-      cpuMillis: z.number(),
-      sleeps: whole,
-      connections: list(
-        z.object({
-          near: text,
-          far: text,
-          awaited: z.enum(['yes', 'perhaps', 'no']),
-          peer: localProcess.optional(),
-        }),
-      ).optional(),
-      client: localProcess.optional(),
-      traffic: z.object({ mark: text, quietMillis: z.number().nullable() }).optional(),
-      interrupts: z.object({ heldOff: z.boolean(), barrierPending: z.boolean() }).optional(),
-    })
-    .optional(),
-  executor: z
-    .object({ command: whole.nullable(), slice: whole.nullable(), memory: memory.optional() })
-    .optional(),
+  process: processFacts.optional(),
+  executor: executorFacts.optional(),
 });
+export type Backend = z.infer<typeof backendSchema>;
+
+const lock = z.object({
+  /** Equal for all rows about one lockable object. */
+  tag: text,
+  type: text,
+  /** In words: `table public.t`, `advisory lock -42`. */
+  object: text,
+  mode: text,
+  granted: z.boolean(),
+  /** Null for a prepared transaction. */
+  pid: whole.nullable(),
+  /** The virtual transaction that holds or wants it. */
+  transaction: text,
+  waitStartedAt: time.nullable(),
+  /** On a Greenplum segment, for a relation that someone waits for: whether it is kept until the transaction ends. */
+  heldToEnd: z.boolean().optional(),
+});
+export type Lock = z.infer<typeof lock>;
+
+const preparedTransaction = z.object({
+  gid: text,
+  xid: text,
+  /** Matches `Lock.transaction`. */
+  transaction: text.nullable(),
+  database: text.nullable(),
+  owner: text.nullable(),
+  preparedAt: time,
+});
+export type PreparedTransaction = z.infer<typeof preparedTransaction>;
+
+const engine = z.object({
+  family: z.enum(['postgresql', 'greenplum6', 'greenplum7', 'cloudberry']),
+  /** Of PostgreSQL, or of the PostgreSQL that a fork is based on: 150004. */
+  versionNumber: whole,
+  version: text,
+  deadlockTimeoutMillis: z.number().nullable(),
+  /** Null when the global deadlock detector is off. */
+  globalDetectorPeriodMillis: z.number().nullable(),
+});
+export type Engine = z.infer<typeof engine>;
+
+const blindSpot = z.object({
+  what: text,
+  fix: text,
+  /** The source that is missing, where it is one that `doctor` lists. */
+  lacks: z.enum(['activity', 'processes', 'memory']).optional(),
+  /** Set when it costs detail but hides no wait. */
+  minor: z.literal(true).optional(),
+});
+export type BlindSpot = z.infer<typeof blindSpot>;
 
 const position = z.number().nullable();
+const replication = z.object({
+  /** Flushed on a primary, replayed on a standby. */
+  position,
+  synchronousNames: text,
+  /** Null if a standby never cancels the queries in its way. */
+  standbyDelayMillis: z.number().nullable(),
+  senders: list(z.object({ pid: whole, synchronous: z.boolean(), flushed: position, replayed: position })),
+  activeSlots: list(z.object({ name: text, pid: whole })),
+  subscribers: list(z.object({ subscription: whole, pid: whole })),
+});
+/** Positions in the write-ahead log are bytes from its start. */
+export type Replication = z.infer<typeof replication>;
 
-export const instanceSchema: z.ZodType<Instance> = z
+export const instanceSchema = z
   .object({
+    /** `host:port`. */
     server: text,
     host: text,
+    /** Greenplum only: the coordinator's `server`, and the content id (-1 on the coordinator). */
     cluster: text.nullable(),
     segment: whole.nullable(),
     source: z.enum(['sql', 'coordinator', 'titles', 'none']),
+    /** Why there is no connection: it turned us away, or it is down, full or not answering. */
     failure: z.enum(['rejected', 'unavailable']).nullable(),
+    /** Equal for one server that was named twice. */
     identity: text.nullable(),
     clock: time,
-    engine: z
-      .object({
-        family: z.enum(['postgresql', 'greenplum6', 'greenplum7', 'cloudberry']),
-        versionNumber: whole,
-        version: text,
-        deadlockTimeoutMillis: z.number().nullable(),
-        globalDetectorPeriodMillis: z.number().nullable(),
-      })
-      .nullable(),
+    engine: engine.nullable(),
     backends: list(backendSchema),
-    locks: list(
-      z.object({
-        tag: text,
-        type: text,
-        object: text,
-        mode: text,
-        granted: z.boolean(),
-        pid: whole.nullable(),
-        transaction: text,
-        waitStartedAt: time.nullable(),
-        heldToEnd: z.boolean().optional(),
-      }),
-    ),
-    prepared: list(
-      z.object({
-        gid: text,
-        xid: text,
-        transaction: text.nullable(),
-        database: text.nullable(),
-        owner: text.nullable(),
-        preparedAt: time,
-      }),
-    ),
+    locks: list(lock),
+    prepared: list(preparedTransaction),
+    /** What `pg_blocking_pids` said of the few waiters that it was asked about. */
     blockers: byNumber(list(whole)),
-    blindSpots: list(
-      z.object({
-        what: text,
-        fix: text,
-        lacks: z.enum(['activity', 'processes', 'memory']).optional(),
-        minor: z.literal(true).optional(),
-      }),
-    ),
+    blindSpots: list(blindSpot),
+    /** Lists that the waits of any instance in the look refer to. With a list in each wait, N segments would cost N². */
     peerLists: z.record(listKey, list(peer)).optional(),
+    /** The port that it listens on, which a tunnel or a container hides from `server`. */
     port: whole.optional(),
+    /** Greenplum only: the `address:port` of its mirror, or of the coordinator's standby. */
     mirror: text.optional(),
+    /** Present when its processes can be seen. Pids are comparable where `machine` is equal. */
     postmaster: z.object({ machine: text, pid: whole, state: text }).optional(),
-    replication: z
-      .object({
-        position,
-        synchronousNames: text,
-        standbyDelayMillis: z.number().nullable(),
-        senders: list(
-          z.object({ pid: whole, synchronous: z.boolean(), flushed: position, replayed: position }),
-        ),
-        activeSlots: list(z.object({ name: text, pid: whole })),
-        subscribers: list(z.object({ subscription: whole, pid: whole })),
-      })
-      .optional(),
+    /** Read only while some process waits on replication or recovery. */
+    replication: replication.optional(),
   })
   // The collector relies on these.
   .refine(({ backends, locks }) => {
@@ -190,8 +301,14 @@ export const instanceSchema: z.ZodType<Instance> = z
   }, 'each process must be listed once, and each lock must belong to one')
   .refine(({ failure, blindSpots }) => !failure || blindSpots.length > 0, 'a failure must have a reason')
   .refine(({ source, engine }) => source !== 'sql' || engine, 'a server that answered must have an engine');
+/** One postmaster and its processes: a PostgreSQL server, or a Greenplum coordinator or segment. */
+export type Instance = z.infer<typeof instanceSchema>;
 
-const look: z.ZodType<Look> = z.object({ takenAt: time, instances: list(instanceSchema) });
+const look = z.object({
+  takenAt: time,
+  instances: list(instanceSchema),
+});
+export type Look = z.infer<typeof look>;
 
 /** The value as `schema` has it, or an InputError that names the first place where it differs. */
 export function parseWith<T>(schema: z.ZodType<T>, value: unknown, what: string): T {
