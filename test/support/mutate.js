@@ -67,7 +67,7 @@ const KINDS = {
     inputs: () => SAMPLES.flatMap(({ name }) => values(readCapture(name)[1], 60)),
     read(input) {
       const verdict = judgeLooks([parseLook(input), parseLook(input)]);
-      verdict.enqueues();
+      heldLocks(verdict);
       for (const format of ['text', 'json', 'dot']) report(verdict, { format });
     },
   },

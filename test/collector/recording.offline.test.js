@@ -94,7 +94,7 @@ describe('the encoding', () => {
     ['motion-deadlock', 9],
     ['foreign-tables', 4],
   ])('the format-1 recording of %s still shows its deadlock of %i', ([name, members]) => {
-    const path = fileURLToPath(new URL(`./recordings/format-1-${name}.wgr`, import.meta.url));
+    const path = fileURLToPath(new URL(`../recordings/format-1-${name}.wgr`, import.meta.url));
     const { findings } = [...judgeAll(new Recording(path))].at(-1).verdict;
     expect(findings).toMatchObject([{ kind: 'deadlock', roots: { length: members } }]);
     expect(findings[0].cycle.map(({ wait }) => wait.evidence)).not.toContain('inferred');
