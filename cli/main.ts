@@ -3,16 +3,40 @@ import { readFileSync } from 'node:fs';
 import { Command, CommanderError } from 'commander';
 import { codeOf, InputError, maskConnectionPasswords, messageOf } from '../agent/errors.js';
 import { installedFile } from '../agent/installed.js';
-import { addAnalysisCommands } from './analysis-commands.js';
-import { doctor } from './commands.js';
-import type { DemoOptions } from './demo.js';
-import { durationOption } from './duration.js';
-import { hostOptions } from './host-options.js';
-import { ascii, format, interval, keepLiterals, SERVERS } from './options.js';
-import { addProbeCommands } from './probe-commands.js';
-import { EXIT, exitWith, warn } from './process.js';
-import { forgetLostTerminalsAtExit } from './terminal.js';
-import { addWatchCommands } from './watch-commands.js';
+import { addAgent } from './commands/agent.js';
+import { addDemo } from './commands/demo.js';
+import { addDoctor } from './commands/doctor.js';
+import { addExport } from './commands/export.js';
+import { addHold } from './commands/hold.js';
+import { addLocks } from './commands/locks.js';
+import { addPlan } from './commands/plan.js';
+import { addProfiles } from './commands/profiles.js';
+import { addRecord } from './commands/record.js';
+import { addRelease } from './commands/release.js';
+import { addReplay } from './commands/replay.js';
+import { addSnapshot } from './commands/snapshot.js';
+import { addTop } from './commands/top.js';
+import { addTrace } from './commands/trace.js';
+import { EXIT, exitWith, warn } from './io/process.js';
+import { forgetLostTerminalsAtExit } from './io/terminal.js';
+
+/** In the order of the help. */
+const COMMANDS = [
+  addTop,
+  addSnapshot,
+  addRecord,
+  addReplay,
+  addExport,
+  addTrace,
+  addHold,
+  addRelease,
+  addProfiles,
+  addPlan,
+  addLocks,
+  addDoctor,
+  addDemo,
+  addAgent,
+];
 
 // A password in an argument would otherwise show in `ps` for as long as we run.
 process.title = 'waitgraph';
@@ -33,31 +57,7 @@ const program = new Command('waitgraph')
   .exitOverride()
   .configureOutput({ outputError: (text, write) => write(maskConnectionPasswords(text)) });
 
-addWatchCommands(program);
-addProbeCommands(program);
-addAnalysisCommands(program);
-
-hostOptions(program.command('doctor'))
-  .description('say what can be seen, what cannot, and the fix for each')
-  .argument('[server...]', SERVERS)
-  .action(doctor);
-
-program
-  .command('demo')
-  .description('stage a real hang on a scratch server and watch it')
-  .argument('[sample]', 'which hang', 'dblink')
-  .option('--list', 'list the samples')
-  .addOption(format())
-  .addOption(keepLiterals())
-  .addOption(interval())
-  .addOption(durationOption('--stuck-after', 'how long a finding must last to count as stuck', 0, 0))
-  .addOption(ascii())
-  .action(async (name: string, options: DemoOptions) => (await import('./demo.js')).demo(name, options));
-
-program
-  .command('agent')
-  .description('the remote half, which speaks on standard input and output')
-  .action(async () => (await import('./agent.js')).agent());
+for (const add of COMMANDS) add(program);
 
 void program
   .parseAsync()

@@ -4,7 +4,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { chmodSync, existsSync, writeFileSync } from 'node:fs';
 import { createInterface } from 'node:readline';
-import { withMonitor } from '../dist/cli/with-monitor.js';
+import { withMonitor } from '../dist/collector/watch/with-monitor.js';
 import { Encoder } from '../dist/collector/recording/encoder.js';
 import { FORMAT } from '../dist/collector/recording/format.js';
 import { Recording } from '../dist/collector/recording/reader.js';

@@ -24,6 +24,7 @@ export class Monitor {
   private lookedAt = 0;
   /** The looks behind the last verdict, the older first. */
   looks: Look[] = [];
+  latest: Verdict | undefined;
 
   constructor(
     private readonly agents: Agent[],
@@ -32,7 +33,11 @@ export class Monitor {
     this.judge = new Judge(stuckAfterMillis);
   }
 
-  /** Takes one look. Callers leave at least LOOK_GAP_MILLIS between two. */
+  get millisSinceLook(): number {
+    return performance.now() - this.lookedAt;
+  }
+
+  /** Takes one look. Callers leave at least LOOK_GAP_MILLIS between two, as WatchLoop does. */
   next(): Promise<Verdict> {
     return this.take('now');
   }
@@ -47,14 +52,14 @@ export class Monitor {
     const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
     await this.confirmQueues(look);
     this.looks = [...this.looks.slice(-1), look];
-    return this.judge.next(look);
+    return (this.latest = this.judge.next(look));
   }
 
   /** Two looks and one verdict. `meanwhile` makes use of the pause between them. */
   async snapshot(meanwhile?: () => Promise<unknown>): Promise<Verdict> {
     const first = await this.take('later');
     if (first.instances.every(({ source }) => source === 'none')) return first;
-    await Promise.all([sleep(LOOK_GAP_MILLIS - (performance.now() - this.lookedAt)), meanwhile?.()]);
+    await Promise.all([sleep(LOOK_GAP_MILLIS - this.millisSinceLook), meanwhile?.()]);
     return this.next();
   }
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { withMonitor } from '../../dist/cli/with-monitor.js';
+import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { LOOK_GAP_MILLIS } from '../../dist/collector/watch/monitor.js';
 import { createTable } from '../../dist/samples/postgres-locks.js';
 import {

@@ -1,5 +1,5 @@
 // Takes looks at a server with no pause between them, records them as `record` does, and prints the memory in use.
-import { withMonitor } from '../../dist/cli/with-monitor.js';
+import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { Recorder } from '../../dist/collector/recording/recorder.js';
 import { Writer } from '../../dist/collector/recording/writer.js';
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
-import { withMonitor } from '../../dist/cli/with-monitor.js';
+import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { SMALL_BUFFERS } from './queries.js';
 
 const PATIENCE_MILLIS = 20_000;

@@ -1,7 +1,7 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, beforeEach, onTestFinished } from 'vitest';
-import { withMonitor } from '../../dist/cli/with-monitor.js';
+import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { judgeLooks } from '../../dist/samples/capture.js';
 import { findGreenplum, ScratchGreenplum } from '../../dist/samples/scratch-greenplum.js';
 import { findPostgres, ScratchPostgres } from '../../dist/samples/scratch-postgres.js';

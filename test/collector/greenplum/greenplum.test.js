@@ -309,7 +309,7 @@ describe('a live cluster', () => {
     const snapshotUnprivileged = async () => {
       // The checkout may be in a directory that only root can enter, so the user changes after loading.
       const script = `
-        const { withMonitor } = await import(${JSON.stringify(new URL('../../../dist/cli/with-monitor.js', import.meta.url))});
+        const { withMonitor } = await import(${JSON.stringify(new URL('../../../dist/collector/watch/with-monitor.js', import.meta.url))});
         const { report } = await import(${JSON.stringify(new URL('../../../dist/tui/reports/formats.js', import.meta.url))});
         process.setuid(1);
         console.log(report(await withMonitor([process.argv[1]], { stuckAfter: 0 }, (monitor) => monitor.snapshot()), { format: 'text' }));`;

@@ -1,0 +1,47 @@
+import { InputError } from '../../agent/errors.js';
+import { DML_TABLE } from '../../collector/lock-levels/dml.js';
+import { MAX_TABLE_BYTES, readConflictTable } from '../../collector/lock-levels/read-table.js';
+import { solve } from '../../collector/lock-levels/solver.js';
+import { compare, SETUPS, statementOf, type Setup } from '../../collector/lock-levels/statements.js';
+import {
+  comparisonReport,
+  dmlReport,
+  overviewReport,
+  solutionReport,
+  type LocksReport,
+} from '../../tui/reports/locks.js';
+import { readInput } from '../io/input-file.js';
+
+export interface LocksOptions {
+  format: 'text' | 'json';
+  engine?: 'postgresql' | 'greenplum';
+  detector?: 'on' | 'off';
+}
+
+function print({ text, json }: LocksReport, { format }: LocksOptions): void {
+  process.stdout.write(format === 'json' ? `${JSON.stringify(json, null, 2)}\n` : text());
+}
+
+function setupsFor({ detector, engine = detector && 'greenplum' }: LocksOptions): Setup[] {
+  if (detector && engine === 'postgresql')
+    throw new InputError("--detector is Greenplum's global deadlock detector");
+  const other = detector === 'on' ? '-off' : '-on';
+  return (Object.keys(SETUPS) as Setup[]).filter(
+    (setup) => setup.startsWith(engine ?? '') && !(detector && setup.endsWith(other)),
+  );
+}
+
+export function locks(first: string | undefined, second: string | undefined, options: LocksOptions): void {
+  const setups = setupsFor(options);
+  if (first === undefined) return print(overviewReport(setups), options);
+  const statement = statementOf(first);
+  if (second === undefined) return print(overviewReport(setups, statement), options);
+  print(comparisonReport(compare(statement, statementOf(second), setups)), options);
+}
+
+export const dml = (options: LocksOptions): void => print(dmlReport(), options);
+
+export async function solveTable(file: string | undefined, options: LocksOptions): Promise<void> {
+  const table = file === undefined ? DML_TABLE : await readInput(file, MAX_TABLE_BYTES, readConflictTable);
+  print(solutionReport(table, solve(table)), options);
+}

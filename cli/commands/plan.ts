@@ -1,0 +1,18 @@
+import { Option, type Command } from 'commander';
+import type { PlanOptions } from '../analysis/plan.js';
+import { textOrJson } from '../options/common.js';
+
+export function addPlan(program: Command): void {
+  program
+    .command('plan')
+    .description('check a Greenplum or Cloudberry plan for hazards that can hang it')
+    .argument('[file]', 'the output of EXPLAIN, as text or JSON; - for standard input')
+    .option('--server <server>', 'get the plan from this server; with none, the PG* variables apply')
+    .option('--query <sql>', 'the statement to plan; it is not run')
+    .option('--fold-functions', "let the planner call the query's immutable and stable functions")
+    .addOption(textOrJson())
+    .addOption(new Option('--fail-on <kind>', 'exit with status 3 on a hazard').choices(['hazard']))
+    .action(async (file: string | undefined, options: PlanOptions) =>
+      (await import('../analysis/plan.js')).plan(file, options),
+    );
+}

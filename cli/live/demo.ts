@@ -1,0 +1,89 @@
+import { InputError } from '../../agent/errors.js';
+import { asPast, type Verdict } from '../../collector/verdict/verdict.js';
+import type { Monitor } from '../../collector/watch/monitor.js';
+import { withMonitor } from '../../collector/watch/with-monitor.js';
+import { judgeLooks, readCapture } from '../../samples/capture.js';
+import { SAMPLES, scratchServerFor } from '../../samples/index.js';
+import type { ScratchServer } from '../../samples/scratch.js';
+import { settledVerdict, Stage, type Sample } from '../../samples/stage.js';
+import { report, type ReportOptions } from '../../tui/reports/formats.js';
+import type { TopOptions } from '../commands/top.js';
+import { loadDashboard } from '../io/dashboard.js';
+import { hasTerminal, warn } from '../io/process.js';
+import { catchEndings } from '../io/terminal.js';
+
+export type DemoOptions = TopOptions & Partial<ReportOptions> & { list?: boolean };
+
+export async function demo(name: string, options: DemoOptions): Promise<void> {
+  if (options.list) {
+    for (const { name: listed, engine, about } of SAMPLES)
+      process.stdout.write(`${listed.padEnd(22)}${engine.padEnd(12)}${about}\n`);
+    return;
+  }
+  const sample = SAMPLES.find((candidate) => candidate.name === name);
+  if (!sample) throw new InputError(`there is no sample "${name}"; waitgraph demo --list shows them`);
+
+  const signal = catchEndings();
+  const show = async (first: Verdict, source: { monitor: Monitor } | { banner: string }): Promise<void> => {
+    if (hasTerminal() && !options.format) {
+      await (
+        await loadDashboard()
+      )({ first, ...source, intervalMillis: options.interval, ascii: options.ascii, signal });
+      return;
+    }
+    const format = options.format ?? 'text';
+    if ('banner' in source && format === 'text') process.stdout.write(`${source.banner}\n\n`);
+    process.stdout.write(report(first, { ...options, format }));
+  };
+
+  const obstacle = sample.obstacle?.();
+  const server = obstacle ? undefined : scratchServerFor(sample);
+  if (server) return stageLive(sample, server, options, signal, (first, monitor) => show(first, { monitor }));
+  const fix =
+    sample.engine === 'Greenplum' ? 'set GPHOME to an installation' : 'sudo apt-get install postgresql';
+  warn(
+    obstacle
+      ? `this is a capture, since ${obstacle}`
+      : `no ${sample.engine} server program was found, so this is a capture; to stage it live: ${fix}`,
+  );
+  const verdict = asPast(judgeLooks(readCapture(name), options.stuckAfter));
+  await show(verdict, {
+    banner: `This is a capture from a real ${verdict.instances[0]!.engine!.version}, not a live server.`,
+  });
+}
+
+async function stageLive(
+  sample: Sample,
+  server: ScratchServer,
+  options: DemoOptions,
+  signal: AbortSignal,
+  show: (first: Verdict, monitor: Monitor) => Promise<void>,
+): Promise<void> {
+  warn(`staging "${sample.name}" on a scratch ${sample.engine} server`);
+
+  // Whatever is waiting for the server then fails, which ends the staging.
+  const tidy = async (): Promise<void> => {
+    await sample.tidy?.();
+    await server.remove();
+  };
+  const interrupt = (): void => void tidy();
+  signal.addEventListener('abort', interrupt);
+  try {
+    await server.start();
+    const stage = await Stage.open(server, 'demo');
+    const actors = Object.values(await sample.stage(stage));
+    await withMonitor(stage.uris, options, async (monitor) => {
+      const verdict = await settledVerdict(monitor, sample, signal);
+      for (const actor of actors) {
+        const failure = !actor.isBusy && (await actor.outcome);
+        if (failure) throw new Error(`the sample did not hang on this server: ${failure.message}`);
+      }
+      signal.removeEventListener('abort', interrupt);
+      await show(verdict, monitor);
+    });
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    await tidy();
+  }
+}

@@ -1,0 +1,29 @@
+import type { AgentPlan } from '../../agent/host/hosts.js';
+
+export interface HostOptions {
+  ssh?: boolean;
+  host?: string[];
+  agentCommand?: string;
+}
+
+/** Undefined if no agent is asked for. */
+export async function agentPlan({
+  ssh = false,
+  host = [],
+  agentCommand,
+}: HostOptions): Promise<AgentPlan | undefined> {
+  if (!ssh && host.length === 0 && agentCommand === undefined) return undefined;
+  const [{ RemoteAgent }, { commandFor, parseTemplate, SSH_COMMAND }] = await Promise.all([
+    import('../../agent/remote/client.js'),
+    import('../../agent/remote/command.js'),
+  ]);
+  const template = parseTemplate(agentCommand ?? SSH_COMMAND);
+  // A command with no place for a host, such as sudo, runs once.
+  const namesHost = template.some((word) => word.includes('{host}'));
+  for (const name of host) commandFor(template, name, true);
+  return {
+    hosts: namesHost ? host : [host[0] ?? 'localhost'],
+    discovers: namesHost && (ssh || host.length === 0),
+    start: (name, isFromUser) => new RemoteAgent(name, commandFor(template, name, isFromUser)),
+  };
+}
