@@ -25,6 +25,11 @@ const RELATION_KINDS: Record<string, string> = {
   c: 'type',
 };
 
+const RELATION_PREFIX = new RegExp(`^(?:${['table', ...Object.values(RELATION_KINDS)].join('|')}) `);
+
+/** The qualified name in a relation's `Lock.object`, which is all that a recording has. One that has only an id stays whole. */
+export const relationNameIn = (object: string): string => object.replace(RELATION_PREFIX, '');
+
 export type OpenDatabase = (database: string, signal: AbortSignal) => Promise<Connection>;
 
 /** Runs `work` in that database if its catalogs are free, and never throws. */

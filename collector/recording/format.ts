@@ -13,7 +13,7 @@ export interface Header {
   id: string;
 }
 
-export interface Frame {
+export interface FileFrame {
   kind: number;
   /** On a look: the recorder saw a finding in it. */
   marked: boolean;
@@ -28,7 +28,7 @@ const READ_BYTES = 256 * 1024;
 /** Of JSON. A look at 10,000 busy sessions is about 20 MB. */
 export const MAX_BLOCK_BYTES = 256 * 2 ** 20;
 
-export function frameBytes({ kind, marked, time, body }: Frame): Buffer {
+export function frameBytes({ kind, marked, time, body }: FileFrame): Buffer {
   // Not from Node's pool: a frame that is kept would keep its whole slab.
   const bytes = Buffer.alloc(HEAD_BYTES + body.length);
   bytes.writeUInt32LE(body.length, 4);
@@ -41,7 +41,7 @@ export function frameBytes({ kind, marked, time, body }: Frame): Buffer {
 }
 
 /** The whole frames between two offsets, each with the offset after it. Stops at one that is cut or damaged. */
-export function* readFrames(fd: number, start: number, end: number): Generator<Frame & { next: number }> {
+export function* readFrames(fd: number, start: number, end: number): Generator<FileFrame & { next: number }> {
   let buffer = Buffer.alloc(0);
   let bufferAt = start;
   const read = (at: number, length: number): Buffer | undefined => {
@@ -74,7 +74,7 @@ export function* readPastDamage(
   fd: number,
   start: number,
   end: number,
-): Generator<Frame & { at: number; next: number }> {
+): Generator<FileFrame & { at: number; next: number }> {
   // Real damage hardly ever looks like the head of a frame. A file made of such heads must not take for ever.
   let bytesToTry = 4 * (end - start);
   let at = start;

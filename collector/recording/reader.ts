@@ -5,7 +5,7 @@ import type { Look } from '../../agent/observation/types.js';
 import { probeEventSchema, type ProbeEvent } from '../../agent/probes/event.js';
 import { count } from '../text/words.js';
 import { applyDelta } from './delta.js';
-import { BlockCodec, KIND, readFrames, readPastDamage, type Frame } from './format.js';
+import { BlockCodec, KIND, readFrames, readPastDamage, type FileFrame } from './format.js';
 import { earlierParts, openPart, type Part } from './parts.js';
 
 export type Entry =
@@ -34,9 +34,9 @@ export interface Run {
 }
 
 const eventsSchema = probeEventSchema.array();
-const eventsIn = ({ body }: Frame): ProbeEvent[] =>
+const eventsIn = ({ body }: FileFrame): ProbeEvent[] =>
   parseWith(eventsSchema, new BlockCodec().unpack(body), 'list of events');
-const isLook = ({ kind }: Frame): boolean => kind === KIND.whole || kind === KIND.change;
+const isLook = ({ kind }: FileFrame): boolean => kind === KIND.whole || kind === KIND.change;
 
 /** An open recording with its rotated parts. Only an index of its blocks is held in memory. */
 export class Recording {

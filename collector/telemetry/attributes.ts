@@ -1,5 +1,6 @@
 import { maskConnectionPasswords } from '../../agent/errors.js';
-import type { Instance, Lock } from '../../agent/observation/types.js';
+import type { Instance, Lock } from '../../agent/observation/schema.js';
+import { relationNameIn } from '../../agent/sql/names.js';
 import { evidenceOf, predicateOf } from '../graph/describe.js';
 import type { Node } from '../graph/node.js';
 import type { Finding } from '../verdict/verdict.js';
@@ -58,8 +59,7 @@ export function waitAttributes(node: Node, lock: Lock | undefined, blockers: Nod
       'postgresql.blocking.pids': `{${pids.join()}}`,
       'postgresql.blocking.lock.mode': lock.mode,
       'postgresql.blocking.lock.type': lock.type,
-      'postgresql.blocking.lock.relation':
-        lock.type === 'relation' ? lock.object.replace(/^[a-z ]+ (?=\S*\.|")/, '') : undefined,
+      'postgresql.blocking.lock.relation': lock.type === 'relation' ? relationNameIn(lock.object) : undefined,
     }),
     'waitgraph.wait.kind': wait!.kind,
     'waitgraph.wait.for': wait!.what,

@@ -2,7 +2,7 @@ import type { LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 import { Grants } from '../tracing/grants.js';
 import { conflicts } from '../graph/lock-modes.js';
 import { holdAttributes, serverAttributes } from './attributes.js';
-import { idFrom, type Moment, type SpanIds, type SpanLink, type Track, type TraceSpan } from './spans.js';
+import { idFrom, type SpanTime, type SpanIds, type SpanLink, type Track, type TraceSpan } from './spans.js';
 
 /** Offers the exact times of a wait or hold to the span that sampling opened for it. Undefined if there is none. */
 export type Refine = (kind: 'wait' | 'hold', event: LockEvent, start: number) => SpanIds | undefined;
@@ -47,7 +47,7 @@ export class ProbeSpans {
   }
 
   finish(): TraceSpan[] {
-    const end: Moment = { time: this.lastTime, precision: 'cut' };
+    const end: SpanTime = { time: this.lastTime, precision: 'cut' };
     const spans = [...this.mustAppear].map((grant) => spanOf('hold', grant, grant.time, end));
     for (const known of [this.mustAppear, this.obstacles, this.grants]) known.clear();
     return spans;
@@ -94,7 +94,7 @@ export class ProbeSpans {
   }
 }
 
-function spanOf(kind: 'wait' | 'hold', event: LockEvent, start: number, end: Moment): TraceSpan {
+function spanOf(kind: 'wait' | 'hold', event: LockEvent, start: number, end: SpanTime): TraceSpan {
   const { server, pid, segment, slice, session, type, object, reason } = event;
   const mode = event.mode ?? type;
   return {

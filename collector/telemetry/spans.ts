@@ -10,7 +10,7 @@ export type Attributes = Record<string, string | number | boolean | undefined>;
 export type Precision = 'exact' | 'sampled' | 'earliest' | 'latest' | 'cut';
 
 /** Epoch milliseconds, on the clock of the host that watched. */
-export interface Moment {
+export interface SpanTime {
   time: number;
   precision: Precision;
 }
@@ -50,8 +50,8 @@ export interface TraceSpan extends SpanIds {
   title: string;
   parent?: { spanId: string; isRemote: boolean };
   track: Track;
-  start: Moment;
-  end: Moment;
+  start: SpanTime;
+  end: SpanTime;
   attributes: Attributes;
   links: SpanLink[];
   events: SpanEvent[];

@@ -1,11 +1,19 @@
-import { isIdle, type Lock } from '../../agent/observation/types.js';
+import type { Lock } from '../../agent/observation/schema.js';
+import { isIdle } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { Node } from '../graph/node.js';
 import type { Verdict } from '../verdict/verdict.js';
 import { ABSENCES_TO_RESOLVE } from '../watch/history.js';
 import { ProbeSpans, type Refine } from './probe-spans.js';
-import { localTime, sightingsOf, statementOf, type Description, type Sighting } from './sightings.js';
-import { idFrom, type Moment, type SpanEvent, type SpanIds, type SpanLink, type TraceSpan } from './spans.js';
+import { localTime, spanStatesOf, statementOf, type Description, type SpanState } from './span-states.js';
+import {
+  idFrom,
+  type SpanEvent,
+  type SpanIds,
+  type SpanLink,
+  type SpanTime,
+  type TraceSpan,
+} from './spans.js';
 
 interface OpenSpan extends SpanIds, Pick<TraceSpan, 'kind' | 'track' | 'error' | 'start'> {
   description: Description | (() => Description);
@@ -15,7 +23,7 @@ interface OpenSpan extends SpanIds, Pick<TraceSpan, 'kind' | 'track' | 'error' |
   lock?: Lock;
   piece: number;
   /** Were it to end now. */
-  end: Moment;
+  end: SpanTime;
   absences: number;
   links: Map<string, SpanLink>;
   event?: SpanEvent;
@@ -47,12 +55,12 @@ export class Tracker {
 
   next(verdict: Verdict): TraceSpan[] {
     const now = verdict.takenAt;
-    const sightings = sightingsOf(verdict, this.lastAt ?? now, this.options.showQuery);
+    const states = spanStatesOf(verdict, this.lastAt ?? now, this.options.showQuery);
     this.lastAt = now;
     if (this.open.size === 0) this.cutAt = now + PIECE_MILLIS.first;
     for (const span of this.open.values()) span.absences++;
-    for (const sighting of sightings) this.see(sighting, now);
-    for (const sighting of sightings) this.link(sighting, now);
+    for (const state of states) this.see(state, now);
+    for (const state of states) this.link(state, now);
     // One that stays open unseen must not keep an old verdict in memory.
     for (const span of this.open.values()) if (span.absences > 0) span.description = descriptionOf(span);
     this.followStatements(verdict);
@@ -69,7 +77,7 @@ export class Tracker {
       Object.assign(span, { spanId: idFrom(spanId, 16), piece: span.piece + 1, event: undefined });
       span.start = { time: now, precision: 'cut' };
     }
-    for (const sighting of sightings) this.link(sighting, now);
+    for (const state of states) this.link(state, now);
     return ended;
   }
 
@@ -105,9 +113,9 @@ export class Tracker {
     return ended;
   }
 
-  private see(sighting: Sighting, now: number): void {
-    const { key, kind, track, describe, error, event, statement, lock } = sighting;
-    const span = this.open.get(key) ?? this.begin(sighting, now);
+  private see(state: SpanState, now: number): void {
+    const { key, kind, track, describe, error, event, statement, lock } = state;
+    const span = this.open.get(key) ?? this.begin(state, now);
     Object.assign(span, { track, description: describe, statement, lock, absences: 0 });
     span.end = { time: Math.max(now, span.start.time), precision: 'sampled' };
     span.error ??= error;
@@ -118,7 +126,7 @@ export class Tracker {
   }
 
   private begin(
-    { key, parent: above, start, traceparent, kind, track, describe }: Sighting,
+    { key, parent: above, start, traceparent, kind, track, describe }: SpanState,
     now: number,
   ): OpenSpan {
     const parent = above && this.open.get(above.key)!;
@@ -146,7 +154,7 @@ export class Tracker {
     return span;
   }
 
-  private link({ key, links }: Sighting, time: number): void {
+  private link({ key, links }: SpanState, time: number): void {
     const known = this.open.get(key)!.links;
     for (const { to, role, evidence } of links) {
       const { traceId, spanId, track } = this.open.get(to.key)!;
@@ -195,7 +203,7 @@ export class Tracker {
 const descriptionOf = ({ description }: OpenSpan): Description =>
   typeof description === 'function' ? description() : description;
 
-function finished(span: OpenSpan, end: Moment): TraceSpan {
+function finished(span: OpenSpan, end: SpanTime): TraceSpan {
   const { traceId, spanId, kind, track, start, error, parent, remoteParentId, event, piece } = span;
   const { name, title, attributes } = descriptionOf(span);
   const parentId = parent?.spanId ?? remoteParentId;

@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import type { Moment, TraceSpan } from '../../collector/telemetry/spans.js';
+import type { SpanTime, TraceSpan } from '../../collector/telemetry/spans.js';
 import { count, duration } from '../../collector/text/words.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import { markup, utc, type Markup } from './html-markup.js';
@@ -10,7 +10,7 @@ const TICKS = 4;
 const TITLE_LENGTH = 200;
 const ORDER: TraceSpan['kind'][] = ['blocker', 'statement', 'process', 'hold', 'wait'];
 
-const QUALIFIERS: Record<Moment['precision'], string> = {
+const QUALIFIERS: Record<SpanTime['precision'], string> = {
   exact: '',
   sampled: 'about ',
   earliest: 'up to ',

@@ -1,23 +1,24 @@
 import { remember } from '../../agent/collections.js';
-import { isIdle, type Instance, type Lock } from '../../agent/observation/types.js';
+import type { Instance, Lock } from '../../agent/observation/schema.js';
+import { isIdle } from '../../agent/observation/types.js';
 import { evidenceOf, fullLabel, waitClause } from '../graph/describe.js';
 import { isGroup, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
 import { redactLiterals, traceparentOf } from '../text/redact.js';
 import type { Finding, Verdict } from '../verdict/verdict.js';
 import { holdAttributes, nodeAttributes, placeAttributes, waitAttributes } from './attributes.js';
-import type { Moment, SpanEvent, SpanLink, TraceSpan, Track } from './spans.js';
+import type { SpanEvent, SpanLink, SpanTime, TraceSpan, Track } from './spans.js';
 
 export type Description = Pick<TraceSpan, 'name' | 'title' | 'attributes'>;
 
 /** What one verdict says of one span. */
-export interface Sighting extends Pick<TraceSpan, 'kind' | 'track' | 'start' | 'error'> {
+export interface SpanState extends Pick<TraceSpan, 'kind' | 'track' | 'start' | 'error'> {
   /** The same from verdict to verdict. */
   key: string;
-  /** Costly, and needed only of a span's last sighting. It holds on to the verdict. */
+  /** Costly, and needed only of a span's last state. It holds on to the verdict. */
   describe: () => Description;
-  parent?: Sighting;
+  parent?: SpanState;
   traceparent?: string;
-  links: { to: Sighting; role: SpanLink['role']; evidence: SpanLink['evidence'] }[];
+  links: { to: SpanState; role: SpanLink['role']; evidence: SpanLink['evidence'] }[];
   event?: SpanEvent;
   /** For a statement: what tells it from the process's next one. */
   statement?: string;
@@ -43,17 +44,17 @@ const markedClause = (node: Node): string =>
   waitClause(node) + (evidenceOf(node) === 'inferred' ? ' (inferred)' : '');
 
 /** Every span that is open at a verdict, parents first. */
-export function sightingsOf(
+export function spanStatesOf(
   verdict: Verdict,
   previousAt: number,
   showQuery: (sql: string) => string,
-): Sighting[] {
+): SpanState[] {
   return verdict.findings.length === 0 ? [] : new Survey(verdict, previousAt, showQuery).all;
 }
 
 class Survey {
-  readonly all: Sighting[] = [];
-  private readonly ofNode = new Map<Node, Sighting>();
+  readonly all: SpanState[] = [];
+  private readonly ofNode = new Map<Node, SpanState>();
   private readonly findingOf = new Map<Node, Finding>();
   private readonly roots: Set<Node>;
   private readonly stuckSessions = new Set<Node>();
@@ -77,18 +78,22 @@ class Survey {
     for (const finding of verdict.findings) if (finding.kind === 'deadlock') this.markDeadlock(finding);
   }
 
-  private moment(node: Node, serverTime: number | null | undefined, precision: Moment['precision']): Moment {
+  private moment(
+    node: Node,
+    serverTime: number | null | undefined,
+    precision: SpanTime['precision'],
+  ): SpanTime {
     return typeof serverTime === 'number'
       ? { time: localTime(this.verdict, node.instance, serverTime), precision }
       : { time: this.previousAt, precision: 'latest' };
   }
 
-  private add(sighting: Omit<Sighting, 'links'>): Sighting {
-    this.all.push(Object.assign(sighting, { links: [] }));
+  private add(state: Omit<SpanState, 'links'>): SpanState {
+    this.all.push(Object.assign(state, { links: [] }));
     return this.all.at(-1)!;
   }
 
-  private addNode(node: Node, finding: Finding): Sighting {
+  private addNode(node: Node, finding: Finding): SpanState {
     return remember(this.ofNode, node, () => {
       const { id, backend, prepared, instance, owner } = node;
       const track: Track = { id, label: fullLabel(node), server: instance.server, pid: backend?.pid ?? null };
@@ -155,7 +160,7 @@ class Survey {
     ).get(node.backend?.pid ?? null);
     const links = this.targetLinks(node);
     const targets = [...links.keys()];
-    const sighting = this.add({
+    const state = this.add({
       kind: 'wait',
       key: `${parent.key} wait ${wait.kind} ${wait.signature}`,
       parent,
@@ -180,12 +185,12 @@ class Survey {
       remember(links, root, () => ({ role: 'root', evidence: evidenceOf(node) }) as const);
     for (const [target, link] of links) {
       const to = this.ofNode.get(target);
-      if (to) sighting.links.push({ to, ...link });
+      if (to) state.links.push({ to, ...link });
     }
   }
 
   /** Looks through groups. */
-  private targetLinks(node: Node): Map<Node, Omit<Sighting['links'][number], 'to'>> {
+  private targetLinks(node: Node): Map<Node, Omit<SpanState['links'][number], 'to'>> {
     const links: ReturnType<Survey['targetLinks']> = new Map();
     const { queue } = node.wait!;
     const seen = new Set([node]);
