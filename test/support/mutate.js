@@ -9,6 +9,7 @@ import { parseLook } from '../../dist/agent/observation/schema.js';
 import { parseProfile } from '../../dist/agent/probes/profile-file.js';
 import { PROFILES } from '../../dist/agent/probes/profiles/index.js';
 import { addForeignServers } from '../../dist/agent/sql/foreign.js';
+import { heldLocks } from '../../dist/collector/verdict/held-locks.js';
 import { checkPlan } from '../../dist/collector/plans/check.js';
 import { readPlans } from '../../dist/collector/plans/read.js';
 import { difference } from '../../dist/collector/recording/delta.js';
