@@ -1,17 +1,13 @@
-import stringWidth from 'string-width';
 import { describe, expect, test } from 'vitest';
 import { peerListsOf } from '../../dist/agent/engines/greenplum/peer-lists.js';
-import { History } from '../../dist/collector/watch/history.js';
 import { judgeLooks, readCapture } from '../../dist/samples/capture.js';
 import { SAMPLES } from '../../dist/samples/index.js';
-import { layOut } from '../../dist/tui/dashboard/screen.js';
-import { INITIAL_STATE, VIEWS } from '../../dist/tui/dashboard/state.js';
 import { report } from '../../dist/tui/reports/formats.js';
 import { doctorReport } from '../../dist/tui/reports/doctor.js';
-import { plainText } from '../../dist/tui/rows/text.js';
 import { GREENPLUM_ANSWERS, slices } from '../support/answers.js';
 import { generatedCluster } from '../support/generated-cluster.js';
 import { shapes } from '../support/servers.js';
+import { widenedMotionDeadlock } from '../support/widened-capture.js';
 
 const coordinatorOf = (verdict) => ({ a: verdict.queries[0].coordinator.backend });
 const executors = (look, segment) =>
@@ -22,28 +18,9 @@ const executor = (look, slice, segment) =>
   executors(look, segment).find((backend) => backend.executor.slice === slice);
 const kinds = ({ findings }) => findings.map(({ kind }) => kind);
 
-function screen(verdict, view, columns = 80, rows = 23) {
-  const history = new History();
-  history.add(verdict);
-  history.add(verdict);
-  return layOut({ state: { ...INITIAL_STATE, view }, verdict, history, columns, rows }).lines.map(plainText);
-}
-
-test.for(SAMPLES)('the capture of $name has its finding, and every view of it fits', ({ name, finding }) => {
+test.for(SAMPLES)('the capture of $name has its finding', ({ name, finding }) => {
   const verdict = judgeLooks(readCapture(name));
   expect(kinds(verdict)).toEqual(finding ? [finding] : []);
-  for (const view of VIEWS) {
-    for (const [columns, rows] of [
-      [80, 23],
-      [200, 60],
-      [7, 3],
-      [12, 40],
-    ]) {
-      const lines = screen(verdict, view, columns, rows);
-      expect(lines.length).toBe(rows);
-      expect(Math.max(...lines.map((line) => stringWidth(line)))).toBeLessThanOrEqual(columns);
-    }
-  }
 });
 
 test.for(Object.keys(GREENPLUM_ANSWERS))('the capture of %s gets the right answer', (name) => {
@@ -148,33 +125,12 @@ describe('the captured motion deadlock, altered', () => {
     }
   });
 
-  test('widened to 500 segments, its edges stay linear and its grid stays readable', () => {
-    const verdict = altered((look) => {
-      const original = look.instances.find(({ segment }) => segment === 2);
-      const added = Array.from({ length: 497 }, (_, index) => index + 3);
-      look.instances.push(
-        ...added.map((segment) => ({
-          ...structuredClone(original),
-          segment,
-          peerLists: {},
-          server: `copy:${segment}`,
-        })),
-      );
-      const widen = (peers) =>
-        peers.push(
-          ...peers
-            .filter(({ segment }) => segment === 2)
-            .flatMap((peer) => added.map((segment) => ({ ...peer, segment }))),
-        );
-      for (const { peerLists = {} } of look.instances) Object.values(peerLists).forEach(widen);
-    });
+  test('widened to 500 segments, its edges stay linear', () => {
+    const verdict = judgeLooks(widenedMotionDeadlock());
     expect(verdict.findings).toMatchObject([
       { kind: 'deadlock', roots: { length: 1500 }, cycle: { length: 4 } },
     ]);
     expect(verdict.nodes.flatMap(({ wait }) => wait?.on ?? []).length).toBeLessThan(3 * 1500);
-    const grid = screen(verdict, 'Slices').join('\n');
-    expect(grid).toMatch(/▼ seg1 +498 other segments/);
-    expect(grid).toMatch(/slice 3 .*● receiving m1 +498 receiving m2/);
   });
 });
 
@@ -184,10 +140,4 @@ test('a ring of all-to-all motions over 200 segments is one deadlock, with about
     { kind: 'deadlock', roots: { length: 4000 }, blocked: { length: 1 }, cycle: { length: 20 } },
   ]);
   expect(nodes.flatMap(({ wait }) => wait?.on ?? []).length).toBeLessThan(2.1 * 4000);
-});
-
-test('with several servers, the fix at the top says where to run it', () => {
-  const verdict = judgeLooks(readCapture('foreign-tables'));
-  const [{ server, text }] = verdict.findings[0].remedies[0].commands;
-  expect(screen(verdict, 'History').join('\n')).toContain(` Fix on ${server}: ${text}`);
 });

@@ -139,6 +139,9 @@ describe('on a live server', () => {
     plain.press('4');
     await plain.shows('Waiters over time');
     expect(plain.screen('-e')).toMatch(/^[ -~\n]*$/);
+    plain.resize(30, 12);
+    await plain.shows(/Enter details c cancel t t~/);
+    expect(plain.screen('-e')).toMatch(/^[ -~\n]*$/);
   });
 
   test('wide and control characters break nothing, at any size', async () => {

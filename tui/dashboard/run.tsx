@@ -5,10 +5,14 @@ import type { ReactElement } from 'react';
 import { messageOf } from '../../agent/errors.js';
 import { capitalised } from '../../collector/text/words.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
-import { App } from './app.js';
-import { layOut } from './screen.js';
+import { toAscii } from '../rows/text.js';
+import { Dashboard } from './components/dashboard.js';
+import { TerminalContext } from './components/terminal.js';
+import { handleKey, type Viewport } from './handlers.js';
+import { pinSelection } from './selection.js';
+import { shownOf, type Shown } from './shown.js';
 import { sourceFor, type SourceOptions } from './sources.js';
-import { INITIAL_STATE, pinSelection, press, type Shown, type State } from './state.js';
+import { INITIAL_STATE, type State } from './state.js';
 
 export type DashboardOptions = SourceOptions & {
   ascii: boolean;
@@ -27,16 +31,29 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
   const quit = new AbortController();
   const ended = AbortSignal.any([signal, quit.signal]);
   const source = sourceFor(options);
+  const terminal = { ink, ascii, color: !process.env.NO_COLOR };
   let state = INITIAL_STATE;
   let shown: Shown;
+  let viewport: Viewport = { pageRows: 1, maxScroll: 0 };
 
   const screen = (): ReactElement => {
     const columns = stdout.columns || 80;
+    shown = shownOf(state, source.view(columns), columns);
+    state = pinSelection(state, shown.stops);
     // Ink repaints everything, with a flicker, once its output reaches the last row.
-    const frame = layOut({ ...source.view(columns), state, columns, rows: (stdout.rows || 24) - 1 });
-    shown = frame.shown;
-    state = pinSelection(state, shown);
-    return <App ink={ink} lines={frame.lines} ascii={ascii} color={!process.env.NO_COLOR} onKeys={onKeys} />;
+    const height = (stdout.rows || 24) - 1;
+    return (
+      <TerminalContext value={terminal}>
+        <Dashboard
+          state={state}
+          shown={shown}
+          columns={columns}
+          height={height}
+          onKeys={onKeys}
+          onViewport={(next) => void (viewport = next)}
+        />
+      </TerminalContext>
+    );
   };
   const update = (next: State): void => {
     state = next;
@@ -44,7 +61,7 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
   };
   const onKeys = (keys: string[]): void => {
     for (const key of keys) {
-      const { effect, ...next } = press(state, key, shown, keys.length > 1);
+      const { effect, ...next } = handleKey(state, { key, pasted: keys.length > 1, shown, viewport });
       update(next);
       if (effect === 'quit') quit.abort();
       else if (effect)
@@ -63,7 +80,11 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
 
   stdout.write(ENTER_SCREEN);
   process.on('exit', leaveScreen);
-  const app = ink.render(screen(), { exitOnCtrlC: false, patchConsole: false });
+  const app = ink.render(screen(), {
+    stdout: ascii ? withAsciiEllipsis(stdout) : stdout,
+    exitOnCtrlC: false,
+    patchConsole: false,
+  });
   stdout.on('resize', onResize);
   try {
     const aborted = new Promise((resolve) =>
@@ -80,6 +101,14 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
     process.off('exit', leaveScreen);
     leaveScreen();
   }
+}
+
+/** Ink marks the text that it cuts short with a character that cannot be chosen. */
+function withAsciiEllipsis(stream: NodeJS.WriteStream): NodeJS.WriteStream {
+  const write = (text: string, done?: () => void): boolean => stream.write(text.replace(/…/g, toAscii), done);
+  return new Proxy(stream, {
+    get: (target, name): unknown => (name === 'write' ? write : Reflect.get(target, name)),
+  });
 }
 
 function leaveScreen(): void {

@@ -16,14 +16,14 @@ import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/watch/monitor.js'
 import type { ProbeFeed } from '../../collector/watch/probe-feed.js';
 import { span, widthOf, type Line } from '../rows/text.js';
 import { clockTime } from './chart.js';
-import type { Frame } from './screen.js';
+import type { DashboardInput } from './shown.js';
 import type { State } from './state.js';
 
 type Effect = Exclude<State['effect'], 'quit' | undefined>;
 
 /** Where the dashboard's verdicts come from. */
 export interface Source {
-  view(columns: number): Pick<Frame, 'history' | 'origin' | 'banner' | 'trouble'> & { verdict: Verdict };
+  view(columns: number): DashboardInput;
   /** Calls `changed` whenever there is something new to show, until `ended`. */
   run(changed: () => void, ended: AbortSignal): Promise<unknown>;
   /** Returns what to tell the user. */

@@ -1,4 +1,5 @@
-import { distinct, groupBy } from '../../agent/collections.js';
+import { distinct, groupBy, remember } from '../../agent/collections.js';
+import { rulesOf } from '../../collector/engines/engines.js';
 import type { Cell, CellState, QuerySlices } from '../../collector/graph/slices.js';
 import { queryOf, type Row } from './rows.js';
 import { pad, span, type Line, type Tone } from './text.js';
@@ -18,20 +19,30 @@ const TONES: Partial<Record<CellState, Tone>> = {
 
 const wordsOf = ({ state, subject }: Cell): string =>
   subject === null ? state : `${state} ${state === 'sharing' ? 's' : 'm'}${subject}`;
-const columnName = (segment: number): string => (segment === -1 ? 'coordinator' : `seg${segment}`);
+
+/** The engine's name for a place where slices run. Null where that is not a part of the cluster, but its coordinator. */
+type PartNamer = (segment: number) => string | null;
 
 export const SLICE_LEGEND = '● in the cycle   ▼ holds the others up   m1 motion 1   s0 shared scan 0';
 
 /** A query's slices by segment. Where they do not fit, the segments that matter keep a column and the rest are counted. */
 export function sliceRows(query: QuerySlices, width: number): Row[] {
   const { session, command, coordinator, cells, laggard, trouble } = query;
+  const { instance } = coordinator ?? cells.find(({ node }) => node)!.node!;
+  const rules = rulesOf(instance);
+  const names = new Map<number, string | null>();
+  const partName: PartNamer = (segment) =>
+    remember(names, segment, () => rules.partName({ ...instance, segment }));
+  const columnName = (segment: number): string => partName(segment) ?? 'coordinator';
   const segments = distinct(cells.map(({ segment }) => segment)).sort((a, b) => a - b);
   const columns =
-    segments.length * CELL_COLUMNS + LABEL_COLUMNS <= width ? segments : notableSegments(query, width);
+    segments.length * CELL_COLUMNS + LABEL_COLUMNS <= width
+      ? segments
+      : notableSegments(query, partName, width);
   const hasColumn = new Set(columns);
   const counted = cells.filter(({ segment }) => !hasColumn.has(segment));
   const countedSegments = distinct(
-    counted.filter(({ segment }) => segment >= 0).map(({ segment }) => segment),
+    counted.filter(({ segment }) => partName(segment)).map(({ segment }) => segment),
   ).length;
 
   const header: Line = [
@@ -45,7 +56,9 @@ export function sliceRows(query: QuerySlices, width: number): Row[] {
       ),
     ),
     span(
-      countedSegments > 0 ? `  ${countedSegments} ${columns.length > 0 ? 'other ' : ''}segments` : '',
+      countedSegments > 0
+        ? `  ${countedSegments} ${columns.length > 0 ? 'other ' : ''}${rules.partNoun}s`
+        : '',
       'faint',
     ),
   ];
@@ -55,9 +68,12 @@ export function sliceRows(query: QuerySlices, width: number): Row[] {
       const bySegment = groupBy(inSlice, ({ segment }) => segment);
       const line = [
         ...pad([span(`slice ${slice}`)], LABEL_COLUMNS),
-        ...columns.flatMap((segment) => pad(tally(bySegment.get(segment) ?? [], false), CELL_COLUMNS)),
+        ...columns.flatMap((segment) =>
+          pad(tally(bySegment.get(segment) ?? [], partName, false), CELL_COLUMNS),
+        ),
         ...tally(
           inSlice.filter(({ segment }) => !hasColumn.has(segment)),
+          partName,
           true,
         ),
       ];
@@ -85,9 +101,9 @@ export function sliceRows(query: QuerySlices, width: number): Row[] {
   ];
 }
 
-function notableSegments({ cells, laggard }: QuerySlices, width: number): number[] {
+function notableSegments({ cells, laggard }: QuerySlices, partName: PartNamer, width: number): number[] {
   const where = (test: (cell: Cell) => boolean): number[] =>
-    cells.filter((cell) => cell.segment >= 0 && test(cell)).map(({ segment }) => segment);
+    cells.filter((cell) => partName(cell.segment) && test(cell)).map(({ segment }) => segment);
   const notable = distinct([
     ...(laggard === null ? [] : [laggard]),
     ...where(({ inCycle }) => inCycle),
@@ -98,12 +114,12 @@ function notableSegments({ cells, laggard }: QuerySlices, width: number): number
     .sort((a, b) => a - b);
 }
 
-function tally(cells: Cell[], withCounts: boolean): Line {
-  return [...groupBy(cells, (cell) => `${wordsOf(cell)} ${cell.segment === -1}`).values()]
+function tally(cells: Cell[], partName: PartNamer, withCounts: boolean): Line {
+  return [...groupBy(cells, (cell) => `${wordsOf(cell)} ${!partName(cell.segment)}`).values()]
     .sort((a, b) => b.length - a.length)
     .flatMap((same, index) => {
       const [cell, inCycle] = [same[0]!, same.some((member) => member.inCycle)];
-      const who = !withCounts ? '' : cell.segment === -1 ? 'coordinator ' : `${same.length} `;
+      const who = !withCounts ? '' : partName(cell.segment) ? `${same.length} ` : 'coordinator ';
       const lead = (index > 0 ? ', ' : '') + (inCycle ? '● ' : index > 0 ? '' : '  ');
       return span(lead + who + wordsOf(cell), inCycle ? 'bad' : (TONES[cell.state] ?? 'plain'));
     });

@@ -7,7 +7,7 @@ import { assess } from '../../../dist/collector/advice/intervention.js';
 import { Judge } from '../../../dist/collector/verdict/judge.js';
 import { captureFile, judgeLooks, readCapture } from '../../../dist/samples/capture.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
-import { confirmRows } from '../../../dist/tui/dashboard/panels.js';
+import { confirmRows } from '../../../dist/tui/dashboard/components/confirm-dialog.js';
 import { rowsAsText } from '../../../dist/tui/reports/text.js';
 import { blocked, guarded } from '../../support/answers.js';
 import { waitgraph } from '../../support/cli.js';

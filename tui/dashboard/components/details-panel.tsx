@@ -1,0 +1,67 @@
+import { useMemo, type ReactElement } from 'react';
+import { ageOf, evidenceOf, fullLabel, predicateOf, waitClause } from '../../../collector/graph/describe.js';
+import { ownerOf, type Node } from '../../../collector/graph/node.js';
+import { duration, listOf } from '../../../collector/text/words.js';
+import type { Verdict } from '../../../collector/verdict/verdict.js';
+import { BLANK, paragraph, queryOf, waitedOf, type Row } from '../../rows/rows.js';
+import { span } from '../../rows/text.js';
+import { fieldRows } from './field-rows.js';
+import { RowList, type Room } from './row-list.js';
+
+export function DetailsPanel({
+  node,
+  verdict,
+  ...list
+}: Room & { node: Node; verdict: Verdict; scroll: number }): ReactElement {
+  const rows = useMemo(() => {
+    const current = verdict.nodes.find(
+      ({ id, backend }) => id === node.id && backend?.startedAt === node.backend?.startedAt,
+    );
+    return current
+      ? detailsRows(current)
+      : [{ line: [span('As it was when selected:', 'warn')] }, ...detailsRows(node)];
+  }, [node, verdict]);
+  return <RowList rows={rows} {...list} />;
+}
+
+function detailsRows(node: Node): Row[] {
+  const { backend, prepared, wait, instance } = node;
+  const age = (since: number | null | undefined): string | false =>
+    ageOf(node, since) !== null && duration(ageOf(node, since)!);
+  const query = queryOf(ownerOf(node));
+  const caption =
+    node.contended && !wait
+      ? 'Latest statement, which need not be the one that took the lock:'
+      : 'Statement:';
+  return [
+    { line: [span(fullLabel(node), 'strong')] },
+    ...fieldRows([
+      ['Status', wait ? [waitClause(node), waitedOf(node)].filter(Boolean).join('; ') : predicateOf(node)],
+      [wait?.needs === 'any' ? 'Needs any of' : 'Needs all of', wait && listOf(wait.on.map(fullLabel), 6)],
+      ['Evidence', wait && evidenceOf(node)],
+      [
+        'Holds',
+        listOf(
+          (node.contended ?? []).map(({ mode, object }) => `${mode} on ${object}`),
+          6,
+        ),
+      ],
+      ['Server', instance.server],
+      ['Pid', backend?.pid],
+      ['Session', backend?.session],
+      ['User', backend?.user ?? prepared?.owner],
+      ['Database', backend?.database ?? prepared?.database],
+      ['Application', backend?.application],
+      ['Client', backend?.client],
+      ['Transaction age', age(backend?.transactionStartedAt ?? prepared?.preparedAt)],
+      ['Connection age', age(backend?.startedAt)],
+    ]),
+    ...(query
+      ? [
+          BLANK,
+          paragraph([span(caption, 'faint')]),
+          ...query.split(/\r?\n/).map((text) => paragraph([span(text.replaceAll('\t', '    '), 'code')])),
+        ]
+      : []),
+  ];
+}

@@ -1,0 +1,30 @@
+import type { ReactElement } from 'react';
+import { BLANK, paragraph, type Row } from '../../rows/rows.js';
+import { span } from '../../rows/text.js';
+import { LIVE_HELP, REPLAY_HELP } from '../keys.js';
+import type { Shown } from '../shown.js';
+import { fieldRows } from './field-rows.js';
+import { RowList, type Room } from './row-list.js';
+
+export const HelpPanel = ({ shown, ...list }: Room & { shown: Shown; scroll: number }): ReactElement => (
+  <RowList rows={helpRows(shown)} {...list} />
+);
+
+const helpRows = ({ origin, tabs }: Shown): Row[] => [
+  { line: [span('Keys', 'strong')] },
+  ...fieldRows([
+    [`${tabs.map(({ number }) => number).join(' ')}, Tab`, tabs.map(({ view }) => view.subject).join(', ')],
+    ['Up Down, j k', 'select; also PgUp, PgDn, Home and End'],
+    ['Enter', 'details of the selection'],
+    ...tabs.flatMap(({ view }) => view.keyHelp ?? []),
+    ['/', 'filter by pid, user, application, object or query; Esc clears it'],
+    ...(origin === 'recording' ? REPLAY_HELP : LIVE_HELP),
+    ['q', 'quit'],
+  ]),
+  BLANK,
+  paragraph([
+    span(
+      'Each tree starts with its root, and every line below waits for the one that it hangs from. In a cycle, follow the arrows.',
+    ),
+  ]),
+];

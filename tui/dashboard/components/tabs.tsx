@@ -1,0 +1,27 @@
+import type { ReactElement } from 'react';
+import { span } from '../../rows/text.js';
+import type { Tab } from '../shown.js';
+import type { View } from '../views/view.js';
+import { Bar, Box, Spans, useTerminal } from './terminal.js';
+
+export function Tabs({ tabs, current }: { tabs: Tab[]; current: View }): ReactElement {
+  const { ascii, color } = useTerminal();
+  const labels = tabs.map(({ number, view }) =>
+    view === current
+      ? span(`[${number} ${view.name}]`, 'current')
+      : span(` ${number} ${view.name} `, 'faint'),
+  );
+  return (
+    <Bar>
+      <Spans line={[span('─', 'faint'), ...labels]} />
+      <Box
+        flexGrow={1}
+        borderStyle={ascii ? 'classic' : 'single'}
+        borderDimColor={color}
+        borderBottom={false}
+        borderLeft={false}
+        borderRight={false}
+      />
+    </Bar>
+  );
+}

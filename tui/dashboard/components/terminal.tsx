@@ -1,0 +1,60 @@
+import type * as Ink from 'ink';
+import type { BoxProps, DOMElement, TextProps } from 'ink';
+import { createContext, memo, useContext, type ReactElement, type ReactNode, type Ref } from 'react';
+import { toAscii, type Line, type Tone } from '../../rows/text.js';
+
+/** Ink comes by context, since the command is a CommonJS bundle and only `import()` can load it. */
+export interface Terminal {
+  ink: typeof Ink;
+  ascii: boolean;
+  color: boolean;
+}
+
+export const TerminalContext = createContext<Terminal | null>(null);
+export const useTerminal = (): Terminal => useContext(TerminalContext)!;
+
+const STYLES: Record<Tone, TextProps> = {
+  plain: {},
+  strong: { bold: true },
+  faint: { dimColor: true },
+  good: { color: 'green' },
+  warn: { color: 'yellow' },
+  bad: { color: 'red', bold: true },
+  code: { color: 'cyan' },
+  current: { bold: true, color: 'cyan' },
+  'good-badge': { backgroundColor: 'green', color: 'black' },
+  'warn-badge': { backgroundColor: 'yellow', color: 'black' },
+  'bad-badge': { backgroundColor: 'red', color: 'whiteBright', bold: true },
+};
+
+export function Box(props: BoxProps & { children?: ReactNode; ref?: Ref<DOMElement> }): ReactElement {
+  const { ink } = useTerminal();
+  return <ink.Box {...props} />;
+}
+
+/** One line of text, cut short where its box ends. */
+export const Spans = memo(function Spans({ line }: { line: Line }): ReactElement {
+  const { ink, ascii, color } = useTerminal();
+  return (
+    <ink.Text wrap="truncate">
+      {line.map(({ text, tone }, index) => (
+        <ink.Text key={index} {...(color && STYLES[tone])}>
+          {ascii ? toAscii(text) : text}
+        </ink.Text>
+      ))}
+    </ink.Text>
+  );
+});
+
+/** A part of a line that keeps its width while the others shrink. */
+export const Fixed = ({ line }: { line: Line }): ReactElement => (
+  <Box flexShrink={0}>
+    <Spans line={line} />
+  </Box>
+);
+
+export const Bar = ({ children }: { children: ReactNode }): ReactElement => (
+  <Box height={1} flexShrink={0}>
+    {children}
+  </Box>
+);

@@ -1,0 +1,66 @@
+import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { History } from '../../collector/watch/history.js';
+import type { Row } from '../rows/rows.js';
+import type { Line } from '../rows/text.js';
+import type { State } from './state.js';
+import { note } from './views/notes.js';
+import type { View, ViewInput } from './views/view.js';
+import { VIEWS } from './views/views.js';
+
+export type Origin = 'server' | 'recording' | 'capture';
+
+/** What a source gives the dashboard to show. */
+export interface DashboardInput {
+  verdict: Verdict;
+  history: History;
+  origin: Origin;
+  /** Says what is on show, when it is not live. */
+  banner?: Line;
+  /** Something wrong with waitgraph's own work. */
+  trouble?: string;
+}
+
+/** A view keeps its number while others are hidden. */
+export interface Tab {
+  number: number;
+  view: View;
+}
+
+/** What the components draw, and what a key acts on. While paused, its verdict is the frozen one. */
+export interface Shown extends DashboardInput {
+  tabs: Tab[];
+  view: View;
+  viewState: unknown;
+  rows: Row[];
+  /** The rows that can be selected. */
+  stops: Row[];
+}
+
+/** The columns at the left of every row, for the mark of the selection. */
+export const GUTTER = 2;
+
+export function shownOf(state: State, input: DashboardInput, columns: number, views = VIEWS): Shown {
+  const verdict = state.frozen ?? input.verdict;
+  const tabs = views
+    .map((view, index) => ({ number: index + 1, view }))
+    .filter(({ view }) => view.appliesTo?.(verdict) ?? true);
+  const { view } = tabs.find((tab) => tab.view.name === state.view) ?? tabs[0]!;
+  const viewState = state.viewStates[view.name] ?? view.initialState;
+  const { history } = input;
+  const rows = rowsOf(view, { verdict, history, filter: state.filter, width: columns - GUTTER, viewState });
+  const stops = rows.filter(({ key }) => key !== undefined);
+  return { ...input, verdict, tabs, view, viewState, rows, stops };
+}
+
+let latest: { causes: unknown[]; rows: Row[] } | undefined;
+
+/** Most keys only move the selection, and must not pay for a walk over 10,000 nodes. */
+function rowsOf(view: View, input: ViewInput): Row[] {
+  const causes = [view, ...(Object.values(input) as unknown[])];
+  if (view.followsHistory || !latest?.causes.every((cause, index) => cause === causes[index])) {
+    const rows = view.rows(input);
+    const isFilteredOut = rows.length === 0 && input.filter;
+    latest = { causes, rows: isFilteredOut ? [note('Nothing matches the filter. Esc clears it.')] : rows };
+  }
+  return latest.rows;
+}

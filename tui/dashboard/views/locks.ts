@@ -1,0 +1,71 @@
+import { fullLabel } from '../../../collector/graph/describe.js';
+import { duration, listOf } from '../../../collector/text/words.js';
+import { heldLocks, type HeldLock } from '../../../collector/verdict/held-locks.js';
+import type { Verdict } from '../../../collector/verdict/verdict.js';
+import { matches, paragraph, type Row } from '../../rows/rows.js';
+import { pad, span, type Line } from '../../rows/text.js';
+import { MAX_ITEMS, note, overflow } from './notes.js';
+import type { View, ViewInput } from './view.js';
+
+const QUEUE_SHOWN = 3;
+
+export const LOCKS_VIEW: View = { name: 'Locks', subject: 'held locks', rows: locksRows };
+
+const heldIn = new WeakMap<Verdict, HeldLock[]>();
+
+function locksRows({ verdict, history: { probes }, filter, width }: ViewInput): Row[] {
+  const isWanted = ({ holder, object, mode }: HeldLock): boolean =>
+    `${object} ${mode}`.toLowerCase().includes(filter.toLowerCase()) || matches(holder, filter);
+  if (!heldIn.has(verdict)) heldIn.set(verdict, heldLocks(verdict));
+  const locks = filter ? heldIn.get(verdict)!.filter(isWanted) : heldIn.get(verdict)!;
+  if (locks.length === 0) return filter ? [] : [note('No locks are held.')];
+  const holderColumns = Math.max(16, Math.floor(width / 4));
+  const columns = (
+    holder: string,
+    object: string,
+    mode: string,
+    age: string,
+    queue: string,
+    tone: 'faint' | 'plain' | 'warn',
+  ): Line => [
+    ...pad([span(holder, tone)], holderColumns - 1),
+    ...pad([span(` ${object}`, tone)], width - holderColumns - 34),
+    ...pad([span(` ${mode.replace(/Lock$/, '')}`, tone)], 21),
+    span(`${age.padStart(8)}${queue.padStart(6)}`, tone),
+  ];
+  const rows = locks.slice(0, MAX_ITEMS).flatMap(({ holder, object, mode, ageMillis, queue }): Row[] => {
+    const { instance, backend } = holder;
+    const granted =
+      backend && probes?.grants.since({ server: instance.server, pid: backend.pid, mode, object });
+    const isExact = granted !== undefined && granted <= verdict.takenAt;
+    const age = isExact
+      ? `=${duration(verdict.takenAt - granted)}`
+      : ageMillis === null
+        ? ''
+        : duration(ageMillis);
+    const line = columns(
+      `${backend?.hold ? 'HELD ' : ''}${fullLabel(holder)}`,
+      object,
+      mode,
+      age,
+      queue.length > 0 ? String(queue.length) : '',
+      queue.length > 0 || backend?.hold ? 'warn' : 'plain',
+    );
+    const first = queue
+      .slice(0, QUEUE_SHOWN)
+      .map((entry) => `${entry.waiter.label} (${entry.mode.replace(/Lock$/, '')})`);
+    const waiters = listOf(
+      queue.length > QUEUE_SHOWN ? [...first, `${queue.length - QUEUE_SHOWN} more`] : first,
+    );
+    return [
+      { line, key: `${holder.id} ${object} ${mode}`, node: holder },
+      ...(waiters ? [paragraph([span(`└─ ${waiters}`, 'faint')], 3)] : []),
+    ];
+  });
+  return [
+    { line: columns('HOLDER', 'OBJECT', 'MODE', 'TXN AGE', 'QUEUE', 'faint') },
+    ...rows,
+    ...overflow(locks),
+    ...(probes ? [note('An age with = is that of the lock itself, from probes.')] : []),
+  ];
+}

@@ -1,0 +1,28 @@
+import { rulesOf } from '../../../collector/engines/engines.js';
+import { joined, matches, type Row } from '../../rows/rows.js';
+import { SLICE_LEGEND, sliceRows } from '../../rows/slice-rows.js';
+import { MAX_ITEMS, note, overflow } from './notes.js';
+import type { View, ViewInput } from './view.js';
+
+export const SLICES_VIEW: View = { name: 'Slices', subject: 'slices', rows: slicesRows };
+
+function slicesRows({ verdict: { queries, instances }, filter, width }: ViewInput): Row[] {
+  const wanted = queries.filter(
+    ({ cells }) => !filter || cells.some(({ node }) => node && matches(node, filter)),
+  );
+  if (wanted.length > 0)
+    return joined([
+      ...wanted.slice(0, MAX_ITEMS).map((query) => sliceRows(query, width)),
+      overflow(wanted),
+      [note(SLICE_LEGEND)],
+    ]);
+  if (filter) return [];
+  const part = instances.find((instance) => rulesOf(instance).partName(instance) !== null);
+  return [
+    note(
+      part
+        ? `No query is running on the ${rulesOf(part).partNoun}s.`
+        : "Only a cluster's queries have slices.",
+    ),
+  ];
+}

@@ -1,0 +1,40 @@
+import type { ReactElement } from 'react';
+import type { Verdict } from '../../../collector/verdict/verdict.js';
+import type { History } from '../../../collector/watch/history.js';
+import type { Row } from '../../rows/rows.js';
+import type { RowListProps } from '../components/row-list.js';
+import type { KeyHelp } from '../keys.js';
+
+export interface ViewInput<ViewState = unknown> {
+  verdict: Verdict;
+  history: History;
+  filter: string;
+  width: number;
+  viewState: ViewState;
+}
+
+export interface ViewProps<ViewState = unknown> {
+  history: History;
+  viewState: ViewState;
+  /** For a `RowList`. Its height is all the room that the view has. */
+  list: RowListProps;
+}
+
+/** One tab of the dashboard. Selecting, filtering, details and acting on a backend come with its rows. */
+export interface View<ViewState = unknown> {
+  name: string;
+  /** What the help calls it. */
+  subject: string;
+  /** Its tab is hidden while this is false. */
+  appliesTo?(verdict: Verdict): boolean;
+  rows(input: ViewInput<ViewState>): Row[];
+  /** Its rows can change while the verdict stays the same. */
+  followsHistory?: boolean;
+  /** For a view that draws more than its rows. */
+  Layout?(this: void, props: ViewProps<ViewState>): ReactElement;
+
+  initialState?: ViewState;
+  /** Its next state, or undefined to leave the key to the dashboard, which keeps those that move, act or quit. */
+  handleKey?(viewState: ViewState, key: string, selected: Row | undefined): ViewState | undefined;
+  keyHelp?: KeyHelp[];
+}
