@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import type { Finding, Verdict } from '../collector/verdict/verdict.js';
+import { WatchLoop } from '../collector/watch/loop.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../collector/watch/monitor.js';
 import { ScratchGreenplum } from './scratch-greenplum.js';
 import { ScratchPostgres } from './scratch-postgres.js';
@@ -214,11 +215,11 @@ export async function settledVerdict(
   const shapeOf = ({ findings }: Verdict): string =>
     findings.map(({ kind, roots, blocked }) => [kind, roots.length, blocked.length]).join();
   let verdict = await monitor.snapshot();
-  for (const deadline = Date.now() + PATIENCE_MILLIS; Date.now() < deadline;) {
+  for await (const next of new WatchLoop(monitor, LOOK_GAP_MILLIS).verdicts(signal, PATIENCE_MILLIS)) {
     const before = shapeOf(verdict);
-    await sleep(LOOK_GAP_MILLIS, undefined, { signal });
-    verdict = await monitor.next();
+    verdict = next;
     if (shapeOf(verdict) === before && (verdict.findings[0]?.kind ?? null) === finding) break;
   }
+  signal?.throwIfAborted();
   return verdict;
 }

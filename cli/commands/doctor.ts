@@ -1,8 +1,8 @@
 import { type Command } from 'commander';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
+import { sawAServer } from '../../collector/watch/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { EXIT } from '../io/process.js';
-import { sawAServer } from '../live/failures.js';
 import { SERVERS } from '../options/common.js';
 import { hostOptions } from '../options/hosts.js';
 

@@ -2,11 +2,12 @@ import { type Command } from 'commander';
 import type { LiveTelemetry } from '../../collector/telemetry/live.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
+import { isHopeless, sawAServer } from '../../collector/watch/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { loadDashboard } from '../io/dashboard.js';
 import { EXIT, hasTerminal, warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
-import { isHopeless, sawAServer, warnOfFailures } from '../live/failures.js';
+import { warnOfFailures } from '../live/failures.js';
 import { withProbes, type ProbingOptions } from '../live/probing.js';
 import { withTelemetry, type TelemetryOptions } from '../live/telemetry.js';
 import {

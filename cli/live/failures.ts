@@ -1,18 +1,24 @@
-import type { Instance } from '../../agent/observation/types.js';
 import { namedServers, type Verdict } from '../../collector/verdict/verdict.js';
+import { failuresOf } from '../../collector/watch/reach.js';
 import { warn } from '../io/process.js';
 
-/** The titles of a sick server count as a sight of it, but not those of one that turned us away. */
-const wasSeen = ({ source, failure }: Instance): boolean => source !== 'none' && failure !== 'rejected';
-
-export const sawAServer = (verdict: Verdict): boolean => namedServers(verdict).some(wasSeen);
-
-/** A sick server may recover while we watch; a wrong password will not. */
-export const isHopeless = (verdict: Verdict): boolean =>
-  namedServers(verdict).every(({ failure }) => failure === 'rejected');
-
 export function warnOfFailures(verdict: Verdict): void {
-  for (const { server, failure, blindSpots } of namedServers(verdict)) {
-    if (failure) warn(`${server}: ${blindSpots[0]!.what.replace(/; showing.*/, '')}; ${blindSpots[0]!.fix}`);
-  }
+  for (const failure of failuresOf(verdict)) warn(failure);
+}
+
+/** Says once, when it begins, that a server or one of these parts has failed. */
+export function troubleTeller(
+  parts: ({ trouble: string | undefined } | undefined)[],
+): (verdict: Verdict) => void {
+  let failing = '';
+  let troubles: (string | undefined)[] = [];
+  return (verdict) => {
+    const failed = namedServers(verdict)
+      .flatMap(({ server, failure }) => (failure ? server : []))
+      .join();
+    if (failed !== failing) warnOfFailures(verdict);
+    failing = failed;
+    for (const [index, part] of parts.entries()) if (part?.trouble && !troubles[index]) warn(part.trouble);
+    troubles = parts.map((part) => part?.trouble);
+  };
 }

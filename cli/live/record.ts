@@ -1,16 +1,18 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Recorder } from '../../collector/recording/recorder.js';
 import { Writer } from '../../collector/recording/writer.js';
 import type { LiveTelemetry } from '../../collector/telemetry/live.js';
 import { duration } from '../../collector/text/words.js';
-import { namedServers, type Verdict } from '../../collector/verdict/verdict.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
-import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/watch/monitor.js';
+import { Incidents, type IncidentChange } from '../../collector/watch/incidents.js';
+import { WatchLoop } from '../../collector/watch/loop.js';
+import type { Monitor } from '../../collector/watch/monitor.js';
 import type { ProbeFeed } from '../../collector/watch/probe-feed.js';
+import { isHopeless, sawAServer } from '../../collector/watch/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { EXIT, warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
-import { isHopeless, sawAServer, warnOfFailures } from './failures.js';
+import { troubleTeller, warnOfFailures } from './failures.js';
 import { withProbes, type ProbingOptions } from './probing.js';
 import { withTelemetry, type TelemetryOptions } from './telemetry.js';
 
@@ -66,27 +68,28 @@ async function recordFrom(
   });
   const aroundMillis = options.onStuck ? (options.around ?? AROUND_MILLIS) : undefined;
   const recorder = new Recorder(writer, { keepLiterals, aroundMillis });
-  const tellNews = newsTeller([telemetry, probes]);
+  const incidents = new Incidents();
+  const tellTrouble = troubleTeller([telemetry, probes]);
   const keepEvents = (): void => {
     const events = probes?.take() ?? [];
     recorder.addEvents(events, Date.now());
     telemetry?.addEvents(events);
   };
-  const deadline = performance.now() + (options.for ?? Infinity);
   let sawServer = false;
   warn(
     `recording to ${output}${aroundMillis ? `, ${duration(aroundMillis)} either side of anything stuck` : ''}`,
   );
-  for (let verdict = first; ; verdict = await monitor.next()) {
+  const keep = (verdict: Verdict): void => {
     recorder.add(monitor.looks.at(-1)!, verdict);
     telemetry?.add(verdict);
     keepEvents();
-    tellNews(verdict);
+    incidents.next(verdict).forEach(tellIfStuck);
+    tellTrouble(verdict);
     sawServer ||= sawAServer(verdict);
-    const left = deadline - performance.now();
-    const pause = Math.max(LOOK_GAP_MILLIS, Math.min(left, verdict.confirmed ? options.interval : 0));
-    if ((left <= 0 && verdict.confirmed) || !(await sleep(pause, true, { signal }).catch(() => false))) break;
-  }
+  };
+  keep(first);
+  for await (const verdict of new WatchLoop(monitor, options.interval).verdicts(signal, options.for))
+    keep(verdict);
   await probes?.close();
   keepEvents();
   writer.close();
@@ -95,22 +98,8 @@ async function recordFrom(
   warn(`stopped recording to ${output}${sawServer ? '' : '; no server was ever seen'}`);
 }
 
-/** Says each thing once, when it begins. */
-function newsTeller(parts: ({ trouble: string | undefined } | undefined)[]): (verdict: Verdict) => void {
-  let known = new Set<string>();
-  let failing = '';
-  let troubles: (string | undefined)[] = [];
-  return (verdict) => {
-    const stuck = verdict.findings.filter(({ stuck, kind }) => stuck || kind === 'deadlock');
-    for (const { key, kind, summary } of stuck)
-      if (!known.has(key)) warn(`${new Date(verdict.takenAt).toISOString()} ${kind}: ${summary}`);
-    known = new Set(stuck.map(({ key }) => key));
-    const failed = namedServers(verdict)
-      .flatMap(({ server, failure }) => (failure ? server : []))
-      .join();
-    if (failed !== failing) warnOfFailures(verdict);
-    failing = failed;
-    for (const [index, part] of parts.entries()) if (part?.trouble && !troubles[index]) warn(part.trouble);
-    troubles = parts.map((part) => part?.trouble);
-  };
+function tellIfStuck({ incident: { finding, verdict }, isNewSeverity }: IncidentChange): void {
+  const { kind, stuck, summary } = finding;
+  if (isNewSeverity && (stuck || kind === 'deadlock'))
+    warn(`${new Date(verdict.takenAt).toISOString()} ${kind}: ${summary}`);
 }

@@ -1,7 +1,8 @@
 import { metrics, ValueType } from '@opentelemetry/api';
 import { remember } from '../../agent/collections.js';
+import { namedServerOf } from '../graph/node.js';
 import { namedServers, type Verdict } from '../verdict/verdict.js';
-import { ABSENCES_TO_RESOLVE } from '../watch/history.js';
+import { Incidents } from '../watch/incidents.js';
 import { serverAttributes } from './attributes.js';
 import { SCOPE } from './sdk.js';
 import type { Attributes } from './spans.js';
@@ -17,7 +18,7 @@ interface ServerFigures {
 /** The figures of the latest verdict, for the SDK to collect when it likes. */
 export class Metrics {
   private readonly servers = new Map<string, ServerFigures>();
-  private readonly deadlockAbsences = new Map<string, number>();
+  private readonly incidents = new Incidents();
   private blindSpots = 0;
 
   constructor(droppedSpans: () => number) {
@@ -76,7 +77,7 @@ export class Metrics {
       figures.longestMillis = 0;
     }
     for (const { wait, backend, instance } of verdict.nodes) {
-      const figures = this.servers.get(instance.cluster ?? instance.server);
+      const figures = this.servers.get(namedServerOf(instance));
       if (!figures || !backend || !wait || wait.atRest) continue;
       figures.waiters.set(wait.kind, (figures.waiters.get(wait.kind) ?? 0) + 1);
       figures.longestMillis = Math.max(figures.longestMillis, wait.waitedMillis ?? 0);
@@ -85,17 +86,12 @@ export class Metrics {
     this.countDeadlocks(verdict);
   }
 
-  private countDeadlocks({ findings }: Verdict): void {
-    for (const [key, absences] of this.deadlockAbsences) {
-      if (absences < ABSENCES_TO_RESOLVE) this.deadlockAbsences.set(key, absences + 1);
-      else this.deadlockAbsences.delete(key);
-    }
-    for (const { kind, key, roots } of findings) {
-      if (kind !== 'deadlock') continue;
-      const { cluster, server } = roots[0]!.instance;
-      const figures = this.servers.get(cluster ?? server);
-      if (figures && !this.deadlockAbsences.has(key)) figures.deadlocks++;
-      this.deadlockAbsences.set(key, 0);
+  private countDeadlocks(verdict: Verdict): void {
+    for (const { incident, isNewSeverity } of this.incidents.next(verdict)) {
+      const { kind, roots } = incident.finding;
+      if (!isNewSeverity || kind !== 'deadlock') continue;
+      const figures = this.servers.get(namedServerOf(roots[0]!.instance));
+      if (figures) figures.deadlocks++;
     }
   }
 }

@@ -1,6 +1,6 @@
 import type { Recording } from '../recording/reader.js';
 import type { Finding, Verdict } from '../verdict/verdict.js';
-import { ABSENCES_TO_RESOLVE } from '../watch/history.js';
+import { Incidents, type Incident } from '../watch/incidents.js';
 import { recordedSpans, type TraceOptions } from './recorded.js';
 import type { TraceSpan } from './spans.js';
 
@@ -23,6 +23,13 @@ export interface Review {
 const SPANS_KEPT = 5000;
 const EPISODES_KEPT = 50;
 
+function episodeOf({ finding: { kind, summary, lastedMillis, timing }, verdict }: Incident): Episode {
+  return { kind, summary, lastedMillis, timing, seenAt: verdict.takenAt };
+}
+
+const longestOf = (episodes: Episode[]): Episode[] =>
+  episodes.toSorted((a, b) => b.lastedMillis - a.lastedMillis).slice(0, EPISODES_KEPT);
+
 function severityOf({ findings: [worst] }: Verdict): number[] {
   if (!worst) return [0];
   const rank = worst.kind === 'deadlock' ? 4 : worst.kind === 'orphaned' ? 3 : worst.stuck ? 2 : 1;
@@ -44,29 +51,16 @@ export function reviewOf(recording: Recording, options: TraceOptions, chosen?: n
   let involved = new Set<string>();
   let since = Infinity;
   let spans: TraceSpan[] = [];
-  const open = new Map<string, Episode & { index: number }>();
+  const incidents = new Incidents();
   let episodes: Episode[] = [];
   let episodeCount = 0;
-  const keepLongest = (): Episode[] =>
-    episodes.sort((a, b) => b.lastedMillis - a.lastedMillis).slice(0, EPISODES_KEPT);
 
   const onVerdict = (current: Verdict, index: number): void => {
-    for (const [key, episode] of open) if (index - episode.index > ABSENCES_TO_RESOLVE) open.delete(key);
-    for (const { key, kind, summary, lastedMillis, timing } of current.findings) {
-      const latest = { kind, summary, lastedMillis, timing, seenAt: current.takenAt, index };
-      const known = open.get(key);
-      if (known) Object.assign(known, latest);
-      else {
-        open.set(key, latest);
-        episodes.push(latest);
-        episodeCount++;
-      }
+    for (const { event, incident } of incidents.next(current)) {
+      if (event === 'opened') episodeCount++;
+      if (event === 'resolved') episodes.push(episodeOf(incident));
     }
-    if (episodes.length > 2 * EPISODES_KEPT + open.size) {
-      const stillOpen = new Set<Episode>(open.values());
-      episodes = episodes.filter((episode) => !stillOpen.has(episode));
-      episodes = [...keepLongest(), ...stillOpen];
-    }
+    if (episodes.length > 2 * EPISODES_KEPT) episodes = longestOf(episodes);
     if (chosen === undefined ? verdict && !isNoBetter(current, verdict) : index > chosen) return;
     verdict = current;
     const nodes = current.findings.flatMap(({ roots, blocked }) => [...roots, ...blocked]);
@@ -81,6 +75,8 @@ export function reviewOf(recording: Recording, options: TraceOptions, chosen?: n
     if (overlaps && involved.has(span.track.id) && spans.length < SPANS_KEPT) spans.push(span);
   }
   const { startedAt, endedAt } = recording;
-  const longest = keepLongest().sort((a, b) => a.seenAt - b.seenAt);
+  const longest = longestOf([...episodes, ...incidents.open.map(episodeOf)]).sort(
+    (a, b) => a.seenAt - b.seenAt,
+  );
   return { verdict: verdict!, spans, startedAt, endedAt, episodes: longest, episodeCount };
 }

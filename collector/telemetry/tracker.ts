@@ -3,7 +3,7 @@ import { isIdle } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { Node } from '../graph/node.js';
 import type { Verdict } from '../verdict/verdict.js';
-import { ABSENCES_TO_RESOLVE } from '../watch/history.js';
+import { Presence, serversInSight } from '../watch/presence.js';
 import { ProbeSpans, type Refine } from './probe-spans.js';
 import { localTime, spanStatesOf, statementOf, type Description, type SpanState } from './span-states.js';
 import {
@@ -13,6 +13,7 @@ import {
   type SpanLink,
   type SpanTime,
   type TraceSpan,
+  type Track,
 } from './spans.js';
 
 interface OpenSpan extends SpanIds, Pick<TraceSpan, 'kind' | 'track' | 'error' | 'start'> {
@@ -24,7 +25,7 @@ interface OpenSpan extends SpanIds, Pick<TraceSpan, 'kind' | 'track' | 'error' |
   piece: number;
   /** Were it to end now. */
   end: SpanTime;
-  absences: number;
+  presence: Presence;
   links: Map<string, SpanLink>;
   event?: SpanEvent;
 }
@@ -41,7 +42,7 @@ const PIECE_MILLIS = { first: 10_000, later: 30_000 };
 /** The SDK's own limit. */
 const MAX_LINKS = 128;
 
-/** Follows findings from verdict to verdict, and hands back spans as they end. It has no clock and does no I/O. */
+/** Follows spans from verdict to verdict, and hands them back as they end. It has no clock and does no I/O. */
 export class Tracker {
   /** Parents come before their children. */
   private readonly open = new Map<string, OpenSpan>();
@@ -58,17 +59,19 @@ export class Tracker {
     const states = spanStatesOf(verdict, this.lastAt ?? now, this.options.showQuery);
     this.lastAt = now;
     if (this.open.size === 0) this.cutAt = now + PIECE_MILLIS.first;
-    for (const span of this.open.values()) span.absences++;
+    const inSight = serversInSight(verdict);
+    for (const span of this.open.values()) span.presence.miss(inSight);
     for (const state of states) this.see(state, now);
     for (const state of states) this.link(state, now);
     // One that stays open unseen must not keep an old verdict in memory.
-    for (const span of this.open.values()) if (span.absences > 0) span.description = descriptionOf(span);
+    for (const span of this.open.values())
+      if (span.presence.isMissing) span.description = descriptionOf(span);
     this.followStatements(verdict);
-    if (!this.options.inPieces || now < this.cutAt) return this.close(ABSENCES_TO_RESOLVE);
+    if (!this.options.inPieces || now < this.cutAt) return this.close('isOver');
 
     // All are cut at once, so that no span that goes out names a parent or blocker that has not.
     this.cutAt = now + PIECE_MILLIS.later;
-    const ended = [...this.close(1), ...this.cut()];
+    const ended = [...this.close('isMissing'), ...this.cut()];
     for (const span of this.open.values()) {
       const { traceId, spanId, track } = span;
       span.links = new Map([
@@ -107,7 +110,7 @@ export class Tracker {
 
   /** Ends all that is open: watching has stopped, or has a gap. */
   finish(): TraceSpan[] {
-    const ended = [...this.close(1), ...this.cut(), ...this.probed.finish()];
+    const ended = [...this.close('isMissing'), ...this.cut(), ...this.probed.finish()];
     this.open.clear();
     this.lastAt = undefined;
     return ended;
@@ -116,7 +119,7 @@ export class Tracker {
   private see(state: SpanState, now: number): void {
     const { key, kind, track, describe, error, event, statement, lock } = state;
     const span = this.open.get(key) ?? this.begin(state, now);
-    Object.assign(span, { track, description: describe, statement, lock, absences: 0 });
+    Object.assign(span, { track, description: describe, statement, lock, presence: presenceOn(track) });
     span.end = { time: Math.max(now, span.start.time), precision: 'sampled' };
     span.error ??= error;
     span.event ??= event;
@@ -144,7 +147,7 @@ export class Tracker {
       description: describe,
 
       piece: 1,
-      absences: 0,
+      presence: presenceOn(track),
       links: new Map(),
     };
     // A lock may be older than the statement that holds it. Nothing else began before its parent.
@@ -168,12 +171,15 @@ export class Tracker {
   private followStatements(verdict: Verdict): void {
     let nodes: Map<string, Node> | undefined;
     for (const span of this.open.values()) {
-      if (span.absences === 0 || !span.statement) continue;
+      if (!span.presence.isMissing || !span.statement) continue;
       const node = (nodes ??= new Map(verdict.nodes.map((each) => [each.id, each]))).get(span.track.id);
       const backend = node?.backend;
       if (!backend?.queryStartedAt || statementOf(node!) !== span.statement) continue;
       if (!isIdle(backend))
-        Object.assign(span, { absences: 0, end: { time: verdict.takenAt, precision: 'sampled' } });
+        Object.assign(span, {
+          presence: presenceOn(span.track),
+          end: { time: verdict.takenAt, precision: 'sampled' },
+        });
       else if (backend.stateChangedAt) {
         const time = localTime(verdict, node!.instance, backend.stateChangedAt);
         span.end = { time: Math.max(span.end.time, time), precision: 'exact' };
@@ -181,10 +187,10 @@ export class Tracker {
     }
   }
 
-  private close(absences: number): TraceSpan[] {
+  private close(which: 'isOver' | 'isMissing'): TraceSpan[] {
     const ended: TraceSpan[] = [];
     for (const [key, span] of this.open) {
-      if (span.absences < absences) continue;
+      if (!span.presence[which]) continue;
       this.open.delete(key);
       ended.push(finished(span, span.end));
     }
@@ -199,6 +205,8 @@ export class Tracker {
       .reverse();
   }
 }
+
+const presenceOn = ({ server }: Track): Presence => new Presence([server]);
 
 const descriptionOf = ({ description }: OpenSpan): Description =>
   typeof description === 'function' ? description() : description;

@@ -4,21 +4,37 @@ import { Hosts } from '../../agent/host/hosts.js';
 import { agentPlan, type HostOptions } from './agent-plan.js';
 import { Monitor } from './monitor.js';
 
-export async function withMonitor<T>(
-  servers: string[],
-  options: HostOptions & { stuckAfter?: number },
-  work: (monitor: Monitor) => Promise<T>,
-): Promise<T> {
+export interface MonitorOptions extends HostOptions {
+  stuckAfter?: number;
+}
+
+/** Nothing connects until the first look. `close` may be called more than once. */
+export async function openMonitor(
+  servers: readonly string[],
+  options: MonitorOptions,
+): Promise<{ monitor: Monitor; close: () => void }> {
   const targets = (servers.length > 0 ? [...new Set(servers)] : ['']).map((server) => resolveTarget(server));
   const hosts = new Hosts(await agentPlan(options));
   const monitor = new Monitor(
     targets.map((target) => new ServerAgent(target, hosts)),
     options.stuckAfter,
   );
+  const close = (): void => {
+    monitor.close();
+    hosts.close();
+  };
+  return { monitor, close };
+}
+
+export async function withMonitor<T>(
+  servers: readonly string[],
+  options: MonitorOptions,
+  work: (monitor: Monitor) => Promise<T>,
+): Promise<T> {
+  const { monitor, close } = await openMonitor(servers, options);
   try {
     return await work(monitor);
   } finally {
-    monitor.close();
-    hosts.close();
+    close();
   }
 }

@@ -12,7 +12,8 @@ import type { LiveTelemetry } from '../../collector/telemetry/live.js';
 import { count, duration } from '../../collector/text/words.js';
 import { isBlocking, type Verdict } from '../../collector/verdict/verdict.js';
 import { History } from '../../collector/watch/history.js';
-import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/watch/monitor.js';
+import { WatchLoop } from '../../collector/watch/loop.js';
+import type { Monitor } from '../../collector/watch/monitor.js';
 import type { ProbeFeed } from '../../collector/watch/probe-feed.js';
 import { span, widthOf, type Line } from '../rows/text.js';
 import { clockTime } from './chart.js';
@@ -65,16 +66,16 @@ const localDate = (millis: number): string =>
 
 class LiveSource implements Source {
   private verdict: Verdict;
-  private looking: Promise<void> | undefined;
+  private readonly loop: WatchLoop;
   private readonly history = new History();
   private readonly encoder: Encoder;
   private readonly backlog = new Backlog();
 
   constructor(private readonly options: LiveOptions) {
+    this.loop = new WatchLoop(options.monitor, options.intervalMillis);
     this.encoder = new Encoder(options.keepLiterals ?? false);
     for (const look of options.monitor.looks.slice(0, -1)) this.backlog.add(this.encoder.look(look, false));
     this.verdict = options.first;
-    this.history.add(this.verdict);
     this.keep();
   }
 
@@ -85,13 +86,9 @@ class LiveSource implements Source {
   }
 
   async run(changed: () => void, signal: AbortSignal): Promise<void> {
-    const { intervalMillis } = this.options;
-    while (
-      await sleep(this.verdict.confirmed ? intervalMillis : LOOK_GAP_MILLIS, true, { signal }).catch(
-        () => false,
-      )
-    ) {
-      await this.look();
+    for await (const verdict of this.loop.verdicts(signal)) {
+      this.verdict = verdict;
+      this.keep();
       if (signal.aborted) return;
       changed();
     }
@@ -102,20 +99,9 @@ class LiveSource implements Source {
     return 'action' in effect ? this.signal(effect) : undefined;
   }
 
-  /** One look at a time, and none sooner after the last than a verdict allows. */
-  private look(): Promise<void> {
-    return (this.looking ??= (async () => {
-      await sleep(
-        Math.max(0, Math.min(LOOK_GAP_MILLIS, this.verdict.takenAt + LOOK_GAP_MILLIS - Date.now())),
-      );
-      this.verdict = await this.options.monitor.next();
-      this.history.add(this.verdict);
-      this.keep();
-    })().finally(() => (this.looking = undefined)));
-  }
-
   private keep(): void {
     const { monitor, telemetry, probes } = this.options;
+    this.history.add(this.verdict);
     this.backlog.add(this.encoder.look(monitor.looks.at(-1)!, this.verdict.findings.length > 0));
     telemetry?.add(this.verdict);
     if (!probes) return;
@@ -137,11 +123,8 @@ class LiveSource implements Source {
 
   private async signal({ action, target, blocksOthers }: Assessment): Promise<string> {
     try {
-      if (blocksOthers) {
-        await this.look();
-        if (!isBlocking(this.verdict, target))
-          return `Nothing was done: ${target.label} has ended or moved on, and blocks nobody now.`;
-      }
+      if (blocksOthers && !isBlocking(await this.loop.lookNow(), target))
+        return `Nothing was done: ${target.label} has ended or moved on, and blocks nobody now.`;
       const wasDone = await this.options.monitor.signal(target, action);
       if (action === 'release')
         return wasDone ? `Released ${target.label}.` : `${target.label} is no longer held.`;

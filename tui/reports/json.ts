@@ -2,81 +2,95 @@ import type { Node } from '../../collector/graph/node.js';
 import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf } from '../rows/finding-rows.js';
 import { printableJson } from '../rows/printable.js';
+import type { Report, ReportedFinding, ReportedNode } from './json-types.js';
 
 export type ShowQuery = (sql: string) => string;
 
 const ids = (nodes: readonly Node[]): string[] => nodes.map(({ id }) => id);
 
-export function jsonReport(verdict: Verdict, showQuery: ShowQuery): string {
-  const timeBefore = (millis: number | null): string | null =>
-    millis === null ? null : new Date(verdict.takenAt - millis).toISOString();
-  const report = {
+const timeBefore = ({ takenAt }: Verdict, millis: number | null): string | null =>
+  millis === null ? null : new Date(takenAt - millis).toISOString();
+
+export const jsonReport = (verdict: Verdict, showQuery: ShowQuery): string =>
+  `${printableJson(JSON.stringify(reportOf(verdict, showQuery), null, 2))}\n`;
+
+export function reportOf(verdict: Verdict, showQuery: ShowQuery): Report {
+  return {
     format: 1,
     status: verdict.status === 'looking' ? 'unsure' : verdict.status,
-    takenAt: timeBefore(0),
+    takenAt: new Date(verdict.takenAt).toISOString(),
     servers: verdict.instances.map(({ server, segment, source, engine }) => ({
       server,
       segment,
       source,
       version: engine?.version ?? null,
     })),
-    nodes: verdict.nodes.map(({ id, kind, label, instance, backend, prepared, owner, activity, wait }) => ({
-      id,
-      kind,
-      pid: backend?.pid ?? null,
-      server: instance.server,
-      segment: instance.segment,
-      slice: backend?.executor?.slice ?? null,
-      label,
-      ...(prepared && { gid: prepared.gid, database: prepared.database, user: prepared.owner }),
-      ...(backend && {
-        session: backend.session,
-        command: backend.executor?.command ?? null,
-        owner: owner?.id ?? null,
-        activity: wait && activity !== 'stopped' && activity !== 'in I/O' ? 'waiting' : activity,
-        state: backend.state,
-        database: backend.database,
-        user: backend.user,
-        application: backend.application,
-        client: backend.client,
-        hold: backend.hold,
-        clientProcess: backend.process?.client,
-        waitEvent: backend.waitEvent && `${backend.waitEvent.type}/${backend.waitEvent.name}`,
-        transactionSince: timeBefore(
-          backend.transactionStartedAt && instance.clock - backend.transactionStartedAt,
-        ),
-        query: backend.query && showQuery(backend.query),
-      }),
-      wait: wait && {
-        kind: wait.kind,
-        needs: wait.needs,
-        on: ids(wait.on),
-        evidence: wait.evidence,
-        candidates: wait.candidates,
-        what: wait.what,
-        detail: wait.detail,
-        queuedBehind: wait.queue && ids(wait.queue.ahead),
-        since: timeBefore(wait.waitedMillis),
-        timing: wait.timing,
-      },
-    })),
-    findings: verdict.findings.map((finding) => ({
-      kind: finding.kind,
-      roots: ids(finding.roots),
-      blocked: ids(finding.blocked),
-      cycle: finding.kind === 'deadlock' ? ids(finding.cycle) : undefined,
-      since: timeBefore(finding.lastedMillis),
-      timing: finding.timing,
-      stuck: finding.stuck,
-      summary: finding.summary,
-      hints: finding.hints,
-      plan: finding.plan,
-      remedy: remedyText(finding, hasSeveralServers(verdict)),
-      remedies: finding.remedies,
-    })),
+    nodes: verdict.nodes.map((node) => reportedNode(node, verdict, showQuery)),
+    findings: verdict.findings.map((finding) => reportedFinding(finding, verdict)),
     blindSpots: verdict.blindSpots.map(({ what, fix }) => ({ what, fix })),
   };
-  return `${printableJson(JSON.stringify(report, null, 2))}\n`;
+}
+
+export function reportedNode(node: Node, verdict: Verdict, showQuery: ShowQuery): ReportedNode {
+  const { id, kind, label, instance, backend, prepared, owner, activity, wait } = node;
+  return {
+    id,
+    kind,
+    pid: backend?.pid ?? null,
+    server: instance.server,
+    segment: instance.segment,
+    slice: backend?.executor?.slice ?? null,
+    label,
+    ...(prepared && { gid: prepared.gid, database: prepared.database, user: prepared.owner }),
+    ...(backend && {
+      session: backend.session,
+      command: backend.executor?.command ?? null,
+      owner: owner?.id ?? null,
+      activity: wait && activity !== 'stopped' && activity !== 'in I/O' ? 'waiting' : activity,
+      state: backend.state,
+      database: backend.database,
+      user: backend.user,
+      application: backend.application,
+      client: backend.client,
+      hold: backend.hold,
+      clientProcess: backend.process?.client,
+      waitEvent: backend.waitEvent && `${backend.waitEvent.type}/${backend.waitEvent.name}`,
+      transactionSince: timeBefore(
+        verdict,
+        backend.transactionStartedAt && instance.clock - backend.transactionStartedAt,
+      ),
+      query: backend.query && showQuery(backend.query),
+    }),
+    wait: wait && {
+      kind: wait.kind,
+      needs: wait.needs,
+      on: ids(wait.on),
+      evidence: wait.evidence,
+      candidates: wait.candidates,
+      what: wait.what,
+      detail: wait.detail,
+      queuedBehind: wait.queue && ids(wait.queue.ahead),
+      since: timeBefore(verdict, wait.waitedMillis),
+      timing: wait.timing,
+    },
+  };
+}
+
+export function reportedFinding(finding: Finding, verdict: Verdict): ReportedFinding {
+  return {
+    kind: finding.kind,
+    roots: ids(finding.roots),
+    blocked: ids(finding.blocked),
+    cycle: finding.kind === 'deadlock' ? ids(finding.cycle) : undefined,
+    since: new Date(verdict.takenAt - finding.lastedMillis).toISOString(),
+    timing: finding.timing,
+    stuck: finding.stuck,
+    summary: finding.summary,
+    hints: finding.hints,
+    plan: finding.plan,
+    remedy: remedyText(finding, hasSeveralServers(verdict)),
+    remedies: finding.remedies,
+  };
 }
 
 function remedyText(

@@ -1,0 +1,134 @@
+import { createHash } from 'node:crypto';
+import { distinct } from '../../agent/collections.js';
+import { statusOfFinding } from '../verdict/status.js';
+import type { Finding, Status, Verdict } from '../verdict/verdict.js';
+import { LOOKS_TO_BELIEVE, Presence, serversInSight } from './presence.js';
+
+/** One finding, followed from verdict to verdict. It holds on to a verdict, so copy what must outlast it. */
+export interface Incident {
+  /** The same looks give the same ids, live or recorded. */
+  readonly id: string;
+  readonly openedAt: number;
+  /** As it was last seen, with the verdict that it was in. */
+  finding: Finding;
+  verdict: Verdict;
+}
+
+export interface IncidentChange {
+  event: 'opened' | 'changed' | 'resolved';
+  incident: Incident;
+  /** It is new, or its severity is: more has happened than a change of roots. */
+  isNewSeverity: boolean;
+}
+
+/** What has last been announced of an incident. */
+interface Announced {
+  severity: Status;
+  urgency: number;
+  roots: Set<string>;
+}
+
+interface OpenIncident extends Incident {
+  presence: Presence;
+  announced: Announced;
+  /** For how many verdicts it has been milder than announced. */
+  milderFor: number;
+}
+
+const rootIds = ({ roots }: Finding): string[] => roots.map(({ id }) => id);
+
+const announce = (finding: Finding): Announced => ({
+  severity: statusOfFinding(finding),
+  urgency: finding.kind === 'deadlock' ? 2 : Number(finding.stuck),
+  roots: new Set(rootIds(finding)),
+});
+
+const presenceOf = ({ roots, blocked }: Finding): Presence =>
+  new Presence(distinct([...roots, ...blocked].map(({ instance }) => instance.server)));
+
+/**
+ * The one place that decides when an incident opens, changes and resolves.
+ * It has no clock and does no I/O, so recorded looks give the same changes as live ones.
+ */
+export class Incidents {
+  private readonly following = new Set<OpenIncident>();
+
+  /** Oldest first. */
+  get open(): Incident[] {
+    return [...this.following];
+  }
+
+  next(verdict: Verdict): IncidentChange[] {
+    const known = this.match(verdict.findings);
+    const changes = this.resolveAllBut(new Set(known.values()), verdict);
+    for (const finding of verdict.findings) {
+      const incident = known.get(finding);
+      const change = incident ? follow(incident, finding, verdict) : this.begin(finding, verdict);
+      if (change) changes.push(change);
+    }
+    return changes;
+  }
+
+  /** By key, or else by a shared root. Each incident goes to one finding at most. */
+  private match(findings: Finding[]): Map<Finding, OpenIncident> {
+    const matches = new Map<Finding, OpenIncident>();
+    const unmatched = new Set(this.following);
+    for (const namesOf of [({ key }: Finding) => [key], rootIds]) {
+      const byName = new Map(
+        [...unmatched].flatMap((incident) => namesOf(incident.finding).map((name) => [name, incident])),
+      );
+      for (const finding of findings.filter((each) => !matches.has(each))) {
+        const incident = namesOf(finding)
+          .map((name) => byName.get(name))
+          .find((candidate) => candidate && unmatched.has(candidate));
+        if (!incident) continue;
+        matches.set(finding, incident);
+        unmatched.delete(incident);
+      }
+    }
+    return matches;
+  }
+
+  private resolveAllBut(seen: Set<OpenIncident>, verdict: Verdict): IncidentChange[] {
+    const inSight = serversInSight(verdict);
+    const roots = new Set(verdict.findings.flatMap(rootIds));
+    const changes: IncidentChange[] = [];
+    for (const incident of this.following) {
+      if (seen.has(incident)) continue;
+      // One that has merged into another is not over while a root of its own is still in the way.
+      if (rootIds(incident.finding).some((id) => roots.has(id)))
+        incident.presence = presenceOf(incident.finding);
+      else incident.presence.miss(inSight);
+      if (!incident.presence.isOver) continue;
+      this.following.delete(incident);
+      changes.push({ event: 'resolved', incident, isNewSeverity: false });
+    }
+    return changes;
+  }
+
+  private begin(finding: Finding, verdict: Verdict): IncidentChange {
+    const incident = {
+      id: createHash('sha256').update(`${finding.key} ${verdict.takenAt}`).digest('hex').slice(0, 12),
+      openedAt: verdict.takenAt,
+      finding,
+      verdict,
+      presence: presenceOf(finding),
+      announced: announce(finding),
+      milderFor: 0,
+    };
+    this.following.add(incident);
+    return { event: 'opened', incident, isNewSeverity: true };
+  }
+}
+
+/** A turn for the worse counts at once. One for the better may be a torn read, so it must last. */
+function follow(incident: OpenIncident, finding: Finding, verdict: Verdict): IncidentChange | undefined {
+  Object.assign(incident, { finding, verdict, presence: presenceOf(finding) });
+  const [before, now] = [incident.announced, announce(finding)];
+  const isNewSeverity = now.severity !== before.severity;
+  const isWorse = now.urgency > before.urgency || [...now.roots].some((id) => !before.roots.has(id));
+  incident.milderFor = isNewSeverity || now.roots.size < before.roots.size ? incident.milderFor + 1 : 0;
+  if (!isWorse && incident.milderFor < LOOKS_TO_BELIEVE) return undefined;
+  Object.assign(incident, { announced: now, milderFor: 0 });
+  return { event: 'changed', incident, isNewSeverity };
+}

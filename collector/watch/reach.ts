@@ -1,0 +1,17 @@
+import type { Instance } from '../../agent/observation/schema.js';
+import { namedServers, type Verdict } from '../verdict/verdict.js';
+
+/** The titles of a sick server count as a sight of it, but not those of one that turned us away. */
+const wasSeen = ({ source, failure }: Instance): boolean => source !== 'none' && failure !== 'rejected';
+
+export const sawAServer = (verdict: Verdict): boolean => namedServers(verdict).some(wasSeen);
+
+/** A sick server may recover while we watch; a wrong password will not. */
+export const isHopeless = (verdict: Verdict): boolean =>
+  namedServers(verdict).every(({ failure }) => failure === 'rejected');
+
+/** A line for each named server that did not answer, with the fix. */
+export const failuresOf = (verdict: Verdict): string[] =>
+  namedServers(verdict).flatMap(({ server, failure, blindSpots: [spot] }) =>
+    failure ? `${server}: ${spot!.what.replace(/; showing.*/, '')}; ${spot!.fix}` : [],
+  );

@@ -1,0 +1,118 @@
+/** The shapes that programs get. This file imports nothing, so that its declarations need no other package's. */
+
+/** What `snapshot --format json` prints. Times are ISO 8601, in UTC. */
+export interface Report {
+  format: 1;
+  /** The headline's word. Later releases may add more. */
+  status: 'deadlock' | 'orphaned' | 'stuck' | 'waiting' | 'unsure' | 'ok' | 'no-connection';
+  takenAt: string;
+  servers: { server: string; segment: number | null; source: string; version: string | null }[];
+  nodes: ReportedNode[];
+  /** Worst first. */
+  findings: ReportedFinding[];
+  /** What could not be seen, and how to mend that. */
+  blindSpots: { what: string; fix: string }[];
+}
+
+/** A process, or something else that can be waited for. The optional fields are mostly those of a process. */
+export interface ReportedNode {
+  id: string;
+  kind: string;
+  pid: number | null;
+  server: string;
+  segment: number | null;
+  slice: number | null;
+  label: string;
+  /** The name of a prepared transaction. */
+  gid?: string;
+  database?: string | null;
+  user?: string | null;
+  session?: number | null;
+  command?: number | null;
+  /** The id of the node that this process works for. */
+  owner?: string | null;
+  activity?: string;
+  state?: string | null;
+  application?: string | null;
+  client?: string | null;
+  /** Set while `waitgraph hold` holds it. */
+  hold?: { id: string; state: string; leftMillis: number | null };
+  /** The client's process, if it runs on the server's host. */
+  clientProcess?: { pid: number; command: string; stopped?: true };
+  waitEvent?: string | null;
+  transactionSince?: string | null;
+  query?: string | null;
+  wait: ReportedWait | null;
+}
+
+/** `up to` is an upper bound on an age, and `at least` is a lower one. */
+export type ReportedTiming = 'exact' | 'up to' | 'at least';
+
+export interface ReportedWait {
+  kind: string;
+  /** Whether all of `on` must move, or any one. */
+  needs: 'all' | 'any';
+  /** Ids of nodes. */
+  on: string[];
+  evidence: 'observed' | 'inferred';
+  /** It waits for one of `on`, and it is not known which. */
+  candidates?: true;
+  what: string;
+  detail?: string;
+  queuedBehind?: string[];
+  since: string | null;
+  timing: ReportedTiming;
+}
+
+export interface ReportedFinding {
+  /** Such as `deadlock`, `blocked` or `orphaned`. */
+  kind: string;
+  /** Ids of nodes, as are `blocked` and `cycle`. */
+  roots: string[];
+  blocked: string[];
+  cycle?: string[];
+  since: string;
+  timing: ReportedTiming;
+  stuck: boolean;
+  summary: string;
+  hints: string[];
+  /** Only with `snapshot --plan`. */
+  plan?: { nodes: { label: string; line: number | null; text: string }[]; mismatch: string | null };
+  /** All the advice, as text. */
+  remedy: string;
+  remedies: ReportedRemedy[];
+}
+
+export interface ReportedRemedy {
+  title: string;
+  commands: { server: string; database: string | null; shell: boolean; superuser?: true; text: string }[];
+  /** The first of `actions`. */
+  action: ReportedAction | null;
+  actions: ReportedAction[];
+  frees: number;
+  mayFree: number;
+  loses: string | null;
+}
+
+export interface ReportedAction {
+  /** Such as `cancel` or `terminate`. */
+  kind: string;
+  /** Null for a prepared transaction, which has a `gid`. */
+  pid: number | null;
+  server: string;
+  gid?: string;
+}
+
+/** An incident has opened, changed or resolved. */
+export interface WatchEvent {
+  event: 'opened' | 'changed' | 'resolved';
+  time: string;
+  /** The same in every event of one incident. */
+  id: string;
+  /** One line for people. */
+  text: string;
+  /** For `resolved`, as it was last seen, and with no commands. */
+  finding: ReportedFinding;
+  /** The finding's roots, then those that they block. */
+  nodes: ReportedNode[];
+}
