@@ -4,11 +4,7 @@ import type { Verdict } from '../verdict/verdict.js';
 export const LOOKS_TO_BELIEVE = 3;
 
 export const serversInSight = ({ instances }: Verdict): Set<string> =>
-  new Set(
-    instances
-      .filter(({ failure }) => failure === null)
-      .map(({ server }) => server),
-  );
+  new Set(instances.filter(({ failure }) => failure === null).map(({ server }) => server));
 
 /** Decides when something that verdicts have stopped showing is over. Make a new one whenever it is seen. */
 export class Presence {

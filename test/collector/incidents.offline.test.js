@@ -41,10 +41,18 @@ describe('an incident', () => {
     ['outlasts a torn read', 'stuck:a - - stuck:a', '0 opened #1'],
     ['that comes back is another', 'stuck:a - - - stuck:a', '0 opened #1, 3 resolved #1, 4 opened #2'],
     ['stays open out of sight', 'stuck:a - down down down down - - -', '0 opened #1, 8 resolved #1'],
-    ['changes at once for the worse', 'waiting:b stuck:b deadlock:ab', '0 opened #1, 1 changed #1, 2 changed #1'],
+    [
+      'changes at once for the worse',
+      'waiting:b stuck:b deadlock:ab',
+      '0 opened #1, 1 changed #1, 2 changed #1',
+    ],
     ['changes when it gains a root', 'stuck:b stuck:ab stuck:ab', '0 opened #1, 1 changed #1'],
     ['does not flap', 'deadlock:ab stuck:a stuck:a deadlock:ab', '0 opened #1'],
-    ['changes for the better once that lasts', 'stuck:ab stuck:b stuck:b stuck:b stuck:b', '0 opened #1, 3 changed #1'],
+    [
+      'changes for the better once that lasts',
+      'stuck:ab stuck:b stuck:b stuck:b stuck:b',
+      '0 opened #1, 3 changed #1',
+    ],
     ['that splits goes on as one part', 'stuck:ab stuck:b,stuck:a', '0 opened #1, 1 opened #2'],
     [
       'that merges is not resolved while its root is in the way',
@@ -54,7 +62,9 @@ describe('an incident', () => {
   ])('%s', ([, looks, changes]) => expect(changesIn(looks).join(', ')).toBe(changes));
 
   test('opens first, resolves last and never out of sight, in any series of looks', () => {
-    const look = fc.constantFrom(...'- down waiting:a stuck:a stuck:bc deadlock:ab stuck:a,waiting:b stuck:c'.split(' '));
+    const look = fc.constantFrom(
+      ...'- down waiting:a stuck:a stuck:bc deadlock:ab stuck:a,waiting:b stuck:c'.split(' '),
+    );
     const property = fc.property(fc.array(look, { maxLength: 40, size: 'max' }), (looks) => {
       const lives = {};
       for (const change of changesIn([...looks, '- - -'].join(' '))) {

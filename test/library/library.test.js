@@ -17,12 +17,12 @@ function runProgram(code) {
     main,
     `import assert from 'node:assert';
     const state = () => [{ ...process.env }, process.title, process.exitCode, process.listenerCount('SIGINT')];
-    const before = state();
+    const handles = () => process.getActiveResourcesInfo().filter((kind) => /TCP|Process|Pipe/.test(kind));
+    const before = [state(), handles()];
     const { snapshot, watch } = await import(${JSON.stringify(LIBRARY)});
     ${code};
     await new Promise((resolve) => setTimeout(resolve, 200));
-    assert.deepEqual(process.getActiveResourcesInfo().filter((kind) => /TCP|Process|Pipe/.test(kind)), []);
-    assert.deepEqual(state(), before);`,
+    assert.deepEqual([state(), handles()], before);`,
   );
   return waitgraph([], { CI: 'true', OTEL_LOG_LEVEL: 'debug' }, { main, timeout: 30_000 });
 }
@@ -37,7 +37,8 @@ describe('the library', () => {
 
   test('snapshot gives what the command prints', async () => {
     await stageQueue();
-    const timeless = (report) => JSON.stringify(report).replace(/\d{4}-\d\d-\d\dT[\d:.]+Z|\b[\d.]+ ?m?s\b/g, '');
+    const timeless = (report) =>
+      JSON.stringify(report).replace(/\d{4}-\d\d-\d\dT[\d:.]+Z|\b[\d.]+ ?m?s\b/g, '');
     const { stdout } = await waitgraph(['snapshot', world.stage.uri, '--format=json', '--stuck-after=0s']);
     const report = await snapshot([world.stage.uri], { stuckAfterMillis: 0 });
     expect(report).toStrictEqual(JSON.parse(JSON.stringify(report)));
@@ -66,27 +67,57 @@ describe('the library', () => {
       expect([...finding.roots, ...finding.blocked]).toEqual(nodes.map((node) => node.id));
       expect(nodes[1].query).toBe('select from t where a = ?');
     }
-    expect(events.map(({ finding }) => finding.remedies.some(({ commands }) => commands.length > 0))).toEqual([true, true, false]);
+    expect(events.map(({ finding }) => finding.remedies.some(({ commands }) => commands.length > 0))).toEqual(
+      [true, true, false],
+    );
   });
 
   test.for([
     ['a snapshot', 'assert.equal((await snapshot([uri])).findings.length, 1)'],
-    ['a snapshot through an agent', "await snapshot([uri], { agentCommand: `${process.execPath} {agent}` })"],
+    ['a snapshot through an agent', 'await snapshot([uri], { agentCommand: `${process.execPath} {agent}` })'],
     ['a snapshot of no server', "assert.equal((await snapshot([absent])).status, 'no-connection')"],
     ['a break', 'for await (const event of watch([uri])) break'],
-    ["the caller's error", "await assert.rejects(async () => { for await (const event of watch([uri])) throw new Error('mine'); }, /mine/)"],
-    ['an abort between events', 'const end = new AbortController(); await watch([uri], { signal: end.signal }).next(); end.abort()'],
-    ['an abort before the start', 'for await (const event of watch([uri], { signal: AbortSignal.abort() })) assert.fail()'],
-    ['an abort while a server is silent', 'for await (const event of watch([silent], { signal: AbortSignal.timeout(300) })) assert.fail()'],
-    ['a refusal', "await assert.rejects(watch([uri + '_absent']).next(), /does not exist/)"],
-    ['a bad server', "await assert.rejects(snapshot([uri, undefined]), /must be a string/); await assert.rejects(snapshot([uri, 'hots=x']), /hots/)"],
-    ['a bad option', 'await assert.rejects(watch([uri], { intervalMillis: 1 }).next(), /intervalMillis must be/)'],
+    [
+      "the caller's error",
+      "await assert.rejects(async () => { for await (const event of watch([uri])) throw new Error('mine'); }, /mine/)",
+    ],
+    [
+      'an abort between events',
+      'const end = new AbortController(); await watch([uri], { signal: end.signal }).next(); end.abort()',
+    ],
+    [
+      'an abort before the start',
+      'for await (const event of watch([uri], { signal: AbortSignal.abort() })) assert.fail()',
+    ],
+    [
+      'an abort while a server is silent',
+      'for await (const event of watch([silent], { signal: AbortSignal.timeout(300) })) assert.fail()',
+    ],
+    ['a refusal', "await assert.rejects(watch([uri.replace('/test', '/absent')]).next(), /does not exist/)"],
+    [
+      'a bad server',
+      "await assert.rejects(snapshot([uri, undefined]), /must be a string/); await assert.rejects(snapshot([uri, 'hots=x']), /hots/)",
+    ],
+    [
+      'a bad option',
+      'await assert.rejects(watch([uri], { intervalMillis: 1 }).next(), /intervalMillis must be/)',
+    ],
   ])('leaves nothing open, changed or printed after %s', async ([, code]) => {
     await stageQueue();
-    const mute = createServer((socket) => socket.resume().on('error', () => undefined)).listen(0, '127.0.0.1');
+    const mute = createServer((socket) => socket.resume().on('error', () => undefined)).listen(
+      0,
+      '127.0.0.1',
+    );
     onTestFinished(() => void mute.close());
     await once(mute, 'listening');
-    const servers = [world.stage.uri, ...[await freePort(), mute.address().port].map((port) => `host=127.0.0.1 port=${port}`)];
-    expect(await runProgram(`const [uri, absent, silent] = ${JSON.stringify(servers)}; ${code}`)).toEqual({ status: 0, stdout: '', stderr: '' });
+    const servers = [
+      world.stage.uri,
+      ...[await freePort(), mute.address().port].map((port) => `host=127.0.0.1 port=${port}`),
+    ];
+    expect(await runProgram(`const [uri, absent, silent] = ${JSON.stringify(servers)}; ${code}`)).toEqual({
+      status: 0,
+      stdout: '',
+      stderr: '',
+    });
   });
 });

@@ -12,7 +12,9 @@ const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const world = usePostgres();
 
 const run = (cwd, program, ...args) =>
-  promisify(execFile)(program, args, { cwd }).catch((error) => expect.fail(`${error.message}${error.stdout}`));
+  promisify(execFile)(program, args, { cwd }).catch((error) =>
+    expect.fail(`${error.message}${error.stdout}`),
+  );
 
 const programFor = (uri) => `
 import { snapshot, watch, type Report } from 'waitgraph';
@@ -29,23 +31,53 @@ for await (const { event, nodes } of watch(servers, { signal: AbortSignal.timeou
 void report.findings[0]?.rots;
 `;
 
-test('installed from npm pack, a strict TypeScript program names the root of a queue', { timeout: 400_000 }, async () => {
-  // Packing builds afresh, which must not take dist/ away from other tests.
-  const [source, project] = [temporaryDirectory(), temporaryDirectory()];
-  cpSync(ROOT, source, { recursive: true, filter: (path) => !['.git', 'dist', 'node_modules'].includes(relative(ROOT, path)) });
-  symlinkSync(join(ROOT, 'node_modules'), join(source, 'node_modules'));
-  const [{ filename }] = JSON.parse((await run(source, 'npm', 'pack', '--json')).stdout);
+test(
+  'installed from npm pack, a strict TypeScript program names the root of a queue',
+  { timeout: 400_000 },
+  async () => {
+    // Packing builds afresh, which must not take dist/ away from other tests.
+    const [source, project] = [temporaryDirectory(), temporaryDirectory()];
+    cpSync(ROOT, source, {
+      recursive: true,
+      filter: (path) => !['.git', 'dist', 'node_modules'].includes(relative(ROOT, path)),
+    });
+    symlinkSync(join(ROOT, 'node_modules'), join(source, 'node_modules'));
+    const [{ filename }] = JSON.parse((await run(source, 'npm', 'pack', '--json')).stdout);
 
-  writeFileSync(join(project, 'package.json'), '{ "type": "module" }');
-  await run(project, 'npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', '--ignore-scripts', join(source, filename));
-  expect(existsSync(join(project, 'node_modules/@types/pg'))).toBe(false);
-  const compilerOptions = { strict: true, skipLibCheck: false, module: 'nodenext', target: 'es2022', types: [] };
-  writeFileSync(join(project, 'tsconfig.json'), JSON.stringify({ compilerOptions }));
-  writeFileSync(join(project, 'why.ts'), programFor(world.stage.uri));
-  await run(project, process.execPath, join(ROOT, 'node_modules/typescript/bin/tsc'));
+    writeFileSync(join(project, 'package.json'), '{ "type": "module" }');
+    await run(
+      project,
+      'npm',
+      'install',
+      '--prefer-offline',
+      '--no-audit',
+      '--no-fund',
+      '--ignore-scripts',
+      join(source, filename),
+    );
+    expect(existsSync(join(project, 'node_modules/@types/pg'))).toBe(false);
+    const compilerOptions = {
+      strict: true,
+      skipLibCheck: false,
+      module: 'nodenext',
+      target: 'es2022',
+      types: [],
+    };
+    writeFileSync(join(project, 'tsconfig.json'), JSON.stringify({ compilerOptions }));
+    writeFileSync(join(project, 'why.ts'), programFor(world.stage.uri));
+    await run(project, process.execPath, join(ROOT, 'node_modules/typescript/bin/tsc'));
 
-  const { a } = await SAMPLES.find(({ name }) => name === 'lock-queue').stage(world.stage);
-  expect(await waitgraph([], {}, { main: join(project, 'why.js') })).toEqual({ status: 0, stdout: `${a.pid}\nopened ${a.pid}\n`, stderr: '' });
-  const command = await waitgraph(['snapshot', world.stage.uri], {}, { main: join(project, 'node_modules/.bin/waitgraph') });
-  expect(command.stdout).toContain(`pid ${a.pid}`);
-});
+    const { a } = await SAMPLES.find(({ name }) => name === 'lock-queue').stage(world.stage);
+    expect(await waitgraph([], {}, { main: join(project, 'why.js') })).toEqual({
+      status: 0,
+      stdout: `${a.pid}\nopened ${a.pid}\n`,
+      stderr: '',
+    });
+    const command = await waitgraph(
+      ['snapshot', world.stage.uri],
+      {},
+      { main: join(project, 'node_modules/.bin/waitgraph') },
+    );
+    expect(command.stdout).toContain(`pid ${a.pid}`);
+  },
+);
