@@ -52,15 +52,18 @@ export function shownOf(state: State, input: DashboardInput, columns: number, vi
   return { ...input, verdict, tabs, view, viewState, rows, stops };
 }
 
-let latest: { causes: unknown[]; rows: Row[] } | undefined;
+const latest = new Map<View, { causes: unknown[]; rows: Row[] }>();
 
 /** Most keys only move the selection, and must not pay for a walk over 10,000 nodes. */
 function rowsOf(view: View, input: ViewInput): Row[] {
-  const causes = [view, ...(Object.values(input) as unknown[])];
-  if (view.followsHistory || !latest?.causes.every((cause, index) => cause === causes[index])) {
-    const rows = view.rows(input);
-    const isFilteredOut = rows.length === 0 && input.filter;
-    latest = { causes, rows: isFilteredOut ? [note('Nothing matches the filter. Esc clears it.')] : rows };
-  }
-  return latest.rows;
+  const causes: unknown[] = Object.values(input);
+  const kept = latest.get(view);
+  if (!view.followsHistory && kept?.causes.every((cause, index) => cause === causes[index])) return kept.rows;
+  // Rows hold their verdict, so those of an earlier one are let go.
+  for (const [other, { causes }] of latest) if (!causes.includes(input.verdict)) latest.delete(other);
+  const found = view.rows(input);
+  const rows =
+    found.length === 0 && input.filter ? [note('Nothing matches the filter. Esc clears it.')] : found;
+  latest.set(view, { causes, rows });
+  return rows;
 }

@@ -1,4 +1,4 @@
-import { distinct, groupBy, remember } from '../../agent/collections.js';
+import { distinct, groupBy } from '../../agent/collections.js';
 import { rulesOf } from '../../collector/engines/engines.js';
 import type { Cell, CellState, QuerySlices } from '../../collector/graph/slices.js';
 import { queryOf, type Row } from './rows.js';
@@ -20,9 +20,6 @@ const TONES: Partial<Record<CellState, Tone>> = {
 const wordsOf = ({ state, subject }: Cell): string =>
   subject === null ? state : `${state} ${state === 'sharing' ? 's' : 'm'}${subject}`;
 
-/** The engine's name for a place where slices run. Null where that is not a part of the cluster, but its coordinator. */
-type PartNamer = (segment: number) => string | null;
-
 export const SLICE_LEGEND = '● in the cycle   ▼ holds the others up   m1 motion 1   s0 shared scan 0';
 
 /** A query's slices by segment. Where they do not fit, the segments that matter keep a column and the rest are counted. */
@@ -30,19 +27,19 @@ export function sliceRows(query: QuerySlices, width: number): Row[] {
   const { session, command, coordinator, cells, laggard, trouble } = query;
   const { instance } = coordinator ?? cells.find(({ node }) => node)!.node!;
   const rules = rulesOf(instance);
-  const names = new Map<number, string | null>();
-  const partName: PartNamer = (segment) =>
-    remember(names, segment, () => rules.partName({ ...instance, segment }));
-  const columnName = (segment: number): string => partName(segment) ?? 'coordinator';
   const segments = distinct(cells.map(({ segment }) => segment)).sort((a, b) => a - b);
+  const partName = (segment: number): string | null => rules.partName({ ...instance, segment });
+  // The one place that is not a part of the cluster is its coordinator.
+  const coordinatorSegment = segments.find((segment) => partName(segment) === null);
+  const columnName = (segment: number): string => partName(segment) ?? 'coordinator';
   const columns =
     segments.length * CELL_COLUMNS + LABEL_COLUMNS <= width
       ? segments
-      : notableSegments(query, partName, width);
+      : notableSegments(query, coordinatorSegment, width);
   const hasColumn = new Set(columns);
   const counted = cells.filter(({ segment }) => !hasColumn.has(segment));
   const countedSegments = distinct(
-    counted.filter(({ segment }) => partName(segment)).map(({ segment }) => segment),
+    counted.filter(({ segment }) => segment !== coordinatorSegment).map(({ segment }) => segment),
   ).length;
 
   const header: Line = [
@@ -69,11 +66,11 @@ export function sliceRows(query: QuerySlices, width: number): Row[] {
       const line = [
         ...pad([span(`slice ${slice}`)], LABEL_COLUMNS),
         ...columns.flatMap((segment) =>
-          pad(tally(bySegment.get(segment) ?? [], partName, false), CELL_COLUMNS),
+          pad(tally(bySegment.get(segment) ?? [], coordinatorSegment, false), CELL_COLUMNS),
         ),
         ...tally(
           inSlice.filter(({ segment }) => !hasColumn.has(segment)),
-          partName,
+          coordinatorSegment,
           true,
         ),
       ];
@@ -101,9 +98,13 @@ export function sliceRows(query: QuerySlices, width: number): Row[] {
   ];
 }
 
-function notableSegments({ cells, laggard }: QuerySlices, partName: PartNamer, width: number): number[] {
+function notableSegments(
+  { cells, laggard }: QuerySlices,
+  coordinatorSegment: number | undefined,
+  width: number,
+): number[] {
   const where = (test: (cell: Cell) => boolean): number[] =>
-    cells.filter((cell) => partName(cell.segment) && test(cell)).map(({ segment }) => segment);
+    cells.filter((cell) => cell.segment !== coordinatorSegment && test(cell)).map(({ segment }) => segment);
   const notable = distinct([
     ...(laggard === null ? [] : [laggard]),
     ...where(({ inCycle }) => inCycle),
@@ -114,12 +115,12 @@ function notableSegments({ cells, laggard }: QuerySlices, partName: PartNamer, w
     .sort((a, b) => a - b);
 }
 
-function tally(cells: Cell[], partName: PartNamer, withCounts: boolean): Line {
-  return [...groupBy(cells, (cell) => `${wordsOf(cell)} ${!partName(cell.segment)}`).values()]
+function tally(cells: Cell[], coordinatorSegment: number | undefined, withCounts: boolean): Line {
+  return [...groupBy(cells, (cell) => `${wordsOf(cell)} ${cell.segment === coordinatorSegment}`).values()]
     .sort((a, b) => b.length - a.length)
     .flatMap((same, index) => {
       const [cell, inCycle] = [same[0]!, same.some((member) => member.inCycle)];
-      const who = !withCounts ? '' : partName(cell.segment) ? `${same.length} ` : 'coordinator ';
+      const who = !withCounts ? '' : cell.segment !== coordinatorSegment ? `${same.length} ` : 'coordinator ';
       const lead = (index > 0 ? ', ' : '') + (inCycle ? '● ' : index > 0 ? '' : '  ');
       return span(lead + who + wordsOf(cell), inCycle ? 'bad' : (TONES[cell.state] ?? 'plain'));
     });

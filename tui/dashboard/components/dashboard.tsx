@@ -32,7 +32,7 @@ export function Dashboard({ state, shown, columns, height, onKeys, onViewport }:
   const [bodyHeight, setBodyHeight] = useState(height);
   useLayoutEffect(() => setBodyHeight(ink.measureElement(body.current!).height));
   return (
-    <Box flexDirection="column" width={columns} height={height} overflowX="hidden">
+    <Box flexDirection="column" width={columns} height={height}>
       <Header verdict={shown.verdict} banner={shown.banner} columns={columns} />
       <Tabs tabs={shown.tabs} current={shown.view} />
       <Box ref={body} flexDirection="column" flexGrow={1} flexBasis={0} minHeight={1} overflowY="hidden">

@@ -3,7 +3,7 @@ import type { Verdict } from '../../../collector/verdict/verdict.js';
 import { hasSeveralServers, reliefText } from '../../rows/finding-rows.js';
 import { headline } from '../../rows/headline.js';
 import { fit, span, wrap, type Line } from '../../rows/text.js';
-import { Bar, Box, Fixed, Spans } from './terminal.js';
+import { Box, Fixed, Spans } from './terminal.js';
 
 const HEADLINE_ROWS = 3;
 
@@ -46,10 +46,10 @@ const Fix = memo(function Fix({ verdict }: { verdict: Verdict }): ReactElement |
   const where = command && hasSeveralServers(verdict) ? ` on ${command.server}` : '';
   const relief = reliefText(remedy);
   return (
-    <Bar>
+    <Box height={1} overflowX="hidden">
       <Fixed line={[span(verdict.past ? ' Fix at the time: ' : ` Fix${where}: `, 'good')]} />
       <Spans line={[span(remedy.title)]} />
       {relief && <Fixed line={[span(`  ${relief}`, 'faint')]} />}
-    </Bar>
+    </Box>
   );
 });

@@ -37,11 +37,15 @@ export const Spans = memo(function Spans({ line }: { line: Line }): ReactElement
   const { ink, ascii, color } = useTerminal();
   return (
     <ink.Text wrap="truncate">
-      {line.map(({ text, tone }, index) => (
-        <ink.Text key={index} {...(color && STYLES[tone])}>
-          {ascii ? toAscii(text) : text}
-        </ink.Text>
-      ))}
+      {line.map(({ text, tone }, index) => {
+        const drawn = ascii ? toAscii(text) : text;
+        if (!color || tone === 'plain' || !text) return drawn;
+        return (
+          <ink.Text key={index} {...STYLES[tone]}>
+            {drawn}
+          </ink.Text>
+        );
+      })}
     </ink.Text>
   );
 });
