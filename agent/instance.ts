@@ -2,21 +2,21 @@ import pg from 'pg';
 import { Link } from './connect/link.js';
 import { labelOf, type Endpoint } from './connect/target.js';
 import { codeOf, InputError, messageOf, TimeoutError } from './errors.js';
-import type { Site } from './host/site.js';
-import type { BlindSpot, Engine, Instance } from './observation/types.js';
+import type { Inspection } from './host/inspection.js';
 import { findLocalServer, serverProcesses } from './host/proc/postmaster.js';
 import { startupsAreQueued } from './host/proc/titles.js';
-import type { Names } from './sql/names.js';
-import { HIDDEN_QUERY, observeRows } from './sql/rows.js';
+import type { BlindSpot, Instance } from './observation/types.js';
 import type { Session } from './sql/session.js';
-import { readViews, type OwnViews } from './sql/views.js';
-import { readWaitDetails } from './sql/wait-details.js';
 
-/** What SQL showed, and when by `performance.now()`. */
-export type Sighting = Pick<Site, 'instance' | 'address'> & { readAt?: number };
+/** What a connection showed, and when by `performance.now()`. */
+export type ObservedInstance = Pick<Inspection, 'instance' | 'address'> & { readAt?: number };
 
-export type Reading =
-  { views: OwnViews; session: Session; readAt: number } | { error: unknown; rejected: boolean };
+export interface ReadFailure {
+  error: unknown;
+  rejected: boolean;
+}
+
+export type Reading<Facts> = (Facts & { session: Session }) | ReadFailure;
 
 /** Asking again at every look would fill the server's log, and can lock an account. */
 const REJECTION_PAUSE_MILLIS = 15_000;
@@ -33,11 +33,12 @@ export async function refuseIfStartupsQueue(endpoint: Endpoint, database: string
   }
 }
 
-/** Watches one postmaster over one connection. */
+/** Watches one server, of any engine, over one connection. */
 export class InstanceWatcher {
   readonly link: Link<Session>;
-  engine: Engine | null = null;
-  private rejection: { reading: Reading; at: number } | undefined;
+  /** The one that was last read, which may have ended since. */
+  lastSession: Session | undefined;
+  private rejection: { reading: ReadFailure; at: number } | undefined;
 
   constructor(
     public endpoint: Endpoint,
@@ -47,15 +48,13 @@ export class InstanceWatcher {
     this.link = new Link(open, connectTimeoutMillis);
   }
 
-  async read(): Promise<Reading> {
+  async read<Facts>(read: (session: Session) => Promise<Facts>): Promise<Reading<Facts>> {
     if (this.rejection && performance.now() - this.rejection.at < REJECTION_PAUSE_MILLIS)
       return this.rejection.reading;
     try {
       return await this.link.use(async (session) => {
-        [this.endpoint, this.engine] = [session.endpoint, session.engine];
-        const views = await readViews(session);
-        const readAt = performance.now();
-        return { views: { ...views, ...(await readWaitDetails(session, views)) }, session, readAt };
+        [this.endpoint, this.lastSession] = [session.endpoint, session];
+        return { ...(await read(session)), session };
       });
     } catch (error) {
       const reading = { error, rejected: isRejection(error) };
@@ -64,8 +63,9 @@ export class InstanceWatcher {
     }
   }
 
-  observe(reading: Reading, names: Names): Sighting {
-    const instance: Instance = {
+  /** The instance with nothing seen in it. */
+  blank(): Instance {
+    return {
       server: labelOf(this.endpoint),
       host: this.endpoint.host,
       cluster: null,
@@ -74,28 +74,21 @@ export class InstanceWatcher {
       failure: null,
       identity: null,
       clock: Date.now(),
-      engine: this.engine,
+      engine: this.lastSession?.engine ?? null,
       backends: [],
       locks: [],
       prepared: [],
       blockers: {},
       blindSpots: [],
     };
-    if ('error' in reading) {
-      instance.failure = reading.rejected ? 'rejected' : 'unavailable';
-      instance.blindSpots.push(unreachable(reading.error));
-      return { instance, address: { endpoint: this.endpoint } };
-    }
-    const { views, session } = reading;
-    Object.assign(instance, observeRows(views, names), {
-      source: 'sql',
-      identity: `${views.self.serverStartedAt}/${session.settings.get('port')}`,
-      port: Number(session.settings.get('port')),
-      blindSpots: hiddenFromRole(views, session),
-    });
-    const { pid, clientPort, startedAt } = views.self;
-    const ageMillis = views.clock - startedAt;
-    return { instance, address: { backend: { pid, clientPort, ageMillis } }, readAt: reading.readAt };
+  }
+
+  observeFailure({ error, rejected }: ReadFailure): ObservedInstance {
+    const failure = rejected ? 'rejected' : 'unavailable';
+    return {
+      instance: { ...this.blank(), failure, blindSpots: [unreachable(error)] },
+      address: { endpoint: this.endpoint },
+    };
   }
 }
 
@@ -125,27 +118,4 @@ function unreachable(error: unknown): BlindSpot {
       ? 'check the user, password, database and TLS settings, and pg_hba.conf'
       : 'check that the server is running, and its host and port',
   };
-}
-
-function hiddenFromRole(views: OwnViews, { engine, settings }: Session): BlindSpot[] {
-  const spots: BlindSpot[] = [];
-  const hidden = views.activity.some((row) => row.query?.toString() === HIDDEN_QUERY);
-  if (hidden) {
-    spots.push({
-      what: "this role sees locks, but not other users' queries, states, wait events or parallel workers",
-      fix:
-        engine.family === 'greenplum6'
-          ? 'connect as a superuser'
-          : 'GRANT pg_monitor TO the role that waitgraph connects as',
-      lacks: 'activity',
-    });
-  }
-  if (settings.get('track_activities') === 'off') {
-    spots.push({
-      what: 'queries and states are not tracked',
-      fix: 'set track_activities = on',
-      lacks: 'activity',
-    });
-  }
-  return spots;
 }

@@ -3,7 +3,7 @@ import { resolveTarget } from '../agent/connect/target.js';
 import { holdOnHost } from '../agent/holds/run.js';
 import { probeObstacle } from '../agent/probes/obstacles.js';
 import { Catalog } from '../agent/sql/catalog.js';
-import { aimAtServer } from '../collector/tracing/aim.js';
+import { resolveForServer } from '../collector/tracing/selection.js';
 import { createTable } from './postgres-locks.js';
 import type { Sample } from './stage.js';
 
@@ -25,14 +25,14 @@ export const HELD_REFRESH: Sample & { obstacle(): string | undefined; tidy(): Pr
     await stage.admin.query('create materialized view totals as select sum(v) from t');
     const catalog = new Catalog(resolveTarget(stage.uri, {}));
     const selection = { relation: ['totals'], mode: ['AccessExclusiveLock'] };
-    const aim = await aimAtServer(catalog, selection, 'hold').finally(() => catalog.close());
+    const resolved = await resolveForServer(catalog, selection, 'hold').finally(() => catalog.close());
 
     const events = new EventEmitter();
     const ending = new AbortController();
     const hold = holdOnHost(
       {
         kind: 'stop',
-        ...aim,
+        ...resolved,
         moment: 'release',
         count: 1,
         patienceMillis: PATIENCE_MILLIS,

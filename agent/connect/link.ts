@@ -1,5 +1,5 @@
 import { TimeoutError, within } from '../errors.js';
-import type { Connection } from './open.js';
+import type { ClientConnection } from './open.js';
 
 const ANSWER_TIMEOUT_MILLIS = 3000;
 
@@ -9,7 +9,7 @@ const ANSWER_TIMEOUT_MILLIS = 3000;
  * A backend that is stuck in start-up or in a query does not notice that its client has gone, and keeps
  * its slot. So what misses a deadline is left running, and nothing new starts until it has ended.
  */
-export class Link<C extends Connection> {
+export class Link<C extends ClientConnection> {
   private connection: C | undefined;
   private overdue: TimeoutError | undefined;
   private turn: Promise<unknown> = Promise.resolve();

@@ -1,19 +1,19 @@
 import { isIP, Socket } from 'node:net';
 import pg from 'pg';
 import { codeOf, InputError, messageOf } from '../errors.js';
-import { isSocket, passwordFor, type Endpoint, type Target } from './target.js';
+import { isSocket, passwordFor, type Target, type Endpoint } from './target.js';
 import { tlsChoices, type TlsChoice } from './tls.js';
 
 /** Until the handshake ends the server has spent nothing on us, so giving up is free. */
 const HANDSHAKE_TIMEOUT_MILLIS = 2000;
 const KEEPALIVE_MILLIS = 5000;
 
-export interface Connection {
+export interface ClientConnection {
   client: pg.Client;
   socket: Socket;
   endpoint: Endpoint;
   /** The settings that the server reported at start-up. */
-  announced: Set<string>;
+  announced: Map<string, string>;
 }
 
 /** Connects to one endpoint. It has no deadline once the server has accepted the socket: see Link. */
@@ -22,7 +22,7 @@ export async function openConnection(
   endpoint: Endpoint,
   options: string,
   signal: AbortSignal,
-): Promise<Connection> {
+): Promise<ClientConnection> {
   let failure: unknown;
   for (const tls of tlsChoices(target, endpoint)) {
     try {
@@ -48,7 +48,7 @@ async function attempt(
   tls: TlsChoice,
   options: string,
   signal: AbortSignal,
-): Promise<Connection> {
+): Promise<ClientConnection> {
   signal.throwIfAborted();
   const socket = new Socket();
   const abort = (): void => void socket.destroy();
@@ -89,9 +89,11 @@ async function attempt(
     stream: () => socket,
   } as const;
   const client = new pg.Client(config);
-  const announced = new Set<string>();
+  const announced = new Map<string, string>();
   client.connection
-    .on('parameterStatus', (message: { parameterName: string }) => announced.add(message.parameterName))
+    .on('parameterStatus', (message: { parameterName: string; parameterValue: string }) =>
+      announced.set(message.parameterName, message.parameterValue),
+    )
     .on('authenticationSASL', (message: { mechanisms: string[] }) => {
       bindingOffered = tls !== false && message.mechanisms.includes('SCRAM-SHA-256-PLUS');
     })

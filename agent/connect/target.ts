@@ -3,15 +3,10 @@ import { homedir, userInfo } from 'node:os';
 import { join } from 'node:path';
 import { InputError } from '../errors.js';
 import { KEYWORDS, parseConninfo, type Parameters } from './conninfo.js';
+import type { Endpoint } from './endpoint-schema.js';
 import { readPassword, readService } from './user-files.js';
 
-export interface Endpoint {
-  /** A name, an address or a socket directory. */
-  host: string;
-  /** What to connect to: `hostaddr`, or else the host. */
-  address: string;
-  port: number;
-}
+export type { Endpoint };
 
 export interface Target {
   /** Tried in order. */

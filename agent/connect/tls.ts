@@ -3,7 +3,7 @@ import { isIP } from 'node:net';
 import { join } from 'node:path';
 import { checkServerIdentity, type ConnectionOptions, type SecureVersion } from 'node:tls';
 import { InputError } from '../errors.js';
-import { isSocket, sslModeOf, type Endpoint, type Target } from './target.js';
+import { isSocket, sslModeOf, type Target, type Endpoint } from './target.js';
 
 export type TlsChoice = ConnectionOptions | false;
 

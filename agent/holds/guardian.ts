@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { InputError, messageOf } from '../errors.js';
 import { identify } from '../probes/processes.js';
-import { Watchdog, type FromGuardian, type HoldEvent, type ToGuardian } from './hold.js';
+import { Watchdog, type FromGuardian, type ToGuardian, type HoldEvent } from './hold.js';
 import { prepareDirectory } from './records.js';
 
 /**

@@ -1,10 +1,12 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { labelOf } from '../connect/target.js';
+import { driverOf } from '../engines/drivers.js';
 import { codeOf, within } from '../errors.js';
 import { refuseIfStartupsQueue } from '../instance.js';
+import { openSession } from '../open-session.js';
 import { HOLD_APPLICATION } from '../probes/server-facts.js';
-import { openGreenplum, openSession, type Session } from '../sql/session.js';
+import { dialectOf, type Session } from '../sql/session.js';
 import { micros } from '../sql/views.js';
 import type { Hold, HoldEvent, LockRequest } from './hold.js';
 import { removeRecord, writeRecord, type HoldRecord } from './records.js';
@@ -61,20 +63,18 @@ export async function lockAndHold(
   }
 }
 
-/** On Greenplum the lock must reach the segments, which it would not in utility mode. */
 async function open({ target }: LockRequest, signal: AbortSignal): Promise<Session> {
   const session = await openSession(target, signal, (endpoint) =>
     refuseIfStartupsQueue(endpoint, target.database),
   );
-  if (session.engine.family === 'postgresql' || session.settings.get('gp_contentid') !== '-1') return session;
-  await session.client.end();
-  return openGreenplum(target, session.endpoint, session.engine.family, 'dispatch', signal);
+  return driverOf(session.engine).sessionForLocking?.(target, session, signal) ?? session;
 }
 
 async function takeLock(
-  { client, settings }: Session,
+  session: Session,
   { statement, lock, patienceMillis, leaseMillis }: LockRequest,
 ): Promise<{ pid: number; started: string }> {
+  const { client, settings } = session;
   const limits = {
     lock_timeout: patienceMillis,
     statement_timeout: patienceMillis + ANSWER_MILLIS,
@@ -85,9 +85,8 @@ async function takeLock(
     .filter(([name]) => settings.has(name))
     .map(([name, millis]) => `set local ${name} = ${Math.ceil(millis)};`);
   const take = async (): Promise<{ pid: number; started: string }> => {
-    // Read committed keeps no snapshot, which would hold back vacuum.
     await client.query(
-      `begin isolation level read committed${settings.has('gp_contentid') ? ', read write' : ''};
+      `begin ${dialectOf(session).lockingTransaction};
         set local application_name = '${HOLD_APPLICATION}'; ${setUp.join(' ')}`,
     );
     const { rows } = await client.query<{ pid: number; started: string }>(

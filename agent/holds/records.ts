@@ -14,7 +14,7 @@ import { join } from 'node:path';
 import { messageOf } from '../errors.js';
 import { machineId } from '../host/proc/process.js';
 import type { Identity } from '../probes/processes.js';
-import type { Hold, Moment } from './hold.js';
+import type { Hold, StopPoint } from './hold.js';
 
 const FORMAT = 1;
 const ROOT_DIRECTORY = '/run/waitgraph';
@@ -42,7 +42,7 @@ export interface HoldRecord {
   id: string;
   guardian: Identity;
   /** Written before the probes are loaded, and dropped once all that they stopped is in `held`. */
-  armed?: { bpftrace: Identity; traps: Trap[]; moment: Moment; since: number; leaseMillis: number };
+  armed?: { bpftrace: Identity; traps: Trap[]; moment: StopPoint; since: number; leaseMillis: number };
   held: HeldProcess[];
 }
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { isStopped } from '../observation/types.js';
 import { readProc } from '../host/proc/process.js';
+import { isStopped } from '../observation/types.js';
 import { signalProcess, statOf, type Identity } from '../probes/processes.js';
 import type { Hold, Released } from './hold.js';
 import { candidatesOf, isGuarded, isStillStopped, listHolds, unreported } from './list.js';

@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { InputError } from '../errors.js';
 import { installedFile, ONE_FILE_AGENT } from '../installed.js';
-import { Watchdog, type FromGuardian, type HoldEvent, type HoldRequest, type ToGuardian } from './hold.js';
+import { Watchdog, type FromGuardian, type ToGuardian, type HoldEvent, type HoldRequest } from './hold.js';
 import { takeOver } from './release.js';
 
 /**

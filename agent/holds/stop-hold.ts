@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { InputError } from '../errors.js';
-import { isStopped } from '../observation/types.js';
 import { readStat } from '../host/proc/process.js';
+import { isStopped } from '../observation/types.js';
 import { Binary } from '../probes/binary.js';
-import { Bpftrace, requirePrivilege } from '../probes/bpftrace.js';
-import { enqueueOf } from '../probes/enqueue.js';
+import { Bpftrace } from '../probes/bpftrace.js';
 import { locate, type Host } from '../probes/locate.js';
+import { requirePrivilege } from '../probes/obstacles.js';
+import { probedLockOf } from '../probes/probed-lock.js';
 import { childKnownAs, identify, signalProcess, statOf } from '../probes/processes.js';
 import { parseRecord, type ProbeRecord, type Script } from '../probes/script.js';
 import { Watchdog, type HoldEvent, type StopRequest } from './hold.js';
@@ -173,7 +174,7 @@ class Catcher {
   private describe({ fields }: ProbeRecord): string {
     const { moment, profile, names } = this.request;
     if (moment === 'release' || moment === 'acquire') {
-      const { key, object, type, mode } = enqueueOf(profile, fields);
+      const { key, object, type, mode } = probedLockOf(profile, fields);
       const name =
         names[key.join('/')] ?? (type === 'transactionid' ? `transaction ${BigInt(key[0])}` : object);
       const verb = moment === 'release' ? 'as it is about to release' : 'just after it acquired';

@@ -7,8 +7,8 @@ import { namesProcesses, type Filter } from '../probes/request.js';
 import {
   assemble,
   assign,
-  enqueueMatches,
   forget,
+  lockMatches,
   ProbeWriter,
   slot,
   when,
@@ -120,8 +120,8 @@ class StopProbes {
   /** Getting one lock can get another on the way, whose frame lies deeper. An error leaves a stale request. */
   private get(point: PointOf<'get'>): Code {
     const { writer, request } = this;
-    const read = [writer.readEnqueue(point), writer.readScope(point)];
-    const matches = all(enqueueMatches(request.filter), writer.facts.matches(request.filter));
+    const read = [writer.readLock(point), writer.readScope(point)];
+    const matches = all(lockMatches(request.filter), writer.facts.matches(request.filter));
     if (!this.hasOutcome) return [read, when(matches, this.took())];
     const remember = ['(int64)reg("sp")', ...variables([...ENQUEUE, 'scope'])].map(
       (value, index) => `${asked(index)} = ${value};`,
@@ -159,7 +159,7 @@ class StopProbes {
     const stop = (isSafe: string): Code => this.stop(isSafe, variables(ENQUEUE));
     if (!this.request.profile.reentrant) {
       return [
-        writer.readEnqueue(point),
+        writer.readLock(point),
         when('@has[$tid, $k0, $k1, 0]', [
           assign({ type: '@has[$tid, $k0, $k1, 1]', mode: '@has[$tid, $k0, $k1, 2]' }),
           [0, 1, 2].map((index) => `delete(@has[$tid, $k0, $k1, ${index}]);`),
@@ -169,7 +169,7 @@ class StopProbes {
     }
     const isLatest = all(...ENQUEUE.map((name, index) => `${latest(index + 1)} == $${name}`));
     return [
-      writer.readEnqueue(point),
+      writer.readLock(point),
       writer.readScope(point),
       this.readTimes('times', '$scope'),
       when('$times > 0', [

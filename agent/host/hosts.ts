@@ -1,13 +1,13 @@
 import { distinct, groupBy } from '../collections.js';
 import { isLoopback, isSocket } from '../connect/target.js';
 import { InputError, messageOf } from '../errors.js';
-import type { Sighting } from '../instance.js';
+import type { ObservedInstance } from '../instance.js';
 import type { BlindSpot, Instance } from '../observation/types.js';
 import { LOCAL_HOST, type ProbeHost } from '../probes/host.js';
 import type { RemoteAgent } from '../remote/client.js';
 import { addHolds } from './held-backends.js';
+import type { Inspecting, Address, Inspection } from './inspection.js';
 import { HostInspector } from './inspector.js';
-import type { Address, Inspecting, Site } from './site.js';
 
 /** Where to start agents. */
 export interface AgentPlan {
@@ -24,7 +24,7 @@ const MAX_HOSTS = 2000;
 const isOnlyValidHere = (address: Address): boolean =>
   'endpoint' in address && (isSocket(address.endpoint) || isLoopback(address.endpoint.address));
 
-function siteOf({ instance, address, readAt = 0 }: Sighting): Site {
+function inspectionOf({ instance, address, readAt = 0 }: ObservedInstance): Inspection {
   const lockers = distinct(instance.locks.flatMap(({ pid }) => pid ?? []));
   if ('endpoint' in address) return { instance, address, lockers };
   // Our backend has aged while slow segments and starting agents were waited for.
@@ -61,9 +61,9 @@ export class Hosts {
   }
 
   /** Never throws. The first site is the server that the user named, and gets the blind spots of the agents. */
-  async inspect(sightings: Sighting[]): Promise<void> {
+  async inspect(observed: ObservedInstance[]): Promise<void> {
     await Promise.all(this.agents.map((agent) => agent.started()));
-    const sites = sightings.map(siteOf);
+    const sites = observed.map(inspectionOf);
     const failures = new Map<Inspecting, string>();
     const ask = async <T>(host: Inspecting, question: Promise<T>): Promise<T | undefined> =>
       question.catch((error: unknown) => void failures.set(host, messageOf(error)));
@@ -116,10 +116,10 @@ export class Hosts {
 
   /** An agent comes before this process, as it may have been given more rights. */
   private async locate(
-    sites: Site[],
+    sites: Inspection[],
     ask: <T>(host: Inspecting, question: Promise<T>) => Promise<T | undefined>,
   ): Promise<void> {
-    const isSettled = ({ instance }: Site): boolean =>
+    const isSettled = ({ instance }: Inspection): boolean =>
       (this.owners.get(instance.server) ?? this.local) !== this.local;
     const lost = sites.filter((site) => !isSettled(site));
     // A question is also what starts a failed agent again.

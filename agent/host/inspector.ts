@@ -1,16 +1,17 @@
 import { remember } from '../collections.js';
-import { ADAPTERS, ExecutorReader } from '../engines/greenplum/executors.js';
+import type { MemoryReader } from '../engines/driver.js';
+import { driverOf, hostSupportFor } from '../engines/drivers.js';
 import { isStopped, type Instance } from '../observation/types.js';
+import { addHolds } from './held-backends.js';
+import { postmasterAt, type Inspecting, type Address, type Inspection } from './inspection.js';
 import { LastingWaits } from './proc/lasting-waits.js';
 import { childrenOfPostmaster } from './proc/postmaster.js';
 import { machineId, processFacts, readStat } from './proc/process.js';
 import { backendsFromTitles } from './proc/titles.js';
-import { addHolds } from './held-backends.js';
-import { postmasterAt, type Address, type Inspecting, type Site } from './site.js';
 
 /** Adds what /proc and process memory show, on the host where it runs. */
 export class HostInspector implements Inspecting {
-  private readonly executors = new Map<string, ExecutorReader>();
+  private readonly memoryReaders = new Map<string, MemoryReader>();
   private readonly lastingWaits = new Map<string, LastingWaits>();
 
   async locate(addresses: Address[]): Promise<(string | null)[]> {
@@ -18,14 +19,11 @@ export class HostInspector implements Inspecting {
     return postmasters.map((pid) => (pid === undefined ? null : machineId()));
   }
 
-  async inspect(named: string, sites: Site[]): Promise<void> {
+  async inspect(named: string, sites: Inspection[]): Promise<void> {
     const postmasters = await Promise.all(sites.map(({ address }) => postmasterAt(address)));
-    const family = sites[0]?.instance.cluster && sites[0].instance.engine?.family;
-    const adapter = family && ADAPTERS[family];
-    const executors =
-      adapter && remember(this.executors, `${named} ${family}`, () => new ExecutorReader(adapter));
+    const memory = sites[0] && this.memoryReaderFor(named, sites[0].instance);
     // Nothing is awaited in this loop, so that all processes are read at nearly one moment.
-    if (executors) executors.beginLook();
+    memory?.beginLook();
     const found = sites.flatMap((site, index) => {
       const pid = postmasters[index];
       if (pid === undefined) return [];
@@ -33,13 +31,22 @@ export class HostInspector implements Inspecting {
       instance.postmaster = { machine: machineId(), pid, state: readStat(pid)?.state ?? '' };
       if (instance.source === 'none') addTitles(instance, pid);
       addProcessFacts(site, pid);
-      if (executors) instance.blindSpots.push(...executors.read(pid, instance));
+      if (memory) instance.blindSpots.push(...memory.read(pid, instance));
       return instance;
     });
-    // A segment's only client is its coordinator.
-    for (const instance of found.filter(({ segment }) => (segment ?? -1) < 0))
+    for (const instance of found) {
+      if (hostSupportFor(instance).some((host) => host.isInternal?.(instance))) continue;
       await remember(this.lastingWaits, named, () => new LastingWaits()).examine(instance);
+    }
     if (found.length > 0) addHolds(found);
+  }
+
+  private memoryReaderFor(named: string, instance: Instance): MemoryReader | undefined {
+    if (!instance.engine) return undefined;
+    const key = `${named} ${instance.engine.family}`;
+    const reader = this.memoryReaders.get(key) ?? driverOf(instance.engine).host.memoryReader?.(instance);
+    if (reader) this.memoryReaders.set(key, reader);
+    return reader;
   }
 }
 
@@ -53,11 +60,15 @@ function addTitles(instance: Instance, postmaster: number): void {
 }
 
 /** The kernel's view of each backend that could be part of a wait. */
-function addProcessFacts({ instance, lockers }: Site, postmaster: number): void {
+function addProcessFacts({ instance, lockers }: Inspection, postmaster: number): void {
   const withLocks = new Set(lockers);
   const everyoneCounts = instance.backends.some(({ waitEvent }) => waitEvent?.name === 'ProcSignalBarrier');
+  const support = hostSupportFor(instance);
   for (const backend of instance.backends) {
-    const isBystander = backend.state === 'idle' && backend.session === null && !withLocks.has(backend.pid);
+    const isBystander =
+      backend.state === 'idle' &&
+      !withLocks.has(backend.pid) &&
+      !support.some((host) => host.mattersWhileIdle?.(backend));
     if (isBystander && !everyoneCounts) continue;
     const stat = readStat(backend.pid);
     if (stat?.parent === postmaster) backend.process = processFacts(stat);

@@ -3,12 +3,12 @@ import { readDebugInfo } from '../host/binary/debug-info.js';
 import { ElfFile, type ElfSymbol } from '../host/binary/elf.js';
 import type { StructLayout } from '../host/binary/layouts.js';
 import { distinct, groupBy, remember } from '../collections.js';
-import { valuesIn } from './expressions.js';
+import { valuesIn } from './profile-values.js';
 import { mappingOf, type Host, type Mapping } from './locate.js';
 import type { Point, Profile } from './profile.js';
 import { SERVER_VARIABLES } from './server-facts.js';
 
-export interface Site {
+export interface FunctionEntry {
   path: string;
   name: string;
   /** From where the start of its file is mapped. */
@@ -59,7 +59,7 @@ export class Binary {
   }
 
   /** The functions that a point names; one name for each address. */
-  sitesOf({ function: pattern, library }: Pick<Point, 'function' | 'library'>): Site[] {
+  sitesOf({ function: pattern, library }: Pick<Point, 'function' | 'library'>): FunctionEntry[] {
     const file = this.file(library);
     if (!file) return [];
     const names = pattern.endsWith('*')

@@ -1,6 +1,6 @@
 import { remember } from '../collections.js';
 import type { FlowEvent, ProbeEvent } from './event.js';
-import { Ledger } from './ledger.js';
+import { HeldLocks } from './held-locks.js';
 import type { Host } from './locate.js';
 import type { Profile } from './profile.js';
 import { parseRecord, type ProbeRecord } from './script.js';
@@ -16,7 +16,7 @@ type Origin = Pick<
 
 /** Turns bpftrace's output into events. */
 export class Decoder {
-  private readonly ledger: Ledger;
+  private readonly heldLocks: HeldLocks;
   /** Each processor has its own buffer, so records wait for one tick and are then sorted. */
   private records: (ProbeRecord | { micros: number; lost: number })[] = [];
   private counts = new Map<string, FlowEvent>();
@@ -39,7 +39,7 @@ export class Decoder {
     private readonly isAlive: (record: ProbeRecord) => boolean,
     private readonly nameAt: (host: number, address: number) => string | undefined,
   ) {
-    this.ledger = new Ledger(profile);
+    this.heldLocks = new HeldLocks(profile);
   }
 
   /** At each tick it returns the events that are ready. */
@@ -81,7 +81,7 @@ export class Decoder {
   private findDead(): void {
     // Our own clock, as output that has piled up may still hold such a process's release.
     const micros = Math.round((Date.now() - this.bootMillis) * 1000);
-    for (const record of this.ledger.busy()) if (!this.isAlive(record)) this.dead.push({ record, micros });
+    for (const record of this.heldLocks.busy()) if (!this.isAlive(record)) this.dead.push({ record, micros });
   }
 
   private take(until: number): ProbeEvent[] {
@@ -89,13 +89,13 @@ export class Decoder {
     this.records = this.records.filter(({ micros }) => micros > until);
     const events = ready.flatMap((record): ProbeEvent[] => {
       if (!('lost' in record)) return this.eventsOf(record);
-      this.ledger.forget();
+      this.heldLocks.forget();
       return [{ event: 'lost', time: this.timeOf(record.micros), count: record.lost }];
     });
     const exits = this.dead
       .filter(({ micros }) => micros <= until)
       .flatMap(({ record, micros }) =>
-        this.ledger
+        this.heldLocks
           .exit(record.thread, micros)
           .map((change) => ({ ...this.originOf({ ...record, micros, stack: undefined }), ...change })),
       );
@@ -130,7 +130,7 @@ export class Decoder {
   private eventsOf(record: ProbeRecord): ProbeEvent[] {
     const { point, returned } = this.sources[record.code]!;
     if (point.event === 'eos' || point.event === 'stop') return [this.flowOf(record)];
-    return this.ledger
+    return this.heldLocks
       .apply(point, returned, record)
       .map((change) => Object.assign(this.originOf(record), change));
   }

@@ -1,19 +1,18 @@
 /** Turns a profile's values into bpftrace expressions, all of type int64. */
-import type { Binary } from './binary.js';
+import type { StructLayout } from '../host/binary/layouts.js';
 import type { Condition, Value } from './profile.js';
 
 const OPERATORS = { equals: '==', differs: '!=', above: '>', below: '<' } as const;
 
+/** What expressions need to know of a binary. */
+interface Symbols {
+  name: string;
+  variables: Map<string, number>;
+  layout(struct: string): StructLayout | undefined;
+}
+
 /** The binary has no debug information for a struct that a value goes through. */
 class MissingLayout extends Error {}
-
-/** Every value in a part of a profile. */
-export function valuesIn(part: unknown): Value[] {
-  if (typeof part !== 'object' || part === null) return [];
-  const { argument, result, variable } = part as Value;
-  const isValue = typeof variable === 'string' || typeof argument === 'number' || result === true;
-  return [...(isValue ? [part] : []), ...Object.values(part).flatMap(valuesIn)];
-}
 
 /** Every number reaches a program through here, so nothing else can. */
 export function integer(number: number | string | bigint): string {
@@ -51,7 +50,7 @@ export function textIs(address: string, text: string): string {
 }
 
 export class Expressions {
-  constructor(private readonly binary: Binary) {}
+  constructor(private readonly binary: Symbols) {}
 
   has = (variable: string): boolean => this.binary.variables.has(variable);
 

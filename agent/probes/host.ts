@@ -1,6 +1,6 @@
 import type { HoldEvent, HoldRequest, Released, StopRequest } from '../holds/hold.js';
 import type { ProbeEvent } from './event.js';
-import type { Subject, TraceListener, TraceRequest } from './request.js';
+import type { TraceListener, Subject, TraceRequest } from './request.js';
 
 /** All that tracing and holding need of a host, wherever it is. What goes in and out survives JSON. */
 export interface ProbeHost {

@@ -1,8 +1,9 @@
 import { statSync } from 'node:fs';
 import { basename } from 'node:path';
-import { ElfFile } from '../host/binary/elf.js';
 import { remember } from '../collections.js';
+import { coordinatesSessions } from '../engines/drivers.js';
 import { codeOf, InputError } from '../errors.js';
+import { ElfFile } from '../host/binary/elf.js';
 import { ProcessMemory } from '../host/proc/memory.js';
 import { findLocalServer } from '../host/proc/postmaster.js';
 import { allProcesses, isSafeToRead, readProc, readProcLink, readStat } from '../host/proc/process.js';
@@ -69,8 +70,7 @@ export async function search(subject: Subject): Promise<Located> {
     subject.instances
       .filter(({ onlyForSessions }, index) => !onlyForSessions && (found[index] !== undefined) === isHere)
       .map(({ server }) => server);
-  const coordinatorStartedAt =
-    Number(subject.instances.find(({ segment }) => segment === -1)?.startedAt) || undefined;
+  const coordinatorStartedAt = Number(subject.instances.find(coordinatesSessions)?.startedAt) || undefined;
   return {
     hosts: found.flatMap((host) => (host ? { ...host, coordinatorStartedAt } : [])),
     servers: named(true),

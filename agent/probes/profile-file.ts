@@ -1,6 +1,6 @@
 import { readFileSync, statSync } from 'node:fs';
 import { InputError, messageOf } from '../errors.js';
-import { valuesIn } from './expressions.js';
+import { valuesIn } from './profile-values.js';
 import { profileSchema, type Point, type Profile } from './profile.js';
 
 const MAX_BYTES = 1 << 20;

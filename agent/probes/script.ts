@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { remember } from '../collections.js';
-import type { Binary, Site } from './binary.js';
+import type { Binary, FunctionEntry } from './binary.js';
 import { all, any, Expressions, integer, load, oneOf } from './expressions.js';
 import { POSTGRES_EPOCH_MICROS, ROUNDING_MICROS } from './locate.js';
 import { installedVersion } from './obstacles.js';
@@ -10,8 +10,6 @@ import type { Filter } from './request.js';
 import { ServerFacts } from './server-facts.js';
 
 const MAX_PROBES = 400;
-/** In GpIdentity, after the dbid. */
-const CONTENT_ID_OFFSET = 4;
 export const TICK_MILLIS = 100;
 
 export type Code = (string | Code | false | undefined)[];
@@ -44,7 +42,7 @@ export const forget = (map: string, ...keys: string[]): Code =>
  * Given a plain path, bpftrace 0.17 searches all of the file's DWARF at every cast: 11 s for Greenplum's. Given a
  * wildcard, 0.20 and later attach once for each symbol table that has the function, and so see every call twice.
  */
-const probeOf = (kind: string, { path, name }: Site): string =>
+const probeOf = (kind: string, { path, name }: FunctionEntry): string =>
   `${kind}:${(installedVersion()?.minor ?? NaN) < 20 ? path.replace(/\/exe$/, '$&*') : path}:${name}`;
 
 export interface Script {
@@ -77,7 +75,7 @@ export class ProbeWriter {
   }
 
   /** Sets $k0, $k1, $type and $mode. */
-  readEnqueue({ key, type, mode }: PointOf<'get' | 'wait' | 'release'>): Code {
+  readLock({ key, type, mode }: PointOf<'get' | 'wait' | 'release'>): Code {
     const { value } = this.expressions;
     return assign({ k0: value(key[0]), k1: value(key[1]), type: value(type), mode: value(mode) });
   }
@@ -96,7 +94,7 @@ export class ProbeWriter {
   }
 
   who(): string[] {
-    return ['$host', '$pid', '$tid', this.facts.int('gp_session_id'), this.facts.int('currentSliceId')];
+    return ['$host', '$pid', '$tid', this.facts.session(), this.facts.slice()];
   }
 
   /** A probe fires in every process that runs the file, so each begins by finding whose process this is. */
@@ -126,10 +124,11 @@ export class ProbeWriter {
       .join('\n');
   }
 
-  /** A Greenplum coordinator notes each session's application before it gives work to executors. */
+  /** A coordinator notes each session's application before it gives work to executors. */
   followSessions(filter: Filter): void {
-    const [site] = this.binary.sitesOf({ function: 'cdbdisp_makeDispatcherState' });
-    if (!site || !this.facts.isGreenplum) return;
+    const { sessions } = this.facts;
+    const [site] = sessions ? this.binary.sitesOf({ function: sessions.dispatchFunction }) : [];
+    if (!site) return;
     this.sessionProbe = probeOf('uprobe', site);
     this.bodies.set(this.sessionProbe, this.facts.noteSession(filter));
     this.facts.followsSessions = true;
@@ -147,11 +146,13 @@ export class ProbeWriter {
       integer(base + this.binary.variables.get(variable)! + offset);
     const hasStartedAt = (micros: number): string =>
       `(uint64)(${load(at('PgStartTime'))} - ${integer(micros - POSTGRES_EPOCH_MICROS - ROUNDING_MICROS)}) <= ${2 * ROUNDING_MICROS}`;
+    const field = this.facts.sessions?.segmentField;
     const isExecutor =
       coordinatorStartedAt !== undefined &&
+      field &&
       all(
         hasStartedAt(coordinatorStartedAt),
-        `${load(at('GpIdentity', CONTENT_ID_OFFSET), 'int32')} == ${integer(segment!)}`,
+        `${load(at(field.variable, field.offset), 'int32')} == ${integer(segment!)}`,
       );
     return all(
       `${load(at('PostmasterPid'), 'int32')} == ${integer(innermostPid(pid))}`,
@@ -171,8 +172,8 @@ export class ProbeWriter {
   }
 }
 
-/** Tests the variables that `readEnqueue` sets. */
-export function enqueueMatches({ objects, types, modes }: Filter): string {
+/** Tests the variables that `readLock` sets. */
+export function lockMatches({ objects, types, modes }: Filter): string {
   const named = objects?.map((object) =>
     all(...object.key.map((word, index) => `$k${index} == ${integer(word)}`), oneOf('$type', object.types)),
   );

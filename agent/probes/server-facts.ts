@@ -1,4 +1,6 @@
 /** What a server process says of itself. No profile can change this, as the safety of holds rests on it. */
+import type { DistributedSessions } from '../engines/driver.js';
+import { DISTRIBUTED_SESSIONS } from '../engines/drivers.js';
 import { all, any, integer, oneOf, textIs, type Expressions } from './expressions.js';
 import type { Filter } from './request.js';
 
@@ -15,26 +17,37 @@ const MAX_NAME_LENGTH = 63;
 
 export const SERVER_VARIABLES = [
   ...['PostmasterPid', 'PgStartTime', 'MyProcPid', 'MyProcPort', 'MyBgworkerEntry', 'ParallelWorkerNumber'],
-  ...['Mode', 'application_name', 'gp_session_id', 'currentSliceId', 'GpIdentity', ...NOT_CLIENTS],
+  ...['Mode', 'application_name', ...NOT_CLIENTS],
+  ...DISTRIBUTED_SESSIONS.flatMap(({ sessionVariable, sliceVariable, segmentField }) => [
+    sessionVariable,
+    sliceVariable,
+    segmentField.variable,
+  ]),
 ];
 
 export class ServerFacts {
   readonly isServer: boolean;
-  readonly isGreenplum: boolean;
+  /** Present if the binary is of an engine that has them. */
+  readonly sessions: DistributedSessions | undefined;
   /** Whether some probe runs `noteSession`. */
   followsSessions = false;
 
   constructor(private readonly expressions: Expressions) {
     this.isServer = expressions.has('PostmasterPid');
-    this.isGreenplum = this.isServer && expressions.has('gp_session_id');
+    this.sessions = DISTRIBUTED_SESSIONS.find(
+      ({ sessionVariable }) => this.isServer && expressions.has(sessionVariable),
+    );
   }
 
   /** -1 where the program has no such variable. */
-  int(variable: string): string {
-    return this.isServer && this.expressions.has(variable)
+  int(variable: string | undefined): string {
+    return this.isServer && variable && this.expressions.has(variable)
       ? this.expressions.value({ variable, type: 'int32' })
       : integer(-1);
   }
+
+  session = (): string => this.int(this.sessions?.sessionVariable);
+  slice = (): string => this.int(this.sessions?.sliceVariable);
 
   /** Tracing the connection that looks up names would feed on itself. */
   matches({ pids, leaders = [], sessions, applications, applicationSessions, slices }: Filter): string {
@@ -42,14 +55,13 @@ export class ServerFacts {
     const worker = (leader: number): string =>
       textIs(this.pointer('MyBgworkerEntry'), `parallel worker for PID ${leader}`);
     return all(
-      (pids ?? sessions) &&
-        any(oneOf('$pid', pids), oneOf(this.int('gp_session_id'), sessions), ...leaders.map(worker)),
-      oneOf(this.int('currentSliceId'), slices),
+      (pids ?? sessions) && any(oneOf('$pid', pids), oneOf(this.session(), sessions), ...leaders.map(worker)),
+      oneOf(this.slice(), slices),
       applications
         ? any(
             this.isCalledOneOf(applications),
             this.isNoted('wanted'),
-            oneOf(this.int('gp_session_id'), applicationSessions),
+            oneOf(this.session(), applicationSessions),
           )
         : `!${this.isCalled(OWN_APPLICATION)}`,
     );
@@ -77,7 +89,7 @@ export class ServerFacts {
 
   /** Session ids only grow, so they share a fixed number of slots. */
   noteSession({ applications = [] }: Filter): string[] {
-    const session = this.int('gp_session_id');
+    const session = this.session();
     return Object.entries({ wanted: applications, ours: OURS }).map(
       ([map, names]) =>
         `@${map}[${session} & ${SESSION_SLOTS - 1}] = ${this.isCalledOneOf(names)} ? ${session} + 2 : 0;`,
@@ -85,7 +97,7 @@ export class ServerFacts {
   }
 
   private isNoted(map: string): string | false {
-    const session = this.int('gp_session_id');
+    const session = this.session();
     return this.followsSessions && `@${map}[${session} & ${SESSION_SLOTS - 1}] == ${session} + 2`;
   }
 

@@ -5,9 +5,9 @@ import { namesLocks, type Filter, type TraceRequest } from './request.js';
 import {
   assemble,
   assign,
-  enqueueMatches,
   forget,
   int64,
+  lockMatches,
   ProbeWriter,
   slot,
   when,
@@ -84,7 +84,7 @@ function flushCounts(): Code {
 /**
  * The low byte of `@holds` has a bit for each scope in which a thread has got a matching lock, so that other
  * threads print nothing at the end of their transactions. The rest says when that spell of holding began.
- * Counting what each holds is left to the ledger.
+ * Counting what each holds is left to `HeldLocks`.
  */
 class TraceProbes {
   private readonly isWanted: string;
@@ -168,13 +168,13 @@ class TraceProbes {
   }
 
   private release(point: PointOf<'release'>): Code {
-    const enqueue = this.writer.readEnqueue(point);
+    const enqueue = this.writer.readLock(point);
     const report = [
       this.writer.readScope(point),
       this.report(point, [...ENQUEUE, '$scope', this.spell()], true),
     ];
     return this.request.profile.reentrant
-      ? when('@holds[$tid]', [enqueue, when(enqueueMatches(this.request.filter), report)])
+      ? when('@holds[$tid]', [enqueue, when(lockMatches(this.request.filter), report)])
       : [enqueue, when('@has[$tid, $k0, $k1]', ['delete(@has[$tid, $k0, $k1]);', report])];
   }
 
@@ -236,10 +236,7 @@ class TraceProbes {
   }
 
   private ifMatching(point: PointOf<'get' | 'wait'>, code: Code): Code {
-    return [
-      this.writer.readEnqueue(point),
-      when(all(enqueueMatches(this.request.filter), this.isWanted), code),
-    ];
+    return [this.writer.readLock(point), when(all(lockMatches(this.request.filter), this.isWanted), code)];
   }
 
   private spell(): string {

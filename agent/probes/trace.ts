@@ -1,8 +1,9 @@
 import { Binary } from './binary.js';
-import { Bpftrace, requirePrivilege } from './bpftrace.js';
+import { Bpftrace } from './bpftrace.js';
 import { Decoder } from './decoder.js';
 import type { ProbeEvent } from './event.js';
 import { locate } from './locate.js';
+import { requirePrivilege } from './obstacles.js';
 import { childKnownAs, identify, seesKernelPids, statOf } from './processes.js';
 import type { TraceListener, TraceRequest } from './request.js';
 import type { ProbeRecord } from './script.js';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { TimeoutError, within } from '../errors.js';
-import type { Address, Inspecting, Site } from '../host/site.js';
+import type { Inspecting, Address, Inspection } from '../host/inspection.js';
 import { instanceSchema, parseWith } from '../observation/schema.js';
 import type { Instance } from '../observation/types.js';
 import type { ProbeHost } from '../probes/host.js';
@@ -62,7 +62,7 @@ export class RemoteAgent implements Inspecting {
     return parseWith(schema, await this.ask('locate', addresses, ANSWER_MILLIS), 'answer');
   }
 
-  async inspect(named: string, sites: Site[]): Promise<void> {
+  async inspect(named: string, sites: Inspection[]): Promise<void> {
     const request = {
       named,
       sites: sites.map((site) => ({ ...site, instance: withoutText(site.instance) })),

@@ -1,9 +1,10 @@
 import { z } from 'zod';
+import { holdEventSchema, releasedSchema } from '../holds/hold-schema.js';
 import type { Hold } from '../holds/hold.js';
 import { parseWith } from '../observation/schema.js';
 import { probeEventSchema } from '../probes/event.js';
-import { armedSchema, holdEventSchema, releasedSchema } from '../probes/host-schema.js';
 import { LOCAL_HOST, type ProbeHost } from '../probes/host.js';
+import { armedSchema } from '../probes/request-schema.js';
 import type { Channel } from './channel.js';
 import type { Call } from './protocol.js';
 

@@ -1,13 +1,14 @@
 import { z } from 'zod';
 import { InputError } from '../errors.js';
+import { holdRequestSchema } from '../holds/hold-schema.js';
 import type { StopRequest } from '../holds/hold.js';
+import { addressSchema, inspectionSchema } from '../host/inspection-schema.js';
 import { HostInspector } from '../host/inspector.js';
-import type { Address } from '../host/site.js';
-import { instanceSchema, parseWith } from '../observation/schema.js';
+import { parseWith } from '../observation/schema.js';
 import type { Instance } from '../observation/types.js';
 import type { ProbeEvent } from '../probes/event.js';
-import { holdRequestSchema, subjectSchema, traceRequestSchema } from '../probes/host-schema.js';
 import type { ProbeHost } from '../probes/host.js';
+import { subjectSchema, traceRequestSchema } from '../probes/request-schema.js';
 import type { TraceRequest } from '../probes/request.js';
 import type { Call } from './protocol.js';
 
@@ -16,17 +17,9 @@ export type Services = Record<
   (request: unknown, emit: (event: object) => void, signal: AbortSignal) => Promise<unknown>
 >;
 
-const whole = z.number().int();
-const address: z.ZodType<Address> = z.union([
-  z.object({ backend: z.object({ pid: whole, ageMillis: z.number(), clientPort: whole.nullable() }) }),
-  z.object({ endpoint: z.object({ host: z.string(), address: z.string(), port: whole }) }),
-]);
-const inspection = z.object({
-  named: z.string(),
-  sites: z.array(z.object({ address, instance: instanceSchema, lockers: z.array(whole) })),
-});
+const inspection = z.object({ named: z.string(), sites: z.array(inspectionSchema) });
 
-const oneHold = z.object({ id: z.string().optional(), pid: whole }).optional();
+const oneHold = z.object({ id: z.string().optional(), pid: z.int() }).optional();
 
 /** Past this, events are counted as lost rather than kept for a slow link. */
 const MAX_UNSENT_BYTES = 8 << 20;
@@ -51,7 +44,7 @@ const withFactsOnly = (instance: Instance): Instance =>
 export function hostServices(host: ProbeHost): Services {
   const inspector = new HostInspector();
   return {
-    locate: (request) => inspector.locate(parseWith(z.array(address), request, 'request')),
+    locate: (request) => inspector.locate(parseWith(z.array(addressSchema), request, 'request')),
     async inspect(request) {
       const { named, sites } = parseWith(inspection, request, 'request');
       await inspector.inspect(named, sites);

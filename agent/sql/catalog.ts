@@ -1,12 +1,14 @@
 import { ServerAgent } from '../agent.js';
-import { type Target } from '../connect/target.js';
+import type { Target } from '../connect/target.js';
+import { driverOf } from '../engines/drivers.js';
 import { codeOf, InputError, messageOf } from '../errors.js';
 import type { InstanceWatcher } from '../instance.js';
 import { watchNamedServer } from '../named-server.js';
 import type { Engine, Instance, Lock } from '../observation/types.js';
 import type { Names } from './names.js';
+import { namesOn, observeSql, readSql } from './reading.js';
 import { observeRows } from './rows.js';
-import { select } from './session.js';
+import { dialectOf, select } from './session.js';
 import type { LockRow } from './views.js';
 
 const ASK_AGAIN_MILLIS = 20_000;
@@ -29,20 +31,21 @@ export class Catalog {
   private askedSince = performance.now();
 
   constructor(readonly target: Target) {
-    ({ watcher: this.watcher, names: this.names } = watchNamedServer(target));
+    this.watcher = watchNamedServer(target);
+    this.names = namesOn(target, this.watcher);
   }
 
-  /** The server and the segments behind it, and the id of the database that was named. */
+  /** The server and the instances behind it, and the id of the database that was named. */
   async survey(): Promise<{ engine: Engine; instances: Instance[]; database: number }> {
-    const reading = await this.watcher.read();
-    const { instance } = this.watcher.observe(reading, this.names);
+    const reading = await this.watcher.read(readSql);
+    const { instance } = observeSql(this.watcher, reading, this.names);
     if ('error' in reading) {
       const { what, fix } = instance.blindSpots[0]!;
       throw new Error(`${instance.server}: ${what.replace(/; showing.*/, '')}; ${fix}`);
     }
     const { engine } = reading.session;
     const { database } = reading.views.self;
-    if (engine.family === 'postgresql') return { engine, instances: [instance], database };
+    if (!driverOf(engine).isCluster) return { engine, instances: [instance], database };
     const agent = new ServerAgent(this.target);
     return { engine, instances: await agent.look().finally(() => agent.close()), database };
   }
@@ -51,8 +54,7 @@ export class Catalog {
   relation(name: string, database: number): Promise<Relation> {
     return this.watcher.link.use(async (session) => {
       const literal = session.client.escapeLiteral.bind(session.client);
-      const path =
-        session.engine.family === 'postgresql' ? session.settings.get('search_path')! : '"$user", public';
+      const path = dialectOf(session).searchPath;
       try {
         const [, , [found]] = await select<
           [object, object, Omit<Relation, 'database'> & { shared: boolean }]
@@ -88,7 +90,7 @@ export class Catalog {
       else if (/^(object|resource queue|frozenid)$/.test(locktype))
         this.asked.add(`${database}/${classid}/${objid}`);
     }
-    const reading = this.asked.size > before && (await this.watcher.read());
+    const reading = this.asked.size > before && (await this.watcher.read(readSql));
     if (reading && 'views' in reading) {
       // The activity shows which databases are new.
       await this.names.learn(this.watcher.link, reading.views, [

@@ -1,6 +1,7 @@
 import pg from 'pg';
-import { openConnection, type Connection } from '../connect/open.js';
+import { openConnection, type ClientConnection } from '../connect/open.js';
 import type { Target } from '../connect/target.js';
+import { DRIVERS } from '../engines/drivers.js';
 import { codeOf, InputError, messageOf, within } from '../errors.js';
 
 const LOCK_TIMEOUT_MILLIS = 50;
@@ -33,15 +34,15 @@ export async function explain(target: Target, query: string, foldFunctions: bool
   }
 }
 
-const isGreenplum = ({ announced }: Connection): boolean => announced.has('gp_server_version');
+const needsLimitsAtStartUp = (connection: ClientConnection): boolean =>
+  DRIVERS.some((driver) => driver.needsLimitsAtStartUp?.(connection));
 
-async function connect(target: Target, signal: AbortSignal): Promise<Connection> {
+async function connect(target: Target, signal: AbortSignal): Promise<ClientConnection> {
   let failure: unknown;
   for (const endpoint of target.endpoints) {
     try {
       const connection = await openConnection(target, endpoint, '', signal);
-      if (!isGreenplum(connection)) return connection;
-      // Greenplum would dispatch a SET to its segments, with no limit in force yet.
+      if (!needsLimitsAtStartUp(connection)) return connection;
       await connection.client.end();
       const options = Object.entries(LIMITS).map(([name, value]) => `-c ${name}=${value}`);
       return await openConnection(target, endpoint, options.join(' '), signal);
@@ -52,15 +53,19 @@ async function connect(target: Target, signal: AbortSignal): Promise<Connection>
   throw failure;
 }
 
-async function begin(connection: Connection, settings: object = {}): Promise<void> {
-  const all = Object.entries({ ...(isGreenplum(connection) ? {} : LIMITS), ...settings });
+async function begin(connection: ClientConnection, settings: object = {}): Promise<void> {
+  const all = Object.entries({ ...(needsLimitsAtStartUp(connection) ? {} : LIMITS), ...settings });
   await connection.client.query(
     ['begin read only', ...all.map(([name, value]) => `set local ${name} = ${value}`)].join('; '),
   );
 }
 
 /** Sends the rollback with the statement, so that its locks go at once even if we are suspended or cut off. */
-function thenRollBack({ client }: Connection, sql: string, how: 'parse' | 'execute'): Promise<string[]> {
+function thenRollBack(
+  { client }: ClientConnection,
+  sql: string,
+  how: 'parse' | 'execute',
+): Promise<string[]> {
   return new Promise((resolve, reject) => {
     const rows: string[] = [];
     client.query({
@@ -87,7 +92,7 @@ function thenRollBack({ client }: Connection, sql: string, how: 'parse' | 'execu
  * The planner calls an immutable or stable function whose arguments are constants. A read-only transaction stops its
  * writes, but not what it does through dblink, a file or a signal. Parsing calls nothing, and shows which there are.
  */
-async function refuseFoldedFunctions(connection: Connection, query: string): Promise<void> {
+async function refuseFoldedFunctions(connection: ClientConnection, query: string): Promise<void> {
   await begin(connection, {
     client_min_messages: 'log',
     debug_pretty_print: 'off',

@@ -1,4 +1,5 @@
 /** Between the 16 bytes of a LOCKTAG, as probes read it, and the columns of `pg_locks`. */
+import { driverOf } from '../engines/drivers.js';
 import type { Engine } from '../observation/types.js';
 import type { LockRow } from './views.js';
 
@@ -31,15 +32,11 @@ export function rowOfTag(locktype: string, key: [string, string], family: Engine
     page: { ...relation, page: three },
     tuple: { ...relation, page: three, tuple: four },
     transactionid: { transactionid: String(one) },
-    // The view shows the low half, which Cloudberry keeps second.
-    'distributed xid': { transactionid: String(family === 'cloudberry' ? two : one) },
     virtualxid: { virtualxid: `${one}/${two}` },
     spectoken: { transactionid: String(one), objid: two },
     'speculative token': { transactionid: String(one), objid: two },
     applytransaction: { database: one, objid: two, transactionid: String(three), objsubid: four },
-    'append-only segment file': { ...relation, classid: three },
-    'resource queue': { objid: one },
-    warehouse: { objid: one },
+    ...driverOf({ family }).probes?.lockColumns?.([one, two, three, four], family),
   };
   return {
     ...{

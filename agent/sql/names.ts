@@ -1,10 +1,10 @@
 import { distinct, groupBy } from '../collections.js';
 import { Link } from '../connect/link.js';
-import type { Connection } from '../connect/open.js';
+import type { ClientConnection } from '../connect/open.js';
 import { messageOf, within } from '../errors.js';
 import type { BlindSpot } from '../observation/types.js';
 import { decodeText } from './encoding.js';
-import { select, type Session } from './session.js';
+import { dialectOf, select, type Session } from './session.js';
 import { toMillis, type LockRow, type OwnViews, type Views } from './views.js';
 
 /** Tables get renamed, most of all during the migrations that cause lock queues. */
@@ -30,10 +30,13 @@ const RELATION_PREFIX = new RegExp(`^(?:${['table', ...Object.values(RELATION_KI
 /** The qualified name in a relation's `Lock.object`, which is all that a recording has. One that has only an id stays whole. */
 export const relationNameIn = (object: string): string => object.replace(RELATION_PREFIX, '');
 
-export type OpenDatabase = (database: string, signal: AbortSignal) => Promise<Connection>;
+export type OpenDatabase = (database: string, signal: AbortSignal) => Promise<ClientConnection>;
 
 /** Runs `work` in that database if its catalogs are free, and never throws. */
-export type InDatabase = (database: number, work: (connection: Connection) => Promise<void>) => Promise<void>;
+export type InDatabase = (
+  database: number,
+  work: (connection: ClientConnection) => Promise<void>,
+) => Promise<void>;
 
 const objectKey = (row: LockRow): string =>
   [row.database, row.relation ?? [row.classid, row.objid, row.objsubid].join('.')].join('/');
@@ -50,7 +53,7 @@ export class Names {
     { name: string | null; serverOptions: string[] | null; readAt: number }
   >();
   private readonly troubles = new Map<number, { reason: string; at: number }>();
-  private visit: Link<Connection> | undefined;
+  private visit: Link<ClientConnection> | undefined;
 
   constructor(private readonly openDatabase: OpenDatabase) {}
 
@@ -128,7 +131,7 @@ export class Names {
   /** One visit at a time, however long it takes: see Link. */
   private async visitDatabase(
     database: number,
-    work: (connection: Connection) => Promise<void>,
+    work: (connection: ClientConnection) => Promise<void>,
   ): Promise<void> {
     const name = this.database(database);
     if (this.visit || name === null) return;
@@ -155,9 +158,7 @@ export class Names {
       session,
       'select oid, datname as name, pg_encoding_to_char(encoding) as encoding from pg_database',
       'select oid, rolname as name, rolsuper as superuser from pg_roles',
-      session.engine.family === 'postgresql'
-        ? 'select where false'
-        : 'select oid, rsqname as name from pg_resqueue',
+      dialectOf(session).resourceQueues ?? 'select where false',
     );
     this.databases = new Map(databases.map((row) => [row.oid, row]));
     this.roles = new Map(roles.map((row) => [row.oid, row]));
@@ -166,7 +167,7 @@ export class Names {
     this.sharedReadAt = performance.now();
   }
 
-  private async readObjects(connection: Connection, rows: LockRow[], database: number): Promise<void> {
+  private async readObjects(connection: ClientConnection, rows: LockRow[], database: number): Promise<void> {
     const store = (row: LockRow, name: string | null, serverOptions: string[] | null = null): void =>
       void this.objects.set(objectKey(row), { name, serverOptions, readAt: performance.now() });
     const decode = (bytes: Buffer): string => decodeText(bytes, this.encoding(database));

@@ -1,5 +1,5 @@
 import { distinct, groupBy } from '../collections.js';
-import type { Connection } from '../connect/open.js';
+import type { ClientConnection } from '../connect/open.js';
 import type { Backend } from '../observation/types.js';
 import type { InDatabase } from './names.js';
 import { select } from './session.js';
@@ -125,7 +125,10 @@ function sharedRows(locks: LockRow[]): SharedRow[] {
 }
 
 /** Null if the role may not read the table, or the answer does not fit the wait. */
-async function readLockers(connection: Connection, { tuple, awaited }: SharedRow): Promise<Lockers | null> {
+async function readLockers(
+  connection: ClientConnection,
+  { tuple, awaited }: SharedRow,
+): Promise<Lockers | null> {
   const { relation, page, tuple: item } = tuple!;
   const [[table]] = await select<[{ name: string; span: number }]>(
     connection,

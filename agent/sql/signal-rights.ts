@@ -1,8 +1,7 @@
 import { labelOf, type Target } from '../connect/target.js';
 import { messageOf } from '../errors.js';
 import { watchNamedServer } from '../named-server.js';
-import type { Engine } from '../observation/types.js';
-import { select, type Session } from './session.js';
+import { dialectOf, select, type Session } from './session.js';
 
 /** Whose backends the connected role may cancel and terminate. */
 export interface SignalRights {
@@ -22,12 +21,6 @@ export type SignalAnswer = { server: string } & ({ rights: SignalRights } | { fa
 
 const SIGNAL_BACKEND = 'pg_signal_backend';
 const SIGNAL_AUTOVACUUM = 'pg_signal_autovacuum_worker';
-/** The releases from which `pg_signal_backend` no longer reaches autovacuum workers. */
-const FIRST_TO_SHIELD_AUTOVACUUM: Record<number, number> = { 13: 130013, 14: 140010, 15: 150005, 16: 160001 };
-
-const shieldsAutovacuum = ({ family, versionNumber }: Engine): boolean =>
-  family !== 'postgresql' ||
-  versionNumber >= (FIRST_TO_SHIELD_AUTOVACUUM[Math.floor(versionNumber / 10000)] ?? 0);
 
 async function readSignalRights(session: Session): Promise<SignalRights> {
   const [[self], predefined, revoked] = await select<
@@ -43,7 +36,7 @@ async function readSignalRights(session: Session): Promise<SignalRights> {
   );
   const [others, autovacuum] = [
     SIGNAL_BACKEND,
-    shieldsAutovacuum(session.engine) ? SIGNAL_AUTOVACUUM : SIGNAL_BACKEND,
+    dialectOf(session).shieldsAutovacuum ? SIGNAL_AUTOVACUUM : SIGNAL_BACKEND,
   ].map((role) => predefined.find(({ name }) => name === role));
   const { role, superuser } = self!;
   return {
@@ -58,7 +51,7 @@ async function readSignalRights(session: Session): Promise<SignalRights> {
 
 /** Never throws: the catalogs that say it may be locked. */
 export async function askSignalRights(target: Target): Promise<SignalAnswer> {
-  const { watcher } = watchNamedServer(target);
+  const watcher = watchNamedServer(target);
   let { endpoint } = watcher;
   try {
     const rights = await watcher.link.use((session) => {

@@ -1,5 +1,5 @@
-import type { Engine, Replication } from '../observation/types.js';
-import { select, type Session } from './session.js';
+import type { Replication } from '../observation/types.js';
+import { dialectOf, select, type Session } from './session.js';
 
 /** Microseconds, as text: exact, and free of DateStyle and time zones. */
 export type Micros = string;
@@ -79,27 +79,21 @@ export interface OwnViews extends Views {
   };
 }
 
-export function activityColumns({ family }: Engine): string {
-  const waitEvents = 'backend_type, wait_event_type, wait_event';
-  const greenplum = 'sess_id, rsgid::oid, rsgname';
-  const particular = {
-    postgresql: `${waitEvents}, leader_pid`,
-    greenplum6: `${greenplum}, waiting_reason`,
-    greenplum7: `${greenplum}, ${waitEvents}`,
-    cloudberry: `${greenplum}, ${waitEvents}, leader_pid`,
-  }[family];
+export function activityColumns(session: Session): string {
   const times = ['backend_start', 'xact_start', 'query_start', 'state_change'].map(
     (t) => `${micros(t)} as ${t}`,
   );
   return `pid, datid, usesysid, application_name, host(client_addr) as client_addr, client_port, state,
-    ${times.join(', ')}, backend_xid is not null as has_xid, backend_xmin, ${particular}`;
+    ${times.join(', ')}, backend_xid is not null as has_xid, backend_xmin, ${dialectOf(session).activityColumns.join(', ')}`;
 }
 
-export function lockQuery({ family, versionNumber }: Engine): string {
+export function lockQuery(session: Session): string {
   return `select locktype, database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid,
       virtualtransaction, pid, mode, granted
-      ${versionNumber >= 140000 ? `, ${micros('waitstart')} as waitstart` : ''}
-      ${family === 'postgresql' ? '' : ', mppsessionid, gp_segment_id'}
+      ${session.engine.versionNumber >= 140000 ? `, ${micros('waitstart')} as waitstart` : ''}
+      ${dialectOf(session)
+        .lockColumns.map((column) => `, ${column}`)
+        .join('')}
     from pg_lock_status() where mode <> 'SIReadLock'`;
 }
 
@@ -109,8 +103,8 @@ export async function readViews(session: Session): Promise<OwnViews> {
     [LockRow, ActivityRow, PreparedRow, { pid: number; now: Micros; started: Micros }]
   >(
     session,
-    lockQuery(session.engine),
-    `select textsend(query) as query, ${activityColumns(session.engine)} from pg_stat_get_activity(null)`,
+    lockQuery(session),
+    `select textsend(query) as query, ${activityColumns(session)} from pg_stat_get_activity(null)`,
     `select transaction, textsend(gid) as gid, ${micros('prepared')} as prepared, ownerid, dbid
       from pg_prepared_xact()`,
     `select pg_backend_pid() as pid, ${micros('clock_timestamp()')} as now,

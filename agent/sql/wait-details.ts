@@ -1,7 +1,7 @@
 import type { Backend, Replication } from '../observation/types.js';
 import { lockedCatalogs } from './names.js';
 import { mayReportProgress, readProgress } from './progress.js';
-import { millisOf, select, type Session } from './session.js';
+import { dialectOf, millisOf, select, type Session } from './session.js';
 import { readBlockers, type ActivityRow, type OwnViews, type Views } from './views.js';
 
 /** Each question takes a lock that serializable transactions need. */
@@ -24,7 +24,7 @@ export async function readWaitDetails(
   session: Session,
   views: OwnViews,
 ): Promise<BackendDetails & Pick<Views, 'replication'>> {
-  if (session.engine.family !== 'postgresql') return {};
+  if (!dialectOf(session).hasWaitDetails) return {};
   const { activity, locks, self } = views;
   const deferred = activity
     .filter((row) => row.wait_event === 'SafeSnapshot')

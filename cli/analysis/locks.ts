@@ -1,8 +1,8 @@
-import { InputError } from '../../agent/errors.js';
 import { DML_TABLE } from '../../collector/lock-levels/dml.js';
 import { MAX_TABLE_BYTES, readConflictTable } from '../../collector/lock-levels/read-table.js';
+import { setupsFor, type Detector } from '../../collector/lock-levels/setups.js';
 import { solve } from '../../collector/lock-levels/solver.js';
-import { compare, SETUPS, statementOf, type Setup } from '../../collector/lock-levels/statements.js';
+import { compare, statementOf } from '../../collector/lock-levels/statements.js';
 import {
   comparisonReport,
   dmlReport,
@@ -14,21 +14,12 @@ import { readInput } from '../io/input-file.js';
 
 export interface LocksOptions {
   format: 'text' | 'json';
-  engine?: 'postgresql' | 'greenplum';
-  detector?: 'on' | 'off';
+  engine?: string;
+  detector?: Detector;
 }
 
 function print({ text, json }: LocksReport, { format }: LocksOptions): void {
   process.stdout.write(format === 'json' ? `${JSON.stringify(json, null, 2)}\n` : text());
-}
-
-function setupsFor({ detector, engine = detector && 'greenplum' }: LocksOptions): Setup[] {
-  if (detector && engine === 'postgresql')
-    throw new InputError("--detector is Greenplum's global deadlock detector");
-  const other = detector === 'on' ? '-off' : '-on';
-  return (Object.keys(SETUPS) as Setup[]).filter(
-    (setup) => setup.startsWith(engine ?? '') && !(detector && setup.endsWith(other)),
-  );
 }
 
 export function locks(first: string | undefined, second: string | undefined, options: LocksOptions): void {

@@ -1,4 +1,5 @@
 import { Option, type Command } from 'commander';
+import { SETUP_ENGINES } from '../../collector/lock-levels/setups.js';
 import type { LocksOptions } from '../analysis/locks.js';
 import { textOrJson } from '../options/common.js';
 
@@ -9,9 +10,7 @@ export function addLocks(program: Command): void {
     .usage('[options] [first] [second] | dml | solve [file]')
     .argument('[first]', 'a lock mode, a statement or a class of DML; with none, list them')
     .argument('[second]', 'another')
-    .addOption(
-      new Option('--engine <engine>', 'answer for this engine only').choices(['postgresql', 'greenplum']),
-    )
+    .addOption(new Option('--engine <engine>', 'answer for this engine only').choices(SETUP_ENGINES))
     .addOption(
       new Option('--detector <state>', "Greenplum's global deadlock detector").choices(['on', 'off']),
     )

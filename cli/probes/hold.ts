@@ -1,6 +1,7 @@
 import { resolveTarget } from '../../agent/connect/target.js';
+import { coordinatesSessions } from '../../agent/engines/drivers.js';
 import { InputError } from '../../agent/errors.js';
-import type { Hold, HoldRequest, Moment, StopRequest } from '../../agent/holds/hold.js';
+import type { Hold, HoldRequest, StopPoint, StopRequest } from '../../agent/holds/hold.js';
 import type { ProbeHost } from '../../agent/probes/host.js';
 import { Catalog } from '../../agent/sql/catalog.js';
 import { count } from '../../collector/text/words.js';
@@ -14,7 +15,7 @@ import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { holdingLine, pileUpLines, releasedLine } from '../../tui/reports/hold.js';
 import { armedLine } from '../../tui/reports/trace.js';
 import { probeHosts } from './probe-hosts.js';
-import { untilInterrupted, withAim, type ProbeOptions } from './with-aim.js';
+import { untilInterrupted, withSelection, type ProbeOptions } from './with-selection.js';
 
 export interface HoldOptions extends ProbeOptions {
   onRelease?: boolean;
@@ -57,22 +58,23 @@ async function takeLock(server: string | undefined, options: HoldOptions): Promi
   });
 }
 
-async function stopAt(moment: Moment, server: string | undefined, options: HoldOptions): Promise<void> {
+async function stopAt(moment: StopPoint, server: string | undefined, options: HoldOptions): Promise<void> {
   const misplaced = options.onMotion && ([...OBJECTS, 'type', 'mode'] as const).find((name) => options[name]);
   if (misplaced) throw new InputError(`--${misplaced} selects locks, so it does not go with --on-motion`);
   const targets = options.onMotion ? PROCESSES : [...OBJECTS, ...PROCESSES];
   if (!options.process && !targets.some((name) => options[name]))
     throw new InputError(`a hold needs a target: one of ${targets.map((name) => `--${name}`).join(', ')}`);
 
-  await withAim(server, options, 'hold', async (aim, catalog, hosts) => {
+  await withSelection(server, options, 'hold', async (resolved, catalog, hosts) => {
     catalog?.close();
     // The coordinator's backend receives too, but is caught only when it is asked for.
-    if (options.onMotion && !options.segment && !options.slice && 'instances' in aim.subject) {
-      for (const instance of aim.subject.instances) instance.onlyForSessions = instance.segment === -1;
+    if (options.onMotion && !options.segment && !options.slice && 'instances' in resolved.subject) {
+      for (const instance of resolved.subject.instances)
+        instance.onlyForSessions = coordinatesSessions(instance);
     }
     const request: StopRequest = {
       kind: 'stop',
-      ...aim,
+      ...resolved,
       moment,
       count: options.count ?? 1,
       patienceMillis: options.wait,

@@ -1,6 +1,6 @@
 import { InputError } from '../../agent/errors.js';
 import type { Profile } from '../../agent/probes/profile.js';
-import { profileNamed, PROFILES } from '../../agent/probes/profiles/index.js';
+import { profileNamed, PROFILES } from '../../agent/probes/profiles.js';
 
 export function profiles(name: string | undefined): void {
   if (name === undefined) {

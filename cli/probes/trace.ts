@@ -6,7 +6,7 @@ import { Totals } from '../../collector/tracing/totals.js';
 import { count } from '../../collector/text/words.js';
 import { armedLine, eventAsJson, eventAsText, totalsAsText } from '../../tui/reports/trace.js';
 import { warn } from '../io/process.js';
-import { untilInterrupted, withAim, type ProbeOptions } from './with-aim.js';
+import { untilInterrupted, withSelection, type ProbeOptions } from './with-selection.js';
 
 export interface TraceOptions extends ProbeOptions {
   all?: boolean;
@@ -19,8 +19,8 @@ const purposeOf = ({ locks }: TraceRequest): string =>
   locks ? 'for gets, waits and releases' : 'for waits; a filter or --all adds gets and releases';
 
 export function trace(server: string | undefined, options: TraceOptions): Promise<void> {
-  return withAim(server, options, 'trace', async (aim, catalog, hosts) => {
-    const request = traceRequest(aim, { all: options.all, stack: options.stack });
+  return withSelection(server, options, 'trace', async (resolved, catalog, hosts) => {
+    const request = traceRequest(resolved, { all: options.all, stack: options.stack });
     if (options.printScript) return void process.stdout.write(await scriptsOf(hosts, request));
 
     const isJson = options.format === 'json';
@@ -44,7 +44,7 @@ export function trace(server: string | undefined, options: TraceOptions): Promis
       if (lost > 0) warn(`lost ${count(lost, 'event')}; a narrower filter avoids that`);
     };
     try {
-      await traceNaming(catalog, aim, request, { armed, events }, ending.signal, hosts);
+      await traceNaming(catalog, resolved, request, { armed, events }, ending.signal, hosts);
     } finally {
       if (totals) (isJson ? process.stderr : process.stdout).write(totalsAsText(totals));
     }

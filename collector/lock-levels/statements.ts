@@ -2,15 +2,7 @@ import { InputError } from '../../agent/errors.js';
 import { conflicts, LOCK_MODES } from '../graph/lock-modes.js';
 import { maskPasswords } from '../text/redact.js';
 import { DML_CLASSES, mustSerialise, type DmlClass } from './dml.js';
-
-/** Where a statement runs. Greenplum's locks are those on the coordinator. */
-export const SETUPS = {
-  postgresql: 'PostgreSQL',
-  'greenplum-detector-off': 'Greenplum 6, detector off',
-  'greenplum-detector-on': 'Greenplum 6, detector on',
-  'greenplum-append-optimized': 'Greenplum 6, append-optimized',
-};
-export type Setup = keyof typeof SETUPS;
+import type { Setup } from './setups.js';
 
 export interface Statement {
   name: string;

@@ -2,7 +2,7 @@ import { InputError } from '../../agent/errors.js';
 import type { LockRequest } from '../../agent/holds/hold.js';
 import type { Catalog } from '../../agent/sql/catalog.js';
 import { LOCK_MODES } from '../graph/lock-modes.js';
-import { entryOf } from './aim.js';
+import { entryOf } from './selection.js';
 
 const MODES = Object.fromEntries(LOCK_MODES.map((mode, index) => [mode, index + 1]));
 const LOCKABLE: Record<string, string> = { r: 'table', p: 'table', v: 'view' };

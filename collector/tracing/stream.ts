@@ -12,7 +12,7 @@ import {
 } from '../../agent/probes/request.js';
 import { Catalog } from '../../agent/sql/catalog.js';
 import { rowOfTag } from '../../agent/sql/locktag.js';
-import { aimAtServer, type Aim, type Selection } from './aim.js';
+import { resolveForServer, type ResolvedSelection, type Selection } from './selection.js';
 import { traceAmong } from './hosts.js';
 
 /** Events that may wait for a slow server to name their objects, before the rest count as lost. */
@@ -46,8 +46,8 @@ export async function traceServer(
 ): Promise<void> {
   const catalog = new Catalog(target);
   try {
-    const aim = await aimAtServer(catalog, selection, 'trace');
-    await traceNaming(catalog, aim, traceRequest(aim, selection), listener, signal, hosts);
+    const resolved = await resolveForServer(catalog, selection, 'trace');
+    await traceNaming(catalog, resolved, traceRequest(resolved, selection), listener, signal, hosts);
   } finally {
     catalog.close();
   }
@@ -55,7 +55,7 @@ export async function traceServer(
 
 export async function traceNaming(
   catalog: Catalog | undefined,
-  { family }: Aim,
+  { family }: ResolvedSelection,
   request: TraceRequest,
   listener: TraceListener<ProbeEvent>,
   signal: AbortSignal,

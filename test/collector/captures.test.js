@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { peerListsOf } from '../../dist/agent/engines/greenplum/peer-lists.js';
+import { peerListsOf } from '../../dist/agent/observation/peer-lists.js';
 import { judgeLooks, readCapture } from '../../dist/samples/capture.js';
 import { SAMPLES } from '../../dist/samples/index.js';
 import { report } from '../../dist/tui/reports/formats.js';

@@ -1,4 +1,4 @@
-import { peerListsOf } from '../../dist/agent/engines/greenplum/peer-lists.js';
+import { peerListsOf } from '../../dist/agent/observation/peer-lists.js';
 import { readCapture } from '../../dist/samples/capture.js';
 
 /**

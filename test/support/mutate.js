@@ -7,7 +7,7 @@ import { parseConninfo } from '../../dist/agent/connect/conninfo.js';
 import { InputError } from '../../dist/agent/errors.js';
 import { parseLook } from '../../dist/agent/observation/schema.js';
 import { parseProfile } from '../../dist/agent/probes/profile-file.js';
-import { PROFILES } from '../../dist/agent/probes/profiles/index.js';
+import { PROFILES } from '../../dist/agent/probes/profiles.js';
 import { addForeignServers } from '../../dist/agent/sql/foreign.js';
 import { heldLocks } from '../../dist/collector/verdict/held-locks.js';
 import { checkPlan } from '../../dist/collector/plans/check.js';

@@ -1,13 +1,8 @@
 import { conflictingModes } from '../../collector/graph/lock-modes.js';
 import { DML_RULES, DML_TABLE } from '../../collector/lock-levels/dml.js';
+import { SETUPS, type Setup } from '../../collector/lock-levels/setups.js';
 import { MODE_TABLE, type ConflictTable } from '../../collector/lock-levels/solver.js';
-import {
-  SETUPS,
-  STATEMENTS,
-  type Comparison,
-  type Setup,
-  type Statement,
-} from '../../collector/lock-levels/statements.js';
+import { STATEMENTS, type Comparison, type Statement } from '../../collector/lock-levels/statements.js';
 import { count } from '../../collector/text/words.js';
 import { aligned, sectionsAsText } from './columns.js';
 

@@ -1,7 +1,7 @@
 import type { Wanted } from '../../host/binary/debug-info.js';
 import type { Inspector, Struct } from '../../host/binary/program.js';
-import type { MotionType, ShareWait } from '../../observation/types.js';
 import type { Sleep } from '../../host/proc/syscall.js';
+import type { MotionType, ShareWait } from '../../observation/types.js';
 
 export type Transport = 'udp' | 'tcp';
 
@@ -21,7 +21,11 @@ export interface Adapter {
   motionType(inspector: Inspector, motion: Struct): MotionType | null;
   /** The part that a plan node has in a cross-slice shared scan. */
   shareRoles(inspector: Inspector, tag: number, node: number): ShareRole[];
-  readShares(inspector: Inspector, sleep: Sleep): { open: number[]; wait: ShareWait | null };
+  readShares(
+    inspector: Inspector,
+    sleep: Sleep,
+    files: () => Map<number, string>,
+  ): { open: number[]; wait: ShareWait | null };
 }
 
 export interface ShareRole {

@@ -6,18 +6,26 @@ import {
   labelOf,
   passwordFor,
   socketPath,
-  type Endpoint,
   type Target,
+  type Endpoint,
 } from '../../connect/target.js';
 import { InputError, messageOf, TimeoutError } from '../../errors.js';
-import { InstanceWatcher, refuseIfStartupsQueue, type Reading, type Sighting } from '../../instance.js';
+import {
+  InstanceWatcher,
+  refuseIfStartupsQueue,
+  type ObservedInstance,
+  type Reading,
+} from '../../instance.js';
 import type { BlindSpot, Engine } from '../../observation/types.js';
 import type { Names } from '../../sql/names.js';
+import { observeSql, readSql, type SqlFacts } from '../../sql/reading.js';
 import { observeRows } from '../../sql/rows.js';
-import { openGreenplum, select, type Session } from '../../sql/session.js';
+import { select, type Session } from '../../sql/session.js';
 import type { Views } from '../../sql/views.js';
+import type { Members, MembersReading } from '../../sql/watch.js';
 import { readSegmentViews } from './coordinator-views.js';
 import { markKeptLocks, readKeptLocks, type KeptLocks } from './kept-locks.js';
+import { COORDINATOR, openGreenplum } from './session.js';
 
 const SEGMENT_CONNECT_TIMEOUT_MILLIS = 2500;
 /** Each failed dispatch leaves the coordinator's own connection attempts behind on the sick segment. */
@@ -37,15 +45,15 @@ interface Segment {
   watcher: InstanceWatcher;
 }
 
-export interface SegmentReading extends Segment {
-  reading: Reading;
+interface SegmentReading extends Segment {
+  reading: Reading<SqlFacts>;
   /** What the coordinator says of a segment that we cannot connect to. */
   relayed?: Views;
   keptLocks?: KeptLocks;
 }
 
 /** The segments of one Greenplum cluster, each over its own utility-mode connection. */
-export class Cluster {
+export class Cluster implements Members {
   /** The names of its hosts, as its catalog has them. */
   hostNames: string[] = [];
   private segments = new Map<string, Segment>();
@@ -70,12 +78,22 @@ export class Cluster {
     );
   }
 
-  async readSegments(coordinatorAnswers: boolean): Promise<SegmentReading[]> {
+  async read(coordinatorAnswers: boolean): Promise<MembersReading> {
+    const segments = await this.readSegments(coordinatorAnswers);
+    return {
+      views: segments.flatMap(({ reading, relayed }) =>
+        'views' in reading ? reading.views : (relayed ?? []),
+      ),
+      observe: (coordinator, names) => this.observe(coordinator, segments, names),
+    };
+  }
+
+  private async readSegments(coordinatorAnswers: boolean): Promise<SegmentReading[]> {
     this.troubles = [];
     if (coordinatorAnswers) await this.refreshList();
     const readings: SegmentReading[] = await Promise.all(
       [...this.segments.values()].map(async (segment) => {
-        const reading = await segment.watcher.read();
+        const reading = await segment.watcher.read(readSql);
         return { ...segment, reading, keptLocks: await readKeptLocks(segment.watcher, reading) };
       }),
     );
@@ -92,31 +110,35 @@ export class Cluster {
   }
 
   /** The coordinator first. */
-  observe(coordinator: Sighting, readings: SegmentReading[], names: Names): Sighting[] {
+  private observe(
+    coordinator: ObservedInstance,
+    readings: SegmentReading[],
+    names: Names,
+  ): ObservedInstance[] {
     const cluster = coordinator.instance.server;
-    const enrol = ({ instance }: Sighting, segment: number): void => {
+    const enrol = ({ instance }: ObservedInstance, segment: number): void => {
       const mirror = this.mirrors.get(segment);
       Object.assign(instance, { cluster, segment, engine: this.engine }, mirror && { mirror });
     };
     enrol(coordinator, this.content);
     coordinator.instance.blindSpots.push(...this.troubles);
     const segments = readings.map(({ content, watcher, reading, relayed, keptLocks }) => {
-      const sighting = watcher.observe(reading, names);
-      enrol(sighting, content);
-      if (keptLocks) markKeptLocks(sighting.instance.locks, keptLocks);
+      const seen = observeSql(watcher, reading, names);
+      enrol(seen, content);
+      if (keptLocks) markKeptLocks(seen.instance.locks, keptLocks);
       if (relayed && 'error' in reading) {
         const blindSpot: BlindSpot = {
           what: `read through the coordinator, which fails when any segment is sick: ${messageOf(reading.error)}`,
           fix: "allow this host and role in the segments' pg_hba.conf and firewall",
           minor: true,
         };
-        Object.assign(sighting.instance, observeRows(relayed, names), {
+        Object.assign(seen.instance, observeRows(relayed, names), {
           source: 'coordinator',
           failure: null,
           blindSpots: [blindSpot],
         });
       }
-      return sighting;
+      return seen;
     });
     return [coordinator, ...segments];
   }
@@ -146,7 +168,7 @@ export class Cluster {
           .filter(({ role }) => role === 'm')
           .map(({ content, address, port }) => [content, `${address}:${port}`]),
       );
-      const coordinatorRow = rows.find((row) => row.content === -1);
+      const coordinatorRow = rows.find((row) => row.content === COORDINATOR);
       this.hostNames = rows.map(({ hostname }) => hostname);
       const old = this.segments;
       this.segments = new Map(

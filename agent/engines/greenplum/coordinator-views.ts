@@ -17,13 +17,14 @@ type OnSegment<Row> = Row & { gp_segment_id: number };
  * Every segment's views, fetched by the coordinator. This dispatches, so it hangs with a sick
  * segment: it is only for clusters whose segments turn us away.
  */
-export async function readSegmentViews({ client, engine }: Session): Promise<Map<number, Views>> {
+export async function readSegmentViews(session: Session): Promise<Map<number, Views>> {
+  const { client } = session;
   // The session's limits were set at start-up, since a SET would be dispatched too.
-  const locks = await client.query<OnSegment<LockRow>>(lockQuery(engine));
+  const locks = await client.query<OnSegment<LockRow>>(lockQuery(session));
   // Query text is left out: the coordinator has it, and another database's may not convert.
   const activity = await client.query<OnSegment<ActivityRow> & { now: Micros; own: boolean }>(
     `select gp_execution_segment() as gp_segment_id, ${micros('clock_timestamp()')} as now,
-        sess_id = current_setting('gp_session_id')::int as own, null as query, ${activityColumns(engine)}
+        sess_id = current_setting('gp_session_id')::int as own, null as query, ${activityColumns(session)}
       from gp_dist_random('pg_stat_activity')`,
   );
   const locksBySegment = groupBy(locks.rows, (row) => row.gp_segment_id);

@@ -1,6 +1,6 @@
 import type { Inspector } from '../../host/binary/program.js';
-import type { ExecutorMemory, Peer } from '../../observation/types.js';
 import type { Sleep } from '../../host/proc/syscall.js';
+import type { ExecutorMemory, Peer } from '../../observation/types.js';
 import { checkedPeer } from './interconnect.js';
 
 const MAX_STATEMENTS = 1000;

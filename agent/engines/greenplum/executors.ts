@@ -1,34 +1,30 @@
-import type { DebugInfo } from '../../host/binary/debug-info.js';
-import { Inspector, loadProgram, MissingDebugInfo, type Program } from '../../host/binary/program.js';
 import { remember } from '../../collections.js';
 import { codeOf, messageOf } from '../../errors.js';
+import type { DebugInfo } from '../../host/binary/debug-info.js';
+import { Inspector, MissingDebugInfo, type Program } from '../../host/binary/program.js';
+import { TornRead } from '../../host/proc/memory.js';
+import { isSafeToRead } from '../../host/proc/process.js';
+import type { TcpSocket } from '../../host/proc/sockets.js';
+import type { Sleep } from '../../host/proc/syscall.js';
+import { parseTitle } from '../../host/proc/titles.js';
+import { LIVE_PROCESSES, type ProcessSource } from '../../host/process-source.js';
+import { peerListsOf, type ListPeers } from '../../observation/peer-lists.js';
 import type {
   Backend,
   BlindSpot,
-  Engine,
   ExecutorFacts,
   ExecutorMemory,
   ExecutorWait,
   Instance,
   PlanOutline,
 } from '../../observation/types.js';
-import { ProcessMemory, TornRead, withMemory } from '../../host/proc/memory.js';
-import { isSafeToRead, readProcLink, readStat, readTitle } from '../../host/proc/process.js';
-import { tcpSockets, type TcpSocket } from '../../host/proc/sockets.js';
-import { readSleep, type Sleep } from '../../host/proc/syscall.js';
-import { parseTitle } from '../../host/proc/titles.js';
+import type { MemoryReader } from '../driver.js';
 import type { Adapter, Transport } from './adapter.js';
-import { cloudberry } from './cloudberry.js';
 import { readDispatchState } from './dispatch.js';
-import { greenplum6 } from './greenplum6.js';
-import { greenplum7 } from './greenplum7.js';
 import { readInterconnects } from './interconnect.js';
-import { peerListsOf, type ListPeers } from './peer-lists.js';
 import { readPlanOutline } from './plan.js';
 import { readTcpState } from './tcp.js';
 import { readUdpState } from './udp.js';
-
-export const ADAPTERS: Partial<Record<Engine['family'], Adapter>> = { greenplum6, greenplum7, cloudberry };
 
 const TORN: ExecutorMemory = {
   progress: null,
@@ -43,14 +39,17 @@ const TORN: ExecutorMemory = {
 class UnsupportedTransport extends Error {}
 
 /** Reads what the processes of a cluster's instances on this host wait for. */
-export class ExecutorReader {
+export class ExecutorReader implements MemoryReader {
   private readonly binaries = new Map<string, DebugInfo>();
   private readonly programs = new Map<string, Program | Error>();
   private plans = new Map<string, PlanOutline>();
   private plansOfLastLook = this.plans;
   private sockets: Map<string, TcpSocket> | undefined;
 
-  constructor(private readonly adapter: Adapter) {}
+  constructor(
+    private readonly adapter: Adapter,
+    private readonly source: ProcessSource = LIVE_PROCESSES,
+  ) {}
 
   beginLook(): void {
     [this.plansOfLastLook, this.plans] = [this.plans, new Map<string, PlanOutline>()];
@@ -63,13 +62,13 @@ export class ExecutorReader {
     const program = this.programOf(postmaster);
     let obstacle = program instanceof Error ? program : undefined;
     for (const backend of instance.backends) {
-      const stat = backend.session !== null && backend.state !== 'idle' && readStat(backend.pid);
+      const stat = backend.session !== null && backend.state !== 'idle' && this.source.readStat(backend.pid);
       if (!stat) continue;
-      const title = parseTitle(readTitle(stat));
+      const title = parseTitle(this.source.readTitle(stat));
       backend.executor = { command: title?.command ?? null, slice: title?.slice ?? null };
       if (program instanceof Error || !isSafeToRead(stat)) continue;
       try {
-        withMemory(backend.pid, (memory) =>
+        this.source.withMemory(backend.pid, (memory) =>
           this.readProcess(new Inspector(memory, program), backend, backend.executor!, list),
         );
       } catch (error) {
@@ -83,15 +82,24 @@ export class ExecutorReader {
   }
 
   private programOf(postmaster: number): Program | Error {
-    return remember(this.programs, `${postmaster}/${readStat(postmaster)?.startedAfterBootMillis}`, () => {
-      try {
-        // Asking now names a lack of permission even while no query runs.
-        new ProcessMemory(postmaster).close();
-        return loadProgram(postmaster, this.adapter.libraries, this.adapter.wanted, this.binaries);
-      } catch (error) {
-        return error as Error;
-      }
-    });
+    return remember(
+      this.programs,
+      `${postmaster}/${this.source.readStat(postmaster)?.startedAfterBootMillis}`,
+      () => {
+        try {
+          // Asking now names a lack of permission even while no query runs.
+          this.source.withMemory(postmaster, () => undefined);
+          return this.source.loadProgram(
+            postmaster,
+            this.adapter.libraries,
+            this.adapter.wanted,
+            this.binaries,
+          );
+        } catch (error) {
+          return error as Error;
+        }
+      },
+    );
   }
 
   private readProcess(inspector: Inspector, backend: Backend, facts: ExecutorFacts, list: ListPeers): void {
@@ -114,10 +122,10 @@ export class ExecutorReader {
   private readMemory(inspector: Inspector, backend: Backend, list: ListPeers): ExecutorMemory {
     const { adapter } = this;
     const { pid } = backend;
-    const sleep = readSleep(inspector.memory);
+    const sleep = this.source.readSleep(inspector.memory);
     const socketOf = (fd: number): TcpSocket | undefined =>
-      (this.sockets ??= new Map(tcpSockets(pid).map((socket) => [socket.link, socket]))).get(
-        readProcLink(`${pid}/fd/${fd}`) ?? '',
+      (this.sockets ??= new Map(this.source.tcpSockets(pid).map((socket) => [socket.link, socket]))).get(
+        this.source.readProcLink(`${pid}/fd/${fd}`) ?? '',
       );
 
     const transport = transportOf(inspector);
@@ -127,7 +135,7 @@ export class ExecutorReader {
       transport === 'udp'
         ? readUdpState(inspector, adapter, motions, list)
         : readTcpState(inspector, adapter, motions, sleep, socketOf, list);
-    const shares = adapter.readShares(inspector, sleep);
+    const shares = adapter.readShares(inspector, sleep, () => this.source.openFiles(pid));
     const { dispatches, awaited } = readDispatchState(inspector, sleep);
     const dispatchWait: ExecutorWait | null =
       awaited.length > 0

@@ -1,4 +1,3 @@
-import { openFiles } from '../../host/proc/process.js';
 import { MAX_LIST_LENGTH, wantedWith, type Adapter } from './adapter.js';
 
 /** gpcdb2.sisc_<segment>_<session>_<command>_<share>_ready, and _done. */
@@ -43,8 +42,8 @@ export const greenplum6: Adapter = {
   },
 
   /** A consumer polls the "ready" FIFO and a producer the "done" one. Both keep the two open until they end. */
-  readShares(inspector, sleep) {
-    const fifos = [...openFiles(inspector.memory.pid)].flatMap(([fd, path]) => {
+  readShares(_inspector, sleep, files) {
+    const fifos = [...files()].flatMap(([fd, path]) => {
       const [, share, end] = SHARE_FIFO.exec(path) ?? [];
       return share ? { fd, share: Number(share), end } : [];
     });

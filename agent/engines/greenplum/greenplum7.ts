@@ -1,6 +1,6 @@
 import type { Struct } from '../../host/binary/program.js';
-import type { MotionType } from '../../observation/types.js';
 import { bounded } from '../../host/proc/memory.js';
+import type { MotionType } from '../../observation/types.js';
 import { wantedWith, type Adapter } from './adapter.js';
 import { greenplum6 } from './greenplum6.js';
 

@@ -1,8 +1,8 @@
 import type { Inspector, Struct } from '../../host/binary/program.js';
-import type { ExecutorMemory, Peer, ReceiveWait, SendWait } from '../../observation/types.js';
 import { TornRead } from '../../host/proc/memory.js';
+import type { ListPeers } from '../../observation/peer-lists.js';
+import type { ExecutorMemory, Peer, ReceiveWait, SendWait } from '../../observation/types.js';
 import type { Adapter, Transport } from './adapter.js';
-import type { ListPeers } from './peer-lists.js';
 
 const MAX_INTERCONNECTS = 1000;
 const MAX_MOTIONS = 10_000;
@@ -14,10 +14,10 @@ export interface Interconnect {
   id: number;
   plannedStatement: number;
   chunksMoved: string;
-  motions: Motion[];
+  motions: OpenMotion[];
 }
 
-export interface Motion {
+export interface OpenMotion {
   interconnect: number;
   id: number;
   sending: boolean;
@@ -64,7 +64,7 @@ export function readInterconnects(
       layer.get('mneCount'),
       MAX_MOTIONS,
     );
-    const motions = entries.flatMap((entry, index): Motion[] => {
+    const motions = entries.flatMap((entry, index): OpenMotion[] => {
       const field = (name: string): number => entry.get(adapter.entryPrefix + name);
       // A motion has the number of the slice that sends on it.
       const id = field('motNodeId');
@@ -100,7 +100,7 @@ export function checkedPeer(segment: number, pid: number): Peer {
 }
 
 export function backlogOf(
-  motions: Motion[],
+  motions: OpenMotion[],
   hasUnread: (connection: Struct) => boolean,
   senderOf: (connection: Struct) => Peer,
   list: ListPeers,

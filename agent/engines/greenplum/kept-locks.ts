@@ -1,5 +1,6 @@
 import type { InstanceWatcher, Reading } from '../../instance.js';
 import type { Lock } from '../../observation/types.js';
+import type { SqlFacts } from '../../sql/reading.js';
 import { select } from '../../sql/session.js';
 
 /** For each process that waits for a relation: whether the engine's detector takes that lock to last to the end. */
@@ -8,7 +9,7 @@ export type KeptLocks = Map<number, boolean>;
 /** Tables are locked on the coordinator first, so a segment seldom has such a wait, and is asked only then. */
 export async function readKeptLocks(
   watcher: InstanceWatcher,
-  reading: Reading,
+  reading: Reading<SqlFacts>,
 ): Promise<KeptLocks | undefined> {
   if ('error' in reading) return undefined;
   if (!reading.views.locks.some(({ locktype, granted }) => locktype === 'relation' && !granted))

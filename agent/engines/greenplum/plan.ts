@@ -1,6 +1,6 @@
 import type { Inspector } from '../../host/binary/program.js';
-import type { PlanOutline } from '../../observation/types.js';
 import { bounded } from '../../host/proc/memory.js';
+import type { PlanOutline } from '../../observation/types.js';
 import { MAX_LIST_LENGTH, PLAN_LISTS, type Adapter } from './adapter.js';
 
 /** The motions and shared scans of a PlannedStmt. Only the plan says which slice produces a share. */

@@ -1,16 +1,16 @@
 import type { Inspector, Struct } from '../../host/binary/program.js';
-import type { Peer } from '../../observation/types.js';
 import type { TcpSocket } from '../../host/proc/sockets.js';
 import type { Sleep } from '../../host/proc/syscall.js';
+import type { ListPeers } from '../../observation/peer-lists.js';
+import type { Peer } from '../../observation/types.js';
 import type { Adapter } from './adapter.js';
-import { backlogOf, checkedPeer, type Motion, type MotionState } from './interconnect.js';
-import type { ListPeers } from './peer-lists.js';
+import { backlogOf, checkedPeer, type MotionState, type OpenMotion } from './interconnect.js';
 
 /** Waits on the TCP interconnect, from the sockets that the process sleeps on. */
 export function readTcpState(
   inspector: Inspector,
   adapter: Adapter,
-  motions: Motion[],
+  motions: OpenMotion[],
   sleep: Sleep,
   socketOf: (fd: number) => TcpSocket | undefined,
   list: ListPeers,

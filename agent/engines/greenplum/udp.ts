@@ -1,9 +1,9 @@
 import type { Inspector, Struct } from '../../host/binary/program.js';
-import type { Peer, PeerListKey, ReceiveWait, SendWait } from '../../observation/types.js';
 import { TornRead } from '../../host/proc/memory.js';
+import type { ListPeers } from '../../observation/peer-lists.js';
+import type { Peer, PeerListKey, ReceiveWait, SendWait } from '../../observation/types.js';
 import type { Adapter } from './adapter.js';
-import { backlogOf, checkedPeer, type Motion, type MotionState } from './interconnect.js';
-import type { ListPeers } from './peer-lists.js';
+import { backlogOf, checkedPeer, type MotionState, type OpenMotion } from './interconnect.js';
 
 const SEQUENCES = ['conn_info.seq', 'sentSeq', 'receivedAckSeq', 'consumedSeq'];
 
@@ -11,7 +11,7 @@ const SEQUENCES = ['conn_info.seq', 'sentSeq', 'receivedAckSeq', 'consumedSeq'];
 export function readUdpState(
   inspector: Inspector,
   adapter: Adapter,
-  motions: Motion[],
+  motions: OpenMotion[],
   list: ListPeers,
 ): MotionState {
   const isActive = (connection: Struct): boolean =>
@@ -24,7 +24,7 @@ export function readUdpState(
   const control = inspector.struct('ReceiveControlInfo', inspector.address('rx_control_info'));
   const waiting = (field: string): number => control.get(`mainWaitingState.${field}`);
 
-  const receiveWait = ({ interconnect, id, merging, connections }: Motion): ReceiveWait | null => {
+  const receiveWait = ({ interconnect, id, merging, connections }: OpenMotion): ReceiveWait | null => {
     const awaited =
       waiting('waiting') && waiting('waitingQuery') === (interconnect | 0) && waiting('waitingNode') === id;
     // Negative routes mean "any". A reached route means that a packet has already woken it.
@@ -36,7 +36,7 @@ export function readUdpState(
     return { kind: 'receive', interconnect, motion: id, merging, senders };
   };
 
-  const sendWait = ({ interconnect, id, entry, connections }: Motion): SendWait | null => {
+  const sendWait = ({ interconnect, id, entry, connections }: OpenMotion): SendWait | null => {
     const open = connections.filter(isActive);
     const endOfStream = entry.get('sendingEos') !== 0;
     const starved = open.filter((connection) => connection.get('curBuff') === 0);

@@ -2,14 +2,14 @@ import { remember } from '../../collections.js';
 import { cString, type ElfFile } from './elf.js';
 
 /** One debugging information entry of DWARF 2 to 5, with the attributes that describe types. */
-export interface Entry {
+export interface DwarfEntry {
   unit: Unit;
   tag: number;
   hasChildren: boolean;
   /** Where its first child, or else its next sibling, starts. */
   end: number;
   name?: () => string;
-  type?: () => Entry | null;
+  type?: () => DwarfEntry | null;
   sibling?: number;
   byteSize?: number;
   memberOffset?: number;
@@ -145,7 +145,7 @@ export class Dwarf {
   }
 
   /** The root entry of each unit, in this file and then in the shared one. */
-  *roots(): Generator<Entry> {
+  *roots(): Generator<DwarfEntry> {
     for (const unit of this.units) {
       const root = this.entryAt(unit, unit.firstEntry);
       if (root) yield root;
@@ -153,7 +153,7 @@ export class Dwarf {
     if (this.shared) yield* this.shared.roots();
   }
 
-  static *children(parent: Entry): Generator<Entry> {
+  static *children(parent: DwarfEntry): Generator<DwarfEntry> {
     const { unit } = parent;
     let at = parent.end;
     for (let depth = parent.hasChildren ? 1 : 0; depth > 0 && at < unit.end;) {
@@ -215,7 +215,7 @@ export class Dwarf {
   }
 
   /** Null for the marker that ends a list of children. */
-  private entryAt(unit: Unit, offset: number): Entry | null {
+  private entryAt(unit: Unit, offset: number): DwarfEntry | null {
     const cursor = new Cursor(this.info, offset);
     const code = cursor.leb();
     if (code === 0) return null;
@@ -224,7 +224,7 @@ export class Dwarf {
     );
     const abbreviation = table.get(code);
     if (!abbreviation) throw new Error('unknown DWARF abbreviation');
-    const entry: Entry = { unit, tag: abbreviation.tag, hasChildren: abbreviation.hasChildren, end: 0 };
+    const entry: DwarfEntry = { unit, tag: abbreviation.tag, hasChildren: abbreviation.hasChildren, end: 0 };
     for (const attribute of abbreviation.attributes) {
       const form = attribute.form === FORM.indirect ? cursor.leb() : attribute.form;
       const value = form === FORM.implicitConst ? attribute.implicit : readValue(cursor, form, unit);
@@ -255,13 +255,13 @@ export class Dwarf {
     return cString(this.section('.debug_str'), index.fixed(unit.offsetBytes));
   }
 
-  private referenced(unit: Unit, form: number, value: number): Entry | null {
+  private referenced(unit: Unit, form: number, value: number): DwarfEntry | null {
     if (form === FORM.refSig8) throw new Error('DWARF type units are not supported');
     if (form === FORM.refAlt || form === FORM.refSup4) return this.sharedFile().entryAnywhere(value);
     return form === FORM.refAddr ? this.entryAnywhere(value) : this.entryAt(unit, unit.start + value);
   }
 
-  private entryAnywhere(offset: number): Entry | null {
+  private entryAnywhere(offset: number): DwarfEntry | null {
     const unit = this.units.find((candidate) => offset < candidate.end);
     return unit ? this.entryAt(unit, offset) : null;
   }

@@ -1,4 +1,4 @@
-import { Dwarf, type Entry } from './dwarf.js';
+import { Dwarf, type DwarfEntry } from './dwarf.js';
 
 export interface Field {
   offset: number;
@@ -57,9 +57,9 @@ export function readLayouts(dwarf: Dwarf, structs: readonly string[], constants:
   return layouts;
 }
 
-const isComposite = (type: Entry): boolean => type.tag === TAG.struct || type.tag === TAG.union;
+const isComposite = (type: DwarfEntry): boolean => type.tag === TAG.struct || type.tag === TAG.union;
 
-function withoutAliases(start: Entry | null | undefined): Entry | null {
+function withoutAliases(start: DwarfEntry | null | undefined): DwarfEntry | null {
   let type = start;
   for (let hops = 0; type && hops < MAX_ALIASES; hops++) {
     if (!ALIASES.includes(type.tag)) return type;
@@ -69,7 +69,7 @@ function withoutAliases(start: Entry | null | undefined): Entry | null {
 }
 
 function collectFields(
-  struct: Entry,
+  struct: DwarfEntry,
   prefix: string,
   base: number,
   depth: number,

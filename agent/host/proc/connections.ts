@@ -1,8 +1,9 @@
 import { remember } from '../../collections.js';
-import type { Backend, BlindSpot, Connection, LocalProcess } from '../../observation/types.js';
+import { hostSupportFor } from '../../engines/drivers.js';
+import type { Backend, BlindSpot, Connection, Instance, LocalProcess } from '../../observation/types.js';
 import { awaitedSockets, marked, type AwaitedSockets } from './awaited-sockets.js';
 import { openFiles, type ProcessStat } from './process.js';
-import { localProcess, ownersOf, SocketTables, type Outgoing } from './socket-ends.js';
+import { localProcess, ownersOf, type Outgoing, type SocketTables } from './socket-ends.js';
 
 const NO_UNIX_PEERS: BlindSpot = {
   what: 'the other end of a Unix socket cannot be found',
@@ -13,10 +14,10 @@ const NO_UNIX_PEERS: BlindSpot = {
 const isReplicationClient = ({ type }: Backend): boolean =>
   /^(walreceiver|logical replication .*worker)$/.test(type ?? '');
 
-function mayAwaitConnection({ state, waitEvent, session, executor, process }: Backend): boolean {
+function mayAwaitConnection(backend: Backend, instance: Instance): boolean {
+  const { state, waitEvent, process } = backend;
   if (process?.state !== 'S') return false;
-  // A Greenplum backend's sockets mostly lead to its executors, and its memory has said whether these do.
-  if (session !== null && executor?.memory?.wait !== null) return false;
+  if (hostSupportFor(instance).some((host) => host.mayAwaitOwnProcesses?.(backend))) return false;
   // dblink before PostgreSQL 17, and foreign wrappers that block, report no wait event.
   if (!waitEvent) return state === 'active' || state === null;
   return (
@@ -28,8 +29,8 @@ function mayAwaitConnection({ state, waitEvent, session, executor, process }: Ba
 const leadsToAnotherService = ({ far }: Outgoing): boolean =>
   far.startsWith('/') && !far.includes('/.s.PGSQL.');
 
-function socketsOf(backend: Backend): AwaitedSockets {
-  if (mayAwaitConnection(backend)) return awaitedSockets(backend.pid);
+function socketsOf(backend: Backend, instance: Instance): AwaitedSockets {
+  if (mayAwaitConnection(backend, instance)) return awaitedSockets(backend.pid);
   return backend.process && isReplicationClient(backend)
     ? marked(openFiles(backend.pid).values(), 'no')
     : undefined;
@@ -42,15 +43,11 @@ export class ConnectionFinder {
   private owners = new Map<string, ProcessStat | undefined>();
 
   /** Fills in `connections` for all backends, and `client` for those that `clientsWanted` then picks. */
-  async read(
-    tables: SocketTables,
-    backends: Backend[],
-    clientsWanted: () => Backend[],
-  ): Promise<BlindSpot[]> {
+  async read(tables: SocketTables, instance: Instance, clientsWanted: () => Backend[]): Promise<BlindSpot[]> {
     const wanted: { link: string; found: (owner: LocalProcess) => void }[] = [];
     const outgoing: typeof this.outgoing = new Map();
-    for (const backend of backends) {
-      const sockets = socketsOf(backend);
+    for (const backend of instance.backends) {
+      const sockets = socketsOf(backend, instance);
       if (sockets) backend.process!.connections = [];
       for (const [link, awaited] of sockets ?? []) {
         const known = this.outgoing.get(link);

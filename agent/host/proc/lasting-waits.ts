@@ -1,6 +1,6 @@
+import { isIdle, type Backend, type Instance } from '../../observation/types.js';
 import type { DebugInfo } from '../binary/debug-info.js';
 import { Inspector, loadProgram } from '../binary/program.js';
-import { isIdle, type Backend, type Instance } from '../../observation/types.js';
 import { addClientTraffic, waitsForClient } from './client-traffic.js';
 import { ConnectionFinder } from './connections.js';
 import { withMemory } from './memory.js';
@@ -37,18 +37,18 @@ export class LastingWaits {
     await addClientTraffic(instance);
     const tables = new SocketTables(postmaster.pid, port);
     instance.blindSpots.push(
-      ...(await this.connections.read(tables, backends, () => clientsThatMatter(lasting))),
+      ...(await this.connections.read(tables, instance, () => clientsThatMatter(lasting))),
     );
-    if (isFirstLook) setImmediate(() => void this.searchAhead(tables, backends));
+    if (isFirstLook) setImmediate(() => void this.searchAhead(tables, instance));
   }
 
   /** Whoever attaches in an incident finds waits that will last, so their sockets are looked up in the pause after the first look. */
-  private async searchAhead(tables: SocketTables, backends: Backend[]): Promise<void> {
+  private async searchAhead(tables: SocketTables, instance: Instance): Promise<void> {
     // The look itself has been handed on, and must not change.
-    const copies = backends.flatMap((backend) =>
+    const copies = instance.backends.flatMap((backend) =>
       backend.process ? { ...backend, process: { ...backend.process } } : [],
     );
-    await this.connections.read(tables, copies, () => clientsThatMatter(copies));
+    await this.connections.read(tables, { ...instance, backends: copies }, () => clientsThatMatter(copies));
   }
 
   private hasLasted({ pid, process, queryStartedAt, stateChangedAt, waitEvent }: Backend): boolean {

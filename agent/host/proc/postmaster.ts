@@ -1,8 +1,7 @@
-import { lookup } from 'node:dns/promises';
-import { statSync } from 'node:fs';
-import { networkInterfaces } from 'node:os';
-import { isLoopback, isSocket, socketPath, type Endpoint } from '../../connect/target.js';
+import type { Endpoint } from '../../connect/endpoint-schema.js';
+import { isLoopback, isSocket, socketPath } from '../../connect/target.js';
 import { within } from '../../errors.js';
+import type { OwnBackend } from '../inspection-schema.js';
 import {
   ageMillis,
   allProcesses,
@@ -13,6 +12,9 @@ import {
   type ProcessStat,
 } from './process.js';
 import { tcpSockets, unixSockets } from './sockets.js';
+import { lookup } from 'node:dns/promises';
+import { statSync } from 'node:fs';
+import { networkInterfaces } from 'node:os';
 
 const AGE_TOLERANCE_MILLIS = 2000;
 const DNS_TIMEOUT_MILLIS = 500;
@@ -37,14 +39,6 @@ const listeningSockets = shared(() => tcpSockets('self').filter((socket) => sock
 export interface LocalServer {
   postmaster: ProcessStat;
   children: ProcessStat[];
-}
-
-/** The monitor's own backend, as SQL shows it. */
-export interface OwnBackend {
-  pid: number;
-  ageMillis: number;
-  /** -1 over a Unix socket. */
-  clientPort: number | null;
 }
 
 /**

@@ -1,5 +1,5 @@
-import { isStopped, type Backend, type LocalProcess } from '../../observation/types.js';
 import { groupBy, remember } from '../../collections.js';
+import { isStopped, type Backend, type LocalProcess } from '../../observation/types.js';
 import { allProcesses, openFiles, readStat, type ProcessStat } from './process.js';
 import { TCP_TABLES, tcpSockets, unixPeers, unixSockets, type TcpSocket } from './sockets.js';
 

@@ -7,7 +7,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { returnAddresses } from '../../../dist/agent/host/binary/calls.js';
 import { InputError } from '../../../dist/agent/errors.js';
 import { parseProfile } from '../../../dist/agent/probes/profile-file.js';
-import { PROFILES } from '../../../dist/agent/probes/profiles/index.js';
+import { PROFILES } from '../../../dist/agent/probes/profiles.js';
 import { temporaryDirectory, waitgraph } from '../../support/cli.js';
 import { isStopped, needsProbes, prober } from '../../support/probes.js';
 import { needsPrograms } from '../../support/servers.js';

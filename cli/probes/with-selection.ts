@@ -2,7 +2,12 @@ import { resolveTarget } from '../../agent/connect/target.js';
 import { InputError } from '../../agent/errors.js';
 import type { ProbeHost } from '../../agent/probes/host.js';
 import { Catalog } from '../../agent/sql/catalog.js';
-import { aimAtProcess, aimAtServer, type Aim, type Selection } from '../../collector/tracing/aim.js';
+import {
+  resolveForProcess,
+  resolveForServer,
+  type ResolvedSelection,
+  type Selection,
+} from '../../collector/tracing/selection.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
 import { catchSignals, EXIT, warn } from '../io/process.js';
 import { probeHosts } from './probe-hosts.js';
@@ -15,11 +20,11 @@ export interface ProbeOptions extends Omit<Selection, 'profile'>, HostOptions {
 }
 
 /** Resolves what the options name. A bare process has no catalog. */
-export async function withAim(
+export async function withSelection(
   server: string | undefined,
   options: ProbeOptions,
   purpose: 'trace' | 'hold',
-  work: (aim: Aim, catalog: Catalog | undefined, hosts: ProbeHost[]) => Promise<void>,
+  work: (resolved: ResolvedSelection, catalog: Catalog | undefined, hosts: ProbeHost[]) => Promise<void>,
 ): Promise<void> {
   if (server !== undefined && options.process) throw new InputError('name a server or a --process, not both');
   const selection = {
@@ -28,11 +33,12 @@ export async function withAim(
   };
   const catalog = options.process ? undefined : new Catalog(resolveTarget(server ?? ''));
   try {
-    const aim = catalog
-      ? await aimAtServer(catalog, selection, purpose)
-      : aimAtProcess(options.process!, selection);
-    if (aim.profile.untested) warn(`the profile ${aim.profile.name} was ${aim.profile.untested}`);
-    await work(aim, catalog, await probeHosts(server, options));
+    const resolved = catalog
+      ? await resolveForServer(catalog, selection, purpose)
+      : resolveForProcess(options.process!, selection);
+    if (resolved.profile.untested)
+      warn(`the profile ${resolved.profile.name} was ${resolved.profile.untested}`);
+    await work(resolved, catalog, await probeHosts(server, options));
   } finally {
     catalog?.close();
   }

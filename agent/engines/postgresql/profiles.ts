@@ -1,5 +1,5 @@
-import type { Condition, Point, Profile, Value } from '../profile.js';
-import { lockManager, numbered } from './lock-manager.js';
+import type { Condition, Point, Profile, Value } from '../../probes/profile.js';
+import { lockManager, numbered } from '../../probes/lock-manager.js';
 
 const TYPES = [
   ...['relation', 'extend', 'frozenid', 'page', 'tuple', 'transactionid', 'virtualxid'],

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import type { Instance, Peer, PeerListKey } from '../../observation/types.js';
+import type { Instance, Peer, PeerListKey } from './types.js';
 
 export type ListPeers = (peers: Peer[]) => PeerListKey;
 

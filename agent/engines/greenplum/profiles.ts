@@ -1,5 +1,11 @@
-import type { Point, Profile, Value } from '../profile.js';
-import { HOLDS_NO_LIGHTWEIGHT_LOCK, localLockAt, lockManager, numbered, SUCCEEDED } from './lock-manager.js';
+import type { Point, Profile, Value } from '../../probes/profile.js';
+import {
+  HOLDS_NO_LIGHTWEIGHT_LOCK,
+  localLockAt,
+  lockManager,
+  numbered,
+  SUCCEEDED,
+} from '../../probes/lock-manager.js';
 
 type Path = NonNullable<Value['path']>;
 type Peer = Partial<Record<'peerPid' | 'peerSegment', Value>>;

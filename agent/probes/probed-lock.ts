@@ -1,7 +1,7 @@
 import type { LockEvent } from './event.js';
 import type { Profile } from './profile.js';
 
-export type Enqueue = Pick<LockEvent, 'type' | 'key' | 'object' | 'mode'>;
+export type ProbedLock = Pick<LockEvent, 'type' | 'key' | 'object' | 'mode'>;
 
 export const nameOf = (table: Record<string, number> | undefined, number: number): string | undefined =>
   Object.entries(table ?? {}).find(([, value]) => value === number)?.[0];
@@ -9,8 +9,11 @@ export const nameOf = (table: Record<string, number> | undefined, number: number
 export const hex = (word: string): string => `0x${BigInt.asUintN(64, BigInt(word)).toString(16)}`;
 
 /** Names what a probe printed, as far as the profile can. */
-export function enqueueOf(profile: Profile, [first, second, typeNumber, modeNumber]: string[]): Enqueue {
-  const key: Enqueue['key'] = [hex(first!), hex(second!)];
+export function probedLockOf(
+  profile: Profile,
+  [first, second, typeNumber, modeNumber]: string[],
+): ProbedLock {
+  const key: ProbedLock['key'] = [hex(first!), hex(second!)];
   const type =
     nameOf(profile.types, Number(typeNumber)) ?? (typeNumber === '0' ? 'enqueue' : `type ${typeNumber}`);
   const named = second === '0' ? nameOf(profile.objects, Number(first)) : undefined;

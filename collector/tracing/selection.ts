@@ -1,10 +1,11 @@
 /** Turns what the user named into the numbers that a host is asked to probe for. */
+import { coordinatesSessions, driverOf, DRIVERS } from '../../agent/engines/drivers.js';
 import { InputError } from '../../agent/errors.js';
 import type { Engine, Instance } from '../../agent/observation/types.js';
-import { hex } from '../../agent/probes/enqueue.js';
+import { RELATION_TYPES } from '../../agent/probes/lock-manager.js';
+import { hex } from '../../agent/probes/probed-lock.js';
 import type { Profile } from '../../agent/probes/profile.js';
-import { profileOf } from '../../agent/probes/profiles/index.js';
-import { RELATION_TYPES } from '../../agent/probes/profiles/lock-manager.js';
+import { profileOf } from '../../agent/probes/profiles.js';
 import type { Filter, ObjectFilter, ProbeRequest, WantedInstance } from '../../agent/probes/request.js';
 import { HOLD_APPLICATION, OWN_APPLICATION } from '../../agent/probes/server-facts.js';
 import type { Catalog } from '../../agent/sql/catalog.js';
@@ -24,7 +25,7 @@ export interface Selection {
   profile?: Profile;
 }
 
-export interface Aim extends ProbeRequest {
+export interface ResolvedSelection extends ProbeRequest {
   /** The objects that were named, by key. */
   names: Record<string, string>;
   /** Absent for a bare process. */
@@ -52,7 +53,7 @@ function kindsOf({ types, modes, keys }: Profile, { type, mode }: Selection): Fi
   };
 }
 
-export function aimAtProcess(pid: number, selection: Selection): Aim {
+export function resolveForProcess(pid: number, selection: Selection): ResolvedSelection {
   const { profile } = selection;
   if (!profile) throw new InputError('--process needs a --profile');
   for (const option of ['relation', 'advisory', 'pid', 'session', 'application', 'slice', 'segment'] as const)
@@ -60,17 +61,18 @@ export function aimAtProcess(pid: number, selection: Selection): Aim {
   return { subject: { process: pid }, profile, filter: kindsOf(profile, selection), names: {} };
 }
 
-export async function aimAtServer(
+export async function resolveForServer(
   catalog: Catalog,
   selection: Selection,
   purpose: 'trace' | 'hold',
-): Promise<Aim> {
+): Promise<ResolvedSelection> {
   const survey = await catalog.survey();
   const { engine, instances } = survey;
   const profile = selection.profile ?? profileOf(engine);
   for (const option of ['session', 'slice', 'segment'] as const) {
-    if (selection[option] && engine.family === 'postgresql')
-      throw new InputError(`--${option} is for Greenplum, and this is ${engine.version}`);
+    if (!selection[option] || driverOf(engine).probes?.sessions) continue;
+    const engines = DRIVERS.filter(({ probes }) => probes?.sessions).map(({ name }) => name);
+    throw new InputError(`--${option} is for ${engines.join(' or ')}, and this is ${engine.version}`);
   }
   if (
     purpose === 'hold' &&
@@ -109,7 +111,7 @@ async function objectsOf(
   { name, keys, types }: Profile,
   { database, engine }: Awaited<ReturnType<Catalog['survey']>>,
   purpose: 'trace' | 'hold',
-): Promise<{ objects?: ObjectFilter[]; names: Aim['names'] }> {
+): Promise<{ objects?: ObjectFilter[]; names: ResolvedSelection['names'] }> {
   if (relation.length + advisory.length === 0) return { names: {} };
   if (keys !== 'locktag')
     throw new InputError(`the profile ${name} does not identify locks as PostgreSQL does`);
@@ -137,7 +139,7 @@ async function objectsOf(
   };
 }
 
-/** The pid of a Greenplum coordinator backend stands for its session, and a traced leader's for its workers too. */
+/** The pid of a coordinator backend stands for its session, and a traced leader's for its workers too. */
 function processesOf(instances: Instance[], { pid, session }: Selection, purpose: 'trace' | 'hold'): Filter {
   if (!pid && !session) return {};
   const filter = { pids: [] as number[], sessions: [...(session ?? [])] };
@@ -152,7 +154,7 @@ function processesOf(instances: Instance[], { pid, session }: Selection, purpose
       );
     if (purpose === 'hold' && (application === OWN_APPLICATION || application === HOLD_APPLICATION))
       throw new InputError("waitgraph's own connections are never stopped");
-    if (instance.segment === -1 && backend.session !== null) filter.sessions.push(backend.session);
+    if (coordinatesSessions(instance) && backend.session !== null) filter.sessions.push(backend.session);
     else filter.pids.push(wanted);
   }
   return { ...filter, leaders: purpose === 'trace' ? filter.pids : [] };
@@ -163,7 +165,7 @@ function wantedInstances(instances: Instance[], { segment }: Selection): WantedI
   if (unknown !== undefined) throw new InputError(`${instances[0]!.server} has no segment ${unknown}`);
   const isWanted = (content: number | null): boolean => segment?.includes(content!) ?? true;
   return instances
-    .filter((instance) => isWanted(instance.segment) || instance.segment === -1)
+    .filter((instance) => isWanted(instance.segment) || coordinatesSessions(instance))
     .map(({ server, host, segment: content, identity }) => ({
       server,
       segment: content,

@@ -1,4 +1,4 @@
-import type { Condition, Point, Profile, Value } from '../profile.js';
+import type { Condition, Point, Profile, Value } from './profile.js';
 
 export const numbered = (names: string[], first = 0): Record<string, number> =>
   Object.fromEntries(names.map((name, index) => [name, first + index]));

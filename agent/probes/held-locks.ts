@@ -1,14 +1,14 @@
 import { remember } from '../collections.js';
-import { enqueueOf, nameOf, type Enqueue } from './enqueue.js';
+import { probedLockOf, nameOf, type ProbedLock } from './probed-lock.js';
 import type { LockEvent } from './event.js';
 import type { Point, Profile } from './profile.js';
 import type { ProbeRecord } from './script.js';
 
-export type Change = Enqueue & Pick<LockEvent, 'event' | 'waitedUs' | 'heldUs' | 'reason'>;
+export type LockChange = ProbedLock & Pick<LockEvent, 'event' | 'waitedUs' | 'heldUs' | 'reason'>;
 
 interface Held {
   id: string;
-  enqueue: Enqueue;
+  enqueue: ProbedLock;
   group: number;
   /** Null until it is granted. */
   since: number | null;
@@ -30,16 +30,16 @@ interface Thread {
   /** The latest get, the latest that may be refused, and the wait in progress. */
   asked?: Request;
   trying?: Request;
-  waiting?: { enqueue: Enqueue; since: number; request: Request | undefined };
+  waiting?: { enqueue: ProbedLock; since: number; request: Request | undefined };
 }
 
 /** Follows what each thread holds, and turns calls into gets and releases of whole locks. */
-export class Ledger {
+export class HeldLocks {
   private readonly threads = new Map<number, Thread>();
 
   constructor(private readonly profile: Profile) {}
 
-  apply(point: Point, returned: boolean, record: ProbeRecord): Change[] {
+  apply(point: Point, returned: boolean, record: ProbeRecord): LockChange[] {
     const thread = remember(this.threads, record.thread, (): Thread => ({ last: record, held: new Map() }));
     thread.last = record;
     if (/^(get|release)/.test(point.event)) {
@@ -59,7 +59,7 @@ export class Ledger {
   }
 
   /** For a process that was killed, and so released nothing itself. */
-  exit(id: number, micros: number): Change[] {
+  exit(id: number, micros: number): LockChange[] {
     const thread = this.threads.get(id);
     this.threads.delete(id);
     if (!thread) return [];
@@ -72,7 +72,7 @@ export class Ledger {
     this.threads.clear();
   }
 
-  private changesOf(thread: Thread, point: Point, returned: boolean, record: ProbeRecord): Change[] {
+  private changesOf(thread: Thread, point: Point, returned: boolean, record: ProbeRecord): LockChange[] {
     const { fields, micros } = record;
     const first = Number(fields[0]);
     switch (point.event) {
@@ -118,13 +118,13 @@ export class Ledger {
   }
 
   /** Unless it may be refused, a get counts as granted until a wait says otherwise. */
-  private get(thread: Thread, { fields, micros }: ProbeRecord): Change[] {
+  private get(thread: Thread, { fields, micros }: ProbeRecord): LockChange[] {
     const id = this.idOf(fields);
     const scope = Number(fields[4]);
     const mayBeRefused = fields[5] === '1';
     const isNew = (thread.held.get(id)?.since ?? null) === null;
     if (isNew) {
-      const enqueue = enqueueOf(this.profile, fields);
+      const enqueue = probedLockOf(this.profile, fields);
       const since = mayBeRefused ? null : micros;
       thread.held.set(id, { id, enqueue, group: scope >> 1, since, session: 0, levels: [0] });
     }
@@ -135,9 +135,9 @@ export class Ledger {
     return isNew ? [{ event: 'get', ...held.enqueue }] : [];
   }
 
-  private wait(thread: Thread, { fields, micros }: ProbeRecord): Change[] {
+  private wait(thread: Thread, { fields, micros }: ProbeRecord): LockChange[] {
     const held = thread.held.get(this.idOf(fields));
-    const enqueue = enqueueOf(this.profile, fields);
+    const enqueue = probedLockOf(this.profile, fields);
     // Another get may have come between this lock's and its wait.
     const request =
       held && (thread.asked?.held === held ? thread.asked : { held, forSession: held.session > 0 });
@@ -154,19 +154,24 @@ function count({ held, forSession }: Request, change: number): void {
   else held.levels.push(Math.max(0, held.levels.pop()! + change));
 }
 
-function letGo(thread: Thread, { id, enqueue, since }: Held, micros: number, reason: string): Change[] {
+function letGo(thread: Thread, { id, enqueue, since }: Held, micros: number, reason: string): LockChange[] {
   thread.held.delete(id);
   return since === null ? [] : [{ event: 'release', heldUs: micros - since, reason, ...enqueue }];
 }
 
-function sweep(thread: Thread, micros: number, reason: string, change: (held: Held) => unknown): Change[] {
+function sweep(
+  thread: Thread,
+  micros: number,
+  reason: string,
+  change: (held: Held) => unknown,
+): LockChange[] {
   return [...thread.held.values()].flatMap((held) => {
     change(held);
     return isFree(held) ? letGo(thread, held, micros, reason) : [];
   });
 }
 
-function outcome(thread: Thread, granted: boolean, micros: number): Change[] {
+function outcome(thread: Thread, granted: boolean, micros: number): LockChange[] {
   const { trying } = thread;
   thread.trying = undefined;
   if (!trying || !thread.held.has(trying.held.id)) return [];
@@ -181,7 +186,7 @@ function outcome(thread: Thread, granted: boolean, micros: number): Change[] {
   return thread.waiting ? [] : [{ event: 'cancel', ...trying.held.enqueue, reason: 'not available' }];
 }
 
-function endWait(thread: Thread, micros: number, refusal: string | null): Change[] {
+function endWait(thread: Thread, micros: number, refusal: string | null): LockChange[] {
   const { waiting } = thread;
   if (!waiting) return [];
   thread.waiting = undefined;

@@ -1,0 +1,20 @@
+import type { Engine, Instance } from '../observation/types.js';
+import type { EngineDriver, HostSupport } from './driver.js';
+import { GREENPLUM_DRIVER } from './greenplum/driver.js';
+import { POSTGRESQL_DRIVER } from './postgresql/driver.js';
+
+/** Each is asked in turn to recognise a server. Those that must not be sent a SET come first; the last takes any. */
+export const DRIVERS: EngineDriver[] = [GREENPLUM_DRIVER, POSTGRESQL_DRIVER];
+
+export const driverOf = ({ family }: Pick<Engine, 'family'>): EngineDriver =>
+  DRIVERS.find(({ families }) => families.includes(family))!;
+
+/** A server that has never answered is known only by its process titles, and may be of any engine. */
+export const hostSupportFor = ({ engine }: Instance): HostSupport[] =>
+  (engine ? [driverOf(engine)] : DRIVERS).map(({ host }) => host);
+
+export const DISTRIBUTED_SESSIONS = DRIVERS.flatMap(({ probes }) => probes?.sessions ?? []);
+
+/** For requests to probes, which name no engine. */
+export const coordinatesSessions = ({ segment }: Pick<Instance, 'segment'>): boolean =>
+  DISTRIBUTED_SESSIONS.some(({ coordinator }) => coordinator === segment);

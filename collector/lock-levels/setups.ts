@@ -1,0 +1,35 @@
+import { InputError } from '../../agent/errors.js';
+
+export type Detector = 'on' | 'off';
+
+/** The registry of where a statement can run. Greenplum's locks are those on the coordinator. */
+const KNOWN = {
+  postgresql: { title: 'PostgreSQL', engine: 'postgresql', detector: null },
+  'greenplum-detector-off': { title: 'Greenplum 6, detector off', engine: 'greenplum', detector: 'off' },
+  'greenplum-detector-on': { title: 'Greenplum 6, detector on', engine: 'greenplum', detector: 'on' },
+  'greenplum-append-optimized': {
+    title: 'Greenplum 6, append-optimized',
+    engine: 'greenplum',
+    detector: 'either',
+  },
+} as const;
+export type Setup = keyof typeof KNOWN;
+
+const ALL = Object.keys(KNOWN) as Setup[];
+export const SETUP_ENGINES = [...new Set(ALL.map((setup) => KNOWN[setup].engine))];
+export const SETUPS = Object.fromEntries(ALL.map((setup) => [setup, KNOWN[setup].title])) as Record<
+  Setup,
+  string
+>;
+
+export function setupsFor(wanted: { engine?: string; detector?: Detector }): Setup[] {
+  const setups = ALL.filter((setup) => {
+    const { engine, detector } = KNOWN[setup];
+    return (
+      engine === (wanted.engine ?? engine) &&
+      (!wanted.detector || detector === wanted.detector || detector === 'either')
+    );
+  });
+  if (setups.length === 0) throw new InputError("--detector is Greenplum's global deadlock detector");
+  return setups;
+}
