@@ -5,7 +5,7 @@ import { greenplum6 } from '../../dist/agent/engines/greenplum/greenplum6.js';
 import { withMemory } from '../../dist/agent/host/proc/memory.js';
 import { openFiles, readStat } from '../../dist/agent/host/proc/process.js';
 import { rowOfTag } from '../../dist/agent/sql/locktag.js';
-import { ruleOf } from '../../dist/collector/engines/postgresql/passive-events.js';
+import { EVENT_CLASSES } from '../../dist/collector/engines/wait-kinds.js';
 import { analyst, createTables } from '../../dist/samples/greenplum-hangs.js';
 import { useGreenplum } from '../support/servers.js';
 
@@ -18,20 +18,20 @@ test.for([
 });
 
 test.for([
-  ['Buffer/BufferCleanup', 'pin holder'],
-  ['Buffer/BufferShared', 'unrecorded holder'],
-  ['Buffer/BufferShareExclusive', 'unrecorded holder'],
-  ['Buffer/BufferExclusive', 'unrecorded holder'],
-  ['Client/WaitForWalFlush', 'outside'],
-  ['Client/WaitForWalReplay', 'outside'],
-  ['Client/WaitForWalWrite', 'outside'],
-  ['IPC/ChecksumEnableStartcondition', 'outside'],
-  ['IPC/ChecksumEnableTemptableWait', 'outside'],
-  ['IPC/RepackWorkerExport', 'outside'],
-  ['Timeout/CommitDelay', 'itself'],
-])("PostgreSQL 19's %s is ended by: %s", ([event, by]) => {
+  ['Buffer/BufferCleanup', 'buffer-pin'],
+  ['Buffer/BufferShared', 'lwlock'],
+  ['Buffer/BufferShareExclusive', 'lwlock'],
+  ['Buffer/BufferExclusive', 'lwlock'],
+  ['Client/WaitForWalFlush', 'server-process'],
+  ['Client/WaitForWalReplay', 'server-process'],
+  ['Client/WaitForWalWrite', 'server-process'],
+  ['IPC/ChecksumEnableStartcondition', 'server-process'],
+  ['IPC/ChecksumEnableTemptableWait', 'server-process'],
+  ['IPC/RepackWorkerExport', 'server-process'],
+  ['Timeout/CommitDelay', 'ends by itself'],
+])("PostgreSQL 19's %s stands for: %s", ([event, kind]) => {
   const [type, name] = event.split('/');
-  expect(ruleOf({ type, name }).by).toBe(by);
+  expect(EVENT_CLASSES.of({ type, name })).toBe(kind);
 });
 
 describe('a coordinator backend', () => {
