@@ -1,5 +1,5 @@
 import { distinct } from '../../agent/collections.js';
-import type { Look } from '../../agent/observation/types.js';
+import type { Look } from '../../agent/observation/schema.js';
 import { engineResponseTo } from '../advice/engine-response.js';
 import { hintsFor } from '../advice/hints.js';
 import { preventionOf } from '../advice/prevention.js';

@@ -1,7 +1,7 @@
-import type { BlindSpot, Instance } from '../../agent/observation/types.js';
+import type { BlindSpot, Instance } from '../../agent/observation/schema.js';
 import type { Remedy } from '../advice/remedies.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { isGroup, ownerOf, targetsOf, type Node, type Timing } from '../graph/node.js';
+import { isGroup, namedServerOf, ownerOf, targetsOf, type Node, type Timing } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 import type { QuerySlices } from '../graph/slices.js';
 
@@ -59,7 +59,7 @@ export interface Verdict {
 
 /** Those that the user named, without the parts of a cluster behind them. */
 export const namedServers = ({ instances }: Verdict): Instance[] =>
-  instances.filter(({ cluster, server }) => (cluster ?? server) === server);
+  instances.filter((instance) => namedServerOf(instance) === instance.server);
 
 /** Whether another session waits for this one, which may come from an earlier verdict. */
 export function isBlocking({ nodes }: Verdict, { id }: Node): boolean {

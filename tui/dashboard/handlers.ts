@@ -7,12 +7,7 @@ import { ACTION_KEYS, movement, REPLAY_KEYS } from './keys.js';
 import { select, selectedIndex } from './selection.js';
 import type { Shown } from './shown.js';
 import type { Mode, State } from './state.js';
-
-/** How far the list or panel on the screen can move, which only its layout knows. */
-export interface Viewport {
-  pageRows: number;
-  maxScroll: number;
-}
+import type { Viewport } from './viewport.js';
 
 export interface Press {
   key: string;

@@ -8,11 +8,12 @@ import type { Verdict } from '../../collector/verdict/verdict.js';
 import { toAscii } from '../rows/text.js';
 import { Dashboard } from './components/dashboard.js';
 import { TerminalContext } from './components/terminal.js';
-import { handleKey, type Viewport } from './handlers.js';
+import { handleKey } from './handlers.js';
 import { pinSelection } from './selection.js';
 import { shownOf, type Shown } from './shown.js';
 import { sourceFor, type SourceOptions } from './sources.js';
 import { INITIAL_STATE, type State } from './state.js';
+import type { Viewport } from './viewport.js';
 
 export type DashboardOptions = SourceOptions & {
   ascii: boolean;

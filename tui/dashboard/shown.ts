@@ -3,6 +3,7 @@ import type { History } from '../../collector/watch/history.js';
 import type { Row } from '../rows/rows.js';
 import type { Line } from '../rows/text.js';
 import type { State } from './state.js';
+import { GUTTER } from './viewport.js';
 import { note } from './views/notes.js';
 import type { View, ViewInput } from './views/view.js';
 import { VIEWS } from './views/views.js';
@@ -35,9 +36,6 @@ export interface Shown extends DashboardInput {
   /** The rows that can be selected. */
   stops: Row[];
 }
-
-/** The columns at the left of every row, for the mark of the selection. */
-export const GUTTER = 2;
 
 export function shownOf(state: State, input: DashboardInput, columns: number, views = VIEWS): Shown {
   const verdict = state.frozen ?? input.verdict;

@@ -1,4 +1,4 @@
-import type { Hold, HoldEvent } from '../../agent/holds/hold.js';
+import type { Hold, HoldEvent } from '../../agent/holds/hold-schema.js';
 import type { Node } from '../../collector/graph/node.js';
 import { maskPasswords } from '../../collector/text/redact.js';
 import { count, duration } from '../../collector/text/words.js';

@@ -1,8 +1,8 @@
 import stringWidth from 'string-width';
 import type { FlowEvent, LockEvent, ProbeEvent } from '../../agent/probes/event.js';
-import type { Armed } from '../../agent/probes/request.js';
-import type { Totals } from '../../collector/tracing/totals.js';
+import type { Armed } from '../../agent/probes/request-schema.js';
 import { count, listOf } from '../../collector/text/words.js';
+import type { Totals } from '../../collector/tracing/totals.js';
 import { printable, printableJson } from '../rows/printable.js';
 
 export function microseconds(micros: number): string {

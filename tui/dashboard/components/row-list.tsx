@@ -1,8 +1,7 @@
 import { memo, useLayoutEffect, type ReactElement } from 'react';
 import type { Row } from '../../rows/rows.js';
 import { fit, span, wrap, type Line } from '../../rows/text.js';
-import type { Viewport } from '../handlers.js';
-import { GUTTER } from '../shown.js';
+import { GUTTER, type Viewport } from '../viewport.js';
 import { Box, Spans } from './terminal.js';
 
 /** The room that a list or panel has, and where it reports how far it can move. */
