@@ -5,7 +5,7 @@ import type { Verdict } from '../verdict/verdict.js';
 import type { TraceSpan } from './spans.js';
 import { Tracker } from './tracker.js';
 
-export interface TraceOptions {
+export interface SpanOptions {
   stuckAfter?: number;
   keepLiterals?: boolean;
   everyHold?: boolean;
@@ -14,7 +14,7 @@ export interface TraceOptions {
 /** The spans of a whole recording, as they end. */
 export function* recordedSpans(
   recording: Recording,
-  { stuckAfter, keepLiterals, everyHold }: TraceOptions,
+  { stuckAfter, keepLiterals, everyHold }: SpanOptions,
   onVerdict?: (verdict: Verdict, index: number) => void,
 ): Generator<TraceSpan> {
   const tracker = new Tracker({ showQuery: queryShower(keepLiterals), everyHold });

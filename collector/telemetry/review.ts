@@ -1,7 +1,7 @@
 import type { Recording } from '../recording/reader.js';
 import type { Finding, Verdict } from '../verdict/verdict.js';
 import { Incidents, type Incident } from '../watch/incidents.js';
-import { recordedSpans, type TraceOptions } from './recorded.js';
+import { recordedSpans, type SpanOptions } from './recorded.js';
 import type { TraceSpan } from './spans.js';
 
 export interface Episode extends Pick<Finding, 'kind' | 'summary' | 'lastedMillis' | 'timing'> {
@@ -46,7 +46,7 @@ function isNoBetter(verdict: Verdict, than: Verdict): boolean {
 }
 
 /** Reads the recording once. The moment is the look with the given index, or else the worst. */
-export function reviewOf(recording: Recording, options: TraceOptions, chosen?: number): Review {
+export function reviewOf(recording: Recording, options: SpanOptions, chosen?: number): Review {
   let verdict: Verdict | undefined;
   let involved = new Set<string>();
   let since = Infinity;
