@@ -1,5 +1,6 @@
 import { GREENPLUM_SAMPLES } from './greenplum-hangs.js';
 import { HELD_REFRESH } from './holds.js';
+import { HOT_ROW } from './postgres-load.js';
 import { POSTGRES_SAMPLES } from './postgres-locks.js';
 import { UNSEEN_SAMPLES } from './postgres-unseen.js';
 import { findGreenplum, ScratchGreenplum } from './scratch-greenplum.js';
@@ -7,7 +8,13 @@ import { findPostgres, ScratchPostgres } from './scratch-postgres.js';
 import type { ScratchServer } from './scratch.js';
 import type { Sample } from './stage.js';
 
-export const SAMPLES: Sample[] = [...UNSEEN_SAMPLES, ...POSTGRES_SAMPLES, HELD_REFRESH, ...GREENPLUM_SAMPLES];
+export const SAMPLES: Sample[] = [
+  ...UNSEEN_SAMPLES,
+  ...POSTGRES_SAMPLES,
+  HOT_ROW,
+  HELD_REFRESH,
+  ...GREENPLUM_SAMPLES,
+];
 
 /** Not started yet. Undefined if the sample's engine is not installed. */
 export function scratchServerFor({ engine }: Sample): ScratchServer | undefined {

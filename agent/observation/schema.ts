@@ -288,6 +288,8 @@ export const instanceSchema = z
     mirror: text.optional(),
     /** Present when its processes can be seen. Pids are comparable where `machine` is equal. */
     postmaster: z.object({ machine: text, pid: whole, state: text }).optional(),
+    /** The engine's count of the deadlocks that it has ended, for each database that has had any. */
+    deadlocks: z.record(text, whole).optional(),
     /** Read only while some process waits on replication or recovery. */
     replication: replication.optional(),
   })

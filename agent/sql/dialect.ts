@@ -1,5 +1,6 @@
+import type { Endpoint } from '../connect/endpoint-schema.js';
 import type { ClientConnection } from '../connect/open.js';
-import type { Target, Endpoint } from '../connect/target.js';
+import type { Target } from '../connect/target.js';
 
 /** All that the shared SQL must know of one engine. */
 export interface Dialect {

@@ -204,6 +204,17 @@ export class Names {
   }
 }
 
+/** Commits that have sent a NOTIFY take turns on a lock on "database 0", which keeps nobody out of a catalog. */
+export const isNotifyLock = ({
+  classid,
+  objid,
+}: {
+  classid?: number | null;
+  objid?: number | null;
+}): boolean => classid === PG_DATABASE_OID && objid === 0;
+
+export const NOTIFY_LOCK = 'the lock that serialises commits with NOTIFY';
+
 /** Databases where reading a catalog, or even connecting, would join a queue. 0 stands for shared catalogs. */
 export function lockedCatalogs(locks: LockRow[]): Set<number> {
   const locked = new Set<number>();
@@ -215,6 +226,7 @@ export function lockedCatalogs(locks: LockRow[]): Set<number> {
     if (
       row.locktype === 'object' &&
       row.classid === PG_DATABASE_OID &&
+      !isNotifyLock(row) &&
       /^(Share|AccessExclusive)Lock$/.test(row.mode)
     ) {
       locked.add(row.objid!);
@@ -234,7 +246,7 @@ function worthNaming({ locks, activity, clock }: Views): LockRow[] {
   const waiting = new Set(locks.filter((row) => !row.granted).map((row) => row.pid));
   return locks.filter((row) =>
     row.relation === null
-      ? row.locktype === 'object' && !row.granted
+      ? row.locktype === 'object' && !row.granted && !isNotifyLock(row)
       : !young.has(row.pid ?? 0) || waiting.has(row.pid),
   );
 }

@@ -1,6 +1,7 @@
 import { passwordFor, type Target } from '../connect/target.js';
 import type { InstanceWatcher, ObservedInstance, Reading } from '../instance.js';
 import type { BlindSpot, Instance } from '../observation/types.js';
+import { readDeadlockCounters } from './deadlock-counters.js';
 import { Names } from './names.js';
 import { HIDDEN_QUERY, observeRows } from './rows.js';
 import { dialectOf, type Session } from './session.js';
@@ -11,12 +12,14 @@ import { readWaitDetails } from './wait-details.js';
 export interface SqlFacts {
   views: OwnViews;
   readAt: number;
+  deadlocks: Instance['deadlocks'];
 }
 
 export async function readSql(session: Session): Promise<SqlFacts> {
   const views = await readViews(session);
   const readAt = performance.now();
-  return { views: { ...views, ...(await readWaitDetails(session, views)) }, readAt };
+  const details = await readWaitDetails(session, views);
+  return { views: { ...views, ...details }, readAt, deadlocks: await readDeadlockCounters(session, views) };
 }
 
 export function observeSql(
@@ -25,10 +28,11 @@ export function observeSql(
   names: Names,
 ): ObservedInstance {
   if ('error' in reading) return watcher.observeFailure(reading);
-  const { views, session, readAt } = reading;
+  const { views, session, readAt, deadlocks } = reading;
   const instance: Instance = {
     ...watcher.blank(),
     ...observeRows(views, names),
+    ...(deadlocks && { deadlocks }),
     source: 'sql',
     identity: `${views.self.serverStartedAt}/${session.settings.get('port')}`,
     port: Number(session.settings.get('port')),

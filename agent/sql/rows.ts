@@ -2,7 +2,7 @@ import { maskConnectionPasswords } from '../errors.js';
 import { bareBackend, type Backend, type Instance, type Lock } from '../observation/types.js';
 import { decodeText } from './encoding.js';
 import { addForeignServers } from './foreign.js';
-import type { Names } from './names.js';
+import { isNotifyLock, NOTIFY_LOCK, type Names } from './names.js';
 import { toMillis, type ActivityRow, type LockRow, type Views } from './views.js';
 import type { BackendDetails } from './wait-details.js';
 
@@ -143,6 +143,7 @@ function describeObject(row: LockRow, names: Names): string {
     case 'advisory':
       return `advisory lock ${advisoryKey(row)}`;
     case 'object':
+      if (isNotifyLock(row)) return NOTIFY_LOCK;
       return names.object(row) ?? `object ${row.objid} of catalog ${row.classid}`;
     default:
       return `${row.locktype} ${[row.classid, row.objid, row.objsubid].join('/')}`;

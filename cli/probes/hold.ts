@@ -1,7 +1,7 @@
 import { resolveTarget } from '../../agent/connect/target.js';
 import { coordinatesSessions } from '../../agent/engines/drivers.js';
 import { InputError } from '../../agent/errors.js';
-import type { Hold, HoldRequest, StopPoint, StopRequest } from '../../agent/holds/hold.js';
+import type { Hold, HoldRequest, StopPoint, StopRequest } from '../../agent/holds/hold-schema.js';
 import type { ProbeHost } from '../../agent/probes/host.js';
 import { Catalog } from '../../agent/sql/catalog.js';
 import { count } from '../../collector/text/words.js';

@@ -1,9 +1,9 @@
 import type { ProbeEvent } from '../../agent/probes/event.js';
-import type { Armed, TraceRequest } from '../../agent/probes/request.js';
+import type { Armed, TraceRequest } from '../../agent/probes/request-schema.js';
+import { count } from '../../collector/text/words.js';
 import { scriptsOf } from '../../collector/tracing/hosts.js';
 import { traceNaming, traceRequest } from '../../collector/tracing/stream.js';
 import { Totals } from '../../collector/tracing/totals.js';
-import { count } from '../../collector/text/words.js';
 import { armedLine, eventAsJson, eventAsText, totalsAsText } from '../../tui/reports/trace.js';
 import { warn } from '../io/process.js';
 import { untilInterrupted, withSelection, type ProbeOptions } from './with-selection.js';

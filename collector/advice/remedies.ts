@@ -37,7 +37,7 @@ export interface Remedy extends Relief {
 }
 
 /** A remedy that the user carries out by other means, or by waiting. */
-const advice = (title: string): Remedy => ({
+export const advice = (title: string): Remedy => ({
   title,
   commands: [],
   action: null,
@@ -53,12 +53,13 @@ const VICTIMS_TRIED = 8;
 const helps = ({ frees, mayFree }: Relief): boolean => frees + mayFree > 0;
 
 /** The ways out, cheapest first. */
-export function remediesFor(graph: WaitGraph, finding: FindingGraph): Remedy[] {
+export function remediesFor(graph: WaitGraph, finding: FindingGraph, isRetried: boolean): Remedy[] {
   const planner = new Planner(graph, finding);
   if (finding.kind === 'deadlock') return planner.breakCycle();
   const forRoots = planner.endRoots();
   const costsNothing = (remedy: Remedy): boolean => remedy.loses === NOTHING;
-  const [opening] = planner.openQueue();
+  // A waiter that gives up by itself and comes back is not cured by a cancel.
+  const [opening] = isRetried ? [] : planner.openQueue();
   return [
     ...forRoots.filter(costsNothing),
     ...planner.letWorkFinish(),
@@ -132,7 +133,7 @@ class Planner {
       isGroup(node) || isOnlyQueued(node) ? targetsOf(node) : [],
     );
     const gates = sessionsOf(
-      [...ahead].filter((node) => !isOnlyQueued(node) && node.wait?.kind === 'lock'),
+      [...ahead].filter((node) => !isOnlyQueued(node) && node.wait?.kind === 'lock' && !node.wait.passing),
     ).filter(maySignal);
     if (gates.length === 0) return [];
     const remedy = this.remedy(gates.map((target) => ({ action: 'cancel', target, scope: 'queued' })));

@@ -1,8 +1,8 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import { isIdle, type LocalProcess } from '../../agent/observation/types.js';
+import type { FindingGraph } from '../graph/findings.js';
 import { ownerOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
-import type { FindingGraph } from '../graph/findings.js';
 
 /** These carry the connections of many programs, so sharing one says nothing. */
 export const isRelay = ({ command }: LocalProcess): boolean =>

@@ -1,7 +1,7 @@
 import { distinct } from '../../agent/collections.js';
 import { rulesOf } from '../engines/engines.js';
 import { ruleOf, rulesAmong } from '../engines/wait-kinds.js';
-import { fullLabel, predicateOf, sessionsOf, spansServers, waitClause } from '../graph/describe.js';
+import { fullLabel, nameOf, predicateOf, sessionsOf, spansServers, waitClause } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { isClientSession, type Node } from '../graph/node.js';
 import { capitalised, count, listOf } from '../text/words.js';
@@ -32,7 +32,7 @@ function summariseDeadlock(finding: FindingGraph): string {
     others > 0 ? `, and ${count(others, 'more session')} ${others > 1 ? 'wait' : 'waits'} behind` : '';
   if (sessions.length > 1) {
     const objects = distinct(cycle.flatMap(({ wait }) => wait!.object ?? []));
-    return `${listOf(sessions.map(fullLabel))} wait for each other${routeOf(roots, cycle)}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
+    return `${listOf(sessions.map(nameOf))} wait for each other${routeOf(roots, cycle)}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
   }
   const [session] = sessions as [Node];
   const particular = rulesAmong(roots)
@@ -71,7 +71,7 @@ function summariseBlocking(finding: FindingGraph): string {
   const fellows = roots.slice(1).filter((other) => !suspects.includes(other));
   const company =
     fellows.length > 0
-      ? `, with ${fellows.length === 1 ? fullLabel(fellows[0]!) : `${fellows.length} others`},`
+      ? `, with ${fellows.length === 1 ? nameOf(fellows[0]!) : `${fellows.length} others`},`
       : '';
-  return `${fullLabel(root)} ${predicateOf(root)} and${company} blocks ${victims}`;
+  return `${nameOf(root)} ${predicateOf(root)} and${company} blocks ${victims}`;
 }

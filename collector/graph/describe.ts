@@ -80,3 +80,9 @@ export const processLabel = ({ command, pid }: LocalProcess): string => `${comma
 
 /** `version` is the product's name and then its number. */
 export const productOf = (version: string): string => version.split(' ')[0]!;
+
+/** For a headline: whoever is paged knows their applications, and no pids. */
+export function nameOf(node: Node): string {
+  const application = isClientSession(node) && ownerOf(node).backend?.application;
+  return fullLabel(node) + (application ? ` (${application})` : '');
+}

@@ -4,7 +4,7 @@ import { deadlocks, reachable, shortestCycle, stuckNodes, type Need, type NeedOf
 
 /** The shape of a finding, before any words. */
 export interface FindingGraph {
-  kind: 'deadlock' | 'blocked' | 'orphaned';
+  kind: 'deadlock' | 'blocked' | 'orphaned' | 'contended';
   roots: Node[];
   blocked: Node[];
   cycle: Node[];
@@ -90,7 +90,11 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
           (node) => (isHung(node) ? null : everyEdge(node)),
           (node) => node.gone ?? isHung(node),
         );
-  const stuckWaitersOf = (node: Node): Node[] => waitersOf(node).filter((waiter) => stuck.has(waiter));
+  // Whoever has only just joined a queue behind these will not get through either.
+  const hasJoined = (node: Node): boolean =>
+    node.wait!.passing ?? (isGroup(node) && node.wait!.needs === 'all');
+  const stuckWaitersOf = (node: Node): Node[] =>
+    waitersOf(node).filter((waiter) => stuck.has(waiter) || hasJoined(waiter));
 
   const findings = byQuery(cycles, ({ members }) => members).map((same) =>
     grow(
@@ -114,7 +118,7 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
   for (const roots of rootsOf(missing, stuckWaitersOf))
     findings.push(grow('orphaned', roots, [], stuckWaitersOf));
 
-  // A Greenplum statement waits on several segments at once. If it hangs on one, a holder on another is not why.
+  // A distributed statement waits on several instances at once. If it hangs on one, a holder on another is not why.
   const doomed = new Set(
     findings
       .flatMap(({ roots, blocked }) => [...roots, ...blocked])

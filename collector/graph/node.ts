@@ -37,6 +37,8 @@ export interface Node {
   prepared?: PreparedTransaction;
   /** Its locks that someone waits for. */
   contended?: Lock[];
+  /** For the `unknown` node of a lock that keeps changing hands: who has it at this instant. */
+  passingHolders?: Node[];
   /** For an `unknown` node: a peer that will never act. */
   gone?: boolean;
   /** For a node that is no process: the rest of a sentence that starts with the label, and what to do. */

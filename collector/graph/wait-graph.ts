@@ -17,7 +17,7 @@ export class WaitGraph {
   readonly sessions = new Map<string, Node[]>();
   private readonly earlierInstances: Map<string, Instance>;
   private readonly derived = new Map<unknown, unknown>();
-  private readonly gapMillis: number;
+  readonly gapMillis: number;
   private byClient: Map<string | null, Node[]> | undefined;
 
   constructor(

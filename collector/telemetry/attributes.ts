@@ -1,5 +1,5 @@
 import { maskConnectionPasswords } from '../../agent/errors.js';
-import type { Instance, Lock } from '../../agent/observation/schema.js';
+import type { Instance, Lock } from '../../agent/observation/types.js';
 import { relationNameIn } from '../../agent/sql/names.js';
 import { evidenceOf, predicateOf } from '../graph/describe.js';
 import type { Node } from '../graph/node.js';

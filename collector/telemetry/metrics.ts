@@ -7,12 +7,17 @@ import { serverAttributes } from './attributes.js';
 import { SCOPE } from './sdk.js';
 import type { Attributes } from './spans.js';
 
+/** A backend may sit on its counters for 10 s, and older servers are asked for them only that often. */
+const COUNTER_LAG_MILLIS = 25_000;
+
 interface ServerFigures {
   attributes: Attributes;
   /** A kind stays, at zero, once it has been seen. */
   waiters: Map<string, number>;
   longestMillis: number;
   deadlocks: number;
+  /** When each deadlock was last seen that the engine's counter may yet count too. */
+  counted: Map<string, number>;
 }
 
 /** The figures of the latest verdict, for the SDK to collect when it likes. */
@@ -30,7 +35,7 @@ export class Metrics {
     });
     const waiters = meter.createObservableGauge(
       'waitgraph.waiters',
-      whole('{process}', 'Processes in a lasting wait'),
+      whole('{process}', 'Processes that wait'),
     );
     const longest = meter.createObservableGauge('waitgraph.wait.longest', {
       unit: 's',
@@ -38,7 +43,7 @@ export class Metrics {
     });
     const deadlocks = meter.createObservableCounter(
       'waitgraph.deadlocks',
-      whole('{deadlock}', 'Deadlocks found'),
+      whole('{deadlock}', 'Deadlocks found, or ended by the engine between looks'),
     );
     const blindSpots = meter.createObservableGauge(
       'waitgraph.blind_spots',
@@ -70,6 +75,7 @@ export class Metrics {
         waiters: new Map([['lock', 0]]),
         longestMillis: 0,
         deadlocks: 0,
+        counted: new Map(),
       }));
     }
     for (const figures of this.servers.values()) {
@@ -91,7 +97,22 @@ export class Metrics {
       const { kind, roots } = incident.finding;
       if (!isNewSeverity || kind !== 'deadlock') continue;
       const figures = this.servers.get(namedServerOf(roots[0]!.instance));
-      if (figures) figures.deadlocks++;
+      if (!figures) continue;
+      figures.deadlocks++;
+      figures.counted.set(incident.id, verdict.takenAt);
+    }
+    const open = new Set(this.incidents.open.map(({ id }) => id));
+    for (const { counted } of this.servers.values())
+      for (const [id, seenAt] of counted) {
+        if (open.has(id)) counted.set(id, verdict.takenAt);
+        else if (verdict.takenAt - seenAt > COUNTER_LAG_MILLIS) counted.delete(id);
+      }
+    for (const { server, count } of verdict.endedDeadlocks) {
+      const figures = this.servers.get(server);
+      if (!figures) continue;
+      const seen = [...figures.counted.keys()].slice(0, count);
+      for (const id of seen) figures.counted.delete(id);
+      figures.deadlocks += count - seen.length;
     }
   }
 }

@@ -1,6 +1,5 @@
 import { remember } from '../../agent/collections.js';
-import type { Instance, Lock } from '../../agent/observation/schema.js';
-import { isIdle } from '../../agent/observation/types.js';
+import { isIdle, type Instance, type Lock } from '../../agent/observation/types.js';
 import { evidenceOf, fullLabel, waitClause } from '../graph/describe.js';
 import { isGroup, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
 import { redactLiterals, traceparentOf } from '../text/redact.js';

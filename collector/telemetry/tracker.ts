@@ -1,5 +1,4 @@
-import type { Lock } from '../../agent/observation/schema.js';
-import { isIdle } from '../../agent/observation/types.js';
+import { isIdle, type Lock } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { Node } from '../graph/node.js';
 import type { Verdict } from '../verdict/verdict.js';

@@ -1,10 +1,11 @@
 /** Spreads one request over the hosts that run its instances. */
 import { distinct } from '../../agent/collections.js';
 import { InputError } from '../../agent/errors.js';
-import type { HoldEvent, HoldRequest, StopRequest } from '../../agent/holds/hold.js';
+import type { HoldEvent, HoldRequest, StopRequest } from '../../agent/holds/hold-schema.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { ProbeHost } from '../../agent/probes/host.js';
-import type { Armed, Subject, TraceListener, TraceRequest } from '../../agent/probes/request.js';
+import type { Armed, Subject, TraceRequest } from '../../agent/probes/request-schema.js';
+import type { TraceListener } from '../../agent/probes/request.js';
 
 /** If none has an instance it is the first, which then says so. A bare process is the first host's. */
 async function hostsWith(hosts: ProbeHost[], subject: Subject): Promise<ProbeHost[]> {

@@ -1,5 +1,5 @@
 import { InputError } from '../../agent/errors.js';
-import type { LockRequest } from '../../agent/holds/hold.js';
+import type { LockRequest } from '../../agent/holds/hold-schema.js';
 import type { Catalog } from '../../agent/sql/catalog.js';
 import { LOCK_MODES } from '../graph/lock-modes.js';
 import { entryOf } from './selection.js';

@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import type { Hold } from '../../agent/holds/hold.js';
+import type { Hold } from '../../agent/holds/hold-schema.js';
 import { isGroup, targetsOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 import type { Verdict } from '../verdict/verdict.js';

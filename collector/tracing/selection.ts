@@ -6,7 +6,12 @@ import { RELATION_TYPES } from '../../agent/probes/lock-manager.js';
 import { hex } from '../../agent/probes/probed-lock.js';
 import type { Profile } from '../../agent/probes/profile.js';
 import { profileOf } from '../../agent/probes/profiles.js';
-import type { Filter, ObjectFilter, ProbeRequest, WantedInstance } from '../../agent/probes/request.js';
+import type {
+  Filter,
+  ObjectFilter,
+  ProbeRequest,
+  WantedInstance,
+} from '../../agent/probes/request-schema.js';
 import { HOLD_APPLICATION, OWN_APPLICATION } from '../../agent/probes/server-facts.js';
 import type { Catalog } from '../../agent/sql/catalog.js';
 import { advisoryKey, relationKey, rowOfTag } from '../../agent/sql/locktag.js';

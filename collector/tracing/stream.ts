@@ -3,17 +3,12 @@ import type { Target } from '../../agent/connect/target.js';
 import type { Engine } from '../../agent/observation/types.js';
 import type { LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 import { LOCAL_HOST, type ProbeHost } from '../../agent/probes/host.js';
-import {
-  namesLocks,
-  namesProcesses,
-  type ProbeRequest,
-  type TraceListener,
-  type TraceRequest,
-} from '../../agent/probes/request.js';
+import type { ProbeRequest, TraceRequest } from '../../agent/probes/request-schema.js';
+import { namesLocks, namesProcesses, type TraceListener } from '../../agent/probes/request.js';
 import { Catalog } from '../../agent/sql/catalog.js';
 import { rowOfTag } from '../../agent/sql/locktag.js';
-import { resolveForServer, type ResolvedSelection, type Selection } from './selection.js';
 import { traceAmong } from './hosts.js';
+import { resolveForServer, type ResolvedSelection, type Selection } from './selection.js';
 
 /** Events that may wait for a slow server to name their objects, before the rest count as lost. */
 const MAX_WAITING_EVENTS = 200_000;

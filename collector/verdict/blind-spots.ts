@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import type { BlindSpot } from '../../agent/observation/schema.js';
+import type { BlindSpot } from '../../agent/observation/types.js';
 import { commandFor, stepToResume } from '../advice/steps.js';
 import { rulesOf } from '../engines/engines.js';
 import { CHECK_STORAGE, fullLabel, predicateOf } from '../graph/describe.js';

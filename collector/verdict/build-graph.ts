@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import type { Look } from '../../agent/observation/schema.js';
+import type { Look } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { EVENT_CLASSES, WAIT_RULES } from '../engines/wait-kinds.js';
 import { PASSES } from '../engines/wait-rule.js';

@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import type { Lock } from '../../agent/observation/schema.js';
+import type { Lock } from '../../agent/observation/types.js';
 import { ageOf } from '../graph/describe.js';
 import { conflicts, LOCK_MODES } from '../graph/lock-modes.js';
 import { byArrival, lockOwners } from '../graph/lock-owners.js';

@@ -1,19 +1,18 @@
 import { distinct } from '../../agent/collections.js';
-import type { Look } from '../../agent/observation/schema.js';
-import { engineResponseTo } from '../advice/engine-response.js';
-import { hintsFor } from '../advice/hints.js';
-import { preventionOf } from '../advice/prevention.js';
-import { remediesFor } from '../advice/remedies.js';
-import { summarise } from '../advice/summary.js';
+import type { Look } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
-import { doubtfulWaiters, findingsIn, type FindingGraph } from '../graph/findings.js';
+import { doubtfulWaiters } from '../graph/findings.js';
 import { targetsOf, type Node, type Timing } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
+import { endedDeadlocksIn, stillShown } from '../notices/ended-deadlocks.js';
+import type { EndedDeadlocks } from '../notices/notice.js';
+import { noticesOf } from '../notices/notices.js';
 import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
+import { FindingWriter, waitersIn } from './findings.js';
 import { statusOf } from './status.js';
-import type { Finding, Verdict } from './verdict.js';
+import type { Verdict } from './verdict.js';
 
 export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
 /** One torn read must not make an old wait look new. */
@@ -26,7 +25,12 @@ export class Judge {
   private judgedServers = new Set<string>();
   private readonly waits = new Map<string, { since: number; timing: Timing; seenAt: number }>();
 
-  constructor(private readonly stuckAfterMillis = DEFAULT_STUCK_AFTER_MILLIS) {}
+  private readonly findings: FindingWriter;
+  private recentDeadlocks: EndedDeadlocks[] = [];
+
+  constructor(private readonly stuckAfterMillis = DEFAULT_STUCK_AFTER_MILLIS) {
+    this.findings = new FindingWriter(stuckAfterMillis);
+  }
 
   /** The waiters in `look` that the server should be asked about before it is judged. */
   doubts(look: Look): Node[] {
@@ -38,16 +42,19 @@ export class Judge {
     const graph = this.graphOf(look);
     this.built = undefined;
     this.refineAges(graph);
-    const waiters = [
-      ...reachable(
-        graph.processes.filter((node) => node.wait),
-        targetsOf,
-      ),
-    ];
-    const findings = findingsIn(waiters)
-      .map((finding) => this.describe(graph, finding))
-      .sort(worstFirst);
-    const involved = new Set(waiters);
+    const waiters = waitersIn(graph);
+    const findings = this.findings.next(graph, waiters, this.previous);
+    const endedDeadlocks = endedDeadlocksIn(graph);
+    this.recentDeadlocks = stillShown([...this.recentDeadlocks, ...endedDeadlocks], look.takenAt);
+    const { recentDeadlocks, stuckAfterMillis } = this;
+    const notices = this.previous ? noticesOf({ graph, stuckAfterMillis, recentDeadlocks }, findings) : [];
+    // A finding whose waiters are between two tries shows them as they last were.
+    const paused = reachable(
+      findings.flatMap(({ paused, roots, blocked }) => (paused ? [...roots, ...blocked] : [])),
+      targetsOf,
+    );
+    const nodes = new Map([...graph.nodes, ...[...paused].map((node) => [node.id, node] as const)]);
+    const involved = new Set([...waiters, ...paused, ...notices.flatMap((notice) => notice.nodes)]);
     const isShown = (node: Node): boolean =>
       involved.has(node) || Boolean(node.backend?.database || node.session);
     const facts = {
@@ -55,9 +62,11 @@ export class Judge {
       instances: look.instances,
       confirmed: this.previous !== undefined,
       past: false,
-      nodes: [...graph.nodes.values()].filter(isShown),
+      nodes: [...nodes.values()].filter(isShown),
       background: graph.processes.filter((node) => !isShown(node)),
       findings,
+      notices,
+      endedDeadlocks,
       blindSpots: blindSpotsOf(graph, waiters, findings, this.previous !== undefined),
       waiting: graph.processes.filter(({ wait, backend }) =>
         wait ? !wait.atRest : backend!.waitEvent?.type === 'Lock',
@@ -96,40 +105,4 @@ export class Judge {
     }
     for (const [key, { seenAt }] of this.waits) if (now - seenAt > WAIT_MEMORY_MILLIS) this.waits.delete(key);
   }
-
-  private describe(graph: WaitGraph, finding: FindingGraph): Finding {
-    const { kind, roots } = finding;
-    const { lastedMillis, timing } = ageOfFinding(finding);
-    return {
-      ...finding,
-      key: `${kind} ${roots.map(({ id }) => id).sort()[0]}`,
-      summary: summarise(finding),
-      engineResponse: engineResponseTo(finding, lastedMillis),
-      hints: hintsFor(graph, finding),
-      remedies: remediesFor(graph, finding),
-      prevention: preventionOf(finding),
-      lastedMillis,
-      timing,
-      stuck: lastedMillis >= this.stuckAfterMillis,
-    };
-  }
-}
-
-function ageOfFinding({ kind, blocked, cycle }: FindingGraph): Pick<Finding, 'lastedMillis' | 'timing'> {
-  const waits = (kind === 'deadlock' ? cycle : blocked)
-    .map(({ wait }) => wait!)
-    .filter((wait) => !wait.atRest)
-    .sort((a, b) => a.waitedMillis! - b.waitedMillis!);
-  // A cycle is as old as the wait that closed it; a queue is as old as its longest wait.
-  const { waitedMillis, timing } = waits.at(kind === 'deadlock' ? 0 : -1) ?? {
-    waitedMillis: 0,
-    timing: 'at least',
-  };
-  return { lastedMillis: waitedMillis ?? 0, timing };
-}
-
-function worstFirst(a: Finding, b: Finding): number {
-  const rank = ({ kind, stuck }: Finding): number =>
-    kind === 'deadlock' ? 0 : kind === 'orphaned' ? 1 : stuck ? 2 : 3;
-  return rank(a) - rank(b) || b.blocked.length - a.blocked.length || b.lastedMillis - a.lastedMillis;
 }

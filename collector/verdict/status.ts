@@ -1,11 +1,12 @@
 import { count } from '../text/words.js';
 import type { Finding, Status, Verdict } from './verdict.js';
 
-type Evidence = Pick<Verdict, 'findings' | 'blindSpots' | 'waiting' | 'instances' | 'confirmed'>;
+type Evidence = Pick<Verdict, 'findings' | 'notices' | 'blindSpots' | 'waiting' | 'instances' | 'confirmed'>;
 
 /** It never sounds all clear while something may be hidden. */
 export function statusOf({
   findings,
+  notices,
   blindSpots,
   waiting,
   instances,
@@ -20,6 +21,14 @@ export function statusOf({
   if (instances.every(({ failure }) => failure))
     return { status: 'no-connection', headline: serious[0]?.what ?? '' };
   if (!confirmed) return { status: 'looking', headline: 'A verdict needs a second look.' };
+  const [notice] = notices;
+  if (notice) {
+    const more = [
+      notices.length > 1 && count(notices.length - 1, 'more notice'),
+      serious.length > 0 && count(serious.length, 'blind spot'),
+    ].filter(Boolean);
+    return { status: 'notice', headline: notice.summary + (more.length > 0 ? ` (${more.join(', ')})` : '') };
+  }
   if (serious.length > 0)
     return {
       status: 'unsure',
@@ -33,6 +42,6 @@ export function statusOf({
 }
 
 export function statusOfFinding({ kind, stuck }: Finding): Status {
-  if (kind === 'deadlock') return 'deadlock';
+  if (kind === 'deadlock' || kind === 'contended') return kind;
   return !stuck ? 'waiting' : kind === 'orphaned' ? 'orphaned' : 'stuck';
 }

@@ -1,9 +1,10 @@
-import type { BlindSpot, Instance } from '../../agent/observation/schema.js';
+import type { BlindSpot, Instance } from '../../agent/observation/types.js';
 import type { Remedy } from '../advice/remedies.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { isGroup, namedServerOf, ownerOf, targetsOf, type Node, type Timing } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 import type { QuerySlices } from '../graph/slices.js';
+import type { EndedDeadlocks, Notice } from '../notices/notice.js';
 
 /** What a plan says of one finding. */
 export interface PlanMatch {
@@ -11,6 +12,26 @@ export interface PlanMatch {
   nodes: { label: string; line: number | null; text: string }[];
   /** Why the plan cannot be that of the finding's query. */
   mismatch: string | null;
+}
+
+/** The sessions of one application that run one statement, but for its literals. */
+export interface Party {
+  statement: string;
+  application: string | null;
+  sessions: number;
+}
+
+/** A queue that moves but does not drain. */
+export interface Queue {
+  object: string;
+  length: number;
+  longestMillis: number;
+  medianMillis: number;
+  /** Who has the lock at this instant. They are about to leave, and are never accused. */
+  holders: Node[];
+  /** The largest parties on each side. */
+  waiting: Party[];
+  holding: Party[];
 }
 
 export interface Finding extends FindingGraph {
@@ -23,6 +44,10 @@ export interface Finding extends FindingGraph {
   hints: string[];
   remedies: Remedy[];
   prevention: string | null;
+  /** For `contended`, which has no roots. */
+  queue?: Queue;
+  /** Nobody waits at this instant, but its waiters have come back before. Its nodes are as they last were. */
+  paused?: true;
   /** Set by a caller that has the hung query's EXPLAIN. */
   plan?: PlanMatch;
   lastedMillis: number;
@@ -33,7 +58,16 @@ export interface Finding extends FindingGraph {
 
 /** The headline's word. `looking` is the state after a single look. */
 export type Status =
-  'deadlock' | 'orphaned' | 'stuck' | 'waiting' | 'unsure' | 'ok' | 'no-connection' | 'looking';
+  | 'deadlock'
+  | 'orphaned'
+  | 'stuck'
+  | 'contended'
+  | 'waiting'
+  | 'notice'
+  | 'unsure'
+  | 'ok'
+  | 'no-connection'
+  | 'looking';
 
 /** Plain data. Whoever shows it derives nothing. */
 export interface Verdict {
@@ -51,6 +85,9 @@ export interface Verdict {
   background: Node[];
   /** Worst first. */
   findings: Finding[];
+  notices: Notice[];
+  /** By the engines' own counters, since the look before. */
+  endedDeadlocks: EndedDeadlocks[];
   blindSpots: BlindSpot[];
   /** Processes that wait now, however briefly. */
   waiting: number;

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Agent, Intervention } from '../../agent/agent.js';
 import { distinct, groupBy } from '../../agent/collections.js';
 import { within } from '../../agent/errors.js';
-import type { Instance, Look } from '../../agent/observation/schema.js';
+import type { Instance, Look } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { TraceListener } from '../../agent/probes/request.js';
 import { guardFor } from '../advice/steps.js';

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../agent/errors.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
-import type { Armed, TraceListener } from '../../agent/probes/request.js';
+import type { Armed } from '../../agent/probes/request-schema.js';
+import type { TraceListener } from '../../agent/probes/request.js';
 
 const MAX_WAITING_EVENTS = 100_000;
 const RETRY_MILLIS = 10_000;

@@ -1,4 +1,4 @@
-import type { Instance } from '../../agent/observation/schema.js';
+import type { Instance } from '../../agent/observation/types.js';
 import { namedServers, type Verdict } from '../verdict/verdict.js';
 
 /** The titles of a sick server count as a sight of it, but not those of one that turned us away. */

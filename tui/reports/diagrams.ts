@@ -38,6 +38,7 @@ export function diagramOf(verdict: Verdict, showQuery: ShowQuery, only?: Set<Nod
   return {
     notes: [
       plainText(headline(verdict)).trim(),
+      ...verdict.notices.slice(verdict.status === 'notice' ? 1 : 0).map(({ summary }) => `Notice ${summary}`),
       ...verdict.blindSpots.map(({ what }) => `Blind spot ${what}`),
     ],
     boxes: nodes.map((node) => ({

@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import type { Engine, Instance } from '../../agent/observation/schema.js';
+import type { Engine, Instance } from '../../agent/observation/types.js';
 import type { SignalAnswer } from '../../agent/sql/signal-rights.js';
 import type { Ability, EngineRules } from '../../collector/engines/engine-rules.js';
 import { rulesOf } from '../../collector/engines/engines.js';

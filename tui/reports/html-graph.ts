@@ -43,7 +43,8 @@ function mostTelling({ findings }: Verdict, all: Set<Node>): Set<Node> {
       if (!isGroup(node)) show(targetsOf(node).filter(isGroup).slice(0, WAITERS_SHOWN));
     }
   };
-  for (const { cycle, roots, behind } of findings) {
+  for (const { cycle, roots, behind, blocked, queue } of findings) {
+    if (queue) show(blocked.slice(0, WAITERS_SHOWN).flatMap((node) => [...targetsOf(node), node]));
     show([...cycle, ...roots.slice(0, ROOTS_SHOWN)]);
     for (const node of shown) show(behind.get(node)?.slice(0, WAITERS_SHOWN) ?? []);
   }

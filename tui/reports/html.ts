@@ -3,9 +3,10 @@ import { ownerOf, type Node } from '../../collector/graph/node.js';
 import type { Review } from '../../collector/telemetry/review.js';
 import { Tracker } from '../../collector/telemetry/tracker.js';
 import { count } from '../../collector/text/words.js';
-import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
-import { effectOf, hasSeveralServers, placeOf } from '../rows/finding-rows.js';
+import type { Finding, Party, Queue, Verdict } from '../../collector/verdict/verdict.js';
+import { effectOf, hasSeveralServers, placeOf, titleOf } from '../rows/finding-rows.js';
 import { headline, serversOf } from '../rows/headline.js';
+import { partyText } from '../rows/queue-rows.js';
 import { timed, waitedOf, whoOf } from '../rows/rows.js';
 import { graphFigure } from './html-graph.js';
 import { markup, utc, type Markup } from './html-markup.js';
@@ -27,6 +28,10 @@ export function htmlReport(verdict: Verdict, showQuery: ShowQuery, review?: Revi
   const tracker = new Tracker({ showQuery });
   const spans = review?.spans ?? [...tracker.next(verdict), ...tracker.finish()];
   const remedies = findings.slice(0, MAX_FINDINGS).map((finding) => remedyOf(finding, verdict));
+  const notices = verdict.notices.map(
+    ({ summary, advice }) =>
+      markup`<li>${summary}${advice && markup`<br><span class="faint">${advice}</span>`}</li>`,
+  );
   const spots = blindSpots.map(
     ({ what, fix }) => markup`<li>${what}<br><span class="faint">Fix: ${fix}</span></li>`,
   );
@@ -48,12 +53,12 @@ ${
     section('Timeline', timelineFigure(verdict, spans)),
     section('Sessions', sessionsTable(verdict, showQuery)),
   ]
-}${spots.length > 0 && section('Blind spots', markup`<ul>${spots}</ul>`)}${review && section('The recording', episodesTable(review))}</body></html>
+}${notices.length > 0 && section('Notices', markup`<ul>${notices}</ul>`)}${spots.length > 0 && section('Blind spots', markup`<ul>${spots}</ul>`)}${review && section('The recording', episodesTable(review))}</body></html>
 `.source;
 }
 
 function remedyOf(finding: Finding, verdict: Verdict): Markup {
-  const { kind, lastedMillis, timing, summary, engineResponse, hints, plan, remedies, prevention } = finding;
+  const { queue, summary, engineResponse, hints, plan, remedies, prevention } = finding;
   const options = remedies.map((remedy, index) => {
     const commands = remedy.commands.map((command) => {
       const place = placeOf(command, hasSeveralServers(verdict));
@@ -62,8 +67,16 @@ function remedyOf(finding: Finding, verdict: Verdict): Markup {
     return markup`<li>${index > 0 && 'Or: '}${remedy.title}. <span class="faint">${effectOf(remedy)}</span>${commands}</li>`;
   });
   const notes = (text: string | null): Markup | null => (text ? markup`<p>${text}</p>` : null);
-  return markup`<h3>${kind.toUpperCase()} for ${timed(lastedMillis, timing)}${verdict.findings.length > 1 && `: ${summary}`}</h3>
-${notes(engineResponse)}${plan && planOf(plan)}${hints.map((hint) => notes(`Hint: ${hint}`))}<ul>${options}</ul>${notes(prevention)}\n`;
+  return markup`<h3>${titleOf(finding)}${verdict.findings.length > 1 && `: ${summary}`}</h3>
+${notes(engineResponse)}${queue && sidesOf(queue)}${plan && planOf(plan)}${hints.map((hint) => notes(`Hint: ${hint}`))}<ul>${options}</ul>${notes(prevention)}\n`;
+}
+
+function sidesOf({ holding, waiting }: Queue): Markup {
+  const side = (verb: string, parties: Party[]): Markup[] =>
+    parties.map(
+      (party) => markup`<div class="faint">${verb}: ${partyText(party)}</div><pre>${party.statement}</pre>`,
+    );
+  return markup`${side('Holding', holding)}${side('Waiting', waiting)}`;
 }
 
 function planOf({ mismatch, nodes }: NonNullable<Finding['plan']>): Markup {

@@ -4,12 +4,25 @@
 export interface Report {
   format: 1;
   /** The headline's word. Later releases may add more. */
-  status: 'deadlock' | 'orphaned' | 'stuck' | 'waiting' | 'unsure' | 'ok' | 'no-connection';
+  status:
+    | 'deadlock'
+    | 'orphaned'
+    | 'stuck'
+    | 'contended'
+    | 'waiting'
+    | 'notice'
+    | 'unsure'
+    | 'ok'
+    | 'no-connection';
+  /** The verdict in one sentence. */
+  headline: string;
   takenAt: string;
   servers: { server: string; segment: number | null; source: string; version: string | null }[];
   nodes: ReportedNode[];
   /** Worst first. */
   findings: ReportedFinding[];
+  /** What is no finding, but is not fine either. `nodes` are ids. */
+  notices: { kind: string; nodes: string[]; summary: string; advice: string | null }[];
   /** What could not be seen, and how to mend that. */
   blindSpots: { what: string; fix: string }[];
 }
@@ -65,7 +78,7 @@ export interface ReportedWait {
 }
 
 export interface ReportedFinding {
-  /** Such as `deadlock`, `blocked` or `orphaned`. */
+  /** Such as `deadlock`, `blocked`, `orphaned` or `contended`. */
   kind: string;
   /** Ids of nodes, as are `blocked` and `cycle`. */
   roots: string[];
@@ -75,12 +88,27 @@ export interface ReportedFinding {
   timing: ReportedTiming;
   stuck: boolean;
   summary: string;
+  /** Only for `contended`, which has no roots. */
+  queue?: ReportedQueue;
   hints: string[];
   /** Only with `snapshot --plan`. */
   plan?: { nodes: { label: string; line: number | null; text: string }[]; mismatch: string | null };
   /** All the advice, as text. */
   remedy: string;
   remedies: ReportedRemedy[];
+}
+
+/** A queue that moves but does not drain. */
+export interface ReportedQueue {
+  object: string;
+  length: number;
+  longestMillis: number;
+  medianMillis: number;
+  /** Ids of those who have the lock at this instant. */
+  holders: string[];
+  /** The largest groups of sessions on each side that share an application and a statement, but for its literals. */
+  waiting: { statement: string; application: string | null; sessions: number }[];
+  holding: { statement: string; application: string | null; sessions: number }[];
 }
 
 export interface ReportedRemedy {

@@ -18,6 +18,7 @@ export function reportOf(verdict: Verdict, showQuery: ShowQuery): Report {
   return {
     format: 1,
     status: verdict.status === 'looking' ? 'unsure' : verdict.status,
+    headline: verdict.headline,
     takenAt: new Date(verdict.takenAt).toISOString(),
     servers: verdict.instances.map(({ server, segment, source, engine }) => ({
       server,
@@ -27,6 +28,12 @@ export function reportOf(verdict: Verdict, showQuery: ShowQuery): Report {
     })),
     nodes: verdict.nodes.map((node) => reportedNode(node, verdict, showQuery)),
     findings: verdict.findings.map((finding) => reportedFinding(finding, verdict)),
+    notices: verdict.notices.map(({ kind, nodes, summary, advice }) => ({
+      kind,
+      nodes: ids(nodes),
+      summary,
+      advice,
+    })),
     blindSpots: verdict.blindSpots.map(({ what, fix }) => ({ what, fix })),
   };
 }
@@ -86,6 +93,7 @@ export function reportedFinding(finding: Finding, verdict: Verdict): ReportedFin
     timing: finding.timing,
     stuck: finding.stuck,
     summary: finding.summary,
+    queue: finding.queue && { ...finding.queue, holders: ids(finding.queue.holders) },
     hints: finding.hints,
     plan: finding.plan,
     remedy: remedyText(finding, hasSeveralServers(verdict)),

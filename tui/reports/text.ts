@@ -1,6 +1,7 @@
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import { findingRows, hasSeveralServers } from '../rows/finding-rows.js';
 import { headline, serversOf } from '../rows/headline.js';
+import { noticeRows } from '../rows/notice-rows.js';
 import { blindSpotRows, joined, titleRows, type Row } from '../rows/rows.js';
 import { SLICE_LEGEND, sliceRows } from '../rows/slice-rows.js';
 import { plainText, span } from '../rows/text.js';
@@ -20,6 +21,7 @@ export function textReport(verdict: Verdict): string {
       { line: [span(`${serversOf(verdict)} · ${new Date(verdict.takenAt).toISOString()}`)] },
     ],
     ...verdict.findings.map((finding, index) => findingRows(finding, options, index > 0)),
+    ...noticeRows(verdict, FOLD),
     ...verdict.queries.map((query) => sliceRows(query, GRID_COLUMNS)),
     verdict.queries.length > 0 ? [{ line: [span(SLICE_LEGEND)] }] : [],
     blindSpotRows(verdict.blindSpots),

@@ -5,6 +5,7 @@ import { namedServerOf, ownerOf, type Node } from '../../collector/graph/node.js
 import { reachable } from '../../collector/graph/reduce.js';
 import { capitalised, count } from '../../collector/text/words.js';
 import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
+import { queueRows } from './queue-rows.js';
 import { matches, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
 import { span, type Line } from './text.js';
 
@@ -27,11 +28,12 @@ export const hasSeveralServers = ({ instances }: Verdict): boolean =>
 /** A finding as a tree or a cycle, then its ways out. Empty if the filter matches nobody in it. */
 export function findingRows(finding: Finding, options: TreeOptions, withSummary: boolean): Row[] {
   const drawing = new Drawing(finding, options);
-  if (!finding.roots.some((root) => drawing.isShown(root))) return [];
+  const { queue, roots, blocked } = finding;
+  const heads = queue ? blocked : roots;
+  if (!heads.some((head) => drawing.isShown(head))) return [];
   const tone = finding.stuck || finding.kind === 'deadlock' ? 'bad' : 'warn';
-  const title = `${finding.kind.toUpperCase()} for ${timed(finding.lastedMillis, finding.timing)}`;
-  const where =
-    options.severalServers && !spansServers(finding.roots) ? ` on ${finding.roots[0]!.instance.server}` : '';
+  const title = titleOf(finding);
+  const where = options.severalServers && !spansServers(heads) ? ` on ${heads[0]!.instance.server}` : '';
   return [
     paragraph(
       [
@@ -43,7 +45,11 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
       2,
     ),
     ...(finding.engineResponse && withSummary ? [paragraph([span(finding.engineResponse, 'warn')])] : []),
-    ...(finding.kind === 'deadlock' ? drawing.deadlock() : drawing.trees()),
+    ...(queue
+      ? queueRows(finding, queue, options)
+      : finding.kind === 'deadlock'
+        ? drawing.deadlock()
+        : drawing.trees()),
     ...planRows(finding),
     ...finding.hints.map((hint) => paragraph([span('Hint ', 'warn'), span(hint)], 5)),
     ...(options.past && finding.remedies.length > 0 ? [paragraph([span(PAST_REMEDIES, 'faint')])] : []),
@@ -55,6 +61,13 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
       : []),
   ];
 }
+
+export const titleOf = ({
+  kind,
+  lastedMillis,
+  timing,
+}: Pick<Finding, 'kind' | 'lastedMillis' | 'timing'>): string =>
+  `${kind.toUpperCase()}${kind === 'contended' ? ', with waits of' : ' for'} ${timed(lastedMillis, timing)}`;
 
 function planRows({ plan }: Finding): Row[] {
   if (plan?.mismatch) return [paragraph([span(`The plan is not this query's: ${plan.mismatch}`, 'warn')], 2)];

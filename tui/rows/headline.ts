@@ -9,6 +9,8 @@ const TONES: Record<Status, Tone> = {
   orphaned: 'bad-badge',
   stuck: 'bad-badge',
   'no-connection': 'bad-badge',
+  contended: 'bad-badge',
+  notice: 'warn-badge',
   waiting: 'warn-badge',
   unsure: 'warn-badge',
   looking: 'warn-badge',

@@ -1,5 +1,4 @@
-import type { BlindSpot } from '../../agent/observation/schema.js';
-import { isIdle } from '../../agent/observation/types.js';
+import { isIdle, type BlindSpot } from '../../agent/observation/types.js';
 import { ownerOf, type Node, type Timing } from '../../collector/graph/node.js';
 import { maskPasswords } from '../../collector/text/redact.js';
 import { duration } from '../../collector/text/words.js';

@@ -6,7 +6,7 @@ import type { Cell, CellState, QuerySlices } from '../../graph/slices.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { isCoordinator, segmentOf } from './sessions.js';
 
-const SEVERITY = ['deadlock', 'orphaned', 'blocked', null];
+const SEVERITY = ['deadlock', 'orphaned', 'blocked', 'contended', null];
 
 /** `findings` are worst first. */
 export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySlices[] {
@@ -64,7 +64,7 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
         if (coordinator) cells.push(cellOf(coordinator, 0));
         const kinds = new Set(cells.map(({ node }) => node && troubles.get(node)));
         const trouble =
-          (['deadlock', 'orphaned', 'blocked'] as const).find((kind) => kinds.has(kind)) ?? null;
+          (['deadlock', 'orphaned', 'blocked', 'contended'] as const).find((kind) => kinds.has(kind)) ?? null;
         return {
           session: running[0]!.backend!.session!,
           command,

@@ -2,6 +2,7 @@ import type { ReactElement } from 'react';
 import { fullLabel, predicateOf } from '../../../collector/graph/describe.js';
 import type { Verdict } from '../../../collector/verdict/verdict.js';
 import { findingRows, hasSeveralServers } from '../../rows/finding-rows.js';
+import { noticeRows } from '../../rows/notice-rows.js';
 import { blindSpotRows, joined, matches, paragraph, titleRows, type Row } from '../../rows/rows.js';
 import { span } from '../../rows/text.js';
 import { ListOverChart } from '../components/list-over-chart.js';
@@ -50,6 +51,7 @@ function waitsRows(input: ViewInput<Folding>): Row[] {
       .slice(0, MAX_ITEMS)
       .map((finding) => findingRows(finding, options, finding !== verdict.findings[0])),
     overflow(findings),
+    ...noticeRows(verdict, options.fold, filter),
     heldRows(verdict, filter),
     blindSpotRows(verdict.blindSpots),
     titleRows(verdict),

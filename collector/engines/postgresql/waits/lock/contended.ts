@@ -11,7 +11,7 @@ function isPerProcess({ type }: Lock, { engine }: Instance): boolean {
   return type === 'extend' || (type === 'page' && (engine?.versionNumber ?? 0) < 160000);
 }
 
-/** Every lock that someone waits for. Only rows that both looks have count, so a queue that moves is not stuck. */
+/** Every lock that someone waits for. */
 export const contendedLocks = (graph: WaitGraph): ContendedLock[] =>
   graph.now.instances.flatMap((instance) => contendedOn(graph, instance));
 
@@ -47,23 +47,28 @@ function contendedOn(graph: WaitGraph, instance: Instance): ContendedLock[] {
       node: keeper,
       party: sessionKey(keeper) || leader.id,
       object: row ?? lock.object,
+      isSteady: seenBefore.has(rowKey(lock)) && (lock.granted || inSameStatement(node)),
     };
   };
-  const isSteady = ({ lock, node }: Claim): boolean =>
-    seenBefore.has(rowKey(lock)) && (lock.granted || inSameStatement(node));
 
   const byTag = groupBy(
     instance.locks.filter((lock) => wanted.has(lock.tag)),
     (lock) => lock.tag,
   );
   return [...byTag].map(([tag, rows]) => {
-    const claims = rows.map(claimOf).filter(isSteady);
+    const claims = rows.map(claimOf);
+    const [granted, wanted] = [
+      claims.filter(({ lock }) => lock.granted),
+      claims.filter(({ lock }) => !lock.granted),
+    ];
     return {
       tag,
       type: rows[0]!.type,
       instance,
-      holders: claims.filter(({ lock }) => lock.granted),
-      waiters: claims.filter(({ lock }) => !lock.granted),
+      holders: granted.filter(({ isSteady }) => isSteady),
+      waiters: wanted.filter(({ isSteady }) => isSteady),
+      arrivals: wanted.filter(({ isSteady }) => !isSteady),
+      presentHolders: granted.map(({ node }) => node),
     };
   });
 }

@@ -25,7 +25,9 @@ interface Turns {
  * transactions one by one, and the lock table shows only the present one. Runs after the rules that find waits.
  */
 export function addLaterWaits(graph: WaitGraph): void {
-  const waiters = graph.processes.filter((node) => node.wait?.queue && waitsInTurn(node));
+  const waiters = graph.processes.filter(
+    (node) => node.wait?.queue && !node.wait.passing && waitsInTurn(node),
+  );
   for (const [instance, same] of groupBy(waiters, (node) => node.instance)) {
     const transactions = new OpenTransactions(graph, instance);
     for (const waiter of same) {

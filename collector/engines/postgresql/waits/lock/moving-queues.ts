@@ -1,24 +1,38 @@
-import { wantedLock } from '../../../../graph/claims.js';
-import { isFrozen, statementWait, targetsOf } from '../../../../graph/node.js';
+import type { Instance } from '../../../../../agent/observation/types.js';
+import { isFrozen, statementWait, targetsOf, type Node } from '../../../../graph/node.js';
 import type { WaitGraph } from '../../../../graph/wait-graph.js';
+import { contendedLocks } from './contended.js';
+import { lockWait } from './queue.js';
 
-/** A holder whose own lock wait has not lasted is in a queue that moves. It is not why the others wait. */
+const STATE = { state: 'keeps changing hands', advice: 'Wait: no one session is holding it up' };
+
+/** Whoever waits for a lock that nobody has held through both looks is in a queue that moves. It is never a root. */
 export function addMovingQueues(graph: WaitGraph): void {
-  for (const node of new Set([...graph.nodes.values()].flatMap(targetsOf))) {
-    if (node.wait || !node.backend || isFrozen(node)) continue;
-    const lock = wantedLock(node);
-    if (!lock && node.backend.waitEvent?.type !== 'Lock') continue;
-    const queue = graph.thing(node.instance, 'unknown', 'moving queue', {
-      label: 'a lock queue',
-      explanation: { state: 'keeps changing hands', advice: 'Wait: no one session is holding it up' },
+  const queueFor = (instance: Instance, key: string, object: string, holders: Node[]): Node =>
+    graph.thing(instance, 'unknown', `moving/${key}`, {
+      label: `the lock on ${object}`,
+      explanation: STATE,
+      passingHolders: holders,
     });
+  const canWait = (node: Node): boolean =>
+    !node.wait && !isFrozen(node) && graph.earlier(node.instance) !== undefined;
+  for (const { instance, tag, waiters, arrivals, presentHolders } of graph.derive(contendedLocks)) {
+    for (const claim of [...waiters, ...arrivals].filter(({ node }) => canWait(node))) {
+      const on = [queueFor(instance, tag, claim.lock.object, presentHolders)];
+      claim.node.wait = lockWait(claim, { kind: 'lock', on, passing: true });
+    }
+  }
+  // The two views are not read at one instant, so a waiter may be missing from the lock table.
+  for (const node of new Set([...graph.nodes.values()].flatMap(targetsOf))) {
+    if (node.backend?.waitEvent?.type !== 'Lock' || !canWait(node)) continue;
+    const on = [queueFor(node.instance, 'unseen', 'something', [])];
     node.wait = statementWait(node, {
       kind: 'lock',
-      on: [queue],
-      what: lock?.object ?? 'a lock',
+      on,
+      what: 'a lock',
       passing: true,
       waitedMillis: 0,
-      timing: 'at least',
+      timing: 'exact',
     });
   }
 }

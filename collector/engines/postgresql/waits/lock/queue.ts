@@ -12,14 +12,20 @@ export interface Claim {
   /** Claims of one party never conflict: a parallel query, or a distributed session. */
   party: string;
   object: string;
+  /** Both looks have it. */
+  isSteady: boolean;
 }
 
 export interface ContendedLock {
   tag: string;
   type: string;
   instance: Instance;
+  /** Those that both looks have. */
   holders: Claim[];
   waiters: Claim[];
+  /** The waiters that only the last look has. */
+  arrivals: Claim[];
+  presentHolders: Node[];
 }
 
 /** Of the waiters in one mode, this many at each end of the queue are worth a question to the server. */
@@ -27,8 +33,18 @@ const CONFIRMED_PER_END = 2;
 
 const modeOf = (claim: Claim): string => claim.lock.mode;
 
-/** A waiter needs every conflicting holder gone, and every conflicting waiter ahead of it. */
+/**
+ * The waits that stood still are worked out on their own, since only they may make a deadlock. The others are then
+ * placed among them, so that a holder is blamed even if its waiters keep changing.
+ */
 export function addLockQueue(graph: WaitGraph, contended: ContendedLock): void {
+  addWaits(graph, contended, false);
+  const { waiters, arrivals } = contended;
+  if (arrivals.length > 0) addWaits(graph, { ...contended, waiters: [...waiters, ...arrivals] }, true);
+}
+
+/** A waiter needs every conflicting holder gone, and every conflicting waiter ahead of it. */
+function addWaits(graph: WaitGraph, contended: ContendedLock, isPassing: boolean): void {
   const { tag, instance, holders, waiters } = contended;
   const waitersByMode = groupBy(waiters, modeOf);
   const wantedModes = [...waitersByMode.keys()];
@@ -58,15 +74,22 @@ export function addLockQueue(graph: WaitGraph, contended: ContendedLock): void {
   );
   // Nobody has held it through both looks: it is being handed on.
   if (![...holdersFor.values()].some((nodes) => nodes.length > 0)) return;
-  for (const { node, lock } of blocking) (node.contended ??= []).push(lock);
+  for (const { node, lock } of blocking)
+    if (!node.contended?.includes(lock)) (node.contended ??= []).push(lock);
 
-  const guessed = guessWaitersAhead(graph, contended, (waiter) => holdersFor.get(waiter)!.length > 0);
+  const guessed = guessWaitersAhead(
+    graph,
+    contended,
+    isPassing ? 'arrivals' : 'queue',
+    (waiter) => holdersFor.get(waiter)!.length > 0,
+  );
   for (const [mode, sameMode] of waitersByMode) {
     const rivals = conflictingModes(mode).flatMap((other) => waitersByMode.get(other) ?? []);
     // The order matters to the roots only if a rival waits for a holder that this mode does not.
     const orderMatters =
       rivals.length > 0 && [...holdersByMode.keys()].some((held) => !conflicts(mode, held));
     for (const [index, waiter] of sameMode.sort(byArrival).entries()) {
+      if (waiter.node.wait) continue;
       const direct = holdersFor.get(waiter)!;
       const answer = instance.blockers[waiter.lock.pid!];
       const ahead = answer ? rivalsNamed(rivals, answer, waiter) : guessed.get(waiter)!;
@@ -79,14 +102,20 @@ export function addLockQueue(graph: WaitGraph, contended: ContendedLock): void {
         kind: 'lock',
         on,
         evidence: certain || direct.length > 0 ? 'observed' : 'inferred',
-        queue: { holders: direct, ahead, certain, worthConfirming: !certain && orderMatters && atAnEnd },
+        queue: {
+          holders: direct,
+          ahead,
+          certain,
+          worthConfirming: !isPassing && !certain && orderMatters && atAnEnd,
+        },
+        ...(isPassing && { passing: true }),
       });
     }
   }
 }
 
 export function lockWait(
-  { node, lock, object }: Claim,
+  { node, lock, object, isSteady }: Claim,
   fields: Pick<Wait, 'kind' | 'on'> & Partial<Wait>,
 ): Wait {
   const isTransaction =
@@ -99,6 +128,8 @@ export function lockWait(
   return statementWait(node, {
     what: isRow ? object : isTransaction ? `the end of ${object}` : `${lock.mode} on ${object}`,
     object: isTransaction ? undefined : object,
+    // It began after the look before, however old its statement is.
+    ...(!isSteady && { waitedMillis: null }),
     ...timing,
     ...fields,
   });
@@ -117,6 +148,7 @@ function rivalsNamed(rivals: Claim[], pids: number[], waiter: Claim): Node[] {
 function guessWaitersAhead(
   graph: WaitGraph,
   contended: ContendedLock,
+  groupKey: string,
   hasHolderInWay: (waiter: Claim) => boolean,
 ): Map<Claim, Node[]> {
   const guessed = new Map<Claim, Node[]>();
@@ -133,7 +165,10 @@ function guessWaitersAhead(
     earlier.set(
       modeOf(waiter),
       last
-        ? graph.group(contended.instance, `queue/${waiter.lock.pid}`, label, 'all', () => [last, waiter.node])
+        ? graph.group(contended.instance, `${groupKey}/${waiter.lock.pid}`, label, 'all', () => [
+            last,
+            waiter.node,
+          ])
         : waiter.node,
     );
     return true;

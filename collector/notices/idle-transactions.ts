@@ -1,0 +1,61 @@
+import { distinct } from '../../agent/collections.js';
+import { locksOf } from '../graph/claims.js';
+import { nameOf, predicateOf } from '../graph/describe.js';
+import { LOCK_MODES } from '../graph/lock-modes.js';
+import { preparedNode } from '../graph/lock-owners.js';
+import type { Node } from '../graph/node.js';
+import { capitalised, count, listOf } from '../text/words.js';
+import { olderThan, type NoticeCheck } from './notice.js';
+
+/** In words, or undefined if the transaction is in nobody's way and cannot be. */
+function holdingsOf(node: Node): string | undefined {
+  const locks = node.backend
+    ? locksOf(node)
+    : node.instance.locks.filter(
+        ({ pid, transaction }) => pid === null && transaction === node.prepared!.transaction,
+      );
+  const objects = locks
+    .filter(
+      ({ type, object }) =>
+        !/^(virtualxid|transactionid|distributed xid)$/.test(type) && !object.startsWith('index '),
+    )
+    .sort((a, b) => LOCK_MODES.indexOf(b.mode) - LOCK_MODES.indexOf(a.mode))
+    .map(({ object }) => object);
+  if (objects.length > 0) return `locks on ${listOf(distinct(objects), 2)}`;
+  return node.prepared || node.backend!.hasTransactionId || node.backend!.xmin !== undefined
+    ? 'back vacuum'
+    : undefined;
+}
+
+export const idleTransactions: NoticeCheck = ({ graph, sessions, stuckAfterMillis }) => {
+  const idle = sessions.filter(
+    ({ activity, backend }) => activity === 'idle in transaction' && !backend!.hold,
+  );
+  const prepared = graph.now.instances
+    .flatMap((instance) =>
+      instance.prepared.map((one) => preparedNode(graph.nodes, instance, one.transaction ?? one.xid, one)),
+    )
+    .filter(({ contended }) => !contended);
+  const nodes = olderThan(
+    stuckAfterMillis,
+    [...idle, ...prepared],
+    (node) => node.backend?.stateChangedAt ?? node.prepared?.preparedAt,
+  ).filter(holdingsOf);
+  const [oldest] = nodes;
+  if (!oldest) return [];
+  const others =
+    nodes.length > 1
+      ? ` ${count(nodes.length - 1, 'other transaction')} ${nodes.length > 2 ? 'have' : 'has'} idled for long too.`
+      : '';
+  return [
+    {
+      kind: 'idle-transaction',
+      nodes,
+      summary: capitalised(
+        `${nameOf(oldest)} ${predicateOf(oldest)} and holds ${holdingsOf(oldest)}. Nobody waits for it now.${others}`,
+      ),
+      advice:
+        'The next statement that conflicts will wait for it. Have its client commit or roll back; idle_in_transaction_session_timeout sets a limit.',
+    },
+  ];
+};

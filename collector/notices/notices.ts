@@ -1,0 +1,25 @@
+import type { FindingGraph } from '../graph/findings.js';
+import { isClientSession, ownerOf } from '../graph/node.js';
+import { commonWait } from './common-wait.js';
+import { endedDeadlocks } from './ended-deadlocks.js';
+import { idleTransactions } from './idle-transactions.js';
+import { longStatements } from './long-statements.js';
+import type { Notice, NoticeCheck, NoticeContext } from './notice.js';
+
+/** The first has the headline. */
+const CHECKS: NoticeCheck[] = [commonWait, endedDeadlocks, idleTransactions, longStatements];
+
+export function noticesOf(context: Omit<NoticeContext, 'sessions'>, findings: FindingGraph[]): Notice[] {
+  const accounted = new Set(
+    findings.flatMap(({ roots, blocked }) => [...roots, ...blocked]).map((node) => ownerOf(node).id),
+  );
+  const sessions = context.graph.processes.filter(
+    (node) =>
+      !node.owner &&
+      node.earlier &&
+      node.backend!.database &&
+      isClientSession(node) &&
+      !accounted.has(node.id),
+  );
+  return CHECKS.flatMap((check) => check({ ...context, sessions }));
+}

@@ -1,0 +1,138 @@
+import type { Look } from '../../agent/observation/types.js';
+import { engineResponseTo } from '../advice/engine-response.js';
+import { hintsFor } from '../advice/hints.js';
+import { preventionOf } from '../advice/prevention.js';
+import { remediesFor } from '../advice/remedies.js';
+import { summarise } from '../advice/summary.js';
+import { findingsIn, type FindingGraph } from '../graph/findings.js';
+import { isWaiter, targetsOf, type Node } from '../graph/node.js';
+import { reachable } from '../graph/reduce.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
+import { buildGraph } from './build-graph.js';
+import { contentionsAmong } from './contention.js';
+import { longestWait, restingMillisOf, RootMemory, type Age } from './roots.js';
+import type { Finding } from './verdict.js';
+
+const RETRIED = 'Its waiters give up and come back, so no one wait looks long.';
+/** A root that has rested for less than this is busy, whatever the user counts as stuck. */
+const RESTING_MILLIS = 1000;
+
+/** Turns the shapes in each graph into findings, with what it remembers of their roots. */
+export class FindingWriter {
+  private readonly roots: RootMemory;
+  private last: Finding[] | undefined;
+
+  constructor(private readonly stuckAfterMillis: number) {
+    this.roots = new RootMemory(stuckAfterMillis);
+  }
+
+  /** Worst first. `before` is the look before the graph's. */
+  next(graph: WaitGraph, waiters: Node[], before: Look | undefined): Finding[] {
+    if (!before) return [];
+    this.roots.begin(graph);
+    const present = this.findingsOf(graph, waiters);
+    const now = graph.now.takenAt;
+    const taken = new Set(present.flatMap(({ roots }) => roots.map(({ id }) => id)));
+    const paused = (
+      this.last?.filter(({ roots }) => roots.some((root) => this.roots.expectsWaiters(root, now))) ??
+      this.justMissed(graph, before)
+    )
+      .filter(({ kind, roots }) => kind === 'blocked' && !roots.some(({ id }) => taken.has(id)))
+      .map((finding) => {
+        const lastedMillis = finding.lastedMillis + graph.gapMillis;
+        return {
+          ...finding,
+          lastedMillis,
+          stuck: finding.stuck || lastedMillis >= this.stuckAfterMillis,
+          paused: true as const,
+        };
+      });
+    return (this.last = [...present, ...paused].sort(worstFirst));
+  }
+
+  private findingsOf(graph: WaitGraph, waiters: Node[]): Finding[] {
+    const findings: Finding[] = [];
+    const turning: Node[] = [];
+    for (const shape of findingsIn(waiters)) {
+      if (shape.kind !== 'blocked') {
+        // A cycle is as old as the wait that closed it.
+        const age = shape.kind === 'deadlock' ? youngestWait(shape.cycle) : longestWait(shape.blocked);
+        findings.push(this.describe(graph, shape, age));
+        continue;
+      }
+      const { kind, restingMillis, isRetried, ...age } = this.roots.standingOf(graph, shape);
+      if (kind === 'turning') for (const node of shape.blocked) turning.push(node);
+      if (kind !== 'firm') continue;
+      const finding = this.describe(graph, shape, age, isRetried);
+      finding.stuck ||= restingMillis >= this.stuckAfterMillis;
+      findings.push(finding);
+    }
+    return [...findings, ...contentionsAmong(turning, this.stuckAfterMillis)];
+  }
+
+  /**
+   * The second look of a snapshot may fall between two tries of a waiter. With the looks swapped, the graph has the
+   * first one's waiters behind the holders of both.
+   */
+  private justMissed({ now }: WaitGraph, before: Look): Finding[] {
+    const wanted = ({ instances }: Look): string[] =>
+      instances.flatMap(({ server, locks }) =>
+        locks.flatMap(({ tag, granted }) => (granted ? [] : `${server} ${tag}`)),
+      );
+    const stillWanted = new Set(wanted(now));
+    if (wanted(before).every((lock) => stillWanted.has(lock))) return [];
+    const graph = buildGraph(now, before);
+    const hasRested = (root: Node): boolean =>
+      restingMillisOf(root) >= Math.max(RESTING_MILLIS, this.stuckAfterMillis);
+    return findingsIn(waitersIn(graph))
+      .filter(({ roots }) =>
+        roots.every(
+          (root) => hasRested(root) && root.earlier?.stateChangedAt === root.backend?.stateChangedAt,
+        ),
+      )
+      .map((shape) => ({ ...this.describe(graph, shape, longestWait(shape.blocked), true), stuck: true }));
+  }
+
+  private describe(
+    graph: WaitGraph,
+    shape: FindingGraph,
+    { lastedMillis, timing }: Age,
+    isRetried = false,
+  ): Finding {
+    return {
+      ...shape,
+      key: `${shape.kind} ${shape.roots.map(({ id }) => id).sort()[0]}`,
+      summary: summarise(shape),
+      engineResponse: engineResponseTo(shape, lastedMillis),
+      hints: [...(isRetried ? [RETRIED] : []), ...hintsFor(graph, shape)],
+      remedies: remediesFor(graph, shape, isRetried),
+      prevention: preventionOf(shape),
+      lastedMillis,
+      timing,
+      stuck: lastedMillis >= this.stuckAfterMillis,
+    };
+  }
+}
+
+/** All who wait, and all that they wait for. */
+export const waitersIn = ({ processes }: WaitGraph): Node[] => [
+  ...reachable(
+    processes.filter(({ wait }) => wait),
+    targetsOf,
+  ),
+];
+
+function youngestWait(cycle: Node[]): Age {
+  const [youngest] = cycle.filter(isWaiter).sort((a, b) => a.wait!.waitedMillis! - b.wait!.waitedMillis!);
+  return longestWait(youngest ? [youngest] : []);
+}
+
+function worstFirst(a: Finding, b: Finding): number {
+  const rank = ({ kind, stuck }: Finding): number =>
+    kind === 'deadlock'
+      ? 0
+      : kind === 'orphaned'
+        ? 1
+        : (stuck ? 2 : 4) + Number(stuck === (kind === 'contended'));
+  return rank(a) - rank(b) || b.blocked.length - a.blocked.length || b.lastedMillis - a.lastedMillis;
+}

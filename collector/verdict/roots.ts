@@ -1,0 +1,207 @@
+import { largest } from '../../agent/collections.js';
+import { isIdle } from '../../agent/observation/types.js';
+import { locksOf, wantedLock } from '../graph/claims.js';
+import { ageOf } from '../graph/describe.js';
+import type { FindingGraph } from '../graph/findings.js';
+import { isFrozen, isWaiter, ownerOf, type Node, type Timing } from '../graph/node.js';
+import { isLockWaiter, subjectOf, timeInQueue } from '../graph/queues.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
+import { redactLiterals } from '../text/redact.js';
+
+/** A holder that has been in the way for this long is not about to leave. */
+const FIRM_MILLIS = 5000;
+/** Statements that wait less than this in a moving queue are ordinary work. */
+export const CONTENDED_MILLIS = 1000;
+/** One or two old statements behind a new holder may have been busy until now, or have seen one hand-over. */
+const WAITERS_THAT_SHOW_TURNOVER = 3;
+const REMEMBERED_MILLIS = 600_000;
+/** How long a finding outlasts waiters that have come back before: twice their longest pause, within these bounds. */
+const PAUSE_MILLIS = { least: 3000, most: 60_000 };
+
+export interface Age {
+  lastedMillis: number;
+  timing: Timing;
+}
+
+/** What is known of one root, for as long as it keeps what it holds. */
+interface Tenure {
+  root: Node;
+  since: number;
+  timing: Timing;
+  /** Its queue was older than its own turn. */
+  inheritedQueue: boolean;
+  awaitedAt: number;
+  /** Set once all its waiters have been replaced by others: the longest time with none. */
+  pauseMillis?: number;
+}
+
+export interface Standing extends Age {
+  /** `turning`: the roots are only the present holders of a queue that moves. `brief`: nothing shows that they stay in the way. */
+  kind: 'firm' | 'turning' | 'brief';
+  /** How long the root that has done nothing for longest has been idle or prepared. */
+  restingMillis: number;
+  isRetried: boolean;
+}
+
+export const restingMillisOf = (root: Node): number =>
+  ageOf(
+    root,
+    root.backend && isIdle(root.backend) ? root.backend.stateChangedAt : root.prepared?.preparedAt,
+  ) ?? 0;
+
+const holdsForSession = ({ contended }: Node): boolean =>
+  contended?.some(({ type }) => type === 'advisory') ?? false;
+
+/** Ages a `blocked` finding by its roots, whose waiters may time out, retry or be replaced. */
+export class RootMemory {
+  private readonly tenures = new Map<string, Tenure>();
+
+  constructor(private readonly stuckAfterMillis: number) {}
+
+  /** Forgets the roots that have let go. Call it once for each look, first. */
+  begin(graph: WaitGraph): void {
+    for (const [id, { root, awaitedAt }] of this.tenures)
+      if (!stillHolds(root, graph.nodes.get(id), graph) || graph.now.takenAt - awaitedAt > REMEMBERED_MILLIS)
+        this.tenures.delete(id);
+  }
+
+  standingOf(graph: WaitGraph, finding: FindingGraph): Standing {
+    const now = graph.now.takenAt;
+    const longest = longestWait(finding.blocked);
+    const restingMillis = largest(finding.roots.map(restingMillisOf));
+    const holders = finding.roots.filter((root) => !root.passingHolders);
+    const isKnown = holders.some((root) => this.tenures.has(root.id) || wasAwaited(graph, root, finding));
+    const tenures = holders.map((root) =>
+      isHolder(root, finding) ? this.tenureOf(graph, root, finding, longest) : undefined,
+    );
+    const isTurning = tenures.every((tenure) => tenure?.inheritedQueue && now - tenure.since < FIRM_MILLIS);
+    const hasLastingWaiter = finding.blocked.some((node) => isWaiter(node) && !node.wait!.passing);
+    const [oldest] = tenures
+      .map((tenure): Age => {
+        if (!tenure || (!tenure.inheritedQueue && longest.lastedMillis >= now - tenure.since)) return longest;
+        return { lastedMillis: now - tenure.since, timing: tenure.timing };
+      })
+      .sort((a, b) => b.lastedMillis - a.lastedMillis);
+    return {
+      ...(oldest ?? longest),
+      kind: isTurning
+        ? 'turning'
+        : hasLastingWaiter || isKnown || restingMillis >= this.stuckAfterMillis
+          ? 'firm'
+          : 'brief',
+      restingMillis,
+      isRetried: tenures.some((tenure) => tenure?.pauseMillis !== undefined),
+    };
+  }
+
+  /** Whether a root that nobody waits for at this instant can expect its waiters back. */
+  expectsWaiters({ id }: Node, now: number): boolean {
+    const { pauseMillis, awaitedAt } = this.tenures.get(id) ?? {};
+    if (pauseMillis === undefined) return false;
+    return now - awaitedAt! <= Math.min(PAUSE_MILLIS.most, Math.max(PAUSE_MILLIS.least, 2 * pauseMillis));
+  }
+
+  private tenureOf(graph: WaitGraph, root: Node, finding: FindingGraph, longest: Age): Tenure {
+    const now = graph.now.takenAt;
+    const waiters = directWaiters(root, finding);
+    const isAllNew = waiters.length > 0 && waiters.every(({ wait }) => wait!.passing);
+    const known = this.tenures.get(root.id);
+    if (known) {
+      if (isAllNew) known.pauseMillis = Math.max(known.pauseMillis ?? 0, now - known.awaitedAt);
+      return Object.assign(known, { root, awaitedAt: now });
+    }
+    const turnMillis = turnOf(graph, root, waiters);
+    const subjects = new Set(waiters.map((node) => subjectOf(node)?.name));
+    const older = finding.blocked.filter(
+      (node) =>
+        isLockWaiter(node) &&
+        timeInQueue(node).millis >= turnMillis + CONTENDED_MILLIS / 2 &&
+        subjects.has(subjectOf(node)?.name),
+    );
+    const inheritedQueue = older.length >= WAITERS_THAT_SHOW_TURNOVER;
+    const tenure: Tenure = {
+      root,
+      since: now - (inheritedQueue ? Math.max(turnMillis, restingMillisOf(root)) : longest.lastedMillis),
+      timing: inheritedQueue ? 'up to' : longest.timing,
+      inheritedQueue,
+      awaitedAt: now,
+      ...(isAllNew && wasAwaited(graph, root, finding) && { pauseMillis: 0 }),
+    };
+    this.tenures.set(root.id, tenure);
+    return tenure;
+  }
+}
+
+export function longestWait(nodes: Node[]): Age {
+  const [wait] = nodes
+    .filter(isWaiter)
+    .map((node) => node.wait!)
+    .sort((a, b) => b.waitedMillis! - a.waitedMillis!);
+  return { lastedMillis: wait?.waitedMillis ?? 0, timing: wait?.timing ?? 'at least' };
+}
+
+/** The root and those of its own processes that only keep its locks. */
+const partsOf = (root: Node, { behind }: FindingGraph): Node[] => [
+  root,
+  ...(behind.get(root) ?? []).filter(({ wait }) => wait!.atRest),
+];
+
+const directWaiters = (root: Node, finding: FindingGraph): Node[] =>
+  partsOf(root, finding)
+    .flatMap((part) => finding.behind.get(part) ?? [])
+    .filter(isLockWaiter);
+
+const isHolder = (root: Node, finding: FindingGraph): boolean =>
+  partsOf(root, finding).some(({ contended }) => contended);
+
+const wantedBefore = (graph: WaitGraph): Set<string> =>
+  new Set(
+    graph.now.instances.flatMap((instance) =>
+      (graph.earlier(instance)?.locks ?? []).flatMap(({ tag, granted }) =>
+        granted ? [] : `${instance.server} ${tag}`,
+      ),
+    ),
+  );
+
+const wasAwaited = (graph: WaitGraph, root: Node, finding: FindingGraph): boolean =>
+  partsOf(root, finding).some(({ instance, contended = [] }) =>
+    contended.some(({ tag }) => graph.derive(wantedBefore).has(`${instance.server} ${tag}`)),
+  );
+
+function stillHolds(then: Node, now: Node | undefined, graph: WaitGraph): boolean {
+  if (then.prepared)
+    return graph.now.instances.some(
+      ({ server, prepared }) =>
+        server === then.instance.server && prepared.some(({ xid }) => xid === then.prepared!.xid),
+    );
+  // While it waits for a lock itself, it is a link in someone else's chain.
+  if (!now?.backend || now.wait || now.backend.startedAt !== then.backend?.startedAt) return false;
+  if (!holdsForSession(then) && now.backend.transactionStartedAt !== then.backend.transactionStartedAt)
+    return false;
+  const own = (then.contended ?? []).filter(({ pid }) => pid === now.backend!.pid);
+  return (
+    own.length === 0 ||
+    locksOf(now).some(({ tag, granted }) => granted && own.some((lock) => lock.tag === tag))
+  );
+}
+
+/** For how long, at most, a holder can have been at the head of its queue. */
+function turnOf(graph: WaitGraph, root: Node, waiters: Node[]): number {
+  const { backend, earlier } = root;
+  if (!backend || isFrozen(root)) return Infinity;
+  if (earlier?.waitEvent?.type === 'Lock') return graph.gapMillis;
+  const bounds = holdsForSession(root) && isIdle(backend) ? [] : [ageOf(root, backend.transactionStartedAt)];
+  // A wait for a transaction begins when that transaction takes the row.
+  const forTransaction = waiters
+    .map(wantedLock)
+    .filter((lock) => lock?.type === 'transactionid' && lock.waitStartedAt !== null);
+  if (forTransaction.length > 0 && forTransaction.length === waiters.length) {
+    bounds.push(largest(waiters.map(({ wait }) => wait!.waitedMillis!)));
+  } else if (isIdle(backend) && backend.stateChangedAt! - backend.queryStartedAt! >= CONTENDED_MILLIS) {
+    // It has just come through the same queue, with the same statement.
+    const statement = redactLiterals(backend.query ?? '');
+    if (redactLiterals(ownerOf(waiters[0] ?? root).backend!.query ?? '') === statement)
+      bounds.push(restingMillisOf(root));
+  }
+  return Math.min(...bounds.map((millis) => millis ?? Infinity));
+}

@@ -1,0 +1,30 @@
+import { fullLabel } from '../../collector/graph/describe.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
+import { matches, paragraph, statementSpans, whoOf, type Row } from './rows.js';
+import { span } from './text.js';
+
+/** Each notice, with the first few sessions that it is about. The one in the headline does not repeat its sentence. */
+export function noticeRows({ notices, status }: Verdict, fold: number, filter = ''): Row[][] {
+  return notices.map(({ kind, nodes, summary, advice }, index) => {
+    const wanted = filter ? nodes.filter((node) => matches(node, filter)) : nodes;
+    if (filter && wanted.length === 0) return [];
+    const sessions = wanted.slice(0, fold).map((node): Row => ({
+      line: [
+        span(`${fullLabel(node)}  `, 'strong'),
+        span(`${whoOf(node)}  `, 'faint'),
+        ...statementSpans(node),
+      ],
+      key: `notice ${kind} ${node.id}`,
+      node,
+    }));
+    const isHeadline = status === 'notice' && index === 0;
+    return [
+      ...(isHeadline
+        ? []
+        : [{ ...paragraph([span('Notice ', 'warn'), span(summary)], 2), key: `notice ${kind} ${index}` }]),
+      ...sessions,
+      ...(wanted.length > fold ? [{ line: [span(`and ${wanted.length - fold} more`, 'faint')] }] : []),
+      ...(advice ? [paragraph([span(advice)])] : []),
+    ];
+  });
+}

@@ -1,0 +1,50 @@
+import { fullLabel } from '../../collector/graph/describe.js';
+import { ownerOf } from '../../collector/graph/node.js';
+import { count, duration } from '../../collector/text/words.js';
+import type { Finding, Party, Queue } from '../../collector/verdict/verdict.js';
+import { matches, paragraph, queryOf, waitedOf, type Row } from './rows.js';
+import { pad, span } from './text.js';
+
+const LABEL_COLUMNS = 9;
+
+export const partyText = ({ sessions, application }: Party): string =>
+  `${count(sessions, 'session')}${application ? ` of ${application}` : ''}`;
+
+/** Both sides of a queue that moves. Its members change at every look, so they are counted, and only the oldest are named. */
+export function queueRows(
+  { key, blocked }: Finding,
+  queue: Queue,
+  { fold, filter }: { fold: number; filter?: string },
+): Row[] {
+  const side = (label: string, parties: Party[]): Row[] =>
+    parties.map((party, index) => ({
+      line: [
+        ...pad([span(index === 0 ? label : '', 'strong')], LABEL_COLUMNS),
+        span(`${partyText(party)}: `),
+        span(party.statement, 'code'),
+      ],
+      key: `${key} ${label} ${index}`,
+    }));
+  const waiters = filter ? blocked.filter((node) => matches(node, filter)) : blocked;
+  const oldest = waiters.slice(0, fold).map((node, index): Row => ({
+    line: [
+      ...pad([span(index === 0 ? 'Oldest' : '', 'strong')], LABEL_COLUMNS),
+      span(`${fullLabel(node)} `),
+      span(`(${waitedOf(node)}) `, 'faint'),
+      span(queryOf(ownerOf(node)) ?? '', 'code'),
+    ],
+    key: `${key} ${node.id}`,
+    node,
+  }));
+  return [
+    ...side('Holding', queue.holding),
+    ...side('Waiting', queue.waiting),
+    ...oldest,
+    paragraph([
+      span(
+        `${queue.length} in the queue. Half have waited ${duration(queue.medianMillis)} or more.`,
+        'faint',
+      ),
+    ]),
+  ];
+}
