@@ -311,6 +311,29 @@ describe('live', () => {
     });
   });
 
+  test('the metrics count a queue that moves, and each deadlock once whether or not it was seen', async () => {
+    await stage('hot-row');
+    const { env, points } = await startReceiver();
+    const { child, output, ended } = start(env, '--otlp', '--interval', '500ms');
+    await expect.poll(() => output.stderr).toContain('contended');
+    for (const timeout of ['20ms', '20ms', '2500ms']) {
+      const [a, b] = await Promise.all(
+        [1, 2].map((key) => world.stage.session('pair', `set deadlock_timeout = '${timeout}'`, `select pg_advisory_lock(${key})`)),
+      );
+      await a.block('select pg_advisory_lock(2)');
+      await Promise.race([a.outcome, b.start('select pg_advisory_lock(1)').outcome]);
+      await world.stage.admin.query(`select pg_terminate_backend(${a.pid}), pg_terminate_backend(${b.pid})`);
+    }
+    await world.stage.until('select from pg_stat_database where datname = current_database() and deadlocks = 3');
+    await new Promise((resolve) => setTimeout(resolve, 1500));
+    child.kill('SIGTERM');
+    await ended;
+    expect(Object.fromEntries(points.map(({ name, value }) => [name, value]))).toMatchObject({
+      'waitgraph.waiters': expect.toSatisfy((waiters) => waiters > 30),
+      'waitgraph.deadlocks': 3,
+    });
+  });
+
   test('nothing is sent unless asked for', async () => {
     await stage('deadlock');
     const { env, bodies } = await startReceiver();

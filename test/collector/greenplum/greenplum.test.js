@@ -334,7 +334,7 @@ describe('a live cluster', () => {
   });
 
   test(
-    'healthy, slow and skewed joins never look deadlocked in 500 looks',
+    'healthy, slow and skewed joins never look deadlocked or stuck in 500 looks',
     { timeout: 900_000 },
     async () => {
       await createTables(world.stage);
@@ -369,7 +369,7 @@ describe('a live cluster', () => {
             const verdict = await monitor.next();
             expect(
               verdict.findings
-                .filter(({ kind }) => kind !== 'blocked')
+                .filter(({ kind, stuck }) => stuck || kind !== 'blocked')
                 .map(() => report(verdict, { format: 'text' })),
             ).toEqual([]);
             if (verdict.queries.length > 0) looks++;

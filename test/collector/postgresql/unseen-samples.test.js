@@ -52,7 +52,7 @@ test('an inferred edge is marked in every format, and an observed one in none', 
 });
 
 test(
-  'a healthy load of parallel joins, foreign scans and updates gives no deadlock in 500 looks',
+  'a healthy load of parallel joins, foreign scans and updates is never deadlocked or stuck in 500 looks',
   { timeout: 600_000 },
   async () => {
     const { stage } = world;
@@ -87,7 +87,7 @@ test(
       // Looks this close together make more waits seem to last than the product's own would.
       for (let look = 0; look < 500; look++, await sleep(GAP_MILLIS)) {
         const { findings, nodes } = await monitor.next();
-        deadlocks.push(...findings.filter(({ kind }) => kind !== 'blocked').map(({ summary }) => summary));
+        deadlocks.push(...findings.filter(({ kind, stuck }) => stuck || !/^(blocked|contended)$/.test(kind)).map(({ summary }) => summary));
         for (const { wait } of nodes) kinds.add(wait?.kind);
       }
     }).finally(() => (running = false));
