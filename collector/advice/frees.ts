@@ -30,14 +30,24 @@ interface Goal {
   demand: Demand;
 }
 
+const waitersOf = ({ kind, roots, blocked }: FindingGraph): Node[] =>
+  (kind === 'deadlock' ? [...roots, ...blocked] : blocked).filter(isWaiter);
+
 export function reliefOf(finding: FindingGraph, change: Change): Relief {
-  const frees = countFreed(finding, change, true);
-  return { frees, mayFree: Math.max(0, countFreed(finding, change, false) - frees) };
+  const ended = new Set([...(change.terminated ?? []), ...(change.cancelled ?? [])]);
+  const others = waitersOf(finding).filter((node) => node.backend && !ended.has(ownerOf(node)));
+  const most = sessionsOf(others).length;
+  const frees = most === 0 ? 0 : most - countStuck(finding, others, change, true);
+  return {
+    frees,
+    mayFree: frees === most ? 0 : Math.max(0, most - countStuck(finding, others, change, false) - frees),
+  };
 }
 
 /** Reduces the graph again with the change made, and every other root where it is. */
-function countFreed(
+function countStuck(
   finding: FindingGraph,
+  waiters: Node[],
   { terminated = [], cancelled = [], resumed = [] }: Change,
   isStrict: boolean,
 ): number {
@@ -90,7 +100,6 @@ function countFreed(
     return { needs: wait.candidates ? 'all' : wait.needs, on: on.map(goal(next)) };
   };
 
-  const waiters = finding.kind === 'deadlock' ? [...finding.roots, ...finding.blocked] : finding.blocked;
   const needs = new Map<Goal, Need<Goal> | null>();
   const scope = reachable(waiters.map(goal('progress')), (one) => {
     const need = needOf(one);
@@ -102,12 +111,7 @@ function countFreed(
     (one) => needs.get(one)!,
     () => true,
   );
-  const stillStuck = new Set(
-    sessionsOf(waiters.filter((node) => isWaiter(node) && stuck.has(goal('progress')(node)))),
-  );
-  return sessionsOf(waiters.filter(isWaiter)).filter(
-    (session) => !stillStuck.has(session) && !ended.has(session),
-  ).length;
+  return sessionsOf(waiters.filter((node) => stuck.has(goal('progress')(node)))).length;
 }
 
 const holdsAdvisoryLock = ({ contended }: Node): boolean =>

@@ -74,22 +74,19 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
 
   const cycles = findDeadlocks(nodes, certainEdges);
   const gone = nodes.filter((node) => node.gone);
-  const neverProceed = stuckNodes(nodes, everyEdge, (node) => node.gone ?? false);
+  const orphans = stuckNodes(gone.length > 0 ? nodes : [], everyEdge, (node) => node.gone ?? false);
   const deadlockedQueries = new Set(cycles.flatMap(({ members }) => queryOf(members) ?? []));
   const hungQueries = new Set([
     ...deadlockedQueries,
-    ...gone.flatMap((peer) => real(waitersOf(peer).filter((node) => neverProceed.has(node))).map(sessionKey)),
+    ...gone.flatMap((peer) => real(waitersOf(peer).filter((node) => orphans.has(node))).map(sessionKey)),
   ]);
   // A query with one part that never ends does not end, though its other parts may still move.
   const isHung = (node: Node): boolean => hungQueries.has(sessionKey(node));
-  const stuck =
-    hungQueries.size === 0
-      ? neverProceed
-      : stuckNodes(
-          nodes,
-          (node) => (isHung(node) ? null : everyEdge(node)),
-          (node) => node.gone ?? isHung(node),
-        );
+  const stuck = stuckNodes(
+    cycles.length > 0 || gone.length > 0 ? nodes : [],
+    (node) => (isHung(node) ? null : everyEdge(node)),
+    (node) => node.gone ?? isHung(node),
+  );
   // Whoever has only just joined a queue behind these will not get through either.
   const hasJoined = (node: Node): boolean =>
     node.wait!.passing ?? (isGroup(node) && node.wait!.needs === 'all');

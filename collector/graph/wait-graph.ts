@@ -16,6 +16,7 @@ export class WaitGraph {
   /** The processes of each session that spans several instances. */
   readonly sessions = new Map<string, Node[]>();
   private readonly earlierInstances: Map<string, Instance>;
+  private readonly byInstance = new Map<Instance, Node[]>();
   private readonly derived = new Map<unknown, unknown>();
   readonly gapMillis: number;
   private byClient: Map<string | null, Node[]> | undefined;
@@ -50,8 +51,8 @@ export class WaitGraph {
     return this.nodes.get(`${instance.server}/${pid}`);
   }
 
-  processesOf(instance: Instance): Node[] {
-    return instance.backends.map(({ pid }) => this.process(instance, pid)!);
+  processesOf(instance: Instance): readonly Node[] {
+    return this.byInstance.get(instance) ?? [];
   }
 
   ofType(instance: Instance, type: string): Node | undefined {
@@ -125,9 +126,14 @@ export class WaitGraph {
       backend,
       earlier: same ? candidate : undefined,
       wait: null,
+      // With these from the start, all processes have one shape, which keeps a cluster of 20,000 quick.
+      owner: undefined,
+      session: undefined,
+      activity: undefined,
     };
     this.nodes.set(node.id, node);
     this.processes.push(node);
+    remember(this.byInstance, instance, () => []).push(node);
   }
 }
 

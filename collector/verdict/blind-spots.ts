@@ -30,14 +30,7 @@ export function blindSpotsOf(
       });
     }
   }
-  const explained = new Set(
-    findings
-      .filter(({ kind }) => kind === 'deadlock')
-      .flatMap(({ roots, blocked }) => [...roots, ...blocked]),
-  );
-  const suspects = [...stuckNodes(waiters, everyEdge)].filter(
-    (node) => !isGroup(node) && !explained.has(node),
-  );
+  const suspects = waiters.some(({ wait }) => wait?.queue) ? unexplained(waiters, findings) : [];
   if (suspects.length > 0) {
     spots.push({
       instance: suspects[0]!.instance,
@@ -69,4 +62,14 @@ function frozenProcesses(graph: WaitGraph): WaitGraph['blindSpots'] {
       // A checkpointer's long fsync is routine.
       ...(node.activity === 'in I/O' && !isClientSession(node) && { minor: true }),
     }));
+}
+
+/** Those who can never proceed if the guessed order of each queue is right, and are in no deadlock that was confirmed. */
+function unexplained(waiters: Node[], findings: FindingGraph[]): Node[] {
+  const explained = new Set(
+    findings
+      .filter(({ kind }) => kind === 'deadlock')
+      .flatMap(({ roots, blocked }) => [...roots, ...blocked]),
+  );
+  return [...stuckNodes(waiters, everyEdge)].filter((node) => !isGroup(node) && !explained.has(node));
 }

@@ -318,13 +318,21 @@ describe('live', () => {
     await expect.poll(() => output.stderr).toContain('contended');
     for (const timeout of ['20ms', '20ms', '2500ms']) {
       const [a, b] = await Promise.all(
-        [1, 2].map((key) => world.stage.session('pair', `set deadlock_timeout = '${timeout}'`, `select pg_advisory_lock(${key})`)),
+        [1, 2].map((key) =>
+          world.stage.session(
+            'pair',
+            `set deadlock_timeout = '${timeout}'`,
+            `select pg_advisory_lock(${key})`,
+          ),
+        ),
       );
       await a.block('select pg_advisory_lock(2)');
       await Promise.race([a.outcome, b.start('select pg_advisory_lock(1)').outcome]);
       await world.stage.admin.query(`select pg_terminate_backend(${a.pid}), pg_terminate_backend(${b.pid})`);
     }
-    await world.stage.until('select from pg_stat_database where datname = current_database() and deadlocks = 3');
+    await world.stage.until(
+      'select from pg_stat_database where datname = current_database() and deadlocks = 3',
+    );
     await new Promise((resolve) => setTimeout(resolve, 1500));
     child.kill('SIGTERM');
     await ended;

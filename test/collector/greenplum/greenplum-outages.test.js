@@ -23,7 +23,9 @@ describe.each([
     });
     await sleep(3000);
     await always(({ findings }) => {
-      expect(findings).toMatchObject([{ kind: 'contended', queue: { object, waiting: [{ application: 'checkout' }] } }]);
+      expect(findings).toMatchObject([
+        { kind: 'contended', queue: { object, waiting: [{ application: 'checkout' }] } },
+      ]);
     });
   });
 
@@ -31,7 +33,9 @@ describe.each([
     await createRows(world.stage);
     const a = await world.stage.session('batch', 'begin', UPDATE);
     await keepBusy(world.stage, 3, 'web', (actor) =>
-      actor.run("set statement_timeout = '450ms'", UPDATE).catch((error) => (error.code === '57014' ? undefined : Promise.reject(error))),
+      actor
+        .run("set statement_timeout = '450ms'", UPDATE)
+        .catch((error) => (error.code === '57014' ? undefined : Promise.reject(error))),
     );
     await sleep(STUCK_AFTER_MILLIS + 100);
     await always(({ status, findings }) => {

@@ -87,7 +87,11 @@ test(
       // Looks this close together make more waits seem to last than the product's own would.
       for (let look = 0; look < 500; look++, await sleep(GAP_MILLIS)) {
         const { findings, nodes } = await monitor.next();
-        deadlocks.push(...findings.filter(({ kind, stuck }) => stuck || !/^(blocked|contended)$/.test(kind)).map(({ summary }) => summary));
+        deadlocks.push(
+          ...findings
+            .filter(({ kind, stuck }) => stuck || !/^(blocked|contended)$/.test(kind))
+            .map(({ summary }) => summary),
+        );
         for (const { wait } of nodes) kinds.add(wait?.kind);
       }
     }).finally(() => (running = false));
