@@ -3,8 +3,9 @@ import type { Look } from '../agent/observation/types.js';
 import { Recording } from '../collector/recording/reader.js';
 import { Judge } from '../collector/verdict/judge.js';
 import type { Verdict } from '../collector/verdict/verdict.js';
+import type { Sample } from './stage.js';
 
-/** A recording of two looks that the agent took at a real server, staged as the sample of the same name. */
+/** A recording of the looks that the agent took at a real server, staged as the sample of the same name. */
 export const captureFile = (name: string): string =>
   fileURLToPath(new URL(`../../samples/captures/${name}.wgr`, import.meta.url));
 
@@ -20,7 +21,13 @@ export function readCapture(name: string): Look[] {
   }
 }
 
-export function judgeLooks(looks: Look[], stuckAfterMillis?: number): Verdict {
+/** Two looks tell all about a hang that stands still. One that moves is told by time. */
+export const needsHistory = ({ finding }: Sample): boolean => finding === 'contended';
+
+export function judgeEach(looks: Look[], stuckAfterMillis?: number): Verdict[] {
   const judge = new Judge(stuckAfterMillis);
-  return looks.map((look) => judge.next(look)).at(-1)!;
+  return looks.map((look) => judge.next(look));
 }
+
+export const judgeLooks = (looks: Look[], stuckAfterMillis?: number): Verdict =>
+  judgeEach(looks, stuckAfterMillis).at(-1)!;

@@ -4,17 +4,19 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { chmodSync, existsSync, writeFileSync } from 'node:fs';
 import { createInterface } from 'node:readline';
+import { WatchLoop } from '../dist/collector/watch/loop.js';
 import { withMonitor } from '../dist/collector/watch/with-monitor.js';
 import { Encoder } from '../dist/collector/recording/encoder.js';
 import { FORMAT } from '../dist/collector/recording/format.js';
 import { Recording } from '../dist/collector/recording/reader.js';
 import { saveFrames } from '../dist/collector/recording/writer.js';
-import { captureFile } from '../dist/samples/capture.js';
+import { captureFile, needsHistory } from '../dist/samples/capture.js';
 import { SAMPLES, scratchServerFor } from '../dist/samples/index.js';
 import { settledVerdict, Stage } from '../dist/samples/stage.js';
 
 /** These files are installed for everyone to read. */
 const SHARED = 0o644;
+const HISTORY_MILLIS = 15_000;
 
 async function whileStaged(sample, work) {
   const server = scratchServerFor(sample);
@@ -37,7 +39,13 @@ const capture = (sample) =>
       const { findings } = await settledVerdict(monitor, sample);
       if ((findings[0]?.kind ?? null) !== sample.finding) throw new Error(`${sample.name} did not settle`);
       const encoder = new Encoder(true);
-      const frames = monitor.looks.map((look, index) => encoder.look(look, index > 0 && findings.length > 0));
+      const looks = [...monitor.looks];
+      if (needsHistory(sample))
+        for await (const { status } of new WatchLoop(monitor).verdicts(undefined, HISTORY_MILLIS)) {
+          if (status !== sample.finding) throw new Error(`${sample.name} did not last`);
+          looks.push(monitor.looks.at(-1));
+        }
+      const frames = looks.map((look, index) => encoder.look(look, index > 0 && findings.length > 0));
       saveFrames(captureFile(sample.name), frames, { existing: 'overwrite' });
       chmodSync(captureFile(sample.name), SHARED);
     }),
