@@ -1,6 +1,6 @@
 // Makes a fresh clone ready for `npm start`, or with --tests for `npm test`.
 import { spawnSync } from 'node:child_process';
-import { statSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 
 const run = (command, ...args) =>
   spawnSync(command, args, {
@@ -16,8 +16,9 @@ if (isOutdated && !run('npm', 'ci', '--include=dev', '--ignore-scripts')) proces
 await import('./build.mjs');
 
 const { findPostgres } = await import('../dist/samples/scratch-postgres.js');
+const forTests = process.argv.includes('--tests');
 const missing = process.env.WAITGRAPH_PG_BIN || findPostgres() ? [] : ['postgresql'];
-if (process.argv.includes('--tests')) {
+if (forTests) {
   const packages = {
     tmux: 'tmux',
     openssl: 'openssl',
@@ -37,8 +38,15 @@ if (process.argv.includes('--tests')) {
   for (const [program, names] of Object.entries(packages))
     if (!has(program)) missing.push(...names.split(' '));
 }
+install(missing);
 
-if (missing.length > 0) {
+// The time accounting is compared with this extension. Its package is named for the server, which may only now be there.
+const version = forTests && /^\/usr\/lib\/postgresql\/(\d+)\/bin$/.exec(findPostgres() ?? '')?.[1];
+if (version && !existsSync(`/usr/lib/postgresql/${version}/lib/pg_wait_sampling.so`))
+  install([`postgresql-${version}-pg-wait-sampling`]);
+
+function install(names) {
+  if (names.length === 0) return;
   const isRoot = process.getuid?.() === 0;
   const apt = (...args) =>
     isRoot
@@ -46,8 +54,8 @@ if (missing.length > 0) {
       : run('sudo', '-n', 'DEBIAN_FRONTEND=noninteractive', 'apt-get', ...args);
   const mayInstall = has('apt-get') && (isRoot || succeeds('sudo', '-n', 'true'));
   if (mayInstall) apt('update');
-  if (!mayInstall || !apt('install', '-y', '--no-install-recommends', ...missing)) {
-    console.error(`Some programs are missing. Install them with: sudo apt-get install ${missing.join(' ')}`);
+  if (!mayInstall || !apt('install', '-y', '--no-install-recommends', ...names)) {
+    console.error(`Some programs are missing. Install them with: sudo apt-get install ${names.join(' ')}`);
     // Tests that need them would be skipped, which must not pass for a green build.
     if (process.env.CI) process.exit(1);
   }

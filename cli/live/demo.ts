@@ -1,8 +1,9 @@
 import { InputError } from '../../agent/errors.js';
 import { asPast, type Verdict } from '../../collector/verdict/verdict.js';
-import type { Monitor } from '../../collector/watch/monitor.js';
+import { WatchLoop } from '../../collector/watch/loop.js';
+import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/watch/monitor.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
-import { judgeLooks, readCapture } from '../../samples/capture.js';
+import { judgeEach, needsHistory, readCapture } from '../../samples/capture.js';
 import { SAMPLES, scratchServerFor } from '../../samples/index.js';
 import type { ScratchServer } from '../../samples/scratch.js';
 import { settledVerdict, Stage, type Sample } from '../../samples/stage.js';
@@ -14,6 +15,10 @@ import { catchEndings } from '../io/terminal.js';
 
 export type DemoOptions = TopOptions & Partial<ReportOptions> & { list?: boolean };
 
+const HISTORY_MILLIS = 3000;
+
+const opensDashboard = ({ format }: DemoOptions): boolean => hasTerminal() && !format;
+
 export async function demo(name: string, options: DemoOptions): Promise<void> {
   if (options.list) {
     for (const { name: listed, engine, about } of SAMPLES)
@@ -24,11 +29,15 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
   if (!sample) throw new InputError(`there is no sample "${name}"; waitgraph demo --list shows them`);
 
   const signal = catchEndings();
-  const show = async (first: Verdict, source: { monitor: Monitor } | { banner: string }): Promise<void> => {
-    if (hasTerminal() && !options.format) {
+  const show = async (
+    verdicts: Verdict[],
+    source: { monitor: Monitor } | { banner: string },
+  ): Promise<void> => {
+    const [earlier, first] = [verdicts.slice(0, -1), verdicts.at(-1)!];
+    if (opensDashboard(options)) {
       await (
         await loadDashboard()
-      )({ first, ...source, intervalMillis: options.interval, ascii: options.ascii, signal });
+      )({ first, earlier, ...source, intervalMillis: options.interval, ascii: options.ascii, signal });
       return;
     }
     const format = options.format ?? 'text';
@@ -38,7 +47,8 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
 
   const obstacle = sample.obstacle?.();
   const server = obstacle ? undefined : scratchServerFor(sample);
-  if (server) return stageLive(sample, server, options, signal, (first, monitor) => show(first, { monitor }));
+  if (server)
+    return stageLive(sample, server, options, signal, (verdicts, monitor) => show(verdicts, { monitor }));
   const fix =
     sample.engine === 'Greenplum' ? 'set GPHOME to an installation' : 'sudo apt-get install postgresql';
   warn(
@@ -46,9 +56,9 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
       ? `this is a capture, since ${obstacle}`
       : `no ${sample.engine} server program was found, so this is a capture; to stage it live: ${fix}`,
   );
-  const verdict = asPast(judgeLooks(readCapture(name), options.stuckAfter));
-  await show(verdict, {
-    banner: `This is a capture from a real ${verdict.instances[0]!.engine!.version}, not a live server.`,
+  const verdicts = judgeEach(readCapture(name), options.stuckAfter).map(asPast);
+  await show(verdicts, {
+    banner: `This is a capture from a real ${verdicts.at(-1)!.instances[0]!.engine!.version}, not a live server.`,
   });
 }
 
@@ -57,7 +67,7 @@ async function stageLive(
   server: ScratchServer,
   options: DemoOptions,
   signal: AbortSignal,
-  show: (first: Verdict, monitor: Monitor) => Promise<void>,
+  show: (verdicts: Verdict[], monitor: Monitor) => Promise<void>,
 ): Promise<void> {
   warn(`staging "${sample.name}" on a scratch ${sample.engine} server`);
 
@@ -73,13 +83,17 @@ async function stageLive(
     const stage = await Stage.open(server, 'demo');
     const actors = Object.values(await sample.stage(stage));
     await withMonitor(stage.uris, options, async (monitor) => {
-      const verdict = await settledVerdict(monitor, sample, signal);
+      const verdicts = [await settledVerdict(monitor, sample, signal)];
+      if (needsHistory(sample) && opensDashboard(options))
+        for await (const verdict of new WatchLoop(monitor, LOOK_GAP_MILLIS).verdicts(signal, HISTORY_MILLIS))
+          verdicts.push(verdict);
+      signal.throwIfAborted();
       for (const actor of actors) {
         const failure = !actor.isBusy && (await actor.outcome);
         if (failure) throw new Error(`the sample did not hang on this server: ${failure.message}`);
       }
       signal.removeEventListener('abort', interrupt);
-      await show(verdict, monitor);
+      await show(verdicts, monitor);
     });
   } catch (error) {
     if (!signal.aborted) throw error;

@@ -3,6 +3,7 @@ import { Judge } from '../verdict/judge.js';
 import { asPast, type Verdict } from '../verdict/verdict.js';
 import { History } from '../watch/history.js';
 import type { Entry, Recording } from './reader.js';
+import { RecalledTime } from './recalled-time.js';
 
 /**
  * The age of a wait that the server does not date comes from having watched it, so a seek judges the looks
@@ -14,7 +15,8 @@ const LEAD_IN = { usual: 30, most: 600, bytes: 8 * 2 ** 20 };
 export class Cursor {
   index = -1;
   verdict!: Verdict;
-  history = new History();
+  history!: History;
+  private readonly time: RecalledTime;
   private judge!: Judge;
   private entries!: Iterator<Entry, undefined>;
   private upcoming: Extract<Entry, { kind: 'look' }> | undefined;
@@ -24,6 +26,7 @@ export class Cursor {
     private readonly stuckAfterMillis: number | undefined,
     index: number,
   ) {
+    this.time = new RecalledTime(recording, stuckAfterMillis);
     this.seek(index);
   }
 
@@ -61,7 +64,7 @@ export class Cursor {
       this.entries = recording.entries(from);
       this.upcoming = undefined;
       this.judge = new Judge(this.stuckAfterMillis);
-      this.history = new History();
+      this.history = new History(() => this.time.upTo(this.index));
       this.step();
     }
     while (this.index < index && this.step());

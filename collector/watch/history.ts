@@ -1,4 +1,5 @@
 import type { ProbeEvent } from '../../agent/probes/event.js';
+import { TimeAccount } from '../activity/account.js';
 import { Grants } from '../tracing/grants.js';
 import { Totals, type LockTotal } from '../tracing/totals.js';
 import type { Finding, Verdict } from '../verdict/verdict.js';
@@ -40,6 +41,14 @@ export class History {
   readonly resolved: Resolved[] = [];
   probes: ProbeHistory | undefined;
   private readonly incidents = new Incidents();
+  private readonly account = new TimeAccount();
+
+  /** A recording has more to `recall` than the verdicts that were added. */
+  constructor(private readonly recall?: () => TimeAccount) {}
+
+  get time(): TimeAccount {
+    return this.recall?.() ?? this.account;
+  }
 
   addEvents(events: ProbeEvent[]): void {
     this.probes ??= new ProbeHistory(Math.min(this.waiters[0]?.at ?? Infinity, events[0]?.time ?? Infinity));
@@ -47,6 +56,7 @@ export class History {
   }
 
   add(verdict: Verdict): void {
+    if (!this.recall) this.account.add(verdict);
     if (this.waiters.push({ at: verdict.takenAt, count: verdict.waiting }) > SAMPLES_KEPT)
       this.waiters.shift();
     for (const { event, incident } of this.incidents.next(verdict)) {

@@ -9,14 +9,16 @@ import { shownOf } from '../../dist/tui/dashboard/shown.js';
 import { INITIAL_STATE } from '../../dist/tui/dashboard/state.js';
 
 /** The lines that Ink draws for a verdict, after these keys. */
-export function screen(verdict, { view = null, columns = 80, height = 23, keys = [], views } = {}) {
+export function screen(
+  verdict,
+  { view = null, columns = 80, height = 23, keys = [], views, earlier = [verdict], ascii = false } = {},
+) {
   const history = new History();
-  history.add(verdict);
-  history.add(verdict);
+  for (const each of [...earlier, verdict]) history.add(each);
   let state = { ...INITIAL_STATE, view };
   let shown, viewport;
   const draw = () => {
-    shown = shownOf(state, { verdict, history, origin: 'server' }, columns, views);
+    shown = shownOf(state, { verdict, history, origin: 'server' }, columns, height, views);
     const props = {
       state,
       shown,
@@ -25,7 +27,7 @@ export function screen(verdict, { view = null, columns = 80, height = 23, keys =
       onKeys() {},
       onViewport: (next) => void (viewport = next),
     };
-    const value = { ink: { ...ink, useInput() {} }, ascii: false, color: true };
+    const value = { ink: { ...ink, useInput() {} }, ascii, color: true };
     return ink.renderToString(createElement(TerminalContext, { value }, createElement(Dashboard, props)), {
       columns,
     });

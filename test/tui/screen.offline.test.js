@@ -33,8 +33,10 @@ test('widened to 500 segments, the grid of slices stays readable', () => {
   expect(grid).toMatch(/slice 3 .*● receiving m1 +498 receiving m2/);
 });
 
-test('an empty view of slices says why', () => {
-  expect(text(captured('lock-queue'), { view: 'Slices' })).toContain("Only a cluster's queries have slices.");
+test('only a cluster has a view of slices, which says why it is empty', () => {
+  expect(text(captured('lock-queue'), { keys: ['3'] })).toContain(
+    '[1 Waits] 2 Locks  4 History  5 Activity ─',
+  );
   expect(text({ ...captured('motion-deadlock'), queries: [] }, { view: 'Slices' })).toContain(
     'No query is running on the segments.',
   );
@@ -70,13 +72,13 @@ describe('a view that is added to the registry', () => {
   const after = (name, ...keys) => text(captured(name), { keys, views: [...VIEWS, counter] });
 
   test('has a tab, keys, help, and state that outlasts a visit to another view', () => {
-    expect(after('motion-deadlock', '5', 'x', '1', 'x', 'left', 'x')).toMatch(/\[5 Counter\][^]*counted 2/);
-    expect(after('motion-deadlock', '?')).toMatch(/history, a counter[^]*x +count one more/);
+    expect(after('motion-deadlock', '6', 'x', '1', 'x', 'left', 'x')).toMatch(/\[6 Counter\][^]*counted 2/);
+    expect(after('motion-deadlock', '?')).toMatch(/activity, a counter[^]*x +count one more/);
   });
 
   test('is out of sight and out of reach where it does not apply', () => {
-    expect(after('lock-queue', '5')).toContain('[1 Waits]');
-    expect(after('lock-queue', '4', 'tab')).toContain('[1 Waits]');
+    expect(after('lock-queue', '6')).toContain('[1 Waits]');
+    expect(after('lock-queue', '5', 'tab')).toContain('[1 Waits]');
     expect(after('lock-queue', '?')).not.toMatch(/count/i);
   });
 });

@@ -69,7 +69,7 @@ function switchView(state: State, { key, shown: { tabs, view } }: Press): State 
 }
 
 function passToView(state: State, { key, shown }: Press, row: Row | undefined): State | undefined {
-  const next = shown.view.handleKey?.(shown.viewState, key, row);
+  const next = shown.view.handleKey?.(shown.viewState, key, row, shown);
   return next === undefined
     ? undefined
     : { ...state, viewStates: { ...state.viewStates, [shown.view.name]: next } };

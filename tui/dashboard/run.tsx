@@ -39,10 +39,10 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
 
   const screen = (): ReactElement => {
     const columns = stdout.columns || 80;
-    shown = shownOf(state, source.view(columns), columns);
-    state = pinSelection(state, shown.stops);
     // Ink repaints everything, with a flicker, once its output reaches the last row.
     const height = (stdout.rows || 24) - 1;
+    shown = shownOf(state, source.view(columns), columns, height);
+    state = pinSelection(state, shown.stops);
     return (
       <TerminalContext value={terminal}>
         <Dashboard

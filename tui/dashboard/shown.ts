@@ -37,7 +37,13 @@ export interface Shown extends DashboardInput {
   stops: Row[];
 }
 
-export function shownOf(state: State, input: DashboardInput, columns: number, views = VIEWS): Shown {
+export function shownOf(
+  state: State,
+  input: DashboardInput,
+  columns: number,
+  height: number,
+  views = VIEWS,
+): Shown {
   const verdict = state.frozen ?? input.verdict;
   const tabs = views
     .map((view, index) => ({ number: index + 1, view }))
@@ -45,7 +51,14 @@ export function shownOf(state: State, input: DashboardInput, columns: number, vi
   const { view } = tabs.find((tab) => tab.view.name === state.view) ?? tabs[0]!;
   const viewState = state.viewStates[view.name] ?? view.initialState;
   const { history } = input;
-  const rows = rowsOf(view, { verdict, history, filter: state.filter, width: columns - GUTTER, viewState });
+  const rows = rowsOf(view, {
+    verdict,
+    history,
+    filter: state.filter,
+    width: columns - GUTTER,
+    height,
+    viewState,
+  });
   const stops = rows.filter(({ key }) => key !== undefined);
   return { ...input, verdict, tabs, view, viewState, rows, stops };
 }

@@ -34,6 +34,8 @@ export interface Source {
 interface LiveOptions {
   /** What to show until the monitor has looked again. */
   first: Verdict;
+  /** The verdicts that led up to it. */
+  earlier?: Verdict[];
   monitor: Monitor;
   intervalMillis: number;
   keepLiterals?: boolean;
@@ -42,13 +44,14 @@ interface LiveOptions {
 }
 
 /** With a `banner`, `first` is all there is, and the banner says why. */
-export type SourceOptions = LiveOptions | { player: Player } | { first: Verdict; banner: string };
+export type SourceOptions =
+  LiveOptions | { player: Player } | { first: Verdict; earlier?: Verdict[]; banner: string };
 
 export function sourceFor(options: SourceOptions): Source {
   if ('monitor' in options) return new LiveSource(options);
   if ('player' in options) return new ReplaySource(options.player);
   const history = new History();
-  history.add(options.first);
+  for (const verdict of [...(options.earlier ?? []), options.first]) history.add(verdict);
   return {
     view: () => ({
       verdict: options.first,
@@ -75,6 +78,7 @@ class LiveSource implements Source {
     this.loop = new WatchLoop(options.monitor, options.intervalMillis);
     this.encoder = new Encoder(options.keepLiterals ?? false);
     for (const look of options.monitor.looks.slice(0, -1)) this.backlog.add(this.encoder.look(look, false));
+    for (const verdict of options.earlier ?? []) this.history.add(verdict);
     this.verdict = options.first;
     this.keep();
   }

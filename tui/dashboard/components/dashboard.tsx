@@ -53,7 +53,13 @@ function Body({ state, shown, room }: { state: State; shown: Shown; room: Room }
     return <DetailsPanel node={mode.node} verdict={verdict} scroll={mode.scroll} {...room} />;
   const list = { rows, selected: stops[selectedIndex(state, stops)], ...room };
   return view.Layout ? (
-    <view.Layout list={list} history={history} viewState={viewState} />
+    <view.Layout
+      list={list}
+      verdict={verdict}
+      history={history}
+      filter={state.filter}
+      viewState={viewState}
+    />
   ) : (
     <RowList {...list} />
   );

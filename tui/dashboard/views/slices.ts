@@ -1,10 +1,20 @@
+import type { Instance } from '../../../agent/observation/types.js';
 import { rulesOf } from '../../../collector/engines/engines.js';
 import { joined, matches, type Row } from '../../rows/rows.js';
 import { SLICE_LEGEND, sliceRows } from '../../rows/slice-rows.js';
 import { MAX_ITEMS, note, overflow } from './notes.js';
 import type { View, ViewInput } from './view.js';
 
-export const SLICES_VIEW: View = { name: 'Slices', subject: 'slices', rows: slicesRows };
+export const SLICES_VIEW: View = {
+  name: 'Slices',
+  subject: 'slices',
+  appliesTo: ({ queries, instances }) => queries.length > 0 || instances.some(isPart),
+  rows: slicesRows,
+};
+
+function isPart(instance: Instance): boolean {
+  return rulesOf(instance).partName(instance) !== null;
+}
 
 function slicesRows({ verdict: { queries, instances }, filter, width }: ViewInput): Row[] {
   const wanted = queries.filter(
@@ -16,13 +26,6 @@ function slicesRows({ verdict: { queries, instances }, filter, width }: ViewInpu
       overflow(wanted),
       [note(SLICE_LEGEND)],
     ]);
-  if (filter) return [];
-  const part = instances.find((instance) => rulesOf(instance).partName(instance) !== null);
-  return [
-    note(
-      part
-        ? `No query is running on the ${rulesOf(part).partNoun}s.`
-        : "Only a cluster's queries have slices.",
-    ),
-  ];
+  const part = instances.find(isPart);
+  return filter || !part ? [] : [note(`No query is running on the ${rulesOf(part).partNoun}s.`)];
 }

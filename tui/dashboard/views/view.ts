@@ -5,16 +5,22 @@ import type { Row } from '../../rows/rows.js';
 import type { RowListProps } from '../components/row-list.js';
 import type { KeyHelp } from '../keys.js';
 
-export interface ViewInput<ViewState = unknown> {
+/** The verdict on show, and what led up to it. */
+export interface Moment {
   verdict: Verdict;
   history: History;
+}
+
+export interface ViewInput<ViewState = unknown> extends Moment {
   filter: string;
   width: number;
+  /** Of the whole screen. */
+  height: number;
   viewState: ViewState;
 }
 
-export interface ViewProps<ViewState = unknown> {
-  history: History;
+export interface ViewProps<ViewState = unknown> extends Moment {
+  filter: string;
   viewState: ViewState;
   /** For a `RowList`. Its height is all the room that the view has. */
   list: RowListProps;
@@ -35,6 +41,11 @@ export interface View<ViewState = unknown> {
 
   initialState?: ViewState;
   /** Its next state, or undefined to leave the key to the dashboard, which keeps those that move, act or quit. */
-  handleKey?(viewState: ViewState, key: string, selected: Row | undefined): ViewState | undefined;
+  handleKey?(
+    viewState: ViewState,
+    key: string,
+    selected: Row | undefined,
+    moment: Moment,
+  ): ViewState | undefined;
   keyHelp?: KeyHelp[];
 }

@@ -1,0 +1,82 @@
+import { groupBy, remember } from '../../agent/collections.js';
+import type { Backend, Instance } from '../../agent/observation/types.js';
+import { wantedLock } from '../graph/claims.js';
+import { isFrozen, ownerOf, type Node, type Wait } from '../graph/node.js';
+import type { Verdict } from '../verdict/verdict.js';
+import { TIME_KINDS, type TimeKind, type Use } from './use.js';
+
+/** A process, and what it does at the instant of a look. */
+export interface Doing extends Pick<Use, 'kind' | 'wait'> {
+  node: Node;
+}
+
+/** Equal for a leader and its workers, and for a coordinator backend and its executors. */
+export const sessionIdOf = (node: Node): string => node.session ?? ownerOf(node).session ?? ownerOf(node).id;
+
+/** Each active session once, with those of its processes that set its pace. */
+export function activeSessions(verdict: Verdict): { head: Node; doings: Doing[] }[] {
+  return [...groupBy(presentProcesses(verdict), sessionIdOf).values()].flatMap((members) => {
+    const head = members.find(({ owner }) => !owner) ?? members[0]!;
+    // The executors of an open cursor stay in mid-statement while their session idles.
+    if (!head.owner && head.backend!.state?.startsWith('idle') && !waitOf(head)) return [];
+    const doings = members.filter(isActive).map(doingOf);
+    const first = doings.reduce((least, doing) => Math.min(least, precedenceOf(doing)), Infinity);
+    return doings.length > 0 ? { head, doings: doings.filter((doing) => precedenceOf(doing) === first) } : [];
+  });
+}
+
+/** One part that is locked out or stopped holds up the whole query. Parts that wait for each other say the least. */
+function precedenceOf({ kind, node }: Doing): number {
+  if (kind === 'Lock' || isFrozen(node)) return 0;
+  return kind === 'IPC' ? 3 : kind === 'Unseen' ? 2 : 1;
+}
+
+/** A paused finding shows its nodes as they last were, which is not what they do now. */
+function presentProcesses({ nodes, instances }: Verdict): Node[] {
+  const present = new Set(instances);
+  const backends = new Map<Instance, Map<number, Backend>>();
+  return nodes.flatMap((node) => {
+    if (!node.backend) return [];
+    if (present.has(node.instance)) return node;
+    const instance = instances.find(({ server }) => server === node.instance.server);
+    const backend =
+      instance &&
+      remember(backends, instance, () => new Map(instance.backends.map((one) => [one.pid, one]))).get(
+        node.backend.pid,
+      );
+    return backend ? { ...node, instance, backend, wait: null, activity: undefined, event: undefined } : [];
+  });
+}
+
+/** Locks are read a moment after sessions. To count a brief wait that either shows would count it too often. */
+const waitOf = ({ wait, backend }: Node): Wait | null =>
+  wait && !wait.atRest && (!wait.passing || backend!.state === null) ? wait : null;
+
+function isActive(node: Node): boolean {
+  const { state } = node.backend!;
+  return (
+    waitOf(node) !== null ||
+    ((state === 'active' || state === 'fastpath function call') && node.event !== 'idle')
+  );
+}
+
+const KINDS = new Set<string>(TIME_KINDS);
+
+function doingOf(node: Node): Doing {
+  const doing = (type: string, name: string): Doing => ({
+    node,
+    kind: KINDS.has(type) ? (type as TimeKind) : 'Other',
+    wait: `${type}/${name}`,
+  });
+  const { activity, backend } = node;
+  const [event, wait] = [backend!.waitEvent, waitOf(node)];
+  if (activity === 'stopped') return doing('Other', 'stopped');
+  if (wait?.kind === 'lock') return doing('Lock', wantedLock(node)?.type ?? event?.name ?? 'lock');
+  if (event) return doing(event.type, event.name);
+  // The waits that an engine does not report are for its client or for another process.
+  if (wait) return doing(wait.kind === 'client' ? 'Client' : 'IPC', wait.kind);
+  if (activity === 'in I/O') return doing('IO', 'uninterruptible');
+  if (activity === 'sleeping') return doing('Timeout', 'sleeping');
+  const kind = activity === 'unseen' ? 'Unseen' : 'CPU';
+  return { node, kind, wait: kind };
+}

@@ -1,0 +1,90 @@
+import { redactLiterals } from '../text/redact.js';
+import { tokens } from '../text/sql-tokens.js';
+
+/** Servers cut a statement at 1 kB by default, at a place that moves with the length of its literals. This comes before it. */
+const SHAPE_CHARACTERS = 800;
+const READ_CHARACTERS = 1 << 16;
+const CACHED_CHARACTERS = 1 << 22;
+
+interface Word {
+  text: string;
+  followsSpace: boolean;
+}
+
+/** What statements have in common if they differ only in literals, parameters, comments and the length of their lists. */
+export function shapeOf(sql: string): string {
+  const words = wordsOf(redactLiterals(sql.slice(0, READ_CHARACTERS)));
+  const parts: string[] = [];
+  for (let at = 0, length = 0; at < words.length && length < SHAPE_CHARACTERS;) {
+    const { text, followsSpace } = words[at]!;
+    const end = endOfList(words, at);
+    const list = end === undefined ? '' : /^array$/i.test(text) ? '[...]' : ' (...)';
+    parts.push(`${followsSpace && at > 0 ? ' ' : ''}${text}${list}`);
+    length += parts.at(-1)!.length;
+    at = end ?? at + 1;
+  }
+  return parts.join('').slice(0, SHAPE_CHARACTERS);
+}
+
+const BEFORE_SIGN = /^([-+*/%=<>(,[]|select|where|and|or|between|when|then|else|limit|offset)$/i;
+
+function wordsOf(redacted: string): Word[] {
+  const words: Word[] = [];
+  let followsSpace = false;
+  for (const { kind, text } of tokens(redacted)) {
+    if (kind === 'comment' || /^\s/.test(text)) {
+      followsSpace = true;
+      continue;
+    }
+    const last = words.at(-1)?.text ?? '';
+    const isValue =
+      /^(\?|\$\d+)$/.test(text) || (/^(true|false|null)$/i.test(text) && !/^(is|not)$/i.test(last));
+    if (isValue && last === '-' && BEFORE_SIGN.test(words.at(-2)?.text ?? '')) words.at(-1)!.text = '?';
+    else words.push({ text: isValue ? '?' : text, followsSpace });
+    followsSpace = false;
+  }
+  if (words.at(-1)?.text === ';') words.pop();
+  return words;
+}
+
+/** If a list of values follows this word, the place after it. The server may have cut it short. */
+function endOfList(words: Word[], start: number): number | undefined {
+  const keyword = words[start]!.text.toLowerCase();
+  const opening = keyword === 'array' ? '[' : keyword === 'in' || keyword === 'values' ? '(' : undefined;
+  if (!opening || words[start + 1]?.text !== opening) return undefined;
+  let depth = 0;
+  let hasValue = false;
+  for (let at = start + 1; at < words.length; at++) {
+    const { text } = words[at]!;
+    if (/^select$/i.test(text)) return undefined;
+    hasValue ||= text === '?';
+    if (text === '(' || text === '[') depth++;
+    if ((text !== ')' && text !== ']') || --depth > 0) continue;
+    const hasMoreRows =
+      keyword === 'values' && words[at + 1]?.text === ',' && (words[at + 2]?.text ?? '(') === '(';
+    if (!hasMoreRows) return hasValue ? at + 1 : undefined;
+  }
+  return words.length;
+}
+
+/** Most statements were in the looks before. */
+export class ShapeCache {
+  private shapes = new Map<string, string>();
+  private earlier = new Map<string, string>();
+  private characters = 0;
+
+  /** Forgets only between looks, so that a look with very long statements still finds those of the last. */
+  nextLook(): void {
+    if (this.characters < CACHED_CHARACTERS) return;
+    [this.earlier, this.shapes, this.characters] = [this.shapes, new Map<string, string>(), 0];
+  }
+
+  of(sql: string): string {
+    let shape = this.shapes.get(sql);
+    if (shape === undefined) {
+      this.shapes.set(sql, (shape = this.earlier.get(sql) ?? shapeOf(sql)));
+      this.characters += sql.length;
+    }
+    return shape;
+  }
+}

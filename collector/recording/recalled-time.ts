@@ -1,0 +1,48 @@
+import { TimeAccount } from '../activity/account.js';
+import { Judge } from '../verdict/judge.js';
+import type { Entry, Recording } from './reader.js';
+
+/** How far back a jump reads, so that it answers in about a second. */
+const REACH = { looks: 3600, bytes: 32 * 2 ** 20 };
+/** Further back than this, the account has merged its looks. */
+const STEPS_BACK = 300;
+
+/** The time that leads up to a place in a recording. It is read only when asked for, and kept while the place stays near. */
+export class RecalledTime {
+  private account = new TimeAccount();
+  private judge = new Judge();
+  private entries: Iterator<Entry, undefined> | undefined;
+  private first = 0;
+  private last = -1;
+
+  constructor(
+    private readonly recording: Recording,
+    private readonly stuckAfterMillis: number | undefined,
+  ) {}
+
+  /** The account may also hold later looks. */
+  upTo(index: number): TimeAccount {
+    if (index === this.last) return this.account;
+    const reach = Math.max(
+      2,
+      Math.min(REACH.looks, Math.floor(REACH.bytes / this.recording.bytesOfLook(index))),
+    );
+    const from = Math.max(0, index - reach);
+    const isNear =
+      from <= this.last && index >= this.last - STEPS_BACK && this.first <= Math.max(0, index - reach / 2);
+    if (!this.entries || !isNear) {
+      this.account = new TimeAccount();
+      this.entries = this.recording.entries(from);
+      [this.first, this.last] = [from, from - 1];
+    }
+    while (this.last < index) {
+      const { value: entry } = this.entries.next();
+      if (!entry) break;
+      if (entry.kind !== 'look') continue;
+      if (entry.followsGap || entry.index === this.first) this.judge = new Judge(this.stuckAfterMillis);
+      this.account.add(this.judge.next(entry.look));
+      this.last = entry.index;
+    }
+    return this.account;
+  }
+}
