@@ -17,6 +17,7 @@ import { addReplay } from './commands/replay.js';
 import { addSnapshot } from './commands/snapshot.js';
 import { addTop } from './commands/top.js';
 import { addTrace } from './commands/trace.js';
+import { addWhy } from './commands/why.js';
 import { EXIT, exitWith, warn } from './io/process.js';
 import { forgetLostTerminalsAtExit } from './io/terminal.js';
 
@@ -24,6 +25,7 @@ import { forgetLostTerminalsAtExit } from './io/terminal.js';
 const COMMANDS = [
   addTop,
   addSnapshot,
+  addWhy,
   addRecord,
   addReplay,
   addExport,

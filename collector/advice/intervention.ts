@@ -2,7 +2,8 @@ import type { Intervention } from '../../agent/agent.js';
 import { predicateOf } from '../graph/describe.js';
 import { ownerOf, type Node } from '../graph/node.js';
 import { isBlocking, type Verdict } from '../verdict/verdict.js';
-import { lossOf, maySignal, whyCancelFails } from './steps.js';
+import type { Remedy } from './remedies.js';
+import { guardFor, lossOf, mayHaveWritten, maySignal, whyCancelFails, type Step } from './steps.js';
 
 /** What a user should know before acting on a session of their own choice. */
 export interface Assessment {
@@ -26,4 +27,47 @@ export function assess(verdict: Verdict, node: Node, action: Intervention): Asse
   const resume = target.backend!.hold ? 'it is released' : `kill -CONT ${target.backend!.pid}`;
   if (target.activity === 'stopped') consequences.push(`It is stopped, and will not react before ${resume}.`);
   return { action, target, blocksOthers: isBlocking(verdict, target), consequences };
+}
+
+export type RunnableStep = Step & { action: Intervention };
+
+/** A remedy that waitgraph can run itself, as it was on the screen. */
+export interface Fix {
+  remedy: Remedy;
+  steps: RunnableStep[];
+}
+
+const isRunnable = (step: Step): step is RunnableStep =>
+  step.action === 'cancel' || step.action === 'terminate' || step.action === 'release';
+
+/** The fix in the headline, or a sentence that says why waitgraph will not run it. Half of a remedy is never run. */
+export function headlineFix({ findings }: Verdict): Fix | string {
+  const remedy = findings[0]?.remedies[0];
+  if (!remedy) return 'There is no fix to apply.';
+  const { steps } = remedy;
+  if (steps.length === 0) return 'This fix is advice, which waitgraph cannot run.';
+  return steps.every(isRunnable)
+    ? { remedy, steps }
+    : 'waitgraph cannot run this fix. Run its command yourself, from the Waits view.';
+}
+
+/** Equal while the steps would do the same to the same work. */
+const identityOf = (steps: Step[]): string =>
+  steps
+    .map((step) => {
+      const { id, backend } = step.target;
+      const what =
+        step.action === 'release'
+          ? backend!.hold!.id
+          : backend && `${guardFor(step)} ${mayHaveWritten(step.target)}`;
+      return `${step.action} ${id} ${what}`;
+    })
+    .sort()
+    .join('\n');
+
+/** Why a fix that was chosen from an earlier verdict must not run now, or null if it is still a finding's first. */
+export function whyOutdated({ steps }: Fix, { findings }: Verdict): string | null {
+  const identity = identityOf(steps);
+  if (findings.some(({ remedies: [first] }) => first && identityOf(first.steps) === identity)) return null;
+  return findings.length > 0 ? 'the fix has changed since you were asked' : 'nobody is blocked now';
 }

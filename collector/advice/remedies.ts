@@ -33,6 +33,8 @@ export interface Remedy extends Relief {
   /** The first of `actions`, which is usually the only one. */
   action: RemedyAction | null;
   actions: RemedyAction[];
+  /** What `actions` stand for, with what their guards need. */
+  steps: Step[];
   loses: string | null;
 }
 
@@ -42,6 +44,7 @@ export const advice = (title: string): Remedy => ({
   commands: [],
   action: null,
   actions: [],
+  steps: [],
   frees: 0,
   mayFree: 0,
   loses: null,
@@ -259,6 +262,7 @@ class Planner {
       ),
       action: actions[0]!,
       actions,
+      steps: [...byAction.values()].flat(),
       ...reliefOf(this.finding, {
         terminated: [...ended, ...targets('terminate'), ...targets('release').filter(isLockHold)],
         cancelled: targets('cancel'),

@@ -37,12 +37,24 @@ export interface Node {
   prepared?: PreparedTransaction;
   /** Its locks that someone waits for. */
   contended?: Lock[];
+  /** For a session in a transaction. Its workers and executors have none of their own. */
+  seen?: SeenTransaction;
   /** For the `unknown` node of a lock that keeps changing hands: who has it at this instant. */
   passingHolders?: Node[];
   /** For an `unknown` node: a peer that will never act. */
   gone?: boolean;
   /** For a node that is no process: the rest of a sentence that starts with the label, and what to do. */
   explanation?: { state: string; advice: string };
+}
+
+/** The statements that looks have caught in an open transaction, oldest first. Others may have run between them. */
+export interface SeenTransaction {
+  statements: { query: string; ageMillis: number; tookLock: boolean }[];
+  /**
+   * Where the lock that others wait for came from, by inference: a marked statement, the first seen or one `before` it,
+   * or one `between` looks. Null if nobody waits for a lock that a statement took.
+   */
+  lock: 'marked' | 'before' | 'between' | null;
 }
 
 /** The file of each kind of wait adds its name here, so that the registry cannot forget it. */

@@ -1,6 +1,8 @@
+import { unescape } from 'node:querystring';
 import { remember } from '../../agent/collections.js';
 import { maskConnectionPasswords, SECRET_NAME } from '../../agent/errors.js';
 import type { Look } from '../../agent/observation/types.js';
+import { codeTagsIn } from './code-tags.js';
 import { tokens } from './sql-tokens.js';
 
 const SIGN_OF_SECRET = new RegExp(
@@ -47,7 +49,10 @@ function hideUnquotedSecrets(pieces: string[]): void {
   }
 }
 
-/** Replaces literals and comments. Where the text is cut or cannot be read for certain, all the rest goes. */
+/**
+ * Replaces literals and every comment, so statements of one shape come out equal. Where the text is cut or cannot be
+ * read for certain, all the rest goes.
+ */
 export const redactLiterals = (sql: string): string => replaceLiterals(sql, () => '/* ? */');
 
 /** W3C Trace Context: version ff and ids of zeros are invalid, and later versions may add fields. */
@@ -64,12 +69,31 @@ export function traceparentOf(sql: string): string | undefined {
   return undefined;
 }
 
-function keepOnlyTraceparent(comment: string): string {
+function traceTagsIn(comment: string): string[] {
   const traceparent = TRACEPARENT.exec(comment)?.[1];
-  return traceparent ? `/*traceparent='${traceparent}'*/` : '/* ? */';
+  return traceparent ? [`traceparent='${traceparent}'`] : [];
 }
 
-const redactKeepingTrace = (sql: string): string => replaceLiterals(sql, keepOnlyTraceparent);
+const commentOf = (tags: string[]): string => (tags.length > 0 ? `/*${tags.join(',')}*/` : '/* ? */');
+
+const redactKeepingTrace = (sql: string): string =>
+  replaceLiterals(sql, (comment) => commentOf(traceTagsIn(comment)));
+
+/** A statement with a sign of a secret keeps no tags, nor does one that would gain a sign, which masking would then alter. */
+function withCodeTags(sql: string): string | undefined {
+  if (!sql.includes('/*') || hasSignOfSecret(sql)) return undefined;
+  const tagged = replaceLiterals(sql, (comment) => commentOf(codeTagsIn(comment)));
+  return hasSignOfSecret(tagged) || hasSignOfSecret(unescape(tagged)) ? undefined : tagged;
+}
+
+/** For reports and exports: as `redactLiterals`, but the tags that name code stay. */
+export const redactKeepingTags = (sql: string): string => withCodeTags(sql) ?? redactLiterals(sql);
+
+/** A recording also keeps the trace, for its export to join. */
+export const redactForRecording = (sql: string): string =>
+  withCodeTags(sql) === undefined
+    ? redactKeepingTrace(sql)
+    : replaceLiterals(sql, (comment) => commentOf([...codeTagsIn(comment), ...traceTagsIn(comment)]));
 
 /**
  * For where literals are shown. There are too many ways to write a password to find it, so a statement with any sign of
@@ -93,7 +117,7 @@ export function maskPlan(plan: string, query: string): string {
 
 /** Chooses how queries appear in what leaves the terminal. */
 export const queryShower = (keepLiterals: boolean | undefined): ((sql: string) => string) =>
-  keepLiterals ? maskPasswords : redactLiterals;
+  keepLiterals ? maskPasswords : redactKeepingTags;
 
 /** Makes copies of looks that are fit to keep: every `query` is redacted, and any other text has its passwords masked. */
 export class LookRedactor {
@@ -126,6 +150,6 @@ export class LookRedactor {
   }
 
   private query(sql: string): string {
-    return this.keepLiterals ? maskPasswords(sql) : redactKeepingTrace(sql);
+    return this.keepLiterals ? maskPasswords(sql) : redactForRecording(sql);
   }
 }

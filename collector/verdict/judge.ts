@@ -12,6 +12,7 @@ import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
 import { FindingWriter, waitersIn } from './findings.js';
 import { statusOf } from './status.js';
+import { TransactionMemory } from './transactions.js';
 import type { Verdict } from './verdict.js';
 
 export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
@@ -26,6 +27,7 @@ export class Judge {
   private readonly waits = new Map<string, { since: number; timing: Timing; seenAt: number }>();
 
   private readonly findings: FindingWriter;
+  private readonly transactions = new TransactionMemory();
   private recentDeadlocks: EndedDeadlocks[] = [];
 
   constructor(private readonly stuckAfterMillis = DEFAULT_STUCK_AFTER_MILLIS) {
@@ -42,6 +44,7 @@ export class Judge {
     const graph = this.graphOf(look);
     this.built = undefined;
     this.refineAges(graph);
+    this.transactions.next(graph);
     const waiters = waitersIn(graph);
     const findings = this.findings.next(graph, waiters, this.previous);
     const endedDeadlocks = endedDeadlocksIn(graph);

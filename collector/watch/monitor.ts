@@ -5,6 +5,7 @@ import { within } from '../../agent/errors.js';
 import type { Instance, Look } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { TraceListener } from '../../agent/probes/request.js';
+import type { GuardScope } from '../advice/guards.js';
 import { guardFor } from '../advice/steps.js';
 import type { Node } from '../graph/node.js';
 import type { TraceSelection } from '../tracing/stream.js';
@@ -64,11 +65,11 @@ export class Monitor {
   }
 
   /** False if the target is no longer as it was seen. */
-  signal(target: Node, action: Intervention): Promise<boolean> {
+  signal(target: Node, action: Intervention, scope?: GuardScope): Promise<boolean> {
     const { server } = target.instance;
     return this.agentOfServer
       .get(server)!
-      .signal(server, target.backend!, action, guardFor({ action, target }));
+      .signal(server, target.backend!, action, guardFor({ action, target, scope }));
   }
 
   /** Streams the probe events of every watched server until `signal` aborts. One that fails ends them all. */

@@ -17,7 +17,7 @@ describe('on a live server', () => {
   test('the cause, the tree and the fix fit on 80x24', async () => {
     const { a, b, c } = await stage('lock-queue');
     const terminal = top();
-    await terminal.shows(`STUCK pid ${a.pid} is idle in a transaction`);
+    await terminal.shows(`STUCK pid ${a.pid} (report) is idle in a transaction`);
     await terminal.shows(`Fix: Cancel pid ${b.pid}, which the others are queued behind frees 1 session`);
     await terminal.shows(`SELECT pg_cancel_backend(${b.pid}) FROM pg_stat_activity WHERE pid = ${b.pid} AND`);
     await terminal.shows(
@@ -30,6 +30,8 @@ describe('on a live server', () => {
       new RegExp(`pid ${a.pid} table public.t AccessShare \\w+ 2 └─ pid ${b.pid} \\(AccessExclusive\\)`),
     );
     terminal.press('Enter');
+    await terminal.shows(`2 sessions wait for it: pid ${b.pid} and pid ${c.pid}.`);
+    terminal.press('End');
     await terminal.shows(
       /Application report Client 127.0.0.1:\d+ Transaction age .* need not be the one that took the lock/,
     );
@@ -55,6 +57,59 @@ describe('on a live server', () => {
     await terminal.shows('Nothing is stuck');
     terminal.press('4');
     await terminal.shows(/Recently resolved .* blocks 2 sessions .* Waiters over time .*⡇/);
+  });
+
+  test('f applies the fix in the headline after y, with every step of it', async () => {
+    await createTable(world.stage);
+    const holder = await world.stage.session('report', 'begin', 'select from t');
+    const block = async (name, sql) => (await world.stage.actor(name)).block(sql);
+    const gates = [
+      await block('one', 'alter table t add x int'),
+      await block('two', 'alter table t add y int'),
+    ];
+    const reader = await block('web', 'select from t');
+    const terminal = top();
+    await terminal.shows(/Fix: Cancel pid \d+ and pid \d+.* f fix .* q quit/);
+    terminal.press('-l', 'fy');
+    await terminal.shows('Nothing was done');
+    terminal.press('f');
+    await terminal.shows(
+      /queued behind\? Frees 1 session. Loses their statements .* Press y to apply this fix/,
+    );
+    terminal.press('y');
+    for (const gate of gates) expect((await gate.outcome).code).toBe('57014');
+    expect(await reader.outcome).toBe(null);
+    await terminal.shows('Applied: Cancel pid');
+    await holder.run('commit');
+    await terminal.shows('Nothing is stuck');
+    terminal.press('f');
+    await terminal.shows('There is no fix to apply');
+  });
+
+  test('f does nothing if the fix changed under the dialog, and terminates once it stands', async () => {
+    await createTable(world.stage);
+    const holder = await world.stage.session('report', 'begin', 'select from t');
+    const waiter = await (await world.stage.actor('migration')).block('alter table t add x int');
+    const terminal = top();
+    await terminal.shows(`Fix: Terminate pid ${holder.pid}`);
+    terminal.press('f');
+    await terminal.shows('which has written nothing. Terminate pid');
+    await holder.run('create table precious (a int)');
+    terminal.press('y');
+    await terminal.shows('Nothing was done: the fix has changed');
+    expect(waiter.isBusy).toBe(true);
+    terminal.press('f');
+    await terminal.shows('with any changes in it. Terminate pid');
+    terminal.press('y');
+    expect(await waiter.outcome).toBe(null);
+  });
+
+  test('f says so when the fix is not one that waitgraph can run', async () => {
+    await stage('prepared');
+    const terminal = top();
+    await terminal.shows('Fix: Roll back');
+    terminal.press('f');
+    await terminal.shows('waitgraph cannot run this fix');
   });
 
   test('while paused the screen stands, and a holder that has moved on is not terminated', async () => {
@@ -120,7 +175,7 @@ describe('on a live server', () => {
     const hold = startWaitgraph(['hold', world.stage.uri, '--relation', 't', '--for', '80s'], env);
     onTestFinished(() => hold.child.kill());
     const terminal = top([], env);
-    await terminal.shows(/Nothing is stuck.* HELD pid \d+ is .*AccessExclusiveLock on table public.t/);
+    await terminal.shows(/HELD pid \d+ is .*AccessExclusiveLock on table public.t/);
     terminal.press('2');
     await terminal.shows(/HELD pid \d+ table public.t AccessExclusive/);
     terminal.press('r');
@@ -140,7 +195,7 @@ describe('on a live server', () => {
     await plain.shows('Waiters over time');
     expect(plain.screen('-e')).toMatch(/^[ -~\n]*$/);
     plain.resize(30, 12);
-    await plain.shows(/Enter details c cancel t t~/);
+    await plain.shows(/Enter why f fix c cancel t?~/);
     expect(plain.screen('-e')).toMatch(/^[ -~\n]*$/);
   });
 

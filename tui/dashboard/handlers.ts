@@ -1,11 +1,11 @@
 import type { Intervention } from '../../agent/agent.js';
-import { assess } from '../../collector/advice/intervention.js';
+import { assess, headlineFix, type Assessment, type Fix } from '../../collector/advice/intervention.js';
 import type { Node } from '../../collector/graph/node.js';
 import type { Row } from '../rows/rows.js';
 import { heldNodes } from './held-nodes.js';
 import { ACTION_KEYS, movement, REPLAY_KEYS } from './keys.js';
 import { select, selectedIndex } from './selection.js';
-import type { Shown } from './shown.js';
+import type { Origin, Shown } from './shown.js';
 import type { Mode, State } from './state.js';
 import type { Viewport } from './viewport.js';
 
@@ -40,6 +40,7 @@ export function handleKey(current: State, press: Press): State {
     if (REPLAY_KEYS.has(key)) return { ...state, effect: REPLAY_KEYS.get(key) };
   }
 
+  if (key === 'f' && mode.name !== 'help') return askToFix(state, shown);
   const row = shown.stops[selectedIndex(state, shown.stops)];
   const action = ACTION_KEYS.get(key);
   if (action && mode.name !== 'help')
@@ -120,14 +121,23 @@ function typed(text: string, key: string): string {
   return [...key].length === 1 ? text + key : text;
 }
 
+const noServer = (state: State, origin: Origin): State => ({
+  ...state,
+  notice: `This is a ${origin}: there is no server to act on.`,
+});
+
+/** A string is a refusal. */
+const propose = (state: State, request: Assessment | Fix | string): State =>
+  typeof request === 'string'
+    ? { ...state, notice: request }
+    : { ...state, mode: { name: 'confirm', request } };
+
+const askToFix = (state: State, { origin, verdict }: Shown): State =>
+  origin === 'server' ? propose(state, headlineFix(verdict)) : noServer(state, origin);
+
 function ask(state: State, action: Intervention, node: Node | undefined, { origin, verdict }: Shown): State {
-  if (origin !== 'server') return { ...state, notice: `This is a ${origin}: there is no server to act on.` };
-  const confirm = (target: Node): State => {
-    const request = assess(verdict, target, action);
-    return typeof request === 'string'
-      ? { ...state, notice: request }
-      : { ...state, mode: { name: 'confirm', request } };
-  };
+  if (origin !== 'server') return noServer(state, origin);
+  const confirm = (target: Node): State => propose(state, assess(verdict, target, action));
   if (action === 'release') {
     const held = heldNodes(verdict);
     const target = node?.backend?.hold ? node : held.length === 1 ? held[0] : undefined;

@@ -75,6 +75,7 @@ export type KeyHelp = [keys: string, meaning: string];
 export const LIVE_HELP: KeyHelp[] = [
   ['p, Space', 'pause the screen'],
   ['s', 'save what has been seen as a recording'],
+  ['f', 'apply the fix at the top of the screen; it asks first'],
   ['c, t', "cancel the selection's statement, or terminate its session; both ask first"],
   ['r', 'release a process that waitgraph hold keeps; it asks first'],
 ];
@@ -91,5 +92,5 @@ export const REPLAY_HELP: KeyHelp[] = [
 export const HINTS = {
   panel: 'Up Down scroll  Esc back  q quit',
   replay: 'Space play  , . step  [ ] seek  - + speed  n finding  g go to  ? help  q quit',
-  live: 'Enter details  c cancel  t terminate  / filter  p pause  s save  ? help  q quit',
+  live: 'Enter why  f fix  c cancel  t terminate  / filter  p pause  ? help  q quit',
 };

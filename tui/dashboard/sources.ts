@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../agent/errors.js';
-import type { Assessment } from '../../collector/advice/intervention.js';
+import { whyOutdated, type Assessment, type Fix } from '../../collector/advice/intervention.js';
 import { Backlog } from '../../collector/recording/backlog.js';
 import { Encoder } from '../../collector/recording/encoder.js';
 import type { Player } from '../../collector/recording/player.js';
@@ -100,6 +100,7 @@ class LiveSource implements Source {
 
   async carryOut(effect: Effect): Promise<string | undefined> {
     if (effect === 'save') return this.save();
+    if ('remedy' in effect) return this.apply(effect);
     return 'action' in effect ? this.signal(effect) : undefined;
   }
 
@@ -123,6 +124,24 @@ class LiveSource implements Source {
     const frames = this.backlog.frames();
     saveFrames(path, frames);
     return `Saved the last ${duration(frames.at(-1)!.time - frames[0]!.time)} to ${path}`;
+  }
+
+  private async apply(fix: Fix): Promise<string> {
+    const reason = whyOutdated(fix, await this.loop.lookNow());
+    if (reason) return `Nothing was done: ${reason}.`;
+    const { steps } = fix;
+    const failures: string[] = [];
+    for (const { action, target, scope } of steps) {
+      try {
+        if (!(await this.options.monitor.signal(target, action, scope)))
+          failures.push(`${target.label} has ended or moved on`);
+      } catch (error) {
+        failures.push(`could not ${action} ${target.label}: ${messageOf(error)}`);
+      }
+    }
+    if (failures.length === 0) return `Applied: ${fix.remedy.title}.`;
+    const done = steps.length - failures.length;
+    return `${done > 0 ? `Applied ${done} of ${steps.length} steps` : 'Nothing was done'}: ${failures.join('; ')}.`;
   }
 
   private async signal({ action, target, blocksOthers }: Assessment): Promise<string> {
@@ -170,7 +189,7 @@ class ReplaySource implements Source {
   }
 
   async carryOut(effect: Effect): Promise<string | undefined> {
-    if (effect === 'save' || 'action' in effect) return undefined;
+    if (effect === 'save' || 'action' in effect || 'remedy' in effect) return undefined;
     const notice = this.player.control(effect);
     this.interrupt.abort();
     return notice;

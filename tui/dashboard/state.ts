@@ -1,4 +1,4 @@
-import { type Assessment } from '../../collector/advice/intervention.js';
+import type { Assessment, Fix } from '../../collector/advice/intervention.js';
 import type { Node } from '../../collector/graph/node.js';
 import type { Control } from '../../collector/recording/player.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
@@ -9,7 +9,7 @@ export type Mode =
   | { name: 'go'; text: string }
   | { name: 'help'; scroll: number }
   | { name: 'details'; node: Node; scroll: number }
-  | { name: 'confirm'; request: Assessment };
+  | { name: 'confirm'; request: Assessment | Fix };
 
 export interface State {
   /** The name of the view that the user chose. */
@@ -24,7 +24,7 @@ export interface State {
   frozen: Verdict | null;
   notice: string | null;
   /** Set for the application to carry out. */
-  effect?: 'quit' | 'save' | Assessment | Control;
+  effect?: 'quit' | 'save' | Assessment | Fix | Control;
 }
 
 export const INITIAL_STATE: State = {

@@ -1,13 +1,14 @@
 import { evidenceOf, fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
-import { ownerOf, type Node } from '../../collector/graph/node.js';
+import { ownerOf, type Node, type SeenTransaction } from '../../collector/graph/node.js';
 import type { Review } from '../../collector/telemetry/review.js';
 import { Tracker } from '../../collector/telemetry/tracker.js';
-import { count } from '../../collector/text/words.js';
+import { count, duration } from '../../collector/text/words.js';
 import type { Finding, Party, Queue, Verdict } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf, titleOf } from '../rows/finding-rows.js';
 import { headline, serversOf } from '../rows/headline.js';
 import { partyText } from '../rows/queue-rows.js';
 import { timed, waitedOf, whoOf } from '../rows/rows.js';
+import { markOf, originOf, SEEN_CAPTION } from '../rows/seen-rows.js';
 import { graphFigure } from './html-graph.js';
 import { markup, utc, type Markup } from './html-markup.js';
 import { STYLE } from './html-style.js';
@@ -100,9 +101,20 @@ function sessionsTable({ findings }: Verdict, showQuery: ShowQuery): Markup {
     const who = [whoOf(node), node.backend?.client].filter(Boolean).join(' from ');
     return markup`<tr><td><b>${fullLabel(node)}</b><div class="faint">${who}</div></td><td>${statusOf(node)}${
       lines && markup`${caption}<pre>${lines}</pre>`
-    }</td></tr>\n`;
+    }${node.seen?.lock && seenOf(node.seen, showQuery)}</td></tr>\n`;
   });
   return markup`<table class="list" id="sessions">${rows}</table>${more(sessions, MAX_SESSIONS, 'session')}`;
+}
+
+function seenOf(seen: SeenTransaction, showQuery: ShowQuery): Markup {
+  const origin = originOf(seen);
+  if (seen.statements.length === 1)
+    return markup`<div class="faint">${origin ?? `That statement ${markOf(seen)}.`}</div>`;
+  const lines = seen.statements.map(
+    ({ query, ageMillis, tookLock }) =>
+      markup`${duration(ageMillis)} ago  ${tookLock && markup`<b>${markOf(seen)}:</b> `}${showQuery(query)}\n`,
+  );
+  return markup`<div class="faint">${SEEN_CAPTION}</div><pre>${lines}</pre>${origin && markup`<div class="faint">${origin}</div>`}`;
 }
 
 function statusOf(node: Node): string {

@@ -55,6 +55,11 @@ export interface ReportedNode {
   waitEvent?: string | null;
   transactionSince?: string | null;
   query?: string | null;
+  /** The statements that looks have caught in its open transaction, oldest first. `tookLock` and `lock` are inferred. */
+  seen?: {
+    statements: { query: string; since: string; tookLock: boolean }[];
+    lock: 'marked' | 'before' | 'between' | null;
+  };
   wait: ReportedWait | null;
 }
 
@@ -129,6 +134,24 @@ export interface ReportedAction {
   pid: number | null;
   server: string;
   gid?: string;
+}
+
+/** What `why --format json` prints. */
+export interface WhyReport {
+  format: 1;
+  pid: number;
+  takenAt: string;
+  /** One for each server or segment that has a process with this pid. */
+  sessions: {
+    summary: string;
+    node: ReportedNode;
+    /** Those that it waits for, each behind the next. It ends at the root, or goes once round a deadlock. */
+    chain: ReportedNode[];
+    waiters: ReportedNode[];
+    finding: ReportedFinding | null;
+    remedy: ReportedRemedy | null;
+  }[];
+  blindSpots: Report['blindSpots'];
 }
 
 /** An incident has opened, changed or resolved. */

@@ -1,8 +1,9 @@
-import type { Node } from '../../collector/graph/node.js';
+import type { Remedy } from '../../collector/advice/remedies.js';
+import { ownerOf, type Node } from '../../collector/graph/node.js';
 import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf } from '../rows/finding-rows.js';
 import { printableJson } from '../rows/printable.js';
-import type { Report, ReportedFinding, ReportedNode } from './json-types.js';
+import type { Report, ReportedFinding, ReportedNode, ReportedRemedy } from './json-types.js';
 
 export type ShowQuery = (sql: string) => string;
 
@@ -40,6 +41,7 @@ export function reportOf(verdict: Verdict, showQuery: ShowQuery): Report {
 
 export function reportedNode(node: Node, verdict: Verdict, showQuery: ShowQuery): ReportedNode {
   const { id, kind, label, instance, backend, prepared, owner, activity, wait } = node;
+  const { seen } = ownerOf(node).seen?.lock ? ownerOf(node) : node;
   return {
     id,
     kind,
@@ -67,6 +69,14 @@ export function reportedNode(node: Node, verdict: Verdict, showQuery: ShowQuery)
         backend.transactionStartedAt && instance.clock - backend.transactionStartedAt,
       ),
       query: backend.query && showQuery(backend.query),
+      seen: seen && {
+        statements: seen.statements.map(({ query, ageMillis, tookLock }) => ({
+          query: showQuery(query),
+          since: timeBefore(verdict, ageMillis)!,
+          tookLock,
+        })),
+        lock: seen.lock,
+      },
     }),
     wait: wait && {
       kind: wait.kind,
@@ -97,8 +107,13 @@ export function reportedFinding(finding: Finding, verdict: Verdict): ReportedFin
     hints: finding.hints,
     plan: finding.plan,
     remedy: remedyText(finding, hasSeveralServers(verdict)),
-    remedies: finding.remedies,
+    remedies: finding.remedies.map(reportedRemedy),
   };
+}
+
+export function reportedRemedy(remedy: Remedy): ReportedRemedy {
+  const { title, commands, action, actions, frees, mayFree, loses } = remedy;
+  return { title, commands, action, actions, frees, mayFree, loses };
 }
 
 function remedyText(

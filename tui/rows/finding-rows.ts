@@ -7,6 +7,7 @@ import { capitalised, count } from '../../collector/text/words.js';
 import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
 import { queueRows } from './queue-rows.js';
 import { matches, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
+import { seenRows } from './seen-rows.js';
 import { span, type Line } from './text.js';
 
 export interface TreeOptions {
@@ -16,6 +17,8 @@ export interface TreeOptions {
   /** Whether a pid alone is ambiguous. */
   severalServers: boolean;
   past: boolean;
+  /** Room is short, so only the first root says what took its lock, in one row. */
+  brief?: boolean;
 }
 
 export const PAST_REMEDIES = 'This is the past, so no command is given. At the time, the ways out were:';
@@ -101,7 +104,12 @@ export function placeOf({ server, database, shell, superuser }: Command, several
     .join(' ');
 }
 
-function remedyRows(remedy: Remedy, index: number, findingKey: string, severalServers: boolean): Row[] {
+export function remedyRows(
+  remedy: Remedy,
+  index: number,
+  findingKey: string,
+  severalServers: boolean,
+): Row[] {
   return [
     {
       ...paragraph(
@@ -128,6 +136,7 @@ class Drawing {
   /** With a filter: the matches, and those that they are behind. */
   private readonly shown: Set<Node> | undefined;
   private readonly spansServers: boolean;
+  private readonly told = new Set<Node>();
 
   constructor(
     private readonly finding: Finding,
@@ -184,6 +193,7 @@ class Drawing {
           key: this.keyOf(node),
           node,
         },
+        ...this.lockTakerRows(node, [span('│     ', 'bad')]),
         {
           line: [span(closes ? '└──── ' : '│   ▼ ', 'bad'), ...this.waitSpans(node)],
           indent: [span(closes ? '      ' : '│     ', 'bad')],
@@ -234,7 +244,18 @@ class Drawing {
     return [
       { line, indent, key: this.keyOf(node), node },
       ...(statement.length > 0 ? [{ line: [...indent, ...statement] }] : []),
+      ...this.lockTakerRows(node, indent),
     ];
+  }
+
+  /** Once for each session that holds what others wait for. */
+  private lockTakerRows(node: Node, indent: Line): Row[] {
+    const { brief = false } = this.options;
+    const session = ownerOf(node);
+    if (!node.contended || !session.seen?.lock || this.told.has(session)) return [];
+    if (brief && (this.told.size > 0 || node.wait)) return [];
+    this.told.add(session);
+    return seenRows(node, indent, brief);
   }
 
   private waitSpans(node: Node): Line {

@@ -3,8 +3,10 @@ import { ageOf, evidenceOf, fullLabel, predicateOf, waitClause } from '../../../
 import { ownerOf, type Node } from '../../../collector/graph/node.js';
 import { duration, listOf } from '../../../collector/text/words.js';
 import type { Verdict } from '../../../collector/verdict/verdict.js';
+import { explain } from '../../../collector/verdict/why.js';
 import { BLANK, paragraph, queryOf, waitedOf, type Row } from '../../rows/rows.js';
 import { span } from '../../rows/text.js';
+import { whyRows } from '../../rows/why-rows.js';
 import { fieldRows } from './field-rows.js';
 import { RowList, type Room } from './row-list.js';
 
@@ -14,11 +16,11 @@ export function DetailsPanel({
   ...list
 }: Room & { node: Node; verdict: Verdict; scroll: number }): ReactElement {
   const rows = useMemo(() => {
-    const current = verdict.nodes.find(
+    const current = [...verdict.nodes, ...verdict.background].find(
       ({ id, backend }) => id === node.id && backend?.startedAt === node.backend?.startedAt,
     );
     return current
-      ? detailsRows(current)
+      ? [...whyRows(explain(verdict, current), verdict), BLANK, ...detailsRows(current)]
       : [{ line: [span('As it was when selected:', 'warn')] }, ...detailsRows(node)];
   }, [node, verdict]);
   return <RowList rows={rows} {...list} />;

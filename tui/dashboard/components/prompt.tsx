@@ -1,4 +1,5 @@
 import type { ReactElement } from 'react';
+import type { Assessment, Fix } from '../../../collector/advice/intervention.js';
 import { span, type Line } from '../../rows/text.js';
 import { HINTS } from '../keys.js';
 import type { Origin } from '../shown.js';
@@ -12,18 +13,18 @@ export const Prompt = ({ state, origin }: { state: State; origin: Origin }): Rea
   </Bar>
 );
 
+function deedOf(request: Assessment | Fix): string {
+  if ('remedy' in request) return 'apply this fix';
+  return request.action === 'cancel' ? 'cancel its statement' : `${request.action} it`;
+}
+
 function promptLine({ mode, notice, filter }: State, origin: Origin): Line {
   if (mode.name === 'go')
     return [span(` Go to: ${mode.text}_`, 'strong'), span('  14:03:20, +5m, -30s, start or end', 'faint')];
   if (mode.name === 'filter')
     return [span(` Filter: ${filter}_`, 'strong'), span('  Enter keeps it, Esc clears it', 'faint')];
   if (mode.name === 'confirm')
-    return [
-      span(
-        ` Press y to ${mode.request.action === 'cancel' ? 'cancel its statement' : `${mode.request.action} it`}, any other key to go back `,
-        'bad-badge',
-      ),
-    ];
+    return [span(` Press y to ${deedOf(mode.request)}, any other key to go back `, 'bad-badge')];
   if (notice) return [span(` ${notice}`, 'warn')];
   const hint = mode.name !== 'browse' ? HINTS.panel : origin === 'recording' ? HINTS.replay : HINTS.live;
   return [span(` ${hint}`, 'faint')];

@@ -27,7 +27,7 @@ export const WAITS_VIEW: View<Folding> = {
   initialState: { expanded: false },
   handleKey: ({ expanded }, key, selected) =>
     key === 'e' || (key === 'enter' && !selected?.node) ? { expanded: !expanded } : undefined,
-  keyHelp: [['e', 'expand or fold long queues']],
+  keyHelp: [['e', "expand or fold long queues, and blockers' statements"]],
 };
 
 /** The cause comes first: the chart gets only what room is left. */
@@ -39,6 +39,7 @@ function waitsRows(input: ViewInput<Folding>): Row[] {
   const { verdict, filter, viewState } = input;
   const options = {
     fold: viewState.expanded ? EXPANDED_FOLD : FOLD,
+    brief: !viewState.expanded,
     filter,
     severalServers: hasSeveralServers(verdict),
     past: verdict.past,

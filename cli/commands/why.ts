@@ -1,0 +1,63 @@
+import { InvalidArgumentError, type Command } from 'commander';
+import { InputError } from '../../agent/errors.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { HostOptions } from '../../collector/watch/agent-plan.js';
+import { sawAServer } from '../../collector/watch/reach.js';
+import { withMonitor } from '../../collector/watch/with-monitor.js';
+import type { WhyReportOptions } from '../../tui/reports/why.js';
+import { EXIT, warn } from '../io/process.js';
+import { warnOfFailures } from '../live/failures.js';
+import { ascii, at, keepLiterals, SERVERS, stuckAfter, textOrJson } from '../options/common.js';
+import { hostOptions } from '../options/hosts.js';
+
+interface WhyOptions extends WhyReportOptions, HostOptions {
+  stuckAfter: number;
+  from?: string;
+  at?: string;
+}
+
+export function addWhy(program: Command): void {
+  hostOptions(program.command('why'))
+    .description('explain one session: what it waits for or is busy with, and who waits for it')
+    .argument('<pid>', 'a process of the server, as in pg_stat_activity', pidIn)
+    .argument('[server...]', SERVERS)
+    .addOption(textOrJson())
+    .addOption(stuckAfter())
+    .addOption(keepLiterals('in JSON'))
+    .addOption(ascii())
+    .option('--from <file>', 'look in a recording instead')
+    .addOption(at('its end'))
+    .action(why);
+}
+
+function pidIn(text: string): number {
+  if (/^[1-9]\d{0,9}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('The pid comes first, and is a number such as 4202.');
+}
+
+async function verdictFor(servers: string[], options: WhyOptions): Promise<Verdict> {
+  const { from, at, stuckAfter } = options;
+  if (from === undefined) {
+    if (at !== undefined) throw new InputError('--at needs --from, with a recording');
+    return withMonitor(servers, options, (monitor) => monitor.snapshot());
+  }
+  if (servers.length > 0) throw new InputError('give either servers or --from, not both');
+  return (await import('../recordings/replay.js')).recordedVerdict(from, at, stuckAfter);
+}
+
+async function why(pid: number, servers: string[], options: WhyOptions): Promise<void> {
+  const verdict = await verdictFor(servers, options);
+  const { explainPid } = await import('../../collector/verdict/why.js');
+  const { whyReport } = await import('../../tui/reports/why.js');
+  const explanations = explainPid(verdict, pid);
+  process.stdout.write(whyReport(pid, explanations, verdict, options));
+  warnOfFailures(verdict);
+  if (explanations.length > 0) {
+    if (!verdict.confirmed) warn('this is a single look, which shows no waits; try a later moment');
+    return;
+  }
+  process.exitCode = EXIT.failed;
+  if (verdict.past) warn(`no process has pid ${pid} at that moment of the recording; --at chooses another`);
+  else if (sawAServer(verdict))
+    warn(`no process with pid ${pid} was seen: it has ended, or belongs to another server`);
+}

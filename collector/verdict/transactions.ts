@@ -1,0 +1,156 @@
+import { groupBy } from '../../agent/collections.js';
+import type { Lock } from '../../agent/observation/types.js';
+import { locksOf, wantedLock } from '../graph/claims.js';
+import { ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
+import { subjectOf } from '../graph/queues.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
+import { maskPasswords, redactLiterals } from '../text/redact.js';
+
+const STATEMENTS_KEPT = 16;
+const STATEMENT_CHARACTERS = 4096;
+/** A blocker may hold thousands of contended locks, and a few tell the story. */
+const LOCKS_TRACED = 8;
+
+interface Statement {
+  /** Counts the statements seen in the transaction, from 0. */
+  ordinal: number;
+  query: string;
+  startedAt: number;
+}
+
+interface Transaction {
+  identity: string;
+  statements: Statement[];
+  /** For each lock that it has now, the ordinal of the statement with which it was first seen. */
+  locks: Map<string, number>;
+  lockCount: number;
+}
+
+const keyOf = ({ instance }: Node, { tag, mode }: Lock): string => `${instance.server} ${tag} ${mode}`;
+
+/** Masked first, since the sign of a secret may be in the part that is cut. A mere slice would keep the whole text alive. */
+const bounded = (query: string): string =>
+  query.length > STATEMENT_CHARACTERS
+    ? structuredClone(maskPasswords(query).slice(0, STATEMENT_CHARACTERS))
+    : query;
+
+/** Remembers the statements seen in each open transaction, and with which of them each lock appeared. */
+export class TransactionMemory {
+  private open = new Map<string, Transaction>();
+
+  /** Sets `seen` on each session that is in a transaction. */
+  next(graph: WaitGraph): void {
+    const before = this.open;
+    this.open = new Map();
+    const tables = tablesOfRowWaits(graph);
+    const inTransactions = graph.processes.filter(
+      (node) => ownerOf(node).backend!.transactionStartedAt !== null,
+    );
+    for (const [session, members] of groupBy(inTransactions, ownerOf)) {
+      const { startedAt, transactionStartedAt, queryStartedAt, query } = session.backend!;
+      if (!query || queryStartedAt === null) continue;
+      const identity = `${startedAt} ${transactionStartedAt}`;
+      const known = before.get(session.id);
+      const transaction =
+        known?.identity === identity ? known : { identity, statements: [], locks: new Map(), lockCount: 0 };
+      this.open.set(session.id, transaction);
+      update(transaction, members, query, queryStartedAt);
+      session.seen = account(transaction, session, members, tables);
+    }
+  }
+}
+
+function update(transaction: Transaction, members: Node[], query: string, startedAt: number): void {
+  const { statements, locks } = transaction;
+  const last = statements.at(-1);
+  const isNew = last?.startedAt !== startedAt;
+  const lockCount = members.reduce((sum, member) => sum + locksOf(member).length, 0);
+  if (!isNew && lockCount === transaction.lockCount) return;
+  if (isNew) statements.push({ ordinal: (last?.ordinal ?? -1) + 1, query: bounded(query), startedAt });
+  const { ordinal } = statements.at(-1)!;
+  transaction.lockCount = lockCount;
+  transaction.locks = new Map();
+  for (const member of members)
+    for (const lock of locksOf(member)) {
+      const key = keyOf(member, lock);
+      transaction.locks.set(key, locks.get(key) ?? ordinal);
+    }
+  if (statements.length <= STATEMENTS_KEPT) return;
+  // The oldest that brought no lock goes first.
+  const takers = new Set(transaction.locks.values());
+  const spare = statements.slice(0, -1).findIndex((statement) => !takers.has(statement.ordinal));
+  statements.splice(spare < 0 ? STATEMENTS_KEPT / 2 : spare, 1);
+}
+
+/** For each transaction id that is waited for, the rows that its waiters want: `rows of table public.t`. */
+function tablesOfRowWaits({ processes }: WaitGraph): Map<string, string> {
+  const tables = new Map<string, string>();
+  for (const waiter of processes) {
+    const lock = waiter.wait?.kind === 'lock' ? wantedLock(waiter) : undefined;
+    if (lock?.type !== 'transactionid' || tables.has(`${waiter.instance.server} ${lock.tag}`)) continue;
+    tables.set(`${waiter.instance.server} ${lock.tag}`, subjectOf(waiter)!.name);
+  }
+  return tables;
+}
+
+function account(
+  { statements, locks }: Transaction,
+  session: Node,
+  members: Node[],
+  tables: Map<string, string>,
+): SeenTransaction {
+  const takers = new Set<Statement>();
+  const origins = members
+    .flatMap((member) => (member.contended ?? []).map((lock) => ({ member, lock })))
+    // Whoever waits for a row holds its tuple lock meanwhile, and every transaction holds its virtual id.
+    .filter(({ lock }) => lock.type !== 'tuple' && lock.type !== 'virtualxid')
+    .slice(0, LOCKS_TRACED)
+    .flatMap(({ member, lock }): NonNullable<SeenTransaction['lock']>[] => {
+      // A row's lock is in no list, so the lock on its table stands for it.
+      const rows = tables.get(`${member.instance.server} ${lock.tag}`);
+      const onTable = locksOf(member).filter(
+        ({ mode, object }) => /^Row(Exclusive|Share)Lock$/.test(mode) && rows === `rows of ${object}`,
+      );
+      const traced = onTable.length > 0 ? onTable : [lock];
+      const since = Math.min(...traced.map((one) => locks.get(keyOf(member, one)) ?? Infinity));
+      if (since === Infinity) return [];
+      const isRow = lock.type === 'transactionid';
+      const opensTransaction = ({ startedAt }: Statement): boolean =>
+        startedAt === session.backend!.transactionStartedAt && lock.type !== 'advisory';
+      const likely = statements.filter(
+        (statement) =>
+          (statement.ordinal === since || (isRow && statement.ordinal > since)) &&
+          (couldTake(statement.query, traced[0]!) ||
+            (statement.ordinal === since && opensTransaction(statement))),
+      );
+      for (const statement of likely) takers.add(statement);
+      return [likely.length > 0 ? 'marked' : since === 0 ? 'before' : 'between'];
+    });
+  return {
+    statements: statements.map((statement) => ({
+      query: statement.query,
+      ageMillis: Math.max(0, session.instance.clock - statement.startedAt),
+      tookLock: takers.has(statement),
+    })),
+    lock: takers.size > 0 ? 'marked' : (origins[0] ?? null),
+  };
+}
+
+/**
+ * Many statements run between two looks, so the one that is on show when a lock appears is often not the one that took
+ * it. It must also be of a kind that could. Literals are left out, so that a recording gets the same answer.
+ */
+function couldTake(query: string, { type, mode, object }: Lock): boolean {
+  const words = redactLiterals(query)
+    .toLowerCase()
+    .match(/[\p{L}\p{N}_$]+/gu);
+  const text = ` ${words?.join(' ')} `;
+  if (type === 'advisory') return text.includes('advisory');
+  const onlyReads =
+    /^ (select|with|table|values|show|set|begin|savepoint|release) /.test(text) &&
+    !/ (insert|update|delete|merge|share|lock|alter|drop|create|truncate) /.test(text);
+  if (onlyReads && mode !== 'AccessShareLock') return false;
+  if (type !== 'relation') return true;
+  const name = object.slice(object.lastIndexOf('.') + 1).match(/[\p{L}\p{N}_$]+/gu);
+  return text.includes(` ${name?.join(' ').toLowerCase()} `);
+}

@@ -1,0 +1,87 @@
+import { remember } from '../../agent/collections.js';
+import type { Remedy } from '../advice/remedies.js';
+import { busyWith } from '../graph/busy.js';
+import { ageOf, nameOf, predicateOf, sessionsOf, waitClause } from '../graph/describe.js';
+import { isFrozen, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
+import { reachable } from '../graph/reduce.js';
+import { capitalised, duration } from '../text/words.js';
+import type { Finding, Verdict } from './verdict.js';
+
+/** Why one process is where it is. Plain data, whose sentences quote no query. */
+export interface Explanation {
+  node: Node;
+  /** What it waits for or is busy with, in one sentence. */
+  summary: string;
+  /** The finding that it, or its session, is part of. */
+  finding: Finding | null;
+  /** Those that it waits for, each behind the next. It ends at the root, or goes once round a deadlock. */
+  chain: Node[];
+  /** The finding's first. */
+  remedy: Remedy | null;
+  /** The other sessions that wait for its session, directly or not, the nearest first. */
+  waiters: Node[];
+}
+
+/** One for each server or segment that has a process with this pid. */
+export const explainPid = (verdict: Verdict, pid: number): Explanation[] =>
+  [...verdict.nodes, ...verdict.background]
+    .filter(({ backend }) => backend?.pid === pid)
+    .map((node) => explain(verdict, node));
+
+export function explain(verdict: Verdict, node: Node): Explanation {
+  // By id, since a finding whose waiters are between two tries has the nodes of an earlier look.
+  const isKin = (other: Node): boolean => ownerOf(other).id === ownerOf(node).id;
+  const place = placeOf(verdict, ({ id }) => id === node.id) ?? placeOf(verdict, isKin);
+  const finding = place?.finding ?? null;
+  const kin = verdict.nodes.filter(isKin);
+  return {
+    node,
+    summary: `${capitalised(nameOf(node))} ${doingOf(node, kin)}.`,
+    finding,
+    chain: place ? chainFrom(place.member, place.finding).filter(({ id }) => id !== node.id) : [],
+    remedy: finding?.remedies[0] ?? null,
+    waiters: waitersFor(verdict, kin).filter((session) => !isKin(session)),
+  };
+}
+
+function placeOf(
+  { findings }: Verdict,
+  isWanted: (node: Node) => boolean,
+): { finding: Finding; member: Node } | undefined {
+  for (const finding of findings) {
+    const { cycle, roots, blocked, queue } = finding;
+    const member = [cycle, roots, blocked, queue?.holders ?? []].flat().find(isWanted);
+    if (member) return { finding, member };
+  }
+  return undefined;
+}
+
+function chainFrom(member: Node, { behind, cycle }: Finding): Node[] {
+  const parents = new Map(
+    [...behind].flatMap(([parent, children]) => children.map((child) => [child, [parent]] as const)),
+  );
+  const path = [...reachable([member], (node) => parents.get(node) ?? [])];
+  const entry = cycle.indexOf(path.at(-1)!);
+  return [...path, ...cycle.slice(entry + 1), ...cycle.slice(0, Math.max(0, entry))];
+}
+
+function doingOf(node: Node, kin: Node[]): string {
+  const { backend, wait, activity } = node;
+  if (isFrozen(node) || backend?.hold) return predicateOf(node);
+  if (wait && wait.delegated !== 'to workers') return waitClause(node);
+  if (backend?.state !== 'active' || activity === 'idle') return wait ? waitClause(node) : predicateOf(node);
+  const parts = kin.filter(({ owner }) => owner === node);
+  const lockedOut = parts.find((part) => part.wait?.kind === 'lock');
+  if (lockedOut) return `waits for ${lockedOut.label}, which ${waitClause(lockedOut)}`;
+  if (wait && parts.every((part) => part.wait)) return waitClause(node);
+  const age = ageOf(node, backend.queryStartedAt);
+  const doing = `is ${busyWith(node, parts)}`;
+  return age === null ? doing : `has run a statement for ${duration(age)}: it ${doing}`;
+}
+
+function waitersFor({ nodes }: Verdict, kin: Node[]): Node[] {
+  const waiters = new Map<string, Node[]>();
+  for (const node of nodes)
+    for (const { id } of node.passingHolders ?? targetsOf(node)) remember(waiters, id, () => []).push(node);
+  return sessionsOf([...reachable(kin, ({ id }) => waiters.get(id) ?? [])].filter(isWaiter));
+}

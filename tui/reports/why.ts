@@ -1,0 +1,57 @@
+import { queryShower } from '../../collector/text/redact.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { Explanation } from '../../collector/verdict/why.js';
+import { printableJson } from '../rows/printable.js';
+import { blindSpotRows, joined } from '../rows/rows.js';
+import { toAscii } from '../rows/text.js';
+import { whyRows } from '../rows/why-rows.js';
+import type { WhyReport } from './json-types.js';
+import { reportedFinding, reportedNode, reportedRemedy, type ShowQuery } from './json.js';
+import { rowsAsText } from './text.js';
+
+export interface WhyReportOptions {
+  format: 'text' | 'json';
+  keepLiterals?: boolean;
+  ascii?: boolean;
+}
+
+export function whyReport(
+  pid: number,
+  explanations: Explanation[],
+  verdict: Verdict,
+  { format, keepLiterals, ascii }: WhyReportOptions,
+): string {
+  if (format === 'json') {
+    const report = whyReportOf(pid, explanations, verdict, queryShower(keepLiterals));
+    return `${printableJson(JSON.stringify(report, null, 2))}\n`;
+  }
+  const text = rowsAsText(
+    joined([
+      ...explanations.map((explanation) => whyRows(explanation, verdict)),
+      blindSpotRows(verdict.blindSpots.filter(({ minor }) => !minor)),
+    ]),
+  );
+  return ascii ? toAscii(text) : text;
+}
+
+function whyReportOf(
+  pid: number,
+  explanations: Explanation[],
+  verdict: Verdict,
+  showQuery: ShowQuery,
+): WhyReport {
+  return {
+    format: 1,
+    pid,
+    takenAt: new Date(verdict.takenAt).toISOString(),
+    sessions: explanations.map(({ node, summary, chain, waiters, finding, remedy }) => ({
+      summary,
+      node: reportedNode(node, verdict, showQuery),
+      chain: chain.map((link) => reportedNode(link, verdict, showQuery)),
+      waiters: waiters.map((waiter) => reportedNode(waiter, verdict, showQuery)),
+      finding: finding && reportedFinding(finding, verdict),
+      remedy: remedy && reportedRemedy(remedy),
+    })),
+    blindSpots: verdict.blindSpots.map(({ what, fix }) => ({ what, fix })),
+  };
+}

@@ -1,0 +1,83 @@
+import { evidenceOf, fullLabel, nameOf, predicateOf, waitClause } from '../../collector/graph/describe.js';
+import { ownerOf, type Node } from '../../collector/graph/node.js';
+import { count, listOf } from '../../collector/text/words.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { Explanation } from '../../collector/verdict/why.js';
+import { hasSeveralServers, PAST_REMEDIES, remedyRows, titleOf } from './finding-rows.js';
+import { indentOf, paragraph, statementSpans, waitedOf, type Row } from './rows.js';
+import { seenRows } from './seen-rows.js';
+import { span, type Span } from './text.js';
+
+const LINKS_SHOWN = 8;
+const WAITERS_NAMED = 5;
+
+/** One session's explanation, as `why` prints it and the dashboard's details begin. */
+export function whyRows(
+  { node, summary, finding, chain, remedy, waiters }: Explanation,
+  verdict: Verdict,
+): Row[] {
+  const severalServers = hasSeveralServers(verdict);
+  const where = (other: Node): string => (severalServers ? ` on ${other.instance.server}` : '');
+  const link = (other: Node): Row[] => [
+    paragraph(
+      [
+        span('└▶ ', 'faint'),
+        span(`${nameOf(other)}${where(other)} `, 'strong'),
+        other.wait ? span(waitClause(other)) : span(predicateOf(other), 'bad'),
+        notesOn(other),
+      ],
+      3,
+    ),
+    ...(ownerOf(other) === ownerOf(node) ? [] : statementRows(other)),
+  ];
+  const skipped = chain.length - LINKS_SHOWN;
+  const names = listOf(
+    waiters.map((waiter) => fullLabel(waiter) + where(waiter)),
+    WAITERS_NAMED,
+  );
+  const verb = finding?.suspects.includes(node) ? 'may wait' : waiters.length > 1 ? 'wait' : 'waits';
+  return [
+    paragraph(
+      [
+        span(severalServers ? `On ${node.instance.server}: ` : '', 'faint'),
+        span(node.wait ? summary.slice(0, -1) : summary, 'strong'),
+        notesOn(node),
+      ],
+      3,
+    ),
+    ...statementRows(ownerOf(node)),
+    ...(skipped > 0
+      ? [
+          ...chain.slice(0, LINKS_SHOWN - 1).flatMap(link),
+          { line: [span(`└▶ through ${skipped} more`, 'faint')] },
+          ...link(chain.at(-1)!),
+        ]
+      : chain.flatMap(link)),
+    ...(node.backend
+      ? [
+          paragraph([
+            span(
+              waiters.length > 0
+                ? `${count(waiters.length, 'session')} ${verb} for it: ${names}.`
+                : 'No other session waits for it.',
+            ),
+          ]),
+        ]
+      : []),
+    ...(finding ? [paragraph([span(titleOf(finding), 'bad'), span(`  ${finding.summary}`)], 2)] : []),
+    ...(finding?.engineResponse ? [paragraph([span(finding.engineResponse, 'warn')])] : []),
+    ...(remedy && verdict.past ? [paragraph([span(PAST_REMEDIES, 'faint')])] : []),
+    ...(remedy ? remedyRows(remedy, 0, finding!.key, severalServers) : []),
+  ];
+}
+
+function notesOn(node: Node): Span {
+  const notes = node.wait ? [waitedOf(node), evidenceOf(node) === 'inferred' && 'inferred'] : [];
+  return span(notes.some(Boolean) ? ` (${notes.filter(Boolean).join(', ')})` : '', 'faint');
+}
+
+function statementRows(node: Node): Row[] {
+  const statement = statementSpans(node);
+  if (statement.length === 0) return [];
+  return [{ line: [...indentOf(3), ...statement] }, ...seenRows(node, indentOf(3), false)];
+}
