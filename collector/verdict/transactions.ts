@@ -2,7 +2,7 @@ import { groupBy } from '../../agent/collections.js';
 import type { Lock } from '../../agent/observation/types.js';
 import { locksOf, wantedLock } from '../graph/claims.js';
 import { ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
-import { subjectOf } from '../graph/queues.js';
+import { isLockWaiter, subjectOf } from '../graph/queues.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { maskPasswords, redactLiterals } from '../text/redact.js';
 
@@ -20,6 +20,8 @@ interface Statement {
 
 interface Transaction {
   identity: string;
+  /** It began after the look before, so its first statements are not long past. */
+  sawItBegin: boolean;
   statements: Statement[];
   /** For each lock that it has now, the ordinal of the statement with which it was first seen. */
   locks: Map<string, number>;
@@ -50,9 +52,10 @@ export class TransactionMemory {
       const { startedAt, transactionStartedAt, queryStartedAt, query } = session.backend!;
       if (!query || queryStartedAt === null) continue;
       const identity = `${startedAt} ${transactionStartedAt}`;
+      const sawItBegin = transactionStartedAt! >= (graph.earlier(session.instance)?.clock ?? Infinity);
       const known = before.get(session.id);
       const transaction =
-        known?.identity === identity ? known : { identity, statements: [], locks: new Map(), lockCount: 0 };
+        known?.identity === identity ? known : { identity, sawItBegin, statements: [], locks: new Map(), lockCount: 0 };
       this.open.set(session.id, transaction);
       update(transaction, members, query, queryStartedAt);
       session.seen = account(transaction, session, members, tables);
@@ -94,12 +97,13 @@ function tablesOfRowWaits({ processes }: WaitGraph): Map<string, string> {
 }
 
 function account(
-  { statements, locks }: Transaction,
+  { statements, locks, sawItBegin }: Transaction,
   session: Node,
   members: Node[],
   tables: Map<string, string>,
 ): SeenTransaction {
   const takers = new Set<Statement>();
+  const isLockedOut = members.some(isLockWaiter);
   const origins = members
     .flatMap((member) => (member.contended ?? []).map((lock) => ({ member, lock })))
     // Whoever waits for a row holds its tuple lock meanwhile, and every transaction holds its virtual id.
@@ -117,14 +121,17 @@ function account(
       const isRow = lock.type === 'transactionid';
       const opensTransaction = ({ startedAt }: Statement): boolean =>
         startedAt === session.backend!.transactionStartedAt && lock.type !== 'advisory';
-      const likely = statements.filter(
-        (statement) =>
-          (statement.ordinal === since || (isRow && statement.ordinal > since)) &&
-          (couldTake(statement.query, traced[0]!) ||
-            (statement.ordinal === since && opensTransaction(statement))),
+      const fits = (statement: Statement): boolean =>
+        // A statement that still waits has most likely got no row yet.
+        !(isRow && isLockedOut && statement === statements.at(-1)) && couldTake(statement.query, traced[0]!);
+      const likely = statements.filter((statement) =>
+        statement.ordinal === since
+          ? opensTransaction(statement) || fits(statement)
+          : isRow && statement.ordinal > since && fits(statement),
       );
       for (const statement of likely) takers.add(statement);
-      return [likely.length > 0 ? 'marked' : since === 0 ? 'before' : 'between'];
+      const isDated = since > 0 || sawItBegin || likely.some(opensTransaction);
+      return [likely.length > 0 && isDated ? 'marked' : since === 0 ? 'before' : 'between'];
     });
   return {
     statements: statements.map((statement) => ({
@@ -132,7 +139,7 @@ function account(
       ageMillis: Math.max(0, session.instance.clock - statement.startedAt),
       tookLock: takers.has(statement),
     })),
-    lock: takers.size > 0 ? 'marked' : (origins[0] ?? null),
+    lock: origins.includes('marked') ? 'marked' : (origins[0] ?? null),
   };
 }
 

@@ -42,9 +42,12 @@ test('a waiter gets its chain and the first remedy, and a root gets its waiters'
 test('those who wait for nobody say what they do', async () => {
   const idle = await world.stage.session('idle', 'select 1');
   const open = await world.stage.session('open', 'begin');
-  const stopped = await world.stage.session('stopped', 'select 1');
+  const stopped = await world.stage.actor('stopped');
+  stopped.start('select pg_sleep(30)');
   const sleeper = await world.stage.actor('sleeper');
   sleeper.start('select pg_sleep(30)');
+  const running = "select from pg_stat_activity where wait_event = 'PgSleep'";
+  await expect.poll(async () => (await world.stage.admin.query(running)).rowCount).toBe(2);
   freeze(stopped.pid);
   const verdict = await snapshot(world.stage.uri);
   const checkpointer = verdict.background.find(({ backend }) => backend.type === 'checkpointer').backend;
@@ -71,9 +74,10 @@ test.for(['alter table t add x int', 'update t set v = 2 where id = 1'])(
   'the statement that took the lock is shown with its tag, behind %s',
   async (waiting) => {
     await createTable(world.stage);
-    const a = await world.stage.session('a', 'create table other (a int)', 'begin');
+    const a = await world.stage.session('a', 'create table other (a int)');
     const looks = await looksAfter(
-      () => a.run("update t set v = 4711 where id = 1 /*file='invoice.rb',user='alice'*/"),
+      () => undefined,
+      () => a.run('begin', "update t set v = 4711 where id = 1 /*file='invoice.rb',user='alice'*/"),
       () => a.run('select from other'),
       () => block(waiting),
     );
@@ -106,6 +110,11 @@ test('a statement that only followed the taker is not marked', async () => {
   const text = await why(a);
   expect(text).toContain('The lock was already held at the first statement seen.');
   expect(text).not.toContain('took the lock');
+});
+
+test('in a deadlock over rows, the statements that wait are not marked', async () => {
+  const { a } = await SAMPLES.find(({ name }) => name === 'deadlock').stage(world.stage);
+  expect(await why(a)).toMatch(/already held at the first statement seen[^]*└▶ pid[^]*DEADLOCK/);
 });
 
 test('a long transaction keeps few statements, the taker among them, and the next starts afresh', async () => {

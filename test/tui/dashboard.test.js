@@ -54,7 +54,7 @@ describe('on a live server', () => {
     await terminal.shows(`Cancel pid ${b.pid} on`);
     terminal.press('y');
     expect([(await b.outcome).code, await c.outcome]).toEqual(['57014', null]);
-    await terminal.shows('Nothing is stuck');
+    await terminal.shows(/NOTICE pid \d+ \(report\) is idle in a transaction/);
     terminal.press('4');
     await terminal.shows(/Recently resolved .* blocks 2 sessions .* Waiters over time .*⡇/);
   });

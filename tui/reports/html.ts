@@ -8,7 +8,7 @@ import { effectOf, hasSeveralServers, placeOf, titleOf } from '../rows/finding-r
 import { headline, serversOf } from '../rows/headline.js';
 import { partyText } from '../rows/queue-rows.js';
 import { timed, waitedOf, whoOf } from '../rows/rows.js';
-import { markOf, originOf, SEEN_CAPTION } from '../rows/seen-rows.js';
+import { latestTookIt, markOf, originOf, SEEN_CAPTION } from '../rows/seen-rows.js';
 import { graphFigure } from './html-graph.js';
 import { markup, utc, type Markup } from './html-markup.js';
 import { STYLE } from './html-style.js';
@@ -109,7 +109,7 @@ function sessionsTable({ findings }: Verdict, showQuery: ShowQuery): Markup {
 function seenOf(seen: SeenTransaction, showQuery: ShowQuery): Markup {
   const origin = originOf(seen);
   if (seen.statements.length === 1)
-    return markup`<div class="faint">${origin ?? `That statement ${markOf(seen)}.`}</div>`;
+    return markup`<div class="faint">${seen.statements[0]!.tookLock ? latestTookIt(seen) : origin}</div>`;
   const lines = seen.statements.map(
     ({ query, ageMillis, tookLock }) =>
       markup`${duration(ageMillis)} ago  ${tookLock && markup`<b>${markOf(seen)}:</b> `}${showQuery(query)}\n`,

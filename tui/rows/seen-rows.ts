@@ -6,14 +6,20 @@ import { span, type Line } from './text.js';
 
 export const SEEN_CAPTION = 'Seen in its transaction:';
 
-/** Says where the lock came from, when no statement is marked. */
+/** Says where the lock came from, unless a marked statement does. */
 export function originOf({ lock }: SeenTransaction): string | null {
   if (lock === 'before') return 'The lock was already held at the first statement seen.';
   return lock === 'between' ? 'The lock appeared between looks, with no likely statement seen.' : null;
 }
 
-export const markOf = ({ statements }: SeenTransaction): string =>
-  `${statements.filter(({ tookLock }) => tookLock).length > 1 ? 'may have taken' : 'took'} the lock (inferred)`;
+export const markOf = ({ statements, lock }: SeenTransaction): string =>
+  `${lock === 'marked' && statements.filter(({ tookLock }) => tookLock).length === 1 ? 'took' : 'may have taken'} the lock (inferred)`;
+
+/** For when the latest statement is the marked one, and stands just above. */
+export const latestTookIt = (seen: SeenTransaction): string =>
+  seen.lock === 'before'
+    ? 'The lock was held when first seen: that statement or an earlier took it.'
+    : `That statement ${markOf(seen)}.`;
 
 /** What a session's transaction has run, where that adds to its latest statement. `brief` is one row at most. */
 export function seenRows(node: Node, indent: Line, brief: boolean): Row[] {
@@ -28,7 +34,7 @@ export function seenRows(node: Node, indent: Line, brief: boolean): Row[] {
     const taker = statements.find(({ tookLock }) => tookLock);
     if (!taker) return note;
     return taker === statements.at(-1)
-      ? [row(span(`That statement ${markOf(seen)}.`, 'faint'))]
+      ? [row(span(latestTookIt(seen), 'faint'))]
       : [row(mark, span(maskPasswords(taker.query), 'code'))];
   }
   return [
