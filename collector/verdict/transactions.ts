@@ -55,7 +55,9 @@ export class TransactionMemory {
       const sawItBegin = transactionStartedAt! >= (graph.earlier(session.instance)?.clock ?? Infinity);
       const known = before.get(session.id);
       const transaction =
-        known?.identity === identity ? known : { identity, sawItBegin, statements: [], locks: new Map(), lockCount: 0 };
+        known?.identity === identity
+          ? known
+          : { identity, sawItBegin, statements: [], locks: new Map(), lockCount: 0 };
       this.open.set(session.id, transaction);
       update(transaction, members, query, queryStartedAt);
       session.seen = account(transaction, session, members, tables);
