@@ -29,7 +29,10 @@ function holdingsOf(node: Node): string | undefined {
 
 export const idleTransactions: NoticeCheck = ({ graph, sessions, stuckAfterMillis }) => {
   const idle = sessions.filter(
-    ({ activity, backend }) => activity === 'idle in transaction' && !backend!.hold,
+    ({ activity, backend, earlier }) =>
+      activity === 'idle in transaction' &&
+      !backend!.hold &&
+      backend!.stateChangedAt === earlier!.stateChangedAt,
   );
   const prepared = graph.now.instances
     .flatMap((instance) =>

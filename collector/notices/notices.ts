@@ -1,5 +1,5 @@
 import type { FindingGraph } from '../graph/findings.js';
-import { isClientSession, ownerOf } from '../graph/node.js';
+import { isClientSession, ownerOf, type Node } from '../graph/node.js';
 import { commonWait } from './common-wait.js';
 import { endedDeadlocks } from './ended-deadlocks.js';
 import { idleTransactions } from './idle-transactions.js';
@@ -9,9 +9,14 @@ import type { Notice, NoticeCheck, NoticeContext } from './notice.js';
 /** The first has the headline. */
 const CHECKS: NoticeCheck[] = [commonWait, endedDeadlocks, idleTransactions, longStatements];
 
-export function noticesOf(context: Omit<NoticeContext, 'sessions'>, findings: FindingGraph[]): Notice[] {
+export function noticesOf(
+  context: Omit<NoticeContext, 'sessions'>,
+  findings: (FindingGraph & { queue?: { holders: Node[] } })[],
+): Notice[] {
   const accounted = new Set(
-    findings.flatMap(({ roots, blocked }) => [...roots, ...blocked]).map((node) => ownerOf(node).id),
+    findings
+      .flatMap(({ roots, blocked, queue }) => [...roots, ...blocked, ...(queue?.holders ?? [])])
+      .map((node) => ownerOf(node).id),
   );
   const sessions = context.graph.processes.filter(
     (node) =>

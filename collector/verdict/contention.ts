@@ -65,7 +65,7 @@ export function contentionsAmong(waiters: Node[], stuckAfterMillis: number): Fin
       },
       summary: summaryOf(queue),
       engineResponse: null,
-      hints: [],
+      hints: ['Ending a session will not help, because the next one takes its place.'],
       remedies: [causeOf(holders, subject), ADVICE[subject.kind]].map(advice),
       prevention: null,
       lastedMillis,
@@ -100,14 +100,12 @@ function summaryOf({ object, length, longestMillis, waiting }: Queue): string {
 /** What the holders do with their turn is what sets the queue's pace. */
 function causeOf(holders: Node[], { kind }: QueueSubject): string {
   const most = (test: (node: Node) => boolean): boolean => holders.filter(test).length * 2 > holders.length;
-  const nobody = 'Ending a session will not help';
   if (kind === 'notify' || most(isCommitting))
-    return `${nobody}. Each turn lasts as long as a commit, so look at what makes commits slow: the disk, commit_delay or a synchronous standby`;
+    return 'Speed up commits, since each turn lasts as long as one. Look at the disk, commit_delay and any synchronous standby';
   if (most(({ backend }) => backend !== undefined && isIdle(backend)))
-    return `${nobody}. The holders idle inside their transactions, so commit sooner, or take this lock last`;
-  if (most(isLockWaiter))
-    return `${nobody}. The holders wait for other locks meanwhile, so shorten those waits, or take this lock last`;
-  return `${nobody}. The holders run statements while they have the lock, so make those shorter, or take this lock last`;
+    return 'Commit sooner: the holders idle inside their transactions';
+  if (most(isLockWaiter)) return 'Take this lock last: the holders wait for other locks while they have it';
+  return 'Take this lock last, or shorten what follows it: the holders run statements while they have it';
 }
 
 const isCommitting = ({ backend }: Node): boolean =>

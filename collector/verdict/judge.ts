@@ -95,7 +95,7 @@ export class Judge {
   private refineAges(graph: WaitGraph): void {
     const now = graph.now.takenAt;
     for (const { id, wait, instance } of graph.processes) {
-      if (!wait || wait.timing === 'exact') continue;
+      if (!wait || wait.timing === 'exact' || (wait.passing && wait.timing === 'at least')) continue;
       const key = `${id} ${wait.signature}`;
       const sawItBegin = this.judgedServers.has(instance.server);
       const firstSeen = this.previous!.takenAt;

@@ -41,7 +41,7 @@ export const timed = (millis: number, timing: Timing): string =>
   `${timing === 'exact' ? '' : `${timing} `}${duration(millis)}`;
 
 export function waitedOf({ wait }: Node): string {
-  if (!wait || wait.waitedMillis === null || wait.atRest) return '';
+  if (!wait || !wait.waitedMillis || wait.atRest) return '';
   return timed(wait.waitedMillis, wait.timing);
 }
 

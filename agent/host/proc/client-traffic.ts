@@ -15,7 +15,7 @@ export const waitsForClient = ({ waitEvent, executor }: Backend): boolean =>
  * The kernel wakes a writer only once much of its socket's buffer is free, so a backend can sleep for many
  * seconds while its client reads. The sockets' queues show the bytes move. Without `ss` there is no such evidence.
  */
-export async function addClientTraffic({ backends, clock, port }: Instance): Promise<void> {
+async function readTraffic({ backends, clock, port }: Instance): Promise<void> {
   const waiting = backends
     .filter((backend) => backend.process && backend.client && !isIdle(backend) && waitsForClient(backend))
     .filter(({ queryStartedAt }) => clock - (queryStartedAt ?? 0) > WORTH_ASKING_AFTER_MILLIS)
@@ -24,6 +24,27 @@ export async function addClientTraffic({ backends, clock, port }: Instance): Pro
   await Promise.allSettled(
     [...byKind].map(([isUnix, same]) => (isUnix ? addUnixTraffic(same) : addTcpTraffic(same, port!))),
   );
+}
+
+/** The server's socket may be silent for long while a local client works through its own buffer, so that is remembered. */
+export class ClientTraffic {
+  private seen = new Map<string, { mark: string; movedAt: number }>();
+
+  async addTo(instance: Instance): Promise<void> {
+    await readTraffic(instance);
+    const [before, now] = [this.seen, performance.now()];
+    this.seen = new Map();
+    for (const { pid, queryStartedAt, process } of instance.backends) {
+      const traffic = process?.traffic;
+      if (!traffic) continue;
+      const key = `${pid} ${queryStartedAt}`;
+      const earlier = before.get(key);
+      const movedAt = !earlier ? -Infinity : earlier.mark === traffic.mark ? earlier.movedAt : now;
+      this.seen.set(key, { mark: traffic.mark, movedAt });
+      if (movedAt > -Infinity)
+        traffic.quietMillis = Math.min(traffic.quietMillis ?? Infinity, Math.round(now - movedAt));
+    }
+  }
 }
 
 async function addTcpTraffic(backends: Backend[], serverPort: number): Promise<void> {

@@ -1,7 +1,7 @@
 import { isIdle, type Backend, type Instance } from '../../observation/types.js';
 import type { DebugInfo } from '../binary/debug-info.js';
 import { Inspector, loadProgram } from '../binary/program.js';
-import { addClientTraffic, waitsForClient } from './client-traffic.js';
+import { ClientTraffic, waitsForClient } from './client-traffic.js';
 import { ConnectionFinder } from './connections.js';
 import { withMemory } from './memory.js';
 import { isSafeToRead, orNothing } from './process.js';
@@ -21,6 +21,7 @@ const INTERRUPT_FLAGS = {
 export class LastingWaits {
   private earlier = new Map<number, Backend>();
   private readonly connections = new ConnectionFinder();
+  private readonly traffic = new ClientTraffic();
   private readonly binaries = new Map<string, DebugInfo>();
 
   async examine(instance: Instance): Promise<void> {
@@ -34,7 +35,7 @@ export class LastingWaits {
     if (lasting.some(waitsForInterrupts)) this.readInterrupts(postmaster.pid, backends);
     const isFirstLook = this.earlier.size === 0;
     this.earlier = new Map(backends.map((backend) => [backend.pid, backend]));
-    await addClientTraffic(instance);
+    await this.traffic.addTo(instance);
     const tables = new SocketTables(postmaster.pid, port);
     instance.blindSpots.push(
       ...(await this.connections.read(tables, instance, () => clientsThatMatter(lasting))),

@@ -58,7 +58,7 @@ test.for([
     });
     await sleep(3000);
     const last = await always((verdict) => expectContention(verdict, object, 'slow'));
-    expect(last.findings[0].remedies[0].title).toContain('The holders idle inside their transactions');
+    expect(last.findings[0].remedies[0].title).toContain('the holders idle inside their transactions');
   },
 );
 
@@ -86,6 +86,20 @@ test('a holder whose waiters all time out is the root of one stuck finding', asy
     expect(findings[0].summary).toContain(`pid ${a.pid} (migration) is idle in a transaction`);
   });
   expect(last.findings[0].lastedMillis).toBeGreaterThan(4000);
+});
+
+test("a row's holder is the root although the first in line keeps timing out", async () => {
+  await createTable(world.stage);
+  const a = await world.stage.session('batch', 'begin', UPDATE);
+  await keepBusy(world.stage, 8, 'web', async (actor, client) => {
+    await sleep(client * 37);
+    await actor.run("set statement_timeout = '1800ms'", UPDATE).catch(despite('57014'));
+  });
+  await afterStuckAfter();
+  await always(({ status, findings }) => {
+    expect([status, findings.length, pids(findings[0].roots)]).toEqual(['stuck', 1, [a.pid]]);
+    expect(findings[0].blocked.length).toBeGreaterThan(4);
+  });
 });
 
 test.for([0, 300])(

@@ -1,4 +1,5 @@
 import type { Instance } from '../../../../../agent/observation/types.js';
+import { wantedLock } from '../../../../graph/claims.js';
 import { isFrozen, statementWait, targetsOf, type Node } from '../../../../graph/node.js';
 import type { WaitGraph } from '../../../../graph/wait-graph.js';
 import { contendedLocks } from './contended.js';
@@ -16,9 +17,14 @@ export function addMovingQueues(graph: WaitGraph): void {
     });
   const canWait = (node: Node): boolean =>
     !node.wait && !isFrozen(node) && graph.earlier(node.instance) !== undefined;
-  for (const { instance, tag, waiters, arrivals, presentHolders } of graph.derive(contendedLocks)) {
+  for (const { instance, tag, type, waiters, arrivals, presentHolders } of graph.derive(contendedLocks)) {
+    // The first in line for a row may be new, though the transaction that they all wait for is not.
+    const firstInLine = type === 'tuple' ? presentHolders.filter(wantedLock).slice(0, 1) : [];
     for (const claim of [...waiters, ...arrivals].filter(({ node }) => canWait(node))) {
-      const on = [queueFor(instance, tag, claim.lock.object, presentHolders)];
+      const on =
+        firstInLine.length > 0 && firstInLine[0] !== claim.node
+          ? firstInLine
+          : [queueFor(instance, tag, claim.lock.object, presentHolders)];
       claim.node.wait = lockWait(claim, { kind: 'lock', on, passing: true });
     }
   }

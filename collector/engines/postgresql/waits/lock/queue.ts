@@ -128,8 +128,8 @@ export function lockWait(
   return statementWait(node, {
     what: isRow ? object : isTransaction ? `the end of ${object}` : `${lock.mode} on ${object}`,
     object: isTransaction ? undefined : object,
-    // It began after the look before, however old its statement is.
-    ...(!isSteady && { waitedMillis: null }),
+    // It may have only just begun, however old its statement is.
+    ...(!isSteady && { waitedMillis: 0, timing: 'at least' }),
     ...timing,
     ...fields,
   });
