@@ -39,7 +39,7 @@ export function Dashboard({ state, shown, columns, height, onKeys, onViewport }:
         <Body state={state} shown={shown} room={{ columns, height: bodyHeight, onViewport }} />
       </Box>
       <StatusBar state={state} shown={shown} />
-      <Prompt state={state} origin={shown.origin} />
+      <Prompt state={state} shown={shown} />
     </Box>
   );
 }

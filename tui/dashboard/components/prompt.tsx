@@ -2,14 +2,14 @@ import type { ReactElement } from 'react';
 import type { Assessment, Fix } from '../../../collector/advice/intervention.js';
 import { span, type Line } from '../../rows/text.js';
 import { HINTS } from '../keys.js';
-import type { Origin } from '../shown.js';
+import type { Shown } from '../shown.js';
 import type { State } from '../state.js';
 import { Bar, Spans } from './terminal.js';
 
 /** The last line: what is being typed or asked, a notice, or else the keys. */
-export const Prompt = ({ state, origin }: { state: State; origin: Origin }): ReactElement => (
+export const Prompt = ({ state, shown }: { state: State; shown: Shown }): ReactElement => (
   <Bar>
-    <Spans line={promptLine(state, origin)} />
+    <Spans line={promptLine(state, shown)} />
   </Bar>
 );
 
@@ -18,7 +18,7 @@ function deedOf(request: Assessment | Fix): string {
   return request.action === 'cancel' ? 'cancel its statement' : `${request.action} it`;
 }
 
-function promptLine({ mode, notice, filter }: State, origin: Origin): Line {
+function promptLine({ mode, notice, filter }: State, { origin, view }: Shown): Line {
   if (mode.name === 'go')
     return [span(` Go to: ${mode.text}_`, 'strong'), span('  14:03:20, +5m, -30s, start or end', 'faint')];
   if (mode.name === 'filter')
@@ -26,6 +26,6 @@ function promptLine({ mode, notice, filter }: State, origin: Origin): Line {
   if (mode.name === 'confirm')
     return [span(` Press y to ${deedOf(mode.request)}, any other key to go back `, 'bad-badge')];
   if (notice) return [span(` ${notice}`, 'warn')];
-  const hint = mode.name !== 'browse' ? HINTS.panel : origin === 'recording' ? HINTS.replay : HINTS.live;
+  const hint = mode.name !== 'browse' ? HINTS.panel : origin === 'recording' ? HINTS.replay : (view.hints ?? HINTS.live);
   return [span(` ${hint}`, 'faint')];
 }

@@ -34,6 +34,7 @@ export const ACTIVITY_VIEW: View<Focus> = {
   Layout: ActivityLayout,
   initialState: INITIAL_FOCUS,
   handleKey: focusAfter,
+  hints: 'Enter narrow  Esc widen  z Z zoom  < > move  e more  / filter  ? help  q quit',
   keyHelp: [
     ['z Z, < >', 'in Activity: a shorter or longer stretch, an earlier or later one'],
     ['Enter, Esc', 'in Activity: narrow to the selection, or widen again; e lists more'],
@@ -92,7 +93,8 @@ function fairShares({ top }: TimeSummary, room: number): Map<Dimension, number> 
 
 function ActivityLayout(props: ViewProps<Focus>): ReactElement {
   const { list, verdict, history, viewState, filter } = props;
-  const spare = list.height - CAPTION_ROWS - (viewState.expanded ? list.height : list.rows.length);
+  // Lists grow and shrink with every look, and the chart should not.
+  const spare = viewState.expanded ? 0 : list.height - CAPTION_ROWS - Math.max(LEAST_LIST_ROWS, list.rows.length);
   const plotRows = Math.max(PLOT_ROWS.least, Math.min(PLOT_ROWS.most, spare));
   const fits = list.height > plotRows + CAPTION_ROWS + 2 && list.columns > 4 * SCALE_COLUMNS;
   const lines = useMemo(

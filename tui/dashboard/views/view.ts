@@ -48,4 +48,6 @@ export interface View<ViewState = unknown> {
     moment: Moment,
   ): ViewState | undefined;
   keyHelp?: KeyHelp[];
+  /** For the last line, in place of the usual keys. A replay keeps its own. */
+  hints?: string;
 }
