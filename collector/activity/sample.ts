@@ -18,9 +18,7 @@ export function sampleOf(verdict: Verdict, shapes: ShapeCache): { use: Use; shar
     placeOf: ({ instance }) => (hasSeveralServers ? ` on ${namedServerOf(instance)}` : ''),
   };
   const objectOf = ({ node, kind }: Doing, { backend }: Node): string | null => {
-    const name =
-      (kind === 'Lock' ? subjectOf(node)?.name : undefined) ??
-      (kind === 'CPU' ? undefined : node.wait?.object);
+    const name = (kind === 'Lock' ? subjectOf(node)?.name : undefined) ?? node.wait?.object;
     return name
       ? `${name}${backend!.database ? ` in ${backend!.database}` : ''}${naming.placeOf(node)}`
       : null;
@@ -31,9 +29,10 @@ export function sampleOf(verdict: Verdict, shapes: ShapeCache): { use: Use; shar
     const [statement, application] = [naming.statementOf(head), naming.applicationOf(head)];
     for (const doing of doings) {
       const { kind, wait } = doing;
-      const object = objectOf(doing, head);
-      // Time on a processor is nobody else's doing.
-      const blamed = kind === 'CPU' ? [] : blame.culpritsOf(head);
+      // Locks are read a moment after sessions, so the graph may have a wait that had not begun at this instant.
+      const isHeldUp = kind === 'Lock' || (kind !== 'CPU' && !doing.node.wait?.passing);
+      const object = isHeldUp ? objectOf(doing, head) : null;
+      const blamed = isHeldUp ? blame.culpritsOf(head) : [];
       const culprits = blamed.length > 0 ? blamed : [NOBODY];
       for (const { root, rootStatement } of culprits)
         sample.push({
