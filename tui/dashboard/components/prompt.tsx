@@ -26,6 +26,7 @@ function promptLine({ mode, notice, filter }: State, { origin, view }: Shown): L
   if (mode.name === 'confirm')
     return [span(` Press y to ${deedOf(mode.request)}, any other key to go back `, 'bad-badge')];
   if (notice) return [span(` ${notice}`, 'warn')];
-  const hint = mode.name !== 'browse' ? HINTS.panel : origin === 'recording' ? HINTS.replay : (view.hints ?? HINTS.live);
+  const hint =
+    mode.name !== 'browse' ? HINTS.panel : origin === 'recording' ? HINTS.replay : (view.hints ?? HINTS.live);
   return [span(` ${hint}`, 'faint')];
 }

@@ -79,12 +79,10 @@ const nameSpans = (dimension: Dimension, { name, statement }: Cost): Line => [
 function fairShares({ top }: TimeSummary, room: number): Map<Dimension, number> {
   const shares = new Map(DIMENSIONS.map((dimension) => [dimension, 0]));
   const candidates = DIMENSIONS.flatMap((dimension) =>
-    top[dimension]
-      .slice(0, room)
-      .map(({ sessionMillis }, rank) => ({
-        dimension,
-        worth: rank === 0 ? Number.MAX_VALUE : sessionMillis,
-      })),
+    top[dimension].slice(0, room).map(({ sessionMillis }, rank) => ({
+      dimension,
+      worth: rank === 0 ? Number.MAX_VALUE : sessionMillis,
+    })),
   );
   for (const { dimension } of candidates.sort((a, b) => b.worth - a.worth).slice(0, room))
     shares.set(dimension, shares.get(dimension)! + 1);
@@ -94,7 +92,9 @@ function fairShares({ top }: TimeSummary, room: number): Map<Dimension, number> 
 function ActivityLayout(props: ViewProps<Focus>): ReactElement {
   const { list, verdict, history, viewState, filter } = props;
   // Lists grow and shrink with every look, and the chart should not.
-  const spare = viewState.expanded ? 0 : list.height - CAPTION_ROWS - Math.max(LEAST_LIST_ROWS, list.rows.length);
+  const spare = viewState.expanded
+    ? 0
+    : list.height - CAPTION_ROWS - Math.max(LEAST_LIST_ROWS, list.rows.length);
   const plotRows = Math.max(PLOT_ROWS.least, Math.min(PLOT_ROWS.most, spare));
   const fits = list.height > plotRows + CAPTION_ROWS + 2 && list.columns > 4 * SCALE_COLUMNS;
   const lines = useMemo(
@@ -131,7 +131,8 @@ function chartLines(props: ViewProps<Focus>, plotRows: number): Line[] {
     ),
   ];
   const keys = focus.narrowed.length > 0 ? 'Esc widens' : 'z Z zoom  < > move  Enter narrows';
-  const heading = spread(title, [span(keys, 'faint')], list.columns - 1);
+  // In a replay, the last line is taken by the keys that play it.
+  const heading = spread(title, props.verdict.past ? [span(keys, 'faint')] : [], list.columns - 1);
   if (plotRows === 0) return [heading];
   const steps = list.columns - SCALE_COLUMNS - 1;
   const margin = span(' '.repeat(SCALE_COLUMNS));
