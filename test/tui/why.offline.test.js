@@ -15,8 +15,10 @@ test.for(readdirSync('samples/captures'))('every process of %s is explained, dow
     expect(whyReport(pid, explanations, verdict, { format: 'text' })).not.toMatch(/undefined|NaN|\[object/);
     expect(JSON.parse(whyReport(pid, explanations, verdict, { format: 'json' })).pid).toBe(pid);
     const { chain, finding } = explanations.find((explanation) => explanation.node === node);
-    if (verdict.findings.some(({ blocked }) => blocked.includes(node)))
-      expect(finding.roots).toContain(chain.at(-1) ?? node);
+    if (!verdict.findings.some(({ blocked }) => blocked.includes(node))) continue;
+    // Nobody is accused of a queue that moves.
+    if (finding.queue) expect([chain, finding.remedies[0].steps]).toEqual([[], []]);
+    else expect(finding.roots).toContain(chain.at(-1) ?? node);
   }
 });
 
