@@ -66,7 +66,7 @@ class Survey {
   ) {
     this.roots = new Set(verdict.findings.flatMap(({ roots }) => roots));
     for (const finding of verdict.findings) {
-      for (const node of [...finding.roots, ...finding.blocked]) {
+      for (const node of [...finding.roots, ...finding.blocked, ...(finding.queue?.holders ?? [])]) {
         remember(this.findingOf, node, () => finding);
         if (isWaiter(node)) this.stuckSessions.add(ownerOf(node));
       }
@@ -194,12 +194,19 @@ class Survey {
     const { queue } = node.wait!;
     const seen = new Set([node]);
     for (const direct of targetsOf(node).slice(0, LINKED_TARGETS)) {
-      const role = !queue ? 'peer' : queue.holders.includes(direct) ? 'holder' : 'ahead';
+      const role = direct.passingHolders
+        ? 'holder'
+        : !queue
+          ? 'peer'
+          : queue.holders.includes(direct)
+            ? 'holder'
+            : 'ahead';
       const hops = [direct];
       for (const hop of hops) {
         if (seen.has(hop) || seen.size > 2 * LINKED_TARGETS || links.size >= LINKED_TARGETS) continue;
         seen.add(hop);
-        if (isGroup(hop)) hops.push(...targetsOf(hop).slice(0, LINKED_TARGETS));
+        if (isGroup(hop) || hop.passingHolders)
+          hops.push(...(hop.passingHolders ?? targetsOf(hop)).slice(0, LINKED_TARGETS));
         else links.set(hop, { role, evidence: evidenceOf(node, direct) });
       }
     }

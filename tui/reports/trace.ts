@@ -1,4 +1,5 @@
 import stringWidth from 'string-width';
+import { coordinatesSessions } from '../../agent/engines/drivers.js';
 import type { FlowEvent, LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 import type { Armed } from '../../agent/probes/request-schema.js';
 import { count, listOf } from '../../collector/text/words.js';
@@ -10,7 +11,8 @@ export function microseconds(micros: number): string {
   return micros < 999_950 ? `${(micros / 1000).toFixed(1)}ms` : `${(micros / 1e6).toFixed(2)}s`;
 }
 
-export const segmentName = (segment: number): string => (segment < 0 ? 'coordinator' : `seg${segment}`);
+export const segmentName = (segment: number): string =>
+  coordinatesSessions({ segment }) ? 'coordinator' : `seg${segment}`;
 
 function timestamp(millis: number): string {
   const micros = Math.round(millis * 1000);
