@@ -8,10 +8,18 @@ const SETTINGS = [
   'set enable_hashjoin = off; set enable_nestloop = on',
   'set enable_seqscan = off; set enable_sort = off',
 ];
+/** ORCA ignores the planner's settings, and has its own for some of them. */
+const ORCA_SETTINGS = [
+  SETTINGS[0],
+  `${SETTINGS[1]}; set optimizer_join_order = query`,
+  SETTINGS[2],
+  `${SETTINGS[3]}; set optimizer_enable_hashjoin = off`,
+  SETTINGS[4],
+];
 const SUBPLAN = '(select max(o.v) from third o where o.v = x.v + x.k)';
 
 /** Nested queries over the tables of queries.js. Each level returns id, k and v, and joins do not multiply rows. */
-export function randomQueries(seed, numRuns, sharing) {
+export function randomQueries(seed, numRuns, sharing, optimizer = 'planner') {
   const column = fc.constantFrom('id', 'k', 'v');
   const shapes = (depth) => {
     const table = fc.constantFrom(...TABLES, ...(sharing ? Array(5).fill(['c', 'd']).flat() : []));
@@ -49,7 +57,7 @@ export function randomQueries(seed, numRuns, sharing) {
       source,
       source,
       fc.constantFrom('', '', 'order by v', 'limit 700'),
-      fc.constantFrom(...SETTINGS),
+      fc.constantFrom(...(optimizer === 'orca' ? ORCA_SETTINGS : SETTINGS)),
     )
     .map(([from, c, d, tail, settings]) => [
       `${sharing ? `with c as (${c}), d as (${d}) ` : ''}select * from ${from} x ${tail}`,

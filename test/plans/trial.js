@@ -6,12 +6,12 @@ import { SMALL_BUFFERS } from './queries.js';
 const PATIENCE_MILLIS = 20_000;
 
 /** Explains a statement, runs it in a transaction that is rolled back, and lets waitgraph say whether it hangs. */
-export async function trial(uri, [sql, ...settings]) {
+export async function trial(uri, [sql, ...settings], optimizer = 'planner') {
   const client = new pg.Client({ connectionString: uri, options: SMALL_BUFFERS });
   await client.on('error', () => undefined).connect();
   try {
     await client.query(
-      ['set optimizer = off', ...settings, `set statement_timeout = ${PATIENCE_MILLIS}`, 'begin'].join(';'),
+      [`set optimizer = ${optimizer === 'orca'}`, ...settings, `set statement_timeout = ${PATIENCE_MILLIS}`, 'begin'].join(';'),
     );
     const explain = async (options) =>
       (await client.query(`explain (costs off, ${options}) ${sql}`)).rows.map((row) => row['QUERY PLAN']);
