@@ -92,7 +92,7 @@ async function recordFrom(
     keep(verdict);
   await probes?.close();
   keepEvents();
-  writer.close();
+  recorder.close();
   // A signal is how a recording is meant to end.
   process.exitCode = sawServer ? EXIT.worked : EXIT.failed;
   warn(`stopped recording to ${output}${sawServer ? '' : '; no server was ever seen'}`);

@@ -1,4 +1,6 @@
+import { largest } from '../../agent/collections.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
+import { ageOf } from '../graph/describe.js';
 import { Judge } from '../verdict/judge.js';
 import { asPast, type Verdict } from '../verdict/verdict.js';
 import { History } from '../watch/history.js';
@@ -7,9 +9,9 @@ import { RecalledTime } from './recalled-time.js';
 
 /**
  * The age of a wait that the server does not date comes from having watched it, so a seek judges the looks
- * that lead up to its goal: from before the finding began, as far as these limits allow.
+ * that lead up to its goal: from before the finding and its blockers' transactions began, as far as these limits allow.
  */
-const LEAD_IN = { usual: 30, most: 600, bytes: 8 * 2 ** 20 };
+const LEAD_IN = { usual: 30, ofFinding: 600, most: 3600, bytes: 32 * 2 ** 20 };
 
 /** A place in a recording, and today's verdict on it. */
 export class Cursor {
@@ -18,6 +20,7 @@ export class Cursor {
   history!: History;
   private readonly time: RecalledTime;
   private judge!: Judge;
+  private judgedFrom = 0;
   private entries!: Iterator<Entry, undefined>;
   private upcoming: Extract<Entry, { kind: 'look' }> | undefined;
 
@@ -59,17 +62,30 @@ export class Cursor {
       1,
       Math.min(LEAD_IN.most, Math.floor(LEAD_IN.bytes / recording.bytesOfLook(index))),
     );
-    const from = Math.max(0, index - affordable, (run?.first ?? index) - LEAD_IN.usual);
-    if (this.index < from || this.index > index) {
-      this.entries = recording.entries(from);
-      this.upcoming = undefined;
-      this.judge = new Judge(this.stuckAfterMillis);
-      this.history = new History(() => this.time.upTo(this.index));
-      this.step();
-    }
+    const earliest = Math.max(0, index - affordable);
+    const from = Math.max(earliest, index - LEAD_IN.ofFinding, (run?.first ?? index) - LEAD_IN.usual);
+    if (this.index < from || this.index > index) this.restartAt(from);
     while (this.index < index && this.step());
+    // The statement that took a blocker's lock may be as old as its transaction.
+    const ages = this.verdict.findings.flatMap(({ roots }) =>
+      roots.map((root) => ageOf(root, root.backend?.transactionStartedAt) ?? 0),
+    );
+    const began = Math.max(earliest, recording.lookAt(this.verdict.takenAt - largest(ages)) - 1);
+    if (ages.length > 0 && began < this.judgedFrom) {
+      this.restartAt(began);
+      while (this.index < index && this.step());
+    }
     // The events that came with this look follow it.
     this.peek();
+  }
+
+  private restartAt(index: number): void {
+    this.judgedFrom = index;
+    this.entries = this.recording.entries(index);
+    this.upcoming = undefined;
+    this.judge = new Judge(this.stuckAfterMillis);
+    this.history = new History(() => this.time.upTo(this.index));
+    this.step();
   }
 
   private peek(): Cursor['upcoming'] {

@@ -1,5 +1,6 @@
 import type { Look } from '../../agent/observation/types.js';
 import type { Verdict } from '../verdict/verdict.js';
+import { abridged, mayBeAbridged } from './abridge.js';
 import { Backlog } from './backlog.js';
 import { Encoder, type Encoded } from './encoder.js';
 import type { Writer } from './writer.js';
@@ -20,6 +21,8 @@ export class Recorder {
   private readonly aroundMillis: number | undefined;
   private writeUntil: number;
   private lastTime = 0;
+  private last: Look | undefined;
+  private pending: { before: Look | undefined; look: Look; events: [object[], number][] } | undefined;
 
   constructor(
     private readonly writer: Writer,
@@ -31,7 +34,35 @@ export class Recorder {
     this.writeUntil = aroundMillis === undefined ? Infinity : -Infinity;
   }
 
+  /** A busy look with no finding is kept back until the next, and is abridged if that has no finding either. */
   add(look: Look, { findings }: Pick<Verdict, 'findings'>): void {
+    const isQuiet = findings.length === 0;
+    this.release(isQuiet ? look : undefined);
+    if (isQuiet && mayBeAbridged(look)) this.pending = { before: this.last, look, events: [] };
+    else this.encode(look, findings);
+    this.last = look;
+  }
+
+  addEvents(events: object[], time: number): void {
+    if (events.length === 0) return;
+    if (this.pending) this.pending.events.push([events, time]);
+    else this.put(this.encoder.events(events, time));
+  }
+
+  close(): void {
+    this.release(undefined);
+    this.writer.close();
+  }
+
+  private release(next: Look | undefined): void {
+    if (!this.pending) return;
+    const { before, look, events } = this.pending;
+    this.pending = undefined;
+    this.encode(next ? abridged(before, look, next) : look, []);
+    for (const [batch, time] of events) this.addEvents(batch, time);
+  }
+
+  private encode(look: Look, findings: Verdict['findings']): void {
     const time = look.takenAt;
     if (this.aroundMillis !== undefined && findings.some(({ stuck, kind }) => stuck || kind === 'deadlock')) {
       this.writeUntil = time + this.aroundMillis;
@@ -44,10 +75,6 @@ export class Recorder {
     if (this.isWriting ? this.writer.isDue(time) : wasWriting) this.encoder.endBlock();
     this.put(this.encoder.look(look, findings.length > 0));
     if (!this.isWriting) this.writer.expire(time);
-  }
-
-  addEvents(events: object[], time: number): void {
-    if (events.length > 0) this.put(this.encoder.events(events, time));
   }
 
   private get isWriting(): boolean {

@@ -1,0 +1,68 @@
+import type { Backend, Instance, Lock, Look } from '../../agent/observation/types.js';
+
+/** With fewer than this, a look is small as it is. */
+const FEWEST_FLEETING = 10;
+const FLEETING_MILLIS = 1000;
+
+const backendsOf = (look: Look | undefined, { server }: Instance): Map<number, Backend> =>
+  new Map(
+    look?.instances
+      .find((other) => other.server === server)
+      ?.backends.map((backend) => [backend.pid, backend]),
+  );
+
+const isYoung = ({ executor, transactionStartedAt, queryStartedAt }: Backend, { clock }: Instance): boolean =>
+  !executor && clock - (transactionStartedAt ?? queryStartedAt ?? -Infinity) < FLEETING_MILLIS;
+
+/** Whether it is worth waiting for the next look, which shows what lasts. */
+export const mayBeAbridged = ({ instances }: Look): boolean =>
+  instances.some(
+    (instance) => instance.backends.filter((backend) => isYoung(backend, instance)).length >= FEWEST_FLEETING,
+  );
+
+const isSameWork = (backend: Backend, other: Backend | undefined): boolean =>
+  other !== undefined &&
+  (other.queryStartedAt === backend.queryStartedAt ||
+    (backend.transactionStartedAt !== null && other.transactionStartedAt === backend.transactionStartedAt));
+
+/**
+ * Most of a busy server's recording would be the clocks and locks of work that only one look sees, and no finding can
+ * rest on such work. It keeps what says where the time went: its state, statement and wait, and the locks in that wait.
+ */
+export function abridged(before: Look | undefined, look: Look, after: Look): Look {
+  const instances = look.instances.map((instance) => {
+    const neighbours = [backendsOf(before, instance), backendsOf(after, instance)];
+    const isFleeting = (backend: Backend): boolean =>
+      isYoung(backend, instance) &&
+      !neighbours.some((others) => isSameWork(backend, others.get(backend.pid)));
+    const fleeting = new Set<number | null>(instance.backends.filter(isFleeting).map(({ pid }) => pid));
+    return fleeting.size < FEWEST_FLEETING || neighbours[1]!.size === 0
+      ? instance
+      : withoutDetail(instance, fleeting);
+  });
+  return { ...look, instances };
+}
+
+function withoutDetail(instance: Instance, fleeting: Set<number | null>): Instance {
+  const now = Math.floor(instance.clock);
+  const waits = instance.locks.filter(({ granted }) => !granted);
+  const [wanted, waiters] = [new Set(waits.map(({ tag }) => tag)), new Set(waits.map(({ pid }) => pid))];
+  // An advisory lock may outlive the work that took it. A waiter's lock on a table says whose rows it waits for.
+  const matters = ({ pid, tag, type, mode, object }: Lock): boolean =>
+    wanted.has(tag) ||
+    type === 'advisory' ||
+    (waiters.has(pid) && (type === 'tuple' || (/^Row/.test(mode) && !object.startsWith('index '))));
+  return {
+    ...instance,
+    backends: instance.backends.map((backend) => {
+      if (!fleeting.has(backend.pid)) return backend;
+      const transactionStartedAt = backend.transactionStartedAt && now;
+      const times = { transactionStartedAt, queryStartedAt: now, stateChangedAt: now };
+      return { ...backend, ...times, process: undefined, xmin: undefined, rowLockers: undefined };
+    }),
+    locks: instance.locks.flatMap((lock) => {
+      if (!fleeting.has(lock.pid)) return lock;
+      return matters(lock) ? { ...lock, transaction: '', waitStartedAt: lock.waitStartedAt && now } : [];
+    }),
+  };
+}
