@@ -8,6 +8,7 @@ import type { RemoteAgent } from '../remote/client.js';
 import { addHolds } from './held-backends.js';
 import type { Inspecting, Address, Inspection } from './inspection.js';
 import { HostInspector } from './inspector.js';
+import type { Stack } from './stacks/stack-schema.js';
 
 /** Where to start agents. */
 export interface AgentPlan {
@@ -108,6 +109,30 @@ export class Hosts {
       if (forbidden > 0) throw new Error(`the hold is root's; run sudo waitgraph release --pid ${pid}`);
     }
     return false;
+  }
+
+  /** Never throws. Pauses each process for a moment, on all hosts at once. The answers are in the order asked. */
+  async stacks(processes: { instance: Instance; pid: number }[]): Promise<Stack[]> {
+    const { takeStacks } = await import('./stacks/take.js');
+    const unseen = { refusal: 'its host cannot be seen; run waitgraph there, or add --ssh' };
+    const stacks = new Map<object, Stack>();
+    const visible = processes.filter(({ instance }) => instance.postmaster);
+    const agentOf = ({ server }: Instance): RemoteAgent | undefined =>
+      this.agents.find((agent) => agent === this.owners.get(server));
+    await Promise.all(
+      [...groupBy(visible, ({ instance }) => agentOf(instance))].map(async ([agent, own]) => {
+        const request = own.map(({ instance: { postmaster }, pid }) => ({
+          machine: postmaster!.machine,
+          postmaster: postmaster!.pid,
+          pid,
+        }));
+        const taken = await (agent ? agent.stacks(request) : takeStacks(request)).catch((error: unknown) =>
+          own.map(() => ({ refusal: messageOf(error) })),
+        );
+        for (const [index, one] of own.entries()) stacks.set(one, taken[index]!);
+      }),
+    );
+    return processes.map((one) => stacks.get(one) ?? unseen);
   }
 
   close(): void {

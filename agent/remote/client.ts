@@ -1,6 +1,8 @@
 import { z } from 'zod';
 import { TimeoutError, within } from '../errors.js';
 import type { Inspecting, Address, Inspection } from '../host/inspection.js';
+import { stackSchema, type Stack, type StackRequest } from '../host/stacks/stack-schema.js';
+import { HOST_BUDGET_MILLIS } from '../host/stacks/take.js';
 import { instanceSchema, parseWith } from '../observation/schema.js';
 import type { Instance } from '../observation/types.js';
 import type { ProbeHost } from '../probes/host.js';
@@ -75,6 +77,13 @@ export class RemoteAgent implements Inspecting {
     const seen = parseWith(z.array(instanceSchema).length(sites.length), answer, 'answer');
     [this.hasInspected, this.pauseMillis] = [true, SHORTEST_PAUSE_MILLIS];
     for (const [index, { instance }] of sites.entries()) takeFacts(instance, seen[index]!);
+  }
+
+  /** It takes longer than a look may, and does not make the agent overdue. */
+  async stacks(request: StackRequest): Promise<Stack[]> {
+    const answer = (await this.opened()).ask('stacks', request);
+    const schema = z.array(stackSchema).length(request.length);
+    return parseWith(schema, await within(2 * HOST_BUDGET_MILLIS, answer, 'no answer'), 'answer');
   }
 
   close(): void {

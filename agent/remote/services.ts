@@ -4,6 +4,8 @@ import { holdRequestSchema } from '../holds/hold-schema.js';
 import type { StopRequest } from '../holds/hold.js';
 import { addressSchema, inspectionSchema } from '../host/inspection-schema.js';
 import { HostInspector } from '../host/inspector.js';
+import { stackRequestSchema } from '../host/stacks/stack-schema.js';
+import { takeStacks } from '../host/stacks/take.js';
 import { parseWith } from '../observation/schema.js';
 import type { Instance } from '../observation/types.js';
 import type { ProbeEvent } from '../probes/event.js';
@@ -50,6 +52,7 @@ export function hostServices(host: ProbeHost): Services {
       await inspector.inspect(named, sites);
       return sites.map(({ instance }) => withFactsOnly(instance));
     },
+    stacks: (request, _emit, signal) => takeStacks(parseWith(stackRequestSchema, request, 'request'), signal),
     find: async (request, emit) =>
       emit({ answer: await host.find(parseWith(subjectSchema, request, 'request')) }),
     script: async (request, emit) => {

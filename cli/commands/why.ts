@@ -2,6 +2,7 @@ import { InvalidArgumentError, type Command } from 'commander';
 import { InputError } from '../../agent/errors.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
+import type { Monitor } from '../../collector/watch/monitor.js';
 import { sawAServer } from '../../collector/watch/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import type { WhyReportOptions } from '../../tui/reports/why.js';
@@ -14,6 +15,7 @@ interface WhyOptions extends WhyReportOptions, HostOptions {
   stuckAfter: number;
   from?: string;
   at?: string;
+  stacks?: boolean;
 }
 
 export function addWhy(program: Command): void {
@@ -25,6 +27,7 @@ export function addWhy(program: Command): void {
     .addOption(stuckAfter())
     .addOption(keepLiterals('in JSON'))
     .addOption(ascii())
+    .option('--stacks', 'also take the stack of each process in its finding, which pauses each for a moment')
     .option('--from <file>', 'look in a recording instead')
     .addOption(at('its end'))
     .action(why);
@@ -35,22 +38,31 @@ function pidIn(text: string): number {
   throw new InvalidArgumentError('The pid comes first, and is a number such as 4202.');
 }
 
-async function verdictFor(servers: string[], options: WhyOptions): Promise<Verdict> {
+async function why(pid: number, servers: string[], options: WhyOptions): Promise<void> {
   const { from, at, stuckAfter } = options;
   if (from === undefined) {
     if (at !== undefined) throw new InputError('--at needs --from, with a recording');
-    return withMonitor(servers, options, (monitor) => monitor.snapshot());
+    return withMonitor(servers, options, async (monitor) =>
+      answer(pid, await monitor.snapshot(), options, monitor),
+    );
   }
   if (servers.length > 0) throw new InputError('give either servers or --from, not both');
-  return (await import('../recordings/replay.js')).recordedVerdict(from, at, stuckAfter);
+  if (options.stacks) throw new InputError('--stacks needs a live server, so it does not go with --from');
+  return answer(
+    pid,
+    (await import('../recordings/replay.js')).recordedVerdict(from, at, stuckAfter),
+    options,
+  );
 }
 
-async function why(pid: number, servers: string[], options: WhyOptions): Promise<void> {
-  const verdict = await verdictFor(servers, options);
+/** There is no monitor for a recording. */
+async function answer(pid: number, verdict: Verdict, options: WhyOptions, monitor?: Monitor): Promise<void> {
   const { explainPid } = await import('../../collector/verdict/why.js');
   const { whyReport } = await import('../../tui/reports/why.js');
   const explanations = explainPid(verdict, pid);
-  process.stdout.write(whyReport(pid, explanations, verdict, options));
+  const nodes = explanations.map(({ node }) => node);
+  const takenStacks = options.stacks ? await monitor?.stacks(verdict, nodes) : undefined;
+  process.stdout.write(whyReport(pid, explanations, verdict, { ...options, takenStacks }));
   warnOfFailures(verdict);
   if (explanations.length > 0) {
     if (!verdict.confirmed) warn('this is a single look, which shows no waits; try a later moment');

@@ -1,13 +1,21 @@
+import type { Frame } from '../../agent/host/stacks/stack-schema.js';
 import type { BlindSpot, Engine, Instance, Lock } from '../../agent/observation/types.js';
 import type { FindingGraph } from '../graph/findings.js';
 import type { Activity, Node } from '../graph/node.js';
-import type { QuerySlices } from '../graph/slices.js';
+import type { InferredSlices, QuerySlices } from '../graph/slices.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 
 /** What `doctor` checks of each instance. */
 export interface Ability {
   name: string;
   needs: NonNullable<BlindSpot['lacks']>[];
+}
+
+/** What the names of an engine's functions say. */
+export interface StackRules {
+  /** Functions that name a wait better than those that they call. */
+  landmarks: string[];
+  inferSlices(query: QuerySlices, stacks: Map<Node, Frame[]>): InferredSlices | null;
 }
 
 /** All that the collector needs to know about one engine, besides its kinds of waits. */
@@ -27,6 +35,7 @@ export interface EngineRules {
   /** Removes the waits that hold nobody up. Runs before the last pass. */
   prune(graph: WaitGraph): void;
   queries(graph: WaitGraph, findings: FindingGraph[]): QuerySlices[];
+  stacks?: StackRules;
 
   /** The name of an instance that is a part of a cluster, and not the one that users connect to. */
   partName(instance: Instance): string | null;

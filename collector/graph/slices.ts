@@ -36,3 +36,12 @@ export interface QuerySlices {
   /** The worst finding that it is part of. */
   trouble: FindingGraph['kind'] | null;
 }
+
+/** A query whose waits cannot be read from memory, as its stacks suggest it to be. */
+export interface InferredSlices {
+  query: QuerySlices;
+  /** Clauses that say under which plan nodes each slice receives. */
+  places: string[];
+  /** The likely cycle, in sentences. */
+  cycle: string | null;
+}

@@ -8,6 +8,7 @@ import type { TraceListener } from '../../agent/probes/request.js';
 import type { GuardScope } from '../advice/guards.js';
 import { guardFor } from '../advice/steps.js';
 import type { Node } from '../graph/node.js';
+import type { Stacks } from '../stacks/stacks.js';
 import type { TraceSelection } from '../tracing/stream.js';
 import { Judge } from '../verdict/judge.js';
 import type { Verdict } from '../verdict/verdict.js';
@@ -70,6 +71,17 @@ export class Monitor {
     return this.agentOfServer
       .get(server)!
       .signal(server, target.backend!, action, guardFor({ action, target, scope }));
+  }
+
+  /** Pauses, for a moment each, the processes of these nodes' findings, or else of their sessions. */
+  async stacks(verdict: Verdict, around: Node[]): Promise<Stacks> {
+    const { processesAround, summariseStacks } = await import('../stacks/stacks.js');
+    const nodes = distinct(around.flatMap((node) => processesAround(verdict, node)));
+    // All agents have the same hosts.
+    const stacks = await this.agents[0]!.hosts.stacks(
+      nodes.map(({ instance, backend }) => ({ instance, pid: backend!.pid })),
+    );
+    return summariseStacks(verdict, new Map(nodes.map((node, index) => [node, stacks[index]!])));
   }
 
   /** Streams the probe events of every watched server until `signal` aborts. One that fails ends them all. */

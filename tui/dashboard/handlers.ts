@@ -42,6 +42,8 @@ export function handleKey(current: State, press: Press): State {
 
   if (key === 'f' && mode.name !== 'help') return askToFix(state, shown);
   const row = shown.stops[selectedIndex(state, shown.stops)];
+  if (key === 'S' && !pasted && mode.name !== 'help')
+    return askForStacks(state, mode.name === 'details' ? mode.node : row?.node, shown);
   const action = ACTION_KEYS.get(key);
   if (action && mode.name !== 'help')
     return ask(state, action, mode.name === 'details' ? mode.node : row?.node, shown);
@@ -134,6 +136,14 @@ const propose = (state: State, request: Assessment | Fix | string): State =>
 
 const askToFix = (state: State, { origin, verdict }: Shown): State =>
   origin === 'server' ? propose(state, headlineFix(verdict)) : noServer(state, origin);
+
+function askForStacks(state: State, selected: Node | undefined, { origin, verdict }: Shown): State {
+  if (origin !== 'server') return noServer(state, origin);
+  const node = selected ?? verdict.findings[0]?.blocked[0] ?? verdict.findings[0]?.roots[0];
+  return node
+    ? { ...state, notice: 'Taking stacks…', effect: { stacksOf: node } }
+    : { ...state, notice: 'Select a process to take its stack.' };
+}
 
 function ask(state: State, action: Intervention, node: Node | undefined, { origin, verdict }: Shown): State {
   if (origin !== 'server') return noServer(state, origin);

@@ -77,6 +77,7 @@ export const LIVE_HELP: KeyHelp[] = [
   ['s', 'save what has been seen as a recording'],
   ['f', 'apply the fix at the top of the screen; it asks first'],
   ['c, t', "cancel the selection's statement, or terminate its session; both ask first"],
+  ['S', "take the stacks of the selection's finding, which pauses each process for a moment"],
   ['r', 'release a process that waitgraph hold keeps; it asks first'],
 ];
 

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { writeSync } from 'node:fs';
 import type { ReactElement } from 'react';
 import { messageOf } from '../../agent/errors.js';
+import type { Stacks } from '../../collector/stacks/stacks.js';
 import { capitalised } from '../../collector/text/words.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import { toAscii } from '../rows/text.js';
@@ -69,7 +70,7 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
         void source
           .carryOut(effect)
           .catch((error: unknown) => `${capitalised(messageOf(error))}.`)
-          .then((notice) => update({ ...state, notice: notice ?? null }));
+          .then((outcome) => update(withOutcome(state, outcome)));
     }
   };
   const onResize = (): void => {
@@ -102,6 +103,13 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
     process.off('exit', leaveScreen);
     leaveScreen();
   }
+}
+
+/** Stacks that come late do not replace a question, or something that is being typed. */
+function withOutcome(state: State, outcome: string | Stacks | undefined): State {
+  if (typeof outcome !== 'object') return { ...state, notice: outcome ?? null };
+  const isFree = state.mode.name === 'browse' || 'scroll' in state.mode;
+  return isFree ? { ...state, notice: null, mode: { name: 'stacks', stacks: outcome, scroll: 0 } } : state;
 }
 
 /** Ink marks the text that it cuts short with a character that cannot be chosen. */

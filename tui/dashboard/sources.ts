@@ -4,10 +4,12 @@ import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../agent/errors.js';
 import { whyOutdated, type Assessment, type Fix } from '../../collector/advice/intervention.js';
+import type { Node } from '../../collector/graph/node.js';
 import { Backlog } from '../../collector/recording/backlog.js';
 import { Encoder } from '../../collector/recording/encoder.js';
 import type { Player } from '../../collector/recording/player.js';
 import { saveFrames } from '../../collector/recording/writer.js';
+import type { Stacks } from '../../collector/stacks/stacks.js';
 import type { LiveTelemetry } from '../../collector/telemetry/live.js';
 import { count, duration } from '../../collector/text/words.js';
 import { isBlocking, type Verdict } from '../../collector/verdict/verdict.js';
@@ -27,8 +29,8 @@ export interface Source {
   view(columns: number): DashboardInput;
   /** Calls `changed` whenever there is something new to show, until `ended`. */
   run(changed: () => void, ended: AbortSignal): Promise<unknown>;
-  /** Returns what to tell the user. */
-  carryOut(effect: Effect): Promise<string | undefined>;
+  /** Returns what to tell or show the user. */
+  carryOut(effect: Effect): Promise<string | Stacks | undefined>;
 }
 
 interface LiveOptions {
@@ -73,6 +75,7 @@ class LiveSource implements Source {
   private readonly history = new History();
   private readonly encoder: Encoder;
   private readonly backlog = new Backlog();
+  private stacks: Promise<Stacks> | undefined;
 
   constructor(private readonly options: LiveOptions) {
     this.loop = new WatchLoop(options.monitor, options.intervalMillis);
@@ -98,10 +101,20 @@ class LiveSource implements Source {
     }
   }
 
-  async carryOut(effect: Effect): Promise<string | undefined> {
+  async carryOut(effect: Effect): Promise<string | Stacks | undefined> {
     if (effect === 'save') return this.save();
+    if ('stacksOf' in effect) return this.takeStacks(effect.stacksOf);
     if ('remedy' in effect) return this.apply(effect);
     return 'action' in effect ? this.signal(effect) : undefined;
+  }
+
+  /** A key that is held down must not pause the same processes over and over. */
+  private async takeStacks(node: Node): Promise<string | Stacks> {
+    this.stacks ??= this.options.monitor
+      .stacks(this.verdict, [node])
+      .finally(() => (this.stacks = undefined));
+    const stacks = await this.stacks;
+    return stacks.groups.length + stacks.refusals.length > 0 ? stacks : `No stack: ${node.label} is gone.`;
   }
 
   private keep(): void {
@@ -189,7 +202,8 @@ class ReplaySource implements Source {
   }
 
   async carryOut(effect: Effect): Promise<string | undefined> {
-    if (effect === 'save' || 'action' in effect || 'remedy' in effect) return undefined;
+    if (effect === 'save' || 'action' in effect || 'remedy' in effect || 'stacksOf' in effect)
+      return undefined;
     const notice = this.player.control(effect);
     this.interrupt.abort();
     return notice;

@@ -1,6 +1,7 @@
 import type { Assessment, Fix } from '../../collector/advice/intervention.js';
 import type { Node } from '../../collector/graph/node.js';
 import type { Control } from '../../collector/recording/player.js';
+import type { Stacks } from '../../collector/stacks/stacks.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 
 export type Mode =
@@ -9,6 +10,7 @@ export type Mode =
   | { name: 'go'; text: string }
   | { name: 'help'; scroll: number }
   | { name: 'details'; node: Node; scroll: number }
+  | { name: 'stacks'; stacks: Stacks; scroll: number }
   | { name: 'confirm'; request: Assessment | Fix };
 
 export interface State {
@@ -24,7 +26,7 @@ export interface State {
   frozen: Verdict | null;
   notice: string | null;
   /** Set for the application to carry out. */
-  effect?: 'quit' | 'save' | Assessment | Fix | Control;
+  effect?: 'quit' | 'save' | Assessment | Fix | Control | { stacksOf: Node };
 }
 
 export const INITIAL_STATE: State = {

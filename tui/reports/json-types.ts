@@ -152,6 +152,27 @@ export interface WhyReport {
     remedy: ReportedRemedy | null;
   }[];
   blindSpots: Report['blindSpots'];
+  /** With `--stacks`. */
+  stacks?: ReportedStacks;
+}
+
+export interface ReportedStacks {
+  /** Processes whose stacks are equal. `frames` has the innermost first. */
+  groups: {
+    summary: string;
+    processes: StackedProcess[];
+    frames: { name: string | null; file: string; offset: number | null }[];
+  }[];
+  /** Those that were left alone, or whose stack could not be taken. */
+  refusals: { reason: string; processes: StackedProcess[] }[];
+  /** For each query whose waits cannot be read from memory. `segment` is the one that differs. */
+  inferred: { session: number; segment: number | null; places: string[]; cycle: string | null }[];
+}
+
+export interface StackedProcess {
+  label: string;
+  server: string;
+  pid: number;
 }
 
 /** An incident has opened, changed or resolved. */

@@ -1,3 +1,4 @@
+import type { Stacks } from '../../collector/stacks/stacks.js';
 import { queryShower } from '../../collector/text/redact.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import type { Explanation } from '../../collector/verdict/why.js';
@@ -7,28 +8,32 @@ import { toAscii } from '../rows/text.js';
 import { whyRows } from '../rows/why-rows.js';
 import type { WhyReport } from './json-types.js';
 import { reportedFinding, reportedNode, reportedRemedy, type ShowQuery } from './json.js';
+import { reportedStacks, stackReportRows } from './stacks.js';
 import { rowsAsText } from './text.js';
 
 export interface WhyReportOptions {
   format: 'text' | 'json';
   keepLiterals?: boolean;
   ascii?: boolean;
+  takenStacks?: Stacks;
 }
 
 export function whyReport(
   pid: number,
   explanations: Explanation[],
   verdict: Verdict,
-  { format, keepLiterals, ascii }: WhyReportOptions,
+  { format, keepLiterals, ascii, takenStacks }: WhyReportOptions,
 ): string {
   if (format === 'json') {
     const report = whyReportOf(pid, explanations, verdict, queryShower(keepLiterals));
+    if (takenStacks) report.stacks = reportedStacks(takenStacks);
     return `${printableJson(JSON.stringify(report, null, 2))}\n`;
   }
   const text = rowsAsText(
     joined([
       ...explanations.map((explanation) => whyRows(explanation, verdict)),
       blindSpotRows(verdict.blindSpots.filter(({ minor }) => !minor)),
+      takenStacks ? stackReportRows(takenStacks) : [],
     ]),
   );
   return ascii ? toAscii(text) : text;

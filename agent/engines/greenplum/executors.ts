@@ -2,6 +2,7 @@ import { remember } from '../../collections.js';
 import { codeOf, messageOf } from '../../errors.js';
 import type { DebugInfo } from '../../host/binary/debug-info.js';
 import { Inspector, MissingDebugInfo, type Program } from '../../host/binary/program.js';
+import { symbolAdvice } from '../../host/binary/symbol-advice.js';
 import { TornRead } from '../../host/proc/memory.js';
 import { isSafeToRead } from '../../host/proc/process.js';
 import type { TcpSocket } from '../../host/proc/sockets.js';
@@ -78,7 +79,7 @@ export class ExecutorReader implements MemoryReader {
       }
     }
     if (!(program instanceof Error) && !hasLayouts(program)) obstacle = new MissingDebugInfo('DWARF types');
-    return obstacle ? [{ ...blindSpotFor(obstacle), lacks: 'memory' }] : [];
+    return obstacle ? [{ ...blindSpotFor(obstacle, postmaster), lacks: 'memory' }] : [];
   }
 
   private programOf(postmaster: number): Program | Error {
@@ -193,7 +194,7 @@ function connectWait(sleep: Sleep, socketOf: (fd: number) => TcpSocket | undefin
   return ports.length > 0 ? { kind: 'connect', ports } : null;
 }
 
-function blindSpotFor(obstacle: Error): BlindSpot {
+function blindSpotFor(obstacle: Error, postmaster: number): BlindSpot {
   const unseen = 'motion, shared-scan and dispatch waits cannot be seen';
   if (obstacle instanceof UnsupportedTransport) {
     return {
@@ -213,6 +214,6 @@ function blindSpotFor(obstacle: Error): BlindSpot {
       : messageOf(obstacle);
   return {
     what: `${unseen}: ${reason}`,
-    fix: "install this build's debug symbols (postgres.debug beside the binary, or under /usr/lib/debug); then run waitgraph again; the server needs no restart",
+    fix: `${symbolAdvice(postmaster)}; then run waitgraph again; the server needs no restart`,
   };
 }

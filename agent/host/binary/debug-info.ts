@@ -1,10 +1,12 @@
 import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { homedir } from 'node:os';
-import { dirname, join, resolve } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
 import { crc32 } from 'node:zlib';
+import { distinct } from '../../collections.js';
+import { fromDebuginfod } from './debuginfod.js';
 import { Dwarf } from './dwarf.js';
-import { cString, ElfFile } from './elf.js';
+import { cString, ElfFile, type ElfSymbol } from './elf.js';
 import { readLayouts, type Layouts } from './layouts.js';
 
 export interface Wanted {
@@ -25,15 +27,17 @@ const CACHE_FORMAT = 1;
  * `path` is opened; `installedAt` is where it was installed, which differs for /proc/PID/exe.
  */
 export function readDebugInfo(path: string, installedAt: string, wanted: Wanted): DebugInfo {
-  const opened: ElfFile[] = [];
-  const open = (file: string): ElfFile => opened[opened.push(new ElfFile(file)) - 1]!;
-  try {
+  return withFiles((open) => {
     const binary = open(path);
     const cacheFile = cacheFileOf(binary, wanted);
     const cached = cacheFile && readCache(cacheFile);
     if (cached) return cached;
 
-    const debug = binary.has('.debug_info') ? binary : findDebugFile(binary, installedAt, open);
+    const debug = binary.has('.debug_info')
+      ? binary
+      : (findDebugFile(binary, installedAt, open) ??
+        // Exported variables alone are not worth a download.
+        (wanted.structs.length > 0 ? fetchDebugFile(binary.buildId(), open) : undefined));
     const addresses = { ...binary.variables(wanted.variables), ...debug?.variables(wanted.variables) };
     const variables = Object.fromEntries(
       Object.entries(addresses).map(([name, at]) => [name, at - binary.linkedAt]),
@@ -46,43 +50,71 @@ export function readDebugInfo(path: string, installedAt: string, wanted: Wanted)
     const info = { variables, ...readLayouts(dwarf, wanted.structs, wanted.constants) };
     if (cacheFile && Object.keys(info.structs).length > 0) writeCache(cacheFile, info);
     return info;
+  });
+}
+
+/** The functions of a stripped binary's debug file, at offsets from where the binary is mapped. Empty if it has none. */
+export const readFunctions = (path: string, installedAt: string): ElfSymbol[] =>
+  withFiles((open) => {
+    const binary = open(path);
+    const debug = binary.has('.symtab')
+      ? binary
+      : (findDebugFile(binary, installedAt, open) ?? fetchDebugFile(binary.buildId(), open));
+    return (debug?.functionRanges() ?? []).map(([name, at, size]) => [name, at - binary.linkedAt, size]);
+  });
+
+type Open = (path: string) => ElfFile;
+
+function withFiles<T>(work: (open: Open) => T): T {
+  const opened: ElfFile[] = [];
+  try {
+    return work((path) => opened[opened.push(new ElfFile(path)) - 1]!);
   } finally {
     for (const file of opened) file.close();
   }
 }
 
-type Open = (path: string) => ElfFile;
-
 const debugRoot = (): string => process.env.WAITGRAPH_DEBUG_DIR || '/usr/lib/debug';
 const byBuildId = (id: string): string =>
   join(debugRoot(), '.build-id', id.slice(0, 2), `${id.slice(2)}.debug`);
 
-/** Looks where gdb does, and takes only a file that belongs to this very build. */
+/** Looks where gdb does, and for NAME.debug in the same places. It takes only a file that belongs to this very build. */
 function findDebugFile(binary: ElfFile, installedAt: string, open: Open): ElfFile | undefined {
   const id = binary.buildId();
   const link = binary.section('.gnu_debuglink');
   const home = dirname(installedAt);
-  const linked = link.length > 0 ? [home, join(home, '.debug'), join(debugRoot(), home)] : [];
+  const names = [...(link.length > 0 ? [cString(link, 0)] : []), `${basename(installedAt)}.debug`];
   const paths = [
     ...(id ? [byBuildId(id)] : []),
-    ...linked.map((directory) => join(directory, cString(link, 0))),
+    ...[home, join(home, '.debug'), join(debugRoot(), home)].flatMap((directory) =>
+      names.map((name) => join(directory, name)),
+    ),
   ];
   const belongs = (file: ElfFile): boolean =>
-    id ? file.buildId() === id : crc32(readFileSync(file.path)) === link.readUInt32LE(link.length - 4);
-  return paths
+    id
+      ? file.buildId() === id
+      : link.length > 0 && crc32(readFileSync(file.path)) === link.readUInt32LE(link.length - 4);
+  return distinct(paths)
     .filter((path) => existsSync(path))
     .map(open)
     .find((file) => file.has('.debug_info') && belongs(file));
+}
+
+function fetchDebugFile(id: string | null, open: Open): ElfFile | undefined {
+  const path = id && fromDebuginfod(id);
+  const file = path ? open(path) : undefined;
+  return file?.has('.debug_info') && file.buildId() === id ? file : undefined;
 }
 
 function findSharedFile(debug: ElfFile, debugPath: string, open: Open): ElfFile | undefined {
   const link = debug.section('.gnu_debugaltlink');
   if (link.length === 0) return undefined;
   const id = link.toString('hex', link.indexOf(0) + 1);
-  return [resolve(dirname(debugPath), cString(link, 0)), byBuildId(id)]
+  const installed = [resolve(dirname(debugPath), cString(link, 0)), byBuildId(id)]
     .filter((path) => existsSync(path))
     .map(open)
     .find((file) => file.buildId() === id);
+  return installed ?? fetchDebugFile(id, open);
 }
 
 function cacheFileOf(binary: ElfFile, wanted: Wanted): string | null {

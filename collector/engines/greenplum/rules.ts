@@ -7,6 +7,7 @@ import { globalResponse, isWithinOneSegment, spansSegments } from './detectors.j
 import { mirrorOf } from './mirrors.js';
 import { joinSessions, segmentName } from './sessions.js';
 import { querySlices } from './slices.js';
+import { GREENPLUM_STACKS } from './stack-slices.js';
 import { keeperOf } from './transactions.js';
 
 const NEWEST = { greenplum: 7, greenplumBase: 12, cloudberryBase: 16 };
@@ -37,6 +38,7 @@ export const GREENPLUM: EngineRules = {
   mirror: { noun: 'mirror', of: mirrorOf },
   prune: dropCursorWaits,
   queries: querySlices,
+  stacks: GREENPLUM_STACKS,
 
   partName: ({ segment }) => (segment === null || segment < 0 ? null : segmentName(segment)),
   partNoun: 'segment',

@@ -15,7 +15,8 @@ export function reportStall(graph: WaitGraph, active: Node[]): void {
     label: `what session ${backend!.session} waits for`,
     explanation: {
       state: 'cannot be seen',
-      advice: 'Fix the blind spot to learn whether this is a deadlock',
+      advice:
+        'Fix the blind spot to learn whether this is a deadlock; without symbols, waitgraph why PID --stacks gives a likely answer',
     },
   });
   for (const node of active) {

@@ -10,6 +10,7 @@ import { Header } from './header.js';
 import { HelpPanel } from './help-panel.js';
 import { Prompt } from './prompt.js';
 import { RowList, type Room } from './row-list.js';
+import { StacksPanel } from './stacks-panel.js';
 import { StatusBar } from './status-bar.js';
 import { Tabs } from './tabs.js';
 import { Box, useTerminal } from './terminal.js';
@@ -49,6 +50,7 @@ function Body({ state, shown, room }: { state: State; shown: Shown; room: Room }
   const { verdict, history, view, viewState, rows, stops } = shown;
   if (mode.name === 'help') return <HelpPanel shown={shown} scroll={mode.scroll} {...room} />;
   if (mode.name === 'confirm') return <ConfirmDialog request={mode.request} {...room} />;
+  if (mode.name === 'stacks') return <StacksPanel stacks={mode.stacks} scroll={mode.scroll} {...room} />;
   if (mode.name === 'details')
     return <DetailsPanel node={mode.node} verdict={verdict} scroll={mode.scroll} {...room} />;
   const list = { rows, selected: stops[selectedIndex(state, stops)], ...room };

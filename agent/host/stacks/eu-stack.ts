@@ -1,0 +1,62 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { basename } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { orNothing } from '../proc/process.js';
+import { MAX_FRAMES, type Frame, type Stack } from './stack-schema.js';
+
+export const PAUSE_LIMIT_SECONDS = 5;
+const STATUS = { timedOut: 124, notFound: 127 };
+
+/**
+ * eu-stack attaches with a SIGSTOP, which it then takes back. If it dies in between, the process stays stopped. So it runs
+ * under a shell that outlives us, limits its time, and resumes the process unless eu-stack came to its own end.
+ * The substitution ends only once eu-stack has, even if `timeout` is killed first.
+ */
+const GUARD = `
+  trap '' HUP INT QUIT TERM TSTP PIPE
+  command -v eu-stack >/dev/null || exit ${STATUS.notFound}
+  frames=$(timeout -s KILL ${PAUSE_LIMIT_SECONDS} eu-stack -1 -m -b -n ${MAX_FRAMES} -p "$1" 2>&1)
+  status=$?
+  [ $status -lt ${STATUS.timedOut} ] || kill -CONT "$1"
+  printf '%s\\n' "$frames"
+  exit $status`;
+
+const FRAME = /^#\d+ +0x\w+(?: (.*?))??(?: - (.*))?(?:\n +\[\w+\]@\w+\+(\w+))?$/gm;
+
+/** Pauses the process while its main thread is unwound. `program` is its executable, as /proc names it. */
+export async function runEuStack(pid: number, program: string): Promise<Stack> {
+  const guard = spawn('/bin/sh', ['-c', GUARD, 'waitgraph-stack', String(pid)], {
+    detached: true,
+    stdio: ['ignore', 'pipe', 'pipe'],
+    // Without DEBUGINFOD_URLS it asks no server, and so no download can lengthen the pause.
+    env: { PATH: process.env.PATH, LC_ALL: 'C' },
+  });
+  const [output, , [status]] = await Promise.all([
+    text(guard.stdout),
+    text(guard.stderr),
+    once(guard, 'close') as Promise<[number | null]>,
+  ]);
+  if (status === null) orNothing(() => process.kill(pid, 'SIGCONT'));
+  if (status === STATUS.notFound)
+    return { refusal: 'eu-stack is not installed on the host; install the package elfutils' };
+  if (status === null || status >= STATUS.timedOut)
+    return { refusal: `eu-stack was killed, or took more than ${PAUSE_LIMIT_SECONDS} s` };
+  const frames = framesIn(output, program);
+  return frames.length > 0 ? { frames } : { refusal: reasonIn(output) };
+}
+
+export function framesIn(output: string, program: string): Frame[] {
+  return [...output.matchAll(FRAME)].map(([, name, path = '', offset]) => ({
+    name: name?.replace(/@.*/, '').slice(0, 500) || null,
+    file: basename(path.replace(/ \(deleted\)$/, '')),
+    offset: offset === undefined ? null : Number(offset),
+    isOwn: path === program,
+  }));
+}
+
+function reasonIn(output: string): string {
+  if (/not permitted|Permission denied/.test(output))
+    return "there is no permission to attach; run waitgraph as root, or as the server's user where kernel.yama.ptrace_scope is 0";
+  return /^eu-stack: .*/m.exec(output)?.[0].slice(0, 200) ?? 'eu-stack gave no frame';
+}
