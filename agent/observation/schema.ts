@@ -213,6 +213,20 @@ const lock = z.object({
 });
 export type Lock = z.infer<typeof lock>;
 
+const lockGroup = lock
+  .pick({ type: true, mode: true, pid: true, transaction: true })
+  .extend({ count: whole });
+/** All the locks of one type and mode that one holder has in one database. */
+export type LockGroup = z.infer<typeof lockGroup>;
+
+const lockSummary = z.object({
+  /** When the table was last read, or null if it could not be. Locks taken since then are not listed. */
+  readAt: time.nullable(),
+  /** Of these, only the locks that bear on a wait are listed. */
+  groups: list(lockGroup),
+});
+export type LockSummary = z.infer<typeof lockSummary>;
+
 const preparedTransaction = z.object({
   gid: text,
   xid: text,
@@ -276,6 +290,8 @@ export const instanceSchema = z
     engine: engine.nullable(),
     backends: list(backendSchema),
     locks: list(lock),
+    /** Present when the lock table is too large to read whole in every look, so that `locks` is only a part of it. */
+    lockSummary: lockSummary.optional(),
     prepared: list(preparedTransaction),
     /** What `pg_blocking_pids` said of the few waiters that it was asked about. */
     blockers: byNumber(list(whole)),
