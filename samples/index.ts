@@ -1,8 +1,10 @@
+import { CITUS_SAMPLES } from './citus-hangs.js';
 import { GREENPLUM_SAMPLES } from './greenplum-hangs.js';
 import { HELD_REFRESH } from './holds.js';
 import { HOT_ROW } from './postgres-load.js';
 import { POSTGRES_SAMPLES } from './postgres-locks.js';
 import { UNSEEN_SAMPLES } from './postgres-unseen.js';
+import { findCitus, ScratchCitus } from './scratch-citus.js';
 import { findGreenplum, ScratchGreenplum } from './scratch-greenplum.js';
 import { findPostgres, ScratchPostgres } from './scratch-postgres.js';
 import type { ScratchServer } from './scratch.js';
@@ -14,10 +16,15 @@ export const SAMPLES: Sample[] = [
   HOT_ROW,
   HELD_REFRESH,
   ...GREENPLUM_SAMPLES,
+  ...CITUS_SAMPLES,
 ];
 
 /** Not started yet. Undefined if the sample's engine is not installed. */
 export function scratchServerFor({ engine }: Sample): ScratchServer | undefined {
+  if (engine === 'Citus') {
+    const programs = findCitus();
+    return programs === undefined ? undefined : new ScratchCitus(programs);
+  }
   const programs = engine === 'Greenplum' ? findGreenplum() : findPostgres();
   if (!programs) return undefined;
   return engine === 'Greenplum' ? new ScratchGreenplum(programs) : new ScratchPostgres(programs);

@@ -33,6 +33,10 @@ export class ScratchGreenplum extends ScratchServer {
   /** The coordinator first. */
   readonly members: Member[] = [];
   readonly mirrors: Member[] = [];
+  override readonly lockWaits = {
+    sessionId: "current_setting('gp_session_id')",
+    of: (id: string): string => `select 1 from pg_locks where not granted and mppsessionid = ${id}`,
+  };
 
   constructor(
     programs: string,

@@ -54,6 +54,11 @@ export abstract class ScratchServer {
   port = 0;
   /** Other servers of the same sample, which go when this one does. */
   readonly companions: ScratchServer[] = [];
+  /** SQL for a session's own id, and for a row if that session waits for a lock on any of the server's instances. */
+  readonly lockWaits = {
+    sessionId: 'pg_backend_pid()',
+    of: (id: string): string => `select from pg_locks where not granted and pid = ${id}`,
+  };
   protected env: NodeJS.ProcessEnv = { PATH: process.env.PATH, LC_ALL: 'C' };
   private readonly running = new Set<ChildProcess>();
   private readonly janitor = spawn('sh', ['-c', JANITOR, 'sh', this.directory], {

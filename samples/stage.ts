@@ -3,7 +3,6 @@ import pg from 'pg';
 import type { Finding, Verdict } from '../collector/verdict/verdict.js';
 import { WatchLoop } from '../collector/watch/loop.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../collector/watch/monitor.js';
-import { ScratchGreenplum } from './scratch-greenplum.js';
 import { ScratchPostgres } from './scratch-postgres.js';
 import type { ScratchServer } from './scratch.js';
 
@@ -11,7 +10,7 @@ const PATIENCE_MILLIS = 30_000;
 
 export interface Sample {
   name: string;
-  engine: 'PostgreSQL' | 'Greenplum';
+  engine: 'PostgreSQL' | 'Greenplum' | 'Citus';
   about: string;
   /** What it comes to once it has settled. */
   finding: Finding['kind'] | null;
@@ -174,12 +173,12 @@ export class Stage {
       application_name: application,
       ...config,
     });
-    const greenplum = this.server instanceof ScratchGreenplum;
-    const { rows } = await client.query<{ pid: number; id: number }>(
-      `select pg_backend_pid() as pid, ${greenplum ? "current_setting('gp_session_id')::int" : 'pg_backend_pid()'} as id`,
+    const { lockWaits } = this.server;
+    const { rows } = await client.query<{ pid: number; id: string }>(
+      `select pg_backend_pid() as pid, ${lockWaits.sessionId}::text as id`,
     );
     const { pid, id } = rows[0]!;
-    const waiting = `select 1 from pg_locks where not granted and ${greenplum ? 'mppsessionid' : 'pid'} = ${id}`;
+    const waiting = lockWaits.of(id);
     const actor = new Actor(client, pid, async () => (await this.admin.query(waiting)).rows.length > 0);
     this.actors.push(actor);
     return actor;

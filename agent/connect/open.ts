@@ -14,6 +14,8 @@ export interface ClientConnection {
   endpoint: Endpoint;
   /** The settings that the server reported at start-up. */
   announced: Map<string, string>;
+  /** SET LOCAL statements that its engine needs before each of our reads. */
+  localSettings?: string;
 }
 
 /** Connects to one endpoint. It has no deadline once the server has accepted the socket: see Link. */

@@ -12,7 +12,7 @@ import type { LockRow } from '../sql/views.js';
 export interface EngineDriver<Facts extends object = object> {
   name: string;
   families: Engine['family'][];
-  /** Whether naming one server attaches to others. */
+  /** Whether a trace or a hold reaches the instances behind the named one too. */
   isCluster: boolean;
   /** Undefined if the server is not this engine. Otherwise it takes the connection over, and may replace it. */
   recognise(newcomer: Newcomer): Promise<Session | undefined>;

@@ -36,7 +36,7 @@ export class HostInspector implements Inspecting {
     });
     for (const instance of found) {
       if (hostSupportFor(instance).some((host) => host.isInternal?.(instance))) continue;
-      await remember(this.lastingWaits, named, () => new LastingWaits()).examine(instance);
+      await remember(this.lastingWaits, instance.server, () => new LastingWaits()).examine(instance);
     }
     if (found.length > 0) addHolds(found);
   }

@@ -210,6 +210,8 @@ const lock = z.object({
   waitStartedAt: time.nullable(),
   /** On a Greenplum segment, for a relation that someone waits for: whether it is kept until the transaction ends. */
   heldToEnd: z.boolean().optional(),
+  /** Citus only: the id of the shard, whose distributed table `object` names. */
+  shard: text.optional(),
 });
 export type Lock = z.infer<typeof lock>;
 
@@ -239,7 +241,7 @@ const preparedTransaction = z.object({
 export type PreparedTransaction = z.infer<typeof preparedTransaction>;
 
 const engine = z.object({
-  family: z.enum(['postgresql', 'greenplum6', 'greenplum7', 'cloudberry']),
+  family: z.enum(['postgresql', 'greenplum6', 'greenplum7', 'cloudberry', 'citus']),
   /** Of PostgreSQL, or of the PostgreSQL that a fork is based on: 150004. */
   versionNumber: whole,
   version: text,
@@ -278,7 +280,7 @@ export const instanceSchema = z
     /** `host:port`. */
     server: text,
     host: text,
-    /** Greenplum only: the coordinator's `server`, and the content id (-1 on the coordinator). */
+    /** The `server` through which its cluster was named; and on Greenplum, the content id (-1 on the coordinator). */
     cluster: text.nullable(),
     segment: whole.nullable(),
     source: z.enum(['sql', 'coordinator', 'titles', 'none']),
@@ -302,6 +304,8 @@ export const instanceSchema = z
     port: whole.optional(),
     /** Greenplum only: the `address:port` of its mirror, or of the coordinator's standby. */
     mirror: text.optional(),
+    /** Citus only: its node id and group (0 on the coordinator), and the databases that are other clusters. */
+    member: z.object({ id: whole, group: whole, unwatchedDatabases: list(text) }).optional(),
     /** Present when its processes can be seen. Pids are comparable where `machine` is equal. */
     postmaster: z.object({ machine: text, pid: whole, state: text }).optional(),
     /** The engine's count of the deadlocks that it has ended, for each database that has had any. */

@@ -28,7 +28,7 @@ export async function select<Rows extends object[]>(
   ...statements: { [K in keyof Rows]: string }
 ): Promise<{ [K in keyof Rows]: Rows[K][] }> {
   const results = (await connection.client.query(
-    `${LIMITS} ${statements.join(';')}`,
+    `${LIMITS} ${connection.localSettings ?? ''} ${statements.join(';')}`,
   )) as unknown as QueryResult[];
   return results.slice(-statements.length).map((result) => result.rows as object[]) as never;
 }

@@ -17,6 +17,12 @@ export type DemoOptions = TopOptions & Partial<ReportOptions> & { list?: boolean
 
 const HISTORY_MILLIS = 3000;
 
+const HOW_TO_INSTALL: Record<Sample['engine'], string> = {
+  PostgreSQL: 'sudo apt-get install postgresql',
+  Greenplum: 'set GPHOME to an installation',
+  Citus: 'install Citus with PostgreSQL',
+};
+
 const opensDashboard = ({ format }: DemoOptions): boolean => hasTerminal() && !format;
 
 export async function demo(name: string, options: DemoOptions): Promise<void> {
@@ -49,8 +55,7 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
   const server = obstacle ? undefined : scratchServerFor(sample);
   if (server)
     return stageLive(sample, server, options, signal, (verdicts, monitor) => show(verdicts, { monitor }));
-  const fix =
-    sample.engine === 'Greenplum' ? 'set GPHOME to an installation' : 'sudo apt-get install postgresql';
+  const fix = HOW_TO_INSTALL[sample.engine];
   warn(
     obstacle
       ? `this is a capture, since ${obstacle}`

@@ -3,9 +3,10 @@ import { rulesOf } from '../engines/engines.js';
 import { ruleOf, rulesAmong } from '../engines/wait-kinds.js';
 import type { WaitRule } from '../engines/wait-rule.js';
 import { wantedLock } from '../graph/claims.js';
-import { productOf, sessionsOf } from '../graph/describe.js';
+import { productOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import type { Node } from '../graph/node.js';
+import { reliesOnQueue } from '../graph/queues.js';
 import { preventsWraparound } from '../graph/statements.js';
 import { duration } from '../text/words.js';
 
@@ -32,16 +33,12 @@ export function engineResponseTo(finding: FindingGraph, lastedMillis: number): s
   return recovery && other === undefined ? `${product} ${recovery}.` : never;
 }
 
-function detectorResponse(
-  { roots, cycle }: FindingGraph,
-  product: string,
-  lastedMillis: number,
-): string | null {
-  const { instance } = roots[0]!;
+function detectorResponse(deadlock: FindingGraph, product: string, lastedMillis: number): string | null {
+  const { roots, cycle } = deadlock;
+  const { instance } = roots.find(wantedLock) ?? roots[0]!;
   const isSeenBy = (detector: WaitRule['seenBy'][number]): boolean =>
     rulesAmong(roots).every(({ seenBy }) => seenBy.includes(detector));
   const locks = roots.filter(({ wait }) => wait!.kind === 'lock');
-  const reliesOnQueue = locks.some(({ wait }) => wait!.queue?.holders.length === 0);
   const isLocal = isSeenBy('local detector') && roots.every((root) => root.instance === instance);
   if ((isLocal || rulesOf(instance).isLocalCycle(cycle)) && roots.some(wantedLock)) {
     const timeout = instance.engine?.deadlockTimeoutMillis ?? 1000;
@@ -50,12 +47,12 @@ function detectorResponse(
       locks.every(({ wait }) => wait!.timing !== 'up to')
     )
       return `${product} has not ended it after deadlock_timeout (${duration(timeout)}): these sessions have a longer one, or are stopped.`;
-    const how = reliesOnQueue ? 'reorder the lock queue, or else abort one of them,' : 'abort one of them';
+    const how = reliesOnQueue(roots)
+      ? 'reorder the lock queue, or else abort one of them,'
+      : 'abort one of them';
     return `${product} will ${how} once it has waited for deadlock_timeout (${duration(timeout)}, unless the session set its own).`;
   }
-  if (!instance.engine || !isSeenBy('global detector') || reliesOnQueue || sessionsOf(roots).length === 1)
-    return null;
-  return rulesOf(instance).globalResponse(instance.engine, cycle);
+  return instance.engine && isSeenBy('global detector') ? rulesOf(instance).globalResponse(deadlock) : null;
 }
 
 function standbyResponse({ instance }: Node, kind: FindingGraph['kind']): string | null {

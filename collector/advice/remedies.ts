@@ -202,7 +202,7 @@ class Planner {
     if (cure === 'cancel waiters')
       return waiting.map((target) => ({ action: 'cancel', target, scope: 'statement' }));
     if (root.prepared)
-      return rulesOf(root.instance).preparedAdvice ? [] : [{ action: 'roll back', target: root }];
+      return rulesOf(root.instance).preparedAdvice(root) ? [] : [{ action: 'roll back', target: root }];
     // No signal ends a process in I/O. Releasing a hold costs nothing, so nothing else is offered for one.
     if (!root.backend || root.activity === 'in I/O' || root.backend.hold) return [];
     return maySignal(ownerOf(root)) ? [this.stepToEnd(ownerOf(root))] : [];
@@ -281,7 +281,7 @@ function adviceFor(root: Node): string | null {
     );
   if (root.kind === 'prepared')
     return (
-      rulesOf(root.instance).preparedAdvice ??
+      rulesOf(root.instance).preparedAdvice(root) ??
       (root.prepared ? null : 'Find its gid in pg_prepared_xacts, and commit or roll it back')
     );
   if (root.kind !== 'backend') return root.gone ? null : (root.explanation?.advice ?? null);

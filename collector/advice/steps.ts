@@ -3,7 +3,7 @@ import { SIGNAL_FUNCTIONS } from '../../agent/sql/signal.js';
 import { locksOf } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
 import { conflicts } from '../graph/lock-modes.js';
-import { isClientSession, type Node } from '../graph/node.js';
+import { isClientSession, namedServerOf, type Node } from '../graph/node.js';
 import { buildsIndexConcurrently, preventsWraparound } from '../graph/statements.js';
 import { duration } from '../text/words.js';
 import { guardOf, type GuardScope } from './guards.js';
@@ -40,6 +40,8 @@ export interface Command {
   shell: boolean;
   /** `pg_signal_backend` is not enough for it. */
   superuser?: true;
+  /** Its server is a part of a cluster, and not the one that the user named. */
+  elsewhere?: true;
   text: string;
 }
 
@@ -126,7 +128,12 @@ export function commandFor(steps: Step[]): Command {
     },
   ] = steps as [Step];
   const pids = steps.map(({ target }) => target.backend?.pid);
-  const command = { server: instance.server, database: null, shell: false };
+  const command = {
+    server: instance.server,
+    database: null,
+    shell: false,
+    ...(namedServerOf(instance) !== instance.server && { elsewhere: true as const }),
+  };
   if (action === 'resume') return { ...command, shell: true, text: `kill -CONT ${pids.join(' ')}` };
   if (action === 'release')
     return { ...command, shell: true, text: pids.map((pid) => `waitgraph release --pid ${pid}`).join('; ') };

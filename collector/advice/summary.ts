@@ -44,8 +44,8 @@ function summariseDeadlock(finding: FindingGraph): string {
 
 function routeOf(members: Node[], cycle: Node[]): string {
   if (spansServers(members)) return ' across servers';
-  const engine = rulesOf(members[0]!.instance);
-  if (engine.spansParts(members)) return ` across ${engine.partNoun}s`;
+  const across = rulesOf(members[0]!.instance).routeAcross(members);
+  if (across) return ` ${across}`;
   const through = rulesAmong(cycle).find((rule) => rule.through)?.through;
   return through ? ` through ${through}` : '';
 }

@@ -30,6 +30,8 @@ export interface EngineRules {
   otherLockTypes: string[];
   /** Who must go on before `holder` gives up a lock. */
   keeperOf(graph: WaitGraph, holder: Node, lock: Lock): Node;
+  /** Whether the processes of a session that spans instances never wait for each other's locks. */
+  sessionSharesLocks: boolean;
   /** Where each instance has one standby that the engine manages: what it is called, and its node. */
   mirror: { noun: string; of(graph: WaitGraph, instance: Instance): Node } | null;
   /** Removes the waits that hold nobody up. Runs before the last pass. */
@@ -41,14 +43,14 @@ export interface EngineRules {
   partName(instance: Instance): string | null;
   /** What such parts are called. */
   partNoun: string;
-  /** Whether the members of a deadlock wait on more than one part. */
-  spansParts(members: Node[]): boolean;
+  /** Completes "… wait for each other", if the members of a deadlock wait on more than one part. */
+  routeAcross(members: Node[]): string | null;
   /** Whether one part's own detector sees this cycle, though it is drawn through other instances. */
   isLocalCycle(cycle: Node[]): boolean;
   /** What a detector that spans the cluster will do about a deadlock whose waits it can all follow. */
-  globalResponse(engine: Engine, cycle: Node[]): string | null;
+  globalResponse(deadlock: FindingGraph): string | null;
   /** What to do about a prepared transaction, where it must not be rolled back by hand. */
-  preparedAdvice: string | null;
+  preparedAdvice(transaction: Node): string | null;
   /** Whether reading pg_locks asks no other server, and so cannot hang with one. */
   hasLocalLockView: boolean;
 

@@ -1,10 +1,12 @@
 import type { Engine, Instance } from '../../agent/observation/types.js';
+import { CITUS } from './citus/rules.js';
 import type { EngineRules } from './engine-rules.js';
 import { GREENPLUM } from './greenplum/rules.js';
 import { POSTGRESQL } from './postgresql/rules.js';
 
 const ENGINES: Record<Engine['family'], EngineRules> = {
   postgresql: POSTGRESQL,
+  citus: CITUS,
   greenplum6: GREENPLUM,
   greenplum7: GREENPLUM,
   cloudberry: GREENPLUM,

@@ -1,6 +1,7 @@
 import type { EventClass, Node, WaitKind } from '../graph/node.js';
+import { WORKER } from './citus/worker-wait.js';
+import { COORDINATOR } from './distributed/coordinator.js';
 import { EventTable } from './events.js';
-import { COORDINATOR } from './greenplum/waits/coordinator.js';
 import { DISPATCH } from './greenplum/waits/dispatch.js';
 import { MOTION_RECEIVE } from './greenplum/waits/motion-receive.js';
 import { MOTION_SEND } from './greenplum/waits/motion-send.js';
@@ -48,6 +49,7 @@ export const WAIT_RULES: Record<Exclude<WaitKind, 'group'>, WaitRule> = {
   'signal-barrier': SIGNAL_BARRIER,
   parallel: PARALLEL,
   'server-process': SERVER_PROCESS,
+  worker: WORKER,
   unknown: UNKNOWN,
 };
 

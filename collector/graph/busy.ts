@@ -13,6 +13,7 @@ const DOINGS: [RegExp, string][] = [
   [/^Timeout\/VacuumDelay/, 'pausing for vacuum_cost_delay'],
   [/^Client\/ClientWrite/, 'sending results to its client'],
   [/^Client\/ClientRead/, 'receiving data from its client'],
+  [/^IPC\/CitusWorker/, 'waiting for other nodes'],
   [/^Lock\//, 'waiting for locks that keep changing hands'],
 ];
 

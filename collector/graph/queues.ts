@@ -15,6 +15,10 @@ export interface QueueSubject {
 
 export const isLockWaiter = ({ wait }: Node): boolean => wait?.kind === 'lock';
 
+/** Whether one of these conflicts with no holder, and waits only for its place in a queue. */
+export const reliesOnQueue = (waiters: Node[]): boolean =>
+  waiters.some(({ wait }) => wait!.kind === 'lock' && wait!.queue?.holders.length === 0);
+
 /** The lock table names one version of a row, or a transaction, and both change at every turn. The table does not. */
 export function subjectOf(waiter: Node): QueueSubject | undefined {
   const lock = wantedLock(waiter);

@@ -31,7 +31,7 @@ export const isMaintenance = (node: Node): boolean =>
     is(node),
   );
 
-const endsBlock = runs(
+export const endsBlock = runs(
   /(^|;\s*)(commit|end|rollback|abort|prepare\s+transaction)(\s+(work|transaction|'[^']*'))?[\s;]*$/i,
 );
 const opensBlock = runs(/(^|;)\s*(begin|start\s+transaction)\b/i);

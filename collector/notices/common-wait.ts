@@ -82,6 +82,8 @@ export const commonWait: NoticeCheck = ({ sessions }) =>
         ([, same]) => same.length * 2 > active.length,
       ) ?? [];
     if (!event || /^(Lock|Client)\//.test(event) || nodes!.length < FEWEST_SESSIONS) return [];
+    // The work of such sessions is on other nodes, and is nothing that they have in common.
+    if (nodes![0]!.event === 'worker') return [];
     const before = activeBefore.filter(({ earlier }) => eventOf(earlier) === event).length;
     if (before < FEWEST_SESSIONS || before * 2 <= activeBefore.length) return [];
     const [, meaning, advice] = MEANINGS.find(([pattern]) => pattern.test(event)) ?? [];

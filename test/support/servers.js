@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, beforeEach, onTestFinished } from 'vitest';
 import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { judgeLooks } from '../../dist/samples/capture.js';
+import { findCitus, ScratchCitus } from '../../dist/samples/scratch-citus.js';
 import { findGreenplum, ScratchGreenplum } from '../../dist/samples/scratch-greenplum.js';
 import { findPostgres, ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
 import { settledVerdict, Stage } from '../../dist/samples/stage.js';
@@ -44,6 +45,16 @@ export const useGreenplum = (settings, segments) =>
     () => new ScratchGreenplum(findGreenplum(), settings, segments),
     'GPHOME is not set',
   );
+
+export function useCitus(settings) {
+  const world = useServer(
+    findCitus(),
+    () => new ScratchCitus(findCitus(), settings),
+    'Citus is not installed',
+  );
+  if (findCitus()) beforeEach(() => world.server.distribute(world.stage.database));
+  return world;
+}
 
 /** Stops processes of a scratch server until the returned function is called, or the test ends. */
 export function useFreezer() {

@@ -1,6 +1,7 @@
 /** What a fresh machine cannot have. Any other skip means that the set-up forgot something. */
 const EXPECTED = [
   /^GPHOME is not set$/,
+  /^Citus is not installed$/,
   /^resource groups need Greenplum's cgroup v1 directories/,
   // The feature is newer than the PostgreSQL under test.
   /(came with|since) PostgreSQL \d+$/,

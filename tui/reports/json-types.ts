@@ -118,7 +118,14 @@ export interface ReportedQueue {
 
 export interface ReportedRemedy {
   title: string;
-  commands: { server: string; database: string | null; shell: boolean; superuser?: true; text: string }[];
+  commands: {
+    server: string;
+    database: string | null;
+    shell: boolean;
+    superuser?: true;
+    elsewhere?: true;
+    text: string;
+  }[];
   /** The first of `actions`. */
   action: ReportedAction | null;
   actions: ReportedAction[];

@@ -93,12 +93,15 @@ export function effectOf(remedy: Remedy): string {
 }
 
 /** Where and how to run a command, if that is not obvious. */
-export function placeOf({ server, database, shell, superuser }: Command, severalServers: boolean): string {
+export function placeOf(
+  { server, database, shell, superuser, elsewhere }: Command,
+  severalServers: boolean,
+): string {
   if (shell) return `in a shell on the host of ${server}`;
   return [
     superuser && 'as a superuser',
     database && `in database ${database}`,
-    severalServers && `on ${server}`,
+    (severalServers || elsewhere) && `on ${server}`,
   ]
     .filter(Boolean)
     .join(' ');

@@ -1,14 +1,6 @@
-import { existsSync } from 'node:fs';
+import type { Endpoint } from '../../connect/endpoint-schema.js';
 import { Link } from '../../connect/link.js';
-import {
-  isLoopback,
-  isSocket,
-  labelOf,
-  passwordFor,
-  socketPath,
-  type Target,
-  type Endpoint,
-} from '../../connect/target.js';
+import { labelOf, passwordFor, type Target } from '../../connect/target.js';
 import { InputError, messageOf, TimeoutError } from '../../errors.js';
 import {
   InstanceWatcher,
@@ -23,14 +15,13 @@ import { observeRows } from '../../sql/rows.js';
 import { select, type Session } from '../../sql/session.js';
 import type { Views } from '../../sql/views.js';
 import type { Members, MembersReading } from '../../sql/watch.js';
+import { MEMBER_CONNECT_TIMEOUT_MILLIS, MEMBER_LIST_LIFETIME_MILLIS, memberEndpoint } from '../members.js';
 import { readSegmentViews } from './coordinator-views.js';
 import { markKeptLocks, readKeptLocks, type KeptLocks } from './kept-locks.js';
 import { COORDINATOR, openGreenplum } from './session.js';
 
-const SEGMENT_CONNECT_TIMEOUT_MILLIS = 2500;
 /** Each failed dispatch leaves the coordinator's own connection attempts behind on the sick segment. */
 const RELAY_PAUSE_MILLIS = 30_000;
-const SEGMENT_LIST_LIFETIME_MILLIS = 5000;
 
 interface SegmentRow {
   content: number;
@@ -74,7 +65,7 @@ export class Cluster implements Members {
     this.target = { ...target, fallbackPassword: () => passwordFor(target, coordinator.endpoint) };
     this.relay = new Link(
       (signal) => openGreenplum(target, coordinator.endpoint, engine.family, 'dispatch', signal),
-      SEGMENT_CONNECT_TIMEOUT_MILLIS,
+      MEMBER_CONNECT_TIMEOUT_MILLIS,
     );
   }
 
@@ -154,7 +145,7 @@ export class Cluster implements Members {
 
   /** Follows failovers and expansions. While the catalog cannot be read, the last list stands. */
   private async refreshList(): Promise<void> {
-    if (performance.now() - this.listedAt < SEGMENT_LIST_LIFETIME_MILLIS) return;
+    if (performance.now() - this.listedAt < MEMBER_LIST_LIFETIME_MILLIS) return;
     try {
       const [members] = await this.coordinator.link.use((session) =>
         select<[SegmentRow]>(
@@ -194,13 +185,7 @@ export class Cluster implements Members {
     { hostname, address, port }: SegmentRow,
     coordinatorRow: SegmentRow | undefined,
   ): Endpoint {
-    const via = this.coordinator.endpoint;
-    // Peer authentication that let us into the coordinator works on its neighbours' sockets only.
-    const besideSocket =
-      isSocket(via) && hostname === coordinatorRow?.hostname && existsSync(socketPath(via.address, port));
-    // The cluster's loopback is not ours when we reach it from elsewhere.
-    const farLoopback = isLoopback(address) && !isSocket(via) && !isLoopback(via.address);
-    return besideSocket || farLoopback ? { ...via, port } : { host: address, address, port };
+    return memberEndpoint(this.coordinator.endpoint, address, port, hostname === coordinatorRow?.hostname);
   }
 
   private watch(content: number, endpoint: Endpoint): Segment {
@@ -211,7 +196,7 @@ export class Cluster implements Members {
       await session.client.end();
       throw new InputError(`the server at this address is not segment ${content}`);
     };
-    return { content, watcher: new InstanceWatcher(endpoint, open, SEGMENT_CONNECT_TIMEOUT_MILLIS) };
+    return { content, watcher: new InstanceWatcher(endpoint, open, MEMBER_CONNECT_TIMEOUT_MILLIS) };
   }
 
   private async relayViews(failed: SegmentReading[]): Promise<void> {

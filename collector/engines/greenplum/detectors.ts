@@ -1,8 +1,9 @@
 import { distinct } from '../../../agent/collections.js';
-import type { Engine } from '../../../agent/observation/types.js';
 import { wantedLock } from '../../graph/claims.js';
-import { productOf } from '../../graph/describe.js';
+import { productOf, sessionsOf } from '../../graph/describe.js';
+import type { FindingGraph } from '../../graph/findings.js';
 import type { Node } from '../../graph/node.js';
+import { reliesOnQueue } from '../../graph/queues.js';
 import { duration } from '../../text/words.js';
 
 const lockWaiters = (nodes: Node[]): Node[] => nodes.filter(({ wait }) => wait!.kind !== 'dispatch');
@@ -27,11 +28,9 @@ function isDroppedByDetector(waiter: Node, index: number, cycle: Node[]): boolea
   return cycle[(index + 1) % cycle.length]!.wait!.kind !== 'lock';
 }
 
-export function globalResponse(
-  { version, globalDetectorPeriodMillis: period }: Engine,
-  cycle: Node[],
-): string | null {
-  if (cycle.some(isDroppedByDetector)) return null;
+export function globalResponse({ roots, cycle }: FindingGraph): string | null {
+  const { version, globalDetectorPeriodMillis: period } = roots[0]!.instance.engine!;
+  if (reliesOnQueue(roots) || sessionsOf(roots).length === 1 || cycle.some(isDroppedByDetector)) return null;
   return period
     ? `${productOf(version)}'s global deadlock detector should cancel one of them within ${duration(period)}.`
     : `${productOf(version)} will not detect this: its global deadlock detector is off.`;

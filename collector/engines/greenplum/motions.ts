@@ -2,8 +2,9 @@ import type { ExecutorWait, Peer, ReceiveWait, SendWait } from '../../../agent/o
 import { sessionsOf, waitClause } from '../../graph/describe.js';
 import { DIRECT_TARGETS, type Node } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
+import { isAtRest } from '../distributed/at-rest.js';
 import { endHolder, type WaitRule } from '../wait-rule.js';
-import { findPeer, gonePeer, isAtRest, unseenSegment } from './peers.js';
+import { findPeer, gonePeer, unseenSegment } from './peers.js';
 
 const ORPHAN_ADVICE = 'Run the query again; if it recurs, check the interconnect network for lost packets';
 const AVOID_MOTION_DEADLOCK =

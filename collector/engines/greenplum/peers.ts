@@ -1,4 +1,4 @@
-import { isIdle, type ExecutorWait, type Peer, type PeerListKey } from '../../../agent/observation/types.js';
+import type { ExecutorWait, Peer, PeerListKey } from '../../../agent/observation/types.js';
 import type { Node } from '../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 import { segmentName, segmentOf } from './sessions.js';
@@ -20,21 +20,6 @@ function subjectOf(wait: ExecutorWait): string {
   if (wait.kind === 'share') return `${wait.share} ${wait.role}`;
   if (wait.kind === 'dispatch') return String(wait.executors.length);
   return 'motion' in wait ? `${wait.interconnect} ${wait.motion}` : '';
-}
-
-/** Idle through both looks, with nothing else to show for it: commit-time work is reported as idle too. */
-export function isAtRest(graph: WaitGraph, node: Node): boolean {
-  const { backend, earlier } = node;
-  const unchanged =
-    earlier !== undefined && isIdle(earlier) && earlier.stateChangedAt === backend!.stateChangedAt;
-  const awaitsCommand = (backend!.waitEvent?.type ?? 'Client') === 'Client';
-  return (
-    isIdle(backend!) &&
-    unchanged &&
-    awaitsCommand &&
-    node.activity !== 'stopped' &&
-    !graph.usedProcessor(node)
-  );
 }
 
 export function unseenSegment(graph: WaitGraph, waiter: Node, segment: number): Node {

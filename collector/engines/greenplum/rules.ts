@@ -35,6 +35,7 @@ export const GREENPLUM: EngineRules = {
   reportsAllWaits: ({ session }) => !session,
   otherLockTypes: ['resource queue'],
   keeperOf,
+  sessionSharesLocks: true,
   mirror: { noun: 'mirror', of: mirrorOf },
   prune: dropCursorWaits,
   queries: querySlices,
@@ -42,10 +43,10 @@ export const GREENPLUM: EngineRules = {
 
   partName: ({ segment }) => (segment === null || segment < 0 ? null : segmentName(segment)),
   partNoun: 'segment',
-  spansParts: spansSegments,
+  routeAcross: (members) => (spansSegments(members) ? 'across segments' : null),
   isLocalCycle: isWithinOneSegment,
   globalResponse,
-  preparedAdvice:
+  preparedAdvice: () =>
     "Let the coordinator finish its two-phase commit; ending one segment's part by hand splits the transaction",
   hasLocalLockView: false,
 

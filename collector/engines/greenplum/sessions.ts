@@ -34,6 +34,10 @@ export function joinSessions(graph: WaitGraph, instances: Instance[]): void {
   }
 }
 
+/** Another engine's cluster may be watched at the same time. */
+export const greenplumSessions = ({ sessions }: WaitGraph): Node[][] =>
+  [...sessions.values()].filter(([member]) => member!.backend!.session !== null);
+
 const bySegment = ({ now }: WaitGraph): Map<string, Instance> =>
   new Map(now.instances.map((instance) => [`${instance.cluster}/${instance.segment}`, instance]));
 

@@ -4,7 +4,7 @@ import type { FindingGraph } from '../../graph/findings.js';
 import { isFrozen, type Node } from '../../graph/node.js';
 import type { Cell, CellState, QuerySlices } from '../../graph/slices.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
-import { isCoordinator, segmentOf } from './sessions.js';
+import { greenplumSessions, isCoordinator, segmentOf } from './sessions.js';
 
 const SEVERITY = ['deadlock', 'orphaned', 'blocked', 'contended', null];
 
@@ -25,7 +25,7 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
     inCycle: inCycle.has(node),
   });
 
-  const queries = [...graph.sessions.values()].flatMap((session) => {
+  const queries = greenplumSessions(graph).flatMap((session) => {
     const coordinator = session.find(isCoordinator) ?? null;
     const executors = session.filter((node) => node !== coordinator && !isIdle(node.backend!));
     return [...groupBy(executors, (node) => node.backend!.executor?.command ?? null)].map(

@@ -2,7 +2,7 @@ import { isIdle, type Instance, type Lock } from '../../../agent/observation/typ
 import { ageOf } from '../../graph/describe.js';
 import type { Node } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
-import { isAtRest } from './peers.js';
+import { isAtRest } from '../distributed/at-rest.js';
 import { isCoordinator, segmentOf } from './sessions.js';
 
 const FIRST_USER_OBJECT_ID = 16384;

@@ -20,16 +20,17 @@ export const POSTGRESQL: EngineRules = {
   reportsAllWaits: () => true,
   otherLockTypes: [],
   keeperOf: (_graph, holder) => holder,
+  sessionSharesLocks: false,
   mirror: null,
   prune: () => undefined,
   queries: () => [],
 
   partName: () => null,
   partNoun: 'server',
-  spansParts: () => false,
+  routeAcross: () => null,
   isLocalCycle: () => false,
   globalResponse: () => null,
-  preparedAdvice: null,
+  preparedAdvice: () => null,
   hasLocalLockView: true,
 
   abilities: [

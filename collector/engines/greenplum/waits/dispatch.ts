@@ -1,15 +1,16 @@
 import { isIdle, type Peer } from '../../../../agent/observation/types.js';
 import { isFrozen, statementWait, type Node } from '../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
+import { isAtRest } from '../../distributed/at-rest.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
 import { servesAnotherStatement } from '../cursors.js';
-import { findPeer, isAtRest, steadyWait, unseenSegment } from '../peers.js';
-import { gangsOf, isCoordinator, segmentName } from '../sessions.js';
+import { findPeer, steadyWait, unseenSegment } from '../peers.js';
+import { gangsOf, greenplumSessions, isCoordinator, segmentName } from '../sessions.js';
 import { reportStall } from '../stalls.js';
 
 /** The waits between a Greenplum session's coordinator backend and its executors. */
 function addDispatchWaits(graph: WaitGraph): void {
-  for (const session of graph.sessions.values()) {
+  for (const session of greenplumSessions(graph)) {
     const coordinator = session.find(isCoordinator);
     if (!coordinator) continue;
     const executors = session.filter((node) => node !== coordinator);

@@ -6,10 +6,11 @@ import { listOf } from '../../../text/words.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { EITHER_END_OF_A_MOTION, grouped, motionPeer } from '../motions.js';
 import { findPeer, peersIn, steadyWait } from '../peers.js';
+import { greenplumSessions } from '../sessions.js';
 
 /** A receiver waits for any of its senders. */
 function addReceiveWaits(graph: WaitGraph): void {
-  for (const session of graph.sessions.values()) {
+  for (const session of greenplumSessions(graph)) {
     let known: Receives | undefined;
     for (const node of session) {
       const wait = steadyWait(node);

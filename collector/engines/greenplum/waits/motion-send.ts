@@ -6,7 +6,7 @@ import { count, listOf } from '../../../text/words.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { EITHER_END_OF_A_MOTION, grouped, motionPeer } from '../motions.js';
 import { peersIn, steadyWait } from '../peers.js';
-import { segmentName } from '../sessions.js';
+import { greenplumSessions, segmentName } from '../sessions.js';
 
 const VERBS = { gather: 'send', broadcast: 'broadcast', redistribute: 'redistribute' };
 /** In place of a backlog: these are waited for by any sender. */
@@ -16,7 +16,7 @@ const peerKey = ({ segment, pid }: Peer): string => `${segment}:${pid}`;
 
 /** A sender waits for receivers that do not consume. */
 function addSendWaits(graph: WaitGraph): void {
-  for (const session of graph.sessions.values()) {
+  for (const session of greenplumSessions(graph)) {
     let known: Sends | undefined;
     for (const node of session) {
       const wait = steadyWait(node);

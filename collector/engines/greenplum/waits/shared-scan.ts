@@ -6,6 +6,7 @@ import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { endHolder, type WaitRule } from '../../wait-rule.js';
 import { firstClauses } from '../motions.js';
 import { gonePeer, steadyWait } from '../peers.js';
+import { greenplumSessions } from '../sessions.js';
 
 export const WITHOUT_SHARED_SCANS =
   'SET gp_cte_sharing = off (and optimizer = off), or put the common table expression in a temporary table';
@@ -13,7 +14,7 @@ const AVOID_SHARED_SCAN = `To avoid it, ${WITHOUT_SHARED_SCANS}`;
 
 /** A shared scan joins the processes of one command on one segment; no pid is stored, so slices identify them. */
 function addSharedScanWaits(graph: WaitGraph): void {
-  for (const session of graph.sessions.values()) {
+  for (const session of greenplumSessions(graph)) {
     for (const neighbours of groupBy(session, (node) => node.instance).values()) {
       for (const node of neighbours) {
         const wait = steadyWait(node);

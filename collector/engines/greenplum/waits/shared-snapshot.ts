@@ -2,11 +2,11 @@ import { isIdle } from '../../../../agent/observation/types.js';
 import { isFrozen, statementWait, type Node } from '../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
-import { gangsOf } from '../sessions.js';
+import { gangsOf, greenplumSessions } from '../sessions.js';
 
 /** Readers begin a statement by polling, with no wait event, until their writer has published its snapshot. */
 function addWriterWaits(graph: WaitGraph): void {
-  for (const session of graph.sessions.values()) {
+  for (const session of greenplumSessions(graph)) {
     if (!session.some(isFrozen)) continue;
     for (const [writer, ...readers] of gangsOf(session)) {
       if (!isFrozen(writer!)) continue;

@@ -1,7 +1,7 @@
 import { groupBy } from '../../../../../agent/collections.js';
 import type { Instance, Lock } from '../../../../../agent/observation/types.js';
 import { lockOwners } from '../../../../graph/lock-owners.js';
-import { ownerOf, sessionKey } from '../../../../graph/node.js';
+import { sessionKey } from '../../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../../graph/wait-graph.js';
 import { rulesOf } from '../../../engines.js';
 import type { Claim, ContendedLock } from './queue.js';
@@ -38,14 +38,14 @@ function contendedOn(graph: WaitGraph, instance: Instance): ContendedLock[] {
     const node = ownerOfLock(lock);
     const shared = !isPerProcess(lock, instance);
     // A parallel query's locks go when its leader's transaction ends.
-    const leader = shared && node.isWorker ? ownerOf(node) : node;
+    const leader = (shared && node.isWorker && graph.process(instance, node.backend!.leaderPid!)) || node;
     // The first writer in line takes the tuple lock, then waits for the transaction that changed the row.
     const row = lock.type === 'transactionid' ? rowsBeingWritten.get(lock.pid) : undefined;
     const keeper = lock.granted ? rulesOf(instance).keeperOf(graph, leader, lock) : node;
     return {
       lock,
       node: keeper,
-      party: sessionKey(keeper) || leader.id,
+      party: (rulesOf(instance).sessionSharesLocks && sessionKey(keeper)) || leader.id,
       object: row ?? lock.object,
       isSteady: seenBefore.has(rowKey(lock)) && (lock.granted || inSameStatement(node)),
     };

@@ -1,10 +1,10 @@
-import { statementWait } from '../../../graph/node.js';
-import type { WaitGraph } from '../../../graph/wait-graph.js';
-import { stalledOn } from '../../postgresql/waits/client.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
-import { isAtRest } from '../peers.js';
+import { statementWait } from '../../graph/node.js';
+import type { WaitGraph } from '../../graph/wait-graph.js';
+import { stalledOn } from '../postgresql/waits/client.js';
+import { endHolder, noPrevention, type WaitRule } from '../wait-rule.js';
+import { isAtRest } from './at-rest.js';
 
-/** An executor's client is its coordinator backend. */
+/** The client of a Greenplum executor, or of one of Citus's connections, is the backend that coordinates its session. */
 function addUnreadResults(graph: WaitGraph): void {
   for (const node of graph.processes) {
     const stall = node.session && node.owner && stalledOn(node);
@@ -32,7 +32,7 @@ function addKeptLocks(graph: WaitGraph): void {
   }
 }
 
-declare module '../../../graph/node.js' {
+declare module '../../graph/node.js' {
   interface WaitKinds {
     coordinator: true;
   }

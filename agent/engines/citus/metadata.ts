@@ -1,0 +1,82 @@
+import { Link } from '../../connect/link.js';
+import type { ClientConnection } from '../../connect/open.js';
+import { passwordFor, type Target } from '../../connect/target.js';
+import type { InstanceWatcher } from '../../instance.js';
+import { dialectOf, select } from '../../sql/session.js';
+import { MEMBER_CONNECT_TIMEOUT_MILLIS } from '../members.js';
+
+export interface NodeRow {
+  id: number;
+  group: number;
+  host: string;
+  port: number;
+}
+
+export interface NodeList {
+  /** The database that they serve. Each one with the extension is a cluster of its own. */
+  database: string;
+  otherDatabases: string[];
+  ownGroup: number;
+  nodes: NodeRow[];
+}
+
+/** The nodes that this one sends its queries to. */
+const NODES = `select nodeid as id, groupid as group, nodename as host, nodeport as port from pg_dist_node
+  where isactive and nodecluster = current_setting('citus.cluster_name')
+    and noderole::text = case current_setting('citus.use_secondary_nodes') when 'always' then 'secondary' else 'primary' end
+  order by groupid, nodeid`;
+
+/** A daemon runs in each database where Citus has been used since the server started. The named one comes first. */
+const CITUS_DATABASES = `select datname as name from pg_database
+  where oid in (select datid from pg_stat_get_activity(null) where application_name = 'Citus Maintenance Daemon')
+    or (datname = current_database() and to_regclass('pg_dist_node') is not null)
+  order by datname <> current_database(), datname`;
+
+/** Citus's catalogs on the named server: in the named database, or else in one that has them. */
+export class Metadata {
+  private elsewhere: { database: string; link: Link<ClientConnection> } | undefined;
+
+  constructor(
+    private readonly target: Target,
+    private readonly named: InstanceWatcher,
+  ) {}
+
+  async readNodes(): Promise<NodeList> {
+    const [found, [own]] = await this.named.link.use((session) =>
+      select<[{ name: string }, { name: string }]>(
+        session,
+        CITUS_DATABASES,
+        'select current_database() as name',
+      ),
+    );
+    const [database, ...otherDatabases] = found.map(({ name }) => name);
+    this.moveTo(database === own!.name ? undefined : database);
+    const list = { database: this.elsewhere?.database ?? this.target.database, otherDatabases };
+    if (database === undefined) return { ...list, ownGroup: 0, nodes: [] };
+    const [nodes, [local]] = await this.use((connection) =>
+      select<[NodeRow, { groupid: number }]>(connection, NODES, 'select groupid from pg_dist_local_group'),
+    );
+    return { ...list, ownGroup: local!.groupid, nodes };
+  }
+
+  use<T>(work: (connection: ClientConnection) => Promise<T>): Promise<T> {
+    return (this.elsewhere?.link ?? this.named.link).use(work);
+  }
+
+  close(): void {
+    this.elsewhere?.link.close();
+  }
+
+  private moveTo(database: string | undefined): void {
+    if (database === this.elsewhere?.database) return;
+    this.close();
+    const open = (signal: AbortSignal): Promise<ClientConnection> => {
+      const { endpoint, lastSession } = this.named;
+      const fallbackPassword = (): string | undefined => passwordFor(this.target, endpoint);
+      const there = { ...this.target, database: database!, fallbackPassword };
+      return dialectOf(lastSession!).openDatabase(there, endpoint, signal);
+    };
+    this.elsewhere =
+      database === undefined ? undefined : { database, link: new Link(open, MEMBER_CONNECT_TIMEOUT_MILLIS) };
+  }
+}

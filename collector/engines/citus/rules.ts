@@ -1,0 +1,28 @@
+import type { EngineRules } from '../engine-rules.js';
+import { POSTGRESQL } from '../postgresql/rules.js';
+import { globalResponse, isWithinOneNode, routeAcross } from './detectors.js';
+import { joinSessions } from './sessions.js';
+import { keeperOf, preparedAdvice } from './transactions.js';
+import { markWorkerWaits } from './worker-wait.js';
+
+const TESTED_RELEASE = /^Citus 13\./;
+
+export const CITUS: EngineRules = {
+  ...POSTGRESQL,
+  identify(graph, instances) {
+    joinSessions(graph, instances);
+    POSTGRESQL.identify(graph, instances);
+    markWorkerWaits(graph, instances);
+  },
+  activityOf: (graph, node) => (node.event === 'worker' ? 'working' : POSTGRESQL.activityOf(graph, node)),
+  reportsAllWaits: ({ event }) => event !== 'worker',
+  keeperOf,
+
+  partNoun: 'other node',
+  routeAcross,
+  isLocalCycle: isWithinOneNode,
+  globalResponse,
+  preparedAdvice,
+
+  isTested: (engine) => POSTGRESQL.isTested(engine) && TESTED_RELEASE.test(engine.version),
+};

@@ -1,0 +1,37 @@
+import { isIdle, type Lock } from '../../../agent/observation/types.js';
+import { ageOf } from '../../graph/describe.js';
+import { isFrozen, type Node } from '../../graph/node.js';
+import type { WaitGraph } from '../../graph/wait-graph.js';
+import { isAtRest } from '../distributed/at-rest.js';
+import { nodesWith, READ_LAG_MILLIS } from './sessions.js';
+
+/** The node group and the pid of the backend that commits it come first. */
+const DISTRIBUTED_GID = /^citus_(\d+)_(\d+)_\d+_\d+$/;
+const MAY_GO_EARLY = /^(tuple|extend|page|spectoken|frozenid|advisory)$/;
+
+/** Only the user's backend ends a distributed transaction, whatever the connection with the lock is doing. */
+export function keeperOf(graph: WaitGraph, holder: Node, lock: Lock): Node {
+  if (holder.kind === 'prepared') return committerOf(graph, holder) ?? holder;
+  // A connection at rest has no wait of its own, so it can stay in the chain and point there itself.
+  const staysInChain = isAtRest(graph, holder) || isFrozen(holder) || MAY_GO_EARLY.test(lock.type);
+  return staysInChain ? holder : (holder.owner ?? holder);
+}
+
+/** The backend whose two-phase commit has prepared this part, if it is still at it. */
+function committerOf(graph: WaitGraph, part: Node): Node | undefined {
+  const [, group, pid] = DISTRIBUTED_GID.exec(part.prepared?.gid ?? '') ?? [];
+  const instance = nodesWith(graph, part.instance).find(({ member }) => member?.group === Number(group));
+  const committer = instance && graph.process(instance, Number(pid));
+  if (!committer || isIdle(committer.backend!)) return undefined;
+  // Citus leaves a part behind when its node fails, and the backend goes on to other work.
+  const statementAge = ageOf(committer, committer.backend!.queryStartedAt) ?? Infinity;
+  const isItsPart = ageOf(part, part.prepared!.preparedAt)! <= statementAge + READ_LAG_MILLIS;
+  return isItsPart ? (committer.owner ?? committer) : undefined;
+}
+
+export function preparedAdvice({ prepared }: Node): string | null {
+  const [, group] = DISTRIBUTED_GID.exec(prepared?.gid ?? '') ?? [];
+  if (!group) return null;
+  const where = group === '0' ? 'the coordinator' : `the worker of node group ${group}`;
+  return `Run SELECT recover_prepared_transactions() on ${where}, which knows whether it was committed; ending one node's part by hand splits the transaction`;
+}

@@ -1,0 +1,130 @@
+import { originOf } from '../../../agent/engines/citus/origin.js';
+import { isIdle, isStopped, type Backend, type Instance } from '../../../agent/observation/types.js';
+import { wantedLock, locksOf } from '../../graph/claims.js';
+import { ageOf } from '../../graph/describe.js';
+import { unknownTarget } from '../../graph/lasting.js';
+import { isClientSession, isFrozen, isWaiter, statementWait, type Node } from '../../graph/node.js';
+import { copies, endsBlock } from '../../graph/statements.js';
+import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
+import { eventsNamed } from '../events.js';
+import { endHolder, noPrevention, type WaitRule } from '../wait-rule.js';
+import { connectionsOf, nodeById, nodeName, nodesWith } from './sessions.js';
+
+const WORKER_EVENT = { type: 'IPC', name: 'CitusWorker' };
+/** A connection that was at work this recently may have answered between our reads of two nodes. */
+const JUST_ANSWERED_MILLIS = 1000;
+
+const isAtWork = ({ backend }: Node): boolean =>
+  isStopped(backend!.process) || (backend!.state === 'active' && backend!.waitEvent?.name !== 'ClientRead');
+
+const hasJustAnswered = (connection: Node): boolean =>
+  (ageOf(connection, connection.backend!.stateChangedAt) ?? Infinity) < JUST_ANSWERED_MILLIS;
+
+function mayHaveUnseenConnections(graph: WaitGraph, { instance, backend }: Node): boolean {
+  if (instance.member?.unwatchedDatabases.includes(backend!.database!) ?? true) return true;
+  return nodesWith(graph, instance).some(({ source }) => source !== 'sql');
+}
+
+function awaitsWorkers(graph: WaitGraph, session: Node): boolean {
+  const { state, waitEvent } = session.backend!;
+  if (state !== 'active' || !isClientSession(session) || session.owner) return false;
+  const connections = connectionsOf(graph, session);
+  if (waitEvent?.type === 'Extension') return connections.some(isAtWork);
+  if (waitEvent?.name !== 'ClientRead') return false;
+  if (connections.some(isAtWork)) return true;
+  if (copies(session)) return false;
+  return (
+    connections.some(hasJustAnswered) ||
+    (connections.length > 0 && endsBlock(session)) ||
+    mayHaveUnseenConnections(graph, session)
+  );
+}
+
+/**
+ * A backend that waits for other nodes reports `ClientRead` or `Extension`, though its client is innocent. It gets an
+ * event of its own here, so that no rule, notice or account takes it for a slow client.
+ */
+export function markWorkerWaits(graph: WaitGraph, instances: Instance[]): void {
+  const marked = (backend: Backend): Backend => ({ ...backend, waitEvent: WORKER_EVENT });
+  for (const node of instances.flatMap((instance) => graph.processesOf(instance))) {
+    if (!awaitsWorkers(graph, node)) continue;
+    if (node.earlier?.waitEvent?.name === node.backend!.waitEvent!.name) node.earlier = marked(node.earlier);
+    node.backend = marked(node.backend!);
+    node.event = 'worker';
+  }
+}
+
+/** A statement cannot end before all its connections have answered. While they merely work, so does the session. */
+function addWorkerWait(graph: WaitGraph, session: Node): void {
+  if (session.wait || isFrozen(session) || isIdle(session.backend!)) return;
+  const on = connectionsOf(graph, session).filter((connection) =>
+    isFrozen(connection) ? session.event === 'worker' : isWaiter(connection),
+  );
+  if (on.length === 0) return;
+  const waits = on.flatMap(({ wait }) => wait ?? []);
+  const isSteady = inSameStatement(session) && on.some(({ wait }) => !wait?.passing);
+  const [longest] = waits.sort((a, b) => (b.waitedMillis ?? 0) - (a.waitedMillis ?? 0));
+  session.wait = statementWait(session, {
+    kind: 'worker',
+    delegated: 'to workers',
+    on,
+    what: on.length > 1 ? `${on.length} of its connections to other nodes` : nodeName(on[0]!.instance),
+    // A stopped connection that looks idle may not have been asked anything.
+    evidence: on.every(({ backend }) => isIdle(backend!)) ? 'inferred' : 'observed',
+    ...(longest && {
+      waitedMillis: longest.waitedMillis,
+      timing: longest.timing,
+      signature: longest.signature,
+    }),
+    ...(!isSteady && { passing: true }),
+  });
+}
+
+/** It is not the root: the session that it works for may be waiting for something else. */
+function addUnseenOrigin(graph: WaitGraph, connection: Node): void {
+  const origin = originOf(connection.backend!);
+  if (!origin || connection.owner || connection.wait || !isIdle(connection.backend!)) return;
+  const instance = nodeById(graph, connection.instance, origin.node);
+  if (instance?.source === 'sql') return;
+  const where = instance ? nodeName(instance) : 'a node that is not listed';
+  const advice = `Let waitgraph reach that node. If it is down for good, terminate ${connection.label}`;
+  connection.wait = statementWait(connection, {
+    kind: 'worker',
+    atRest: true,
+    on: [unknownTarget(graph, connection, `pid ${origin.pid} on ${where}`, 'cannot be seen', advice)],
+    what: 'its session to end the transaction',
+    waitedMillis: null,
+  });
+}
+
+/** A lock is named by its distributed table. A wait for a row's writer has the shard in its tuple lock. */
+function addShard(waiter: Node): void {
+  const shard = wantedLock(waiter)?.shard ?? locksOf(waiter).find(({ type }) => type === 'tuple')?.shard;
+  if (shard) waiter.wait!.detail ??= `in shard ${shard}`;
+}
+
+function addWorkerWaits(graph: WaitGraph): void {
+  for (const instance of graph.now.instances.filter(({ member }) => member))
+    for (const node of graph.processesOf(instance)) {
+      if (node.wait?.kind === 'lock') addShard(node);
+      if (node.contended) addUnseenOrigin(graph, node);
+      if (node.session && !node.owner) addWorkerWait(graph, node);
+    }
+}
+
+declare module '../../graph/node.js' {
+  interface WaitKinds {
+    worker: true;
+  }
+}
+
+export const WORKER: WaitRule = {
+  events: eventsNamed(WORKER_EVENT.name),
+  // By then the connections have their own waits, of every kind.
+  find: { last: addWorkerWaits },
+  endsOn: 'progress',
+  seenBy: ['global detector'],
+  through: null,
+  cure: endHolder,
+  prevention: noPrevention,
+};
