@@ -7,6 +7,7 @@ import type { InstanceWatcher } from './instance.js';
 import { watchNamedServer } from './named-server.js';
 import { dropRepeatedLists } from './observation/peer-lists.js';
 import type { Backend, Instance } from './observation/types.js';
+import type { PlanSettings } from './sql/plan-settings.js';
 import type { Session } from './sql/session.js';
 import type { SignalAction } from './sql/signal.js';
 
@@ -23,6 +24,8 @@ export interface Agent {
   look(names?: 'now' | 'later'): Promise<Instance[]>;
   askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>>;
   signal(server: string, backend: Backend, action: Intervention, guard: string): Promise<boolean>;
+  /** Those of the server, and of this backend's role and database. */
+  planSettings(server: string, backend: Backend): Promise<PlanSettings>;
   close(): void;
 }
 
@@ -84,6 +87,11 @@ export class ServerAgent implements Agent {
     return this.watcherOf(server).link.use((session) =>
       driverOf(session.engine).signal(session, action, guard),
     );
+  }
+
+  async planSettings(server: string, backend: Backend): Promise<PlanSettings> {
+    const { readPlanSettings } = await import('./sql/plan-settings.js');
+    return this.watcherOf(server).link.use((session) => readPlanSettings(session, backend));
   }
 
   close(): void {

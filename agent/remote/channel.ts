@@ -1,10 +1,10 @@
 import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { createReadStream, readFileSync, type ReadStream } from 'node:fs';
 import { codeOf, InputError, messageOf } from '../errors.js';
 import { Watchdog } from '../holds/hold.js';
 import { installedFile, ONE_FILE_AGENT } from '../installed.js';
 import { orNothing } from '../host/proc/process.js';
-import type { AgentCommand } from './command.js';
+import { LOADER_WORDS, type AgentCommand } from './command.js';
 import {
   fromAgentSchema,
   helloSchema,
@@ -14,14 +14,18 @@ import {
   type Call,
   type ToAgent,
 } from './protocol.js';
+import { runtimeRequestSchema, runtimeScript } from './runtime.js';
 
 const START_TIMEOUT_MILLIS = 15_000;
 const EXIT_GRACE_MILLIS = 2000;
 const STDERR_KEPT = 400;
+/** An old Node repeats the option that it does not know, which would crowd out its reason. */
+const ECHOED_LOADER = /--import=data:\S+/g;
 /** A login script may print before the agent does. */
 const BANNER_LINES = 1000;
 
 let sourceLine: string | undefined;
+let script: string | undefined;
 
 /** An ssh whose link is cut would not notice for hours that its input has ended. */
 const children = new Set<ChildProcessWithoutNullStreams>();
@@ -47,10 +51,13 @@ export class Channel {
   private readonly watchdogs = new Set<Watchdog>();
   private readonly timers: NodeJS.Timeout[];
   private settleOpening!: () => void;
+  private runtime: ReadStream | undefined;
   private lastId = 0;
   private bannerLines = 0;
 
-  constructor({ words: [program, ...args], wantsSource }: AgentCommand) {
+  constructor(private readonly command: AgentCommand) {
+    const { words: [program, ...args], wantsSource, sendsRuntime } = command;
+    if (sendsRuntime) script ??= runtimeScript(LOADER_WORDS);
     this.opened = new Promise((resolve) => (this.settleOpening = resolve));
     if (wantsSource)
       sourceLine ??= `${JSON.stringify(readFileSync(installedFile(ONE_FILE_AGENT), 'utf8'))}\n`;
@@ -60,7 +67,7 @@ export class Channel {
     let stderr = '';
     this.child.stderr
       .setEncoding('utf8')
-      .on('data', (text: string) => (stderr = (stderr + text).slice(-STDERR_KEPT)));
+      .on('data', (text: string) => (stderr = (stderr + text).replace(ECHOED_LOADER, '--import').slice(-STDERR_KEPT)));
     this.child.stdin.on('error', () => undefined);
     this.child
       .on('error', (error) =>
@@ -74,7 +81,7 @@ export class Channel {
       (line) => this.receive(line),
       () => this.fail('it sent a message that is too long'),
     );
-    if (wantsSource) this.child.stdin.write(sourceLine);
+    if (wantsSource) this.child.stdin.write(sendsRuntime ? script : sourceLine);
     this.timers = [
       setTimeout(
         () => this.isOpen || this.fail(`it did not start within ${START_TIMEOUT_MILLIS / 1000} s`),
@@ -82,6 +89,10 @@ export class Channel {
       ),
       setInterval(() => this.isOpen && this.send({ beat: true }), KEEP_ALIVE_MILLIS),
     ];
+  }
+
+  get hasSentRuntime(): boolean {
+    return this.runtime !== undefined;
   }
 
   ask(call: Call, request: unknown, onEvent?: Pending['onEvent']): Promise<unknown> {
@@ -125,6 +136,7 @@ export class Channel {
     for (const call of this.pending.values()) call.reject(new Error(reason));
     this.pending.clear();
     this.settleOpening();
+    this.runtime?.destroy();
     for (const stream of [this.child.stdin, this.child.stdout, this.child.stderr]) stream.destroy();
     setTimeout(() => this.child.kill('SIGKILL'), EXIT_GRACE_MILLIS).unref();
   }
@@ -155,7 +167,18 @@ export class Channel {
     else call.resolve(message.result);
   }
 
+  /** The time to start runs anew with each piece that the host takes, so a slow link is not a failure. */
+  private sendRuntime(): void {
+    this.runtime = createReadStream(process.execPath)
+      .on('error', (error) => this.fail(messageOf(error)))
+      .on('data', () => this.timers[0]!.refresh());
+    this.runtime.pipe(this.child.stdin, { end: false });
+  }
+
   private greet(value: unknown): void {
+    const wanted = this.command.sendsRuntime && runtimeRequestSchema.safeParse(value).data?.waitgraph;
+    if (wanted === 'send runtime' && !this.runtime) return this.sendRuntime();
+    if (wanted === 'send source' && ++this.bannerLines <= BANNER_LINES) return void this.child.stdin.write(sourceLine);
     const { data: hello } = helloSchema.safeParse(value);
     if (!hello)
       return ++this.bannerLines > BANNER_LINES ? this.fail('its command starts something else') : undefined;

@@ -10,6 +10,7 @@ import { Channel } from './channel.js';
 import type { AgentCommand } from './command.js';
 import { probeHostAt } from './probe-host.js';
 import type { Call } from './protocol.js';
+import { UNFIT } from './runtime.js';
 
 /** A first look waits this long for agents to start. Later ones do not wait. */
 const FIRST_START_MILLIS = 6000;
@@ -20,9 +21,12 @@ const GIVE_UP_MILLIS = 5000;
 /** Failed logins fill logs and can get a host banned, so the pause doubles. */
 const [SHORTEST_PAUSE_MILLIS, LONGEST_PAUSE_MILLIS] = [1000, 30_000];
 
+/** What shells, sudo, container runtimes, the dynamic linker and an old Node say. */
+const NO_NODE =
+  /\bnode\W{1,3} (command not found|not found|No such file|executable file not found|bad option|cannot execute|error while loading)|not found: node\b|GLIBC\S+ not found|Node v[\d.]+ is too old|no program node$/i;
+
 /** The agent on another host. While it is slow or dead, questions fail at once, and it is restarted by itself. */
 export class RemoteAgent implements Inspecting {
-  readonly fix: string;
   readonly probes: ProbeHost;
   private channel: Channel;
   private readonly firstStart: Promise<void>;
@@ -39,15 +43,37 @@ export class RemoteAgent implements Inspecting {
   ) {
     this.channel = new Channel(command);
     this.probes = probeHostAt(host, () => this.opened());
-    this.firstStart = within(FIRST_START_MILLIS, this.channel.opened, 'no start').catch(() => undefined);
-    this.fix = `check that ${command.words[0]} gets there with no prompt, and that ${
-      command.wantsSource ? 'Node 20 or later is on the PATH' : 'this version of waitgraph is installed'
+    this.firstStart = within(FIRST_START_MILLIS, this.channel.opened, 'no start').catch(() =>
+      // Giving up would throw the transfer away, and so would every later run.
+      this.channel.hasSentRuntime ? this.channel.opened : undefined,
+    );
+  }
+
+  get fix(): string {
+    const { words, wantsSource } = this.command;
+    if (this.isUnfit) return 'install a Node 20 or later that is built for that host; docs/hosts.md says how for RHEL 7';
+    if (this.lacksNode) return 'add --send-runtime, which sends our own Node, or put Node 20 or later on the PATH there';
+    return `check that ${words[0]} gets there with no prompt${
+      wantsSource ? '' : ', and that this version of waitgraph is installed'
     }; waitgraph keeps trying`;
   }
 
   get failure(): string | undefined {
     if (this.channel.isOpen) return this.overdue?.message;
+    return this.lacksNode ? `the host has no usable Node (${this.startFailure})` : this.startFailure;
+  }
+
+  private get startFailure(): string {
     return this.channel.failure ?? this.lastFailure ?? 'it has not started yet';
+  }
+
+  private get lacksNode(): boolean {
+    const { wantsSource, sendsRuntime } = this.command;
+    return !this.channel.isOpen && wantsSource && !sendsRuntime && NO_NODE.test(this.startFailure);
+  }
+
+  private get isUnfit(): boolean {
+    return this.channel.failure?.includes(UNFIT) ?? false;
   }
 
   started = (): Promise<void> => this.firstStart;
@@ -111,7 +137,7 @@ export class RemoteAgent implements Inspecting {
   }
 
   private restartIfDue(): void {
-    if (this.channel.failure === undefined || this.isClosed) return;
+    if (this.channel.failure === undefined || this.isClosed || this.isUnfit) return;
     this.restartAt ??= performance.now() + this.pauseMillis;
     if (performance.now() < this.restartAt) return;
     [this.lastFailure, this.restartAt, this.hasInspected] = [this.channel.failure, undefined, false];

@@ -11,6 +11,8 @@ export interface Dialect {
   hasWaitDetails: boolean;
   /** Selects the `oid` and `name` of each resource queue. */
   resourceQueues?: string;
+  /** Settings that shape plans, and that SHOW ALL leaves out. */
+  hiddenSettings?: string[];
   /** The user's, for reading a name as their SQL would. */
   searchPath: string;
   /** What follows `begin` in a transaction that takes a lock. */

@@ -16,6 +16,7 @@ interface WhyOptions extends WhyReportOptions, HostOptions {
   from?: string;
   at?: string;
   stacks?: boolean;
+  bundle?: string;
 }
 
 export function addWhy(program: Command): void {
@@ -25,9 +26,10 @@ export function addWhy(program: Command): void {
     .argument('[server...]', SERVERS)
     .addOption(textOrJson())
     .addOption(stuckAfter())
-    .addOption(keepLiterals('in JSON'))
+    .addOption(keepLiterals('in JSON and in a bundle'))
     .addOption(ascii())
     .option('--stacks', 'also take the stack of each process in its finding, which pauses each for a moment')
+    .option('--bundle <file>', 'also write what a bug report needs to a new .tar.gz file')
     .option('--from <file>', 'look in a recording instead')
     .addOption(at('its end'))
     .action(why);
@@ -42,12 +44,13 @@ async function why(pid: number, servers: string[], options: WhyOptions): Promise
   const { from, at, stuckAfter } = options;
   if (from === undefined) {
     if (at !== undefined) throw new InputError('--at needs --from, with a recording');
+    if (options.bundle !== undefined) (await import('../bundle/archive.js')).checkNewFile(options.bundle);
     return withMonitor(servers, options, async (monitor) =>
       answer(pid, await monitor.snapshot(), options, monitor),
     );
   }
   if (servers.length > 0) throw new InputError('give either servers or --from, not both');
-  if (options.stacks) throw new InputError('--stacks needs a live server, so it does not go with --from');
+  if (options.stacks || options.bundle !== undefined) throw new InputError('--stacks and --bundle need a live server, so they do not go with --from');
   return answer(
     pid,
     (await import('../recordings/replay.js')).recordedVerdict(from, at, stuckAfter),
@@ -65,6 +68,11 @@ async function answer(pid: number, verdict: Verdict, options: WhyOptions, monito
   process.stdout.write(whyReport(pid, explanations, verdict, { ...options, takenStacks }));
   warnOfFailures(verdict);
   if (explanations.length > 0) {
+    if (monitor && options.bundle !== undefined) {
+      const { writeBundle } = await import('../bundle/bundle.js');
+      await writeBundle(options.bundle, { pid, nodes, verdict, monitor, takenStacks }, options);
+      warn(`wrote ${options.bundle}`);
+    }
     if (!verdict.confirmed) warn('this is a single look, which shows no waits; try a later moment');
     return;
   }

@@ -5,6 +5,7 @@ import { Recording } from '../../collector/recording/reader.js';
 import { duration } from '../../collector/text/words.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import { report } from '../../tui/reports/formats.js';
+import { isArchive, withRecordingOf } from '../bundle/archive.js';
 import { loadDashboard } from '../io/dashboard.js';
 import { hasTerminal, warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
@@ -19,7 +20,8 @@ export interface ReplayOptions {
 const STALE_MILLIS = 10_000;
 
 export function openRecording(path: string): Recording {
-  const recording = new Recording(path);
+  const open = (file: string): Recording => new Recording(file);
+  const recording = isArchive(path) ? withRecordingOf(path, open) : open(path);
   for (const warning of recording.warnings) warn(warning);
   return recording;
 }

@@ -4,6 +4,7 @@ export interface HostOptions {
   ssh?: boolean;
   host?: string[];
   agentCommand?: string;
+  sendRuntime?: boolean;
 }
 
 /** Undefined if no agent is asked for. */
@@ -11,8 +12,9 @@ export async function agentPlan({
   ssh = false,
   host = [],
   agentCommand,
+  sendRuntime = false,
 }: HostOptions): Promise<AgentPlan | undefined> {
-  if (!ssh && host.length === 0 && agentCommand === undefined) return undefined;
+  if (!ssh && host.length === 0 && agentCommand === undefined && !sendRuntime) return undefined;
   const [{ RemoteAgent }, { commandFor, parseTemplate, SSH_COMMAND }] = await Promise.all([
     import('../../agent/remote/client.js'),
     import('../../agent/remote/command.js'),
@@ -20,10 +22,10 @@ export async function agentPlan({
   const template = parseTemplate(agentCommand ?? SSH_COMMAND);
   // A command with no place for a host, such as sudo, runs once.
   const namesHost = template.some((word) => word.includes('{host}'));
-  for (const name of host) commandFor(template, name, true);
+  for (const name of ['localhost', ...host]) commandFor(template, name, true, sendRuntime);
   return {
     hosts: namesHost ? host : [host[0] ?? 'localhost'],
     discovers: namesHost && (ssh || host.length === 0),
-    start: (name, isFromUser) => new RemoteAgent(name, commandFor(template, name, isFromUser)),
+    start: (name, isFromUser) => new RemoteAgent(name, commandFor(template, name, isFromUser, sendRuntime)),
   };
 }

@@ -5,6 +5,7 @@ import { within } from '../../agent/errors.js';
 import type { Instance, Look } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { TraceListener } from '../../agent/probes/request.js';
+import type { PlanSettings } from '../../agent/sql/plan-settings.js';
 import type { GuardScope } from '../advice/guards.js';
 import { guardFor } from '../advice/steps.js';
 import type { Node } from '../graph/node.js';
@@ -82,6 +83,10 @@ export class Monitor {
       nodes.map(({ instance, backend }) => ({ instance, pid: backend!.pid })),
     );
     return summariseStacks(verdict, new Map(nodes.map((node, index) => [node, stacks[index]!])));
+  }
+
+  planSettings({ instance: { server }, backend }: Node): Promise<PlanSettings> {
+    return this.agentOfServer.get(server)!.planSettings(server, backend!);
   }
 
   /** Streams the probe events of every watched server until `signal` aborts. One that fails ends them all. */

@@ -1,8 +1,10 @@
-import { execFileSync, spawn } from 'node:child_process';
+import { execFile, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { join } from 'node:path';
-import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { promisify } from 'node:util';
+import { beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { readDebugInfo } from '../../dist/agent/host/binary/debug-info.js';
 import { Inspector, loadProgram, MissingDebugInfo } from '../../dist/agent/host/binary/program.js';
 import { ProcessMemory, TornRead } from '../../dist/agent/host/proc/memory.js';
@@ -68,16 +70,51 @@ test.for(['sha1', 'none'])('a debug file is found by its link, with build id %s'
   expectRightLayouts();
 });
 
+test('NAME.debug beside a binary needs no link', () => {
+  compile('probe', '-g');
+  split();
+  expectRightLayouts();
+});
+
 test('a debug file is found by build id, even when installed after a first try, and then cached', () => {
   compile('probe', '-g', '-Wl,--build-id=0xabcdef01');
   split();
+  renameSync(join(directory, 'probe.debug'), join(directory, 'elsewhere'));
   expect(read().structs).toEqual({});
   mkdirSync(join(directory, 'debug/.build-id/ab'), { recursive: true });
-  renameSync(join(directory, 'probe.debug'), join(directory, 'debug/.build-id/ab/cdef01.debug'));
+  renameSync(join(directory, 'elsewhere'), join(directory, 'debug/.build-id/ab/cdef01.debug'));
   expectRightLayouts();
   run('rm', '-r', 'debug');
   expectRightLayouts();
   expect(readdirSync(join(directory, 'cache/waitgraph'))).toEqual([expect.stringMatching(/^abcdef01-/)]);
+});
+
+describe('debuginfod', () => {
+  needsPrograms('debuginfod-find');
+
+  test('is asked only when the user names it, and a slow download is there for a later run', async () => {
+    compile('probe', '-g', '-Wl,--build-id=0xabcdef02');
+    split();
+    const debugFile = readFileSync(join(directory, 'probe.debug'));
+    run('rm', 'probe.debug');
+    const requests = [];
+    // The first request is never answered.
+    const server = createServer(({ url }, response) => requests.push(url) > 1 && response.end(debugFile));
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    onTestFinished(() => server.close());
+    const module = new URL('../../dist/agent/host/binary/debug-info.js', import.meta.url);
+    const script = `import('${module}').then(({ readDebugInfo }) =>
+      console.log(Object.keys(readDebugInfo('probe', 'probe', ${JSON.stringify(WANTED)}).structs).length))`;
+    const structsWith = async (variables) => {
+      const env = { PATH: process.env.PATH, HOME: directory, ...variables };
+      return Number((await promisify(execFile)(process.execPath, ['-e', script], { cwd: directory, env })).stdout);
+    };
+    expect([await structsWith({}), requests]).toEqual([0, []]);
+    const named = { DEBUGINFOD_URLS: `http://127.0.0.1:${server.address().port}` };
+    expect(await structsWith(named)).toBe(0);
+    await expect.poll(() => structsWith(named)).toBe(2);
+    expect(new Set(requests)).toEqual(new Set(['/buildid/abcdef02/debuginfo']));
+  });
 });
 
 test("another build's debug file is not used", () => {

@@ -1,3 +1,4 @@
+import { statSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { probeObstacle } from '../../dist/agent/probes/bpftrace.js';
 import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
@@ -9,7 +10,7 @@ import { findPostgres } from '../../dist/samples/scratch-postgres.js';
 import { settledVerdict, Stage } from '../../dist/samples/stage.js';
 import { GREENPLUM_ANSWERS } from '../support/answers.js';
 import { startWaitgraph, waitgraph } from '../support/cli.js';
-import { canMakeHosts, greenplumOn, postgresOn, useHosts } from '../support/hosts.js';
+import { canMakeHosts, greenplumOn, postgresOn, removeNode, useHosts } from '../support/hosts.js';
 import { shapes, skipUnless } from '../support/servers.js';
 
 const network = useHosts();
@@ -84,6 +85,31 @@ describe('two PostgreSQL hosts', () => {
     });
   });
 
+  test('a host without Node says so, and --send-runtime sends ours once, or again if it is damaged', async () => {
+    const { beta } = network;
+    removeNode(beta);
+    const { blindSpots } = await json('--ssh', ...uris);
+    expect(blindSpots).toContainEqual({
+      what: expect.stringMatching(/the host has no usable Node/),
+      fix: expect.stringContaining('--send-runtime'),
+    });
+    const cached = (host) => host.run('stat -c "%a %i %s" /run/waitgraph/node-* 2>/dev/null || true');
+    const expectDeadlock = () =>
+      expect
+        .poll(() => json('--send-runtime', '--ssh', ...uris), { timeout: 60_000 })
+        .toMatchObject({ blindSpots: [], findings: [{ kind: 'deadlock' }] });
+    await expectDeadlock();
+    const first = cached(beta);
+    expect(first).toMatch(new RegExp(`^700 \\d+ ${statSync(process.execPath).size}\\n$`));
+    expect(cached(network.alpha)).toBe('');
+    await expectDeadlock();
+    expect(cached(beta)).toBe(first);
+    await expect.poll(() => agentsOn(beta)).toEqual([]);
+    beta.run('echo damage >> "$(ls /run/waitgraph/node-*)"');
+    await expectDeadlock();
+    expect(cached(beta).split(' ')[2]).toBe(first.split(' ')[2]);
+  }, 240_000);
+
   test('a host whose key ssh does not know is refused', async () => {
     const { blindSpots } = await json('--host', 'stranger', east.uri);
     expect(blindSpots.map(({ what }) => what).join()).toMatch(
@@ -123,6 +149,16 @@ describe('Greenplum over two hosts', () => {
     expect(verdict.findings[0].lastedMillis).toBeLessThan(120_000);
     expect(new Set(verdict.instances.map(({ postmaster }) => postmaster.machine)).size).toBe(2);
   });
+
+  test('the motion deadlock is found, with its stacks, when neither host has Node', async () => {
+    for (const host of [network.alpha, network.beta]) removeNode(host);
+    const { stage, actors } = await staged('motion-deadlock', 'bare');
+    const why = async () =>
+      (await waitgraph(['why', String(actors.a.pid), stage.uri, '--ssh', '--send-runtime', '--stacks'])).stdout;
+    await expect.poll(why, { timeout: 80_000 }).toMatch(/^DEADLOCK.*Motion deadlock[^]*^6 executors in SendTuple/m);
+    for (const host of [network.alpha, network.beta]) expect(host.run('ls /run/waitgraph')).toMatch(/^node-/m);
+    await stage.close();
+  }, 180_000);
 
   test('a trace spans both hosts, and a hold is refused until it is narrowed to one', async (context) => {
     context.skip(Boolean(probeObstacle()), probeObstacle());

@@ -12,7 +12,7 @@ import {
 } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
-import { afterAll, beforeAll, vi } from 'vitest';
+import { afterAll, beforeAll, onTestFinished, vi } from 'vitest';
 import { ScratchGreenplum } from '../../dist/samples/scratch-greenplum.js';
 import { ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
 import { childrenOf, needsPrograms, skipUnless } from './servers.js';
@@ -77,6 +77,16 @@ class Host {
       .map(([, , pid, state, title]) => ({ pid: Number(pid), state, title }));
   }
 }
+
+/** Leaves a host with no `node` on any PATH, and an empty cache, until the test ends. */
+export function removeNode(host) {
+  const nodes = host.run(`IFS=:; for d in ${hostPath()}; do [ ! -x "$d/node" ] || realpath "$d/node"; done | sort -u`);
+  const each = (command) => nodes.trim().split('\n').map((path) => `${command} '${path}'`).join('; ');
+  host.run(each('mount --bind /dev/null'));
+  onTestFinished(() => void host.run(`${each('umount')}; rm -f /run/waitgraph/node-*`));
+}
+
+const hostPath = () => `${dirname(process.execPath)}:${process.env.PATH}`;
 
 /** Hosts alpha and beta on a switch, each with an sshd. Beta's clock is an hour ahead. `ssh` on the PATH reaches them. */
 export function useHosts() {

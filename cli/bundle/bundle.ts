@@ -1,0 +1,67 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { messageOf } from '../../agent/errors.js';
+import { installedFile } from '../../agent/installed.js';
+import type { Node } from '../../collector/graph/node.js';
+import { Encoder } from '../../collector/recording/encoder.js';
+import { saveFrames } from '../../collector/recording/writer.js';
+import type { Stacks } from '../../collector/stacks/stacks.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
+import { explainPid } from '../../collector/verdict/why.js';
+import type { Monitor } from '../../collector/watch/monitor.js';
+import { report } from '../../tui/reports/formats.js';
+import { whyReport } from '../../tui/reports/why.js';
+import { printableJson } from '../../tui/rows/printable.js';
+import { recordedVerdict } from '../recordings/replay.js';
+import { RECORDING, writeArchive } from './archive.js';
+
+interface Subject {
+  pid: number;
+  /** The processes that have that pid. */
+  nodes: Node[];
+  verdict: Verdict;
+  monitor: Monitor;
+  takenStacks?: Stacks;
+}
+
+/** Writes what a bug report needs. Every report in it is made from the recording, and so holds no text that this lacks. */
+export async function writeBundle(
+  path: string,
+  { pid, nodes, verdict, monitor, takenStacks }: Subject,
+  { keepLiterals = false, stuckAfter }: { keepLiterals?: boolean; stuckAfter: number },
+): Promise<void> {
+  const { version } = JSON.parse(readFileSync(installedFile('package.json'), 'utf8')) as { version: string };
+  const servers = await Promise.all(
+    nodes.map(async (node) => ({
+      server: node.instance.server,
+      ...(await monitor.planSettings(node).catch((error: unknown) => ({
+        version: node.instance.engine?.version ?? null,
+        error: messageOf(error),
+      }))),
+    })),
+  );
+  writeArchive(path, (directory) => {
+    const write = (name: string, text: string): void => writeFileSync(join(directory, name), text);
+    const encoder = new Encoder(keepLiterals);
+    const frames = monitor.looks.map((look) =>
+      encoder.look(look, look === monitor.looks.at(-1) && verdict.findings.length > 0),
+    );
+    saveFrames(join(directory, RECORDING), frames);
+    const recorded = recordedVerdict(join(directory, RECORDING), undefined, stuckAfter);
+    const explanations = explainPid(recorded, pid);
+    const options = { keepLiterals, takenStacks: takenStacks && withQueriesOf(recorded, takenStacks) };
+    write('why.txt', whyReport(pid, explanations, recorded, { ...options, format: 'text' }));
+    write('why.json', whyReport(pid, explanations, recorded, { ...options, format: 'json' }));
+    write('report.html', report(recorded, { keepLiterals, format: 'html' }));
+    write('server.json', `${printableJson(JSON.stringify({ waitgraph: version, servers }, null, 2))}\n`);
+  });
+}
+
+/** A grid of slices is headed by its coordinator's query. */
+const withQueriesOf = ({ nodes }: Verdict, stacks: Stacks): Stacks => ({
+  ...stacks,
+  inferred: stacks.inferred.map(({ query, ...rest }) => ({
+    ...rest,
+    query: { ...query, coordinator: nodes.find(({ id }) => id === query.coordinator?.id) ?? null },
+  })),
+});
