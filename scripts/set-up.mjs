@@ -32,6 +32,8 @@ if (forTests) {
     ssh: 'openssh-client',
     nft: 'nftables',
     faketime: 'faketime',
+    'eu-stack': 'elfutils',
+    'debuginfod-find': 'debuginfod',
     // Installing it starts a server that others can reach, which only a throw-away machine should get unasked.
     ...(process.env.CI && { '/usr/sbin/sshd': 'openssh-server' }),
   };
