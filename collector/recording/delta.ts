@@ -69,12 +69,14 @@ function demand(condition: boolean): asserts condition {
 export function applyDelta(before: unknown, delta: Delta): unknown {
   if (isFields(delta)) {
     demand(isFields(before));
-    const changed = Object.entries(delta).map(([key, change]): [string, unknown] => [
-      key,
-      applyDelta(fieldOf(before, key), change),
-    ]);
-    const now = { ...before, ...Object.fromEntries(changed) };
-    for (const [key, value] of changed) if (value === undefined) delete now[key];
+    const now = { ...before };
+    for (const key in delta) {
+      const value = applyDelta(fieldOf(before, key), delta[key]);
+      if (value === undefined) delete now[key];
+      // Assigning to this one would set the prototype.
+      else if (key === '__proto__') Object.defineProperty(now, key, { value, enumerable: true, configurable: true, writable: true });
+      else now[key] = value;
+    }
     return now;
   }
   if (!isArray(delta)) return delta;

@@ -105,6 +105,8 @@ export class BlockCodec {
   /** The length of its JSON so far. */
   bytes = 0;
   private dictionary: Buffer | undefined;
+  private recent: Buffer | undefined;
+  private end = 0;
 
   pack(value: unknown): Buffer {
     const text = Buffer.from(JSON.stringify(value));
@@ -121,10 +123,16 @@ export class BlockCodec {
     return JSON.parse(text.toString());
   }
 
+  /** Appends to a buffer of twice the window, so that the window is copied once in a while and not for each look. */
   private remember(text: Buffer): void {
     this.bytes += text.length;
-    this.dictionary = Buffer.concat(this.dictionary ? [this.dictionary, text] : [text]).subarray(
-      -WINDOW_BYTES,
-    );
+    const tail = text.subarray(-WINDOW_BYTES);
+    this.recent ??= Buffer.allocUnsafe(2 * WINDOW_BYTES);
+    if (this.end + tail.length > this.recent.length) {
+      this.recent.copyWithin(0, this.end - WINDOW_BYTES, this.end);
+      this.end = WINDOW_BYTES;
+    }
+    this.end += tail.copy(this.recent, this.end);
+    this.dictionary = this.recent.subarray(Math.max(0, this.end - WINDOW_BYTES), this.end);
   }
 }

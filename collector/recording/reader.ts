@@ -92,7 +92,8 @@ export class Recording {
     return codec.bytes;
   }
 
-  *entries(from = 0): Generator<Entry, undefined> {
+  /** Checking a look costs more than reading past it, so one that is not wanted is only decoded. */
+  *entries(from = 0, isWanted: (index: number, time: number) => boolean = () => true): Generator<Entry, undefined> {
     for (const { part, start, end, firstLook } of this.blocks.slice(this.blockOf(from))) {
       const codec = new BlockCodec();
       let index = firstLook - 1;
@@ -105,7 +106,7 @@ export class Recording {
             const unpacked = codec.unpack(frame.body);
             return frame.kind === KIND.whole ? unpacked : applyDelta(value, unpacked);
           });
-          if (index < from) continue;
+          if (index < from || !isWanted(index, frame.time)) continue;
           const look = this.checked(part, index, () => parseLook(value));
           // 0.2.0 recognised fewer passwords.
           for (const { backends } of look.instances)
