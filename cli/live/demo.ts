@@ -8,10 +8,10 @@ import { SAMPLES, scratchServerFor } from '../../samples/index.js';
 import type { ScratchServer } from '../../samples/scratch.js';
 import { settledVerdict, Stage, type Sample } from '../../samples/stage.js';
 import { report, type ReportOptions } from '../../tui/reports/formats.js';
-import type { TopOptions } from '../commands/top.js';
 import { loadDashboard } from '../io/dashboard.js';
 import { hasTerminal, warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
+import type { TopOptions } from './top.js';
 
 export type DemoOptions = TopOptions & Partial<ReportOptions> & { list?: boolean };
 

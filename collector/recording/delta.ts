@@ -74,7 +74,8 @@ export function applyDelta(before: unknown, delta: Delta): unknown {
       const value = applyDelta(fieldOf(before, key), delta[key]);
       if (value === undefined) delete now[key];
       // Assigning to this one would set the prototype.
-      else if (key === '__proto__') Object.defineProperty(now, key, { value, enumerable: true, configurable: true, writable: true });
+      else if (key === '__proto__')
+        Object.defineProperty(now, key, { value, enumerable: true, configurable: true, writable: true });
       else now[key] = value;
     }
     return now;

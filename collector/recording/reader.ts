@@ -93,7 +93,10 @@ export class Recording {
   }
 
   /** Checking a look costs more than reading past it, so one that is not wanted is only decoded. */
-  *entries(from = 0, isWanted: (index: number, time: number) => boolean = () => true): Generator<Entry, undefined> {
+  *entries(
+    from = 0,
+    isWanted: (index: number, time: number) => boolean = () => true,
+  ): Generator<Entry, undefined> {
     for (const { part, start, end, firstLook } of this.blocks.slice(this.blockOf(from))) {
       const codec = new BlockCodec();
       let index = firstLook - 1;

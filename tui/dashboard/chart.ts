@@ -77,3 +77,6 @@ export function waitersSparkline(samples: History['waiters'], columns: number): 
   const counts = [0, ...samples.slice(-columns).map(({ count }) => count)];
   return drawSparkline(columns + 3, 4, [[''], [counts]])[2]!.slice(1);
 }
+
+export const localDate = (millis: number): string =>
+  new Date(millis - new Date(millis).getTimezoneOffset() * 60_000).toISOString().slice(0, 10);

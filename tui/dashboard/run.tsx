@@ -12,7 +12,7 @@ import { TerminalContext } from './components/terminal.js';
 import { handleKey } from './handlers.js';
 import { pinSelection } from './selection.js';
 import { shownOf, type Shown } from './shown.js';
-import { sourceFor, type SourceOptions } from './sources.js';
+import { sourceFor, type SourceOptions } from './sources/sources.js';
 import { INITIAL_STATE, type State } from './state.js';
 import type { Viewport } from './viewport.js';
 

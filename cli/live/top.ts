@@ -1,0 +1,34 @@
+import { Worker } from 'node:worker_threads';
+import { installedFile } from '../../agent/installed.js';
+import type { HostOptions } from '../../collector/watch/agent-plan.js';
+import { sawAServer } from '../../collector/watch/reach.js';
+import { ThreadSource } from '../../tui/dashboard/sources/thread.js';
+import { loadDashboard } from '../io/dashboard.js';
+import { EXIT } from '../io/process.js';
+import { catchEndings } from '../io/terminal.js';
+import { warnOfFailures } from './failures.js';
+import type { ProbingOptions } from './probing.js';
+import type { TelemetryOptions } from './telemetry.js';
+
+export interface TopOptions extends ProbingOptions, TelemetryOptions, HostOptions {
+  interval: number;
+  stuckAfter: number;
+  ascii: boolean;
+}
+
+export async function watchInDashboard(servers: string[], options: TopOptions): Promise<void> {
+  const thread = new Worker(installedFile('dist/cli/live/top-thread.js'), {
+    workerData: { servers, options },
+  });
+  thread.on('exit', (status) => (process.exitCode ??= status || undefined));
+  const source = new ThreadSource(thread, options.probe ?? false);
+  const [first, runDashboard] = await Promise.all([source.first, loadDashboard()]);
+  if (first) {
+    const last = await runDashboard({ source, ascii: options.ascii, signal: catchEndings() }).finally(() =>
+      source.close(),
+    );
+    if ([first, last].some(sawAServer)) return;
+    warnOfFailures(last);
+  }
+  process.exitCode ??= EXIT.failed;
+}

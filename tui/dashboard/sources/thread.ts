@@ -1,0 +1,140 @@
+/** A live source in a thread of its own, so that reading and judging a large server never holds up a key. */
+import { once } from 'node:events';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { MessagePort, Worker } from 'node:worker_threads';
+import { messageOf } from '../../../agent/errors.js';
+import type { ProbeEvent } from '../../../agent/probes/event.js';
+import { capitalised } from '../../../collector/text/words.js';
+import type { Verdict } from '../../../collector/verdict/verdict.js';
+import { History } from '../../../collector/watch/history.js';
+import type { DashboardInput } from '../shown.js';
+import { LiveSource, type LiveOptions } from './live.js';
+import { pack, unpack } from './parcels.js';
+import type { Effect, Source } from './source.js';
+
+interface Update {
+  verdict: Verdict;
+  events: ProbeEvent[];
+  trouble: string | undefined;
+}
+type Outcome = Awaited<ReturnType<Source['carryOut']>>;
+
+type FromThread = { update: Update } | { call: number; outcome: Outcome };
+type ToThread = { call: number; effect: Effect } | { shown: true } | { end: true };
+
+/** A dashboard whose terminal is blocked must not make verdicts pile up. */
+const MOST_UNSHOWN = 2;
+
+const send = (port: MessagePort | Worker, message: FromThread | ToThread): void => {
+  const parcels = pack(message);
+  port.postMessage(
+    parcels,
+    parcels.map(({ buffer }) => buffer as ArrayBuffer),
+  );
+};
+
+/** Hands each message over whole and in order. */
+function receive<T>(port: MessagePort | Worker, handle: (message: T) => unknown): void {
+  let turn = Promise.resolve();
+  port.on('message', (parcels: Uint8Array[]) => {
+    turn = turn.then(async () => void (await handle(await unpack<T>(parcels))));
+  });
+}
+
+/** The history is kept by the thread that shows it. */
+class Outbox extends History {
+  events: ProbeEvent[] = [];
+  override add(): void {}
+  override addEvents(events: ProbeEvent[]): void {
+    this.events = events;
+  }
+}
+
+/** The thread's side. It returns once the dashboard has ended. */
+export async function serveDashboard(port: MessagePort, options: LiveOptions): Promise<void> {
+  const [outbox, ending] = [new Outbox(), new AbortController()];
+  const source = new LiveSource(options, outbox);
+  let [unshown, lost] = [0, 0];
+  const publish = (): void => {
+    const { verdict, trouble } = source.view();
+    if (unshown >= MOST_UNSHOWN) return void (lost += outbox.events.length);
+    const gap: ProbeEvent[] = lost > 0 ? [{ event: 'lost', time: verdict.takenAt, count: lost }] : [];
+    [unshown, lost] = [unshown + 1, 0];
+    send(port, { update: { verdict, trouble, events: [...gap, ...outbox.events] } });
+  };
+  receive<ToThread>(port, (message) => {
+    if ('shown' in message) unshown--;
+    else if ('end' in message) ending.abort();
+    else
+      void source
+        .carryOut(message.effect)
+        .catch((error: unknown) => `${capitalised(messageOf(error))}.`)
+        .then((outcome) => send(port, { call: message.call, outcome }));
+  });
+  publish();
+  await Promise.race([source.run(publish, ending.signal), once(ending.signal, 'abort')]);
+}
+
+/** The dashboard's side. */
+export class ThreadSource implements Source {
+  /** The first verdict, or undefined if the thread has ended without one. */
+  readonly first: Promise<Verdict | undefined>;
+  private readonly ended: Promise<unknown>;
+  private readonly history = new History();
+  private readonly calls = new Map<number, (outcome: Outcome) => void>();
+  private callCount = 0;
+  private latest!: Update;
+  private changed!: () => void;
+
+  constructor(
+    private readonly thread: Worker,
+    private readonly hasProbes: boolean,
+  ) {
+    this.ended = once(thread, 'exit');
+    const shown = new Promise<Verdict>((resolve) => (this.changed = () => resolve(this.latest.verdict)));
+    this.first = Promise.race([shown, this.ended.then(() => undefined)]);
+    receive<FromThread>(thread, (message) =>
+      'update' in message ? this.show(message.update) : this.answer(message.call, message.outcome),
+    );
+  }
+
+  view(): DashboardInput {
+    return {
+      verdict: this.latest.verdict,
+      trouble: this.latest.trouble,
+      history: this.history,
+      origin: 'server',
+    };
+  }
+
+  run(changed: () => void): Promise<unknown> {
+    this.changed = changed;
+    return this.ended;
+  }
+
+  carryOut(effect: Effect): Promise<Outcome> {
+    const call = ++this.callCount;
+    send(this.thread, { call, effect });
+    return new Promise((resolve) => this.calls.set(call, resolve));
+  }
+
+  /** Returns once the thread has unloaded its probes and sent its telemetry. */
+  async close(): Promise<void> {
+    send(this.thread, { end: true });
+    await this.ended;
+  }
+
+  private async show(update: Update): Promise<void> {
+    this.history.add(update.verdict);
+    if (this.hasProbes) this.history.addEvents(update.events);
+    await nextTurn();
+    this.latest = update;
+    this.changed();
+    send(this.thread, { shown: true });
+  }
+
+  private answer(call: number, outcome: Outcome): void {
+    this.calls.get(call)!(outcome);
+    this.calls.delete(call);
+  }
+}
