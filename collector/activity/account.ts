@@ -8,6 +8,8 @@ export interface Stretch {
   until: number;
 }
 
+export const ALL_TIME: Stretch = { from: -Infinity, until: Infinity };
+
 /** One look, or several that were merged as they aged. */
 export interface Slot extends Stretch {
   /** How much of it the looks stand for. */

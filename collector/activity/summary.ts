@@ -1,5 +1,5 @@
 import { remember } from '../../agent/collections.js';
-import type { Stretch, TimeAccount } from './account.js';
+import { ALL_TIME, type Stretch, type TimeAccount } from './account.js';
 import { addTo, type Amounts } from './use-table.js';
 import { DIMENSIONS, type Dimension, type TimeKind, type Use } from './use.js';
 
@@ -22,9 +22,8 @@ export interface TimeSummary {
 /** The average number of active sessions of each kind. Null where nothing was watched. */
 export type Load = Map<TimeKind, number> | null;
 
+export type Slotted = Pick<TimeAccount, 'slots'>;
 type UseTest = (use: Use) => boolean;
-
-const ALL_TIME: Stretch = { from: -Infinity, until: Infinity };
 
 /** The part of `slot` that lies in `stretch`, from 0 to 1. */
 const partWithin = (slot: Stretch, { from, until }: Stretch): number =>
@@ -37,7 +36,7 @@ const ranked = <Name>(amounts: Map<Name, number>): Cost<Name>[] =>
 
 /** Where the time of a stretch went, or that part of it which `isWanted`. */
 export function summariseTime(
-  account: TimeAccount,
+  account: Slotted,
   stretch = ALL_TIME,
   isWanted: UseTest = () => true,
 ): TimeSummary {
@@ -77,7 +76,7 @@ export function summariseTime(
 
 /** The load in each of `steps` equal parts of a stretch. */
 export function loadOverTime(
-  account: TimeAccount,
+  account: Slotted,
   stretch: Stretch,
   steps: number,
   isWanted: UseTest = () => true,

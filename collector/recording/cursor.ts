@@ -1,5 +1,6 @@
 import { largest } from '../../agent/collections.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
+import { ALL_TIME } from '../activity/account.js';
 import { ageOf } from '../graph/describe.js';
 import { Judge } from '../verdict/judge.js';
 import { asPast, type Verdict } from '../verdict/verdict.js';
@@ -16,11 +17,12 @@ const LEAD_IN = { usual: 30, ofFinding: 600, most: 3600, bytes: 32 * 2 ** 20 };
 /** A place in a recording, and today's verdict on it. */
 export class Cursor {
   index = -1;
+  /** The first of the looks that led up to it. */
+  judgedFrom = 0;
   verdict!: Verdict;
   history!: History;
   private readonly time: RecalledTime;
   private judge!: Judge;
-  private judgedFrom = 0;
   private entries!: Iterator<Entry, undefined>;
   private upcoming: Extract<Entry, { kind: 'look' }> | undefined;
 
@@ -99,19 +101,25 @@ export class Cursor {
   }
 }
 
-/** Today's verdict on every look, in order, with the events between them. */
+/** Today's verdict on every look of a period, in order, with the events between them. It seeks to the period's start. */
 export function* judgeAll(
   recording: Recording,
   stuckAfterMillis: number | undefined,
+  { from, until } = ALL_TIME,
 ): Generator<{ verdict: Verdict; index: number; followsGap: boolean } | { events: ProbeEvent[] }> {
   let judge: Judge | undefined;
-  for (const entry of recording.entries()) {
+  let hasBegun = false;
+  const first = recording.lookAt(from);
+  for (const entry of recording.entries(first && new Cursor(recording, stuckAfterMillis, first).judgedFrom)) {
     if (entry.kind === 'events') {
-      yield entry;
+      if (hasBegun) yield entry;
       continue;
     }
     const { look, index, followsGap } = entry;
+    if (look.takenAt > until) return;
     if (!judge || followsGap) judge = new Judge(stuckAfterMillis);
-    yield { verdict: asPast(judge.next(look)), index, followsGap };
+    const verdict = judge.next(look);
+    hasBegun ||= look.takenAt >= from;
+    if (hasBegun) yield { verdict: asPast(verdict), index, followsGap };
   }
 }

@@ -31,7 +31,8 @@ export function parseMoment(given: string, extent: Extent): number {
   return inside[0]!.time + inside[0]!.slack;
 }
 
-function clockTimes(text: string, { startedAt, endedAt }: Extent): { time: number; slack: number }[] {
+/** Every time near the extent that a reading of the clock may mean. */
+export function clockTimes(text: string, { startedAt, endedAt }: Extent): { time: number; slack: number }[] {
   const [match, date, hour, minute, second = '00', fraction, utc, zoneHours, zoneMinutes = '00'] =
     TIME.exec(text) ?? [];
   const zone = utc ? 'Z' : zoneHours ? `${zoneHours}:${zoneMinutes}` : '';
