@@ -13,6 +13,7 @@ import { addProfiles } from './commands/profiles.js';
 import { addRecord } from './commands/record.js';
 import { addRelease } from './commands/release.js';
 import { addReplay } from './commands/replay.js';
+import { addReport } from './commands/report.js';
 import { addSnapshot } from './commands/snapshot.js';
 import { addTop } from './commands/top.js';
 import { addTrace } from './commands/trace.js';
@@ -27,6 +28,7 @@ const COMMANDS = [
   addWhy,
   addRecord,
   addReplay,
+  addReport,
   addExport,
   addTrace,
   addHold,

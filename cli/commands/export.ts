@@ -1,10 +1,10 @@
 import { Option, type Command } from 'commander';
 import { at, keepLiterals, stuckAfter } from '../options/common.js';
+import { withOutput, withPeriod } from './report.js';
 import type { ExportOptions } from '../recordings/export.js';
 
 export function addExport(program: Command): void {
-  program
-    .command('export')
+  withOutput(withPeriod(program.command('export')))
     .description('turn a recording into traces or a page')
     .argument('<file>', 'the recording')
     .addOption(
@@ -12,9 +12,7 @@ export function addExport(program: Command): void {
         .choices(['otlp', 'otlp-json', 'perfetto', 'html'])
         .makeOptionMandatory(),
     )
-    .option('-o, --output <file>', 'write to a file instead of printing')
-    .option('--overwrite', 'replace that file if it exists')
-    .addOption(at('for html, its worst'))
+    .addOption(at('none; for html only'))
     .addOption(stuckAfter())
     .addOption(keepLiterals('if the recording has them'))
     .action(async (file: string, options: ExportOptions) =>

@@ -1,7 +1,7 @@
+import type { Stretch } from '../activity/account.js';
 import { judgeAll } from '../recording/cursor.js';
 import type { Recording } from '../recording/reader.js';
 import { queryShower } from '../text/redact.js';
-import type { Verdict } from '../verdict/verdict.js';
 import type { TraceSpan } from './spans.js';
 import { Tracker } from './tracker.js';
 
@@ -11,20 +11,19 @@ export interface SpanOptions {
   everyHold?: boolean;
 }
 
-/** The spans of a whole recording, as they end. */
+/** The spans of a recording, or of a period of it, as they end. */
 export function* recordedSpans(
   recording: Recording,
   { stuckAfter, keepLiterals, everyHold }: SpanOptions,
-  onVerdict?: (verdict: Verdict, index: number) => void,
+  period?: Stretch,
 ): Generator<TraceSpan> {
   const tracker = new Tracker({ showQuery: queryShower(keepLiterals), everyHold });
-  for (const step of judgeAll(recording, stuckAfter)) {
+  for (const step of judgeAll(recording, stuckAfter, period)) {
     if ('events' in step) {
       yield* tracker.addEvents(step.events);
       continue;
     }
     if (step.followsGap) yield* tracker.finish();
-    onVerdict?.(step.verdict, step.index);
     yield* tracker.next(step.verdict);
   }
   yield* tracker.finish();

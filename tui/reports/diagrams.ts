@@ -15,14 +15,27 @@ export interface Diagram {
   arrows: { from: string; to: string; label: string; note: string; dashed: boolean }[];
 }
 
-export const involvedIn = ({ findings }: Verdict): Set<Node> =>
+export const involvedIn = ({ findings }: Pick<Verdict, 'findings'>): Set<Node> =>
   reachable(
     [...findings.flatMap(({ roots }) => roots), ...findings.flatMap(({ blocked }) => blocked)],
     targetsOf,
   );
 
+function diagramOf(verdict: Verdict, showQuery: ShowQuery): Diagram {
+  const notes = [
+    plainText(headline(verdict)).trim(),
+    ...verdict.notices.slice(verdict.status === 'notice' ? 1 : 0).map(({ summary }) => `Notice ${summary}`),
+    ...verdict.blindSpots.map(({ what }) => `Blind spot ${what}`),
+  ];
+  return { notes, ...graphOf(verdict, showQuery) };
+}
+
 /** Names are ours (n0, n1, …), so that users' text appears only in escaped labels. */
-export function diagramOf(verdict: Verdict, showQuery: ShowQuery, only?: Set<Node>): Diagram {
+export function graphOf(
+  verdict: Pick<Verdict, 'findings'>,
+  showQuery: ShowQuery,
+  only?: Set<Node>,
+): Omit<Diagram, 'notes'> {
   const roots = new Set(verdict.findings.flatMap((finding) => finding.roots));
   const nodes = [...(only ?? involvedIn(verdict))];
   const names = new Map(nodes.map((node, index) => [node, `n${index}`]));
@@ -36,11 +49,6 @@ export function diagramOf(verdict: Verdict, showQuery: ShowQuery, only?: Set<Nod
     ].filter(Boolean);
   };
   return {
-    notes: [
-      plainText(headline(verdict)).trim(),
-      ...verdict.notices.slice(verdict.status === 'notice' ? 1 : 0).map(({ summary }) => `Notice ${summary}`),
-      ...verdict.blindSpots.map(({ what }) => `Blind spot ${what}`),
-    ],
     boxes: nodes.map((node) => ({
       name: names.get(node)!,
       node,

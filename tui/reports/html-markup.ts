@@ -18,6 +18,13 @@ function sourceOf(content: Content): string {
 export const markup = (parts: TemplateStringsArray, ...values: Content[]): Markup =>
   new Markup(parts.map((part, index) => part + sourceOf(values[index])).join(''));
 
+export const section = (title: string, body: Markup | Markup[]): Markup =>
+  markup`<h2>${title}</h2>\n${body}\n`;
+
+/** A statement keeps its lines. */
+export const codeBlock = (text: string): Markup =>
+  markup`<pre>${text.split(/\r?\n/).map((line) => markup`${line.replaceAll('\t', '    ')}\n`)}</pre>`;
+
 /** A page is read in other time zones than it was made in. */
 export const utc = (millis: number): string =>
   `${new Date(millis).toISOString().slice(0, 19).replace('T', ' ')} UTC`;

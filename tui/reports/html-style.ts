@@ -1,6 +1,6 @@
-import { Markup } from './html-markup.js';
+import { Markup, markup } from './html-markup.js';
 
-export const STYLE = new Markup(`
+const STYLE = new Markup(`
 :root { color-scheme: light dark; --ink: #1c2330; --faint: #5d6778; --paper: #fff; --panel: #f3f5f8; --rule: #d5dae2;
   --bad: #c42b2b; --bad-panel: #fdeeee; --warn: #a86400; --good: #1d7a3e; --work: #4a7fc1; --hold: #8460b8;
   --mono: ui-monospace, "DejaVu Sans Mono", Menlo, Consolas, monospace }
@@ -20,7 +20,7 @@ pre { font: 13px/1.4 var(--mono); background: var(--panel); padding: 8px 10px; m
 .box.group rect { fill: var(--paper); stroke-dasharray: 3 3 }
 .box text { font: 12px var(--mono); fill: var(--ink); white-space: pre } .box text:first-of-type { font-weight: bold }
 .arrow path { fill: none; stroke: var(--faint); stroke-width: 1.2 } .arrow.dashed path { stroke-dasharray: 6 4 }
-.arrow.cycle path { stroke: var(--bad); stroke-width: 2.5 } #plain { fill: var(--faint) } #cycle { fill: var(--bad) }
+.arrow.cycle path { stroke: var(--bad); stroke-width: 2.5 } marker.plain { fill: var(--faint) } marker.cycle { fill: var(--bad) }
 .arrow text { font: 11px system-ui, sans-serif; fill: var(--faint); text-anchor: middle; stroke: var(--paper);
   stroke-width: 5; paint-order: stroke }
 table { width: 100%; border-collapse: collapse; font-size: 13px } th, td { text-align: left; vertical-align: top; padding: 2px 8px 2px 0 }
@@ -33,4 +33,30 @@ table { width: 100%; border-collapse: collapse; font-size: 13px } th, td { text-
 .bar.wait { background-color: var(--warn) } .bar.hold { background-color: var(--hold) } .bar.blocker, .bar.error { background-color: var(--bad) }
 .bar.vague { background-image: repeating-linear-gradient(135deg, transparent 0 4px, #fff7 4px 7px) }
 .now { position: absolute; top: 0; bottom: 0; border-left: 1px solid var(--ink) }
+a { color: var(--work) } summary { cursor: pointer; margin: 8px 0 } section h2 { padding-bottom: 6px; margin-top: 40px }
+.CPU { --kind: #3f9b5f } .IO { --kind: #4a7fc1 } .LWLock { --kind: #e0912f } .IPC { --kind: #8460b8 } .Client { --kind: #2aa5a5 }
+.Timeout { --kind: #a89f68 } .Other { --kind: #d473b4 } .Unseen { --kind: #8a93a3 } .Lock { --kind: #d64545 } .gap { --kind: var(--rule) }
+#chart { margin-top: 16px } #chart svg { height: 180px; background: var(--panel) } #chart rect { fill: var(--kind) }
+#chart .ticks, .timeline { font-size: 13px } .marks { position: relative; margin-top: 4px }
+.marks a { position: absolute; min-width: 22px; line-height: 22px; border-radius: 4px; background: var(--ink); color: var(--paper);
+  font-size: 13px; font-weight: bold; text-align: center; text-decoration: none; white-space: nowrap; print-color-adjust: exact }
+.legend span { display: inline-block; margin-right: 10px }
+.legend i { display: inline-block; width: 10px; height: 10px; margin-right: 4px; background: var(--kind); print-color-adjust: exact }
+.ranked { font-size: 14px } .ranked td { padding-block: 4px } .ranked tr + tr td { border-top: 1px solid var(--rule) }
+.number { width: 1%; white-space: nowrap; text-align: right; font-variant-numeric: tabular-nums }
+.waiters { display: grid; grid-template-columns: 1fr 1fr; gap: 0 16px; padding: 6px 0; border-top: 1px solid var(--rule) }
+.waiters.axis { border: 0; padding: 0 } .waiters pre { max-height: 7em } .track { position: relative; height: 22px }
+.costs { display: grid; grid-template-columns: 1fr 1fr; gap: 0 32px }
+@media (max-width: 700px) { body { padding: 12px } .waiters, .costs { grid-template-columns: 1fr } .list td:first-child { width: 7em } }
 `);
+
+/** One page that needs nothing else and runs no script. */
+export const page = (title: string, body: Markup): string =>
+  markup`<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>${title}</title>
+<style>${STYLE}</style></head><body>
+${body}</body></html>
+`.source;

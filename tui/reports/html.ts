@@ -1,33 +1,46 @@
 import { evidenceOf, fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
 import { ownerOf, type Node, type SeenTransaction } from '../../collector/graph/node.js';
-import type { Review } from '../../collector/telemetry/review.js';
 import { Tracker } from '../../collector/telemetry/tracker.js';
 import { count, duration } from '../../collector/text/words.js';
 import type { Finding, Party, Queue, Verdict } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf, titleOf } from '../rows/finding-rows.js';
 import { headline, serversOf } from '../rows/headline.js';
 import { partyText } from '../rows/queue-rows.js';
-import { timed, waitedOf, whoOf } from '../rows/rows.js';
+import { waitedOf, whoOf } from '../rows/rows.js';
 import { latestTookIt, markOf, originOf, SEEN_CAPTION } from '../rows/seen-rows.js';
 import { graphFigure } from './html-graph.js';
-import { markup, utc, type Markup } from './html-markup.js';
-import { STYLE } from './html-style.js';
+import { codeBlock, markup, section, utc, type Markup } from './html-markup.js';
+import { pictureOf } from './html-picture.js';
+import { page } from './html-style.js';
 import { timelineFigure } from './html-timeline.js';
 import type { ShowQuery } from './json.js';
 
 const MAX_FINDINGS = 20;
 const MAX_SESSIONS = 200;
 
-const section = (title: string, body: Markup | Markup[]): Markup => markup`<h2>${title}</h2>\n${body}\n`;
 const more = (items: unknown[], shown: number, noun: string): Markup | false =>
   items.length > shown && markup`<p class="faint">and ${count(items.length - shown, `more ${noun}`)}</p>`;
 
-/** One page that needs nothing else and runs no script. With a review, it tells of a whole recording. */
-export function htmlReport(verdict: Verdict, showQuery: ShowQuery, review?: Review): string {
-  const { findings, blindSpots, takenAt } = verdict;
+export function htmlReport(verdict: Verdict, showQuery: ShowQuery): string {
+  return page(
+    `waitgraph: ${headline(verdict)[0]!.text.trim()} at ${utc(verdict.takenAt)}`,
+    markup`<h1>${headlineOf(verdict)}</h1>\n${bodyOf(verdict, showQuery)}`,
+  );
+}
+
+/** One look, as a part of a longer page. */
+export const momentSection = (verdict: Verdict, showQuery: ShowQuery): Markup =>
+  markup`<section id="moment"><h2>At ${utc(verdict.takenAt)}: ${headlineOf(verdict)}</h2>\n${bodyOf(verdict, showQuery)}</section>`;
+
+function headlineOf(verdict: Verdict): Markup {
   const [badge, sentence] = headline(verdict);
+  return markup`<span class="badge ${badge!.tone}">${badge!.text.trim()}</span>${sentence!.text}`;
+}
+
+function bodyOf(verdict: Verdict, showQuery: ShowQuery): Markup {
+  const { findings, blindSpots, takenAt } = verdict;
   const tracker = new Tracker({ showQuery });
-  const spans = review?.spans ?? [...tracker.next(verdict), ...tracker.finish()];
+  const spans = [...tracker.next(verdict), ...tracker.finish()];
   const remedies = findings.slice(0, MAX_FINDINGS).map((finding) => remedyOf(finding, verdict));
   const notices = verdict.notices.map(
     ({ summary, advice }) =>
@@ -36,26 +49,18 @@ export function htmlReport(verdict: Verdict, showQuery: ShowQuery, review?: Revi
   const spots = blindSpots.map(
     ({ what, fix }) => markup`<li>${what}<br><span class="faint">Fix: ${fix}</span></li>`,
   );
-  return markup`<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>waitgraph: ${badge!.text.trim()} at ${utc(takenAt)}</title>
-<style>${STYLE}</style></head><body>
-<h1><span class="badge ${badge!.tone}">${badge!.text.trim()}</span>${sentence!.text}</h1>
-<p class="faint">${serversOf(verdict)} · ${utc(takenAt)}</p>
+  return markup`<p class="faint">${serversOf(verdict)} · ${utc(takenAt)}</p>
 ${
   findings.length > 0 && [
     section(
       verdict.past ? 'The ways out at the time' : 'What to do',
       markup`${remedies}${more(findings, MAX_FINDINGS, 'finding')}`,
     ),
-    section('Who waits for whom', graphFigure(verdict, showQuery)),
+    section('Who waits for whom', graphFigure(pictureOf(findings, showQuery), 'graph')),
     section('Timeline', timelineFigure(verdict, spans)),
     section('Sessions', sessionsTable(verdict, showQuery)),
   ]
-}${notices.length > 0 && section('Notices', markup`<ul>${notices}</ul>`)}${spots.length > 0 && section('Blind spots', markup`<ul>${spots}</ul>`)}${review && section('The recording', episodesTable(review))}</body></html>
-`.source;
+}${notices.length > 0 && section('Notices', markup`<ul>${notices}</ul>`)}${spots.length > 0 && section('Blind spots', markup`<ul>${spots}</ul>`)}`;
 }
 
 function remedyOf(finding: Finding, verdict: Verdict): Markup {
@@ -97,10 +102,9 @@ function sessionsTable({ findings }: Verdict, showQuery: ShowQuery): Markup {
     const caption =
       !node.wait &&
       markup`<div class="faint">Latest statement, which need not be the one that took a lock:</div>`;
-    const lines = query && query.split(/\r?\n/).map((line) => markup`${line.replaceAll('\t', '    ')}\n`);
     const who = [whoOf(node), node.backend?.client].filter(Boolean).join(' from ');
     return markup`<tr><td><b>${fullLabel(node)}</b><div class="faint">${who}</div></td><td>${statusOf(node)}${
-      lines && markup`${caption}<pre>${lines}</pre>`
+      query && markup`${caption}${codeBlock(query)}`
     }${node.seen?.lock && seenOf(node.seen, showQuery)}</td></tr>\n`;
   });
   return markup`<table class="list" id="sessions">${rows}</table>${more(sessions, MAX_SESSIONS, 'session')}`;
@@ -121,14 +125,4 @@ function statusOf(node: Node): string {
   if (!node.wait) return predicateOf(node);
   const notes = [waitedOf(node), evidenceOf(node) === 'inferred' && 'inferred'].filter(Boolean).join(', ');
   return waitClause(node) + (notes && ` (${notes})`);
-}
-
-function episodesTable({ startedAt, endedAt, episodes, episodeCount }: Review): Markup {
-  const rows = episodes.map(
-    ({ kind, summary, lastedMillis, timing, seenAt }) =>
-      markup`<tr><td>until ${utc(seenAt)}</td><td><b>${kind} for ${timed(lastedMillis, timing)}:</b> ${summary}</td></tr>\n`,
-  );
-  const which = episodeCount > episodes.length && `, of which these ${episodes.length} lasted longest`;
-  return markup`<p>It runs from ${utc(startedAt)} to ${utc(endedAt)}, and has ${count(episodeCount, 'finding')}${which}.</p>
-<table class="list" id="episodes">${rows}</table>`;
 }

@@ -1,0 +1,39 @@
+import { distinct } from '../../agent/collections.js';
+import { nameOf, predicateOf, waitClause } from '../graph/describe.js';
+import { ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
+import type { Finding } from '../verdict/verdict.js';
+import { LIMITS, type Root, type ShowQuery } from './report.js';
+import { shown } from './waiter-tally.js';
+
+/** One for each session, however many processes it has. */
+export function rootsOf({ roots, suspects }: Finding, showQuery: ShowQuery): Root[] {
+  return distinct(roots.map(ownerOf))
+    .slice(0, LIMITS.roots)
+    .map((owner) => {
+      const node = roots.find((root) => ownerOf(root) === owner)!;
+      const takers = owner.seen?.statements.filter(({ tookLock }) => tookLock) ?? [];
+      return {
+        name: nameOf(owner),
+        pid: owner.backend?.pid ?? null,
+        application: owner.backend?.application || null,
+        state: stateOf(node),
+        statement: shown(owner.backend?.query, showQuery),
+        lockStatement: shown(takers[0]?.query, showQuery),
+        lockNote: lockNoteOf(owner.seen?.lock, takers.length),
+        isSuspect: suspects.includes(node),
+      };
+    });
+}
+
+const stateOf = (node: Node): string =>
+  (node.owner ? `has ${node.label}, which ` : '') + (node.wait ? waitClause(node) : predicateOf(node));
+
+function lockNoteOf(origin: SeenTransaction['lock'] | undefined, candidates: number): string | null {
+  if (origin === 'before')
+    return `The lock was already held when the transaction was first seen${candidates > 0 ? ', so an earlier statement may have taken it' : ''}.`;
+  if (origin === 'between') return 'The lock appeared between two looks, with no likely statement seen.';
+  if (!origin) return null;
+  return candidates > 1
+    ? `This is inferred, and is the first of ${candidates} statements that may have taken it.`
+    : 'This is inferred from when the lock appeared.';
+}

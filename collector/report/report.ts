@@ -1,0 +1,93 @@
+/** The post-mortem as plain data, which reads the same whether it came from recordings or from logs. */
+import type { Stretch } from '../activity/account.js';
+import type { Load, TimeSummary } from '../activity/summary.js';
+import type { Finding } from '../verdict/verdict.js';
+
+export interface Root {
+  /** As it is named in a sentence: `pid 4202 (billing)`. */
+  name: string;
+  pid: number | null;
+  application: string | null;
+  /** Follows the name: "is idle in a transaction for 4m". */
+  state: string | null;
+  /** Its latest, which need not be the one that took the lock. */
+  statement: string | null;
+  lockStatement: string | null;
+  /** How `lockStatement` is known, or why it is not. */
+  lockNote: string | null;
+  /** It is one of several that may have been in the way, and is not accused. */
+  isSuspect: boolean;
+}
+
+/** Sessions of one application that ran one statement, but for its literals. */
+export interface Waiters {
+  application: string | null;
+  statement: string | null;
+  waitsFor: string;
+  sessions: number;
+  /** The first few. */
+  pids: number[];
+  sessionMillis: number;
+  longestMillis: number;
+  /** When any of them waited. */
+  stretches: Stretch[];
+}
+
+export interface Ending {
+  kind:
+    | 'released'
+    | 'root-gone'
+    | 'waiters-left'
+    | 'drained'
+    | 'deadlock-broken'
+    | 'root-cancelled'
+    | 'ongoing'
+    | 'unknown';
+  text: string;
+}
+
+/** A wait-for graph that is small enough to be read. An arrow points from a waiter to what it waits for. */
+export interface Picture {
+  boxes: { name: string; lines: string[]; isRoot: boolean; isGroup: boolean }[];
+  arrows: { from: string; to: string; label: string; note: string; dashed: boolean; isInCycle: boolean }[];
+  /** How many processes are left out. */
+  hidden: number;
+}
+
+export interface PastIncident extends Stretch {
+  id: string;
+  kind: Finding['kind'];
+  source: 'recording' | 'log';
+  server: string | null;
+  summary: string;
+  /** The time that its sessions spent waiting within the report's period, added up. */
+  sessionMillis: number;
+  sessions: number;
+  roots: Root[];
+  /** For a queue that moves: who took turns with the lock. */
+  holding: { application: string | null; statement: string | null }[];
+  /** The costliest first. */
+  blocked: Waiters[];
+  ending: Ending;
+  prevention: string | null;
+  picture?: Picture;
+}
+
+export interface Report extends Stretch {
+  sources: { name: string; format: string }[];
+  /** False for a log with no times, whose waits are put one after another. */
+  hasTimes: boolean;
+  /** Of all the incidents, also those that are too small to be listed. */
+  totals: { kind: PastIncident['kind']; incidents: number; sessionMillis: number }[];
+  /** The costliest first. */
+  incidents: PastIncident[];
+  /** In equal steps over the period. */
+  load: Load[];
+  time: TimeSummary;
+  /** What the sources cannot tell. */
+  notes: string[];
+}
+
+export const LIMITS = { listed: 200, detailed: 20, roots: 12, statementCharacters: 2000 };
+
+export type ShowQuery = (sql: string) => string;

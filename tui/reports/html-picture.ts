@@ -1,0 +1,99 @@
+import { groupBy } from '../../agent/collections.js';
+import { ShapeCache } from '../../collector/activity/statement-shape.js';
+import { waitClause } from '../../collector/graph/describe.js';
+import { isGroup, targetsOf, type Node } from '../../collector/graph/node.js';
+import type { Picture } from '../../collector/report/report.js';
+import { count } from '../../collector/text/words.js';
+import type { Finding } from '../../collector/verdict/verdict.js';
+import { graphOf, involvedIn } from './diagrams.js';
+import type { ShowQuery } from './json.js';
+
+/** Beyond these a picture cannot be read, and the layout gets slow. */
+const MAX_BOXES = 40;
+const ROOTS_SHOWN = 12;
+const WAITERS_SHOWN = 4;
+
+/** Sessions that wait in one place of a finding with one statement, and that nobody else is behind. The first stands for all. */
+function likeWaiters(findings: Finding[]): Node[][] {
+  const shapes = new ShapeCache();
+  return findings.flatMap(({ behind, queue, blocked }) =>
+    (queue ? [blocked] : [...behind.values()]).flatMap((siblings) => {
+      const leaves = siblings.filter((node) => node.backend && !node.owner && !behind.has(node));
+      const keyOf = ({ backend, wait }: Node): string =>
+        `${backend!.application}\0${queue ? '' : wait!.what}\0${shapes.of(backend!.query ?? '')}`;
+      return [...groupBy(leaves, keyOf).values()].filter((alike) => alike.length > 1);
+    }),
+  );
+}
+
+/** Cycles, then roots, then the first few behind each, and the groups that join them. */
+function mostTelling(findings: Finding[], all: Set<Node>): Set<Node> {
+  if (all.size <= MAX_BOXES / 2) return all;
+  const shown = new Set<Node>();
+  const first = (nodes: readonly Node[] = []): Node[] =>
+    nodes.filter((node) => all.has(node)).slice(0, WAITERS_SHOWN);
+  const show = (nodes: readonly Node[]): void => {
+    for (const node of nodes) {
+      if (shown.size >= MAX_BOXES) return;
+      shown.add(node);
+      if (!isGroup(node)) show(first(targetsOf(node).filter(isGroup)));
+    }
+  };
+  for (const { cycle, roots, behind, blocked, queue } of findings) {
+    if (queue) show(first(blocked).flatMap((node) => [...first(targetsOf(node)), node]));
+    show([...cycle, ...roots.slice(0, ROOTS_SHOWN)]);
+    for (const node of shown) show(first(behind.get(node)));
+  }
+  return shown;
+}
+
+function cycleEdgesOf(findings: Finding[]): Map<Node, Node> {
+  const edges = new Map<Node, Node>();
+  for (const { cycle } of findings)
+    for (const [index, node] of cycle.entries()) {
+      const next = cycle[(index + 1) % cycle.length]!;
+      const direct = targetsOf(node).includes(next);
+      const hop = direct
+        ? next
+        : targetsOf(node).find((group) => isGroup(group) && targetsOf(group).includes(next));
+      if (hop) edges.set(node, hop);
+      if (hop && !direct) edges.set(hop, next);
+    }
+  return edges;
+}
+
+export function pictureOf(findings: Finding[], showQuery: ShowQuery): Picture {
+  const folds = new Map(likeWaiters(findings).map((alike) => [alike[0]!, alike]));
+  const folded = new Set([...folds.values()].flatMap((alike) => alike.slice(1)));
+  const unfolded = [...involvedIn({ findings })].filter((node) => !folded.has(node));
+  const awaited = new Set(unfolded.filter((node) => !isGroup(node)).flatMap(targetsOf));
+  for (const node of awaited) if (isGroup(node)) for (const target of targetsOf(node)) awaited.add(target);
+  const all = new Set(unfolded.filter((node) => !isGroup(node) || awaited.has(node)));
+  const shown = mostTelling(findings, all);
+  const { boxes, arrows } = graphOf({ findings }, showQuery, shown);
+  const nodeOf = new Map(boxes.map(({ name, node }) => [name, node]));
+  const cycleEdges = cycleEdgesOf(findings);
+  const titleOf = (node: Node, label: string): string => {
+    const [alike, application] = [folds.get(node), node.backend?.application];
+    return alike ? `${count(alike.length, 'session')}${application ? ` (${application})` : ''}` : label;
+  };
+  return {
+    boxes: boxes.map(({ name, node, isRoot, lines: [label, ...more] }) => ({
+      name,
+      isRoot,
+      isGroup: isGroup(node),
+      lines: [
+        titleOf(node, label!),
+        ...(node.wait && !isGroup(node) ? [(folds.has(node) ? 'each ' : '') + waitClause(node)] : []),
+        ...more,
+      ],
+    })),
+    arrows: arrows.map((arrow) => ({
+      ...arrow,
+      isInCycle: cycleEdges.get(nodeOf.get(arrow.from)!) === nodeOf.get(arrow.to),
+    })),
+    hidden: [...all]
+      .filter((node) => !shown.has(node) && !isGroup(node))
+      .reduce((sum, node) => sum + (folds.get(node)?.length ?? 1), 0),
+  };
+}
