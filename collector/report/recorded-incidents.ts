@@ -2,7 +2,7 @@ import { remember } from '../../agent/collections.js';
 import { sessionIdOf } from '../activity/sessions.js';
 import { ShapeCache } from '../activity/statement-shape.js';
 import { isWaiter, namedServerOf, ownerOf, type Node } from '../graph/node.js';
-import { subjectOf } from '../graph/queues.js';
+import { isLockWaiter, subjectOf } from '../graph/queues.js';
 import type { EndedDeadlocks } from '../notices/notice.js';
 import { idFrom } from '../telemetry/spans.js';
 import { count } from '../text/words.js';
@@ -20,11 +20,14 @@ export interface RecordedOptions {
 }
 
 interface Course {
+  id: string;
+  openedAt: number;
   tally: WaiterTally;
   worst: Finding;
   /** As each was when it was last a root. */
   roots: Map<string, Root>;
   lastFinding: Finding;
+  lastSeenAt: number;
   /** Set while no look shows it. */
   ending?: Ending;
 }
@@ -34,6 +37,11 @@ const COUNTER_DELAY_MILLIS = 90_000;
 /** Longer than this, a session that was not charged needs no memory of it. */
 const CHARGES_KEPT_MILLIS = 60_000;
 
+/** A queue that fills again this soon is the same incident. */
+const REFILL_MILLIS = 10_000;
+
+const courseKeyOf = ({ id, finding }: Incident): string => (finding.queue ? finding.key : id);
+
 const RANKS = { contended: 0, blocked: 1, orphaned: 2, deadlock: 3 };
 const isNoMilder = (a: Finding, b: Finding): boolean =>
   (RANKS[a.kind] - RANKS[b.kind] || a.blocked.length - b.blocked.length) >= 0;
@@ -41,7 +49,7 @@ const isNoMilder = (a: Finding, b: Finding): boolean =>
 /** Follows the incidents in an unbroken run of verdicts, and charges each with the waiting that it caused. */
 export class RecordedIncidents {
   private readonly incidents = new Incidents();
-  private readonly courses = new Map<Incident, Course>();
+  private readonly courses = new Map<string, Course>();
   private readonly shapes = new ShapeCache();
   /** So that no session's time is charged twice, though it may be in two findings or pass from one to another. */
   private readonly chargedUntil = new Map<string, number>();
@@ -56,12 +64,17 @@ export class RecordedIncidents {
   ) {}
 
   next(verdict: Verdict): void {
-    const changes = this.incidents.next(verdict);
+    this.incidents.next(verdict);
     this.shapes.nextLook();
-    for (const incident of this.incidents.open)
-      if (incident.verdict === verdict && !incident.finding.paused) this.follow(incident, verdict);
-      else this.miss(incident, verdict);
-    for (const { event, incident } of changes) if (event === 'resolved') this.close(incident);
+    const open = new Map(this.incidents.open.map((incident) => [courseKeyOf(incident), incident]));
+    for (const [key, incident] of open)
+      if (incident.verdict === verdict && !incident.finding.paused) this.follow(key, incident, verdict);
+    for (const [key, course] of this.courses) {
+      if (course.lastSeenAt === verdict.takenAt || this.followQueue(course, verdict)) continue;
+      course.ending ??= endingOf(course.lastFinding, verdict);
+      const mayRefill = course.lastFinding.queue && verdict.takenAt - course.lastSeenAt < REFILL_MILLIS;
+      if (!open.has(key) && !mayRefill) this.close(key, course);
+    }
     for (const ended of verdict.endedDeadlocks) this.countDeadlocks(ended);
     this.lastAt = verdict.takenAt;
     // It is in the order of last use.
@@ -73,15 +86,17 @@ export class RecordedIncidents {
 
   /** `text` says why those that are still going on are not followed further. */
   finish(text: string): void {
-    for (const [incident, course] of this.courses) {
+    for (const [key, course] of this.courses) {
       course.ending ??= { kind: 'ongoing', text };
-      this.close(incident);
+      this.close(key, course);
     }
   }
 
-  private follow(incident: Incident, { takenAt }: Verdict): void {
-    const { finding } = incident;
-    const course = remember(this.courses, incident, (): Course => ({
+  private follow(key: string, { id, openedAt, finding }: Incident, { takenAt }: Verdict): void {
+    const course = remember(this.courses, key, (): Course => ({
+      id,
+      openedAt,
+      lastSeenAt: takenAt,
       tally: new WaiterTally(),
       worst: finding,
       roots: new Map(),
@@ -91,9 +106,27 @@ export class RecordedIncidents {
       this.seenDeadlocks.push(takenAt);
     if (finding.roots[0]?.id !== course.lastFinding.roots[0]?.id) this.keepRoots(course);
     if (isNoMilder(finding, course.worst)) course.worst = finding;
-    Object.assign(course, { lastFinding: finding, ending: undefined });
+    Object.assign(course, { lastFinding: finding, lastSeenAt: takenAt, ending: undefined });
     for (const nodes of [finding.roots, finding.blocked])
       for (const node of nodes) if (node.backend && isWaiter(node)) this.charge(course, node, takenAt);
+  }
+
+  /** A queue that moves is a finding only while its waits are long, but it costs for as long as anyone is in it. */
+  private followQueue(course: Course, { nodes, takenAt }: Verdict): boolean {
+    const { queue, blocked } = course.lastFinding;
+    if (!queue) return false;
+    const placeOf = ({ instance, backend }: Node): string =>
+      `${namedServerOf(instance)} ${backend?.database}`;
+    const waiters = nodes.filter(
+      (node) =>
+        isLockWaiter(node) &&
+        placeOf(node) === placeOf(blocked[0]!) &&
+        subjectOf(node)?.name === queue.object,
+    );
+    if (waiters.length < 2) return false;
+    for (const node of waiters) this.charge(course, node, takenAt);
+    Object.assign(course, { lastSeenAt: takenAt, ending: undefined });
+    return true;
   }
 
   private keepRoots({ roots, lastFinding }: Course): void {
@@ -109,7 +142,7 @@ export class RecordedIncidents {
     this.chargedUntil.delete(session);
     this.chargedUntil.set(session, now);
     const { waitedMillis, timing, what, kind } = node.wait!;
-    const began = timing === 'up to' ? now : now - (waitedMillis ?? 0);
+    const began = timing === 'up to' && !lastFinding.queue ? now : now - (waitedMillis ?? 0);
     const { pid, application, query } = (ownerOf(node).backend ?? node.backend)!;
     tally.add({
       from: Math.max(this.from, charged, Math.min(began, this.lastAt ?? now)),
@@ -124,30 +157,24 @@ export class RecordedIncidents {
     });
   }
 
-  private miss(incident: Incident, verdict: Verdict): void {
-    const course = this.courses.get(incident);
-    if (course) course.ending ??= endingOf(course.lastFinding, verdict);
-  }
-
-  private close(incident: Incident): void {
-    const course = this.courses.get(incident);
-    this.courses.delete(incident);
+  private close(key: string, course: Course): void {
+    this.courses.delete(key);
     // Its waiters were all charged to another.
-    if (!course || (course.tally.sessions === 0 && course.worst.kind === 'blocked')) return;
-    const { tally, worst } = course;
+    if (course.tally.sessions === 0 && course.worst.kind !== 'deadlock') return;
+    const { id, openedAt, tally, worst } = course;
     const { showQuery, draw } = this.options;
     this.keepRoots(course);
     const first = rootsOf(worst, showQuery);
     const others = [...course.roots.values()].filter(({ name }) => !first.some((root) => root.name === name));
     this.ranking.add(
       {
-        id: incident.id,
+        id,
         kind: worst.kind,
         source: 'recording',
         server: namedServerOf((worst.roots[0] ?? worst.blocked[0]!).instance),
         summary: worst.summary,
-        from: Math.min(tally.from, incident.openedAt),
-        until: Math.max(tally.until, incident.openedAt),
+        from: Math.min(tally.from, openedAt),
+        until: Math.max(tally.until, openedAt),
         sessionMillis: tally.sessionMillis,
         sessions: tally.sessions,
         roots: [...first, ...others].slice(0, LIMITS.roots),

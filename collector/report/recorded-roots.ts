@@ -34,6 +34,6 @@ function lockNoteOf(origin: SeenTransaction['lock'] | undefined, candidates: num
   if (origin === 'between') return 'The lock appeared between two looks, with no likely statement seen.';
   if (!origin) return null;
   return candidates > 1
-    ? `This is inferred, and is the first of ${candidates} statements that may have taken it.`
-    : 'This is inferred from when the lock appeared.';
+    ? `That is inferred: it is the first of ${candidates} statements that may have taken it.`
+    : 'Which statement took it is inferred from when the lock appeared.';
 }

@@ -76,16 +76,36 @@ test('a lock queue has its root on top, a timeline and the remedy', async () => 
   );
 });
 
-test('an export shows the worst moment of a recording, or the one asked for, and lists the rest', async () => {
-  const path = recordLooks(looksOf(['lock-queue', 20], ['motion-deadlock', 20], ['idle-transaction', 20]));
-  const page = await printed('export', path);
-  expect(await page.textContent('h1')).toContain('Motion deadlock');
-  const counts = await Promise.all(
-    ['.box.root', '.arrow.cycle', '.bar', '#episodes tr'].map((part) => page.locator(part).count()),
+test('a report opens with a chart, whose marks lead to the incidents in the order of their cost', async () => {
+  const path = recordLooks(looksOf(['lock-queue', 68], ['motion-deadlock', 15]));
+  const page = await printed('report', path);
+  expect(await page.textContent('h1')).toMatch(
+    /^2 incidents cost \d+ session-seconds: 1 blocked and 1 deadlock/,
   );
-  expect(counts).toEqual([9, 4, 20, 2]);
-  const earlier = await printed('export', path, '--at', '+10s');
-  expect([await earlier.textContent('.badge'), await earlier.locator('.bar').count()]).toEqual(['STUCK', 6]);
+  expect(await page.locator('body > :nth-child(3) rect.Lock').count()).toBeGreaterThan(90);
+  expect(await page.textContent('#incident-1')).toContain('is idle in a transaction');
+  expect(await page.textContent('body')).not.toMatch(/pg_(cancel|terminate)_backend/);
+  await page.click('.marks a:text("2")');
+  expect(await page.textContent(':target h2')).toContain('Motion deadlock');
+  const counts = ['.box.root', '.arrow.cycle', '.track'].map((part) =>
+    page.locator(`:target ${part}`).count(),
+  );
+  expect([await Promise.all(counts), await misfits(page)]).toEqual([[9, 4, 1], []]);
+  await page.setViewportSize({ width: 360, height: 700 });
+  expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(360);
+});
+
+test("an export is the report's page, with the moment that is asked for", async () => {
+  const path = recordLooks(looksOf(['lock-queue', 20], ['motion-deadlock', 20]));
+  const [exported, reported] = await Promise.all(
+    ['export', 'report'].map((command) => waitgraph([command, path, '--format', 'html'])),
+  );
+  expect(exported).toEqual(reported);
+  const page = await printed('export', path, '--at', '+10s');
+  expect([await page.textContent('#moment .badge'), await page.locator('#moment .bar').count()]).toEqual([
+    'STUCK',
+    6,
+  ]);
 });
 
 test('with the plan of the hung query, it names the nodes of the motions', async () => {
@@ -109,7 +129,7 @@ test("users' text stays text", async () => {
   expect(await misfits(page)).toEqual([]);
 });
 
-test('a queue of 2,000 is drawn in part, and says so', async () => {
+test('a queue of 2,000 is folded', async () => {
   const looks = readCapture('lock-queue');
   for (const { backends, locks } of looks.flatMap(({ instances }) => instances)) {
     const wanted = locks.find(({ granted, mode }) => !granted && mode === 'AccessShareLock');
@@ -120,6 +140,10 @@ test('a queue of 2,000 is drawn in part, and says so', async () => {
     }
   }
   const page = await open(report(judgeLooks(looks), { format: 'html' }));
-  expect(await page.textContent('figcaption')).toContain('1997 more processes are not drawn');
+  expect(await page.locator('.box').allTextContents()).toEqual([
+    expect.stringContaining('is idle'),
+    expect.stringContaining('AccessExclusiveLock'),
+    expect.stringMatching(/^2001 sessions/),
+  ]);
   expect(await misfits(page)).toEqual([]);
 });
