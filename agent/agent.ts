@@ -51,6 +51,10 @@ export class ServerAgent implements Agent {
         : await this.watchFor(reading.session).observe(reading, names);
     this.hosts.discover(this.hostNames());
     await this.hosts.inspect(observed);
+    // A smart shutdown waits for every session, and so for ours.
+    for (const { instance } of observed)
+      if (instance.phase?.name === 'stopping' && instance.source === 'sql')
+        this.watcherOf(instance.server).link.disconnect();
     dropRepeatedLists(observed.map(({ instance }) => instance));
     return observed.map(({ instance }) => {
       if (this.driver && !instance.postmaster && instance.source !== 'none')

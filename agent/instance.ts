@@ -85,8 +85,9 @@ export class InstanceWatcher {
 
   observeFailure({ error, rejected }: ReadFailure): ObservedInstance {
     const failure = rejected ? 'rejected' : 'unavailable';
+    const phase = phaseOf(error);
     return {
-      instance: { ...this.blank(), failure, blindSpots: [unreachable(error)] },
+      instance: { ...this.blank(), failure, blindSpots: [unreachable(error)], ...(phase && { phase }) },
       address: { endpoint: this.endpoint },
     };
   }
@@ -98,10 +99,24 @@ function isRejection(error: unknown): boolean {
   return error instanceof InputError || /CERT|SSL|TLS|SIGNATURE/.test(codeOf(error) + messageOf(error));
 }
 
+const CANNOT_CONNECT_NOW = '57P03';
+
+/** The message may be in another language, so the server's host corrects this. */
+function phaseOf(error: unknown): Instance['phase'] {
+  if (codeOf(error) !== CANNOT_CONNECT_NOW) return undefined;
+  return { name: messageOf(error).includes('shutting down') ? 'stopping' : 'starting', millis: null };
+}
+
 function unreachable(error: unknown): BlindSpot {
   const what = `cannot be read: ${messageOf(error)}`;
   if (codeOf(error) === '53300') {
     return { what, fix: 'free a connection slot, or connect as a superuser, for whom some are reserved' };
+  }
+  if (codeOf(error) === CANNOT_CONNECT_NOW) {
+    return {
+      what,
+      fix: "if this lasts, run waitgraph on the server's host as root or as the server's user, or add --ssh, to see what holds it up",
+    };
   }
   if (error instanceof StartupsQueued || codeOf(error) === '55P03') {
     return { what, fix: 'connect to another database of this server: locks in all of them show from any' };

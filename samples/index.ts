@@ -4,6 +4,7 @@ import { HELD_REFRESH } from './holds.js';
 import { HOT_ROW } from './postgres-load.js';
 import { POSTGRES_SAMPLES } from './postgres-locks.js';
 import { UNSEEN_SAMPLES } from './postgres-unseen.js';
+import { EXTERNAL_DEADLOCK, HUNG_SHUTDOWN, PROGRAM_SAMPLES } from './programs.js';
 import { findCitus, ScratchCitus } from './scratch-citus.js';
 import { findGreenplum, ScratchGreenplum } from './scratch-greenplum.js';
 import { findPostgres, ScratchPostgres } from './scratch-postgres.js';
@@ -13,9 +14,12 @@ import type { Sample } from './stage.js';
 export const SAMPLES: Sample[] = [
   ...UNSEEN_SAMPLES,
   ...POSTGRES_SAMPLES,
+  ...PROGRAM_SAMPLES,
+  HUNG_SHUTDOWN,
   HOT_ROW,
   HELD_REFRESH,
   ...GREENPLUM_SAMPLES,
+  EXTERNAL_DEADLOCK,
   ...CITUS_SAMPLES,
 ];
 

@@ -34,6 +34,14 @@ export class Link<C extends ClientConnection> {
     return result;
   }
 
+  /** Gives the connection up. The next use opens another. */
+  disconnect(): void {
+    this.turn = this.turn.then(() => {
+      this.connection?.client.end().catch(() => undefined);
+      this.connection = undefined;
+    });
+  }
+
   close(): void {
     // Saying goodbye keeps "unexpected EOF" out of the server's log; the answer is not awaited.
     this.connection?.client.end().catch(() => undefined);

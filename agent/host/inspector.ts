@@ -1,13 +1,18 @@
 import { remember } from '../collections.js';
 import type { MemoryReader } from '../engines/driver.js';
 import { driverOf, hostSupportFor } from '../engines/drivers.js';
-import { isStopped, type Instance } from '../observation/types.js';
+import { bareBackend, isStopped, type Instance } from '../observation/types.js';
 import { addHolds } from './held-backends.js';
-import { postmasterAt, type Inspecting, type Address, type Inspection } from './inspection.js';
+import type { Address, Inspection } from './inspection-schema.js';
+import { postmasterAt, type Inspecting } from './inspection.js';
 import { LastingWaits } from './proc/lasting-waits.js';
+import { readPhase } from './proc/phase.js';
 import { childrenOfPostmaster } from './proc/postmaster.js';
 import { machineId, processFacts, readStat } from './proc/process.js';
-import { backendsFromTitles } from './proc/titles.js';
+import { backendsFromTitles, backgroundFromTitles } from './proc/titles.js';
+
+/** Of the idle sessions that hold nothing, this many are checked for being stopped. Each costs one small read. */
+const BYSTANDERS_CHECKED = 500;
 
 /** Adds what /proc and process memory show, on the host where it runs. */
 export class HostInspector implements Inspecting {
@@ -21,6 +26,7 @@ export class HostInspector implements Inspecting {
 
   async inspect(named: string, sites: Inspection[]): Promise<void> {
     const postmasters = await Promise.all(sites.map(({ address }) => postmasterAt(address)));
+    await Promise.all(sites.map(({ instance }, index) => addPhase(instance, postmasters[index])));
     const memory = sites[0] && this.memoryReaderFor(named, sites[0].instance);
     // Nothing is awaited in this loop, so that all processes are read at nearly one moment.
     memory?.beginLook();
@@ -29,14 +35,16 @@ export class HostInspector implements Inspecting {
       if (pid === undefined) return [];
       const { instance } = site;
       instance.postmaster = { machine: machineId(), pid, state: readStat(pid)?.state ?? '' };
+      if (instance.phase && 'endpoint' in site.address) instance.port = site.address.endpoint.port;
       if (instance.source === 'none') addTitles(instance, pid);
       addProcessFacts(site, pid);
+      if (instance.source === 'titles' && instance.phase) addBackground(instance, pid);
       if (memory) instance.blindSpots.push(...memory.read(pid, instance));
       return instance;
     });
     for (const instance of found) {
-      if (hostSupportFor(instance).some((host) => host.isInternal?.(instance))) continue;
-      await remember(this.lastingWaits, instance.server, () => new LastingWaits()).examine(instance);
+      const waits = remember(this.lastingWaits, instance.server, () => new LastingWaits());
+      await waits.examine(instance, isInternal(instance));
     }
     if (found.length > 0) addHolds(found);
   }
@@ -50,11 +58,38 @@ export class HostInspector implements Inspecting {
   }
 }
 
+const isInternal = (instance: Instance): boolean =>
+  hostSupportFor(instance).some((host) => host.isInternal?.(instance));
+
+async function addPhase(instance: Instance, postmaster: number | undefined): Promise<void> {
+  if (postmaster === undefined || (isInternal(instance) && !instance.failure)) return;
+  const phase = await readPhase(postmaster, instance.phase);
+  if (phase) instance.phase = phase;
+  else delete instance.phase;
+}
+
+/** A start or a shutdown is the postmaster's wait, and mostly for processes that are no sessions. */
+function addBackground(instance: Instance, postmaster: number): void {
+  const { backends, clock } = instance;
+  const own = { backend: { ...bareBackend(postmaster), type: 'postmaster' }, doing: '' };
+  const listed = new Set(backends.map(({ pid }) => pid));
+  for (const { backend, doing } of [own, ...backgroundFromTitles(childrenOfPostmaster(postmaster), clock)]) {
+    const stat = readStat(backend.pid);
+    if (!stat || stat.state === 'Z' || listed.has(stat.pid)) continue;
+    backends.push({
+      ...backend,
+      process: { ...processFacts(stat), startTicks: stat.startTicks, ...(doing && { doing }) },
+    });
+  }
+}
+
 function addTitles(instance: Instance, postmaster: number): void {
   instance.source = 'titles';
   instance.backends = backendsFromTitles(childrenOfPostmaster(postmaster), instance.clock);
   const failure = instance.blindSpots[0]!;
   failure.what += '; showing what process titles say';
+  if (instance.phase)
+    failure.fix = `connect again once it has ${instance.phase.name === 'stopping' ? 'been started again' : 'started'}`;
   if (isStopped(instance.postmaster))
     failure.fix = `its postmaster is stopped; resume it: kill -CONT ${postmaster}`;
 }
@@ -64,13 +99,17 @@ function addProcessFacts({ instance, lockers }: Inspection, postmaster: number):
   const withLocks = new Set(lockers);
   const everyoneCounts = instance.backends.some(({ waitEvent }) => waitEvent?.name === 'ProcSignalBarrier');
   const support = hostSupportFor(instance);
+  let bystanders = 0;
   for (const backend of instance.backends) {
     const isBystander =
       backend.state === 'idle' &&
       !withLocks.has(backend.pid) &&
       !support.some((host) => host.mattersWhileIdle?.(backend));
-    if (isBystander && !everyoneCounts) continue;
+    const onlyIfStopped = isBystander && !everyoneCounts && !instance.phase && backend.type !== 'walsender';
+    if (onlyIfStopped && ++bystanders > BYSTANDERS_CHECKED) continue;
     const stat = readStat(backend.pid);
-    if (stat?.parent === postmaster) backend.process = processFacts(stat);
+    if (stat?.parent !== postmaster || (onlyIfStopped && !isStopped(stat))) continue;
+    backend.process = processFacts(stat);
+    if (instance.source === 'titles') backend.process.startTicks = stat.startTicks;
   }
 }

@@ -127,6 +127,40 @@ const connection = z.object({
 });
 export type Connection = z.infer<typeof connection>;
 
+const outsideWait = z.object({
+  /** It reads or writes a pipe, opens a FIFO, waits for its children to exit, or sleeps on sockets. */
+  call: z.enum(['read', 'write', 'open', 'exit', 'socket']),
+  /** The pids at the other end. */
+  on: list(whole),
+  fifo: text.optional(),
+  connections: list(connection).optional(),
+  inferred: z.literal(true).optional(),
+});
+export type OutsideWait = z.infer<typeof outsideWait>;
+
+const program = z.object({
+  pid: whole,
+  /** The kernel's name for it, which has no arguments. */
+  command: text,
+  commandLine: text,
+  /** As /proc/PID/stat has it. It tells the process from a later one with its pid. */
+  startTicks: whole,
+  ageMillis: z.number(),
+  state: text,
+  cpuMillis: z.number(),
+  sleeps: whole,
+  bytesRead: z.number(),
+  bytesWritten: z.number(),
+  /** The backend started it. */
+  isOwn: z.boolean(),
+  /** It is in the backend's process group, to which a cancel or terminate goes. */
+  getsSignals: z.boolean(),
+  ignores: list(z.enum(['SIGINT', 'SIGTERM'])),
+  wait: outsideWait.optional(),
+});
+/** A process outside the server. */
+export type Program = z.infer<typeof program>;
+
 const processFacts = z.object({
   /** The kernel's letter: R running, S sleeping, D in I/O, T or t stopped. */
   state: text,
@@ -139,6 +173,14 @@ const processFacts = z.object({
   client: localProcess.optional(),
   /** While it waits for its client. `mark` changes whenever a byte moves; `quietMillis` is the time since one did. */
   traffic: z.object({ mark: text, quietMillis: z.number().nullable() }).optional(),
+  /** While it sleeps on a program or a FIFO. `mark` changes whenever a byte moves; `quietMillis` is the time since we saw one do so. */
+  outside: z
+    .object({ wait: outsideWait, programs: list(program), mark: text, quietMillis: z.number().nullable() })
+    .optional(),
+  /** Where there is no connection to signal it through. */
+  startTicks: whole.optional(),
+  /** The end of a background process's title, such as `recovering 000000010000000000000003`. */
+  doing: text.optional(),
   /** From its memory, while others wait for a lightweight lock or a signal barrier. */
   interrupts: z.object({ heldOff: z.boolean(), barrierPending: z.boolean() }).optional(),
 });
@@ -308,6 +350,8 @@ export const instanceSchema = z
     member: z.object({ id: whole, group: whole, unwatchedDatabases: list(text) }).optional(),
     /** Present when its processes can be seen. Pids are comparable where `machine` is equal. */
     postmaster: z.object({ machine: text, pid: whole, state: text }).optional(),
+    /** While it takes no connections for that reason, with the time since it began. */
+    phase: z.object({ name: z.enum(['starting', 'stopping']), millis: z.number().nullable() }).optional(),
     /** The engine's count of the deadlocks that it has ended, for each database that has had any. */
     deadlocks: z.record(text, whole).optional(),
     /** Read only while some process waits on replication or recovery. */

@@ -51,8 +51,10 @@ export class RemoteAgent implements Inspecting {
 
   get fix(): string {
     const { words, wantsSource } = this.command;
-    if (this.isUnfit) return 'install a Node 20 or later that is built for that host; docs/hosts.md says how for RHEL 7';
-    if (this.lacksNode) return 'add --send-runtime, which sends our own Node, or put Node 20 or later on the PATH there';
+    if (this.isUnfit)
+      return 'install a Node 20 or later that is built for that host; docs/hosts.md says how for RHEL 7';
+    if (this.lacksNode)
+      return 'add --send-runtime, which sends our own Node, or put Node 20 or later on the PATH there';
     return `check that ${words[0]} gets there with no prompt${
       wantsSource ? '' : ', and that this version of waitgraph is installed'
     }; waitgraph keeps trying`;
@@ -160,6 +162,9 @@ function withoutText(instance: Instance): Instance {
 function takeFacts(instance: Instance, seen: Instance): void {
   if (!seen.postmaster) return;
   instance.postmaster = seen.postmaster;
+  if (seen.phase) instance.phase = seen.phase;
+  else delete instance.phase;
+  if (seen.port) instance.port ??= seen.port;
   if (seen.peerLists) instance.peerLists = seen.peerLists;
   if (seen.blindSpots.length >= instance.blindSpots.length) instance.blindSpots = seen.blindSpots;
   if (instance.source === 'none')

@@ -63,7 +63,7 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
   );
   const verdicts = judgeEach(readCapture(name), options.stuckAfter).map(asPast);
   await show(verdicts, {
-    banner: `This is a capture from a real ${verdicts.at(-1)!.instances[0]!.engine!.version}, not a live server.`,
+    banner: `This is a capture from a real ${verdicts.at(-1)!.instances[0]!.engine?.version ?? sample.engine}, not a live server.`,
   });
 }
 

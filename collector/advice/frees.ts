@@ -35,7 +35,9 @@ const waitersOf = ({ kind, roots, blocked }: FindingGraph): Node[] =>
 
 export function reliefOf(finding: FindingGraph, change: Change): Relief {
   const ended = new Set([...(change.terminated ?? []), ...(change.cancelled ?? [])]);
-  const others = waitersOf(finding).filter((node) => node.backend && !ended.has(ownerOf(node)));
+  const others = waitersOf(finding).filter(
+    (node) => node.backend && node.backend.type !== 'postmaster' && !ended.has(ownerOf(node)),
+  );
   const most = sessionsOf(others).length;
   const frees = most === 0 ? 0 : most - countStuck(finding, others, change, true);
   return {

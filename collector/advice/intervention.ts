@@ -1,6 +1,7 @@
 import type { Intervention } from '../../agent/agent.js';
 import { predicateOf } from '../graph/describe.js';
 import { ownerOf, type Node } from '../graph/node.js';
+import { listOf } from '../text/words.js';
 import { isBlocking, type Verdict } from '../verdict/verdict.js';
 import type { Remedy } from './remedies.js';
 import { guardFor, lossOf, mayHaveWritten, maySignal, whyCancelFails, type Step } from './steps.js';
@@ -24,6 +25,10 @@ export function assess(verdict: Verdict, node: Node, action: Intervention): Asse
   if (!maySignal(target)) return `waitgraph does not signal a ${target.backend!.type} process.`;
   const doubt = action === 'cancel' ? whyCancelFails(target) : null;
   const consequences = [doubt ? `Note that ${doubt}.` : `It loses ${lossOf([{ action, target }])}.`];
+  if (target.obstacles)
+    consequences.push(
+      `It will not react while it waits for ${listOf(target.obstacles.map(({ label }) => label))}.`,
+    );
   const resume = target.backend!.hold ? 'it is released' : `kill -CONT ${target.backend!.pid}`;
   if (target.activity === 'stopped') consequences.push(`It is stopped, and will not react before ${resume}.`);
   return { action, target, blocksOthers: isBlocking(verdict, target), consequences };

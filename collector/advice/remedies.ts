@@ -18,6 +18,7 @@ import {
   mayHaveWritten,
   maySignal,
   NOTHING,
+  stepToClear,
   stepToResume,
   whyCancelFails,
   type Command,
@@ -68,6 +69,7 @@ export function remediesFor(graph: WaitGraph, finding: FindingGraph, isRetried: 
     ...planner.letWorkFinish(),
     ...(opening ? [opening] : planner.freeOwnClient()),
     ...forRoots.filter((remedy) => !costsNothing(remedy)),
+    ...planner.lastResorts(),
   ];
 }
 
@@ -79,7 +81,12 @@ class Planner {
 
   breakCycle(): Remedy[] {
     const { cycle } = this.finding;
-    const isDeaf = (session: Node): number => Number(ruleOf(session)?.ignoresSignals ?? false);
+    // Ending a program's own session may pass for the end of its data, and let a partial load commit.
+    const isPoorVictim = (session: Node): number =>
+      Number(
+        session.obstacles !== undefined ||
+          (ruleOf(session)?.ignoresSignals ?? session.servesProgram ?? false),
+      );
     // Nobody should lose work on a guess while there is a member whose part is certain.
     const guessed = new Set(cycle.flatMap(({ wait }) => (wait!.evidence === 'inferred' ? wait!.on : [])));
     const isGuessed = (session: Node): number => Number(guessed.has(session));
@@ -90,7 +97,7 @@ class Planner {
       .filter(maySignal)
       .sort(
         (a, b) =>
-          isDeaf(a) - isDeaf(b) ||
+          isPoorVictim(a) - isPoorVictim(b) ||
           isGuessed(a) - isGuessed(b) ||
           hasWritten(a) - hasWritten(b) ||
           age(a) - age(b),
@@ -100,11 +107,29 @@ class Planner {
       .map((session) => ({ session, ...reliefOf(this.finding, { terminated: [session] }) }))
       .sort(
         (a, b) =>
-          isDeaf(a.session) - isDeaf(b.session) ||
+          isPoorVictim(a.session) - isPoorVictim(b.session) ||
           b.frees + b.mayFree - a.frees - a.mayFree ||
           b.frees - a.frees,
       );
     return victim ? this.withFallback([{ ...this.stepToEnd(victim.session), scope: 'statement' }]) : [];
+  }
+
+  lastResorts(): Remedy[] {
+    return this.finding.blocked.flatMap((target) => {
+      const resort = ruleOf(target)?.lastResort?.(target);
+      if (!resort) return [];
+      const { title, signal, loses } = resort;
+      const step: Step = { action: 'kill', target, signal };
+      const action = actionOf(step);
+      return {
+        ...advice(title),
+        commands: [commandFor([step])],
+        action,
+        actions: [action],
+        steps: [step],
+        loses,
+      };
+    });
   }
 
   /** Nobody should lose running work for the sake of a vacuum or an index build. */
@@ -151,7 +176,8 @@ class Planner {
     const stopped = this.finding.roots.filter(
       (root) =>
         root.backend?.hold ||
-        (root.activity === 'stopped' && (root.owner || !isIdle(root.backend!) || !root.contended)),
+        (root.activity === 'stopped' &&
+          (root.owner || !root.backend || !isIdle(root.backend) || !root.contended)),
     );
     if (stopped.length > 0) remedies.push(this.remedy(stopped.map(stepToResume)));
     for (const [title, nodes] of groupBy(roots, adviceFor)) {
@@ -194,11 +220,20 @@ class Planner {
 
   private stepsFor(root: Node): Step[] {
     const behind = this.finding.behind.get(root) ?? [];
-    const waiting = sessionsOf(behind).filter(maySignal);
+    // A program's waiters may be behind the rest of its pipeline.
+    const nearest = [
+      ...reachable(behind, (node) => (node.program ? (this.finding.behind.get(node) ?? []) : [])),
+    ];
+    const waiting = sessionsOf(nearest).filter(maySignal);
     const cure = (behind[0] && ruleOf(behind[0])?.cure(root, false)) ?? 'holder';
     if (cure === 'none') return [];
-    if (cure === 'waiters') return waiting.map((session) => this.stepToEnd(session));
-    if (cure === 'terminate waiters') return waiting.map((target) => ({ action: 'terminate', target }));
+    if (cure === 'waiters')
+      return sessionsOf(nearest)
+        .filter(canBeWoken)
+        .flatMap((session) =>
+          maySignal(session) ? this.stepToEnd(session) : (session.obstacles ?? []).map(stepToClear),
+        );
+    if (cure === 'terminate waiters') return waiting.map(stepToTerminate);
     if (cure === 'cancel waiters')
       return waiting.map((target) => ({ action: 'cancel', target, scope: 'statement' }));
     if (root.prepared)
@@ -209,7 +244,9 @@ class Planner {
   }
 
   private stepToEnd(session: Node): Step {
-    return { action: whyCancelFails(session) ? 'terminate' : 'cancel', target: session };
+    return whyCancelFails(session) || session.instance.source === 'titles'
+      ? stepToTerminate(session)
+      : { action: 'cancel', target: session };
   }
 
   /** A cancel rolls back only to the last savepoint, and code can catch it. */
@@ -230,14 +267,20 @@ class Planner {
   /** `ended` are the roots, other than processes, that go with these steps. */
   private remedy(steps: Step[], ended: Node[] = [], condition = ''): Remedy {
     const signalled = distinct(
-      steps.filter(({ action }) => action === 'cancel' || action === 'terminate').map(({ target }) => target),
+      steps
+        .filter(({ action, target }) => /^(cancel|terminate|kill)$/.test(action) && target.backend)
+        .map(({ target }) => target),
     );
     // A stopped process acts on no signal until it is resumed.
     const resumes = signalled
       .flatMap((session) => this.graph.sessionOf(session).filter((member) => member.activity === 'stopped'))
       .map(stepToResume);
+    // These come after the signal: by themselves they would pass for the end of the data, and a partial load would commit.
+    const clearings = signalled
+      .filter(canBeWoken)
+      .flatMap(({ obstacles = [] }) => obstacles.map(stepToClear));
     const byAction = new Map(
-      [...groupBy([...steps, ...resumes], (step) => step.action)].map(([action, same]) => [
+      [...groupBy([...steps, ...resumes, ...clearings], (step) => step.action)].map(([action, same]) => [
         action,
         [...new Map(same.map((step) => [step.target, step])).values()],
       ]),
@@ -247,7 +290,7 @@ class Planner {
     const reason =
       signalled.length === 1 && steps[0]!.action === 'terminate' ? whyCancelFails(signalled[0]!) : null;
     const phrases = [...byAction.keys()].map(
-      (action) => `${action} ${listOf(targets(action).map(fullLabel))}`,
+      (action) => `${action === 'kill' ? 'end' : action} ${listOf(targets(action).map(fullLabel))}`,
     );
     const losses = distinct([...byAction.values()].map(lossOf));
     const actions = [...byAction.values()].flat().map(actionOf);
@@ -264,7 +307,12 @@ class Planner {
       actions,
       steps: [...byAction.values()].flat(),
       ...reliefOf(this.finding, {
-        terminated: [...ended, ...targets('terminate'), ...targets('release').filter(isLockHold)],
+        terminated: [
+          ...ended,
+          ...targets('terminate'),
+          ...targets('kill'),
+          ...targets('release').filter(isLockHold),
+        ],
         cancelled: targets('cancel'),
         resumed: [...targets('resume'), ...targets('release')],
       }),
@@ -272,6 +320,16 @@ class Planner {
     };
   }
 }
+
+/** No command is given for a session that sleeps on something that cannot be seen, since none would work. */
+const canBeWoken = ({ obstacles = [] }: Node): boolean =>
+  obstacles.every(({ program, fifo }) => program ?? fifo);
+
+/** A server that takes no connections takes no SQL either. */
+const stepToTerminate = (target: Node): Step =>
+  target.backend!.process?.startTicks !== undefined
+    ? { action: 'kill', target, signal: 'TERM' }
+    : { action: 'terminate', target };
 
 /** For roots that no command of ours should touch, or not first. */
 function adviceFor(root: Node): string | null {
@@ -284,7 +342,7 @@ function adviceFor(root: Node): string | null {
       rulesOf(root.instance).preparedAdvice(root) ??
       (root.prepared ? null : 'Find its gid in pg_prepared_xacts, and commit or roll it back')
     );
-  if (root.kind !== 'backend') return root.gone ? null : (root.explanation?.advice ?? null);
+  if (root.kind !== 'backend') return root.gone ? null : root.explanation?.advice || null;
   if (root.activity === 'in I/O') return `For ${fullLabel(root)}, ${CHECK_STORAGE}`;
   if (root.activity === 'stopped') return null;
   if (root.backend!.type === 'checkpointer')

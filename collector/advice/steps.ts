@@ -1,5 +1,6 @@
-import { isIdle } from '../../agent/observation/types.js';
+import { isIdle, isStopped } from '../../agent/observation/types.js';
 import { SIGNAL_FUNCTIONS } from '../../agent/sql/signal.js';
+import type { ShellSignal } from '../engines/wait-rule.js';
 import { locksOf } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
 import { conflicts } from '../graph/lock-modes.js';
@@ -8,29 +9,37 @@ import { buildsIndexConcurrently, preventsWraparound } from '../graph/statements
 import { duration } from '../text/words.js';
 import { guardOf, type GuardScope } from './guards.js';
 
-export type Action = 'cancel' | 'terminate' | 'resume' | 'release' | 'roll back';
+export type Action = 'cancel' | 'terminate' | 'resume' | 'release' | 'roll back' | 'kill' | 'open';
 
 export interface Step {
   action: Action;
   target: Node;
   /** For a signal. By default it is aimed at the locks that others wait for, or else at the statement. */
   scope?: GuardScope;
+  /** For `kill`, which is done in a shell. */
+  signal?: ShellSignal;
 }
 
 /** A step as a program would take it. */
 export interface RemedyAction {
-  kind: 'cancel' | 'terminate' | 'resume' | 'release' | 'rollback-prepared';
-  /** Null for a prepared transaction, which has a `gid`. */
+  kind: 'cancel' | 'terminate' | 'resume' | 'release' | 'rollback-prepared' | 'kill' | 'open';
+  /** Null for a prepared transaction, which has a `gid`, and for a FIFO, which has a `path`. */
   pid: number | null;
   server: string;
   gid?: string;
+  signal?: string;
+  path?: string;
 }
 
-export const actionOf = ({ action, target }: Step): RemedyAction => ({
+const pidOf = ({ backend, program }: Node): number | undefined => (backend ?? program)?.pid;
+
+export const actionOf = ({ action, target, signal }: Step): RemedyAction => ({
   kind: action === 'roll back' ? 'rollback-prepared' : action,
-  pid: target.backend?.pid ?? null,
+  pid: pidOf(target) ?? null,
   server: target.instance.server,
   ...(target.prepared && { gid: target.prepared.gid }),
+  ...(signal && { signal: `SIG${signal}` }),
+  ...(target.fifo && { path: target.fifo }),
 });
 
 export interface Command {
@@ -66,9 +75,20 @@ export function whyCancelFails(session: Node): string | null {
 
 /** A hold is ended through its guardian, which also takes its probes away. */
 export const stepToResume = (target: Node): Step => ({
-  action: target.backend!.hold ? 'release' : 'resume',
+  action: target.backend?.hold ? 'release' : 'resume',
   target,
 });
+
+/** Removes what keeps a process from acting on a signal. */
+export function stepToClear(target: Node): Step {
+  const { program } = target;
+  if (!program) return { action: 'open', target };
+  return {
+    action: 'kill',
+    target,
+    signal: isStopped(program) || program.ignores.includes('SIGTERM') ? 'KILL' : 'TERM',
+  };
+}
 
 /** Killing the startup process or the like shuts the server down or restarts it. */
 export const maySignal = (node: Node): boolean =>
@@ -87,6 +107,8 @@ export const NOTHING = 'nothing';
 /** What a step loses, where that is not a statement and its transaction. */
 function particularLoss({ action, target }: Step): string | undefined {
   if (action === 'resume' || action === 'release') return NOTHING;
+  if (action === 'open') return target.loses ?? NOTHING;
+  if (target.program) return target.loses ?? 'whatever the program has not finished';
   if (action === 'roll back')
     return 'its changes; if its transaction manager decided to commit, use COMMIT PREPARED instead';
   if (preventsWraparound(target)) return 'this vacuum run, which comes back within minutes and starts over';
@@ -127,7 +149,7 @@ export function commandFor(steps: Step[]): Command {
       target: { instance, prepared },
     },
   ] = steps as [Step];
-  const pids = steps.map(({ target }) => target.backend?.pid);
+  const pids = steps.map(({ target }) => pidOf(target));
   const command = {
     server: instance.server,
     database: null,
@@ -135,6 +157,12 @@ export function commandFor(steps: Step[]): Command {
     ...(namedServerOf(instance) !== instance.server && { elsewhere: true as const }),
   };
   if (action === 'resume') return { ...command, shell: true, text: `kill -CONT ${pids.join(' ')}` };
+  if (action === 'kill' || action === 'open')
+    return {
+      ...command,
+      shell: true,
+      text: steps.map(action === 'kill' ? killCommand : openCommand).join('; '),
+    };
   if (action === 'release')
     return { ...command, shell: true, text: pids.map((pid) => `waitgraph release --pid ${pid}`).join('; ') };
   if (action === 'roll back')
@@ -152,6 +180,28 @@ export function commandFor(steps: Step[]): Command {
   const isProtected = ({ target: { backend } }: Step): boolean =>
     backend!.superuser ?? backend!.type === 'autovacuum worker';
   return { ...command, ...(steps.some(isProtected) && { superuser: true }), text };
+}
+
+/** The start time keeps it from hitting a later process with that pid. A session is signalled with its process group, as the server does it. */
+function killCommand({ target, signal }: Step): string {
+  const pid = pidOf(target)!;
+  const { startTicks } = target.program ?? target.backend!.process!;
+  return `grep -qsw ${startTicks} /proc/${pid}/stat && kill -${signal} ${maySignal(target) ? '-' : ''}${pid}`;
+}
+
+/** Opening both ends never blocks, and lets go whoever waits to open either. */
+function openCommand({ target }: Step): string {
+  const path = quoteForShell(target.fifo!);
+  return `test -p ${path} && true <> ${path}`;
+}
+
+/** Any other character is written in octal, so that the path survives being shown and pasted. */
+function quoteForShell(path: string): string {
+  const fragile = /[^\w/.,:@+=-]/gu;
+  const octal = (character: string): string =>
+    [...Buffer.from(character)].map((byte) => `\\${byte.toString(8).padStart(3, '0')}`).join('');
+  const escaped = path.replace(fragile, octal);
+  return escaped === path ? path : `"$(printf '${escaped}')"`;
 }
 
 /** Whatever a terminal or a report would alter is escaped, so that the literal survives being shown and pasted. */

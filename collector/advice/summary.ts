@@ -56,7 +56,10 @@ function summariseBlocking(finding: FindingGraph): string {
   const first = behind.get(root)?.[0] ?? blocked[0]!;
   const sessions = sessionsOf(blocked);
   if (suspects.includes(root)) return `${fullLabel(first)} ${waitClause(first)}`;
-  const particular = ruleOf(first)?.describeBlocking?.(finding, first);
+  const particular =
+    rulesAmong(blocked)
+      .map((rule) => rule.describeWhole?.(finding))
+      .find(Boolean) ?? ruleOf(first)?.describeBlocking?.(finding, first);
   if (particular) return particular;
   if (kind === 'orphaned') {
     return `${fullLabel(first)} waits in vain, because ${root.label} ${predicateOf(root)}${sessions.length > 1 ? `; ${count(sessions.length, 'session')} are stuck` : ''}`;

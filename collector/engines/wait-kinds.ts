@@ -16,6 +16,8 @@ import { CONNECTION } from './postgresql/waits/connection.js';
 import { LOCK } from './postgresql/waits/lock/rule.js';
 import { LWLOCK } from './postgresql/waits/lwlock.js';
 import { PARALLEL } from './postgresql/waits/parallel.js';
+import { POSTMASTER } from './postgresql/waits/postmaster.js';
+import { PROGRAM } from './postgresql/waits/program.js';
 import { RECOVERY_CONFLICT } from './postgresql/waits/recovery-conflict.js';
 import { REPLICATION_SLOT } from './postgresql/waits/replication-slot.js';
 import { SAFE_SNAPSHOT } from './postgresql/waits/safe-snapshot.js';
@@ -29,6 +31,7 @@ import type { WaitRule } from './wait-rule.js';
 /** In each pass, waits are looked for in this order. Where several kinds have words for one finding, the later speaks. */
 export const WAIT_RULES: Record<Exclude<WaitKind, 'group'>, WaitRule> = {
   lock: LOCK,
+  program: PROGRAM,
   'resource-queue': RESOURCE_QUEUE,
   'resource-group': RESOURCE_GROUP,
   standby: STANDBY,
@@ -50,6 +53,7 @@ export const WAIT_RULES: Record<Exclude<WaitKind, 'group'>, WaitRule> = {
   parallel: PARALLEL,
   'server-process': SERVER_PROCESS,
   worker: WORKER,
+  postmaster: POSTMASTER,
   unknown: UNKNOWN,
 };
 

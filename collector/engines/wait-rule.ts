@@ -12,6 +12,8 @@ export const PASSES = ['own', 'onward', 'last'] as const;
 /** `holder` ends the session at the root. The next three act on those who wait, and `waiters` picks the signal. */
 export type Cure = 'holder' | 'cancel waiters' | 'terminate waiters' | 'waiters' | 'none';
 
+export type ShellSignal = 'INT' | 'QUIT' | 'TERM' | 'KILL';
+
 /** All that waitgraph knows about one kind of wait. */
 export interface WaitRule {
   /** The wait events that stand for it. */
@@ -33,6 +35,10 @@ export interface WaitRule {
   describeDeadlock?(deadlock: FindingGraph, session: Node): string | null;
   /** Replaces the plain words for a finding whose root `waiter` waits for. */
   describeBlocking?(finding: FindingGraph, waiter: Node): string | null;
+  /** Replaces the words for any `blocked` finding that has this wait, however far from the root. */
+  describeWhole?(finding: FindingGraph): string | null;
+  /** A signal that ends this wait whoever holds it up. It is offered last. */
+  lastResort?(waiter: Node): { title: string; signal: ShellSignal; loses: string } | null;
   /** What the engine does when the peer is gone, if it does anything. */
   recovery?: string;
   /** A process in this wait may not act on a signal. */

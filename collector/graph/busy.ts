@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import { stateOf } from './describe.js';
+import { processLabel, stateOf } from './describe.js';
 import { isFrozen, type Node } from './node.js';
 
 /** What some wait events mean, to follow "is". The first that matches counts. */
@@ -39,6 +39,10 @@ function doingOf(node: Node): string {
   const { backend, earlier, wait, activity } = node;
   if (wait && wait.kind !== 'lock') return `waiting ${wait.phrase ?? `for ${wait.what}`}`;
   if (isFrozen(node)) return stateOf(node);
+  const outside = backend!.process?.outside ?? earlier?.process?.outside;
+  const partner = outside?.programs.find(({ pid }) => outside.wait.on.includes(pid));
+  if (partner)
+    return `working with a program (${processLabel(partner)}), which is busy or has just moved bytes`;
   // Reads and writes are brief, so one look in two is evidence.
   const event = backend!.waitEvent ?? (earlier?.waitEvent?.type === 'IO' ? earlier.waitEvent : null);
   if (event) {

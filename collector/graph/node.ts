@@ -1,7 +1,7 @@
-import type { Backend, Instance, Lock, PreparedTransaction } from '../../agent/observation/types.js';
+import type { Backend, Instance, Lock, PreparedTransaction, Program } from '../../agent/observation/types.js';
 import type { Need } from './reduce.js';
 
-export type NodeKind = 'backend' | 'prepared' | 'client' | 'standby' | 'group' | 'unknown';
+export type NodeKind = 'backend' | 'prepared' | 'client' | 'standby' | 'program' | 'group' | 'unknown';
 
 /** What a process does when it has no wait that we follow. `unseen`: hidden from our role, or on another host. */
 export type Activity =
@@ -32,6 +32,14 @@ export interface Node {
   event?: EventClass;
   /** Why a cancel would not reach it. */
   ignoresCancel?: string;
+  /** The programs and FIFOs that keep it from acting on any signal. */
+  obstacles?: Node[];
+  /** Its client is a program that another session waits for. */
+  servesProgram?: true;
+  /** For a `program` node. Its command line has no secrets. */
+  program?: Program;
+  /** For the `unknown` node at the far end of a FIFO that nobody has opened. */
+  fifo?: string;
   /** What ending it loses, where that is not its statement and transaction. */
   loses?: string;
   prepared?: PreparedTransaction;

@@ -116,8 +116,11 @@ export class WaitGraph {
   }
 
   private addProcess(instance: Instance, backend: Backend, candidate: Backend | undefined): void {
+    const ticks = backend.process?.startTicks;
     const same =
-      candidate && Math.abs((candidate.startedAt ?? 0) - (backend.startedAt ?? 0)) < SAME_START_MILLIS;
+      candidate &&
+      ((ticks !== undefined && ticks === candidate.process?.startTicks) ||
+        Math.abs((candidate.startedAt ?? 0) - (backend.startedAt ?? 0)) < SAME_START_MILLIS);
     const node: Node = {
       id: `${instance.server}/${backend.pid}`,
       kind: 'backend',

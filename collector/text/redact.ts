@@ -1,7 +1,7 @@
 import { unescape } from 'node:querystring';
 import { remember } from '../../agent/collections.js';
 import { maskConnectionPasswords, SECRET_NAME } from '../../agent/errors.js';
-import type { Look } from '../../agent/observation/types.js';
+import type { Backend, Look, Program } from '../../agent/observation/types.js';
 import { codeTagsIn } from './code-tags.js';
 import { tokens } from './sql-tokens.js';
 
@@ -24,7 +24,13 @@ const NAMES_SECRET = new RegExp(`(?:${SECRET_NAME})$`, 'i');
 
 const PLAN_LABEL_CHARACTERS = 40;
 
-export const hasSignOfSecret = (text: string): boolean => SIGN_OF_SECRET.test(text);
+/** Options that programs take a password by, which say nothing of it: `mysql -pX`, `redis-cli -a X`, `sqlplus u/X`. */
+const PASSWORD_OPTION =
+  /\s-[pPwW]\S|\s-(?:[aP]|p(?!\s+\d{1,5}(?:\s|$)))\s|\b(?:sshpass|sqlplus|sqlldr|openssl|gpg|ldap\w+)\b/;
+
+export const hasSignOfSecret = (text: string): boolean =>
+  SIGN_OF_SECRET.test(text) ||
+  (/\b(?:program|execute)\s+(?:e?'|\$)/i.test(text) && PASSWORD_OPTION.test(text));
 
 function replaceLiterals(sql: string, showComment: (comment: string) => string): string {
   const pieces = Array.from(tokens(sql), ({ kind, text }) =>
@@ -115,6 +121,25 @@ export function maskPlan(plan: string, query: string): string {
   return masked;
 }
 
+const withoutArguments = (program: Program): Program => ({ ...program, commandLine: `${program.command} ?` });
+
+/**
+ * A backend's programs, fit to show. Arguments are literals of its statement, and a shell hands them on under other
+ * names. So a sign of a secret in the statement or in any command line hides them all, as does a variable.
+ */
+export function programsOf({ query, process }: Backend, keepLiterals = true): Program[] {
+  const programs = process?.outside?.programs ?? [];
+  const texts = [query ?? '', ...programs.map(({ commandLine }) => commandLine)];
+  const mayHaveSecret = (text: string): boolean =>
+    hasSignOfSecret(text) || PASSWORD_OPTION.test(text) || /\$(?!GP_)[A-Za-z_{(]|`/.test(text);
+  return keepLiterals && !texts.some(mayHaveSecret) ? programs : programs.map(withoutArguments);
+}
+
+/** A program's arguments are shown wherever a literal would be. */
+export function shownCommandLine(program: Program, showQuery: (sql: string) => string): string {
+  return (showQuery("'x'") === "'x'" ? program : withoutArguments(program)).commandLine;
+}
+
 /** Chooses how queries appear in what leaves the terminal. */
 export const queryShower = (keepLiterals: boolean | undefined): ((sql: string) => string) =>
   keepLiterals ? maskPasswords : redactKeepingTags;
@@ -145,6 +170,11 @@ export class LookRedactor {
     if (typeof value !== 'object' || value === null) return value;
     if (Array.isArray(value)) return value.map((item) => this.copy(item, name));
     const fields: Record<string, unknown> = { ...value };
+    const { process } = value as Partial<Backend>;
+    if (name === 'backends' && process?.outside) {
+      const programs = programsOf(value as Backend, this.keepLiterals);
+      fields.process = { ...process, outside: { ...process.outside, programs } };
+    }
     for (const key in fields) fields[key] = this.copy(fields[key], key);
     return fields;
   }

@@ -1,3 +1,4 @@
+import type { Instance } from '../../agent/observation/types.js';
 import { count } from '../text/words.js';
 import type { Finding, Status, Verdict } from './verdict.js';
 
@@ -18,9 +19,14 @@ export function statusOf({
     return { status: statusOfFinding(worst), headline: worst.summary + more };
   }
   const serious = blindSpots.filter(({ minor }) => !minor);
+  const changing = instances.find(({ phase, source }) => phase && source !== 'none');
   if (instances.every(({ failure }) => failure))
-    return { status: 'no-connection', headline: serious[0]?.what ?? '' };
+    return {
+      status: 'no-connection',
+      headline: (confirmed && changing && phaseOf(changing)) || (serious[0]?.what ?? ''),
+    };
   if (!confirmed) return { status: 'looking', headline: 'A verdict needs a second look.' };
+  if (changing && !changing.failure) return { status: 'unsure', headline: phaseOf(changing) };
   const [notice] = notices;
   if (notice) {
     const more = [
@@ -39,6 +45,17 @@ export function statusOf({
       ? ` ${count(waiting, 'process')} ${waiting > 1 ? 'wait' : 'waits'}, for work that is moving.`
       : '';
   return { status: 'ok', headline: `Nothing is stuck.${brief}` };
+}
+
+/** For a start or a shutdown that nothing was seen to hold up. */
+function phaseOf({ server, phase, backends }: Instance): string {
+  const isStopping = phase!.name === 'stopping';
+  const worker = backends.find(({ type }) => type === (isStopping ? 'checkpointer' : 'startup'));
+  const doing = worker?.process?.doing;
+  const work = worker?.process?.startTicks
+    ? `: ${worker.type} ${worker.pid} is at work${doing ? ` (${doing})` : ''}`
+    : '';
+  return `${server} is ${isStopping ? 'shutting down' : 'starting up'}${work}.`;
 }
 
 export function statusOfFinding({ kind, stuck }: Finding): Status {

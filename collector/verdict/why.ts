@@ -25,7 +25,7 @@ export interface Explanation {
 /** One for each server or segment that has a process with this pid. */
 export const explainPid = (verdict: Verdict, pid: number): Explanation[] =>
   [...verdict.nodes, ...verdict.background]
-    .filter(({ backend }) => backend?.pid === pid)
+    .filter(({ backend, program }) => (backend ?? program)?.pid === pid)
     .map((node) => explain(verdict, node));
 
 export function explain(verdict: Verdict, node: Node): Explanation {

@@ -2,6 +2,7 @@
 const EXPECTED = [
   /^GPHOME is not set$/,
   /^Citus is not installed$/,
+  /^this Greenplum was built without gpfdist$/,
   /^resource groups need Greenplum's cgroup v1 directories/,
   // The feature is newer than the PostgreSQL under test.
   /(came with|since) PostgreSQL \d+$/,

@@ -36,6 +36,8 @@ export interface ReportedNode {
   segment: number | null;
   slice: number | null;
   label: string;
+  /** Of a program. Its arguments are hidden wherever literals are. */
+  commandLine?: string;
   /** The name of a prepared transaction. */
   gid?: string;
   database?: string | null;
@@ -137,10 +139,13 @@ export interface ReportedRemedy {
 export interface ReportedAction {
   /** Such as `cancel` or `terminate`. */
   kind: string;
-  /** Null for a prepared transaction, which has a `gid`. */
+  /** Null for a prepared transaction, which has a `gid`, and for a FIFO, which has a `path`. */
   pid: number | null;
   server: string;
   gid?: string;
+  path?: string;
+  /** For `kill`. */
+  signal?: string;
 }
 
 /** What `why --format json` prints. */

@@ -1,5 +1,6 @@
 import type { Remedy } from '../../collector/advice/remedies.js';
 import { ownerOf, type Node } from '../../collector/graph/node.js';
+import { shownCommandLine } from '../../collector/text/redact.js';
 import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf } from '../rows/finding-rows.js';
 import { printableJson } from '../rows/printable.js';
@@ -40,16 +41,17 @@ export function reportOf(verdict: Verdict, showQuery: ShowQuery): Report {
 }
 
 export function reportedNode(node: Node, verdict: Verdict, showQuery: ShowQuery): ReportedNode {
-  const { id, kind, label, instance, backend, prepared, owner, activity, wait } = node;
+  const { id, kind, label, instance, backend, prepared, program, owner, activity, wait } = node;
   const { seen } = ownerOf(node).seen?.lock ? ownerOf(node) : node;
   return {
     id,
     kind,
-    pid: backend?.pid ?? null,
+    pid: (backend ?? program)?.pid ?? null,
     server: instance.server,
     segment: instance.segment,
     slice: backend?.executor?.slice ?? null,
     label,
+    ...(program && { commandLine: shownCommandLine(program, showQuery) }),
     ...(prepared && { gid: prepared.gid, database: prepared.database, user: prepared.owner }),
     ...(backend && {
       session: backend.session,

@@ -26,6 +26,7 @@ export const queryOf = (node: Node): string | null =>
 
 /** Says which statement it is, since a holder's is often not the one that took the lock. */
 export function statementSpans(node: Node): Line {
+  if (node.program) return [span(node.program.commandLine, 'code')];
   const query = node.owner && node.wait ? null : queryOf(ownerOf(node));
   if (!query) return [];
   const when = node.wait ? '' : isIdle(node.backend!) ? 'last statement: ' : 'now running: ';
@@ -63,9 +64,10 @@ export function titleRows({ nodes }: Verdict): Row[] {
     .sort((a, b) => rank(a) - rank(b));
   if (sessions.length === 0) return [];
   const rows = sessions.slice(0, TITLES_SHOWN).map((node): Row => {
-    const { pid, query, state, waitEvent } = node.backend!;
+    const { pid, type, query, state, waitEvent, process } = node.backend!;
     const doing = [
-      query ?? state,
+      type !== 'client backend' && type,
+      query ?? state ?? process?.doing,
       waitEvent && 'waiting for a lock',
       node.activity === 'stopped' && 'stopped',
     ]

@@ -5,6 +5,7 @@ import { ClientTraffic, waitsForClient } from './client-traffic.js';
 import { ConnectionFinder } from './connections.js';
 import { withMemory } from './memory.js';
 import { isSafeToRead, orNothing } from './process.js';
+import { ProgramFinder } from './programs.js';
 import { SocketTables } from './socket-ends.js';
 
 /** Of the waiters, and of the idle sessions, this many have their client's process looked for. */
@@ -22,11 +23,16 @@ export class LastingWaits {
   private earlier = new Map<number, Backend>();
   private readonly connections = new ConnectionFinder();
   private readonly traffic = new ClientTraffic();
+  private readonly programs = new ProgramFinder();
   private readonly binaries = new Map<string, DebugInfo>();
 
-  async examine(instance: Instance): Promise<void> {
+  /** An internal instance has no clients but its own engine. */
+  async examine(instance: Instance, isInternal: boolean): Promise<void> {
     const { postmaster, port, backends } = instance;
     if (!postmaster || !port) return;
+    const tables = new SocketTables(postmaster.pid, port);
+    await this.programs.addTo(instance, tables, isInternal);
+    if (isInternal) return;
     const lasting = backends.filter((backend) => this.hasLasted(backend));
     const waitsForInterrupts = ({ pid, waitEvent, process }: Backend): boolean =>
       waitEvent?.name === 'ProcSignalBarrier' ||
@@ -36,7 +42,6 @@ export class LastingWaits {
     const isFirstLook = this.earlier.size === 0;
     this.earlier = new Map(backends.map((backend) => [backend.pid, backend]));
     await this.traffic.addTo(instance);
-    const tables = new SocketTables(postmaster.pid, port);
     instance.blindSpots.push(
       ...(await this.connections.read(tables, instance, () => clientsThatMatter(lasting))),
     );
@@ -80,11 +85,14 @@ export class LastingWaits {
   }
 }
 
+/** A walsender shows this way only while its server starts or stops. */
+const isSenderByTitle = ({ type, state }: Backend): boolean => type === 'walsender' && state === null;
+
 /** Those that wait for their client; and, to tell whether one program is on both sides, waiters and idle holders. */
 function clientsThatMatter(lasting: Backend[]): Backend[] {
   const sessions = lasting.filter(({ client }) => client !== null);
   const busy = sessions.filter((backend) => !isIdle(backend));
-  const stalled = busy.filter(waitsForClient);
+  const stalled = busy.filter((backend) => waitsForClient(backend) || isSenderByTitle(backend));
   const waiters = busy.filter(
     ({ waitEvent, process }) =>
       /^(Lock|Buffer|IPC SafeSnapshot)/.test(`${waitEvent?.type} ${waitEvent?.name}`) ||

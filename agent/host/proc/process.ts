@@ -9,7 +9,10 @@ export interface ProcessStat {
   command: string;
   state: string;
   parent: number;
+  group: number;
+  threads: number;
   cpuMillis: number;
+  startTicks: number;
   startedAfterBootMillis: number;
 }
 
@@ -39,6 +42,9 @@ export function readStat(pid: number): ProcessStat | undefined {
     command,
     state: fields[0]!,
     parent: Number(fields[1]),
+    group: Number(fields[2]),
+    threads: Number(fields[17]),
+    startTicks: Number(fields[19]),
     cpuMillis: (Number(fields[11]) + Number(fields[12])) * TICK_MILLIS,
     startedAfterBootMillis: Number(fields[19]) * TICK_MILLIS,
   };
@@ -55,7 +61,16 @@ export const machineId = (): string =>
 
 export const allProcesses = (): ProcessStat[] => numberedEntries('').flatMap((pid) => readStat(pid) ?? []);
 
-export function processFacts({ pid, state, cpuMillis }: ProcessStat): ProcessFacts {
+export const childrenOf = (pid: number): number[] =>
+  numberedEntries(`${pid}/task`).flatMap((thread) =>
+    (readProc(`${pid}/task/${thread}/children`)?.match(/\d+/g) ?? []).map(Number),
+  );
+
+export function processFacts({
+  pid,
+  state,
+  cpuMillis,
+}: ProcessStat): Pick<ProcessFacts, 'state' | 'cpuMillis' | 'sleeps'> {
   const sleeps = /^voluntary_ctxt_switches:\s*(\d+)/m.exec(readProc(`${pid}/status`) ?? '')?.[1];
   return { state, cpuMillis, sleeps: Number(sleeps ?? 0) };
 }

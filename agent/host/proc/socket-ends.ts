@@ -4,7 +4,7 @@ import { allProcesses, openFiles, readStat, type ProcessStat } from './process.j
 import { TCP_TABLES, tcpSockets, unixPeers, unixSockets, type TcpSocket } from './sockets.js';
 
 /** A search for a socket's owner reads every process's descriptors, so it gives up after this long. */
-const SEARCH_BUDGET_MILLIS = 250;
+export const SEARCH_BUDGET_MILLIS = 250;
 
 export interface Outgoing {
   near: string;
@@ -92,12 +92,12 @@ export class SocketTables {
 export function ownersOf(links: string[]): Map<string, ProcessStat> {
   const wanted = new Set(links);
   const owners = new Map<string, ProcessStat>();
-  const deadline = performance.now() + SEARCH_BUDGET_MILLIS;
   // Backends have the most descriptors, and a connection that hangs is mostly a recent one.
   const isBackend = ({ command }: ProcessStat): number => Number(command === 'postgres');
   const processes = (wanted.size > 0 ? allProcesses() : []).sort(
     (a, b) => isBackend(a) - isBackend(b) || b.startedAfterBootMillis - a.startedAfterBootMillis,
   );
+  const deadline = performance.now() + SEARCH_BUDGET_MILLIS;
   for (const stat of processes) {
     if (wanted.size === 0 || performance.now() > deadline) break;
     for (const link of openFiles(stat.pid).values()) if (wanted.delete(link)) owners.set(link, stat);

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { bounded, type ProcessMemory } from './memory.js';
 import { readProc } from './process.js';
 
@@ -32,6 +33,38 @@ const FUTEX_WAITS = [0, 9].flatMap((wait) => [0, 128, 256, 384].map((flags) => w
 const POLLFD_BYTES = 8;
 const POLLIN = 1;
 const POLLOUT = 4;
+
+type BlockingCall = 'read' | 'write' | 'open' | 'exit';
+
+/** Calls that sleep on one thing, and which argument names it: read, readv, write, writev, open, openat, wait4, waitid. */
+const BLOCKING_CALLS: Record<string, Record<number, [BlockingCall, number]>> = {
+  x64: {
+    0: ['read', 0],
+    19: ['read', 0],
+    1: ['write', 0],
+    20: ['write', 0],
+    2: ['open', 0],
+    257: ['open', 1],
+    61: ['exit', 0],
+    247: ['exit', 0],
+  },
+  arm64: {
+    63: ['read', 0],
+    65: ['read', 0],
+    64: ['write', 0],
+    66: ['write', 0],
+    56: ['open', 1],
+    260: ['exit', 0],
+    95: ['exit', 0],
+  },
+};
+
+/** Throws EACCES or EPERM without ptrace permission. */
+export function readBlockingCall(pid: number): { call: BlockingCall; argument: number } | undefined {
+  const [number, ...values] = readFileSync(`/proc/${pid}/syscall`, 'utf8').split(' ').map(Number);
+  const found = BLOCKING_CALLS[process.arch]?.[number!];
+  return found && { call: found[0], argument: values[found[1]]! };
+}
 
 export function readSleep(memory: ProcessMemory): Sleep {
   return decodeSleep(memory, process.arch, (file) => readProc(`${memory.pid}/${file}`));

@@ -20,7 +20,7 @@ const TITLE =
 /** Null for the titles of background processes. */
 export function parseTitle(text: string): Title | null {
   const match = TITLE.exec(text);
-  if (!match || / walsender /.test(text)) return null;
+  if (!match || / wal ?sender /.test(text)) return null;
   const [, user, database, client, session, command, slice, activity, waiting] = match;
   const number = (digits: string | undefined): number | null => (digits ? Number(digits) : null);
   return {
@@ -35,6 +35,31 @@ export function parseTitle(text: string): Title | null {
   };
 }
 
+const clientAsInSql = (client: string): string =>
+  client === '[local]' ? 'local socket' : client.replace(/\((\d+)\)$/, ':$1');
+
+// postgres: [cluster_name: ][port, ]type[ process][ doing]. Before PostgreSQL 11, some types have other names.
+const BACKGROUND_TITLE =
+  /^postgres: (?:.*?: )??(?: *\d+, )?(startup|checkpointer|archiver|(?:background )?writer|wal ?(?:sender|receiver|writer|summarizer)|autovacuum (?:launcher|worker)|logical replication (?:launcher|(?:\w+ )*?worker)|parallel worker|io worker|logger|stats collector)\b(?: process)? *(.*)$/s;
+
+/** The processes that are no sessions, each with what its title says that it does. */
+export function backgroundFromTitles(
+  children: ProcessStat[],
+  now: number,
+): { backend: Backend; doing: string }[] {
+  return children.flatMap((stat) => {
+    const text = readTitle(stat);
+    if (parseTitle(text)) return [];
+    const [, name = 'background worker', doing = ''] = BACKGROUND_TITLE.exec(text) ?? [];
+    const type = name.replace('wal ', 'wal').replace(/^writer/, 'background writer');
+    const [, user, database, client] =
+      (type === 'walsender' && /^(\S+) (?:(\S+) )?(\[local\]|\S+\(\d+\))/.exec(doing)) || [];
+    const backend = { ...bareBackend(stat.pid), type, startedAt: now - ageMillis(stat) };
+    if (client) Object.assign(backend, { user, database: database ?? null, client: clientAsInSql(client) });
+    return { backend, doing: client ? '' : doing };
+  });
+}
+
 /** What can be said of a server's sessions with no connection to it. */
 export function backendsFromTitles(children: ProcessStat[], now: number): Backend[] {
   return children.flatMap((stat) => {
@@ -46,7 +71,7 @@ export function backendsFromTitles(children: ProcessStat[], now: number): Backen
       type: 'client backend',
       user: title.user,
       database: title.database,
-      client: title.client,
+      client: clientAsInSql(title.client),
       state: idle ? title.activity : title.activity ? 'active' : null,
       query: idle ? null : title.activity || null,
       waitEvent: title.waitsForLock ? { type: 'Lock', name: 'lock' } : null,

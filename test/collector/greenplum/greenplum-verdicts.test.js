@@ -241,6 +241,20 @@ describe('verdicts on a cluster with mirrors', () => {
       expect([await a.outcome, await b.outcome]).toEqual([null, null]);
     });
 
+    test('by a stopped walsender blames that, and not its mirror', async () => {
+      const [a, b] = [await holding(seg1[0]), await analyst(world.stage)];
+      const { pid } = childrenOf(world.server.members[2].postmaster.pid).find(({ title }) =>
+        title.includes('wal sender'),
+      );
+      freeze(pid);
+      a.start('commit');
+      await untilSyncRep();
+      const { roots, remedies } = await expectChain(a, b, seg1[0], ['full']);
+      expect(roots[0].backend.pid).toBe(pid);
+      await apply(world.stage, remedies[0]);
+      expect([await a.outcome, await b.outcome]).toEqual([null, null]);
+    });
+
     test('does not answer for a part with its number from before the coordinator restarted', async () => {
       const [a, b] = [await holding(seg0[0], seg1[0]), await analyst(world.stage)];
       freeze(await writerOf(world.stage, a, 1));

@@ -126,13 +126,11 @@ test('a backup waits for the archiver, and that for its command', async () => {
   const a = (await stage.session('a', `select ${start}`)).start(`select ${stop}`);
   await stage.untilWaiting('BackupWaitWalArchive');
   const verdict = await settled(stage.uri, 'blocked');
-  // The archiver shows since PostgreSQL 14, and its command since 15.
+  // The archiver shows since PostgreSQL 14.
   const expected =
     engine.versionNumber < 140000
       ? blocked(['unknown'], ['a'])
-      : engine.versionNumber < 150000
-        ? blocked(['archiver'], ['a'])
-        : blocked(['unknown'], ['a', 'archiver']);
+      : [{ kind: 'blocked', roots: ['program'], blocked: expect.arrayContaining(['a', 'archiver']) }];
   expect(shapes(verdict, { a })).toEqual(expected);
   expect(verdict.findings[0].summary).toMatch(/archive/i);
 });

@@ -89,7 +89,7 @@ function ageOfStall(node: Node, direction: Direction): Partial<Wait> {
 }
 
 /** The client may be a backend that we watch, which reached this one through dblink or the like. */
-function clientOf(graph: WaitGraph, node: Node): Node {
+export function clientOf(graph: WaitGraph, node: Node): Node {
   const { pid, client, process } = node.backend!;
   const local = process?.client;
   const backend = local && graph.localProcess(node.instance, local.pid);

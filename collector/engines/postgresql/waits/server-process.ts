@@ -3,6 +3,7 @@ import { isClientSession, statementWait, targetsOf, type Node } from '../../../g
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import { followOutside } from './program.js';
 
 /** One of the server's own processes, by its `backend_type`, or something outside the server. */
 type Awaited = { type: string; what: string } | { label: string; advice: string };
@@ -70,6 +71,11 @@ function addServerProcessWaits(graph: WaitGraph): void {
   );
   const awaited = new Set([...inStatement, ...[...graph.nodes.values()].flatMap(targetsOf)]);
   for (const node of awaited) {
+    // Before PostgreSQL 15 a command has no wait event. One that is seen to be busy is no wait.
+    if (node.backend?.process?.outside) {
+      followOutside(graph, node);
+      continue;
+    }
     const rule = node.backend && isUnexplained(node) ? EVENTS.of(node.backend.waitEvent) : undefined;
     if (!rule) continue;
     if ('type' in rule) {
