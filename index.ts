@@ -1,6 +1,6 @@
 import { InputError } from './agent/errors.js';
 import { queryShower } from './collector/text/redact.js';
-import { Incidents } from './collector/watch/incidents.js';
+import { Alerts } from './collector/watch/alerts.js';
 import { WatchLoop } from './collector/watch/loop.js';
 import { LOOK_GAP_MILLIS } from './collector/watch/monitor.js';
 import { failuresOf, isHopeless } from './collector/watch/reach.js';
@@ -44,7 +44,7 @@ export async function snapshot(servers: Servers = [], options: SnapshotOptions =
   return asJson(reportOf(verdict, queryShower(options.keepLiterals)));
 }
 
-/** Gives an event whenever an incident opens, changes or resolves, until the signal aborts or the caller stops. */
+/** Gives the events of `waitgraph watch`, until the signal aborts or the caller stops. */
 export async function* watch(
   servers: Servers = [],
   options: WatchOptions = {},
@@ -52,15 +52,15 @@ export async function* watch(
   const { signal, keepLiterals } = options;
   const intervalMillis = checkedMillis('intervalMillis', options.intervalMillis, LOOK_GAP_MILLIS);
   const { monitor, close } = await openMonitor(listOf(servers), monitorOptions(options));
-  const incidents = new Incidents();
+  const alerts = new Alerts();
   // This cuts a slow look short, and leaves nothing open if the caller never asks for another event.
   signal?.addEventListener('abort', close);
   try {
     for await (const verdict of new WatchLoop(monitor, intervalMillis).verdicts(signal)) {
       if (signal?.aborted) return;
       if (!verdict.confirmed && isHopeless(verdict)) throw new Error(failuresOf(verdict).join('\n'));
-      for (const change of incidents.next(verdict)) {
-        yield asJson(eventOf(change, verdict.takenAt, queryShower(keepLiterals)));
+      for (const alert of alerts.next(verdict)) {
+        yield asJson(eventOf(alert, verdict.takenAt, queryShower(keepLiterals)));
         if (signal?.aborted) return;
       }
     }

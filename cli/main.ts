@@ -17,6 +17,7 @@ import { addReport } from './commands/report.js';
 import { addSnapshot } from './commands/snapshot.js';
 import { addTop } from './commands/top.js';
 import { addTrace } from './commands/trace.js';
+import { addWatch } from './commands/watch.js';
 import { addWhy } from './commands/why.js';
 import { EXIT, exitWith, warn } from './io/process.js';
 import { forgetLostTerminalsAtExit } from './io/terminal.js';
@@ -26,6 +27,7 @@ const COMMANDS = [
   addTop,
   addSnapshot,
   addWhy,
+  addWatch,
   addRecord,
   addReplay,
   addReport,

@@ -34,8 +34,13 @@ if (forTests) {
     faketime: 'faketime',
     'eu-stack': 'elfutils',
     'debuginfod-find': 'debuginfod',
-    // Installing it starts a server that others can reach, which only a throw-away machine should get unasked.
-    ...(process.env.CI && { '/usr/sbin/sshd': 'openssh-server' }),
+    // Installing one starts a server that others can reach, which only a throw-away machine should get unasked.
+    ...(process.env.CI && {
+      '/usr/sbin/sshd': 'openssh-server',
+      prometheus: 'prometheus',
+      'prometheus-alertmanager': 'prometheus-alertmanager',
+      'systemd-analyze': 'systemd',
+    }),
   };
   for (const [program, names] of Object.entries(packages))
     if (!has(program)) missing.push(...names.split(' '));
@@ -61,4 +66,7 @@ function install(names) {
     // Tests that need them would be skipped, which must not pass for a green build.
     if (process.env.CI) process.exit(1);
   }
+  // The tests start their own, on loopback.
+  for (const service of names.filter((name) => name.startsWith('prometheus')))
+    succeeds(...(isRoot ? [] : ['sudo', '-n']), 'service', service, 'stop');
 }

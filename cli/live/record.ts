@@ -1,9 +1,7 @@
-import { Recorder } from '../../collector/recording/recorder.js';
-import { Writer } from '../../collector/recording/writer.js';
 import type { LiveTelemetry } from '../../collector/telemetry/live.js';
-import { duration } from '../../collector/text/words.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
+import { isSerious } from '../../collector/watch/alerts.js';
 import { Incidents, type IncidentChange } from '../../collector/watch/incidents.js';
 import { WatchLoop } from '../../collector/watch/loop.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
@@ -14,17 +12,11 @@ import { EXIT, warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
 import { troubleTeller, warnOfFailures } from './failures.js';
 import { withProbes, type ProbingOptions } from './probing.js';
+import { openRecording, type RecordingOptions } from './recording.js';
 import { withTelemetry, type TelemetryOptions } from './telemetry.js';
 
-export interface RecordOptions extends TelemetryOptions, ProbingOptions, HostOptions {
-  output: string;
-  append?: boolean;
-  overwrite?: boolean;
+export interface RecordOptions extends RecordingOptions, TelemetryOptions, ProbingOptions, HostOptions {
   for?: number;
-  onStuck?: boolean;
-  around?: number;
-  maxSize: number;
-  maxAge: number;
   interval: number;
   stuckAfter: number;
 }
@@ -34,8 +26,6 @@ interface Parts {
   telemetry: LiveTelemetry | undefined;
   probes: ProbeFeed | undefined;
 }
-
-const AROUND_MILLIS = 120_000;
 
 export async function record(servers: string[], options: RecordOptions): Promise<void> {
   const signal = catchEndings();
@@ -59,15 +49,7 @@ async function recordFrom(
   options: RecordOptions,
   signal: AbortSignal,
 ): Promise<void> {
-  const { output, keepLiterals } = options;
-
-  const writer = new Writer(output, {
-    existing: options.append ? 'append' : options.overwrite ? 'overwrite' : undefined,
-    maxBytes: options.maxSize,
-    maxAgeMillis: options.maxAge,
-  });
-  const aroundMillis = options.onStuck ? (options.around ?? AROUND_MILLIS) : undefined;
-  const recorder = new Recorder(writer, { keepLiterals, aroundMillis });
+  const { writer, recorder } = openRecording(options);
   const incidents = new Incidents();
   const tellTrouble = troubleTeller([telemetry, probes]);
   const keepEvents = (): void => {
@@ -76,9 +58,6 @@ async function recordFrom(
     telemetry?.addEvents(events);
   };
   let sawServer = false;
-  warn(
-    `recording to ${output}${aroundMillis ? `, ${duration(aroundMillis)} either side of anything stuck` : ''}`,
-  );
   const keep = (verdict: Verdict): void => {
     recorder.add(monitor.looks.at(-1)!, verdict);
     telemetry?.add(verdict);
@@ -95,11 +74,11 @@ async function recordFrom(
   recorder.close();
   // A signal is how a recording is meant to end.
   process.exitCode = sawServer ? EXIT.worked : EXIT.failed;
-  warn(`stopped recording to ${output}${sawServer ? '' : '; no server was ever seen'}`);
+  warn(`stopped recording to ${options.output}${sawServer ? '' : '; no server was ever seen'}`);
 }
 
 function tellIfStuck({ incident: { finding, verdict }, isNewSeverity }: IncidentChange): void {
-  const { kind, stuck, summary } = finding;
-  if (isNewSeverity && (stuck || kind === 'deadlock'))
+  const { kind, summary } = finding;
+  if (isNewSeverity && isSerious(finding))
     warn(`${new Date(verdict.takenAt).toISOString()} ${kind}: ${summary}`);
 }

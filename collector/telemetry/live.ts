@@ -1,11 +1,12 @@
+import { metrics } from '@opentelemetry/api';
 import { core } from '@opentelemetry/sdk-node';
 import { within } from '../../agent/errors.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import { queryShower } from '../text/redact.js';
 import { count } from '../text/words.js';
 import type { Verdict } from '../verdict/verdict.js';
-import { Metrics } from './metrics.js';
-import { Sdk } from './sdk.js';
+import { Metrics, whole } from './metrics.js';
+import { SCOPE, Sdk } from './sdk.js';
 import { checkedProtocol, Sender, wantsTraces } from './sender.js';
 import { Tracker } from './tracker.js';
 
@@ -28,7 +29,11 @@ export class LiveTelemetry {
     if (!isDisabled) checkedProtocol('METRICS');
     this.sdk = new Sdk({ withMetrics: !isDisabled, log: warn });
     this.sender = withTraces ? new Sender(this.sdk) : undefined;
-    this.metrics = new Metrics(() => this.sender?.dropped ?? 0);
+    const meter = metrics.getMeter(SCOPE);
+    this.metrics = new Metrics(meter);
+    meter
+      .createObservableCounter('waitgraph.spans.dropped', whole('{span}', 'Spans that were not delivered'))
+      .addCallback((result) => result.observe(this.dropped));
     this.tracker = new Tracker({ showQuery: queryShower(keepLiterals), inPieces: true });
   }
 

@@ -1,95 +1,131 @@
-import { metrics, ValueType } from '@opentelemetry/api';
+import { ValueType, type Meter, type MetricOptions } from '@opentelemetry/api';
+import { AggregationTemporality, InstrumentType, MetricReader } from '@opentelemetry/sdk-metrics';
 import { remember } from '../../agent/collections.js';
-import { namedServerOf } from '../graph/node.js';
-import { namedServers, type Verdict } from '../verdict/verdict.js';
+import { isWaiter, namedServerOf, ownerOf } from '../graph/node.js';
+import { namedServers, type Status, type Verdict } from '../verdict/verdict.js';
+import { Alerts, serverOf } from '../watch/alerts.js';
 import { Incidents } from '../watch/incidents.js';
 import { serverAttributes } from './attributes.js';
-import { SCOPE } from './sdk.js';
 import type { Attributes } from './spans.js';
 
 /** A backend may sit on its counters for 10 s, and older servers are asked for them only that often. */
 const COUNTER_LAG_MILLIS = 25_000;
+const SERIOUS: Status[] = ['deadlock', 'orphaned', 'stuck', 'contended'];
+
+// A cumulative reader repeats a gauge's last value for ever, and the readers that the environment sets up take no
+// option for that. To a gauge, delta means only that what was not observed is left out.
+// eslint-disable-next-line @typescript-eslint/unbound-method
+const { selectAggregationTemporality } = MetricReader.prototype;
+MetricReader.prototype.selectAggregationTemporality = function (type) {
+  return type === InstrumentType.OBSERVABLE_GAUGE
+    ? AggregationTemporality.DELTA
+    : selectAggregationTemporality.call(this, type);
+};
 
 interface ServerFigures {
   attributes: Attributes;
+  /** How many looks in a row it has answered. It takes two to see a wait. */
+  answers: number;
   /** A kind stays, at zero, once it has been seen. */
   waiters: Map<string, number>;
+  blocked: Set<string>;
   longestMillis: number;
   deadlocks: number;
   /** When each deadlock was last seen that the engine's counter may yet count too. */
   counted: Map<string, number>;
 }
 
-/** The figures of the latest verdict, for the SDK to collect when it likes. */
+export const whole = (unit: string, description: string): MetricOptions => ({
+  unit,
+  description,
+  valueType: ValueType.INT,
+});
+
+/** The figures of the latest verdict, for the SDK to collect when it likes. What is not known now is left out. */
 export class Metrics {
   private readonly servers = new Map<string, ServerFigures>();
   private readonly incidents = new Incidents();
+  private readonly alerts = new Alerts();
   private blindSpots = 0;
+  private addedAt = -Infinity;
 
-  constructor(droppedSpans: () => number) {
-    const meter = metrics.getMeter(SCOPE);
-    const whole = (unit: string, description: string): object => ({
-      unit,
-      description,
-      valueType: ValueType.INT,
-    });
-    const waiters = meter.createObservableGauge(
-      'waitgraph.waiters',
-      whole('{process}', 'Processes that wait'),
-    );
-    const longest = meter.createObservableGauge('waitgraph.wait.longest', {
-      unit: 's',
-      description: 'The longest current wait',
-    });
+  constructor(meter: Meter, staleAfterMillis = Infinity) {
+    const gauge = (name: string, options: MetricOptions) =>
+      meter.createObservableGauge(`waitgraph.${name}`, options);
+    const up = gauge('up', whole('', 'Whether the server answered the latest look'));
+    const incidents = gauge('incidents', whole('{incident}', 'Open incidents that have become serious'));
+    const blocked = gauge('blocked_sessions', whole('{session}', 'Sessions that wait in a finding'));
+    const waiters = gauge('waiters', whole('{process}', 'Processes that wait'));
+    const longest = gauge('wait.longest', { unit: 's', description: 'The longest current wait' });
+    const blindSpots = gauge('blind_spots', whole('{spot}', 'Blind spots that could hide a wait'));
     const deadlocks = meter.createObservableCounter(
       'waitgraph.deadlocks',
       whole('{deadlock}', 'Deadlocks found, or ended by the engine between looks'),
     );
-    const blindSpots = meter.createObservableGauge(
-      'waitgraph.blind_spots',
-      whole('{spot}', 'Blind spots that could hide a wait'),
-    );
-    const dropped = meter.createObservableCounter(
-      'waitgraph.spans.dropped',
-      whole('{span}', 'Spans that were not delivered'),
-    );
     meter.addBatchObservableCallback(
       (result) => {
-        for (const { attributes, ...figures } of this.servers.values()) {
+        const isFresh = performance.now() - this.addedAt < staleAfterMillis;
+        for (const [server, { attributes, ...figures }] of this.servers) {
+          result.observe(up, Number(isFresh && figures.answers > 0), attributes);
+          result.observe(deadlocks, figures.deadlocks, attributes);
+          const isKnown = isFresh && figures.answers > 1;
+          const raised = this.alerts.raised.filter(({ incident }) => serverOf(incident.finding) === server);
+          for (const status of SERIOUS) {
+            // An incident stays open while its server is out of sight.
+            const open = raised.filter((alert) => alert.status === status).length;
+            if (isKnown || open > 0)
+              result.observe(incidents, open, { ...attributes, 'waitgraph.status': status });
+          }
+          if (!isKnown) continue;
           for (const [kind, count] of figures.waiters)
             result.observe(waiters, count, { ...attributes, 'waitgraph.wait.kind': kind });
+          result.observe(blocked, figures.blocked.size, attributes);
           result.observe(longest, figures.longestMillis / 1000, attributes);
-          result.observe(deadlocks, figures.deadlocks, attributes);
         }
-        result.observe(blindSpots, this.blindSpots);
-        result.observe(dropped, droppedSpans());
+        if (isFresh) result.observe(blindSpots, this.blindSpots);
       },
-      [waiters, longest, deadlocks, blindSpots, dropped],
+      [up, incidents, blocked, waiters, longest, deadlocks, blindSpots],
     );
   }
 
   add(verdict: Verdict): void {
-    for (const instance of namedServers(verdict)) {
-      remember(this.servers, instance.server, () => ({
-        attributes: serverAttributes(instance),
-        waiters: new Map([['lock', 0]]),
-        longestMillis: 0,
-        deadlocks: 0,
-        counted: new Map(),
-      }));
-    }
-    for (const figures of this.servers.values()) {
-      for (const kind of figures.waiters.keys()) figures.waiters.set(kind, 0);
-      figures.longestMillis = 0;
-    }
+    this.addedAt = performance.now();
+    this.resetServers(verdict);
     for (const { wait, backend, instance } of verdict.nodes) {
       const figures = this.servers.get(namedServerOf(instance));
       if (!figures || !backend || !wait || wait.atRest) continue;
       figures.waiters.set(wait.kind, (figures.waiters.get(wait.kind) ?? 0) + 1);
       figures.longestMillis = Math.max(figures.longestMillis, wait.waitedMillis ?? 0);
     }
+    for (const { roots, blocked, paused } of verdict.findings)
+      for (const node of paused ? [] : [...roots, ...blocked])
+        if (node.backend && isWaiter(node))
+          this.servers.get(namedServerOf(node.instance))?.blocked.add(ownerOf(node).id);
     this.blindSpots = verdict.blindSpots.filter(({ minor }) => !minor).length;
+    this.alerts.next(verdict);
     this.countDeadlocks(verdict);
+  }
+
+  private resetServers(verdict: Verdict): void {
+    const named = namedServers(verdict);
+    // After a failover the server has another name.
+    for (const known of this.servers.keys())
+      if (!named.some(({ server }) => server === known)) this.servers.delete(known);
+    for (const instance of named) {
+      const figures = remember(this.servers, instance.server, () => ({
+        attributes: serverAttributes(instance),
+        answers: 0,
+        waiters: new Map([['lock', 0]]),
+        blocked: new Set<string>(),
+        longestMillis: 0,
+        deadlocks: 0,
+        counted: new Map(),
+      }));
+      figures.answers = instance.failure ? 0 : figures.answers + 1;
+      for (const kind of figures.waiters.keys()) figures.waiters.set(kind, 0);
+      figures.blocked.clear();
+      figures.longestMillis = 0;
+    }
   }
 
   private countDeadlocks(verdict: Verdict): void {

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { distinct } from '../../agent/collections.js';
+import { namedServerOf } from '../graph/node.js';
 import { statusOfFinding } from '../verdict/status.js';
 import type { Finding, Status, Verdict } from '../verdict/verdict.js';
 import { LOOKS_TO_BELIEVE, Presence, serversInSight } from './presence.js';
@@ -44,7 +45,12 @@ const announce = (finding: Finding): Announced => ({
 });
 
 const presenceOf = ({ roots, blocked }: Finding): Presence =>
-  new Presence(distinct([...roots, ...blocked].map(({ instance }) => instance.server)));
+  new Presence(
+    distinct([...roots, ...blocked].flatMap(({ instance }) => [instance.server, namedServerOf(instance)])),
+  );
+
+export const incidentId = (key: string, openedAt: number): string =>
+  createHash('sha256').update(`${key} ${openedAt}`).digest('hex').slice(0, 12);
 
 /**
  * The one place that decides when an incident opens, changes and resolves.
@@ -108,7 +114,7 @@ export class Incidents {
 
   private begin(finding: Finding, verdict: Verdict): IncidentChange {
     const incident = {
-      id: createHash('sha256').update(`${finding.key} ${verdict.takenAt}`).digest('hex').slice(0, 12),
+      id: incidentId(finding.key, verdict.takenAt),
       openedAt: verdict.takenAt,
       finding,
       verdict,

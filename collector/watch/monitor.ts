@@ -66,12 +66,16 @@ export class Monitor {
     return this.next();
   }
 
-  /** False if the target is no longer as it was seen. */
-  signal(target: Node, action: Intervention, scope?: GuardScope): Promise<boolean> {
+  /** False if the target is no longer as it was seen, or fails one of the further `conditions` on pg_stat_activity. */
+  signal(
+    target: Node,
+    action: Intervention,
+    scope?: GuardScope,
+    conditions: string[] = [],
+  ): Promise<boolean> {
     const { server } = target.instance;
-    return this.agentOfServer
-      .get(server)!
-      .signal(server, target.backend!, action, guardFor({ action, target, scope }));
+    const guard = [guardFor({ action, target, scope }), ...conditions].join(' AND ');
+    return this.agentOfServer.get(server)!.signal(server, target.backend!, action, guard);
   }
 
   /** Pauses, for a moment each, the processes of these nodes' findings, or else of their sessions. */

@@ -1,10 +1,16 @@
-import type { Verdict } from '../verdict/verdict.js';
+import { namedServers, type Verdict } from '../verdict/verdict.js';
 
 /** A finding can miss one verdict to a torn read, which spoils two. */
 export const LOOKS_TO_BELIEVE = 3;
 
-export const serversInSight = ({ instances }: Verdict): Set<string> =>
-  new Set(instances.filter(({ failure }) => failure === null).map(({ server }) => server));
+type Sight = (server: string) => boolean;
+
+/** A server that is no longer listed has been replaced, as by a failover, and will never be seen to recover. */
+export function serversInSight(verdict: Verdict): Sight {
+  const answers = new Map(verdict.instances.map(({ server, failure }) => [server, failure === null]));
+  const someAnswers = namedServers(verdict).some(({ failure }) => failure === null);
+  return (server) => answers.get(server) ?? someAnswers;
+}
 
 /** Decides when something that verdicts have stopped showing is over. Make a new one whenever it is seen. */
 export class Presence {
@@ -19,8 +25,8 @@ export class Presence {
   }
 
   /** Out of sight is not over. */
-  miss(inSight: Set<string>): void {
+  miss(inSight: Sight): void {
     this.isMissing = true;
-    this.absences = this.servers.every((server) => inSight.has(server)) ? this.absences + 1 : 0;
+    this.absences = this.servers.every(inSight) ? this.absences + 1 : 0;
   }
 }

@@ -10,8 +10,12 @@ export const sawAServer = (verdict: Verdict): boolean => namedServers(verdict).s
 export const isHopeless = (verdict: Verdict): boolean =>
   namedServers(verdict).every(({ failure }) => failure === 'rejected');
 
-/** A line for each named server that did not answer, with the fix. */
+/** Why a server did not answer, with the fix. */
+export const reasonOf = ({ blindSpots: [spot] }: Instance): string =>
+  `${spot!.what.replace(/; showing.*/, '')}; ${spot!.fix}`;
+
+/** A line for each named server that did not answer. */
 export const failuresOf = (verdict: Verdict): string[] =>
-  namedServers(verdict).flatMap(({ server, failure, blindSpots: [spot] }) =>
-    failure ? `${server}: ${spot!.what.replace(/; showing.*/, '')}; ${spot!.fix}` : [],
+  namedServers(verdict).flatMap((instance) =>
+    instance.failure ? `${instance.server}: ${reasonOf(instance)}` : [],
   );

@@ -303,6 +303,9 @@ describe('live', () => {
     expect([a, c].map((actor) => spanOf(spans, 'statement', actor).isError)).toEqual([true, false]);
     expect(spanOf(spans, 'wait', a).attributes['waitgraph.end.precision']).toBe('cut');
     expect(Object.fromEntries(points.map(({ name, value }) => [name, value]))).toEqual({
+      'waitgraph.up': 1,
+      'waitgraph.incidents': expect.any(Number),
+      'waitgraph.blocked_sessions': 3,
       'waitgraph.waiters': 3,
       'waitgraph.wait.longest': expect.toSatisfy((seconds) => seconds > 0.5 && seconds < 60),
       'waitgraph.deadlocks': 1,

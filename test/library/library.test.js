@@ -48,7 +48,7 @@ describe('the library', () => {
     expect(timeless(await snapshot(world.stage.uri, { keepLiterals: true }))).toContain("'private'");
   });
 
-  test('watch follows a queue as it opens, becomes stuck and resolves', async () => {
+  test('watch follows a queue once it is stuck, until it resolves', async () => {
     const { holder, waiter } = await stageQueue();
     const events = [];
     for await (const event of watch([world.stage.uri], { intervalMillis: 500, stuckAfterMillis: 4000 })) {
@@ -57,8 +57,8 @@ describe('the library', () => {
       if (event.finding.stuck) await holder.run('commit');
     }
     expect(events.map(({ event, text }) => `${event} ${text}`)).toEqual(
-      ['opened WAITING', 'changed STUCK', 'resolved RESOLVED'].map((start) =>
-        expect.stringMatching(`^${start} pid ${holder.pid} .* blocks 1 session on table public.t.$`),
+      ['opened STUCK on \\S+', 'resolved RESOLVED on \\S+ after \\d+s'].map((start) =>
+        expect.stringMatching(`^${start}: pid ${holder.pid} .* blocks 1 session on table public.t.$`),
       ),
     );
     for (const { id, time, nodes, finding } of events) {
@@ -68,7 +68,7 @@ describe('the library', () => {
       expect(nodes[1].query).toBe('select from t where a = ?');
     }
     expect(events.map(({ finding }) => finding.remedies.some(({ commands }) => commands.length > 0))).toEqual(
-      [true, true, false],
+      [true, false],
     );
   });
 
@@ -76,14 +76,14 @@ describe('the library', () => {
     ['a snapshot', 'assert.equal((await snapshot([uri])).findings.length, 1)'],
     ['a snapshot through an agent', 'await snapshot([uri], { agentCommand: `${process.execPath} {agent}` })'],
     ['a snapshot of no server', "assert.equal((await snapshot([absent])).status, 'no-connection')"],
-    ['a break', 'for await (const event of watch([uri])) break'],
+    ['a break', 'for await (const event of watch([uri], { stuckAfterMillis: 0 })) break'],
     [
       "the caller's error",
-      "await assert.rejects(async () => { for await (const event of watch([uri])) throw new Error('mine'); }, /mine/)",
+      "await assert.rejects(async () => { for await (const event of watch([uri], { stuckAfterMillis: 0 })) throw new Error('mine'); }, /mine/)",
     ],
     [
       'an abort between events',
-      'const end = new AbortController(); await watch([uri], { signal: end.signal }).next(); end.abort()',
+      'const end = new AbortController(); await watch([uri], { signal: end.signal, stuckAfterMillis: 0 }).next(); end.abort()',
     ],
     [
       'an abort before the start',

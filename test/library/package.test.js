@@ -56,6 +56,7 @@ test(
       join(source, filename),
     );
     expect(existsSync(join(project, 'node_modules/@types/pg'))).toBe(false);
+    expect(existsSync(join(project, 'node_modules/waitgraph/deploy/waitgraph.service'))).toBe(true);
     const compilerOptions = {
       strict: true,
       skipLibCheck: false,

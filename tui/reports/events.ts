@@ -1,23 +1,91 @@
+import type { Act } from '../../collector/guard/guard.js';
+import { nameOf } from '../../collector/graph/describe.js';
+import { namedServerOf } from '../../collector/graph/node.js';
+import { duration } from '../../collector/text/words.js';
 import { statusOfFinding } from '../../collector/verdict/status.js';
 import { asPast } from '../../collector/verdict/verdict.js';
-import type { IncidentChange } from '../../collector/watch/incidents.js';
+import { serverOf, type Alert } from '../../collector/watch/alerts.js';
+import type { OutageChange } from '../../collector/watch/outages.js';
 import { printable } from '../rows/printable.js';
-import type { WatchEvent } from './json-types.js';
+import type { GuardEvent, WatchEvent } from './json-types.js';
 import { reportedFinding, reportedNode, type ShowQuery } from './json.js';
 
-/** `time` is that of the verdict that brought the change. */
-export function eventOf({ event, incident }: IncidentChange, time: number, showQuery: ShowQuery): WatchEvent {
+/** A queue may have thousands of sessions, and a webhook takes only so much. */
+const NODES_SHOWN = 100;
+
+/** What chat services read as a mention, a link or a style. */
+const MARKUP = /[<>@*`~]|&(?=#?\w+;)|\](?=\()|:(?=\/\/)|(?<![\p{L}\p{N}_])_(?=.*_(?![\p{L}\p{N}]))/gu;
+
+/** No way of escaping works in every service, so a mark becomes its full-width twin, which none of them reads. */
+const chatLine = (text: string): string =>
+  printable(text).replace(MARKUP, (mark) => String.fromCharCode(mark.charCodeAt(0) + 0xfee0));
+
+/** `time` is that of the verdict that brought the alert. */
+export function eventOf(alert: Alert, time: number, showQuery: ShowQuery): WatchEvent {
+  if ('outage' in alert) return outageEvent(alert, time);
+  const { event, incident } = alert;
   const { id, verdict } = incident;
   const isOver = event === 'resolved';
   const finding = isOver
     ? asPast({ ...verdict, findings: [incident.finding] }).findings[0]!
     : incident.finding;
+  const [status, server] = [statusOfFinding(finding), serverOf(finding)];
+  const lasted = duration(Math.max(finding.lastedMillis, verdict.takenAt - incident.openedAt));
+  const head = isOver ? `RESOLVED on ${server} after ${lasted}` : `${status.toUpperCase()} on ${server}`;
   return {
     event,
     time: new Date(time).toISOString(),
     id,
-    text: printable(`${(isOver ? event : statusOfFinding(finding)).toUpperCase()} ${finding.summary}`),
+    text: chatLine(`${head}: ${finding.summary}`),
+    status,
+    server,
     finding: reportedFinding(finding, verdict),
-    nodes: [...finding.roots, ...finding.blocked].map((node) => reportedNode(node, verdict, showQuery)),
+    nodes: [...finding.roots, ...finding.blocked]
+      .slice(0, NODES_SHOWN)
+      .map((node) => reportedNode(node, verdict, showQuery)),
+  };
+}
+
+function outageEvent(
+  { event, outage: { id, server, openedAt, reason } }: OutageChange,
+  time: number,
+): WatchEvent {
+  return {
+    event,
+    time: new Date(time).toISOString(),
+    id,
+    text: chatLine(
+      event === 'opened'
+        ? `NO CONNECTION to ${server}: ${reason}.`
+        : `RESOLVED on ${server} after ${duration(time - openedAt)}: there is a connection again.`,
+    ),
+    status: 'no-connection',
+    server,
+    finding: null,
+    nodes: [],
+  };
+}
+
+export function guardEventOf(
+  { rule: { action, number }, target, incident, outcome, reason }: Act,
+  time: number,
+  showQuery: ShowQuery,
+): GuardEvent {
+  const server = namedServerOf(target.instance);
+  const done = action === 'cancel' ? 'CANCELLED' : 'TERMINATED';
+  const deed =
+    outcome === 'done' ? done : `${outcome === 'dry-run' ? 'WOULD' : 'COULD NOT'} ${action.toUpperCase()}`;
+  return {
+    event: 'acted',
+    time: new Date(time).toISOString(),
+    id: incident.id,
+    text: chatLine(`${deed} ${nameOf(target)} on ${server}: ${reason}.`),
+    server,
+    action,
+    pid: target.backend!.pid,
+    outcome,
+    rule: number,
+    reason,
+    nodes: [reportedNode(target, incident.verdict, showQuery)],
   };
 }

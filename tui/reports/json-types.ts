@@ -193,10 +193,26 @@ export interface WatchEvent {
   time: string;
   /** The same in every event of one incident. */
   id: string;
-  /** One line for people. */
+  /** One line for people, in which nothing is markup to a chat service. */
   text: string;
-  /** For `resolved`, as it was last seen, and with no commands. */
-  finding: ReportedFinding;
-  /** The finding's roots, then those that they block. */
+  /** As in a report. For `resolved`, what it last was. */
+  status: string;
+  server: string;
+  /** Null for a server that does not answer. For `resolved`, as it was last seen, and with no commands. */
+  finding: ReportedFinding | null;
+  /** The finding's roots, then those that they block: the first 100. */
+  nodes: ReportedNode[];
+}
+
+/** The guard of `waitgraph watch` has signalled a session, has tried to, or would have. */
+export interface GuardEvent extends Pick<WatchEvent, 'time' | 'id' | 'text' | 'server'> {
+  event: 'acted';
+  action: 'cancel' | 'terminate';
+  pid: number;
+  outcome: 'done' | 'dry-run' | 'missed' | 'refused' | 'failed';
+  /** The rule's place in its file, from 1. */
+  rule: number;
+  reason: string;
+  /** The session alone. */
   nodes: ReportedNode[];
 }

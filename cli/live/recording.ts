@@ -1,0 +1,68 @@
+import { messageOf } from '../../agent/errors.js';
+import type { Look } from '../../agent/observation/types.js';
+import { Recorder } from '../../collector/recording/recorder.js';
+import { Writer } from '../../collector/recording/writer.js';
+import { duration } from '../../collector/text/words.js';
+import type { Verdict } from '../../collector/verdict/verdict.js';
+import { warn } from '../io/process.js';
+
+export interface RecordingOptions {
+  output: string;
+  append?: boolean;
+  overwrite?: boolean;
+  onStuck?: boolean;
+  around?: number;
+  maxSize: number;
+  maxAge: number;
+  keepLiterals?: boolean;
+}
+
+const AROUND_MILLIS = 120_000;
+const RETRY_MILLIS = 60_000;
+
+export function openRecording(options: RecordingOptions): { writer: Writer; recorder: Recorder } {
+  const { output, keepLiterals } = options;
+  const writer = new Writer(output, {
+    existing: options.append ? 'append' : options.overwrite ? 'overwrite' : undefined,
+    maxBytes: options.maxSize,
+    maxAgeMillis: options.maxAge,
+  });
+  const aroundMillis = options.onStuck ? (options.around ?? AROUND_MILLIS) : undefined;
+  warn(
+    `recording to ${output}${aroundMillis ? `, ${duration(aroundMillis)} either side of anything stuck` : ''}`,
+  );
+  return { writer, recorder: new Recorder(writer, { keepLiterals, aroundMillis }) };
+}
+
+/** A recording that must not end the watch when its disk is full. It tries again every minute. */
+export class SideRecording {
+  trouble: string | undefined;
+  private open: ReturnType<typeof openRecording> | undefined;
+  private failedAt = 0;
+
+  constructor(private readonly options: RecordingOptions) {
+    this.open = openRecording(options);
+  }
+
+  add(look: Look, verdict: Verdict): void {
+    if (!this.open && performance.now() - this.failedAt < RETRY_MILLIS) return;
+    try {
+      this.open ??= openRecording({ ...this.options, append: true });
+      this.open.recorder.add(look, verdict);
+      this.trouble = undefined;
+    } catch (error) {
+      this.close();
+      this.trouble = `the recording has stopped, and the watch goes on: ${messageOf(error)}`;
+      this.failedAt = performance.now();
+    }
+  }
+
+  close(): void {
+    try {
+      this.open?.writer.close();
+    } catch (error) {
+      warn(messageOf(error));
+    }
+    this.open = undefined;
+  }
+}

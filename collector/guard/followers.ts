@@ -1,0 +1,65 @@
+import { remember } from '../../agent/collections.js';
+import { isIdle } from '../../agent/observation/types.js';
+import { ageOf } from '../graph/describe.js';
+import { isGroup, ownerOf, type Node } from '../graph/node.js';
+import { reachable } from '../graph/reduce.js';
+import type { Verdict } from '../verdict/verdict.js';
+
+/** Those that a node certainly waits for: by what the server showed in both looks, and by no guess. */
+function certainTargets({ wait }: Node): readonly Node[] {
+  if (!wait || wait.passing || wait.candidates || (wait.needs === 'any' && wait.on.length > 1)) return [];
+  if (wait.queue && !wait.queue.certain) return wait.queue.holders;
+  return wait.evidence === 'observed' ? wait.on : [];
+}
+
+const waitedMillis = ({ wait }: Node): number => (wait?.timing === 'exact' ? (wait.waitedMillis ?? 0) : 0);
+
+/** For how long it has waited or idled, and so has taken no lock and no place in a queue. */
+export const stillMillis = (node: Node): number =>
+  node.backend && isIdle(node.backend) ? (ageOf(node, node.backend.stateChangedAt) ?? 0) : waitedMillis(node);
+
+/** Knows who waits behind each session, and for how long at least. */
+export class Followers {
+  private edges = new Map<Node, { from: Node; millis: number }[]>();
+  private seenSince = new Map<string, number>();
+  private lastLookAt = 0;
+
+  next({ nodes, instances, takenAt }: Verdict): void {
+    const seenBefore = this.seenSince;
+    [this.edges, this.seenSince] = [new Map(), new Map<string, number>()];
+    // A finding whose waiters are between two tries keeps nodes of an earlier look.
+    const present = new Set(instances);
+    const waiters = nodes.filter(({ instance, backend }) => backend && present.has(instance));
+    for (const from of reachable(waiters, certainTargets)) {
+      for (const to of certainTargets(from)) {
+        const key = `${from.id} ${from.wait!.signature} ${to.id} ${to.backend?.startedAt}`;
+        const since = seenBefore.get(key) ?? (this.lastLookAt || takenAt);
+        this.seenSince.set(key, since);
+        // A wait may be older than the turn of the session that it is now behind.
+        const byServer = Math.min(
+          isGroup(from) ? Infinity : waitedMillis(from),
+          isGroup(to) ? Infinity : stillMillis(to),
+        );
+        const millis = Math.max(takenAt - since, byServer);
+        remember(this.edges, ownerOf(to), () => []).push({ from: ownerOf(from), millis });
+      }
+    }
+    this.lastLookAt = takenAt;
+  }
+
+  /** The sessions that somebody waits for. */
+  get leaders(): Node[] {
+    return [...this.edges.keys()].filter(({ backend }) => backend);
+  }
+
+  /** The other sessions that have waited behind it for that long, nearest first, but none by way of the `ignored`. */
+  *behind(session: Node, millis: number, ignored?: Set<Node>): Generator<Node> {
+    const seen = new Set([session]);
+    for (const node of seen)
+      for (const { from, millis: age } of this.edges.get(node) ?? []) {
+        if (age < millis || seen.has(from) || ignored?.has(from)) continue;
+        seen.add(from);
+        if (from.backend) yield from;
+      }
+  }
+}

@@ -1,0 +1,57 @@
+import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { expect, onTestFinished } from 'vitest';
+import { startWaitgraph, temporaryDirectory } from './cli.js';
+
+export function rulesFile(rules) {
+  const path = join(temporaryDirectory(), 'guard.json');
+  writeFileSync(path, typeof rules === 'string' ? rules : JSON.stringify(rules));
+  return path;
+}
+
+/** Returns once it has taken its first look. */
+export async function startWatch(args, env) {
+  const { child, output, ended } = startWaitgraph(['watch', '--format=json', ...args], env);
+  const stop = () => (child.kill('SIGTERM'), ended);
+  onTestFinished(stop);
+  await expect.poll(() => output.stderr).toContain('watching');
+  const events = () => output.stdout.split('\n').slice(0, -1).map(JSON.parse);
+  return { output, stop, events, story: () => events().map((one) => `${one.event} ${one.status ?? one.outcome}`) };
+}
+
+/** `answer` gives the status and headers for each post, or nothing to leave it unanswered. */
+export async function startWebhook(answer = () => [200]) {
+  const posts = [];
+  const server = createServer(async (request, response) => {
+    posts.push({ body: JSON.parse(await text(request)), at: performance.now(), request });
+    const head = answer(posts.length);
+    if (head) response.writeHead(...head).end();
+  }).listen(0, '127.0.0.1');
+  onTestFinished(() => server.close().closeAllConnections());
+  await once(server, 'listening');
+  return { posts, url: `http://127.0.0.1:${server.address().port}/hooks/s3cr3t` };
+}
+
+export const scrape = async (port) => (await fetch(`http://127.0.0.1:${port}/metrics`)).text();
+
+/** The sum of a metric's series, or undefined if it has none. */
+export function valueOf(page, name) {
+  const lines = page.split('\n').filter((line) => /^\w+/.exec(line)?.[0] === name);
+  return lines.length > 0 ? lines.reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0) : undefined;
+}
+
+/** A forgotten transaction, a migration behind it, and readers behind the migration. */
+export async function stageOutage(stage, { table = 't', application = 'migrate', readers = 3, config } = {}) {
+  await stage.admin.query(`create table if not exists ${table} (a text); grant all on ${table} to public`);
+  const holder = await stage.session('report', 'begin', `select from ${table}`);
+  const migration = await stage.actor(application, config);
+  const waiters = await Promise.all(Array.from({ length: readers }, () => stage.actor('web')));
+  const begin = async () => {
+    await migration.block(`begin; lock ${table}; commit`);
+    for (const reader of waiters) await reader.block(`select from ${table} where a = 'private'`);
+  };
+  return { holder, migration, readers: waiters, begin };
+}
