@@ -3,12 +3,11 @@ import { isIdle } from '../../agent/observation/types.js';
 import { ageOf } from '../graph/describe.js';
 import { isGroup, ownerOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
-import type { Verdict } from '../verdict/verdict.js';
 
 /** Those that a node certainly waits for: by what the server showed in both looks, and by no guess. */
-function certainTargets({ wait }: Node): readonly Node[] {
+function certainTargets({ wait }: Node, ahead: Node[] = []): readonly Node[] {
   if (!wait || wait.passing || wait.candidates || (wait.needs === 'any' && wait.on.length > 1)) return [];
-  if (wait.queue && !wait.queue.certain) return wait.queue.holders;
+  if (wait.queue && !wait.queue.certain) return [...wait.queue.holders, ...ahead];
   return wait.evidence === 'observed' ? wait.on : [];
 }
 
@@ -24,14 +23,13 @@ export class Followers {
   private seenSince = new Map<string, number>();
   private lastLookAt = 0;
 
-  next({ nodes, instances, takenAt }: Verdict): void {
+  /** `ahead` is what the server has said of queues whose order a verdict only guesses. */
+  next(processes: Node[], ahead: Map<Node, Node[]>, takenAt: number): void {
     const seenBefore = this.seenSince;
     [this.edges, this.seenSince] = [new Map(), new Map<string, number>()];
-    // A finding whose waiters are between two tries keeps nodes of an earlier look.
-    const present = new Set(instances);
-    const waiters = nodes.filter(({ instance, backend }) => backend && present.has(instance));
-    for (const from of reachable(waiters, certainTargets)) {
-      for (const to of certainTargets(from)) {
+    const targetsOf = (node: Node): readonly Node[] => certainTargets(node, ahead.get(node));
+    for (const from of reachable(processes, targetsOf)) {
+      for (const to of targetsOf(from)) {
         const key = `${from.id} ${from.wait!.signature} ${to.id} ${to.backend?.startedAt}`;
         const since = seenBefore.get(key) ?? (this.lastLookAt || takenAt);
         this.seenSince.set(key, since);

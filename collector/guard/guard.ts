@@ -9,6 +9,7 @@ import type { Verdict } from '../verdict/verdict.js';
 import type { Incident } from '../watch/incidents.js';
 import type { Monitor } from '../watch/monitor.js';
 import { Followers, stillMillis } from './followers.js';
+import { QueueOrder } from './queue-order.js';
 import { namesSession, type GuardRule } from './rules.js';
 
 export const ACTIONS_A_MINUTE = 6;
@@ -43,6 +44,7 @@ const workOf = ({ id, backend, wait }: Node): string =>
 /** Cancels or ends the sessions that the user's rules name: one at most in each look. */
 export class Guard {
   private readonly followers = new Followers();
+  private readonly order: QueueOrder;
   /** By `workOf`: when each action was last tried, and until when its queue is left alone. */
   private tried = new Map<string, { at: Partial<Record<string, number>>; settlesAt: number }>();
   private actedAt: number[] = [];
@@ -50,14 +52,16 @@ export class Guard {
 
   constructor(
     private readonly rules: GuardRule[],
-    private readonly monitor: Pick<Monitor, 'signal'>,
+    private readonly monitor: Monitor,
     private readonly options: GuardOptions,
-  ) {}
+  ) {
+    this.order = new QueueOrder(monitor);
+  }
 
   /** Give it every verdict, as soon as it is made, with the incidents that are then open. */
   async next(verdict: Verdict, incidents: Incident[]): Promise<Act | undefined> {
     if (verdict.past) return undefined;
-    this.followers.next(verdict);
+    await this.follow(verdict);
     const now = performance.now();
     const works = new Set(this.followers.leaders.map(workOf));
     this.tried = new Map([...this.tried].filter(([work]) => works.has(work)));
@@ -70,6 +74,14 @@ export class Guard {
     for (const warning of warnings) if (!this.warned.has(warning)) this.options.warn(warning);
     this.warned = warnings;
     return choice && !isLimited ? this.act(choice, now) : undefined;
+  }
+
+  private async follow({ nodes, instances, takenAt }: Verdict): Promise<void> {
+    // A finding whose waiters are between two tries keeps nodes of an earlier look.
+    const processes = nodes.filter(({ instance, backend }) => backend && instances.includes(instance));
+    const isNamed = ({ backend }: Node): boolean => this.rules.some((rule) => namesSession(rule, backend!));
+    const leastMillis = Math.min(...this.rules.map(({ forMillis }) => forMillis));
+    this.followers.next(processes, await this.order.next(processes, isNamed, leastMillis), takenAt);
   }
 
   /** The first rule that has come true. Of its sessions, the one nearest the root, whose going may free the rest. */

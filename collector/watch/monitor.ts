@@ -118,23 +118,30 @@ export class Monitor {
     for (const agent of this.agents) agent.close();
   }
 
+  /** What pg_blocking_pids says of the first few of these waiters. */
+  async askBlockers(instance: Instance, waiters: Node[]): Promise<Record<number, number[]>> {
+    if (!namesBlockers(instance)) return {};
+    const pids = waiters.slice(0, QUESTIONS_PER_ROUND).map((node) => node.backend!.pid);
+    const answer = this.agentOfServer.get(instance.server)!.askBlockers(instance.server, pids);
+    return within(QUESTION_BUDGET_MILLIS, answer, 'no answer');
+  }
+
   /** An answer can change the graph and raise new doubts, hence the rounds. Unanswered doubts stay guesses. */
   private async confirmQueues(look: Look): Promise<void> {
     for (let round = 0; round < QUESTION_ROUNDS; round++) {
-      // Greenplum 6 has no pg_blocking_pids.
-      const doubts = this.judge
-        .doubts(look)
-        .filter(({ instance }) => instance.source === 'sql' && instance.engine!.versionNumber >= 90600);
+      const doubts = this.judge.doubts(look).filter(({ instance }) => namesBlockers(instance));
       if (doubts.length === 0) return;
       const questions = [...groupBy(doubts, (node) => node.instance)].map(async ([instance, nodes]) => {
-        const pids = nodes.slice(0, QUESTIONS_PER_ROUND).map((node) => node.backend!.pid);
-        const answer = this.agentOfServer.get(instance.server)!.askBlockers(instance.server, pids);
-        Object.assign(instance.blockers, await within(QUESTION_BUDGET_MILLIS, answer, 'no answer'));
+        Object.assign(instance.blockers, await this.askBlockers(instance, nodes));
       });
       if ((await Promise.allSettled(questions)).some(({ status }) => status === 'rejected')) return;
     }
   }
 }
+
+/** Greenplum 6 has no pg_blocking_pids. */
+const namesBlockers = ({ source, engine }: Instance): boolean =>
+  source === 'sql' && engine!.versionNumber >= 90600;
 
 /** A server named twice, say through two of its databases, counts once: by the name that got through. */
 function withoutRepeats<T extends { instance: Instance }>(sightings: T[]): T[] {

@@ -19,7 +19,12 @@ export async function startWatch(args, env) {
   onTestFinished(stop);
   await expect.poll(() => output.stderr).toContain('watching');
   const events = () => output.stdout.split('\n').slice(0, -1).map(JSON.parse);
-  return { output, stop, events, story: () => events().map((one) => `${one.event} ${one.status ?? one.outcome}`) };
+  return {
+    output,
+    stop,
+    events,
+    story: () => events().map((one) => `${one.event} ${one.status ?? one.outcome}`),
+  };
 }
 
 /** `answer` gives the status and headers for each post, or nothing to leave it unanswered. */

@@ -16,7 +16,10 @@ const AT_ONCE = { ...RULE, for: '0s' };
 /** A guard whose looks the test takes, with no pause between them. */
 function guardOn(monitor, rules, options) {
   const [incidents, acts, warnings] = [new Incidents(), [], []];
-  const guard = new Guard(parseRules(JSON.stringify(rules)), monitor, { warn: (text) => warnings.push(text), ...options });
+  const guard = new Guard(parseRules(JSON.stringify(rules)), monitor, {
+    warn: (text) => warnings.push(text),
+    ...options,
+  });
   async function look(times, alter = (verdict) => verdict) {
     while (times-- > 0) {
       const verdict = await alter(await monitor.next());
@@ -78,7 +81,13 @@ describe('the guard', () => {
   test('waits for two looks, for enough waiters and for their time, and never acts on a recording', async () => {
     const { migration, begin } = await stageOutage(world.stage);
     await begin();
-    for (const change of [{ blocking: 4 }, { for: '1h' }, { application: 'migrat' }, { database: 'other' }, { user: 'p.*' }])
+    for (const change of [
+      { blocking: 4 },
+      { for: '1h' },
+      { application: 'migrat' },
+      { database: 'other' },
+      { user: 'p.*' },
+    ])
       await withGuard([{ ...AT_ONCE, ...change }], async ({ look }) => expect(await look(3)).toEqual([]));
     await withGuard([AT_ONCE], async ({ look }) => expect(await look(3, asPast)).toEqual([]));
     await withGuard([{ ...AT_ONCE, application: 'mi*e', user: '*', state: 'active' }], async ({ look }) => {
@@ -91,11 +100,14 @@ describe('the guard', () => {
     const { holder, migration, begin } = await stageOutage(world.stage);
     await begin();
     const rule = { application: 'report', blocking: 4, for: '0s' };
-    await withGuard([{ ...rule, action: 'cancel' }, { ...rule, action: 'terminate' }, AT_ONCE], async ({ look, warnings }) => {
-      expect(await look(2)).toEqual([['done', holder.pid]]);
-      expect(warnings).toEqual([expect.stringMatching(/^rule 1 .* idle/)]);
-      expect(await look(3)).toHaveLength(1);
-    });
+    await withGuard(
+      [{ ...rule, action: 'cancel' }, { ...rule, action: 'terminate' }, AT_ONCE],
+      async ({ look, warnings }) => {
+        expect(await look(2)).toEqual([['done', holder.pid]]);
+        expect(warnings).toEqual([expect.stringMatching(/^rule 1 .* idle/)]);
+        expect(await look(3)).toHaveLength(1);
+      },
+    );
     expect(await migration.outcome).toBe(null);
   });
 
@@ -119,7 +131,9 @@ describe('the guard', () => {
     await first.run('commit');
     await stage.untilWaiting('PgSleep');
     const since = Date.now();
-    await withGuard([{ ...RULE, blocking: 1 }], ({ look }) => expect.poll(() => look(1)).toEqual([['done', second.pid]]));
+    await withGuard([{ ...RULE, blocking: 1 }], ({ look }) =>
+      expect.poll(() => look(1)).toEqual([['done', second.pid]]),
+    );
     expect(Date.now() - since).toBeGreaterThan(2000);
   });
 
@@ -130,7 +144,9 @@ describe('the guard', () => {
       expect(await look(5)).toEqual([['refused', migration.pid]]);
       expect(acts[0].reason).toMatch(/the server refused: .*superuser/i);
     };
-    await withGuard([AT_ONCE], refused, { uri: await uriOfRole('monitor', 'in role pg_monitor, pg_signal_backend') });
+    await withGuard([AT_ONCE], refused, {
+      uri: await uriOfRole('monitor', 'in role pg_monitor, pg_signal_backend'),
+    });
     const uri = await uriOfRole('blind', 'in role pg_signal_backend');
     await withGuard([AT_ONCE], async ({ look }) => expect(await look(3)).toEqual([]), { uri });
   });
@@ -144,7 +160,11 @@ describe('the guard', () => {
     const rules = [{ action: 'terminate', user: '*', for: '0s' }];
     await withGuard(rules, async ({ look }) => {
       await look(1);
-      const commit = async (verdict) => (writer.start('commit'), await stage.untilWaiting('SyncRep'), verdict);
+      const commit = async (verdict) => (
+        writer.start('commit'),
+        await stage.untilWaiting('SyncRep'),
+        verdict
+      );
       expect(await look(1, commit)).toEqual([['missed', writer.pid]]);
     });
     await withGuard(rules, async ({ look }) => expect(await look(4)).toEqual([]));
@@ -156,7 +176,9 @@ describe('the guard', () => {
     await stage.admin.query('create table t ()');
     const sender = await (await stage.actor('migrate', { replication: 'database' })).run('begin', 'lock t');
     await (await stage.actor('web')).block('select from t');
-    await withGuard([{ action: 'terminate', application: '*', for: '0s' }], async ({ look }) => expect(await look(4)).toEqual([]));
+    await withGuard([{ action: 'terminate', application: '*', for: '0s' }], async ({ look }) =>
+      expect(await look(4)).toEqual([]),
+    );
     await sender.run('commit');
   });
 
@@ -166,10 +188,13 @@ describe('the guard', () => {
       await stage.session('migrate', `select pg_advisory_lock(${key})`);
       await (await stage.actor('web')).block(`select pg_advisory_lock(${key})`);
     }
-    await withGuard([{ action: 'terminate', application: 'migrate', for: '0s' }], async ({ look, warnings }) => {
-      expect(await look(2 * ACTIONS_A_MINUTE)).toHaveLength(ACTIONS_A_MINUTE);
-      expect(warnings).toEqual([expect.stringContaining('holds back')]);
-    });
+    await withGuard(
+      [{ action: 'terminate', application: 'migrate', for: '0s' }],
+      async ({ look, warnings }) => {
+        expect(await look(2 * ACTIONS_A_MINUTE)).toHaveLength(ACTIONS_A_MINUTE);
+        expect(warnings).toEqual([expect.stringContaining('holds back')]);
+      },
+    );
   });
 });
 
@@ -177,7 +202,12 @@ describe('in random workloads', () => {
   const SESSIONS = 8;
   const inSql = (mode) => mode.replace(/Lock$/, '').replace(/\B([A-Z])/g, ' $1');
   const statement = fc.oneof(
-    { weight: 4, arbitrary: fc.tuple(fc.nat(1), fc.constantFrom(...LOCK_MODES)).map(([table, mode]) => `lock t${table} in ${inSql(mode)} mode`) },
+    {
+      weight: 4,
+      arbitrary: fc
+        .tuple(fc.nat(1), fc.constantFrom(...LOCK_MODES))
+        .map(([table, mode]) => `lock t${table} in ${inSql(mode)} mode`),
+    },
     fc.nat(1).map((id) => `select from r where id = ${id} for update`),
     fc.nat(1).map((key) => `select pg_advisory_xact_lock(${key})`),
   );
@@ -194,7 +224,10 @@ describe('in random workloads', () => {
     { requiredKeys: ['action', 'application', 'blocking', 'for'] },
   );
   const workload = fc.record({
-    names: fc.array(fc.constantFrom('migrate', 'migrate2', 'Migrate', 'a.x', 'aax', 'web', ''), { minLength: SESSIONS, maxLength: SESSIONS }),
+    names: fc.array(fc.constantFrom('migrate', 'migrate2', 'Migrate', 'a.x', 'aax', 'web', ''), {
+      minLength: SESSIONS,
+      maxLength: SESSIONS,
+    }),
     steps: fc.array(fc.tuple(fc.nat(SESSIONS - 1), statement), { minLength: 12, maxLength: 24 }),
     rules: fc.array(rule, { minLength: 1, maxLength: 3 }),
   });
@@ -204,23 +237,35 @@ describe('in random workloads', () => {
     const { rows } = await world.stage.admin.query(
       'select pid, application_name as name, state, pg_blocking_pids(pid) as blockers from pg_stat_activity',
     );
-    return rows.filter(({ pid, name, state }) => {
-      const behind = new Set([pid]);
-      for (const ahead of behind) for (const row of rows) if (row.blockers.includes(ahead)) behind.add(row.pid);
-      return rules.some((one) => NAMED[one.application].includes(name) && behind.size > one.blocking && (one.state !== 'active' || state === 'active'));
-    }).map(({ pid }) => pid);
+    return rows
+      .filter(({ pid, name, state }) => {
+        const behind = new Set([pid]);
+        for (const ahead of behind)
+          for (const row of rows) if (row.blockers.includes(ahead)) behind.add(row.pid);
+        return rules.some(
+          (one) =>
+            NAMED[one.application].includes(name) &&
+            behind.size > one.blocking &&
+            (one.state !== 'active' || state === 'active'),
+        );
+      })
+      .map(({ pid }) => pid);
   }
 
   test('it touches no session that no rule names', { timeout: 3_600_000 }, async () => {
     const { stage } = world;
-    await stage.admin.query('create table t0 (); create table t1 (); create table r as select generate_series(0, 1) id');
+    await stage.admin.query(
+      'create table t0 (); create table t1 (); create table r as select generate_series(0, 1) id',
+    );
     const runs = { seed: Number(process.env.GUARD_SEED ?? 1), numRuns: Number(process.env.GUARD_RUNS ?? 25) };
     const [actors, tally] = [[], { named: 0, acted: 0 }];
     await watch(stage.uri, async (monitor) => {
       for (const sample of fc.sample(workload, runs)) {
         const { names, steps, rules } = sample;
         while (actors.length < SESSIONS) actors.push(await stage.actor('random'));
-        await Promise.all(actors.map((actor, index) => actor.run(`set application_name = '${names[index]}'`, 'begin')));
+        await Promise.all(
+          actors.map((actor, index) => actor.run(`set application_name = '${names[index]}'`, 'begin')),
+        );
         for (const [index, sql] of steps) if (!actors[index].isBusy) await actors[index].attempt(sql);
 
         const named = await namedBy(rules);
@@ -240,9 +285,14 @@ describe('in random workloads', () => {
         const bystanders = actors.filter(({ pid }) => !signalled.includes(pid));
         expect(rows.map(({ pid }) => pid)).toEqual(expect.arrayContaining(bystanders.map(({ pid }) => pid)));
 
-        if (acts[0]?.rule.action === 'terminate') actors.splice(actors.findIndex(({ pid }) => pid === signalled[0]), 1);
+        if (acts[0]?.rule.action === 'terminate')
+          actors.splice(
+            actors.findIndex(({ pid }) => pid === signalled[0]),
+            1,
+          );
         for (const actor of actors) {
-          while (actor.isBusy) await Promise.all([stage.admin.query(`select pg_cancel_backend(${actor.pid})`), sleep(2)]);
+          while (actor.isBusy)
+            await Promise.all([stage.admin.query(`select pg_cancel_backend(${actor.pid})`), sleep(2)]);
           // A late cancel can hit the rollback.
           while (await actor.start('rollback').outcome);
         }

@@ -24,63 +24,77 @@ function megabytesInUse() {
 }
 
 // The looks are real, but follow each other with no pause.
-test('through a restart and a dead webhook, memory is flat and each incident opens and resolves once', { timeout: 7_200_000 }, async () => {
-  const server = new ScratchPostgres(findPostgres());
-  onTestFinished(() => server.remove());
-  await server.start();
-  let stage = await Stage.open(server, 'shop');
-  await stage.admin.query('create table t ()');
-  const { monitor, close } = await openMonitor([stage.uri], { stuckAfter: 0 });
-  onTestFinished(close);
-  const [port, lives] = [await freePort(), new Map()];
-  const options = {
-    format: 'json',
-    interval: 500,
-    webhook: `http://127.0.0.1:${await freePort()}/`,
-    metrics: { host: '127.0.0.1', port },
-    guard: rulesFile([{ action: 'terminate', application: 'holder', for: '1h' }]),
-  };
-  const sentry = await Sentry.open(monitor, options, (line) => {
-    const { id, event, status } = JSON.parse(line);
-    lives.set(id, `${lives.get(id) ?? status} ${event}`);
-  });
-  onTestFinished(() => sentry.close());
-  const recording = new SideRecording({ output: join(temporaryDirectory(), 'night.wgr'), maxSize: 1e9, maxAge: 1e9 });
-  onTestFinished(() => recording.close());
-  async function look(times) {
-    while (times-- > 0) {
-      const verdict = await monitor.next();
-      await sentry.add(verdict);
-      recording.add(monitor.looks.at(-1), verdict);
+test(
+  'through a restart and a dead webhook, memory is flat and each incident opens and resolves once',
+  { timeout: 7_200_000 },
+  async () => {
+    const server = new ScratchPostgres(findPostgres());
+    onTestFinished(() => server.remove());
+    await server.start();
+    let stage = await Stage.open(server, 'shop');
+    await stage.admin.query('create table t ()');
+    const { monitor, close } = await openMonitor([stage.uri], { stuckAfter: 0 });
+    onTestFinished(close);
+    const [port, lives] = [await freePort(), new Map()];
+    const options = {
+      format: 'json',
+      interval: 500,
+      webhook: `http://127.0.0.1:${await freePort()}/`,
+      metrics: { host: '127.0.0.1', port },
+      guard: rulesFile([{ action: 'terminate', application: 'holder', for: '1h' }]),
+    };
+    const sentry = await Sentry.open(monitor, options, (line) => {
+      const { id, event, status } = JSON.parse(line);
+      lives.set(id, `${lives.get(id) ?? status} ${event}`);
+    });
+    onTestFinished(() => sentry.close());
+    const recording = new SideRecording({
+      output: join(temporaryDirectory(), 'night.wgr'),
+      maxSize: 1e9,
+      maxAge: 1e9,
+    });
+    onTestFinished(() => recording.close());
+    async function look(times) {
+      while (times-- > 0) {
+        const verdict = await monitor.next();
+        await sentry.add(verdict);
+        recording.add(monitor.looks.at(-1), verdict);
+      }
     }
-  }
 
-  const [rounds, memory] = [LOOKS / ROUND, []];
-  for (let round = 1; round <= rounds; round++) {
-    const [holder, waiter] = [await stage.session('holder', 'begin', 'lock t'), await stage.actor('waiter')];
-    await waiter.block(`select ${round} as round${round} from t`);
-    await look(10);
-    if (round === Math.ceil(rounds / 2)) {
-      await server.shutDown();
+    const [rounds, memory] = [LOOKS / ROUND, []];
+    for (let round = 1; round <= rounds; round++) {
+      const [holder, waiter] = [
+        await stage.session('holder', 'begin', 'lock t'),
+        await stage.actor('waiter'),
+      ];
+      await waiter.block(`select ${round} as round${round} from t`);
       await look(10);
-      expect([...lives.values()].slice(-2)).toEqual(['stuck opened', 'no-connection opened']);
-      await server.resume();
-    } else {
-      await holder.client.end();
-      await waiter.outcome;
-      await waiter.client.end();
+      if (round === Math.ceil(rounds / 2)) {
+        await server.shutDown();
+        await look(10);
+        expect([...lives.values()].slice(-2)).toEqual(['stuck opened', 'no-connection opened']);
+        await server.resume();
+      } else {
+        await holder.client.end();
+        await waiter.outcome;
+        await waiter.client.end();
+      }
+      // A new stage, so that the test itself keeps no session.
+      await stage.admin.end();
+      stage = new Stage(server, 'shop', await server.connect({ database: 'shop' }));
+      await look(ROUND - 10);
+      expect(valueOf(await scrape(port), 'waitgraph_up')).toBe(1);
+      if (round % Math.ceil(rounds / 10) === 0) memory.push(megabytesInUse());
     }
-    // A new stage, so that the test itself keeps no session.
-    await stage.admin.end();
-    stage = new Stage(server, 'shop', await server.connect({ database: 'shop' }));
-    await look(ROUND - 10);
-    expect(valueOf(await scrape(port), 'waitgraph_up')).toBe(1);
-    if (round % Math.ceil(rounds / 10) === 0) memory.push(megabytesInUse());
-  }
 
-  expect([...lives.values()].sort()).toEqual(['no-connection opened resolved', ...Array(rounds).fill('stuck opened resolved')]);
-  expect(recording.trouble).toBeUndefined();
-  if (process.env.WATCH_LOOKS) console.log('MB in use:', memory.map((each) => each.toFixed(1)).join(' '));
-  // By then the webhook's queue is full.
-  expect(memory.at(-1) - memory[Math.floor(memory.length / 2) - 1]).toBeLessThan(2);
-});
+    expect([...lives.values()].sort()).toEqual([
+      'no-connection opened resolved',
+      ...Array(rounds).fill('stuck opened resolved'),
+    ]);
+    expect(recording.trouble).toBeUndefined();
+    if (process.env.WATCH_LOOKS) console.log('MB in use:', memory.map((each) => each.toFixed(1)).join(' '));
+    // By then the webhook's queue is full.
+    expect(memory.at(-1) - memory[Math.floor(memory.length / 2) - 1]).toBeLessThan(2);
+  },
+);

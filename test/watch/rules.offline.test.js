@@ -1,7 +1,11 @@
 import { expect, test } from 'vitest';
 import { namesSession, parseRules } from '../../dist/collector/guard/rules.js';
 
-const withRule = (change) => JSON.stringify([{ action: 'cancel', user: 'a' }, { action: 'cancel', user: 'b', ...change }]);
+const withRule = (change) =>
+  JSON.stringify([
+    { action: 'cancel', user: 'a' },
+    { action: 'cancel', user: 'b', ...change },
+  ]);
 
 test.for([
   ['', 'not JSON'],
@@ -22,7 +26,8 @@ test.for([
   [withRule({ state: 'idle*' }), 'use "terminate"'],
 ])('%s is refused', ([text, message]) => expect(() => parseRules(text)).toThrow(message));
 
-test('a rule has defaults', () => expect(parseRules(withRule())[1]).toMatchObject({ number: 2, blocking: 1, forMillis: 5000 }));
+test('a rule has defaults', () =>
+  expect(parseRules(withRule())[1]).toMatchObject({ number: 2, blocking: 1, forMillis: 5000 }));
 
 test.for([
   ['migrate', 'migrate', true],

@@ -15,17 +15,30 @@ const QUICK = ['--interval=500ms', '--stuck-after=0s'];
 
 test('the output, the webhook, the library, the metrics and the recording tell one story, with no secret in it', async () => {
   const { stage, server } = world;
-  const [{ posts, url }, port, path] = [await startWebhook(), await freePort(), join(temporaryDirectory(), 'night.wgr')];
+  const [{ posts, url }, port, path] = [
+    await startWebhook(),
+    await freePort(),
+    join(temporaryDirectory(), 'night.wgr'),
+  ];
   await stage.admin.query('create table "<!channel> @here" (a text)');
-  const holder = await stage.session('[x](http://y) pwd=hunter2', 'begin', 'lock "<!channel> @here"', "select 'hunter2' /* hunter2 */");
+  const holder = await stage.session(
+    '[x](http://y) pwd=hunter2',
+    'begin',
+    'lock "<!channel> @here"',
+    "select 'hunter2' /* hunter2 */",
+  );
   await (await stage.actor('web')).block(`select from "<!channel> @here" where a = 'hunter2' or 8675309 < 0`);
-  const { events, story, stop } = await startWatch([stage.uri, ...QUICK, `--metrics=${port}`, '-o', path], { WAITGRAPH_WEBHOOK: url });
+  const { events, story, stop } = await startWatch([stage.uri, ...QUICK, `--metrics=${port}`, '-o', path], {
+    WAITGRAPH_WEBHOOK: url,
+  });
   const library = watch(stage.uri, { intervalMillis: 500, stuckAfterMillis: 0 });
   onTestFinished(() => library.return());
   const { value: fromLibrary } = await library.next();
   await expect.poll(story).toEqual(['opened stuck']);
   const page = await scrape(port);
-  expect(['up', 'blocked_sessions', 'incidents'].map((name) => valueOf(page, `waitgraph_${name}`))).toEqual([1, 1, 1]);
+  expect(['up', 'blocked_sessions', 'incidents'].map((name) => valueOf(page, `waitgraph_${name}`))).toEqual([
+    1, 1, 1,
+  ]);
   await holder.run('commit');
   await expect.poll(story).toEqual(['opened stuck', 'resolved stuck']);
   expect(valueOf(await scrape(port), 'waitgraph_incidents')).toBe(0);
@@ -33,7 +46,8 @@ test('the output, the webhook, the library, the metrics and the recording tell o
 
   expect(status).toBe(0);
   expect(posts.map(({ body }) => body)).toEqual(events());
-  const timeless = (event) => JSON.stringify({ ...event, id: '' }).replace(/\d{4}-\d\d-\d\dT[\d:.]+Z|\b[\d.]+ ?m?s\b/g, '');
+  const timeless = (event) =>
+    JSON.stringify({ ...event, id: '' }).replace(/\d{4}-\d\d-\d\dT[\d:.]+Z|\b[\d.]+ ?m?s\b/g, '');
   expect(timeless(fromLibrary)).toBe(timeless(events()[0]));
   expect(events()[0].text).toContain('＜!channel＞ ＠here');
   expect(events()[0].text).not.toMatch(/[<>@]|\]\(|:\/\//);
@@ -41,13 +55,20 @@ test('the output, the webhook, the library, the metrics and the recording tell o
   const replayed = await waitgraph(['export', path, '--format=otlp-json']);
   expect(replayed.stdout).toContain(`pid ${holder.pid}`);
   for (const secret of ['hunter2', '8675309', 's3cr3t', server.password])
-    expect([stdout, stderr, page, replayed.stdout, readFileSync(path, 'latin1')].join()).not.toContain(secret);
+    expect([stdout, stderr, page, replayed.stdout, readFileSync(path, 'latin1')].join()).not.toContain(
+      secret,
+    );
 });
 
 test('a wait that is not stuck yet, and a notice, are no events', async () => {
   const { stage } = world;
   const port = await freePort();
-  const { story } = await startWatch([stage.uri, '--interval=500ms', '--stuck-after=1h', `--metrics=${port}`]);
+  const { story } = await startWatch([
+    stage.uri,
+    '--interval=500ms',
+    '--stuck-after=1h',
+    `--metrics=${port}`,
+  ]);
   const { holder, begin } = await stageOutage(stage);
   await begin();
   const blocked = async () => valueOf(await scrape(port), 'waitgraph_blocked_sessions');
@@ -67,7 +88,9 @@ test('a server that goes down is an incident, its figures are withdrawn, and a f
   // The second address leads to the new primary only once the test lets it.
   const [port, laterPort] = [await freePort(), await freePort()];
   const uri = `host=127.0.0.1,127.0.0.1 port=${old.server.port},${laterPort} user=postgres dbname=${old.database}`;
-  const { story, events } = await startWatch([uri, ...QUICK, `--metrics=${port}`], { PGPASSWORD: next.server.password });
+  const { story, events } = await startWatch([uri, ...QUICK, `--metrics=${port}`], {
+    PGPASSWORD: next.server.password,
+  });
   await (await stageOutage(old)).begin();
   await expect.poll(story).toEqual(['opened stuck']);
   await expect.poll(async () => valueOf(await scrape(port), 'waitgraph_blocked_sessions')).toBe(4);
@@ -76,15 +99,26 @@ test('a server that goes down is an incident, its figures are withdrawn, and a f
   expect(events()[1].text).toMatch(`NO CONNECTION to 127.0.0.1:${old.server.port}: cannot be read`);
   const names = ['up', 'incidents', 'blocked_sessions', 'waiters', 'wait_longest'];
   const page = await scrape(port);
-  expect(names.map((name) => valueOf(page, `waitgraph_${name}`))).toEqual([0, 1, undefined, undefined, undefined]);
+  expect(names.map((name) => valueOf(page, `waitgraph_${name}`))).toEqual([
+    0,
+    1,
+    undefined,
+    undefined,
+    undefined,
+  ]);
 
   const relay = createServer((near) => {
     const far = connect(next.server.port, '127.0.0.1');
-    near.on('error', () => far.destroy()).pipe(far.on('error', () => near.destroy())).pipe(near);
+    near
+      .on('error', () => far.destroy())
+      .pipe(far.on('error', () => near.destroy()))
+      .pipe(near);
   }).listen(laterPort, '127.0.0.1');
   onTestFinished(() => void relay.close());
   await expect.poll(() => story().slice(2).sort()).toEqual(['resolved no-connection', 'resolved stuck']);
-  expect((await scrape(port)).match(/^waitgraph_up.*/gm)).toEqual([expect.stringMatching(`"${laterPort}"} 1$`)]);
+  expect((await scrape(port)).match(/^waitgraph_up.*/gm)).toEqual([
+    expect.stringMatching(`"${laterPort}"} 1$`),
+  ]);
 });
 
 test('what is wrong with the options is refused before anything starts', async () => {
@@ -93,7 +127,11 @@ test('what is wrong with the options is refused before anything starts', async (
   await once(taken, 'listening');
   const path = join(temporaryDirectory(), 'night.wgr');
   for (const [args, status, message] of [
-    [['--guard', rulesFile([{ action: 'cancel', aplication: 'x' }])], 2, 'guard.json: rule 1: unknown key "aplication"'],
+    [
+      ['--guard', rulesFile([{ action: 'cancel', aplication: 'x' }])],
+      2,
+      'guard.json: rule 1: unknown key "aplication"',
+    ],
     [['--guard', ''], 2, 'cannot read'],
     [['--dry-run'], 2, 'needs --guard'],
     [['--webhook', 'hooks.example/s3cr3t'], 2, 'must be a URL'],
@@ -104,6 +142,8 @@ test('what is wrong with the options is refused before anything starts', async (
     expect(result).toMatchObject({ status, stdout: '', stderr: expect.stringContaining(message) });
     expect(result.stderr).not.toContain('s3cr3t');
   }
-  expect((await waitgraph(['watch', world.stage.uri.replace('/test', '/absent'), '-o', path])).status).toBe(1);
+  expect((await waitgraph(['watch', world.stage.uri.replace('/test', '/absent'), '-o', path])).status).toBe(
+    1,
+  );
   expect(existsSync(path)).toBe(false);
 });

@@ -19,11 +19,16 @@ test.for([
   ['seconds', () => '1'],
   ['a date', () => new Date(Date.now() + 2500).toUTCString()],
 ])('events keep their order through a Retry-After in %s', async ([, after]) => {
-  const { posts, post, bodies, warnings } = await start((nth) => (nth === 1 ? [429, { 'retry-after': after() }] : [nth === 2 ? 503 : 204]));
+  const { posts, post, bodies, warnings } = await start((nth) =>
+    nth === 1 ? [429, { 'retry-after': after() }] : [nth === 2 ? 503 : 204],
+  );
   post(1, 2, 3);
   await expect.poll(bodies).toEqual([1, 1, 1, 2, 3]);
   expect(posts[1].at - posts[0].at).toBeGreaterThan(990);
-  expect(posts[0].request.headers).toMatchObject({ 'content-type': 'application/json', authorization: `Basic ${btoa('me:pw')}` });
+  expect(posts[0].request.headers).toMatchObject({
+    'content-type': 'application/json',
+    authorization: `Basic ${btoa('me:pw')}`,
+  });
   expect(warnings).toEqual(['the webhook fails: HTTP status 429', 'the webhook works again']);
 });
 
@@ -38,12 +43,18 @@ test.for([
   expect(bodies()).toEqual(expected);
 });
 
-test.for([{ queuedEvents: 2 }, { queuedBytes: 2 }])('behind a silent endpoint it keeps the newest events, within %o', async (limit) => {
-  const { webhook, post, bodies } = await start((nth) => nth > 1 && [200], { ...limit, answerMillis: 2000 });
-  post(1, 2, 3, 4, 5);
-  expect(webhook.dropped).toBe(2);
-  await expect.poll(() => [...new Set(bodies())]).toEqual([1, 4, 5]);
-});
+test.for([{ queuedEvents: 2 }, { queuedBytes: 2 }])(
+  'behind a silent endpoint it keeps the newest events, within %o',
+  async (limit) => {
+    const { webhook, post, bodies } = await start((nth) => nth > 1 && [200], {
+      ...limit,
+      answerMillis: 2000,
+    });
+    post(1, 2, 3, 4, 5);
+    expect(webhook.dropped).toBe(2);
+    await expect.poll(() => [...new Set(bodies())]).toEqual([1, 4, 5]);
+  },
+);
 
 test('a silent endpoint does not hold up the end', async () => {
   const { webhook, post, warnings } = await start(() => undefined, { answerMillis: 600_000, exitMillis: 10 });
