@@ -27,13 +27,18 @@ export interface GuardRule {
 const patternOf = (name: string): RegExp =>
   new RegExp(`^${name.replace(/[\\^$.+?()[\]{}|]/g, '\\$&').replace(/\*+/g, '.*')}$`, 's');
 
-const name = z.string('must be a name in quotes').min(1, 'must not be empty').transform(patternOf);
+// A name that can never match would leave the guard idle without a word.
+const text = z
+  .string('must be a name in quotes')
+  .min(1, 'must not be empty')
+  .refine((value) => value === value.trim(), 'must not start or end with a space');
+const name = text.transform(patternOf);
 const DURATION = 'must be a duration in quotes, such as "500ms", "2s" or "1m"';
 const SESSIONS = 'must be a whole number of sessions, at least 1 and without quotes';
 
 const fields = {
   action: z.enum(['cancel', 'terminate'], 'must be "cancel" or "terminate"'),
-  application: name.optional(),
+  application: text.regex(/^[ -~]*$/, 'must be in ASCII, which is all that the server keeps; use * for the rest').transform(patternOf).optional(),
   user: name.optional(),
   database: name.optional(),
   state: name
@@ -52,17 +57,17 @@ const ruleSchema = z.strictObject(fields, {
       : 'it must be an object, in { }',
 });
 
-export function parseRules(text: string): GuardRule[] {
+export function parseRules(json: string): GuardRule[] {
   let list: unknown;
   try {
-    list = JSON.parse(text);
+    list = JSON.parse(json);
   } catch (error) {
     throw new InputError(`this is not JSON: ${messageOf(error)}`);
   }
   if (!Array.isArray(list) || list.length === 0)
     throw new InputError('it must be a list of one or more rules, in [ ]');
   const rules = list.map((value, index) => ruleOf(value, index + 1));
-  refuseRepeatedKeys(text);
+  refuseRepeatedKeys(json);
   return rules;
 }
 
@@ -86,9 +91,9 @@ function ruleOf(value: unknown, number: number): GuardRule {
 }
 
 /** JSON.parse keeps the last of them, which would make two rules that ran together into a third. The rules are flat by now. */
-function refuseRepeatedKeys(text: string): void {
+function refuseRepeatedKeys(json: string): void {
   let [number, keys] = [0, new Set<string>()];
-  for (const [token, key, colon] of text.matchAll(/\{|("(?:[^"\\]|\\.)*")(\s*:)?/g)) {
+  for (const [token, key, colon] of json.matchAll(/\{|("(?:[^"\\]|\\.)*")(\s*:)?/g)) {
     if (token === '{') [number, keys] = [number + 1, new Set()];
     if (!colon) continue;
     if (keys.has(key!)) throw new InputError(`rule ${number}: ${key} is given twice`);

@@ -17,6 +17,8 @@ test.for([
   [withRule({ blockng: 3 }), 'rule 2: unknown key "blockng"'],
   [withRule({ action: 'kill' }), 'action must be "cancel" or "terminate"'],
   [withRule({ user: '' }), 'user must not be empty'],
+  [withRule({ user: 'a ' }), 'user must not start or end with a space'],
+  [withRule({ application: 'é' }), 'application must be in ASCII'],
   [withRule({ application: null }), 'application must be a name'],
   [withRule({ blocking: 0 }), 'blocking must be a whole number'],
   [withRule({ blocking: '3' }), 'blocking must be a whole number'],

@@ -1,13 +1,16 @@
+import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, readFileSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
+import { Metrics } from '../../dist/collector/telemetry/metrics.js';
+import { PrometheusEndpoint } from '../../dist/collector/telemetry/prometheus.js';
 import { watch } from '../../dist/index.js';
 import { freePort } from '../../dist/samples/scratch.js';
 import { temporaryDirectory, waitgraph } from '../support/cli.js';
-import { usePostgres } from '../support/servers.js';
+import { snapshot, usePostgres } from '../support/servers.js';
 import { rulesFile, scrape, stageOutage, startWatch, startWebhook, valueOf } from '../support/watching.js';
 
 const world = usePostgres();
@@ -119,6 +122,27 @@ test('a server that goes down is an incident, its figures are withdrawn, and a f
   expect((await scrape(port)).match(/^waitgraph_up.*/gm)).toEqual([
     expect.stringMatching(`"${laterPort}"} 1$`),
   ]);
+});
+
+test('a recording that can no longer be written does not end the watch', async () => {
+  const { output, story, child } = await startWatch([world.stage.uri, ...QUICK, '-o', join(temporaryDirectory(), 'night.wgr')]);
+  execFileSync('prlimit', [`--pid=${child.pid}`, '--fsize=1']);
+  await expect.poll(() => output.stderr).toContain('the recording has stopped');
+  await (await stageOutage(world.stage)).begin();
+  await expect.poll(story).toEqual(['opened stuck']);
+});
+
+test('figures are not served once looks have stopped coming', async () => {
+  const [endpoint, port] = [new PrometheusEndpoint(), await freePort()];
+  onTestFinished(() => endpoint.close());
+  await endpoint.listen({ host: '127.0.0.1', port });
+  const [metrics, verdict] = [new Metrics(endpoint.meter, 1000), await snapshot(world.stage.uri)];
+  const figures = async () => {
+    const page = await scrape(port);
+    return ['up', 'waiters', 'blind_spots'].map((name) => valueOf(page, `waitgraph_${name}`));
+  };
+  await expect.poll(() => (metrics.add(verdict), figures())).toEqual([1, 0, 0]);
+  await expect.poll(figures).toEqual([0, undefined, undefined]);
 });
 
 test('what is wrong with the options is refused before anything starts', async () => {
