@@ -49,7 +49,7 @@ async function recordFrom(
   options: RecordOptions,
   signal: AbortSignal,
 ): Promise<void> {
-  const { writer, recorder } = openRecording(options);
+  const recorder = openRecording(options);
   const incidents = new Incidents();
   const tellTrouble = troubleTeller([telemetry, probes]);
   const keepEvents = (): void => {

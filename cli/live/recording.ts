@@ -20,7 +20,7 @@ export interface RecordingOptions {
 const AROUND_MILLIS = 120_000;
 const RETRY_MILLIS = 60_000;
 
-export function openRecording(options: RecordingOptions): { writer: Writer; recorder: Recorder } {
+export function openRecording(options: RecordingOptions): Recorder {
   const { output, keepLiterals } = options;
   const writer = new Writer(output, {
     existing: options.append ? 'append' : options.overwrite ? 'overwrite' : undefined,
@@ -31,13 +31,13 @@ export function openRecording(options: RecordingOptions): { writer: Writer; reco
   warn(
     `recording to ${output}${aroundMillis ? `, ${duration(aroundMillis)} either side of anything stuck` : ''}`,
   );
-  return { writer, recorder: new Recorder(writer, { keepLiterals, aroundMillis }) };
+  return new Recorder(writer, { keepLiterals, aroundMillis });
 }
 
 /** A recording that must not end the watch when its disk is full. It tries again every minute. */
 export class SideRecording {
   trouble: string | undefined;
-  private open: ReturnType<typeof openRecording> | undefined;
+  private open: Recorder | undefined;
   private failedAt = 0;
 
   constructor(private readonly options: RecordingOptions) {
@@ -48,7 +48,7 @@ export class SideRecording {
     if (!this.open && performance.now() - this.failedAt < RETRY_MILLIS) return;
     try {
       this.open ??= openRecording({ ...this.options, append: true });
-      this.open.recorder.add(look, verdict);
+      this.open.add(look, verdict);
       this.trouble = undefined;
     } catch (error) {
       this.close();
@@ -59,7 +59,7 @@ export class SideRecording {
 
   close(): void {
     try {
-      this.open?.writer.close();
+      this.open?.close();
     } catch (error) {
       warn(messageOf(error));
     }

@@ -26,7 +26,8 @@ export class Followers {
   /** `ahead` is what the server has said of queues whose order a verdict only guesses. */
   next(processes: Node[], ahead: Map<Node, Node[]>, takenAt: number): void {
     const seenBefore = this.seenSince;
-    [this.edges, this.seenSince] = [new Map(), new Map<string, number>()];
+    this.edges = new Map();
+    this.seenSince = new Map();
     const targetsOf = (node: Node): readonly Node[] => certainTargets(node, ahead.get(node));
     for (const from of reachable(processes, targetsOf)) {
       for (const to of targetsOf(from)) {

@@ -38,7 +38,10 @@ const SESSIONS = 'must be a whole number of sessions, at least 1 and without quo
 
 const fields = {
   action: z.enum(['cancel', 'terminate'], 'must be "cancel" or "terminate"'),
-  application: text.regex(/^[ -~]*$/, 'must be in ASCII, which is all that the server keeps; use * for the rest').transform(patternOf).optional(),
+  application: text
+    .regex(/^[ -~]*$/, 'must be in ASCII, which is all that the server keeps; use * for the rest')
+    .transform(patternOf)
+    .optional(),
   user: name.optional(),
   database: name.optional(),
   state: name

@@ -1,4 +1,4 @@
-import { ValueType, type Meter, type MetricOptions } from '@opentelemetry/api';
+import { ValueType, type Meter, type MetricOptions, type ObservableGauge } from '@opentelemetry/api';
 import { AggregationTemporality, InstrumentType, MetricReader } from '@opentelemetry/sdk-metrics';
 import { remember } from '../../agent/collections.js';
 import { isWaiter, namedServerOf, ownerOf } from '../graph/node.js';
@@ -50,7 +50,7 @@ export class Metrics {
   private addedAt = -Infinity;
 
   constructor(meter: Meter, staleAfterMillis = Infinity) {
-    const gauge = (name: string, options: MetricOptions) =>
+    const gauge = (name: string, options: MetricOptions): ObservableGauge =>
       meter.createObservableGauge(`waitgraph.${name}`, options);
     const up = gauge('up', whole('', 'Whether the server answered the latest look'));
     const incidents = gauge('incidents', whole('{incident}', 'Open incidents that have become serious'));

@@ -20,6 +20,7 @@ export async function startWatch(args, env) {
   await expect.poll(() => output.stderr).toContain('watching');
   const events = () => output.stdout.split('\n').slice(0, -1).map(JSON.parse);
   return {
+    child,
     output,
     stop,
     events,

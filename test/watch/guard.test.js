@@ -268,6 +268,10 @@ describe('in random workloads', () => {
         );
         for (const [index, sql] of steps) if (!actors[index].isBusy) await actors[index].attempt(sql);
 
+        // Such a refusal lets others go on, so the server's word is taken once it has come to rest.
+        await stage.until(
+          "select where not exists (select from pg_stat_activity where state = 'active' and pid <> pg_backend_pid() and backend_type = 'client backend' and pg_blocking_pids(pid) = '{}')",
+        );
         const named = await namedBy(rules);
         const { look, acts } = guardOn(monitor, rules);
         for (let looks = 0; looks < 3 && acts.length === 0; looks++) await look(1);
@@ -282,8 +286,10 @@ describe('in random workloads', () => {
           "select pid from pg_stat_activity where pid = any ($1) and state in ('active', 'idle in transaction')",
           [actors.map(({ pid }) => pid)],
         );
-        const bystanders = actors.filter(({ pid }) => !signalled.includes(pid));
-        expect(rows.map(({ pid }) => pid)).toEqual(expect.arrayContaining(bystanders.map(({ pid }) => pid)));
+        // The server refuses a request at once if it would close a simple cycle.
+        for (const { pid, outcome } of actors)
+          if (!signalled.includes(pid) && !rows.some((row) => row.pid === pid))
+            expect(await outcome, JSON.stringify(sample)).toMatchObject({ code: '40P01' });
 
         if (acts[0]?.rule.action === 'terminate')
           actors.splice(

@@ -125,7 +125,12 @@ test('a server that goes down is an incident, its figures are withdrawn, and a f
 });
 
 test('a recording that can no longer be written does not end the watch', async () => {
-  const { output, story, child } = await startWatch([world.stage.uri, ...QUICK, '-o', join(temporaryDirectory(), 'night.wgr')]);
+  const { output, story, child } = await startWatch([
+    world.stage.uri,
+    ...QUICK,
+    '-o',
+    join(temporaryDirectory(), 'night.wgr'),
+  ]);
   execFileSync('prlimit', [`--pid=${child.pid}`, '--fsize=1']);
   await expect.poll(() => output.stderr).toContain('the recording has stopped');
   await (await stageOutage(world.stage)).begin();
