@@ -1,11 +1,12 @@
 import { originOf } from '../../../agent/engines/citus/origin.js';
 import { isIdle, isStopped, type Backend, type Instance } from '../../../agent/observation/types.js';
-import { wantedLock, locksOf } from '../../graph/claims.js';
-import { ageOf } from '../../graph/describe.js';
+import { locksOf, wantedLock } from '../../graph/claims.js';
+import { ageOf, fullLabel } from '../../graph/describe.js';
 import { unknownTarget } from '../../graph/lasting.js';
 import { isClientSession, isFrozen, isWaiter, statementWait, type Node } from '../../graph/node.js';
 import { copies, endsBlock } from '../../graph/statements.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
+import { isAtRest } from '../distributed/at-rest.js';
 import { eventsNamed } from '../events.js';
 import { endHolder, noPrevention, type WaitRule } from '../wait-rule.js';
 import { connectionsOf, nodeById, nodeName, nodesWith } from './sessions.js';
@@ -57,10 +58,16 @@ export function markWorkerWaits(graph: WaitGraph, instances: Instance[]): void {
 /** A statement cannot end before all its connections have answered. While they merely work, so does the session. */
 function addWorkerWait(graph: WaitGraph, session: Node): void {
   if (session.wait || isFrozen(session) || isIdle(session.backend!)) return;
-  const on = connectionsOf(graph, session).filter((connection) =>
-    isFrozen(connection) ? session.event === 'worker' : isWaiter(connection),
-  );
-  if (on.length === 0) return;
+  const connections = connectionsOf(graph, session);
+  const isCommitting = session.event === 'worker' && inSameStatement(session) && endsBlock(session);
+  const on = connections.filter((connection) => {
+    if (isFrozen(connection)) return session.event === 'worker';
+    return isWaiter(connection) || (isCommitting && isAtWork(connection) && inSameStatement(connection));
+  });
+  if (on.length === 0) {
+    if (isCommitting && connections.every((one) => isAtRest(graph, one))) addSilentWorkers(graph, session);
+    return;
+  }
   const waits = on.flatMap(({ wait }) => wait ?? []);
   const isSteady = inSameStatement(session) && on.some(({ wait }) => !wait?.passing);
   const [longest] = waits.sort((a, b) => (b.waitedMillis ?? 0) - (a.waitedMillis ?? 0));
@@ -78,6 +85,25 @@ function addWorkerWait(graph: WaitGraph, session: Node): void {
     }),
     ...(!isSteady && { passing: true }),
   });
+}
+
+/** With SQL alone, a connection that has not taken up its part of a commit only looks idle. */
+function addSilentWorkers(graph: WaitGraph, session: Node): void {
+  if (mayHaveUnseenConnections(graph, session)) return;
+  const connections = connectionsOf(graph, session);
+  const unprepared = connections.filter(({ backend }) => backend!.hasTransactionId);
+  const uncommitted = connections.filter(({ backend }) => backend!.query?.startsWith('PREPARE TRANSACTION'));
+  const on = (unprepared.length > 0 ? unprepared : uncommitted).map((connection) =>
+    unknownTarget(
+      graph,
+      connection,
+      fullLabel(connection),
+      'does not answer the commit',
+      `Check pid ${connection.backend!.pid} on ${nodeName(connection.instance)}, and the network to that node`,
+    ),
+  );
+  if (on.length > 0)
+    session.wait = statementWait(session, { kind: 'worker', on, what: 'other nodes to commit', evidence: 'inferred' });
 }
 
 /** It is not the root: the session that it works for may be waiting for something else. */
