@@ -54,6 +54,15 @@ async function untilAtRest(observers, actors) {
   }
 }
 
+async function rollBack(observers, actors) {
+  for (const [session, actor] of actors.entries()) {
+    if (actor.isBusy) await observers[NODES[session]].run(`select pg_cancel_backend(${actor.pid})`);
+    await actor.outcome;
+    // The cancel may arrive after the statement has ended.
+    await actor.run('rollback').catch(() => actor.run('rollback'));
+  }
+}
+
 /** By Citus's edges: the sessions in a cycle, and those that block someone and wait for nobody. */
 function oracleOf(edges, actors) {
   const next = (gpid) => edges.filter((edge) => edge.waiter === gpid).map((edge) => edge.blocker);
@@ -74,13 +83,13 @@ test(`the roots of ${WORKLOADS} random workloads agree with citus_lock_waits`, {
   const { stage } = world;
   await createDistributedTable(stage);
   const ids = await idsByWorker(stage);
-  const observers = await Promise.all([0, 1, 2].map((node) => sessionOn(stage, node, 'observer')));
-  const teams = [];
+  const [teams, observers] = [[], []];
   for (let team = 0; team < BATCH; team++) {
     await stage.admin.query(`create table w${team}(id int primary key, v int); create table w${team}_reference(v int);
       select create_distributed_table('w${team}', 'id'), create_reference_table('w${team}_reference');
       insert into w${team}_reference values (0);
       insert into w${team} values ${ids.flatMap(([a, b]) => [`(${a}, 0)`, `(${b}, 0)`])}`);
+    observers.push(await Promise.all([0, 1, 2].map((node) => sessionOn(stage, node, 'observer'))));
     teams.push(await Promise.all(NODES.map((node) => sessionOn(stage, node, `w${team}`))));
   }
   const everyone = teams.flat();
@@ -100,7 +109,7 @@ test(`the roots of ${WORKLOADS} random workloads agree with citus_lock_waits`, {
           const sql = statementOf(one, `w${team}`, ids);
           script.push(`${actors[one.session].gpid}: ${sql}`);
           await Promise.race([actors[one.session].start(sql).outcome, sleep(20)]);
-          await untilAtRest(observers, actors);
+          await untilAtRest(observers[team], actors);
         }
         return script;
       }),
@@ -126,16 +135,7 @@ test(`the roots of ${WORKLOADS} random workloads agree with citus_lock_waits`, {
       }
       for (const kind of ['deadlocked', 'roots']) seen[kind] += Number(expected[kind].length > 0);
     }
-    await Promise.all(
-      everyone.map(async (actor, index) => {
-        const { client } = observers[NODES[index % NODES.length]];
-        while (actor.isBusy) {
-          await client.query(`select pg_cancel_backend(${actor.pid})`);
-          await Promise.race([actor.outcome, sleep(2000)]);
-        }
-        await actor.run('rollback').catch(() => actor.run('rollback'));
-      }),
-    );
+    await Promise.all(teams.map((actors, team) => rollBack(observers[team], actors)));
   }
   console.log(`${WORKLOADS} workloads: ${seen.deadlocked} with a deadlock, ${seen.roots} with a blocking root`);
   expect(Math.min(seen.deadlocked, seen.roots)).toBeGreaterThan(0);
