@@ -103,7 +103,12 @@ function addSilentWorkers(graph: WaitGraph, session: Node): void {
     ),
   );
   if (on.length > 0)
-    session.wait = statementWait(session, { kind: 'worker', on, what: 'other nodes to commit', evidence: 'inferred' });
+    session.wait = statementWait(session, {
+      kind: 'worker',
+      on,
+      what: 'other nodes to commit',
+      evidence: 'inferred',
+    });
 }
 
 /** It is not the root: the session that it works for may be waiting for something else. */

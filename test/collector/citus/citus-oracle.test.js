@@ -46,9 +46,12 @@ async function untilAtRest(observers, actors) {
   for (let before; ; await sleep(10)) {
     const busy = actors.filter(({ isBusy }) => isBusy);
     if (busy.length === 0) return;
-    const rows = (await Promise.all(observers.map(({ client }) => client.query(sql)))).flatMap((one) => one.rows);
+    const rows = (await Promise.all(observers.map(({ client }) => client.query(sql)))).flatMap(
+      (one) => one.rows,
+    );
     const parts = busy.map(({ gpid }) => rows.filter((row) => row.gpid === gpid));
-    const now = parts.every((own) => own.length > 0 && own.every(({ waits }) => waits)) && JSON.stringify(parts);
+    const now =
+      parts.every((own) => own.length > 0 && own.every(({ waits }) => waits)) && JSON.stringify(parts);
     if (now && now === before) return;
     before = now;
   }
@@ -74,72 +77,85 @@ function oracleOf(edges, actors) {
   const gpids = actors.map(({ gpid }) => gpid);
   const deadlocked = gpids.filter((gpid) => ahead(gpid).includes(gpid));
   const isDoomed = (gpid) => ahead(gpid).some((other) => deadlocked.includes(other));
-  const endsOf = (waiters) => gpids.filter((gpid) => next(gpid).length === 0 && waiters.some((one) => ahead(one).includes(gpid)));
+  const endsOf = (waiters) =>
+    gpids.filter((gpid) => next(gpid).length === 0 && waiters.some((one) => ahead(one).includes(gpid)));
   // Ending a holder does nothing for a waiter that is behind a deadlock too.
   return { deadlocked, roots: endsOf(gpids.filter((gpid) => !isDoomed(gpid))) };
 }
 
-test(`the roots of ${WORKLOADS} random workloads agree with citus_lock_waits`, { timeout: LONG }, async () => {
-  const { stage } = world;
-  await createDistributedTable(stage);
-  const ids = await idsByWorker(stage);
-  const [teams, observers] = [[], []];
-  for (let team = 0; team < BATCH; team++) {
-    await stage.admin.query(`create table w${team}(id int primary key, v int); create table w${team}_reference(v int);
+test(
+  `the roots of ${WORKLOADS} random workloads agree with citus_lock_waits`,
+  { timeout: LONG },
+  async () => {
+    const { stage } = world;
+    await createDistributedTable(stage);
+    const ids = await idsByWorker(stage);
+    const [teams, observers] = [[], []];
+    for (let team = 0; team < BATCH; team++) {
+      await stage.admin
+        .query(`create table w${team}(id int primary key, v int); create table w${team}_reference(v int);
       select create_distributed_table('w${team}', 'id'), create_reference_table('w${team}_reference');
       insert into w${team}_reference values (0);
       insert into w${team} values ${ids.flatMap(([a, b]) => [`(${a}, 0)`, `(${b}, 0)`])}`);
-    observers.push(await Promise.all([0, 1, 2].map((node) => sessionOn(stage, node, 'observer'))));
-    teams.push(await Promise.all(NODES.map((node) => sessionOn(stage, node, `w${team}`))));
-  }
-  const everyone = teams.flat();
-  for (const actor of everyone)
-    actor.gpid = (await actor.client.query('select citus_backend_gpid() as gpid')).rows[0].gpid;
-
-  const all = fc.sample(workloads, { seed: SEED, numRuns: WORKLOADS });
-  const seen = { deadlocked: 0, roots: 0 };
-  for (let done = 0; done < WORKLOADS; done += BATCH) {
-    const scripts = await Promise.all(
-      all.slice(done, done + BATCH).map(async (steps, team) => {
-        const actors = teams[team];
-        for (const actor of actors) await actor.run('begin');
-        const script = [];
-        for (const one of steps) {
-          if (actors[one.session].isBusy) continue;
-          const sql = statementOf(one, `w${team}`, ids);
-          script.push(`${actors[one.session].gpid}: ${sql}`);
-          await Promise.race([actors[one.session].start(sql).outcome, sleep(20)]);
-          await untilAtRest(observers[team], actors);
-        }
-        return script;
-      }),
-    );
-    const { rows: edges } = await stage.admin.query(
-      'select waiting_gpid as waiter, blocking_gpid as blocker from citus_lock_waits',
-    );
-    const looks = await watch(uriOf(stage, (done / BATCH) % 3), async (monitor) => {
-      await monitor.snapshot();
-      return monitor.looks;
-    });
-    for (const [team, script] of scripts.entries()) {
-      const expected = oracleOf(edges, teams[team]);
-      for (const { findings } of withAndWithoutHost(looks)) {
-        const rootsOf = (wanted) => {
-          const roots = findings.filter(({ kind }) => kind === wanted).flatMap((finding) => finding.roots);
-          const pids = roots.map((root) => (wanted === 'deadlock' ? (root.owner ?? root) : root).backend?.pid);
-          return teams[team].filter(({ pid }) => pids.includes(pid)).map(({ gpid }) => gpid);
-        };
-        expect
-          .soft({ deadlocked: rootsOf('deadlock'), roots: rootsOf('blocked') }, `workload ${done + team}\n${script.join('\n')}\n${JSON.stringify(edges.filter(({ waiter }) => teams[team].some(({ gpid }) => gpid === waiter)))}`)
-          .toEqual(expected);
-      }
-      for (const kind of ['deadlocked', 'roots']) seen[kind] += Number(expected[kind].length > 0);
+      observers.push(await Promise.all([0, 1, 2].map((node) => sessionOn(stage, node, 'observer'))));
+      teams.push(await Promise.all(NODES.map((node) => sessionOn(stage, node, `w${team}`))));
     }
-    await Promise.all(teams.map((actors, team) => rollBack(observers[team], actors)));
-  }
-  console.log(`${WORKLOADS} workloads: ${seen.deadlocked} with a deadlock, ${seen.roots} with a blocking root`);
-  expect(Math.min(seen.deadlocked, seen.roots)).toBeGreaterThan(0);
-});
+    const everyone = teams.flat();
+    for (const actor of everyone)
+      actor.gpid = (await actor.client.query('select citus_backend_gpid() as gpid')).rows[0].gpid;
+
+    const all = fc.sample(workloads, { seed: SEED, numRuns: WORKLOADS });
+    const seen = { deadlocked: 0, roots: 0 };
+    for (let done = 0; done < WORKLOADS; done += BATCH) {
+      const scripts = await Promise.all(
+        all.slice(done, done + BATCH).map(async (steps, team) => {
+          const actors = teams[team];
+          for (const actor of actors) await actor.run('begin');
+          const script = [];
+          for (const one of steps) {
+            if (actors[one.session].isBusy) continue;
+            const sql = statementOf(one, `w${team}`, ids);
+            script.push(`${actors[one.session].gpid}: ${sql}`);
+            await Promise.race([actors[one.session].start(sql).outcome, sleep(20)]);
+            await untilAtRest(observers[team], actors);
+          }
+          return script;
+        }),
+      );
+      const { rows: edges } = await stage.admin.query(
+        'select waiting_gpid as waiter, blocking_gpid as blocker from citus_lock_waits',
+      );
+      const looks = await watch(uriOf(stage, (done / BATCH) % 3), async (monitor) => {
+        await monitor.snapshot();
+        return monitor.looks;
+      });
+      for (const [team, script] of scripts.entries()) {
+        const expected = oracleOf(edges, teams[team]);
+        for (const { findings } of withAndWithoutHost(looks)) {
+          const rootsOf = (wanted) => {
+            const roots = findings.filter(({ kind }) => kind === wanted).flatMap((finding) => finding.roots);
+            const pids = roots.map(
+              (root) => (wanted === 'deadlock' ? (root.owner ?? root) : root).backend?.pid,
+            );
+            return teams[team].filter(({ pid }) => pids.includes(pid)).map(({ gpid }) => gpid);
+          };
+          expect
+            .soft(
+              { deadlocked: rootsOf('deadlock'), roots: rootsOf('blocked') },
+              `workload ${done + team}\n${script.join('\n')}\n${JSON.stringify(edges.filter(({ waiter }) => teams[team].some(({ gpid }) => gpid === waiter)))}`,
+            )
+            .toEqual(expected);
+        }
+        for (const kind of ['deadlocked', 'roots']) seen[kind] += Number(expected[kind].length > 0);
+      }
+      await Promise.all(teams.map((actors, team) => rollBack(observers[team], actors)));
+    }
+    console.log(
+      `${WORKLOADS} workloads: ${seen.deadlocked} with a deadlock, ${seen.roots} with a blocking root`,
+    );
+    expect(Math.min(seen.deadlocked, seen.roots)).toBeGreaterThan(0);
+  },
+);
 
 test(`a healthy load has no deadlock and is never stuck in ${LOOKS} looks`, { timeout: LONG }, async () => {
   const { stage } = world;
@@ -153,7 +169,10 @@ test(`a healthy load has no deadlock and is never stuck in ${LOOKS} looks`, { ti
     await sleep(30);
   };
   const onNode = (node) => ({ actor: (name) => stage.actor(name, { port: portOf(stage, node) }) });
-  const actors = [...(await keepBusy(stage, 4, 'shop', turn)), ...(await keepBusy(onNode(1), 2, 'shop', turn))];
+  const actors = [
+    ...(await keepBusy(stage, 4, 'shop', turn)),
+    ...(await keepBusy(onNode(1), 2, 'shop', turn)),
+  ];
   const sqlAlone = new Judge();
   let looksWithWaits = 0;
   await watch(stage.uri, async (monitor) => {

@@ -42,7 +42,8 @@ test.for([
 
 test("the detector that counts is that of the sessions' own node", () => {
   const responseWithDetectorOn = (node) =>
-    altered((look) => (look.instances[node].engine.globalDetectorPeriodMillis = 2000)).findings[0].engineResponse;
+    altered((look) => (look.instances[node].engine.globalDetectorPeriodMillis = 2000)).findings[0]
+      .engineResponse;
   expect(responseWithDetectorOn(0)).toMatch(/should cancel one of them within 2s/);
   expect(responseWithDetectorOn(1)).toMatch(/will not detect/);
 });
@@ -55,7 +56,9 @@ test('a command says where to run it, if that is not the node that was named', (
 });
 
 test('a connection that is older than the backend with its pid is not part of that session', () => {
-  const verdict = altered((look) => connectionsOf(look, 'billing').forEach((one) => (one.startedAt -= 60_000)));
+  const verdict = altered((look) =>
+    connectionsOf(look, 'billing').forEach((one) => (one.startedAt -= 60_000)),
+  );
   expect(verdict.findings.map(({ kind }) => kind)).not.toContain('deadlock');
 });
 
@@ -73,7 +76,9 @@ test('it is judged the same beside a Greenplum cluster', () => {
   const greenplum = readCapture('cross-segment');
   const verdict = altered((look, index) => look.instances.push(...greenplum[index].instances));
   const alone = [altered(), judgeLooks(greenplum)];
-  expect(verdict.findings.map(({ summary }) => summary).sort()).toEqual(alone.map(({ headline }) => headline).sort());
+  expect(verdict.findings.map(({ summary }) => summary).sort()).toEqual(
+    alone.map(({ headline }) => headline).sort(),
+  );
   expect(verdict.queries).toHaveLength(alone[1].queries.length);
 });
 

@@ -70,7 +70,8 @@ describe('two sessions that update rows on two workers in opposite order', () =>
     const [{ remedies, engineResponse }] = verdict.findings;
     expect(engineResponse).toMatch(/will not detect this: citus.distributed_deadlock_detection_factor is -1/);
     expect(remedies[0]).toMatchObject({ frees: 1, action: { kind: 'cancel', pid: actors.b.pid } });
-    if (nodes[1] !== 1) expect(report(verdict, { format: 'text' })).toContain(`on ${remedies[0].action.server}:`);
+    if (nodes[1] !== 1)
+      expect(report(verdict, { format: 'text' })).toContain(`on ${remedies[0].action.server}:`);
     await applyOnNodes(stage, remedies[0]);
     expect(await actors.a.outcome).toBeNull();
     expect((await actors.b.outcome).code).toBe('57014');
@@ -80,7 +81,9 @@ describe('two sessions that update rows on two workers in opposite order', () =>
     await stage.configure('citus.distributed_deadlock_detection_factor', '1000');
     const { a, b } = await crossWorkers();
     const { findings } = await settled(stage.uri, 'deadlock');
-    expect(findings[0].engineResponse).toMatch(/distributed deadlock detector should cancel one of them within 16m/);
+    expect(findings[0].engineResponse).toMatch(
+      /distributed deadlock detector should cancel one of them within 16m/,
+    );
     await stage.configure('citus.distributed_deadlock_detection_factor', '1');
     expect(await Promise.all([a.outcome, b.outcome])).toMatchObject([null, { code: '40P01' }]);
   });
@@ -98,7 +101,11 @@ describe('two sessions that update rows on two workers in opposite order', () =>
 });
 
 test('a cycle within one worker is left to that worker', async () => {
-  await ask(stage, portOf(stage, 1), `alter role postgres in database ${stage.database} set deadlock_timeout = '1h'`);
+  await ask(
+    stage,
+    portOf(stage, 1),
+    `alter role postgres in database ${stage.database} set deadlock_timeout = '1h'`,
+  );
   const a = await stage.session('a', 'begin', update(first[0]));
   const b = await stage.session('b', 'begin', update(first[1]));
   await a.block(update(first[1]));
@@ -112,7 +119,9 @@ test('a cycle through dblink is a deadlock that Citus cannot see', async () => {
   await stage.configure('citus.distributed_deadlock_detection_factor', '1');
   await stage.admin.query('create extension dblink');
   const a = await stage.session('a', 'begin', update(first[0]));
-  a.start(`select dblink_exec('host=127.0.0.1 port=${stage.server.port} dbname=${stage.database}', '${update(first[0])}')`);
+  a.start(
+    `select dblink_exec('host=127.0.0.1 port=${stage.server.port} dbname=${stage.database}', '${update(first[0])}')`,
+  );
   const verdicts = await bothWays(stage.uri, 'deadlock');
   for (const verdict of verdicts) {
     expect(accused(verdict, { a })).toEqual(['deadlock a']);
@@ -129,13 +138,24 @@ test.for([0, 1])('an idle session on node %i is the root, and its guard spares l
   const verdicts = await bothWays(stage.uri, 'blocked');
   for (const verdict of verdicts) {
     expect(accused(verdict, { a, b, c })).toEqual(['blocked a']);
-    expect(verdict.headline).toMatch(/\(checkout\) is idle in a transaction .* blocks 2 sessions on .*table public\.t\./);
-    expect(verdict.findings[0].remedies[0]).toMatchObject({ frees: 2, action: { kind: 'terminate', pid: a.pid } });
+    expect(verdict.headline).toMatch(
+      /\(checkout\) is idle in a transaction .* blocks 2 sessions on .*table public\.t\./,
+    );
+    expect(verdict.findings[0].remedies[0]).toMatchObject({
+      frees: 2,
+      action: { kind: 'terminate', pid: a.pid },
+    });
     const [why] = explainPid(verdict, b.pid);
-    expect(why.summary).toMatch(/waits for connection to worker .*, which waits for row .* public\.t, in shard/);
+    expect(why.summary).toMatch(
+      /waits for connection to worker .*, which waits for row .* public\.t, in shard/,
+    );
     expect(why.chain.at(-1).backend.pid).toBe(a.pid);
     expect(lettersOf(explainPid(verdict, a.pid)[0].waiters, { a, b, c })).toBe('bc');
-    const use = { kind: 'Lock', root: expect.stringContaining(`pid ${a.pid}`), object: expect.stringContaining('public.t ') };
+    const use = {
+      kind: 'Lock',
+      root: expect.stringContaining(`pid ${a.pid}`),
+      object: expect.stringContaining('public.t '),
+    };
     expect(usesOf(verdict).filter(({ application }) => /^[bc]$/.test(application))).toMatchObject([use, use]);
   }
   await a.run('commit');
@@ -171,7 +191,9 @@ describe('a two-phase commit', () => {
     const a = await stage.session('a', 'begin', update(first[0]), `insert into u values (${second[0]})`);
     await a.block('commit');
     const b = (await stage.actor('b')).start(update(first[0]));
-    await expect.poll(async () => (await snapshot(stage.uri)).findings[0]?.summary).toMatch(/blocks 2 sessions/);
+    await expect
+      .poll(async () => (await snapshot(stage.uri)).findings[0]?.summary)
+      .toMatch(/blocks 2 sessions/);
     const verdicts = await bothWays(stage.uri, 'blocked');
     for (const verdict of verdicts) {
       expect(verdict.instances[1].prepared).toHaveLength(1);
@@ -188,7 +210,9 @@ describe('a two-phase commit', () => {
     freeze(pid);
     a.start('commit');
     const b = (await stage.actor('b')).start(update(first[0]));
-    await expect.poll(async () => (await snapshot(stage.uri)).findings[0]?.summary).toMatch(/stopped.*blocks 1 session/);
+    await expect
+      .poll(async () => (await snapshot(stage.uri)).findings[0]?.summary)
+      .toMatch(/stopped.*blocks 1 session/);
     const [verdict, sqlAlone] = await bothWays(stage.uri, 'blocked');
     expect(verdict.findings).toMatchObject([{ roots: [{ backend: { pid } }] }]);
     expect(verdict.headline).toContain(`worker 127.0.0.1:${portOf(stage, 2)} of pid ${a.pid}`);
@@ -216,7 +240,9 @@ test('a worker that does not answer is a blind spot, and no client is blamed for
   for (const verdict of await bothWays(stage.uri, null)) {
     expect(verdict.findings).toEqual([]);
     expect(verdict.status).not.toBe('ok');
-    expect(verdict.blindSpots.map(({ what }) => what).join()).toContain(`${portOf(stage, 2)}: cannot be read`);
+    expect(verdict.blindSpots.map(({ what }) => what).join()).toContain(
+      `${portOf(stage, 2)}: cannot be read`,
+    );
   }
   thaw();
 });
@@ -227,7 +253,10 @@ test('an internal connection is not accused while its coordinator cannot be seen
   const thaw = freeze(stage.server.members[0].postmaster.pid);
   const { findings } = await settled(uriOf(stage, 1), 'blocked').finally(thaw);
   expect(findings).toMatchObject([
-    { roots: [{ label: `pid ${a.pid} on coordinator 127.0.0.1:${stage.server.port}` }], remedies: [{ commands: [] }] },
+    {
+      roots: [{ label: `pid ${a.pid} on coordinator 127.0.0.1:${stage.server.port}` }],
+      remedies: [{ commands: [] }],
+    },
   ]);
 });
 
@@ -266,7 +295,10 @@ test('a hot row is contended, by its distributed table and the applications of i
   });
   const { findings } = await settled(stage.uri, 'contended');
   expect(findings).toMatchObject([
-    { kind: 'contended', queue: { object: 'rows of table public.t', waiting: [{ application: 'checkout' }] } },
+    {
+      kind: 'contended',
+      queue: { object: 'rows of table public.t', waiting: [{ application: 'checkout' }] },
+    },
   ]);
   expect(findings[0].queue.length).toBeLessThanOrEqual(16);
 });
