@@ -17,7 +17,7 @@ function holdingsOf(node: Node): string | undefined {
   const objects = locks
     .filter(
       ({ type, object }) =>
-        !/^(virtualxid|transactionid|distributed xid)$/.test(type) && !object.startsWith('index '),
+        !/^(virtualxid|transactionid|distributed xid|shard)$/.test(type) && !object.startsWith('index '),
     )
     .sort((a, b) => LOCK_MODES.indexOf(b.mode) - LOCK_MODES.indexOf(a.mode))
     .map(({ object }) => object);

@@ -1,7 +1,7 @@
 import { largest } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
 import { locksOf, wantedLock } from '../graph/claims.js';
-import { ageOf } from '../graph/describe.js';
+import { ageOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { isFrozen, isWaiter, ownerOf, type Node, type Timing } from '../graph/node.js';
 import { isLockWaiter, subjectOf, timeInQueue } from '../graph/queues.js';
@@ -118,7 +118,7 @@ export class RootMemory {
         timeInQueue(node).millis >= turnMillis + CONTENDED_MILLIS / 2 &&
         subjects.has(subjectOf(node)?.name),
     );
-    const inheritedQueue = older.length >= WAITERS_THAT_SHOW_TURNOVER;
+    const inheritedQueue = sessionsOf(older).length >= WAITERS_THAT_SHOW_TURNOVER;
     const tenure: Tenure = {
       root,
       since: now - (inheritedQueue ? Math.max(turnMillis, restingMillisOf(root)) : longest.lastedMillis),

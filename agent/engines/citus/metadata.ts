@@ -26,11 +26,19 @@ const NODES = `select nodeid as id, groupid as group, nodename as host, nodeport
     and noderole::text = case current_setting('citus.use_secondary_nodes') when 'always' then 'secondary' else 'primary' end
   order by groupid, nodeid`;
 
-/** A daemon runs in each database where Citus has been used since the server started. The named one comes first. */
-const CITUS_DATABASES = `select datname as name from pg_database
+/** A daemon runs in each database where Citus has been used since the server started. */
+const CITUS_DATABASES = `select datname as name, datname = current_database() as named,
+    oid in (select datid from pg_stat_get_activity(null) where backend_type = 'client backend' and xact_start is not null) as busy
+  from pg_database
   where oid in (select datid from pg_stat_get_activity(null) where application_name = 'Citus Maintenance Daemon')
     or (datname = current_database() and to_regclass('pg_dist_node') is not null)
-  order by datname <> current_database(), datname`;
+  order by datname`;
+
+interface DatabaseRow {
+  name: string;
+  named: boolean;
+  busy: boolean;
+}
 
 /** Citus's catalogs on the named server: in the named database, or else in one that has them. */
 export class Metadata {
@@ -42,17 +50,16 @@ export class Metadata {
   ) {}
 
   async readNodes(): Promise<NodeList> {
-    const [found, [own]] = await this.named.link.use((session) =>
-      select<[{ name: string }, { name: string }]>(
-        session,
-        CITUS_DATABASES,
-        'select current_database() as name',
-      ),
-    );
-    const [database, ...otherDatabases] = found.map(({ name }) => name);
-    this.moveTo(database === own!.name ? undefined : database);
-    const list = { database: this.elsewhere?.database ?? this.target.database, otherDatabases };
-    if (database === undefined) return { ...list, ownGroup: 0, nodes: [] };
+    const [found] = await this.named.link.use((session) => select<[DatabaseRow]>(session, CITUS_DATABASES));
+    const rank = ({ name, named, busy }: DatabaseRow): number =>
+      4 * Number(named) + 2 * Number(busy) + Number(name === this.elsewhere?.database);
+    const [chosen, ...others] = found.sort((a, b) => rank(b) - rank(a));
+    this.moveTo(chosen?.named ? undefined : chosen?.name);
+    const list = {
+      database: this.elsewhere?.database ?? this.target.database,
+      otherDatabases: others.map(({ name }) => name).sort(),
+    };
+    if (!chosen) return { ...list, ownGroup: 0, nodes: [] };
     const [nodes, [local]] = await this.use((connection) =>
       select<[NodeRow, { groupid: number }]>(connection, NODES, 'select groupid from pg_dist_local_group'),
     );

@@ -1,20 +1,24 @@
 import { isIdle, type Lock } from '../../../agent/observation/types.js';
+import { wantedLock } from '../../graph/claims.js';
 import { ageOf } from '../../graph/describe.js';
 import { isFrozen, type Node } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { isAtRest } from '../distributed/at-rest.js';
-import { nodesWith, READ_LAG_MILLIS } from './sessions.js';
+import { connectionsOf, nodesWith, READ_LAG_MILLIS } from './sessions.js';
 
 /** The node group and the pid of the backend that commits it come first. */
 const DISTRIBUTED_GID = /^citus_(\d+)_(\d+)_\d+_\d+$/;
-const MAY_GO_EARLY = /^(tuple|extend|page|spectoken|frozenid|advisory)$/;
+const MAY_GO_EARLY = /^(extend|page|spectoken|frozenid|advisory)$/;
 
 /** Only the user's backend ends a distributed transaction, whatever the connection with the lock is doing. */
 export function keeperOf(graph: WaitGraph, holder: Node, lock: Lock): Node {
   if (holder.kind === 'prepared') return committerOf(graph, holder) ?? holder;
   // A connection at rest has no wait of its own, so it can stay in the chain and point there itself.
-  const staysInChain = isAtRest(graph, holder) || isFrozen(holder) || MAY_GO_EARLY.test(lock.type);
-  return staysInChain ? holder : (holder.owner ?? holder);
+  if (!holder.owner || isAtRest(graph, holder) || isFrozen(holder)) return holder;
+  // The first in line gets the row next and keeps it, so Citus's detector also follows its session's other waits.
+  const waitsElsewhere = (): boolean =>
+    connectionsOf(graph, holder.owner!).some((other) => other !== holder && wantedLock(other));
+  return (lock.type === 'tuple' ? waitsElsewhere() : !MAY_GO_EARLY.test(lock.type)) ? holder.owner : holder;
 }
 
 /** The backend whose two-phase commit has prepared this part, if it is still at it. */

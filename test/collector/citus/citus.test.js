@@ -24,7 +24,7 @@ import { temporaryDirectory, waitgraph } from '../../support/cli.js';
 import { accused, lettersOf } from '../../support/greenplum.js';
 import { childrenOf, settled, snapshot, useCitus, useFreezer, watch } from '../../support/servers.js';
 
-const world = useCitus();
+const world = useCitus({ 'citus.recover_2pc_interval': -1 });
 const freeze = useFreezer();
 /** The ids on the first worker, and on the second. */
 let stage, first, second;
@@ -78,13 +78,13 @@ describe('two sessions that update rows on two workers in opposite order', () =>
   });
 
   test("are left to Citus's detector where that is on, which does end it", async () => {
-    await stage.configure('citus.distributed_deadlock_detection_factor', '1000');
     const { a, b } = await crossWorkers();
-    const { findings } = await settled(stage.uri, 'deadlock');
-    expect(findings[0].engineResponse).toMatch(
-      /distributed deadlock detector should cancel one of them within 16m/,
-    );
-    await stage.configure('citus.distributed_deadlock_detection_factor', '1');
+    const { rows } = await stage.admin.query(`select pid from pg_stat_activity
+      where application_name = 'Citus Maintenance Daemon' and datname = current_database()`);
+    const thaw = freeze(rows[0].pid);
+    await stage.configure('citus.distributed_deadlock_detection_factor', '2');
+    const { findings } = await settled(stage.uri, 'deadlock').finally(thaw);
+    expect(findings[0].engineResponse).toMatch(/deadlock detector should cancel one of them within 2s/);
     expect(await Promise.all([a.outcome, b.outcome])).toMatchObject([null, { code: '40P01' }]);
   });
 
@@ -116,7 +116,7 @@ test('a cycle within one worker is left to that worker', async () => {
 });
 
 test('a cycle through dblink is a deadlock that Citus cannot see', async () => {
-  await stage.configure('citus.distributed_deadlock_detection_factor', '1');
+  await stage.configure('citus.distributed_deadlock_detection_factor', '2');
   await stage.admin.query('create extension dblink');
   const a = await stage.session('a', 'begin', update(first[0]));
   a.start(
@@ -222,8 +222,31 @@ describe('a two-phase commit', () => {
     expect(await Promise.all([a.outcome, b.outcome])).toEqual([null, null]);
   });
 
+  test("is followed to a worker's missing standby", async () => {
+    const setStandby = async (name) => {
+      await ask(stage, portOf(stage, 2), `alter system set synchronous_standby_names = '${name}'`);
+      await ask(stage, portOf(stage, 2), 'select pg_reload_conf()');
+    };
+    const a = await stage.session('a', 'begin', update(first[0]), update(second[0]));
+    await setStandby('missing');
+    stage.onClose(() => setStandby(''));
+    // The checkpointer tells the backends of the new setting, a moment later.
+    await ask(stage, portOf(stage, 2), 'checkpoint');
+    a.start('commit');
+    const b = (await stage.actor('b')).start(update(first[0]));
+    for (const verdict of await bothWays(stage.uri, 'blocked')) {
+      expect(verdict.findings).toMatchObject([{ roots: [{ kind: 'standby', instance: { port: portOf(stage, 2) } }] }]);
+      expect(lettersOf(verdict.findings[0].blocked, { a, b })).toBe('ab');
+      console.log(report(verdict, { format: 'text' }));
+    }
+    await setStandby('');
+    expect(await Promise.all([a.outcome, b.outcome])).toEqual([null, null]);
+  });
+
   test('that was left behind is given to recover_prepared_transactions, which ends it', async () => {
-    await sessionOn(stage, 1, 'lost', 'begin', update(first[0]), "prepare transaction 'citus_0_1_1_1'");
+    const { rows } = await stage.admin.query(`select get_shard_id_for_distribution_column('t', ${first[0]}) as id`);
+    const lost = await sessionOn(stage, 1, 'lost', 'set citus.enable_manual_changes_to_shards = on', 'begin');
+    await lost.run(update(first[0], `t_${rows[0].id}`), "prepare transaction 'citus_0_1_1000000_1'");
     const b = (await stage.actor('b')).start(update(first[0]));
     const [{ remedies }] = (await settled(stage.uri, 'blocked')).findings;
     expect(remedies).toMatchObject([{ title: expect.stringMatching(/on the coordinator/), commands: [] }]);
@@ -268,7 +291,7 @@ test('long work on a worker, and an idle transaction, are notices about the sess
     for (const verdict of withAndWithoutHost(monitor.looks)) {
       expect(verdict.findings).toEqual([]);
       expect(verdict.notices).toMatchObject([
-        { nodes: [{ backend: { pid: a.pid } }], summary: expect.stringContaining('table public.t.') },
+        { nodes: [{ backend: { pid: a.pid } }], summary: expect.stringContaining('locks on table public.t') },
         { nodes: [{ backend: { pid: b.pid } }], summary: expect.stringContaining('sleeping in pg_sleep') },
       ]);
       expect(usesOf(verdict).filter(({ application }) => application === 'report')).toMatchObject([
