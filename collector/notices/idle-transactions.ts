@@ -1,20 +1,31 @@
 import { distinct } from '../../agent/collections.js';
+import type { Lock } from '../../agent/observation/types.js';
+import { rulesOf } from '../engines/engines.js';
 import { locksOf } from '../graph/claims.js';
 import { nameOf, predicateOf } from '../graph/describe.js';
 import { LOCK_MODES } from '../graph/lock-modes.js';
 import { preparedNode } from '../graph/lock-owners.js';
 import type { Node } from '../graph/node.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
 import { capitalised, count, listOf } from '../text/words.js';
 import { olderThan, type NoticeCheck } from './notice.js';
 
-/** In words, or undefined if the transaction is in nobody's way and cannot be. */
-function holdingsOf(node: Node): string | undefined {
-  const locks = node.backend
+const locksHeldBy = (node: Node): Lock[] =>
+  node.backend
     ? locksOf(node)
     : node.instance.locks.filter(
         ({ pid, transaction }) => pid === null && transaction === node.prepared!.transaction,
       );
-  const objects = locks
+
+/** A part of a two-phase commit that is still going on belongs to the session that commits. */
+function isLeftAlone(graph: WaitGraph, prepared: Node): boolean {
+  const [lock] = locksHeldBy(prepared);
+  return !lock || rulesOf(prepared.instance).keeperOf(graph, prepared, lock) === prepared;
+}
+
+/** In words, or undefined if the transaction is in nobody's way and cannot be. */
+function holdingsOf(node: Node): string | undefined {
+  const objects = locksHeldBy(node)
     .filter(
       ({ type, object }) =>
         !/^(virtualxid|transactionid|distributed xid|shard)$/.test(type) && !object.startsWith('index '),
@@ -43,9 +54,10 @@ export const idleTransactions: NoticeCheck = ({ graph, sessions, stuckAfterMilli
     stuckAfterMillis,
     [...idle, ...prepared],
     (node) => node.backend?.stateChangedAt ?? node.prepared?.preparedAt,
-  ).filter(holdingsOf);
+  ).filter((node) => holdingsOf(node) && (node.backend ?? isLeftAlone(graph, node)));
   const [oldest] = nodes;
   if (!oldest) return [];
+  const enginesAdvice = oldest.prepared && rulesOf(oldest.instance).preparedAdvice(oldest);
   const others =
     nodes.length > 1
       ? ` ${count(nodes.length - 1, 'other transaction')} ${nodes.length > 2 ? 'have' : 'has'} idled for long too.`
@@ -58,7 +70,7 @@ export const idleTransactions: NoticeCheck = ({ graph, sessions, stuckAfterMilli
         `${nameOf(oldest)} ${predicateOf(oldest)} and holds ${holdingsOf(oldest)}. Nobody waits for it now.${others}`,
       ),
       advice:
-        'The next statement that conflicts will wait for it. Have its client commit or roll back; idle_in_transaction_session_timeout sets a limit.',
+        `The next statement that conflicts will wait for it. ${enginesAdvice ?? 'Have its client commit or roll back; idle_in_transaction_session_timeout sets a limit'}.`,
     },
   ];
 };

@@ -234,13 +234,14 @@ describe('a two-phase commit', () => {
     await ask(stage, portOf(stage, 2), 'checkpoint');
     a.start('commit');
     const b = (await stage.actor('b')).start(update(first[0]));
-    for (const verdict of await bothWays(stage.uri, 'blocked')) {
+    const verdicts = await bothWays(stage.uri, 'blocked');
+    for (const verdict of verdicts) {
       expect(verdict.findings).toMatchObject([{ roots: [{ kind: 'standby', instance: { port: portOf(stage, 2) } }] }]);
       expect(lettersOf(verdict.findings[0].blocked, { a, b })).toBe('ab');
-      console.log(report(verdict, { format: 'text' }));
+      expect(verdict.notices).toEqual([]);
     }
-    await setStandby('');
-    expect(await Promise.all([a.outcome, b.outcome])).toEqual([null, null]);
+    await applyOnNodes(stage, verdicts[0].findings[0].remedies[1]);
+    expect(await Promise.all([a.outcome, b.outcome])).toMatchObject([{ code: '57014' }, null]);
   });
 
   test('that was left behind is given to recover_prepared_transactions, which ends it', async () => {
