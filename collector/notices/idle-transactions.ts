@@ -69,8 +69,7 @@ export const idleTransactions: NoticeCheck = ({ graph, sessions, stuckAfterMilli
       summary: capitalised(
         `${nameOf(oldest)} ${predicateOf(oldest)} and holds ${holdingsOf(oldest)}. Nobody waits for it now.${others}`,
       ),
-      advice:
-        `The next statement that conflicts will wait for it. ${enginesAdvice ?? 'Have its client commit or roll back; idle_in_transaction_session_timeout sets a limit'}.`,
+      advice: `The next statement that conflicts will wait for it. ${enginesAdvice ?? 'Have its client commit or roll back; idle_in_transaction_session_timeout sets a limit'}.`,
     },
   ];
 };

@@ -236,7 +236,9 @@ describe('a two-phase commit', () => {
     const b = (await stage.actor('b')).start(update(first[0]));
     const verdicts = await bothWays(stage.uri, 'blocked');
     for (const verdict of verdicts) {
-      expect(verdict.findings).toMatchObject([{ roots: [{ kind: 'standby', instance: { port: portOf(stage, 2) } }] }]);
+      expect(verdict.findings).toMatchObject([
+        { roots: [{ kind: 'standby', instance: { port: portOf(stage, 2) } }] },
+      ]);
       expect(lettersOf(verdict.findings[0].blocked, { a, b })).toBe('ab');
       expect(verdict.notices).toEqual([]);
     }
@@ -245,7 +247,9 @@ describe('a two-phase commit', () => {
   });
 
   test('that was left behind is given to recover_prepared_transactions, which ends it', async () => {
-    const { rows } = await stage.admin.query(`select get_shard_id_for_distribution_column('t', ${first[0]}) as id`);
+    const { rows } = await stage.admin.query(
+      `select get_shard_id_for_distribution_column('t', ${first[0]}) as id`,
+    );
     const lost = await sessionOn(stage, 1, 'lost', 'set citus.enable_manual_changes_to_shards = on', 'begin');
     await lost.run(update(first[0], `t_${rows[0].id}`), "prepare transaction 'citus_0_1_1000000_1'");
     const b = (await stage.actor('b')).start(update(first[0]));
