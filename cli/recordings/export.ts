@@ -27,7 +27,7 @@ export async function exportRecording(path: string, options: ExportOptions): Pro
   const recording = openRecording(path);
   if (format === 'html') {
     const moment = at === undefined ? undefined : cursorAt(recording, at, stuckAfter).verdict;
-    return writeReport([recording], { ...options, format }, moment);
+    return writeReport([recording], [], { ...options, format }, moment);
   }
   const period = periodOf(options, extentOf(recording));
   within(period, extentOf(recording));

@@ -1,3 +1,7 @@
+import { closeSync, statSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { messageOf } from '../../agent/errors.js';
+import { openPart } from '../../collector/recording/parts.js';
 import { Recording } from '../../collector/recording/reader.js';
 import { assembleReport } from '../../collector/report/assemble.js';
 import type { PeriodOptions } from '../../collector/report/period.js';
@@ -19,15 +23,36 @@ export interface PostMortemOptions extends OutputOptions, PeriodOptions {
 export const filesOf = ({ parts }: Recording): { path: string; what: string }[] =>
   parts.map(({ path }) => ({ path, what: 'recording' }));
 
-export const reportFiles = (paths: string[], options: PostMortemOptions): Promise<void> =>
-  writeReport(
-    paths.map((path) => new Recording(path)),
+/** A recording whose first line is damaged still opens, and one that does not open still gets its own message. */
+function isRecording(path: string): boolean {
+  if (path === '-' || !statSync(path, { throwIfNoEntry: false })?.isFile()) return false;
+  try {
+    closeSync(openPart(path).fd);
+    return true;
+  } catch (error) {
+    return !/is not a waitgraph recording|is empty$/.test(messageOf(error));
+  }
+}
+
+export function reportFiles(given: string[], options: PostMortemOptions): Promise<void> {
+  const paths = [...new Map(given.map((path) => [path === '-' ? path : resolve(path), path])).values()];
+  const opened = paths.filter(isRecording).map((path) => new Recording(path));
+  // A recording is opened with its rotated parts, which a shell pattern names too.
+  const parts = new Set(
+    opened.flatMap(({ parts: all }) => all.slice(0, -1).map(({ path }) => resolve(path))),
+  );
+  const recordings = opened.filter(({ path }) => !parts.has(resolve(path)));
+  return writeReport(
+    recordings,
+    paths.filter((path) => !opened.some((each) => each.path === path)),
     options,
   );
+}
 
 /** The page also shows `moment`. */
 export function writeReport(
   recordings: Recording[],
+  logs: string[],
   options: PostMortemOptions,
   moment?: Verdict,
 ): Promise<void> {
@@ -36,9 +61,12 @@ export function writeReport(
   const draw = format === 'html' ? (finding: Finding) => pictureOf([finding], showQuery) : undefined;
   // An output that cannot be written is refused before the input is read.
   async function* text(): AsyncGenerator<string> {
-    const report = await assembleReport(recordings, { ...options, showQuery, draw });
+    const report = await assembleReport(recordings, logs, { ...options, showQuery, draw });
     if (format === 'html') yield postMortemHtml(report, moment && momentSection(moment, showQuery));
     else yield format === 'json' ? postMortemJson(report) : postMortemText(report);
   }
-  return writeOutput(text(), options, recordings.flatMap(filesOf));
+  return writeOutput(text(), options, [
+    ...recordings.flatMap(filesOf),
+    ...logs.map((path) => ({ path, what: 'log' })),
+  ]);
 }

@@ -3,9 +3,11 @@ import type { Stretch } from '../activity/account.js';
 import { loadOverTime, summariseTime, type Load, type Slotted } from '../activity/summary.js';
 import { addTo } from '../activity/use-table.js';
 import type { TimeKind } from '../activity/use.js';
+import type { LoggedTime } from '../logs/logged-time.js';
 import type { Recording } from '../recording/reader.js';
 import { extentOf, readRecording } from './from-recordings.js';
-import { periodOf, within, type PeriodOptions } from './period.js';
+import { extentsOfLogs, readLogs } from './from-logs.js';
+import { needsExtent, periodOf, within, type PeriodOptions } from './period.js';
 import { Ranking } from './ranking.js';
 import type { RecordedOptions } from './recorded-incidents.js';
 import type { Report } from './report.js';
@@ -21,22 +23,47 @@ const spanning = (extents: Stretch[]): Stretch => ({
   until: Math.max(...extents.map(({ until }) => until)),
 });
 
-export function assembleReport(recordings: Recording[], options: AssembleOptions): Report {
-  const extent = spanning(recordings.map(extentOf));
-  const period = within(periodOf(options, extent), extent);
+export async function assembleReport(
+  recordings: Recording[],
+  logPaths: string[],
+  options: AssembleOptions,
+): Promise<Report> {
+  const recorded = recordings.map(extentOf);
+  const known = [
+    ...recorded,
+    ...(logPaths.length > 0 && needsExtent(options) ? await extentsOfLogs(logPaths) : []),
+  ];
+  const wanted = periodOf(options, known.length > 0 ? spanning(known) : undefined);
   const ranking = new Ranking();
-  const read = recordings.map((recording) => readRecording(recording, period, ranking, options));
-  const accounts = read.map(({ account }) => account);
+  const read = recordings.map((recording) => readRecording(recording, wanted, ranking, options));
+  const logs = logPaths.length > 0 ? await readLogs(logPaths, wanted, ranking, options.showQuery) : undefined;
+  const period = within(
+    wanted,
+    spanning([...recorded, ...(logs?.hasTimes || read.length === 0 ? logs!.extents : [])]),
+  );
   return {
     ...period,
-    sources: recordings.map(({ path }) => ({ name: path, format: 'recording' })),
-    hasTimes: true,
+    sources: [
+      ...recordings.map(({ path }) => ({ name: path, format: 'recording' })),
+      ...(logs?.sources ?? []),
+    ],
+    hasTimes: read.length > 0 || logs!.hasTimes,
     totals: ranking.totals,
     incidents: ranking.incidents,
-    ...timeOf(accounts, period),
-    notes: distinct(read.flatMap(({ notes }) => notes)),
+    ...(read.length > 0
+      ? timeOf(
+          read.map(({ account }) => account),
+          period,
+        )
+      : loggedTimeOf(logs!.time, period)),
+    notes: distinct([...read.flatMap(({ notes }) => notes), ...(logs?.notes ?? [])]),
   };
 }
+
+const loggedTimeOf = (time: LoggedTime, period: Stretch): Pick<Report, 'load' | 'time'> => ({
+  load: time.load(period, CHART_STEPS).map((sessions) => new Map([['Lock', sessions]])),
+  time: summariseTime({ slots: [time.total({ ...period, until: Math.max(period.until, period.from + 1) })] }),
+});
 
 /** Accounts may be of different servers at one time, or of one server at different times. */
 function timeOf(accounts: Slotted[], period: Stretch): Pick<Report, 'load' | 'time'> {

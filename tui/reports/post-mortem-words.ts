@@ -19,7 +19,8 @@ export function outcomeOf(report: Report): string {
   const kinds = totals.map(({ kind, incidents }) =>
     kind === 'deadlock' ? count(incidents, kind) : `${incidents} ${kind}`,
   );
-  return `${count(incidentCountOf(report), 'incident')} cost ${sessionSeconds(millis)} session-seconds: ${listOf(kinds)}.`;
+  const cost = millis > 0 ? `cost ${sessionSeconds(millis)} session-seconds` : 'of unknown cost';
+  return `${count(incidentCountOf(report), 'incident')} ${cost}: ${listOf(kinds)}.`;
 }
 
 export const sourcesOf = ({ sources }: Report): string =>

@@ -1,0 +1,85 @@
+import { remember } from '../../agent/collections.js';
+import type { Stretch } from '../activity/account.js';
+import { addTo } from '../activity/use-table.js';
+import { groupKeyOf, WaiterTally } from '../report/waiter-tally.js';
+import type { CycleMember } from './events.js';
+import { processKey, type Culprit, type LoggedWait, type Outcome } from './waits.js';
+
+export interface LoggedRoot extends Omit<Culprit, 'share'> {
+  millis: number;
+}
+
+export interface Member extends CycleMember {
+  application: string | null;
+  waitsFor: string;
+}
+
+const MOST_ROOTS = 500;
+
+/** The logged waits that belong together, added up. */
+export class LoggedIncident {
+  readonly tally = new WaiterTally();
+  readonly roots = new Map<string, LoggedRoot>();
+  readonly outcomes = new Map<Outcome, number>();
+  /** For each group of waiters, the group that it was behind. */
+  readonly behind = new Map<string, string>();
+  /** What is known of the sessions that recovery cancelled. */
+  readonly cancelled = new Map<number, Pick<LoggedWait, 'application' | 'statement'>>();
+  readonly open = new Set<LoggedWait>();
+  /** How much of the waiting was for holders that had queued for the lock themselves, and in how many waits. */
+  readonly turns = { millis: 0, waits: 0 };
+  /** The victim first. */
+  cycle: Member[] | undefined;
+  isRecovery = false;
+  segment = '';
+  lastAt = -Infinity;
+  mergedInto: LoggedIncident | undefined;
+
+  add(wait: LoggedWait, part: Stretch, waitsFor: string, outcome: Outcome): void {
+    const { segment, pid, application, statement, shape, behind, culprits } = wait;
+    const session = processKey(segment, pid);
+    const waitedMillis = wait.until - wait.from;
+    this.segment = segment;
+    this.tally.add({
+      ...part,
+      session,
+      pid: pid > 0 ? pid : null,
+      application,
+      query: statement,
+      shape,
+      waitsFor,
+      waitedMillis,
+    });
+    addTo(this.outcomes, outcome, 1);
+    const key = groupKeyOf(wait);
+    if (behind && groupKeyOf(behind) !== key && this.behind.size < MOST_ROOTS)
+      this.behind.set(key, groupKeyOf(behind));
+    for (const { share, ...culprit } of culprits!) {
+      const millis = share * (part.until - part.from);
+      this.addRoot({ ...culprit, millis });
+      if (culprit.took) this.turns.millis += millis;
+    }
+    if (culprits!.some(({ took }) => took)) this.turns.waits++;
+  }
+
+  absorb(other: LoggedIncident): void {
+    other.mergedInto = this;
+    this.tally.absorb(other.tally);
+    for (const root of other.roots.values()) this.addRoot(root);
+    for (const [outcome, waits] of other.outcomes) addTo(this.outcomes, outcome, waits);
+    for (const [key, ahead] of other.behind) this.behind.set(key, ahead);
+    for (const wait of other.open) this.open.add(wait);
+    this.turns.millis += other.turns.millis;
+    this.turns.waits += other.turns.waits;
+    this.lastAt = Math.max(this.lastAt, other.lastAt);
+  }
+
+  private addRoot(root: LoggedRoot): void {
+    const key = processKey(root.segment, root.pid);
+    if (!this.roots.has(key) && this.roots.size >= MOST_ROOTS) return;
+    const known = remember(this.roots, key, () => ({ ...root, millis: 0 }));
+    known.millis += root.millis;
+    known.isSuspect &&= root.isSuspect;
+    known.took ??= root.took;
+  }
+}

@@ -1,0 +1,233 @@
+/** Puts a logged incident into the terms of a report. */
+import { distinct, groupBy } from '../../agent/collections.js';
+import {
+  LIMITS,
+  type Ending,
+  type PastIncident,
+  type Picture,
+  type Root,
+  type ShowQuery,
+  type Waiters,
+} from '../report/report.js';
+import { shown } from '../report/waiter-tally.js';
+import { idFrom } from '../telemetry/spans.js';
+import { capitalised, count, listOf } from '../text/words.js';
+import type { LoggedIncident, LoggedRoot } from './logged-incident.js';
+import type { Outcome } from './waits.js';
+
+/** With this many waits behind holders that had queued themselves, and no one holder to blame for most, a queue moves. */
+const TURNS_OF_A_QUEUE = 3;
+const SMALLEST_ROOT_SHARE = 0.02;
+const BOXES = { roots: 4, waiters: 8 };
+
+const OUTCOMES: Record<Outcome, string> = {
+  acquired: 'got the lock',
+  'lock timeout': 'hit lock_timeout',
+  'statement timeout': 'hit statement_timeout',
+  cancelled: 'ended with a cancel',
+  terminated: 'ended with the connection',
+  deadlock: 'ended in a deadlock',
+  conflict: 'ended in a conflict with recovery',
+  error: 'ended with an error',
+  restart: 'ended when the server stopped',
+  unknown: 'had no end in the log',
+  ongoing: 'went on past the period',
+};
+
+/** The server gives a prepared transaction the pid 0. */
+export const nameOfProcess = (pid: number, segment: string, application: string | null): string =>
+  (pid === 0 ? 'a prepared transaction' : `pid ${pid}`) +
+  (segment && ` on ${segment}`) +
+  (application ? ` (${application})` : '');
+
+function holderOf(
+  { pid, segment, took, isSuspect }: LoggedRoot,
+  { cancelled }: LoggedIncident,
+  showQuery: ShowQuery,
+): Root {
+  const victim = cancelled.get(pid);
+  const application = (took ?? victim)?.application ?? null;
+  return {
+    name: nameOfProcess(pid, segment, application),
+    pid: pid || null,
+    application,
+    state: isSuspect ? 'held the lock with others, in a mode that the log does not give' : null,
+    statement: shown(victim?.statement, showQuery),
+    lockStatement: shown(took?.statement, showQuery),
+    lockNote: (took ?? victim) ? null : 'The log does not say what it ran, or whether it was idle.',
+    isSuspect,
+  };
+}
+
+function endingOf(
+  { outcomes, cycle, cancelled, segment, isRecovery }: LoggedIncident,
+  isQueue: boolean,
+): Ending {
+  if (cycle) {
+    const { pid, application } = cycle[0]!;
+    const victim = pid ? `the statement of ${nameOfProcess(pid, segment, application)}` : 'a statement';
+    return { kind: 'deadlock-broken', text: `The server cancelled ${victim}.` };
+  }
+  if (cancelled.size > 0)
+    return {
+      kind: 'root-cancelled',
+      text: `The standby cancelled the statements of ${count(cancelled.size, 'session')}.`,
+    };
+  if (isRecovery && outcomes.has('acquired')) return { kind: 'released', text: 'Recovery went on.' };
+  const clauses = [...outcomes]
+    .sort((a, b) => b[1] - a[1])
+    .map(([outcome, waits]) => `${count(waits, 'wait')} ${OUTCOMES[outcome]}`);
+  const text = `${listOf(clauses, clauses.length)}.`;
+  if (outcomes.has('ongoing')) return { kind: 'ongoing', text };
+  if (outcomes.has('unknown')) return { kind: 'unknown', text };
+  // Those behind a waiter that gave up get the lock too, so that does not show that the root let go.
+  if (outcomes.size > 1 || !outcomes.has('acquired'))
+    return { kind: isQueue ? 'drained' : 'waiters-left', text };
+  return { kind: isQueue ? 'drained' : 'released', text };
+}
+
+export function tell(
+  incident: LoggedIncident,
+  showQuery: ShowQuery,
+): { told: PastIncident; draw: () => Picture } {
+  const { tally, cycle, turns, segment, isRecovery } = incident;
+  const { from, until, sessions, sessionMillis } = tally;
+  const waiters = tally.waiters(showQuery);
+  const blocked = [...waiters.values()];
+  if (isRecovery) for (const group of blocked) if (group.pids.length === 0) group.application = 'recovery';
+  const holders = [...incident.roots.values()].sort((a, b) => b.millis - a.millis);
+  const isQueue =
+    !cycle &&
+    turns.waits >= TURNS_OF_A_QUEUE &&
+    holders.length > 1 &&
+    2 * holders[0]!.millis <= sessionMillis &&
+    2 * turns.millis > sessionMillis;
+  const roots: Root[] = cycle
+    ? cycle.map(({ pid, application, statement, waitsFor }) => ({
+        name: pid ? nameOfProcess(pid, segment, application) : 'a session',
+        pid: pid || null,
+        application,
+        state: `waits for ${waitsFor}`,
+        statement: shown(statement, showQuery),
+        lockStatement: null,
+        lockNote: null,
+        isSuspect: false,
+      }))
+    : holders
+        .filter(({ millis }) => !isQueue && millis >= SMALLEST_ROOT_SHARE * holders[0]!.millis)
+        .slice(0, LIMITS.roots)
+        .map((holder) => holderOf(holder, incident, showQuery));
+  const takers = groupBy(
+    isQueue ? holders.flatMap(({ took }) => took ?? []) : [],
+    ({ application, shape }) => `${application} ${shape}`,
+  );
+  const kind = cycle ? 'deadlock' : isQueue ? 'contended' : 'blocked';
+  const told: PastIncident = {
+    id: idFrom(`${kind} ${from} ${blocked[0]!.pids[0]}`, 12),
+    kind,
+    source: 'log',
+    server: null,
+    summary: `${capitalised(summaryOf(kind, roots, blocked, incident))}.`,
+    ...{ from, until, sessionMillis, sessions },
+    roots: roots.slice(0, LIMITS.roots),
+    holding: [...takers.values()]
+      .slice(0, 3)
+      .map(([took]) => ({ application: took!.application, statement: shown(took!.statement, showQuery) })),
+    blocked,
+    ending: endingOf(incident, isQueue),
+    prevention: null,
+  };
+  return {
+    told,
+    draw: () =>
+      cycle ? cyclePicture(told.roots, cycle.length) : queuePicture(told, waiters, incident.behind),
+  };
+}
+
+function summaryOf(
+  kind: PastIncident['kind'],
+  roots: Root[],
+  blocked: Waiters[],
+  { tally, isRecovery }: LoggedIncident,
+): string {
+  const names = listOf(roots.map(({ name }) => name));
+  const objects = distinct(blocked.map(({ waitsFor }) => waitsFor.replace(/^\w+Lock on /, '')));
+  const who = count(tally.sessions, 'session');
+  if (kind === 'deadlock')
+    return roots.length > 1
+      ? `${names} waited for each other, over ${listOf(objects, 2)}`
+      : `${names} was in a deadlock whose other members the log does not name`;
+  if (kind === 'contended') return `${who} queued for ${objects[0]}, and took turns with the lock`;
+  if (isRecovery) return `${names || 'a session'} held up recovery on the standby`;
+  const accused = roots.filter(({ isSuspect }) => !isSuspect).map(({ name }) => name);
+  if (roots.length === 0) return `${who} waited for ${objects[0]}, and no holder was logged`;
+  return `${accused.length > 0 ? listOf(accused) : `one or more of ${names}`} blocked ${who} on ${objects[0]}`;
+}
+
+const box = (name: string, lines: (string | null)[], isRoot: boolean): Picture['boxes'][number] => ({
+  name,
+  lines: lines.filter((line) => line !== null),
+  isRoot,
+  isGroup: false,
+});
+const arrow = (from: string, to: string, note = '', isInCycle = false): Picture['arrows'][number] => ({
+  ...{ from, to, note, isInCycle },
+  label: note,
+  dashed: note !== '',
+});
+
+function cyclePicture(members: Root[], length: number): Picture {
+  return {
+    boxes: members.map(({ name, state, statement }, index) =>
+      box(`r${index}`, [name, state, statement], true),
+    ),
+    arrows: members.flatMap((_, index) =>
+      (index + 1) % length < members.length ? arrow(`r${index}`, `r${(index + 1) % length}`, '', true) : [],
+    ),
+    hidden: length - members.length,
+  };
+}
+
+function queuePicture(
+  { roots, holding }: PastIncident,
+  waiters: Map<string, Waiters>,
+  behind: Map<string, string>,
+): Picture {
+  const heads = [
+    ...roots
+      .slice(0, BOXES.roots)
+      .map(({ name, lockStatement, isSuspect }, index) =>
+        box(`r${index}`, [name, lockStatement], !isSuspect),
+      ),
+    ...holding.slice(0, 1).map(({ statement }) => box('turn', ['whoever has the turn', statement], false)),
+  ];
+  const keys = [...waiters.keys()].slice(0, BOXES.waiters);
+  const groups = [...waiters.values()];
+  return {
+    boxes: [
+      ...heads,
+      ...groups
+        .slice(0, keys.length)
+        .map(({ sessions, application, waitsFor, statement }, index) =>
+          box(
+            `w${index}`,
+            [
+              count(sessions, 'session') + (application ? ` (${application})` : ''),
+              `waited for ${waitsFor}`,
+              statement,
+            ],
+            false,
+          ),
+        ),
+    ],
+    arrows: keys.flatMap((key, index) => {
+      const ahead = keys.indexOf(behind.get(key) ?? '');
+      if (ahead >= 0 && behind.get(keys[ahead]!) !== key)
+        return arrow(`w${index}`, `w${ahead}`, 'queued behind');
+      return heads.map(({ name }) => arrow(`w${index}`, name, heads.length > 1 ? 'perhaps' : ''));
+    }),
+    hidden:
+      Math.max(0, roots.length - BOXES.roots) +
+      groups.slice(keys.length).reduce((sum, { sessions }) => sum + sessions, 0),
+  };
+}

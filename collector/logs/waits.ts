@@ -1,0 +1,120 @@
+import type { Stretch } from '../activity/account.js';
+import { conflicts } from '../graph/lock-modes.js';
+import { RECOVERY, type Failure, type LogEvent, type Want } from './events.js';
+
+export type Outcome = Failure | 'acquired' | 'restart' | 'unknown' | 'ongoing';
+
+/** One wait for one lock, put together from the messages about it. */
+export interface LoggedWait
+  extends Want, Stretch, Pick<LogEvent, 'segment' | 'application' | 'statement' | 'table'> {
+  shape: string;
+  /** When it was logged. The server lists every holder, also those whose mode is no obstacle. */
+  holders: number[];
+  /** The wait that it queued behind, or that its holder was in. */
+  behind?: Pick<LoggedWait, 'application' | 'shape'>;
+  /** Set when it has ended. Until then, `until` is when it was last known to wait. */
+  outcome?: Outcome;
+  culprits?: Culprit[];
+}
+
+/** A process that answers for some of a wait. */
+export interface Culprit {
+  pid: number;
+  segment: string;
+  /** The shares of one wait add up to one. */
+  share: number;
+  isSuspect: boolean;
+  /** Known if it had to wait for the lock itself. */
+  took?: Pick<LoggedWait, 'application' | 'statement' | 'shape'>;
+}
+
+export const processKey = (segment: string, pid: number): string => `${segment} ${pid}`;
+export const lockKey = ({ segment, lock }: LoggedWait): string => `${segment} ${lock}`;
+
+/** A holder that keeps a lock for less than this is only passing it on. */
+const TURN_MILLIS = 250;
+const MOST = { remembered: 5000, turns: 16, culprits: 16, depth: 8 };
+
+export function keepLatest<V>(map: Map<string, V>, key: string, value: V): void {
+  // Dropping half at once is far cheaper than one at a time.
+  if (map.size >= 2 * MOST.remembered)
+    for (const old of [...map.keys()].slice(0, MOST.remembered)) map.delete(old);
+  map.delete(key);
+  map.set(key, value);
+}
+
+/** Works out who was at the root of a wait, from the waits around it. */
+export class WaitMemory {
+  private readonly latest = new Map<string, LoggedWait>();
+  /** For each lock, the waits that ended by getting it. */
+  private readonly turns = new Map<string, LoggedWait[]>();
+
+  waitOf(segment: string, pid: number): LoggedWait | undefined {
+    return this.latest.get(processKey(segment, pid));
+  }
+
+  begin(wait: LoggedWait): void {
+    keepLatest(this.latest, processKey(wait.segment, wait.pid), wait);
+  }
+
+  end(wait: LoggedWait): Culprit[] {
+    wait.culprits = this.culpritsOf(wait, new Set());
+    if (wait.outcome === 'acquired' && wait.pid !== RECOVERY.pid) {
+      const turns = (this.turns.get(lockKey(wait)) ?? []).filter(
+        ({ until }) => wait.until - until >= TURN_MILLIS,
+      );
+      keepLatest(this.turns, lockKey(wait), [...turns.slice(1 - MOST.turns), wait]);
+    }
+    return wait.culprits;
+  }
+
+  /** Its holders, until the lock passed to another that was in its way. */
+  private culpritsOf(wait: LoggedWait, path: Set<number>, now = wait.until): Culprit[] {
+    const { segment, from, holders, mode } = wait;
+    path.add(wait.pid);
+    const turns = (this.turns.get(lockKey(wait)) ?? []).filter(
+      (turn) =>
+        turn.until > from &&
+        turn.until <= now - TURN_MILLIS &&
+        turn.pid !== wait.pid &&
+        conflicts(turn.mode, mode),
+    );
+    const shareOf = (start: number, end = now): number => (now > from ? (end - start) / (now - from) : 1);
+    const isSuspect = holders.length > 1 && mode !== 'AccessExclusiveLock' && wait.pid !== RECOVERY.pid;
+    const first = holders.slice(0, MOST.culprits).flatMap((pid, _, { length }): Culprit[] => {
+      const share = shareOf(from, turns[0]?.until) / length;
+      const own = this.waitOf(segment, pid);
+      const overlap = own ? Math.min(own.outcome ? own.until : now, now) - Math.max(own.from, from) : 0;
+      if (own && overlap * 2 > now - from && !path.has(pid) && path.size < MOST.depth) {
+        const further = own.culprits ?? this.culpritsOf(own, path, now);
+        if (further.length > 0)
+          return further.map((each) => ({
+            ...each,
+            share: each.share * share,
+            isSuspect: isSuspect || each.isSuspect,
+          }));
+      }
+      // One that has just got a row holds it by its transaction, which is another lock than the one it waited for.
+      const gotIt =
+        own?.outcome === 'acquired' &&
+        (own.lock === wait.lock || (isRowLock(own) && isRowLock(wait) && own.shape === wait.shape));
+      return [{ pid, segment, share, isSuspect, took: gotIt ? tookBy(own) : undefined }];
+    });
+    const later = turns.map((turn, index) => ({
+      pid: turn.pid,
+      segment,
+      share: shareOf(turn.until, turns[index + 1]?.until),
+      isSuspect: false,
+      took: tookBy(turn),
+    }));
+    return [...first, ...later].sort((a, b) => b.share - a.share).slice(0, MOST.culprits);
+  }
+}
+
+export const isRowLock = ({ lock, table }: LoggedWait): boolean =>
+  table !== null || lock.startsWith('tuple ');
+const tookBy = ({ application, statement, shape }: LoggedWait): Culprit['took'] => ({
+  application,
+  statement,
+  shape,
+});
