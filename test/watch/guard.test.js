@@ -266,7 +266,8 @@ describe('in random workloads', () => {
         await Promise.all(
           actors.map((actor, index) => actor.run(`set application_name = '${names[index]}'`, 'begin')),
         );
-        for (const [index, sql] of steps) if (!actors[index].isBusy) await actors[index].attempt(sql);
+        for (const [index, sql] of steps)
+          if (!actors[index].isBusy && !(await actors[index].outcome)) await actors[index].attempt(sql);
 
         // Such a refusal lets others go on, so the server's word is taken once it has come to rest.
         await stage.until(
