@@ -49,6 +49,7 @@ export class ServerAgent implements Agent {
       'error' in reading
         ? await (this.watch?.observe(reading, names) ?? [this.watcher.observeFailure(reading)])
         : await this.watchFor(reading.session).observe(reading, names);
+    if (this.driver && !this.driver.host) return observed.map(({ instance }) => instance);
     this.hosts.discover(this.hostNames());
     await this.hosts.inspect(observed);
     // A smart shutdown waits for every session, and so for ours.
@@ -57,7 +58,7 @@ export class ServerAgent implements Agent {
         this.watcherOf(instance.server).link.disconnect();
     dropRepeatedLists(observed.map(({ instance }) => instance));
     return observed.map(({ instance }) => {
-      if (this.driver && !instance.postmaster && instance.source !== 'none')
+      if (this.driver?.host && !instance.postmaster && instance.source !== 'none')
         instance.blindSpots.push(this.driver.host.unseen);
       return instance;
     });

@@ -1,8 +1,10 @@
 import pg from 'pg';
+import type { Endpoint } from './connect/endpoint-schema.js';
 import { Link } from './connect/link.js';
-import { labelOf, type Endpoint } from './connect/target.js';
+import { isPoolerFull, queuedInPooler } from './connect/poolers.js';
+import { labelOf } from './connect/target.js';
 import { codeOf, InputError, messageOf, TimeoutError } from './errors.js';
-import type { Inspection } from './host/inspection.js';
+import type { Inspection } from './host/inspection-schema.js';
 import { findLocalServer, serverProcesses } from './host/proc/postmaster.js';
 import { startupsAreQueued } from './host/proc/titles.js';
 import type { BlindSpot, Instance } from './observation/types.js';
@@ -87,7 +89,12 @@ export class InstanceWatcher {
     const failure = rejected ? 'rejected' : 'unavailable';
     const phase = phaseOf(error);
     return {
-      instance: { ...this.blank(), failure, blindSpots: [unreachable(error)], ...(phase && { phase }) },
+      instance: {
+        ...this.blank(),
+        failure,
+        blindSpots: [queuedInPooler(error, this.endpoint) ?? unreachable(error)],
+        ...(phase && { phase }),
+      },
       address: { endpoint: this.endpoint },
     };
   }
@@ -95,6 +102,7 @@ export class InstanceWatcher {
 
 /** Refusals of who we are or what we asked for, as opposed to a server that is sick. */
 function isRejection(error: unknown): boolean {
+  if (isPoolerFull(error)) return false;
   if (error instanceof pg.DatabaseError) return /^(28|3D|42|22|08P01|0A)/.test(codeOf(error));
   return error instanceof InputError || /CERT|SSL|TLS|SIGNATURE/.test(codeOf(error) + messageOf(error));
 }
@@ -124,7 +132,7 @@ function unreachable(error: unknown): BlindSpot {
   if (error instanceof TimeoutError || codeOf(error) === '57014') {
     return {
       what,
-      fix: 'the server is frozen or overloaded, or a catalog is locked; for the last, connect to another of its databases',
+      fix: 'the server is frozen or overloaded, or a catalog is locked; for the last, connect to another of its databases. If this is a pooler, its pool may be full or paused: connect to the server itself',
     };
   }
   return {

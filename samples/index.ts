@@ -1,6 +1,7 @@
 import { CITUS_SAMPLES } from './citus-hangs.js';
 import { GREENPLUM_SAMPLES } from './greenplum-hangs.js';
 import { HELD_REFRESH } from './holds.js';
+import { POOL_SAMPLES } from './pools.js';
 import { HOT_ROW } from './postgres-load.js';
 import { POSTGRES_SAMPLES } from './postgres-locks.js';
 import { UNSEEN_SAMPLES } from './postgres-unseen.js';
@@ -17,6 +18,7 @@ export const SAMPLES: Sample[] = [
   ...PROGRAM_SAMPLES,
   HUNG_SHUTDOWN,
   HOT_ROW,
+  ...POOL_SAMPLES,
   HELD_REFRESH,
   ...GREENPLUM_SAMPLES,
   EXTERNAL_DEADLOCK,

@@ -134,16 +134,19 @@ export abstract class ScratchServer {
   }
 
   /** Starts a postmaster, and waits until it takes connections. */
-  protected async launch(name: string, flags: string[], config: pg.ClientConfig): Promise<ChildProcess> {
-    const postmaster = this.run('postgres', ['-D', join(this.directory, name), ...flags]);
+  protected launch(name: string, flags: string[], config: pg.ClientConfig): Promise<ChildProcess> {
+    return this.whenReady(this.run('postgres', ['-D', join(this.directory, name), ...flags]), config);
+  }
+
+  protected async whenReady(server: ChildProcess, config: pg.ClientConfig): Promise<ChildProcess> {
     for (
       const deadline = Date.now() + START_TIMEOUT_MILLIS;
-      this.running.has(postmaster) && Date.now() < deadline;
+      this.running.has(server) && Date.now() < deadline;
       await sleep(50)
     ) {
       const client = await this.connect(config).catch(() => undefined);
       await client?.end();
-      if (client) return postmaster;
+      if (client) return server;
     }
     throw this.failure('the scratch server did not start');
   }

@@ -85,6 +85,8 @@ export class Actor {
 
 /** A database of its own on a scratch server, and the sessions opened in it. */
 export class Stage {
+  /** What is watched of the poolers in front of it. */
+  readonly poolerUris: string[] = [];
   private readonly actors: Actor[] = [];
   private readonly others: Stage[] = [];
   private readonly undoings: (() => Promise<unknown>)[] = [];
@@ -108,7 +110,7 @@ export class Stage {
 
   /** Every server that the hang involves. */
   get uris(): string[] {
-    return [this, ...this.others].map(({ uri }) => uri);
+    return [...[this, ...this.others].map(({ uri }) => uri), ...this.poolerUris];
   }
 
   /** A second PostgreSQL server: one of its own with a database of the same name, or a standby of this one. */

@@ -47,6 +47,12 @@ if (forTests) {
 }
 install(missing);
 
+// Its package starts a service, which the tests do not use.
+if (forTests && process.env.CI && !has('/usr/sbin/pgbouncer')) {
+  install(['pgbouncer']);
+  succeeds(...(process.getuid?.() === 0 ? [] : ['sudo', '-n']), 'service', 'pgbouncer', 'stop');
+}
+
 // The time accounting is compared with this extension. Its package is named for the server, which may only now be there.
 const version = forTests && /^\/usr\/lib\/postgresql\/(\d+)\/bin$/.exec(findPostgres() ?? '')?.[1];
 if (version && !existsSync(`/usr/lib/postgresql/${version}/lib/pg_wait_sampling.so`))

@@ -1,7 +1,9 @@
 import { isIP, Socket } from 'node:net';
 import pg from 'pg';
 import { codeOf, InputError, messageOf } from '../errors.js';
-import { isSocket, passwordFor, type Target, type Endpoint } from './target.js';
+import type { Endpoint } from './endpoint-schema.js';
+import { noteLogin } from './poolers.js';
+import { isSocket, passwordFor, type Target } from './target.js';
 import { tlsChoices, type TlsChoice } from './tls.js';
 
 /** Until the handshake ends the server has spent nothing on us, so giving up is free. */
@@ -108,6 +110,7 @@ async function attempt(
   try {
     await client.connect();
     if (binding === 'require' && !serverProved) throw unbound;
+    noteLogin(client, endpoint, announced.get('server_version')?.endsWith('/bouncer') ?? false);
     return { client, socket, endpoint, announced };
   } catch (error) {
     socket.destroy();

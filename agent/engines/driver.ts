@@ -25,7 +25,8 @@ export interface EngineDriver<Facts extends object = object> {
   watch(target: Target, named: InstanceWatcher, session: Session): ServerWatch<Facts>;
   askBlockers(session: Session, pids: number[]): Promise<Record<number, number[]>>;
   signal(session: Session, action: SignalAction, guard: string): Promise<boolean>;
-  host: HostSupport;
+  /** Absent if it has no backends to read on its host. */
+  host?: HostSupport;
   /** Absent if it cannot be traced or held. */
   probes?: ProbeSupport;
 }

@@ -52,7 +52,7 @@ export class HostInspector implements Inspecting {
   private memoryReaderFor(named: string, instance: Instance): MemoryReader | undefined {
     if (!instance.engine) return undefined;
     const key = `${named} ${instance.engine.family}`;
-    const reader = this.memoryReaders.get(key) ?? driverOf(instance.engine).host.memoryReader?.(instance);
+    const reader = this.memoryReaders.get(key) ?? driverOf(instance.engine).host?.memoryReader?.(instance);
     if (reader) this.memoryReaders.set(key, reader);
     return reader;
   }

@@ -283,7 +283,7 @@ const preparedTransaction = z.object({
 export type PreparedTransaction = z.infer<typeof preparedTransaction>;
 
 const engine = z.object({
-  family: z.enum(['postgresql', 'greenplum6', 'greenplum7', 'cloudberry', 'citus']),
+  family: z.enum(['postgresql', 'greenplum6', 'greenplum7', 'cloudberry', 'citus', 'pgbouncer']),
   /** Of PostgreSQL, or of the PostgreSQL that a fork is based on: 150004. */
   versionNumber: whole,
   version: text,
@@ -316,6 +316,57 @@ const replication = z.object({
 });
 /** Positions in the write-ahead log are bytes from its start. */
 export type Replication = z.infer<typeof replication>;
+
+const poolClient = z.object({
+  id: text,
+  /** `address:port`. Null on a Unix socket, where the pid of the client's process may be known. */
+  address: text.nullable(),
+  pid: whole.optional(),
+  user: text,
+  application: text.nullable(),
+});
+export type PoolClient = z.infer<typeof poolClient>;
+
+const poolServer = z.object({
+  id: text,
+  /** Its backend's. Null while it logs in. */
+  pid: whole.nullable(),
+  /** The pooler's end, as the server shows its client. Null on a Unix socket. */
+  address: text.nullable(),
+  /** To within a second or two. */
+  openedAt: time,
+  client: poolClient.optional(),
+  /** The look that first showed this client, unless that was the first look of all. */
+  servesSince: time.optional(),
+});
+export type PoolServer = z.infer<typeof poolServer>;
+
+const pool = z.object({
+  database: text,
+  user: text,
+  mode: text,
+  target: z.object({ host: text, port: whole, database: text }),
+  paused: z.boolean(),
+  /** In these four, 0 is none. `userLimit` is null where the pooler does not show it. */
+  size: whole,
+  reserve: whole,
+  databaseLimit: whole,
+  userLimit: whole.nullable(),
+  servers: list(poolServer),
+  /** `since` stays the same for as long as one wait lasts. */
+  queue: list(poolClient.extend({ since: time })),
+});
+export type Pool = z.infer<typeof pool>;
+
+const pooler = z.object({
+  /** Those with a server connection or a queue. */
+  pools: list(pool),
+  /** As a whole. Null where it does not show that. */
+  paused: z.boolean().nullable(),
+  /** Null if a client may queue for ever. */
+  waitTimeoutMillis: z.number().nullable(),
+});
+export type Pooler = z.infer<typeof pooler>;
 
 export const instanceSchema = z
   .object({
@@ -356,6 +407,10 @@ export const instanceSchema = z
     deadlocks: z.record(text, whole).optional(),
     /** Read only while some process waits on replication or recovery. */
     replication: replication.optional(),
+    /** How many connections ordinary roles may have in all. */
+    connectionSlots: whole.optional(),
+    /** For a pooler's console, which has no backends or locks. */
+    pooler: pooler.optional(),
   })
   // The collector relies on these.
   .refine(({ backends, locks }) => {

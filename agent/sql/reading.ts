@@ -1,3 +1,4 @@
+import { ownConnectionSpots } from '../connect/poolers.js';
 import { passwordFor, type Target } from '../connect/target.js';
 import type { InstanceWatcher, ObservedInstance, Reading } from '../instance.js';
 import type { BlindSpot, Instance } from '../observation/types.js';
@@ -36,7 +37,8 @@ export function observeSql(
     source: 'sql',
     identity: `${views.self.serverStartedAt}/${session.settings.get('port')}`,
     port: Number(session.settings.get('port')),
-    blindSpots: hiddenFromRole(views, session),
+    connectionSlots: connectionSlotsOf(session),
+    blindSpots: [...hiddenFromRole(views, session), ...ownConnectionSpots(session.client, views.self.pid)],
   };
   const { pid, clientPort, startedAt } = views.self;
   return { instance, address: { backend: { pid, clientPort, ageMillis: views.clock - startedAt } }, readAt };
@@ -49,6 +51,11 @@ export function namesOn(target: Target, watcher: InstanceWatcher): Names {
     const other = { ...target, database, fallbackPassword: () => passwordFor(target, endpoint) };
     return dialectOf(lastSession!).openDatabase(other, endpoint, signal);
   });
+}
+
+function connectionSlotsOf({ settings }: Session): number {
+  const count = (name: string): number => Number(settings.get(name) ?? 0);
+  return count('max_connections') - count('superuser_reserved_connections') - count('reserved_connections');
 }
 
 function hiddenFromRole(views: OwnViews, session: Session): BlindSpot[] {

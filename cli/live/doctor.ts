@@ -7,7 +7,7 @@ import { doctorReport } from '../../tui/reports/doctor.js';
 /** Only servers that have just answered are asked again: another failed login could lock an account. */
 export async function examine(servers: string[], verdict: Verdict): Promise<string> {
   const answered = new Set(
-    verdict.instances.filter(({ source }) => source === 'sql').map(({ server }) => server),
+    verdict.instances.filter(({ source, pooler }) => source === 'sql' && !pooler).map(({ server }) => server),
   );
   const targets = (servers.length > 0 ? distinct(servers) : [''])
     .map((server) => resolveTarget(server))

@@ -1,10 +1,10 @@
-import { remember } from '../../agent/collections.js';
+import { distinct, groupBy, remember } from '../../agent/collections.js';
 import type { Lock } from '../../agent/observation/types.js';
 import { ruleOf } from '../engines/wait-kinds.js';
 import { locksOf, wantedLock } from '../graph/claims.js';
-import { sessionsOf } from '../graph/describe.js';
+import { queuedClientsOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { isFrozen, isGroup, isWaiter, ownerOf, type Node } from '../graph/node.js';
+import { isFrozen, isGroup, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
 import { reachable, stuckNodes, type Need } from '../graph/reduce.js';
 import { commitsByItself, takesOnlyTransactionLocks } from '../graph/statements.js';
 
@@ -38,21 +38,39 @@ export function reliefOf(finding: FindingGraph, change: Change): Relief {
   const others = waitersOf(finding).filter(
     (node) => node.backend && node.backend.type !== 'postmaster' && !ended.has(ownerOf(node)),
   );
-  const most = sessionsOf(others).length;
-  const frees = most === 0 ? 0 : most - countStuck(finding, others, change, true);
+  const queued = queuedClientsOf(waitersOf(finding));
+  const most = sessionsOf(others).length + queued.length;
+  const goingOn = (waiters: Node[], isStrict: boolean): Node[] => {
+    const stuck = new Set(
+      waiters.length > 0 ? stuckAmong(finding, waiters, change, isStrict).map(ownerOf) : [],
+    );
+    return distinct(waiters.map(ownerOf)).filter((session) => !stuck.has(session));
+  };
+  const frees = goingOn(others, true).length + admitted(queued, change);
   return {
     frees,
-    mayFree: frees === most ? 0 : Math.max(0, most - countStuck(finding, others, change, false) - frees),
+    mayFree: frees === most ? 0 : Math.max(0, goingOn([...others, ...queued], false).length - frees),
   };
 }
 
+/** Each connection that is given up lets one queued client in. Nothing says how long that one keeps it. */
+function admitted(queued: Node[], { terminated = [], cancelled = [], resumed = [] }: Change): number {
+  const released = new Set([...terminated, ...cancelled.filter(({ ignoresCancel }) => !ignoresCancel)]);
+  let total = 0;
+  for (const [pool, { length }] of groupBy(queued, (client) => targetsOf(client)[0]!))
+    total += resumed.includes(pool)
+      ? 1
+      : Math.min(length, targetsOf(pool).filter((holder) => released.delete(holder)).length);
+  return total;
+}
+
 /** Reduces the graph again with the change made, and every other root where it is. */
-function countStuck(
+function stuckAmong(
   finding: FindingGraph,
   waiters: Node[],
   { terminated = [], cancelled = [], resumed = [] }: Change,
   isStrict: boolean,
-): number {
+): Node[] {
   const [ended, survivors, running] = [
     new Set([...terminated, ...cancelled]),
     new Set(cancelled),
@@ -113,7 +131,7 @@ function countStuck(
     (one) => needs.get(one)!,
     () => true,
   );
-  return sessionsOf(waiters.filter((node) => stuck.has(goal('progress')(node)))).length;
+  return waiters.filter((node) => stuck.has(goal('progress')(node)));
 }
 
 const holdsAdvisoryLock = ({ contended }: Node): boolean =>

@@ -66,6 +66,9 @@ function whileSeen(session: Node, scope: GuardScope): string[] {
       transaction && advisory.length < contended.length ? `(${transaction} OR ${holds})` : holds,
     ];
   }
+  // Between transactions, nothing else tells a pooled connection's client from its next one.
+  if (!transaction && session.pooled && session.backend!.stateChangedAt !== null)
+    return [connection, `state_change = ${timestamp(session.backend!.stateChangedAt)}`];
   if (!transaction) return [connection, 'xact_start IS NULL'];
   // A rollback to a savepoint gives locks up, and the transaction goes on.
   const tables = distinct(contended.map(lockCondition));

@@ -1,17 +1,35 @@
 import { groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
-import { fullLabel, processLabel, sessionsOf } from '../graph/describe.js';
+import { wordsAmong } from '../engines/wait-kinds.js';
+import { fullLabel, processLabel, queuedClientsOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import type { Node } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { listOf } from '../text/words.js';
-import { isRelay } from './same-client.js';
+import { isRelay, programOf } from './same-client.js';
 
 const HINTS_SHOWN = 3;
 
 export function hintsFor(graph: WaitGraph, finding: FindingGraph): string[] {
-  return finding.kind === 'blocked'
-    ? [...moreToFollow(finding), ...oneClientOnBothSides(graph, finding)]
+  return [
+    ...(finding.kind === 'blocked'
+      ? [...moreToFollow(finding), ...oneClientOnBothSides(graph, finding), ...wantsSecondConnection(finding)]
+      : []),
+    ...wordsAmong([...finding.cycle, ...finding.blocked], 'hint'),
+  ];
+}
+
+/** Transactions that each ask their pool for another connection fill it, and then wait for themselves. */
+function wantsSecondConnection({ roots, blocked }: FindingGraph): string[] {
+  const queued = new Set(queuedClientsOf(blocked).map(programOf));
+  const isWaitingForItself = (root: Node): boolean =>
+    root.activity === 'idle in transaction' &&
+    Boolean(root.pooled?.application) &&
+    queued.has(programOf(root));
+  return roots.every(isWaitingForItself)
+    ? [
+        `${roots[0]!.pooled!.application} both fills the pool and queues for it. If its transactions each wait for a second connection, it has deadlocked itself.`,
+      ]
     : [];
 }
 

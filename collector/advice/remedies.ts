@@ -1,7 +1,7 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
-import { ruleOf } from '../engines/wait-kinds.js';
+import { ruleOf, wordsAmong } from '../engines/wait-kinds.js';
 import { ageOf, CHECK_STORAGE, fullLabel, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';
@@ -56,10 +56,22 @@ const VICTIMS_TRIED = 8;
 
 const helps = ({ frees, mayFree }: Relief): boolean => frees + mayFree > 0;
 
+const inDoubt = (remedy: Remedy): Remedy => ({
+  ...remedy,
+  title: `${remedy.title}, though it may act on no signal while it waits`,
+  frees: 0,
+  mayFree: remedy.frees + remedy.mayFree,
+});
+
 /** The ways out, cheapest first. */
 export function remediesFor(graph: WaitGraph, finding: FindingGraph, isRetried: boolean): Remedy[] {
   const planner = new Planner(graph, finding);
-  if (finding.kind === 'deadlock') return planner.breakCycle();
+  const wider = wordsAmong([...finding.cycle, ...finding.blocked], 'moreRoom').map(advice);
+  if (finding.kind === 'deadlock') {
+    const endings = planner.breakCycle();
+    const isDeaf = endings[0]?.steps.some(({ target }) => ruleOf(target)?.ignoresSignals);
+    return isDeaf && wider.length > 0 ? [...wider, ...endings.map(inDoubt)] : [...endings, ...wider];
+  }
   const forRoots = planner.endRoots();
   const costsNothing = (remedy: Remedy): boolean => remedy.loses === NOTHING;
   // A waiter that gives up by itself and comes back is not cured by a cancel.
@@ -69,6 +81,7 @@ export function remediesFor(graph: WaitGraph, finding: FindingGraph, isRetried: 
     ...planner.letWorkFinish(),
     ...(opening ? [opening] : planner.freeOwnClient()),
     ...forRoots.filter((remedy) => !costsNothing(remedy)),
+    ...wider,
     ...planner.lastResorts(),
   ];
 }
@@ -182,9 +195,12 @@ class Planner {
     if (stopped.length > 0) remedies.push(this.remedy(stopped.map(stepToResume)));
     for (const [title, nodes] of groupBy(roots, adviceFor)) {
       if (!title) continue;
-      const bringsBack = nodes.every(({ kind }) => kind === 'standby');
+      const bringsBack = nodes.every(({ kind, explanation }) => kind === 'standby' || explanation?.command);
       remedies.push({
         ...advice(title),
+        commands: nodes.flatMap(({ instance, explanation }) =>
+          explanation?.command ? { server: instance.server, shell: false, ...explanation.command } : [],
+        ),
         ...(bringsBack && { ...reliefOf(this.finding, { resumed: nodes }), loses: NOTHING }),
       });
     }

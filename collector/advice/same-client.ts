@@ -1,5 +1,6 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import { isIdle, type LocalProcess } from '../../agent/observation/types.js';
+import { applicationOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { ownerOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
@@ -10,15 +11,23 @@ export const isRelay = ({ command }: LocalProcess): boolean =>
     command,
   );
 
+/** Behind a pooler, the backend's own client is the pooler. */
+export const clientHostOf = ({ pooled, backend }: Node): string =>
+  (pooled ? pooled.address : backend!.client)?.replace(/:\d+$/, '') ?? 'local';
+
+/** Equal for the connections that look like one program's. */
+export const programOf = (node: Node): string =>
+  [clientHostOf(node), node.pooled?.pid, (node.pooled ?? node.backend!).user, applicationOf(node)].join('\0');
+
 function haveOneClient(root: Node, waiter: Node): boolean {
   const [own, other] = [root.backend!, waiter.backend!];
   const [process, otherProcess] = [own.process?.client, other.process?.client];
   if (root.instance !== waiter.instance) return false;
   if (process && otherProcess && !isRelay(process)) return process.pid === otherProcess.pid;
+  if (root.pooled?.pid && waiter.pooled?.pid) return root.pooled.pid === waiter.pooled.pid;
   // An address and a login prove little, but ending the holder of an advisory lock lets a second one in.
-  const host = (client: string | null): string | undefined => client?.replace(/:\d+$/, '');
   const guardsWork = own.state === 'idle' && root.contended?.every(({ type }) => type === 'advisory');
-  return guardsWork === true && host(own.client) === host(other.client) && own.user === other.user;
+  return guardsWork === true && clientHostOf(root) === clientHostOf(waiter) && own.user === other.user;
 }
 
 /** The waiters that stand directly before a session whose client also has the idle root at the head of its chain. */

@@ -1,3 +1,4 @@
+import { distinct } from '../../agent/collections.js';
 import { isIdle, isStopped } from '../../agent/observation/types.js';
 import { SIGNAL_FUNCTIONS } from '../../agent/sql/signal.js';
 import type { ShellSignal } from '../engines/wait-rule.js';
@@ -6,7 +7,7 @@ import { ageOf } from '../graph/describe.js';
 import { conflicts } from '../graph/lock-modes.js';
 import { isClientSession, namedServerOf, type Node } from '../graph/node.js';
 import { buildsIndexConcurrently, preventsWraparound } from '../graph/statements.js';
-import { duration } from '../text/words.js';
+import { duration, listOf } from '../text/words.js';
 import { guardOf, type GuardScope } from './guards.js';
 
 export type Action = 'cancel' | 'terminate' | 'resume' | 'release' | 'roll back' | 'kill' | 'open';
@@ -125,7 +126,17 @@ function particularLoss({ action, target }: Step): string | undefined {
 export function lossOf(steps: Step[]): string {
   const [first] = steps as [Step];
   const many = `their ${first.action === 'cancel' ? 'statements' : 'connections'} and open transactions`;
-  return particularLoss(first) ?? (steps.length > 1 ? many : lostWork(first));
+  return particularLoss(first) ?? (steps.length > 1 ? many : lostWork(first)) + effectOnPool(steps);
+}
+
+function effectOnPool(steps: Step[]): string {
+  const pools = steps.flatMap(({ target }) => target.pooled?.pool ?? []);
+  if (pools.length === 0) return '';
+  const [clients, connections] =
+    pools.length > 1 ? ['their clients', 'connections'] : ['its client', 'connection'];
+  return steps[0]!.action === 'terminate'
+    ? `; the pooler disconnects ${clients}, and replaces the ${connections} in ${listOf(distinct(pools))}`
+    : `; ${listOf(distinct(pools))} keeps the ${connections}`;
 }
 
 function lostWork({ action, target }: Step): string {

@@ -1,9 +1,17 @@
 import { distinct } from '../../agent/collections.js';
 import { rulesOf } from '../engines/engines.js';
 import { ruleOf, rulesAmong } from '../engines/wait-kinds.js';
-import { fullLabel, nameOf, predicateOf, sessionsOf, spansServers, waitClause } from '../graph/describe.js';
+import {
+  fullLabel,
+  nameOf,
+  predicateOf,
+  queuedClientsOf,
+  sessionsOf,
+  spansServers,
+  waitClause,
+} from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { isClientSession, type Node } from '../graph/node.js';
+import { isClientSession, isQueuedClient, targetsOf, type Node } from '../graph/node.js';
 import { capitalised, count, listOf } from '../text/words.js';
 
 const CLAUSES_SHOWN = 2;
@@ -13,12 +21,14 @@ export function summarise(finding: FindingGraph): string {
   const { kind, cycle, roots, blocked } = finding;
   // The order of a queue is often a guess, but no root or cycle rests on an unconfirmed one.
   const isGuess = ({ wait }: Node): boolean => wait!.evidence === 'inferred' && !wait!.queue;
+  const awaits = (node: Node, root: Node): boolean =>
+    node.wait!.on.includes(root) || (isQueuedClient(node) && targetsOf(node.wait!.on[0]!).includes(root));
   const guessed =
     kind === 'deadlock'
       ? cycle.some(isGuess)
       : roots[0]!.backend &&
         !roots[0]!.contended &&
-        blocked.every((node) => !node.wait!.on.includes(roots[0]!) || isGuess(node));
+        blocked.every((node) => !awaits(node, roots[0]!) || isGuess(node));
   const sentence = kind === 'deadlock' ? summariseDeadlock(finding) : summariseBlocking(finding);
   return `${capitalised(sentence)}${guessed ? ' (inferred)' : ''}.`;
 }
@@ -28,8 +38,13 @@ function summariseDeadlock(finding: FindingGraph): string {
   const sessions = sessionsOf(roots);
   const members = new Set(sessions);
   const others = sessionsOf(blocked).filter((session) => !members.has(session)).length;
+  const queued = queuedClientsOf(blocked).length;
+  const behind = [
+    others > 0 ? count(others, 'more session') : [],
+    queued > 0 ? count(queued, 'queued client') : [],
+  ].flat();
   const tail =
-    others > 0 ? `, and ${count(others, 'more session')} ${others > 1 ? 'wait' : 'waits'} behind` : '';
+    behind.length > 0 ? `, and ${listOf(behind)} ${others + queued > 1 ? 'wait' : 'waits'} behind` : '';
   if (sessions.length > 1) {
     const objects = distinct(cycle.flatMap(({ wait }) => wait!.object ?? []));
     return `${listOf(sessions.map(nameOf))} wait for each other${routeOf(roots, cycle)}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
@@ -66,7 +81,10 @@ function summariseBlocking(finding: FindingGraph): string {
   }
   const rootSessions = new Set(sessionsOf(roots));
   const others = sessions.filter((session) => !rootSessions.has(session));
-  const object = blocked.find(({ wait }) => wait!.object)?.wait!.object;
+  const object = blocked.find(({ backend, wait }) => backend && wait!.object)?.wait!.object;
+  const queued = queuedClientsOf(blocked);
+  const pools = listOf(distinct(queued.map(({ pooled }) => pooled!.pool)), 2);
+  const clients = `${count(queued.length, 'client')} queued for ${pools}`;
   const victims =
     others.length > 0
       ? `${others.length === 1 && !isClientSession(others[0]!) ? fullLabel(others[0]!) : count(others.length, 'session')}${object ? ` on ${object}` : ''}`
@@ -76,5 +94,5 @@ function summariseBlocking(finding: FindingGraph): string {
     fellows.length > 0
       ? `, with ${fellows.length === 1 ? nameOf(fellows[0]!) : `${fellows.length} others`},`
       : '';
-  return `${nameOf(root)} ${predicateOf(root)} and${company} blocks ${victims}`;
+  return `${nameOf(root)} ${predicateOf(root)} and${company} blocks ${queued.length === 0 ? victims : others.length === 0 ? clients : `${victims}, and ${clients}`}`;
 }

@@ -1,3 +1,4 @@
+import { groupBy } from '../../agent/collections.js';
 import type { EventClass, Node, WaitKind } from '../graph/node.js';
 import { WORKER } from './citus/worker-wait.js';
 import { COORDINATOR } from './distributed/coordinator.js';
@@ -9,6 +10,7 @@ import { RESOURCE_GROUP } from './greenplum/waits/resource-group.js';
 import { RESOURCE_QUEUE } from './greenplum/waits/resource-queue.js';
 import { SHARED_SCAN } from './greenplum/waits/shared-scan.js';
 import { SHARED_SNAPSHOT } from './greenplum/waits/shared-snapshot.js';
+import { POOL } from './pgbouncer/pool-wait.js';
 import { PASSIVE_EVENTS } from './postgresql/passive-events.js';
 import { BUFFER_PIN } from './postgresql/waits/buffer-pin.js';
 import { CLIENT } from './postgresql/waits/client.js';
@@ -43,6 +45,7 @@ export const WAIT_RULES: Record<Exclude<WaitKind, 'group'>, WaitRule> = {
   coordinator: COORDINATOR,
   dispatch: DISPATCH,
   connection: CONNECTION,
+  pool: POOL,
   'buffer-pin': BUFFER_PIN,
   'safe-snapshot': SAFE_SNAPSHOT,
   'recovery-conflict': RECOVERY_CONFLICT,
@@ -67,6 +70,10 @@ export function rulesAmong(nodes: Node[]): WaitRule[] {
     .filter((rule) => present.has(rule))
     .reverse();
 }
+
+/** What one waiter of each kind among these has to say. */
+export const wordsAmong = (nodes: Node[], part: 'hint' | 'moreRoom'): string[] =>
+  [...groupBy(nodes, ruleOf)].flatMap(([rule, [waiter]]) => rule?.[part]?.(waiter!) ?? []);
 
 function classesBy(part: 'byName' | 'byType'): Record<string, EventClass> {
   const claimed = Object.entries(WAIT_RULES).flatMap(([kind, { events }]) =>

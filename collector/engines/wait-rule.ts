@@ -1,5 +1,5 @@
 import type { FindingGraph } from '../graph/findings.js';
-import type { Node } from '../graph/node.js';
+import type { Node, Timing } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import type { EventTable } from './events.js';
 
@@ -13,6 +13,17 @@ export const PASSES = ['own', 'onward', 'last'] as const;
 export type Cure = 'holder' | 'cancel waiters' | 'terminate waiters' | 'waiters' | 'none';
 
 export type ShellSignal = 'INT' | 'QUIT' | 'TERM' | 'KILL';
+
+/** What a kind of wait says of a queue that moves but does not drain. */
+export interface QueueRule {
+  /** What one of those who queue is called. */
+  noun: string;
+  /** What it queues for, as a person would name it. Those with one name in one place are in one queue. */
+  subjectOf(waiter: Node): { name: string; place: string } | undefined;
+  timeInQueue(waiter: Node): { millis: number; timing: Timing };
+  /** `holders` have their turn at this instant. A hint replaces the one that says that nobody need be ended. */
+  advise(waiter: Node, holders: Node[]): { remedies: string[]; hint?: string };
+}
 
 /** All that waitgraph knows about one kind of wait. */
 export interface WaitRule {
@@ -39,6 +50,12 @@ export interface WaitRule {
   describeWhole?(finding: FindingGraph): string | null;
   /** A signal that ends this wait whoever holds it up. It is offered last. */
   lastResort?(waiter: Node): { title: string; signal: ShellSignal; loses: string } | null;
+  /** Absent if its waiters do not take turns, and so are never `contended`. */
+  queue?: QueueRule;
+  /** A sentence for any finding in which `waiter` has this wait. */
+  hint?(waiter: Node): string | null;
+  /** How to let more through at once, which ends nobody and leaves the cause. */
+  moreRoom?(waiter: Node): string | null;
   /** What the engine does when the peer is gone, if it does anything. */
   recovery?: string;
   /** A process in this wait may not act on a signal. */

@@ -1,7 +1,7 @@
 import { distinct } from '../../agent/collections.js';
 import type { LocalProcess } from '../../agent/observation/types.js';
 import { duration, listOf } from '../text/words.js';
-import { isClientSession, namedServerOf, ownerOf, type Node } from './node.js';
+import { isClientSession, isQueuedClient, namedServerOf, ownerOf, type Node } from './node.js';
 
 export function ageOf({ instance }: Node, time: number | null | undefined): number | null {
   return time === null || time === undefined ? null : Math.max(0, instance.clock - time);
@@ -13,8 +13,16 @@ export const CHECK_STORAGE = "check its storage and the kernel's log; no signal 
 export const sessionsOf = (nodes: Node[]): Node[] =>
   distinct(nodes.filter((node) => node.backend).map(ownerOf));
 
+/** One that a backend opened, as with dblink, is counted as that backend. */
+export const queuedClientsOf = (nodes: Node[]): Node[] =>
+  nodes.filter((node) => isQueuedClient(node) && !node.caller);
+
+export const applicationOf = ({ backend, pooled }: Node): string | null =>
+  pooled?.application ?? backend?.application ?? null;
+
 export const spansServers = (nodes: Node[]): boolean =>
-  new Set(nodes.map(({ instance }) => namedServerOf(instance))).size > 1;
+  new Set(nodes.filter((node) => !isQueuedClient(node)).map(({ instance }) => namedServerOf(instance))).size >
+  1;
 
 /** The label, with what tells it from others: the session of an executor, the kind of a background process. */
 export function fullLabel(node: Node): string {
@@ -83,6 +91,8 @@ export const productOf = (version: string): string => version.split(' ')[0]!;
 
 /** For a headline: whoever is paged knows their applications, and no pids. */
 export function nameOf(node: Node): string {
-  const application = isClientSession(node) && ownerOf(node).backend?.application;
-  return fullLabel(node) + (application ? ` (${application})` : '');
+  const session = ownerOf(node);
+  const address = session.backend && session.pooled?.address;
+  const who = [isClientSession(node) && applicationOf(session), address && `at ${address}`].filter(Boolean);
+  return fullLabel(node) + (who.length > 0 ? ` (${who.join(' ')})` : '');
 }

@@ -138,7 +138,7 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
 }
 
 function isJustRunning({ roots, blocked }: FindingGraph): boolean {
-  const processes = [...roots, ...blocked].filter((node) => node.backend);
+  const processes = [...roots, ...blocked].filter((node) => node.backend ?? node.pooled);
   // An executor that is idle here has only just finished.
   const isBusy = ({ activity, owner }: Node): boolean =>
     activity === 'working' ||

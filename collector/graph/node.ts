@@ -22,6 +22,8 @@ export interface Node {
   session?: string;
   /** The backend that waits for this one's answer, over dblink or the like. */
   caller?: Node;
+  /** For a backend, the client that a pooler lets it serve. For a `client` node, that client while it queues. */
+  pooled?: PooledClient;
   /** For a `standby` node: the walsender that serves it. */
   sender?: Node;
   backend?: Backend;
@@ -52,7 +54,23 @@ export interface Node {
   /** For an `unknown` node: a peer that will never act. */
   gone?: boolean;
   /** For a node that is no process: the rest of a sentence that starts with the label, and what to do. */
-  explanation?: { state: string; advice: string };
+  explanation?: { state: string; advice: string; command?: { database: string; text: string } };
+}
+
+export interface PooledClient {
+  /** Null on a Unix socket, which has the pid of the client's process instead. */
+  address: string | null;
+  pid: number | null;
+  user: string;
+  application: string | null;
+  /** As the client names it. */
+  database: string;
+  /** As it is named in a sentence. */
+  pool: string;
+  pooler: Instance;
+  queuedSince?: number;
+  /** It was in the same place in the look before. */
+  hasLasted: boolean;
 }
 
 /** The statements that looks have caught in an open transaction, oldest first. Others may have run between them. */
@@ -92,6 +110,8 @@ export interface Wait extends Need<Node> {
   atRest?: true;
   /** For a lock or a slot, the thing alone. */
   object?: string;
+  /** For a slot: the setting that says how many there are. */
+  limit?: { setting: string; size: number };
   /** A clause that explains it: "while motion 2 has filled its queue". */
   detail?: string;
   /** For a lock: `on` split by reason. `certain` is false while the queue's order is only a guess. */
@@ -113,6 +133,7 @@ export const DIRECT_TARGETS = 4;
 
 export const isGroup = (node: Node): boolean => node.kind === 'group';
 export const ownerOf = (node: Node): Node => node.owner ?? node;
+export const isQueuedClient = ({ kind, pooled }: Node): boolean => kind === 'client' && pooled !== undefined;
 export const isClientSession = ({ backend }: Node): boolean =>
   (backend?.type ?? 'client backend') === 'client backend';
 /** Empty for a process whose session is on one instance. */

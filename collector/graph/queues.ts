@@ -7,6 +7,14 @@ import { isGroup, ownerOf, targetsOf, type Node, type Timing } from './node.js';
 import { reachable } from './reduce.js';
 import { inSameStatement } from './wait-graph.js';
 
+/** A holder that has been in the way for this long is not about to leave. */
+export const FIRM_MILLIS = 5000;
+/** Statements that wait less than this in a moving queue are ordinary work. */
+export const CONTENDED_MILLIS = 1000;
+
+export const mostOf = (nodes: Node[], test: (node: Node) => boolean): boolean =>
+  nodes.filter(test).length * 2 > nodes.length;
+
 /** What sessions queue for, as a person would name it. */
 export interface QueueSubject {
   kind: 'rows' | 'relation' | 'extension' | 'notify' | 'advisory' | 'other';
@@ -73,7 +81,7 @@ export function timeInQueue(waiter: Node): { millis: number; timing: Timing } {
     : { millis: wait!.waitedMillis ?? 0, timing: wait!.timing };
 }
 
-/** The sessions that have the lock that these wait for, at this instant. The first in line for a row is no holder of it. */
+/** The sessions that have what these wait for, at this instant. The first in line for a row is no holder of it. */
 export function holdersFor(waiters: Node[]): Node[] {
   const direct = waiters.flatMap(({ wait }) => wait!.queue?.holders ?? wait!.on);
   const all = reachable(direct, (node) => node.passingHolders ?? (isGroup(node) ? targetsOf(node) : []));

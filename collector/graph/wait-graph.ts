@@ -11,6 +11,8 @@ const BUSY_SHARE_OF_A_CORE = 0.1;
 export class WaitGraph {
   readonly nodes = new Map<string, Node>();
   readonly processes: Node[] = [];
+  /** Those who wait in a pooler, and have no process yet. */
+  readonly queuedClients: Node[] = [];
   readonly withEvents: Node[];
   readonly blindSpots: (BlindSpot & { instance: Instance })[] = [];
   /** The processes of each session that spans several instances. */

@@ -1,13 +1,22 @@
 import type { FindingGraph } from '../graph/findings.js';
 import { isClientSession, ownerOf, type Node } from '../graph/node.js';
 import { commonWait } from './common-wait.js';
+import { connectionSlots } from './connection-slots.js';
 import { endedDeadlocks } from './ended-deadlocks.js';
+import { exhaustedPools } from './exhausted-pools.js';
 import { idleTransactions } from './idle-transactions.js';
 import { longStatements } from './long-statements.js';
 import type { Notice, NoticeCheck, NoticeContext } from './notice.js';
 
 /** The first has the headline. */
-const CHECKS: NoticeCheck[] = [commonWait, endedDeadlocks, idleTransactions, longStatements];
+const CHECKS: NoticeCheck[] = [
+  commonWait,
+  endedDeadlocks,
+  connectionSlots,
+  exhaustedPools,
+  idleTransactions,
+  longStatements,
+];
 
 export function noticesOf(
   context: Omit<NoticeContext, 'sessions'>,

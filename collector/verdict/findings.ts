@@ -115,9 +115,9 @@ export class FindingWriter {
 }
 
 /** All who wait, and all that they wait for. */
-export const waitersIn = ({ processes }: WaitGraph): Node[] => [
+export const waitersIn = ({ processes, queuedClients }: WaitGraph): Node[] => [
   ...reachable(
-    processes.filter(({ wait }) => wait),
+    [...processes, ...queuedClients].filter(({ wait }) => wait),
     targetsOf,
   ),
 ];

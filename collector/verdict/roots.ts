@@ -4,14 +4,10 @@ import { locksOf, wantedLock } from '../graph/claims.js';
 import { ageOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { isFrozen, isWaiter, ownerOf, type Node, type Timing } from '../graph/node.js';
-import { isLockWaiter, subjectOf, timeInQueue } from '../graph/queues.js';
+import { CONTENDED_MILLIS, FIRM_MILLIS, isLockWaiter, subjectOf, timeInQueue } from '../graph/queues.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { redactLiterals } from '../text/redact.js';
 
-/** A holder that has been in the way for this long is not about to leave. */
-const FIRM_MILLIS = 5000;
-/** Statements that wait less than this in a moving queue are ordinary work. */
-export const CONTENDED_MILLIS = 1000;
 /** One or two old statements behind a new holder may have been busy until now, or have seen one hand-over. */
 const WAITERS_THAT_SHOW_TURNOVER = 3;
 const REMEMBERED_MILLIS = 600_000;

@@ -50,7 +50,7 @@ export class Monitor {
       this.agents.map(async (agent) => (await agent.look(names)).map((instance) => ({ agent, instance }))),
     );
     this.lookedAt = performance.now();
-    const unique = withoutRepeats(seen.flat());
+    const unique = withoutRepeats(withConsolesApart(seen.flat()));
     for (const { agent, instance } of unique) this.agentOfServer.set(instance.server, agent);
     const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
     await this.confirmQueues(look);
@@ -142,6 +142,16 @@ export class Monitor {
 /** Greenplum 6 has no pg_blocking_pids. */
 const namesBlockers = ({ source, engine }: Instance): boolean =>
   source === 'sql' && engine!.versionNumber >= 90600;
+
+/** A pooler's console has the address of any server that is watched through that pooler. */
+function withConsolesApart<T extends { agent: Agent; instance: Instance }>(sightings: T[]): T[] {
+  for (const { agent, instance } of sightings) {
+    const isShared = (other: T): boolean =>
+      other.instance.server === instance.server && other.agent.target.database !== agent.target.database;
+    if (instance.pooler && sightings.some(isShared)) instance.server += `/${agent.target.database}`;
+  }
+  return sightings;
+}
 
 /** A server named twice, say through two of its databases, counts once: by the name that got through. */
 function withoutRepeats<T extends { instance: Instance }>(sightings: T[]): T[] {

@@ -54,7 +54,7 @@ test('the page of every sample has its verdict, and a graph that can be read', a
   for (const { name, finding } of SAMPLES) {
     const verdict = judgeLooks(readCapture(name));
     const page = await open(report(verdict, { format: 'html' }));
-    expect(await page.textContent('h1')).toContain(verdict.findings[0]?.summary ?? 'Nothing is stuck');
+    expect(await page.textContent('h1')).toContain(verdict.findings[0]?.summary ?? verdict.headline);
     expect([name, (await page.locator('.box').count()) > 1, await misfits(page)]).toEqual([
       name,
       finding !== null,

@@ -54,6 +54,15 @@ export interface ReportedNode {
   hold?: { id: string; state: string; leftMillis: number | null };
   /** The client's process, if it runs on the server's host. */
   clientProcess?: { pid: number; command: string; stopped?: true };
+  /** The client of a pooler that this backend serves, or that this `client` node is. `pid` is known on a Unix socket. */
+  pooled?: {
+    pooler: string;
+    database: string;
+    user: string;
+    application: string | null;
+    client: string | null;
+    pid: number | null;
+  };
   waitEvent?: string | null;
   transactionSince?: string | null;
   query?: string | null;

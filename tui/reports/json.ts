@@ -41,7 +41,7 @@ export function reportOf(verdict: Verdict, showQuery: ShowQuery): Report {
 }
 
 export function reportedNode(node: Node, verdict: Verdict, showQuery: ShowQuery): ReportedNode {
-  const { id, kind, label, instance, backend, prepared, program, owner, activity, wait } = node;
+  const { id, kind, label, instance, backend, prepared, program, pooled, owner, activity, wait } = node;
   const { seen } = ownerOf(node).seen?.lock ? ownerOf(node) : node;
   return {
     id,
@@ -53,6 +53,20 @@ export function reportedNode(node: Node, verdict: Verdict, showQuery: ShowQuery)
     label,
     ...(program && { commandLine: shownCommandLine(program, showQuery) }),
     ...(prepared && { gid: prepared.gid, database: prepared.database, user: prepared.owner }),
+    ...(pooled && {
+      database: pooled.database,
+      user: pooled.user,
+      application: pooled.application,
+      client: pooled.address,
+      pooled: {
+        pooler: pooled.pooler.server,
+        database: pooled.database,
+        user: pooled.user,
+        application: pooled.application,
+        client: pooled.address,
+        pid: pooled.pid,
+      },
+    }),
     ...(backend && {
       session: backend.session,
       command: backend.executor?.command ?? null,

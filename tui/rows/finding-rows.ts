@@ -1,7 +1,7 @@
 import type { Remedy } from '../../collector/advice/remedies.js';
 import type { Command } from '../../collector/advice/steps.js';
-import { fullLabel, predicateOf, spansServers, waitClause } from '../../collector/graph/describe.js';
-import { namedServerOf, ownerOf, type Node } from '../../collector/graph/node.js';
+import { fullLabel, nameOf, predicateOf, spansServers, waitClause } from '../../collector/graph/describe.js';
+import { isQueuedClient, namedServerOf, ownerOf, type Node } from '../../collector/graph/node.js';
 import { reachable } from '../../collector/graph/reduce.js';
 import { capitalised, count } from '../../collector/text/words.js';
 import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
@@ -275,6 +275,7 @@ class Drawing {
     const ownSession =
       ownerOf(this.finding.roots[0]!) === node.owner &&
       this.finding.cycle.every((member) => ownerOf(member) === node.owner);
+    if (isQueuedClient(node)) return nameOf(node);
     const isElsewhere = this.spansServers && node.backend;
     return ownSession && node.wait
       ? node.label

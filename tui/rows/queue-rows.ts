@@ -20,7 +20,7 @@ export function queueRows(
     parties.map((party, index) => ({
       line: [
         ...pad([span(index === 0 ? label : '', 'strong')], LABEL_COLUMNS),
-        span(`${partyText(party)}: `),
+        span(`${partyText(party)}${party.statement && ': '}`),
         span(party.statement, 'code'),
       ],
       key: `${key} ${label} ${index}`,

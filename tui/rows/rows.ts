@@ -1,4 +1,5 @@
 import { isIdle, type BlindSpot } from '../../agent/observation/types.js';
+import { applicationOf } from '../../collector/graph/describe.js';
 import { ownerOf, type Node, type Timing } from '../../collector/graph/node.js';
 import { maskPasswords } from '../../collector/text/redact.js';
 import { duration } from '../../collector/text/words.js';
@@ -33,9 +34,12 @@ export function statementSpans(node: Node): Line {
   return [span(when, 'faint'), span(query, 'code')];
 }
 
-export function whoOf({ backend, prepared }: Node): string {
-  const [user, database] = backend ? [backend.user, backend.database] : [prepared?.owner, prepared?.database];
-  return [[user, database].filter(Boolean).join('@'), backend?.application].filter(Boolean).join(' ');
+export function whoOf(node: Node): string {
+  const { backend, prepared, pooled } = node;
+  const { user, database } = backend ?? pooled ?? { user: prepared?.owner, database: prepared?.database };
+  const client =
+    backend && pooled && `for ${pooled.address ?? (pooled.pid ? `process ${pooled.pid}` : 'a local client')}`;
+  return [[user, database].filter(Boolean).join('@'), applicationOf(node), client].filter(Boolean).join(' ');
 }
 
 export const timed = (millis: number, timing: Timing): string =>

@@ -1,4 +1,4 @@
-import { distinct } from '../../../agent/collections.js';
+import { distinct, groupBy } from '../../../agent/collections.js';
 import { isLoopback } from '../../../agent/connect/target.js';
 import {
   isIdle,
@@ -6,7 +6,7 @@ import {
   type ForeignServer,
   type Instance,
 } from '../../../agent/observation/types.js';
-import { ageOf } from '../../graph/describe.js';
+import { ageOf, applicationOf } from '../../graph/describe.js';
 import { unknownTarget } from '../../graph/lasting.js';
 import { sessionKey, type Node } from '../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
@@ -16,12 +16,39 @@ const LOOK_SPREAD_MILLIS = 1000;
 
 const split = (end: string): { address: string; port: number } => ({
   address: end.slice(0, end.lastIndexOf(':')),
-  port: Number(end.slice(end.lastIndexOf(':') + 1)),
+  port: parseInt(end.slice(end.lastIndexOf(':') + 1)),
 });
 const isOwnHost = (host: string): boolean => /^($|[/@])/.test(host) || isLoopback(host);
+const isSameHost = (far: Instance, near: Instance): boolean =>
+  far.host === near.host || (isOwnHost(far.host) && isOwnHost(near.host));
 
-/** The watched backend at the other end of a socket. */
+/** The backends that serve a pooler's clients, and the clients that queue for one. */
+const pooledNodes = ({ processes, queuedClients }: WaitGraph): Node[] =>
+  [...processes, ...queuedClients].filter(({ pooled }) => pooled);
+const byPooledClient = (graph: WaitGraph): Map<string | number | null, Node[]> =>
+  groupBy(graph.derive(pooledNodes), ({ pooled }) => pooled!.address ?? pooled!.pid);
+
+/** Over a Unix socket a pooler knows only its client's pid, so one with several such connections has no certain far end. */
+function farEndThroughPooler(graph: WaitGraph, near: Node, connection: Connection): Node | undefined {
+  const isUnix = connection.far.startsWith('/');
+  const [found, rival] = (
+    graph.derive(byPooledClient).get(isUnix ? near.backend!.pid : connection.near) ?? []
+  ).filter(({ pooled }) =>
+    isUnix
+      ? connection.far.endsWith(`.s.PGSQL.${pooled!.pooler.port}`) &&
+        isSameHost(pooled!.pooler, near.instance)
+      : mayBeAt(pooled!.pooler, near.instance, connection),
+  );
+  return rival ? undefined : found;
+}
+
+/** It was at the same work, or in the same queue, in the look before. */
+export const hasStayed = (far: Node): boolean => (far.backend ? inSameStatement(far) : far.pooled!.hasLasted);
+
+/** The watched backend at the other end of a socket, or its place in a pooler's queue. */
 export function farEndOf(graph: WaitGraph, near: Node, connection: Connection): Node | undefined {
+  const pooled = farEndThroughPooler(graph, near, connection);
+  if (pooled) return pooled;
   const far = connection.peer ? graph.localProcess(near.instance, connection.peer.pid) : undefined;
   const [found, rival] = far
     ? [far]
@@ -37,9 +64,7 @@ function mayBeAt(far: Instance, near: Instance, connection: Connection): boolean
   const { address, port } = split(connection.far);
   if (port !== far.port && port !== split(far.server).port) return false;
   if (!isLoopback(address)) return true;
-  return far.postmaster
-    ? far.postmaster.machine === near.postmaster?.machine
-    : far.host === near.host || (isOwnHost(far.host) && isOwnHost(near.host));
+  return far.postmaster ? far.postmaster.machine === near.postmaster?.machine : isSameHost(far, near);
 }
 
 export function unattached(graph: WaitGraph, near: Node, address: string, process?: string): Node {
@@ -52,6 +77,14 @@ export function unattached(graph: WaitGraph, near: Node, address: string, proces
       label,
       'cannot be seen',
       `Check that ${address} is running and can be reached`,
+    );
+  if (named?.pooler)
+    return unknownTarget(
+      graph,
+      near,
+      label,
+      'is a pooler, with no attached session for it',
+      "Add the pool's server to waitgraph's command line, to see what it does",
     );
   if (named)
     return unknownTarget(
@@ -66,7 +99,7 @@ export function unattached(graph: WaitGraph, near: Node, address: string, proces
     near,
     label,
     'is not attached',
-    `Add the server at ${address} to waitgraph's command line, to see what it does. A pooler or address translation on the way hides it even then`,
+    `Add the server at ${address} to waitgraph's command line, to see what it does. If that is a PgBouncer, add its admin database and its server. Address translation on the way hides it even then`,
   );
 }
 
@@ -79,7 +112,10 @@ export function guessFarEnds(graph: WaitGraph, near: Node): Node[] {
         (instance) => instance.source === 'sql' && (!address || isAt(instance, near.instance, address)),
       );
       const sessions = instances.flatMap((instance) =>
-        graph.processesOf(instance).filter((far) => mayServe(far, near, server)),
+        (instance.pooler
+          ? graph.derive(pooledNodes).filter(({ pooled }) => pooled!.pooler === instance)
+          : graph.processesOf(instance)
+        ).filter((far) => mayServe(far, near, server, instance)),
       );
       const isSeen = address && instances.length > 0 && (server.application ?? server.query) !== undefined;
       if (isSeen) return sessions;
@@ -103,20 +139,30 @@ function isAt(far: Instance, near: Instance, { host, port }: NonNullable<Foreign
   if (isOwnHost(host) && port === near.port) return far === near;
   if (split(far.server).port !== port) return false;
   if (!isOwnHost(host)) return far.host === host;
-  return far.port === port && (far.host === near.host || (isOwnHost(far.host) && isOwnHost(near.host)));
+  return far.port === port && isSameHost(far, near);
 }
 
 /** A far end bears the connection's mark, and began its work no earlier than the near end did. */
-function mayServe(far: Node, near: Node, { database, application, query }: ForeignServer): boolean {
-  const backend = far.backend!;
-  if (far === near || far.owner || (database !== undefined && backend.database !== database)) return false;
+function mayServe(
+  far: Node,
+  near: Node,
+  { database, application, query }: ForeignServer,
+  at: Instance,
+): boolean {
+  const { backend, pooled } = far;
+  const named = at.pooler ? pooled!.database : backend!.database;
+  if (far === near || far.owner || (database !== undefined && named !== database)) return false;
+  const slack = far.instance === near.instance ? 0 : LOOK_SPREAD_MILLIS;
+  const isYounger =
+    (ageOf(far, backend ? backend.queryStartedAt : pooled!.queuedSince) ?? 0) <=
+    (ageOf(near, near.backend!.queryStartedAt) ?? 0) + slack;
+  // What follows a % is filled in for each connection.
+  const hasName = (applicationOf(far) ?? '').startsWith(application?.split('%')[0] ?? '');
+  // A pooler does not show what a queued client has sent, and dblink gives itself no name.
+  if (!backend) return isYounger && (application === undefined ? !pooled!.application : hasName);
   // One that has rested through both looks is not being waited for.
   if (isIdle(backend) && inSameStatement(far) && backend.stateChangedAt === far.earlier!.stateChangedAt)
     return false;
-  const slack = far.instance === near.instance ? 0 : LOOK_SPREAD_MILLIS;
-  const isYounger =
-    (ageOf(far, backend.queryStartedAt) ?? 0) <= (ageOf(near, near.backend!.queryStartedAt) ?? 0) + slack;
   if (application === undefined) return isYounger && query !== undefined && backend.query === query;
-  // What follows a % is filled in for each connection.
-  return isYounger && (backend.application ?? '').startsWith(application.split('%')[0]!);
+  return isYounger && hasName;
 }

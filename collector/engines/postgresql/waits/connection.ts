@@ -2,12 +2,12 @@ import { distinct } from '../../../../agent/collections.js';
 import { isIdle, type Connection } from '../../../../agent/observation/types.js';
 import { processLabel } from '../../../graph/describe.js';
 import { neverWoke, oneOf, sleepWait } from '../../../graph/lasting.js';
-import { isFrozen, statementWait, type Node, type Wait } from '../../../graph/node.js';
-import { hasSameWaitEvent, inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
+import { isFrozen, isQueuedClient, statementWait, type Node, type Wait } from '../../../graph/node.js';
+import { hasSameWaitEvent, type WaitGraph } from '../../../graph/wait-graph.js';
 import { rulesOf } from '../../engines.js';
 import { EventTable } from '../../events.js';
 import { endHolder, type WaitRule } from '../../wait-rule.js';
-import { farEndOf, guessFarEnds, unattached } from '../far-ends.js';
+import { farEndOf, guessFarEnds, hasStayed, unattached } from '../far-ends.js';
 
 /** dblink, postgres_fdw, replication and subscription connections. */
 function addConnectionWaits(graph: WaitGraph): void {
@@ -35,8 +35,8 @@ function addSocketWait(graph: WaitGraph, node: Node, connections: Connection[]):
     awaited.map((connection) => {
       const far = farEndOf(graph, node, connection);
       // A timer may wake it for nothing. It still waits if the far end is at the same statement.
-      const isBusy = far && !isIdle(far.backend!) && before.has(connection.near);
-      if (far) return inSameStatement(far) && (slept || isBusy) ? far : undefined;
+      const isBusy = far && !(far.backend && isIdle(far.backend)) && before.has(connection.near);
+      if (far) return hasStayed(far) && (slept || isBusy) ? far : undefined;
       // An engine's own connections between its instances are for other rules.
       if (!slept || !rulesOf(node.instance).reportsAllWaits(node)) return undefined;
       return unattached(graph, node, connection.far, connection.peer && processLabel(connection.peer));
@@ -51,18 +51,23 @@ function addSocketWait(graph: WaitGraph, node: Node, connections: Connection[]):
 
 function addGuessedWait(graph: WaitGraph, node: Node): void {
   const candidates = guessFarEnds(graph, node);
-  const sessions = candidates.filter(({ backend }) => backend);
+  const sessions = candidates.filter(({ backend, pooled }) => backend ?? pooled);
   // With no session in sight, a long foreign scan looks just like a hang, so it counts only if others wait behind it.
   const holdsUpOthers = candidates.length > 0 && node.contended && node.backend!.waitEvent;
-  if (sessions.length > 0 ? sessions.every(inSameStatement) : holdsUpOthers) setWait(node, oneOf(candidates));
+  if (sessions.length > 0 ? sessions.every(hasStayed) : holdsUpOthers) setWait(node, oneOf(candidates));
 }
 
 function setWait(node: Node, targets: Pick<Wait, 'on' | 'needs'>): void {
   const [far] = targets.on as [Node];
   const where = far.instance === node.instance ? '' : ` on ${far.instance.server}`;
   const what =
-    targets.on.length > 1 ? 'an answer over one of its connections' : `an answer from ${far.label}${where}`;
+    targets.on.length > 1
+      ? 'an answer over one of its connections'
+      : isQueuedClient(far)
+        ? `its connection to the pooler${where}, as ${far.label}`
+        : `an answer from ${far.label}${where}`;
   const wait = { kind: 'connection', delegated: 'to a far end', what, ...targets } as const;
+  if (targets.on.length === 1 && isQueuedClient(far)) far.caller = node;
   if (targets.on.length > 1 || !far.backend) {
     node.wait = sleepWait(node, wait);
     return;

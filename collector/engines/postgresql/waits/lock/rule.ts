@@ -7,6 +7,7 @@ import { addLaterWaits } from './in-turn.js';
 import { addMovingQueues } from './moving-queues.js';
 import { addLockQueue } from './queue.js';
 import { addTitleWaits } from './titles.js';
+import { LOCK_QUEUE } from './turns.js';
 
 function addLockWaits(graph: WaitGraph): void {
   for (const contended of graph.derive(contendedLocks))
@@ -29,6 +30,7 @@ export const LOCK: WaitRule = {
       addMovingQueues(graph);
     },
   },
+  queue: LOCK_QUEUE,
   endsOn: 'commit',
   seenBy: ['local detector', 'global detector'],
   through: null,

@@ -1,0 +1,38 @@
+import { InputError } from '../../errors.js';
+import type { InstanceWatcher } from '../../instance.js';
+import type { EngineDriver, ServerWatch } from '../driver.js';
+import { readConsole, recogniseConsole, type ConsoleFacts } from './console.js';
+import { PoolReader } from './pools.js';
+
+function watchConsole(watcher: InstanceWatcher): ServerWatch<ConsoleFacts> {
+  const pools = new PoolReader();
+  return {
+    hostNames: [],
+    observe(reading) {
+      if ('error' in reading) return Promise.resolve([watcher.observeFailure(reading)]);
+      const instance = {
+        ...watcher.blank(),
+        source: 'sql' as const,
+        clock: reading.answeredAt,
+        port: Number(reading.settings.get('listen_port')),
+        pooler: pools.next(reading),
+      };
+      return Promise.resolve([{ instance, address: { endpoint: watcher.endpoint } }]);
+    },
+    watcherOf: () => undefined,
+    close: () => undefined,
+  };
+}
+
+const refuse = (): Promise<never> => Promise.reject(new InputError('PgBouncer has no backends of its own'));
+
+export const PGBOUNCER_DRIVER: EngineDriver<ConsoleFacts> = {
+  name: 'PgBouncer',
+  families: ['pgbouncer'],
+  isCluster: false,
+  recognise: recogniseConsole,
+  read: readConsole,
+  watch: (_target, named) => watchConsole(named),
+  askBlockers: refuse,
+  signal: refuse,
+};
