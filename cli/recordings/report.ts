@@ -1,5 +1,6 @@
 import { closeSync, statSync } from 'node:fs';
 import { resolve } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
 import { messageOf } from '../../agent/errors.js';
 import { openPart } from '../../collector/recording/parts.js';
 import { Recording } from '../../collector/recording/reader.js';
@@ -34,9 +35,16 @@ function isRecording(path: string): boolean {
   }
 }
 
+/** A log leaves little alive, but makes garbage so fast that V8 would let the heap grow to several times that. */
+function keepHeapSmall(): void {
+  setFlagsFromString('--semi-space-growth-factor=1');
+  setFlagsFromString('--heap-growing-percent=30');
+}
+
 export function reportFiles(given: string[], options: PostMortemOptions): Promise<void> {
   const paths = [...new Map(given.map((path) => [path === '-' ? path : resolve(path), path])).values()];
   const opened = paths.filter(isRecording).map((path) => new Recording(path));
+  if (opened.length < paths.length) keepHeapSmall();
   // A recording is opened with its rotated parts, which a shell pattern names too.
   const parts = new Set(
     opened.flatMap(({ parts: all }) => all.slice(0, -1).map(({ path }) => resolve(path))),

@@ -58,11 +58,14 @@ const TITLES: Record<Dimension, string> = {
   application: 'By application',
 };
 
-export function costTables({ top, sessionMillis }: TimeSummary): {
-  title: string;
-  rows: { seconds: string; percent: number; name: string }[];
-}[] {
-  const rowOf = (cost: Cost) => ({
+interface CostRow {
+  seconds: string;
+  percent: number;
+  name: string;
+}
+
+export function costTables({ top, sessionMillis }: TimeSummary): { title: string; rows: CostRow[] }[] {
+  const rowOf = (cost: Cost): CostRow => ({
     seconds: sessionSeconds(cost.sessionMillis),
     percent: Math.round((100 * cost.sessionMillis) / sessionMillis),
     name: cost.name,
