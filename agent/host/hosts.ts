@@ -73,7 +73,8 @@ export class Hosts {
       await this.local.inspect(named.server, sites);
     } else {
       await this.locate(sites, ask);
-      const owned = groupBy(sites, ({ instance }) => this.owners.get(instance.server));
+      // Our backends have aged again, if an agent was slow to answer.
+      const owned = groupBy(observed.map(inspectionOf), ({ instance }) => this.owners.get(instance.server));
       await Promise.all(
         [...owned].map(
           async ([host, own]) => host && !failures.has(host) && ask(host, host.inspect(named.server, own)),

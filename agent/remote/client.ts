@@ -23,7 +23,7 @@ const [SHORTEST_PAUSE_MILLIS, LONGEST_PAUSE_MILLIS] = [1000, 30_000];
 
 /** What shells, sudo, container runtimes, the dynamic linker and an old Node say. */
 const NO_NODE =
-  /\bnode\W{1,3} (command not found|not found|No such file|executable file not found|bad option|cannot execute|error while loading)|not found: node\b|GLIBC\S+ not found|Node v[\d.]+ is too old|no program node$/i;
+  /\bnode\W{1,3} (command not found|not found|No such file|executable file not found|bad option|cannot execute|Permission denied|error while loading)|not found: node\b|GLIBC\S+ not found|Node v[\d.]+ is too old|no program node$/i;
 
 /** The agent on another host. While it is slow or dead, questions fail at once, and it is restarted by itself. */
 export class RemoteAgent implements Inspecting {

@@ -67,6 +67,8 @@ describe('two PostgreSQL hosts', () => {
       expect(kinds(await monitor.snapshot())).toEqual(['deadlock']);
       network.beta.setLink('down');
       for (let look = 0; look < 3; look++) {
+        // A reload wakes the backend that waits for the lost host, as its own timers do now and then.
+        if (look === 1) await east.admin.query('select pg_reload_conf()');
         const verdict = await monitor.next();
         expect(spots(verdict)).toMatch(
           /cannot be read[^]*the agent on beta cannot be used|the agent on beta cannot be used[^]*cannot be read/,
@@ -155,7 +157,8 @@ describe('Greenplum over two hosts', () => {
     const { stage, actors } = await staged('motion-deadlock', 'bare');
     const why = async () =>
       (await waitgraph(['why', String(actors.a.pid), stage.uri, '--ssh', '--send-runtime', '--stacks'])).stdout;
-    await expect.poll(why, { timeout: 80_000 }).toMatch(/^DEADLOCK.*Motion deadlock[^]*^6 executors in SendTuple/m);
+    // Beta's false clock adds a frame, so each host's senders form a group.
+    await expect.poll(why, { timeout: 80_000 }).toMatch(/^DEADLOCK.*Motion deadlock[^]*^4 executors in SendTuple[^]*^2 executors in SendTuple/m);
     for (const host of [network.alpha, network.beta]) expect(host.run('ls /run/waitgraph')).toMatch(/^node-/m);
     await stage.close();
   }, 180_000);

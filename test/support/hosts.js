@@ -7,6 +7,7 @@ import {
   mkdtempSync,
   openSync,
   readFileSync,
+  realpathSync,
   rmSync,
   writeFileSync,
 } from 'node:fs';
@@ -80,13 +81,12 @@ class Host {
 
 /** Leaves a host with no `node` on any PATH, and an empty cache, until the test ends. */
 export function removeNode(host) {
-  const nodes = host.run(`IFS=:; for d in ${hostPath()}; do [ ! -x "$d/node" ] || realpath "$d/node"; done | sort -u`);
-  const each = (command) => nodes.trim().split('\n').map((path) => `${command} '${path}'`).join('; ');
+  const found = process.env.PATH.split(':').map((directory) => join(directory, 'node'));
+  const nodes = new Set([process.execPath, ...found].filter((path) => existsSync(path)).map((path) => realpathSync(path)));
+  const each = (command) => [...nodes].map((path) => `${command} '${path}'`).join('; ');
   host.run(each('mount --bind /dev/null'));
-  onTestFinished(() => void host.run(`${each('umount')}; rm -f /run/waitgraph/node-*`));
+  onTestFinished(() => void host.run(`${each('umount --lazy')}; rm -f /run/waitgraph/node-*`));
 }
-
-const hostPath = () => `${dirname(process.execPath)}:${process.env.PATH}`;
 
 /** Hosts alpha and beta on a switch, each with an sshd. Beta's clock is an hour ahead. `ssh` on the PATH reaches them. */
 export function useHosts() {

@@ -456,23 +456,8 @@ describe('a stripped installation', () => {
   skipUnless(findGreenplum(), 'GPHOME is not set');
 
   test('shows stalled slices and a blind spot, and the deadlock once the debug file is installed', async () => {
-    const home = temporaryDirectory();
-    chmodSync(home, 0o755);
-    for (const part of ['bin', 'lib', 'share'])
-      cpSync(join(process.env.GPHOME, part), join(home, part), {
-        recursive: true,
-        verbatimSymlinks: true,
-        filter: (path) => !path.endsWith('.debug'),
-      });
-    const [binary, debugFile] = [join(home, 'bin/postgres'), join(home, 'postgres.debug')];
-    execFileSync('objcopy', ['--only-keep-debug', binary, debugFile]);
-    execFileSync('objcopy', [
-      '--strip-all',
-      '--remove-section=.gnu_debuglink',
-      `--add-gnu-debuglink=${debugFile}`,
-      binary,
-    ]);
-    const server = new ScratchGreenplum(join(home, 'bin'));
+    const { programs, debugFile } = strippedGreenplum();
+    const server = new ScratchGreenplum(programs);
     onTestFinished(() => server.remove());
     await server.start();
     const stage = await Stage.open(server, 'stripped');
@@ -480,7 +465,7 @@ describe('a stripped installation', () => {
 
     const text = async () => (await waitgraph(['snapshot', stage.uri, '--stuck-after', '0s'])).stdout;
     await expect.poll(text).toMatch(/^STUCK .* make no progress[^]*slice 3 +stalled[^]*no symbols/);
-    cpSync(debugFile, join(home, 'bin/postgres.debug'));
+    cpSync(debugFile, join(programs, 'postgres.debug'));
     expect(await text()).toMatch(/^DEADLOCK/);
   });
 });

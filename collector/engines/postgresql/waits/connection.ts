@@ -9,6 +9,8 @@ import { EventTable } from '../../events.js';
 import { endHolder, type WaitRule } from '../../wait-rule.js';
 import { farEndOf, guessFarEnds, hasStayed, unattached } from '../far-ends.js';
 
+const STRAY_WAKES = 3;
+
 /** dblink, postgres_fdw, replication and subscription connections. */
 function addConnectionWaits(graph: WaitGraph): void {
   for (const node of graph.processes) {
@@ -38,7 +40,8 @@ function addSocketWait(graph: WaitGraph, node: Node, connections: Connection[]):
       const isBusy = far && !(far.backend && isIdle(far.backend)) && before.has(connection.near);
       if (far) return hasStayed(far) && (slept || isBusy) ? far : undefined;
       // An engine's own connections between its instances are for other rules.
-      if (!slept || !rulesOf(node.instance).reportsAllWaits(node)) return undefined;
+      const stillWaits = slept || (before.has(connection.near) && wokeForNothing(node));
+      if (!stillWaits || !rulesOf(node.instance).reportsAllWaits(node)) return undefined;
       return unattached(graph, node, connection.far, connection.peer && processLabel(connection.peer));
     }),
   );
@@ -47,6 +50,12 @@ function addSocketWait(graph: WaitGraph, node: Node, connections: Connection[]):
   const known = on as Node[];
   const isCertain = awaited.every(({ awaited }) => awaited === 'yes');
   setWait(node, isCertain ? { on: known, needs: known.length > 1 ? 'any' : 'all' } : oneOf(known));
+}
+
+/** A timer or a reload of the settings wakes a backend once. That must not make it the root of those behind it. */
+function wokeForNothing({ backend, earlier, contended }: Node): boolean {
+  const [now, before] = [backend!.process!, earlier!.process];
+  return contended !== undefined && before !== undefined && now.sleeps - before.sleeps <= STRAY_WAKES;
 }
 
 function addGuessedWait(graph: WaitGraph, node: Node): void {
