@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { chmodSync, cpSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
@@ -14,7 +14,7 @@ import { findGreenplum, ScratchGreenplum } from '../../../dist/samples/scratch-g
 import { Stage } from '../../../dist/samples/stage.js';
 import { report } from '../../../dist/tui/reports/formats.js';
 import { GREENPLUM_ANSWERS, slices } from '../../support/answers.js';
-import { temporaryDirectory, waitgraph } from '../../support/cli.js';
+import { waitgraph } from '../../support/cli.js';
 import {
   apply,
   childrenOf,
@@ -26,6 +26,7 @@ import {
   useGreenplum,
   watch,
 } from '../../support/servers.js';
+import { strippedGreenplum } from '../../support/stripped.js';
 
 const sampleNamed = (name) => GREENPLUM_SAMPLES.find((sample) => sample.name === name);
 const waitsOf = ({ nodes }) =>
