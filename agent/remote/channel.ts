@@ -56,7 +56,11 @@ export class Channel {
   private bannerLines = 0;
 
   constructor(private readonly command: AgentCommand) {
-    const { words: [program, ...args], wantsSource, sendsRuntime } = command;
+    const {
+      words: [program, ...args],
+      wantsSource,
+      sendsRuntime,
+    } = command;
     if (sendsRuntime) script ??= runtimeScript(LOADER_WORDS);
     this.opened = new Promise((resolve) => (this.settleOpening = resolve));
     if (wantsSource)
@@ -67,7 +71,10 @@ export class Channel {
     let stderr = '';
     this.child.stderr
       .setEncoding('utf8')
-      .on('data', (text: string) => (stderr = (stderr + text).replace(ECHOED_LOADER, '--import').slice(-STDERR_KEPT)));
+      .on(
+        'data',
+        (text: string) => (stderr = (stderr + text).replace(ECHOED_LOADER, '--import').slice(-STDERR_KEPT)),
+      );
     this.child.stdin.on('error', () => undefined);
     this.child
       .on('error', (error) =>
@@ -178,7 +185,8 @@ export class Channel {
   private greet(value: unknown): void {
     const wanted = this.command.sendsRuntime && runtimeRequestSchema.safeParse(value).data?.waitgraph;
     if (wanted === 'send runtime' && !this.runtime) return this.sendRuntime();
-    if (wanted === 'send source' && ++this.bannerLines <= BANNER_LINES) return void this.child.stdin.write(sourceLine);
+    if (wanted === 'send source' && ++this.bannerLines <= BANNER_LINES)
+      return void this.child.stdin.write(sourceLine);
     const { data: hello } = helloSchema.safeParse(value);
     if (!hello)
       return ++this.bannerLines > BANNER_LINES ? this.fail('its command starts something else') : undefined;

@@ -58,7 +58,12 @@ function withShell(template: string[]): string[] {
 }
 
 /** The name may be read by a shell on the far side, so it has nothing that one would act on, and cannot be an option. */
-export function commandFor(template: string[], host: string, isFromUser: boolean, sendsRuntime = false): AgentCommand {
+export function commandFor(
+  template: string[],
+  host: string,
+  isFromUser: boolean,
+  sendsRuntime = false,
+): AgentCommand {
   const shape = isFromUser ? /^(\w[\w.-]*@)?[\w:][\w.:/-]{0,252}$/ : /^[\w:][\w.:-]{0,252}$/;
   if (!shape.test(host)) throw new InputError(`${JSON.stringify(host.slice(0, 80))} is not a host name`);
   return {

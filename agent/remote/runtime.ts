@@ -15,7 +15,8 @@ export const UNFIT = "waitgraph's own Node cannot run there:";
 function neededGlibc(): string | undefined {
   // A report would otherwise look up the name of every open socket's address.
   Object.assign(process.report, { excludeNetwork: true });
-  return (process.report.getReport() as { header: { glibcVersionCompiler?: string } }).header.glibcVersionCompiler;
+  return (process.report.getReport() as { header: { glibcVersionCompiler?: string } }).header
+    .glibcVersionCompiler;
 }
 
 /**

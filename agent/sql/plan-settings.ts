@@ -47,10 +47,9 @@ export async function readPlanSettings(session: Session, backend: Backend): Prom
     settings: Object.fromEntries(settings.sort()),
     overrides: rows.flatMap(({ role, database, assignment }) => {
       const [name, ...value] = assignment.split('=');
-      const applies = (role ?? backend.user) === backend.user && (database ?? backend.database) === backend.database;
-      return SHAPING.test(name!) && applies
-        ? { role, database, name: name!, value: value.join('=') }
-        : [];
+      const applies =
+        (role ?? backend.user) === backend.user && (database ?? backend.database) === backend.database;
+      return SHAPING.test(name!) && applies ? { role, database, name: name!, value: value.join('=') } : [];
     }),
   };
 }

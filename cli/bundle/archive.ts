@@ -1,5 +1,17 @@
 import { spawnSync } from 'node:child_process';
-import { accessSync, closeSync, constants, existsSync, mkdirSync, mkdtempSync, openSync, readSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import {
+  accessSync,
+  closeSync,
+  constants,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  openSync,
+  readSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { codeOf, InputError } from '../../agent/errors.js';
@@ -37,7 +49,10 @@ function inPrivateDirectory<T>(work: (directory: string) => T): T {
 
 /** The archive goes through a pipe, since tar would take a name with a colon for another host's file. */
 function tar(args: string[], maxBuffer: number, input: number | 'ignore' = 'ignore'): Buffer | string {
-  const { status, stdout, stderr, error } = spawnSync('tar', args, { stdio: [input, 'pipe', 'pipe'], maxBuffer });
+  const { status, stdout, stderr, error } = spawnSync('tar', args, {
+    stdio: [input, 'pipe', 'pipe'],
+    maxBuffer,
+  });
   if (codeOf(error) === 'ENOENT') throw new Error('a bundle needs the program tar, which is not installed');
   if (codeOf(error) === 'ENOBUFS') return `it would take more than ${maxBuffer >> 20} MiB`;
   return status === 0 ? stdout : stderr.toString().trim().split('\n')[0]!;
@@ -77,7 +92,9 @@ export function isArchive(path: string): boolean {
 
 /** Lends `open` a bundle's recording, as a file that is gone once it returns. Nothing else is unpacked. */
 export function withRecordingOf<T>(path: string, open: (file: string) => T): T {
-  const bytes = withFile(path, (fd) => tar(['-xzOf', '-', `${FOLDER}/${RECORDING}`], MAX_RECORDING_BYTES, fd));
+  const bytes = withFile(path, (fd) =>
+    tar(['-xzOf', '-', `${FOLDER}/${RECORDING}`], MAX_RECORDING_BYTES, fd),
+  );
   if (typeof bytes === 'string')
     throw new InputError(
       `${path} is not a waitgraph recording, nor a whole bundle (${bytes}); if it is an archive of a recording, unpack it`,

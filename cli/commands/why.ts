@@ -50,7 +50,8 @@ async function why(pid: number, servers: string[], options: WhyOptions): Promise
     );
   }
   if (servers.length > 0) throw new InputError('give either servers or --from, not both');
-  if (options.stacks || options.bundle !== undefined) throw new InputError('--stacks and --bundle need a live server, so they do not go with --from');
+  if (options.stacks || options.bundle !== undefined)
+    throw new InputError('--stacks and --bundle need a live server, so they do not go with --from');
   return answer(
     pid,
     (await import('../recordings/replay.js')).recordedVerdict(from, at, stuckAfter),

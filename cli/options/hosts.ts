@@ -12,5 +12,8 @@ export function hostOptions(command: Command): Command {
       '--agent-command <command>',
       "start agents this way instead, as in 'ssh {host} sudo node {agent}'",
     )
-    .option('--send-runtime', "send our own Node to each host that has none, and keep it in the user's cache there");
+    .option(
+      '--send-runtime',
+      "send our own Node to each host that has none, and keep it in the user's cache there",
+    );
 }

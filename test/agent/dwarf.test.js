@@ -107,7 +107,9 @@ describe('debuginfod', () => {
       console.log(Object.keys(readDebugInfo('probe', 'probe', ${JSON.stringify(WANTED)}).structs).length))`;
     const structsWith = async (variables) => {
       const env = { PATH: process.env.PATH, HOME: directory, ...variables };
-      return Number((await promisify(execFile)(process.execPath, ['-e', script], { cwd: directory, env })).stdout);
+      return Number(
+        (await promisify(execFile)(process.execPath, ['-e', script], { cwd: directory, env })).stdout,
+      );
     };
     expect([await structsWith({}), requests]).toEqual([0, []]);
     const named = { DEBUGINFOD_URLS: `http://127.0.0.1:${server.address().port}` };

@@ -156,10 +156,14 @@ describe('Greenplum over two hosts', () => {
     for (const host of [network.alpha, network.beta]) removeNode(host);
     const { stage, actors } = await staged('motion-deadlock', 'bare');
     const why = async () =>
-      (await waitgraph(['why', String(actors.a.pid), stage.uri, '--ssh', '--send-runtime', '--stacks'])).stdout;
+      (await waitgraph(['why', String(actors.a.pid), stage.uri, '--ssh', '--send-runtime', '--stacks']))
+        .stdout;
     // Beta's false clock adds a frame, so each host's senders form a group.
-    await expect.poll(why, { timeout: 80_000 }).toMatch(/^DEADLOCK.*Motion deadlock[^]*^4 executors in SendTuple[^]*^2 executors in SendTuple/m);
-    for (const host of [network.alpha, network.beta]) expect(host.run('ls /run/waitgraph')).toMatch(/^node-/m);
+    await expect
+      .poll(why, { timeout: 80_000 })
+      .toMatch(/^DEADLOCK.*Motion deadlock[^]*^4 executors in SendTuple[^]*^2 executors in SendTuple/m);
+    for (const host of [network.alpha, network.beta])
+      expect(host.run('ls /run/waitgraph')).toMatch(/^node-/m);
     await stage.close();
   }, 180_000);
 

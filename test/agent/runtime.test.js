@@ -35,12 +35,19 @@ test.for([
 
 test('an old Node is passed over for ours', async () => {
   const { agent, files } = await agentWith(OLD_NODE);
-  expect([agent.failure, files]).toEqual([undefined, [expect.stringMatching(/^.cache\/waitgraph\/node-\w{16}$/)]]);
+  expect([agent.failure, files]).toEqual([
+    undefined,
+    [expect.stringMatching(/^.cache\/waitgraph\/node-\w{16}$/)],
+  ]);
 });
 
 test.for([
   ['another architecture', { uname: 'echo ppc64le' }, /it is for \w+, and the host is ppc64le$/],
-  ['the C library of RHEL 7', { getconf: 'echo glibc 2.17' }, /it needs glibc 2\.\d+, and the host has glibc 2\.17$/],
+  [
+    'the C library of RHEL 7',
+    { getconf: 'echo glibc 2.17' },
+    /it needs glibc 2\.\d+, and the host has glibc 2\.17$/,
+  ],
   ['musl', { getconf: 'exit 1' }, /the host has another C library$/],
   ['a link that alters bytes', { head: `${pathOf('head')} "$@"; echo` }, /wrong SHA-256 digest$/],
 ])('a host with %s gets a plain message, and keeps no file', async ([, scripts, message]) => {

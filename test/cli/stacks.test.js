@@ -81,7 +81,9 @@ describe('on PostgreSQL', () => {
     expect(refusals).toEqual([]);
     expect(groups.map(pidsOf)).toEqual([waiters.map(({ pid }) => pid).sort(), [holder.pid]]);
     expect(groups[0].summary).toBe('3 processes in ProcSleep');
-    expect(groups[0].frames.map(({ name }) => name).join(' ')).toMatch(/ProcSleep .*LockRelationOid .*PostgresMain/);
+    expect(groups[0].frames.map(({ name }) => name).join(' ')).toMatch(
+      /ProcSleep .*LockRelationOid .*PostgresMain/,
+    );
     await expectAllToFinish(staged);
   });
 
@@ -108,7 +110,10 @@ describe('on PostgreSQL', () => {
   test('a held process is left alone', async () => {
     await createTable(world.stage);
     const env = { WAITGRAPH_STATE_DIR: temporaryDirectory() };
-    const hold = startWaitgraph(['hold', world.stage.uri, '--relation', 't', '--mode', 'access-exclusive', '--for', '2m'], env);
+    const hold = startWaitgraph(
+      ['hold', world.stage.uri, '--relation', 't', '--mode', 'access-exclusive', '--for', '2m'],
+      env,
+    );
     onTestFinished(() => hold.child.kill('SIGINT') && hold.ended);
     await expect.poll(() => hold.output.stdout + hold.output.stderr).toMatch(/^holding/m);
     const reader = await world.stage.actor('reader');
@@ -120,14 +125,19 @@ describe('on PostgreSQL', () => {
   test("a pid that is no longer the server's is left alone", async () => {
     const { pid } = await world.stage.actor('a');
     const request = { machine: machineId(), postmaster: readStat(pid).parent, pid };
-    const stacks = await takeStacks([{ ...request, postmaster: process.pid }, { ...request, machine: 'another' }]);
+    const stacks = await takeStacks([
+      { ...request, postmaster: process.pid },
+      { ...request, machine: 'another' },
+    ]);
     expect(stacks).toEqual([{ refusal: 'it has ended' }, { refusal: 'it has ended' }]);
   });
 
   test('it names the package of eu-stack, and that of the symbols', async (context) => {
     const { pid } = await world.stage.session('a', 'begin');
     const text = async (env) => (await waitgraph(why(pid, world.stage.uri), env)).stdout;
-    expect(await text({ PATH: temporaryDirectory() })).toMatch(/No stack of pid \d+.*install the package elfutils/);
+    expect(await text({ PATH: temporaryDirectory() })).toMatch(
+      /No stack of pid \d+.*install the package elfutils/,
+    );
     context.skip(Boolean(process.env.WAITGRAPH_PG_BIN), 'the server may not be from a package');
     await expect.poll(() => text()).toMatch(/install the package postgresql-\d+-dbgsym/);
   });
@@ -148,41 +158,51 @@ describe('on PostgreSQL', () => {
     await expect.poll(() => isStopped(pid)).toBe(false);
   });
 
-  test(`${KILLS} runs that are killed at random leave nothing stopped`, { timeout: 60_000 + KILLS * 10_000 }, async () => {
-    const staged = await queue(5);
-    const plans = fc.sample(
-      fc.record({
-        target: fc.constantFrom(...staged.pids),
-        micros: fc.noBias(fc.nat(5000)),
-        victims: fc.constantFrom(['waitgraph'], ['eu-stack'], ['waitgraph', 'eu-stack'], ['waitgraph', 'timeout'], ['sh', 'eu-stack']),
-        name: fc.constantFrom('SIGKILL', 'SIGKILL', 'SIGTERM', 'SIGINT'),
-      }),
-      { seed: SEED, numRuns: KILLS },
-    );
-    let hits = 0;
-    for (const { target, micros, victims, name } of plans) {
-      const { child, ended } = startWaitgraph(why(target, world.stage.uri));
-      let helpers = [];
-      const commandOf = (pid) => (pid === child.pid ? 'waitgraph' : readStat(pid)?.command);
-      while (child.exitCode === null && !helpers.some((pid) => commandOf(pid) === 'eu-stack')) {
-        await sleep(1);
-        helpers = descendants(child.pid);
+  test(
+    `${KILLS} runs that are killed at random leave nothing stopped`,
+    { timeout: 60_000 + KILLS * 10_000 },
+    async () => {
+      const staged = await queue(5);
+      const plans = fc.sample(
+        fc.record({
+          target: fc.constantFrom(...staged.pids),
+          micros: fc.noBias(fc.nat(5000)),
+          victims: fc.constantFrom(
+            ['waitgraph'],
+            ['eu-stack'],
+            ['waitgraph', 'eu-stack'],
+            ['waitgraph', 'timeout'],
+            ['sh', 'eu-stack'],
+          ),
+          name: fc.constantFrom('SIGKILL', 'SIGKILL', 'SIGTERM', 'SIGINT'),
+        }),
+        { seed: SEED, numRuns: KILLS },
+      );
+      let hits = 0;
+      for (const { target, micros, victims, name } of plans) {
+        const { child, ended } = startWaitgraph(why(target, world.stage.uri));
+        let helpers = [];
+        const commandOf = (pid) => (pid === child.pid ? 'waitgraph' : readStat(pid)?.command);
+        while (child.exitCode === null && !helpers.some((pid) => commandOf(pid) === 'eu-stack')) {
+          await sleep(1);
+          helpers = descendants(child.pid);
+        }
+        const doomed = [child.pid, ...helpers].filter((pid) => victims.includes(commandOf(pid)));
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, micros / 1000);
+        if (child.exitCode === null) {
+          hits++;
+          for (const pid of doomed) signal(pid, name);
+        }
+        await ended;
+        await expect.poll(() => helpers.filter(isAlive)).toEqual([]);
+        await expect
+          .poll(() => staged.pids.filter((pid) => /t/i.test(readStat(pid).state) || isTraced(pid)))
+          .toEqual([]);
       }
-      const doomed = [child.pid, ...helpers].filter((pid) => victims.includes(commandOf(pid)));
-      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, micros / 1000);
-      if (child.exitCode === null) {
-        hits++;
-        for (const pid of doomed) signal(pid, name);
-      }
-      await ended;
-      await expect.poll(() => helpers.filter(isAlive)).toEqual([]);
-      await expect
-        .poll(() => staged.pids.filter((pid) => /t/i.test(readStat(pid).state) || isTraced(pid)))
-        .toEqual([]);
-    }
-    expect(hits).toBeGreaterThan(KILLS / 2);
-    await expectAllToFinish(staged);
-  });
+      expect(hits).toBeGreaterThan(KILLS / 2);
+      await expectAllToFinish(staged);
+    },
+  );
 
   describe('the dashboard', () => {
     needsPrograms('tmux');
@@ -202,46 +222,59 @@ describe('on a fully stripped Greenplum', () => {
   skipUnless(findGreenplum(), 'GPHOME is not set');
   needsPrograms('debuginfod-find');
 
-  test('senders are told from receivers, the odd segment is named, and the advice on symbols works', { timeout: 240_000 }, async () => {
-    const { programs, debugFile } = strippedGreenplum();
-    const server = new ScratchGreenplum(programs);
-    onTestFinished(() => server.remove());
-    await server.start();
-    const stage = await Stage.open(server, 'stripped');
-    const { a } = await GREENPLUM_SAMPLES.find(({ name }) => name === 'motion-deadlock').stage(stage);
-    const text = async (env) => (await waitgraph(why(a.pid, stage.uri), env)).stdout;
+  test(
+    'senders are told from receivers, the odd segment is named, and the advice on symbols works',
+    { timeout: 240_000 },
+    async () => {
+      const { programs, debugFile } = strippedGreenplum();
+      const server = new ScratchGreenplum(programs);
+      onTestFinished(() => server.remove());
+      await server.start();
+      const stage = await Stage.open(server, 'stripped');
+      const { a } = await GREENPLUM_SAMPLES.find(({ name }) => name === 'motion-deadlock').stage(stage);
+      const text = async (env) => (await waitgraph(why(a.pid, stage.uri), env)).stdout;
 
-    await expect.poll(() => text(), { timeout: 90_000 }).toContain('Likely a motion deadlock (inferred)');
-    const inferred = await text();
-    expect(inferred).toMatch(/^slice 1( +sending){3}\nslice 2( +sending){3}\nslice 3( +receiving){3}$/m);
-    expect(inferred).toMatch(/^Slice 3 on seg1 receives under HashJoin > Agg.*\nSlice 3 on seg0 and seg2 receives under HashJoin\.$/m);
-    expect(inferred).toMatch(/^6 executors in SendTuple/m);
-    expect(inferred).toContain(`${programs}/postgres.debug`);
+      await expect.poll(() => text(), { timeout: 90_000 }).toContain('Likely a motion deadlock (inferred)');
+      const inferred = await text();
+      expect(inferred).toMatch(/^slice 1( +sending){3}\nslice 2( +sending){3}\nslice 3( +receiving){3}$/m);
+      expect(inferred).toMatch(
+        /^Slice 3 on seg1 receives under HashJoin > Agg.*\nSlice 3 on seg0 and seg2 receives under HashJoin\.$/m,
+      );
+      expect(inferred).toMatch(/^6 executors in SendTuple/m);
+      expect(inferred).toContain(`${programs}/postgres.debug`);
 
-    const bundle = join(temporaryDirectory(), 'bundle.tar.gz');
-    await waitgraph(why(a.pid, stage.uri, '--bundle', bundle));
-    const member = (name) => execFileSync('tar', ['-xzOf', bundle, `waitgraph-bundle/${name}`]).toString();
-    expect(member('why.txt')).toContain('Likely a motion deadlock');
-    expect(JSON.parse(member('server.json')).servers[0].settings).toMatchObject({ gp_cte_sharing: 'off', gp_interconnect_type: 'udpifc' });
+      const bundle = join(temporaryDirectory(), 'bundle.tar.gz');
+      await waitgraph(why(a.pid, stage.uri, '--bundle', bundle));
+      const member = (name) => execFileSync('tar', ['-xzOf', bundle, `waitgraph-bundle/${name}`]).toString();
+      expect(member('why.txt')).toContain('Likely a motion deadlock');
+      expect(JSON.parse(member('server.json')).servers[0].settings).toMatchObject({
+        gp_cte_sharing: 'off',
+        gp_interconnect_type: 'udpifc',
+      });
 
-    // With symbols, memory gives the right answer, which the inference must agree with.
-    const { env } = await symbolServer(debugFile);
-    const HOME = temporaryDirectory();
-    await expect.poll(() => text({ ...env, HOME }), { timeout: 60_000 }).toMatch(/^DEADLOCK[^]*SendChunkUDPIFC/m);
-    const grid = async (env) => (await waitgraph(['snapshot', stage.uri], env)).stdout;
-    const odd = (report) => /▼ (seg\d)/.exec(report)[1];
-    expect(odd(inferred)).toBe(odd(await grid({ ...env, HOME })));
+      // With symbols, memory gives the right answer, which the inference must agree with.
+      const { env } = await symbolServer(debugFile);
+      const HOME = temporaryDirectory();
+      await expect
+        .poll(() => text({ ...env, HOME }), { timeout: 60_000 })
+        .toMatch(/^DEADLOCK[^]*SendChunkUDPIFC/m);
+      const grid = async (env) => (await waitgraph(['snapshot', stage.uri], env)).stdout;
+      const odd = (report) => /▼ (seg\d)/.exec(report)[1];
+      expect(odd(inferred)).toBe(odd(await grid({ ...env, HOME })));
 
-    const slow = await Stage.open(server, 'slow');
-    const { a: napper } = await GREENPLUM_SAMPLES.find(({ name }) => name === 'slow-producer').stage(slow);
-    await expect
-      .poll(async () => (await stacksOf(napper.pid, slow.uri)).groups.map(({ summary }) => summary), { timeout: 60_000 })
-      .toEqual(expect.arrayContaining([expect.stringMatching(/in pg_sleep$/)]));
-    expect((await stacksOf(napper.pid, slow.uri)).inferred).toMatchObject([{ cycle: null }]);
-    await slow.close();
+      const slow = await Stage.open(server, 'slow');
+      const { a: napper } = await GREENPLUM_SAMPLES.find(({ name }) => name === 'slow-producer').stage(slow);
+      await expect
+        .poll(async () => (await stacksOf(napper.pid, slow.uri)).groups.map(({ summary }) => summary), {
+          timeout: 60_000,
+        })
+        .toEqual(expect.arrayContaining([expect.stringMatching(/in pg_sleep$/)]));
+      expect((await stacksOf(napper.pid, slow.uri)).inferred).toMatchObject([{ cycle: null }]);
+      await slow.close();
 
-    cpSync(debugFile, join(programs, 'postgres.debug'));
-    expect(await grid()).toMatch(/^DEADLOCK/);
-    await stage.close();
-  });
+      cpSync(debugFile, join(programs, 'postgres.debug'));
+      expect(await grid()).toMatch(/^DEADLOCK/);
+      await stage.close();
+    },
+  );
 });

@@ -82,7 +82,9 @@ class Host {
 /** Leaves a host with no `node` on any PATH, and an empty cache, until the test ends. */
 export function removeNode(host) {
   const found = process.env.PATH.split(':').map((directory) => join(directory, 'node'));
-  const nodes = new Set([process.execPath, ...found].filter((path) => existsSync(path)).map((path) => realpathSync(path)));
+  const nodes = new Set(
+    [process.execPath, ...found].filter((path) => existsSync(path)).map((path) => realpathSync(path)),
+  );
   const each = (command) => [...nodes].map((path) => `${command} '${path}'`).join('; ');
   host.run(each('mount --bind /dev/null'));
   onTestFinished(() => void host.run(`${each('umount --lazy')}; rm -f /run/waitgraph/node-*`));

@@ -20,7 +20,15 @@ const LIMITS =
   `-c statement_timeout=${STATEMENT_TIMEOUT_MILLIS} -c lock_timeout=${LOCK_TIMEOUT_MILLIS} ` +
   '-c default_transaction_read_only=on -c search_path=pg_catalog,pg_temp';
 
-const HIDDEN_SETTINGS = ['gp_cte_sharing', 'gp_enable_motion_deadlock_sanity', 'gp_recursive_cte', 'optimizer_cte_inlining', 'optimizer_enable_hashjoin', 'optimizer_enable_motion_broadcast', 'optimizer_enable_motion_redistribute'];
+const HIDDEN_SETTINGS = [
+  'gp_cte_sharing',
+  'gp_enable_motion_deadlock_sanity',
+  'gp_recursive_cte',
+  'optimizer_cte_inlining',
+  'optimizer_enable_hashjoin',
+  'optimizer_enable_motion_broadcast',
+  'optimizer_enable_motion_redistribute',
+];
 
 export const announcesGreenplum = ({ announced }: ClientConnection): boolean =>
   announced.has('gp_server_version');
