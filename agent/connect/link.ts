@@ -1,5 +1,6 @@
-import { TimeoutError, within } from '../errors.js';
+import { TimeoutError } from '../errors.js';
 import type { ClientConnection } from './open.js';
+import { unlessSilent } from './silence.js';
 
 const ANSWER_TIMEOUT_MILLIS = 3000;
 
@@ -50,7 +51,7 @@ export class Link<C extends ClientConnection> {
 
   private async bounded<T>(work: Promise<T>, millis: number, what: string): Promise<T> {
     try {
-      return await within(millis, work, what);
+      return await unlessSilent(this.closing.signal, millis, work, what);
     } catch (error) {
       if (error instanceof TimeoutError) {
         this.overdue = error;

@@ -3,12 +3,23 @@ import pg from 'pg';
 import { codeOf, InputError, messageOf } from '../errors.js';
 import type { Endpoint } from './endpoint-schema.js';
 import { noteLogin } from './poolers.js';
+import { noteAnswer } from './silence.js';
 import { isSocket, passwordFor, type Target } from './target.js';
 import { tlsChoices, type TlsChoice } from './tls.js';
 
 /** Until the handshake ends the server has spent nothing on us, so giving up is free. */
 const HANDSHAKE_TIMEOUT_MILLIS = 2000;
 const KEEPALIVE_MILLIS = 5000;
+/** The messages that end a round trip. */
+const ANSWERS = [
+  'connect',
+  'sslconnect',
+  'authenticationSASL',
+  'authenticationSASLContinue',
+  'authenticationMD5Password',
+  'authenticationCleartextPassword',
+  'readyForQuery',
+];
 
 export interface ClientConnection {
   client: pg.Client;
@@ -18,6 +29,8 @@ export interface ClientConnection {
   announced: Map<string, string>;
   /** SET LOCAL statements that its engine needs before each of our reads. */
   localSettings?: string;
+  /** Tells the connection's Link that the next answer may take this much longer. */
+  allowSilence(millis: number): void;
 }
 
 /** Connects to one endpoint. It has no deadline once the server has accepted the socket: see Link. */
@@ -104,6 +117,7 @@ async function attempt(
     .on('authenticationCleartextPassword', () => (bindingOffered = false))
     .on('authenticationMD5Password', () => (bindingOffered = false))
     .on('authenticationSASLFinal', () => (serverProved = true));
+  for (const answer of ANSWERS) client.connection.on(answer, () => noteAnswer(signal));
   // The query that is running gets the error too; an idle connection is reopened at the next look.
   client.on('error', abort);
   socket.once('close', () => signal.removeEventListener('abort', abort));
@@ -111,7 +125,7 @@ async function attempt(
     await client.connect();
     if (binding === 'require' && !serverProved) throw unbound;
     noteLogin(client, endpoint, announced.get('server_version')?.endsWith('/bouncer') ?? false);
-    return { client, socket, endpoint, announced };
+    return { client, socket, endpoint, announced, allowSilence: (millis) => noteAnswer(signal, millis) };
   } catch (error) {
     socket.destroy();
     throw error;

@@ -1,5 +1,5 @@
 /** The observations' types without their schemas, so that a live look does not load zod. */
-import type { Backend } from './schema.js';
+import type { Backend, LockGroup } from './schema.js';
 
 export type * from './schema.js';
 
@@ -24,6 +24,10 @@ export function bareBackend(pid: number): Backend {
     resourceGroup: null,
   };
 }
+
+/** `200,000 advisory locks`. */
+export const describeGroup = ({ count, type }: LockGroup): string =>
+  `${String(count).replace(/\B(?=(\d{3})+$)/g, ',')} ${type} lock${count === 1 ? '' : 's'}`;
 
 export const isIdle = (backend: Backend): boolean => backend.state?.startsWith('idle') ?? false;
 

@@ -1,34 +1,67 @@
-import { lockedCatalogs } from './names.js';
+import { catalogsAreFree } from './names.js';
 import { select, type Session } from './session.js';
 import type { OwnViews } from './views.js';
 
 /** Before PostgreSQL 15, each reading makes the statistics collector write its files out. */
 const COSTLY = { beforeVersion: 150000, firstAfterMillis: 900, everyMillis: 10_000 };
 const PAUSE_AFTER_FAILURE_MILLIS = 60_000;
+const LIST_LIFETIME_MILLIS = 30_000;
 
-const readings = new WeakMap<Session, { dueAt: number; counters?: Record<string, number> }>();
+export interface CounterRow {
+  oid: number;
+  deadlocks: number;
+}
 
-/** How many deadlocks the server has ended in each database that has had any. Undefined until it is known. */
-export async function readDeadlockCounters(
-  session: Session,
-  { locks, self }: OwnViews,
-): Promise<Record<string, number> | undefined> {
-  const now = performance.now();
-  const isCostly = session.engine.versionNumber < COSTLY.beforeVersion;
-  const last = readings.get(session) ?? { dueAt: isCostly ? now + COSTLY.firstAfterMillis : now };
-  readings.set(session, last);
-  const locked = lockedCatalogs(locks);
-  if (now < last.dueAt || locked.has(0) || locked.has(self.database)) return last.counters;
-  try {
-    const [rows] = await select<[{ name: string; deadlocks: number }]>(
-      session,
-      `select datname as name, pg_stat_get_db_deadlocks(oid)::float8 as deadlocks from pg_database
-        where pg_stat_get_db_deadlocks(oid) > 0`,
-    );
-    last.counters = Object.fromEntries(rows.map(({ name, deadlocks }) => [name, deadlocks]));
-    last.dueAt = isCostly ? now + COSTLY.everyMillis : now;
-  } catch {
-    last.dueAt = now + PAUSE_AFTER_FAILURE_MILLIS;
+const COUNTER = 'oid, pg_stat_get_db_deadlocks(oid)::float8 as deadlocks';
+
+/** How many deadlocks the server has ended in each database that has had any. */
+export class DeadlockCounters {
+  private counters: Record<string, number> | undefined;
+  private databases = new Map<number, string>();
+  private listedAt = -Infinity;
+  private dueAt: number;
+  private readonly isCostly: boolean;
+
+  constructor(private readonly session: Session) {
+    this.isCostly = session.engine.versionNumber < COSTLY.beforeVersion;
+    this.dueAt = this.isCostly ? performance.now() + COSTLY.firstAfterMillis : 0;
   }
-  return last.counters;
+
+  /** Once the databases are known this needs no catalog, and goes with the views. Its rows are for `note`. */
+  get query(): string | undefined {
+    if (this.isCostly || this.databases.size === 0) return undefined;
+    return `select ${COUNTER} from unnest('{${[...this.databases.keys()].join()}}'::oid[]) as oid
+      where pg_stat_get_db_deadlocks(oid) > 0`;
+  }
+
+  note(rows: CounterRow[]): void {
+    this.counters = Object.fromEntries(
+      rows
+        .filter(({ deadlocks }) => deadlocks > 0)
+        .map(({ oid, deadlocks }) => [this.databases.get(oid)!, deadlocks]),
+    );
+  }
+
+  /** Undefined until it is known. */
+  async read(views: OwnViews): Promise<Record<string, number> | undefined> {
+    const now = performance.now();
+    const isListed =
+      now - this.listedAt < LIST_LIFETIME_MILLIS &&
+      views.activity.every(({ datid }) => !datid || this.databases.has(datid));
+    if ((isListed && !this.isCostly) || now < this.dueAt || !catalogsAreFree(views)(views.self.database))
+      return this.counters;
+    try {
+      const [rows] = await select<[CounterRow & { name: string }]>(
+        this.session,
+        `select datname as name, ${COUNTER} from pg_database`,
+      );
+      this.databases = new Map(rows.map(({ oid, name }) => [oid, name]));
+      this.listedAt = now;
+      this.note(rows);
+      if (this.isCostly) this.dueAt = now + COSTLY.everyMillis;
+    } catch {
+      this.dueAt = now + PAUSE_AFTER_FAILURE_MILLIS;
+    }
+    return this.counters;
+  }
 }

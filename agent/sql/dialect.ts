@@ -9,6 +9,8 @@ export interface Dialect {
   lockColumns: string[];
   /** Whether to ask about row lockers, safe snapshots, replication and progress. */
   hasWaitDetails: boolean;
+  /** Whether a large lock table may be summarised, and `pg_blocking_pids` stand in for it between reads. */
+  rationsLocks: boolean;
   /** Selects the `oid` and `name` of each resource queue. */
   resourceQueues?: string;
   /** Settings that shape plans, and that SHOW ALL leaves out. */

@@ -5,15 +5,21 @@ import { messageOf, within } from '../errors.js';
 import type { BlindSpot } from '../observation/types.js';
 import { decodeText } from './encoding.js';
 import { dialectOf, select, type Session } from './session.js';
-import { toMillis, type LockRow, type OwnViews, type Views } from './views.js';
+import {
+  FIRST_USER_OID,
+  PG_DATABASE_OID,
+  tagOf,
+  toMillis,
+  type LockRow,
+  type OwnViews,
+  type Views,
+} from './views.js';
 
 /** Tables get renamed, most of all during the migrations that cause lock queues. */
 const NAME_LIFETIME_MILLIS = 30_000;
 const LOOK_UP_BUDGET_MILLIS = 1000;
 /** Locks of younger transactions are gone before anyone could read their names. */
 const WORTH_NAMING_AFTER_MILLIS = 1000;
-const FIRST_USER_OID = 16384;
-const PG_DATABASE_OID = 1262;
 
 const RELATION_KINDS: Record<string, string> = {
   i: 'index',
@@ -53,6 +59,7 @@ export class Names {
     { name: string | null; serverOptions: string[] | null; readAt: number }
   >();
   private readonly troubles = new Map<number, { reason: string; at: number }>();
+  private firstLookUps: Promise<void> | undefined;
   private visit: Link<ClientConnection> | undefined;
 
   constructor(private readonly openDatabase: OpenDatabase) {}
@@ -73,12 +80,12 @@ export class Names {
     all: Views[],
     more?: (inDatabase: InDatabase) => Promise<unknown>,
   ): Promise<BlindSpot[]> {
-    const locked = lockedCatalogs(own.locks);
-    const usable = (database: number): boolean => !locked.has(0) && !locked.has(database);
+    const usable = catalogsAreFree(own);
+    const isBetweenReads = own.summary?.isFresh === false;
     const now = performance.now();
     const wanted = all.flatMap(worthNaming);
     for (const [key, { readAt }] of this.objects) {
-      if (now - readAt > 10 * NAME_LIFETIME_MILLIS) this.objects.delete(key);
+      if (!isBetweenReads && now - readAt > 10 * NAME_LIFETIME_MILLIS) this.objects.delete(key);
     }
     const stale = groupBy(
       wanted.filter(
@@ -96,18 +103,26 @@ export class Names {
     };
     const lookUps = async (): Promise<void> => {
       if (usable(home)) await this.attempt(home, () => link.use((session) => this.readShared(session, all)));
-      for (const [database, rows] of [...stale].sort(([a], [b]) => Number(b === home) - Number(a === home)))
-        await inDatabase(database, (connection) => this.readObjects(connection, rows, database));
+      for (const database of distinct([home, ...byUrgency(own), ...stale.keys()])) {
+        const rows = stale.get(database);
+        if (rows) await inDatabase(database, (connection) => this.readObjects(connection, rows, database));
+      }
       await more?.(inDatabase);
     };
-    await within(LOOK_UP_BUDGET_MILLIS, lookUps(), 'no names').catch(() => undefined);
+    // A snapshot does not wait for the look-ups of its first look, so its second does.
+    const [earlier, latest] = [this.firstLookUps, lookUps()];
+    this.firstLookUps = earlier ? Promise.resolve() : latest;
+    const budget = LOOK_UP_BUDGET_MILLIS + 2 * own.self.roundTripMillis;
+    await within(budget, Promise.all([earlier, latest]), 'no names').catch(() => undefined);
 
     const unread = wanted.filter((row) => !this.objects.has(objectKey(row)));
     return distinct(unread.map((row) => row.database || own.self.database)).map((database) => ({
       what: `objects in database ${this.database(database) ?? database} are shown by id: ${
         usable(database)
           ? (this.troubles.get(database)?.reason ?? 'the look-up has not ended')
-          : 'a catalog is locked'
+          : isBetweenReads
+            ? 'they are looked up when the lock table is next read'
+            : 'a catalog is locked'
       }`,
       fix: 'names appear once this role can connect to that database and read its catalogs',
       minor: true,
@@ -215,8 +230,41 @@ export const isNotifyLock = ({
 
 export const NOTIFY_LOCK = 'the lock that serialises commits with NOTIFY';
 
+/** Whether this look shows that a database's catalogs can be read without joining a queue. */
+export function catalogsAreFree({ locks, summary }: Views): (database: number) => boolean {
+  const locked = lockedCatalogs(locks);
+  return (database) => summary?.isFresh !== false && !locked.has(0) && !locked.has(database);
+}
+
+/** The databases that have waiters, as findings are ranked: deadlocks, then the most waiters, then the oldest wait. */
+function byUrgency({ locks, activity }: Views): number[] {
+  const waits = locks.filter(({ granted }) => !granted);
+  if (waits.length === 0) return [];
+  const backends = new Map(activity.map((row) => [row.pid, row]));
+  const [waiting, wanted] = [new Set(waits.map(({ pid }) => pid)), new Set(waits.map(tagOf))];
+  const heldByOthers = new Set(
+    locks
+      .filter((row) => row.granted && !waiting.has(row.pid))
+      .map(tagOf)
+      .filter((tag) => wanted.has(tag)),
+  );
+  return [...groupBy(waits, ({ pid }) => backends.get(pid!)?.datid ?? 0)]
+    .map(([database, rows]) => ({
+      database,
+      isDeadlock: Number(!rows.some((row) => heldByOthers.has(tagOf(row)))),
+      waiters: rows.length,
+      since: Math.min(
+        ...rows.map(
+          (row) => toMillis(row.waitstart ?? backends.get(row.pid!)?.query_start ?? null) ?? Infinity,
+        ),
+      ),
+    }))
+    .sort((a, b) => b.isDeadlock - a.isDeadlock || b.waiters - a.waiters || a.since - b.since)
+    .map(({ database }) => database);
+}
+
 /** Databases where reading a catalog, or even connecting, would join a queue. 0 stands for shared catalogs. */
-export function lockedCatalogs(locks: LockRow[]): Set<number> {
+function lockedCatalogs(locks: LockRow[]): Set<number> {
   const locked = new Set<number>();
   for (const row of locks) {
     if (row.locktype === 'relation' && row.mode === 'AccessExclusiveLock' && row.relation! < FIRST_USER_OID) {
@@ -235,9 +283,10 @@ export function lockedCatalogs(locks: LockRow[]): Set<number> {
   return locked;
 }
 
-function worthNaming({ locks, activity, clock }: Views): LockRow[] {
+function worthNaming({ locks, activity, clock, summary }: Views): LockRow[] {
+  // The locks of a summary stay on show for many looks, in which no names can be read.
   const young = new Set(
-    activity
+    (summary ? [] : activity)
       .filter((row) => clock - (toMillis(row.xact_start) ?? 0) < WORTH_NAMING_AFTER_MILLIS)
       // Their locks say which table they vacuum, and which foreign server they wait for.
       .filter((row) => !/^(Buffer(Pin)?|Extension)$/.test(row.wait_event_type ?? ''))

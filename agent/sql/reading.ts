@@ -1,12 +1,12 @@
 import { ownConnectionSpots } from '../connect/poolers.js';
 import { passwordFor, type Target } from '../connect/target.js';
 import type { InstanceWatcher, ObservedInstance, Reading } from '../instance.js';
-import type { BlindSpot, Instance } from '../observation/types.js';
-import { readDeadlockCounters } from './deadlock-counters.js';
+import { describeGroup, type BlindSpot, type Instance } from '../observation/types.js';
 import { Names } from './names.js';
 import { HIDDEN_QUERY, observeRows } from './rows.js';
 import { dialectOf, type Session } from './session.js';
-import { readViews, type OwnViews } from './views.js';
+import { ViewReader } from './view-reader.js';
+import type { OwnViews } from './views.js';
 import { readWaitDetails } from './wait-details.js';
 
 /** What one look reads through SQL, and when by `performance.now()`. */
@@ -16,11 +16,15 @@ export interface SqlFacts {
   deadlocks: Instance['deadlocks'];
 }
 
+const readers = new WeakMap<Session, ViewReader>();
+
 export async function readSql(session: Session): Promise<SqlFacts> {
-  const views = await readViews(session);
+  if (!readers.has(session)) readers.set(session, new ViewReader(session));
+  const reader = readers.get(session)!;
+  const views = await reader.read();
   const readAt = performance.now();
   const details = await readWaitDetails(session, views);
-  return { views: { ...views, ...details }, readAt, deadlocks: await readDeadlockCounters(session, views) };
+  return { views: { ...views, ...details }, readAt, deadlocks: await reader.deadlocks.read(views) };
 }
 
 export function observeSql(
@@ -30,15 +34,24 @@ export function observeSql(
 ): ObservedInstance {
   if ('error' in reading) return watcher.observeFailure(reading);
   const { views, session, readAt, deadlocks } = reading;
+  const { summary } = views;
   const instance: Instance = {
     ...watcher.blank(),
     ...observeRows(views, names),
     ...(deadlocks && { deadlocks }),
+    ...(summary && {
+      lockSummary: { readAt: summary.readAt, groups: summary.groups },
+      blockers: { ...summary.blockers },
+    }),
     source: 'sql',
     identity: `${views.self.serverStartedAt}/${session.settings.get('port')}`,
     port: Number(session.settings.get('port')),
     connectionSlots: connectionSlotsOf(session),
-    blindSpots: [...hiddenFromRole(views, session), ...ownConnectionSpots(session.client, views.self.pid)],
+    blindSpots: [
+      ...hiddenFromRole(views, session),
+      ...ownConnectionSpots(session.client, views.self.pid),
+      ...leftUnread(views),
+    ],
   };
   const { pid, clientPort, startedAt } = views.self;
   return { instance, address: { backend: { pid, clientPort, ageMillis: views.clock - startedAt } }, readAt };
@@ -56,6 +69,30 @@ export function namesOn(target: Target, watcher: InstanceWatcher): Names {
 function connectionSlotsOf({ settings }: Session): number {
   const count = (name: string): number => Number(settings.get(name) ?? 0);
   return count('max_connections') - count('superuser_reserved_connections') - count('reserved_connections');
+}
+
+function leftUnread({ summary, activity }: OwnViews): BlindSpot[] {
+  const spots: BlindSpot[] = [];
+  if (summary) {
+    const [largest] = summary.groups;
+    const holder = largest?.pid ? `pid ${largest.pid}` : 'a prepared transaction';
+    spots.push({
+      what:
+        summary.readAt === null
+          ? 'the lock table takes too long to read, so only pg_blocking_pids is asked'
+          : `the lock table is large${largest ? ` (${holder} holds ${describeGroup(largest)})` : ''}, so it is summarised and read only now and then`,
+      fix: 'it is read whole again once it is small',
+      minor: true,
+    });
+  }
+  if (activity.some(({ is_cut }) => is_cut)) {
+    spots.push({
+      what: 'only the start of the longest statements is read, because there are many connections',
+      fix: 'pg_stat_activity has their whole text',
+      minor: true,
+    });
+  }
+  return spots;
 }
 
 function hiddenFromRole(views: OwnViews, session: Session): BlindSpot[] {

@@ -3,7 +3,7 @@ import type { ClientConnection } from '../connect/open.js';
 import type { Backend } from '../observation/types.js';
 import type { InDatabase } from './names.js';
 import { select } from './session.js';
-import type { LockRow } from './views.js';
+import type { LockRow, Views } from './views.js';
 
 type Lockers = NonNullable<Backend['rowLockers']>;
 
@@ -39,15 +39,17 @@ const keyOf = ({ tuple, awaited, possible }: SharedRow): string =>
  */
 export class RowLockers {
   /** Undefined until the row has been waited for in two looks, and null if it could not be read. */
-  private known = new Map<string, Lockers | null | undefined>();
+  private readonly known = new Map<string, Lockers | null | undefined>();
 
   private rows: SharedRow[] = [];
 
   /** Takes note of a look's locks, and returns the reads that they call for. */
-  note(locks: LockRow[]): (inDatabase: InDatabase) => Promise<void> {
+  note({ locks, summary }: Pick<Views, 'locks' | 'summary'>): (inDatabase: InDatabase) => Promise<void> {
+    const { known } = this;
     const rows = (this.rows = sharedRows(locks));
-    const before = this.known;
-    const known = (this.known = new Map(rows.map(keyOf).map((key) => [key, before.get(key)])));
+    const [before, keys] = [new Set(known.keys()), new Set(rows.map(keyOf))];
+    for (const key of before) if (!keys.has(key)) known.delete(key);
+    for (const key of keys) if (!before.has(key)) known.set(key, undefined);
     // Our read would join the queue for such a table.
     const closed = new Set(
       (rows.length > 0 ? locks : [])
@@ -56,7 +58,8 @@ export class RowLockers {
     );
     const unread = rows
       .filter((row) => row.tuple && !closed.has(tableOf(row.tuple)))
-      .filter((row) => before.has(keyOf(row)) && known.get(keyOf(row)) === undefined)
+      // Only a look that has read a large lock table knows that the row's table is open, and the next is far off.
+      .filter((row) => (summary?.isFresh ?? before.has(keyOf(row))) && known.get(keyOf(row)) === undefined)
       .slice(0, ROWS_READ_PER_LOOK);
     return async (inDatabase) => {
       for (const [database, same] of groupBy(unread, ({ tuple }) => tuple!.database!)) {

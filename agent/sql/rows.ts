@@ -3,7 +3,7 @@ import { bareBackend, type Backend, type Instance, type Lock } from '../observat
 import { decodeText } from './encoding.js';
 import { addForeignServers } from './foreign.js';
 import { isNotifyLock, NOTIFY_LOCK, type Names } from './names.js';
-import { toMillis, type ActivityRow, type LockRow, type Views } from './views.js';
+import { tagOf, toMillis, type ActivityRow, type LockRow, type Views } from './views.js';
 import type { BackendDetails } from './wait-details.js';
 
 export const HIDDEN_QUERY = '<insufficient privilege>';
@@ -87,22 +87,9 @@ function backendOf(row: ActivityRow, names: Names): Backend {
 }
 
 function lockOf(row: LockRow, names: Names): Lock {
-  const { locktype, database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid } =
-    row;
   return {
-    tag: [
-      locktype,
-      database,
-      relation,
-      page,
-      tuple,
-      virtualxid,
-      transactionid,
-      classid,
-      objid,
-      objsubid,
-    ].join('/'),
-    type: locktype,
+    tag: tagOf(row),
+    type: row.locktype,
     object: describeObject(row, names),
     mode: row.mode,
     granted: row.granted,

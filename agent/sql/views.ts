@@ -1,4 +1,4 @@
-import type { Replication } from '../observation/types.js';
+import type { LockSummary, Replication } from '../observation/types.js';
 import { dialectOf, select, type Session } from './session.js';
 
 /** Microseconds, as text: exact, and free of DateStyle and time zones. */
@@ -6,6 +6,10 @@ export type Micros = string;
 export const micros = (column: string): string => `(extract(epoch from ${column}) * 1000000)::bigint`;
 export const toMillis = (value: Micros | null): number | null =>
   value === null ? null : Number(value) / 1000;
+
+/** Objects that initdb made have lower ids. */
+export const FIRST_USER_OID = 16384;
+export const PG_DATABASE_OID = 1262;
 
 export interface ActivityRow {
   pid: number;
@@ -16,6 +20,8 @@ export interface ActivityRow {
   client_port: number | null;
   state: string | null;
   query: Buffer | null;
+  /** We fetched only the start of `query`. */
+  is_cut?: boolean | null;
   backend_start: Micros | null;
   xact_start: Micros | null;
   query_start: Micros | null;
@@ -51,6 +57,24 @@ export interface LockRow {
   mppsessionid?: number;
 }
 
+/** Equal for all rows about one lockable object. */
+export function tagOf(row: LockRow): string {
+  const { locktype, database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid } =
+    row;
+  return [
+    locktype,
+    database,
+    relation,
+    page,
+    tuple,
+    virtualxid,
+    transactionid,
+    classid,
+    objid,
+    objsubid,
+  ].join('/');
+}
+
 export interface PreparedRow {
   transaction: string;
   gid: Buffer;
@@ -63,6 +87,8 @@ export interface Views {
   clock: number;
   activity: ActivityRow[];
   locks: LockRow[];
+  /** Present when `locks` is only a part of a large table. Unless it `isFresh`, this look has not read the table. */
+  summary?: LockSummary & { isFresh: boolean; blockers: Record<number, number[]> };
   prepared: PreparedRow[];
   snapshotBlockers?: Record<number, number[]>;
   replication?: Replication;
@@ -76,6 +102,7 @@ export interface OwnViews extends Views {
     database: number;
     startedAt: number;
     serverStartedAt: string;
+    roundTripMillis: number;
   };
 }
 
@@ -95,36 +122,6 @@ export function lockQuery(session: Session): string {
         .lockColumns.map((column) => `, ${column}`)
         .join('')}
     from pg_lock_status() where mode <> 'SIReadLock'`;
-}
-
-/** Calls the functions behind the views: they lock no relation, so they answer while catalogs are locked. */
-export async function readViews(session: Session): Promise<OwnViews> {
-  const [locks, activity, prepared, [own]] = await select<
-    [LockRow, ActivityRow, PreparedRow, { pid: number; now: Micros; started: Micros }]
-  >(
-    session,
-    lockQuery(session),
-    `select textsend(query) as query, ${activityColumns(session)} from pg_stat_get_activity(null)`,
-    `select transaction, textsend(gid) as gid, ${micros('prepared')} as prepared, ownerid, dbid
-      from pg_prepared_xact()`,
-    `select pg_backend_pid() as pid, ${micros('clock_timestamp()')} as now,
-      ${micros('pg_postmaster_start_time()')} as started`,
-  );
-  const { pid, now, started } = own!;
-  const self = activity.find((row) => row.pid === pid)!;
-  return {
-    clock: toMillis(now)!,
-    activity: activity.filter((row) => row.pid !== pid),
-    locks: locks.filter((row) => row.pid !== pid),
-    prepared,
-    self: {
-      pid,
-      clientPort: self.client_port,
-      database: self.datid!,
-      startedAt: toMillis(self.backend_start)!,
-      serverStartedAt: started,
-    },
-  };
 }
 
 export async function readBlockers(

@@ -1,5 +1,5 @@
 import type { Backend, Replication } from '../observation/types.js';
-import { lockedCatalogs } from './names.js';
+import { catalogsAreFree } from './names.js';
 import { mayReportProgress, readProgress } from './progress.js';
 import { dialectOf, millisOf, select, type Session } from './session.js';
 import { readBlockers, type ActivityRow, type OwnViews, type Views } from './views.js';
@@ -25,7 +25,7 @@ export async function readWaitDetails(
   views: OwnViews,
 ): Promise<BackendDetails & Pick<Views, 'replication'>> {
   if (!dialectOf(session).hasWaitDetails) return {};
-  const { activity, locks, self } = views;
+  const { activity, self } = views;
   const deferred = activity
     .filter((row) => row.wait_event === 'SafeSnapshot')
     .slice(0, SNAPSHOT_WAITERS_ASKED)
@@ -35,15 +35,25 @@ export async function readWaitDetails(
     if (deferred.length > 0)
       details.snapshotBlockers = await readBlockers(session, deferred, 'pg_safe_snapshot_blocking_pids');
     if (activity.some(waitsOnReplication)) details.replication = await readReplication(session);
-    if (
-      mayReportProgress(views) &&
-      ![0, self.database].some((database) => lockedCatalogs(locks).has(database))
-    )
-      details.progress = await readProgress(session);
+    if (mayReportProgress(views)) {
+      if (catalogsAreFree(views)(self.database))
+        lastProgress.set(session, (details.progress = await readProgress(session)));
+      else if (views.summary) details.progress = progressOfWaiters(session, views);
+    } else lastProgress.delete(session);
   } catch {
     // The views that were read still stand.
   }
   return details;
+}
+
+const lastProgress = new WeakMap<Session, BackendDetails['progress']>();
+
+/** One that has waited since the lock table was read has made no progress since. */
+function progressOfWaiters(session: Session, { locks }: Views): BackendDetails['progress'] {
+  const waiting = new Set(locks.filter(({ granted }) => !granted).map(({ pid }) => String(pid)));
+  return Object.fromEntries(
+    Object.entries(lastProgress.get(session) ?? {}).filter(([pid]) => waiting.has(pid)),
+  );
 }
 
 async function readReplication(session: Session): Promise<Replication> {

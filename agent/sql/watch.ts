@@ -39,7 +39,7 @@ export class SqlWatch implements ServerWatch<SqlFacts> {
     const answered = 'views' in reading;
     const members = await this.members?.read(answered);
     const readRows = this.rowLockers.note(
-      answered && dialectOf(reading.session).hasWaitDetails ? reading.views.locks : [],
+      answered && dialectOf(reading.session).hasWaitDetails ? reading.views : { locks: [] },
     );
     const learning = answered
       ? this.names.learn(

@@ -42,7 +42,7 @@ export class Blame {
     const waiters = nodes.filter((node) => isLockWaiter(node) && present.has(node.instance));
     for (const queue of groupBy(
       waiters,
-      (node) => `${node.instance.server} ${wantedLock(node)?.tag}`,
+      (node) => `${node.instance.server} ${wantedLock(node)?.tag ?? node.id}`,
     ).values())
       for (const node of queue) this.queueOfSession.set(sessionIdOf(node), queue);
   }

@@ -2,7 +2,7 @@ import { distinct } from '../../agent/collections.js';
 import { isIdle, isStopped } from '../../agent/observation/types.js';
 import { SIGNAL_FUNCTIONS } from '../../agent/sql/signal.js';
 import type { ShellSignal } from '../engines/wait-rule.js';
-import { locksOf } from '../graph/claims.js';
+import { hasUnreadLocks, lockGroupsOf, locksOf } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
 import { conflicts } from '../graph/lock-modes.js';
 import { isClientSession, namedServerOf, type Node } from '../graph/node.js';
@@ -99,8 +99,9 @@ export const maySignal = (node: Node): boolean =>
 /** A cluster's coordinator or a session that writes through postgres_fdw may have no transaction id, but it has the table's lock. */
 export const mayHaveWritten = (session: Node): boolean =>
   session.backend!.hasTransactionId ||
-  locksOf(session).some(
-    ({ type, mode, granted }) => granted && type === 'relation' && conflicts(mode, 'ShareLock'),
+  hasUnreadLocks(session) ||
+  [...locksOf(session).filter(({ granted }) => granted), ...lockGroupsOf(session)].some(
+    ({ type, mode }) => type === 'relation' && conflicts(mode, 'ShareLock'),
   );
 
 export const NOTHING = 'nothing';

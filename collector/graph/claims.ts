@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import type { Instance, Lock } from '../../agent/observation/types.js';
+import type { Instance, Lock, LockGroup } from '../../agent/observation/types.js';
 import type { Node } from './node.js';
 
 const indexes = new WeakMap<Instance, Map<number | null, Lock[]>>();
@@ -12,6 +12,25 @@ export function locksOf({ instance, backend }: Node): Lock[] {
 }
 
 export const wantedLock = (node: Node): Lock | undefined => locksOf(node).find(({ granted }) => !granted);
+
+const groupIndexes = new WeakMap<Instance, Map<number | string, LockGroup[]>>();
+
+/** On a server whose lock table is summarised: the locks of a process or prepared transaction that are not all listed. */
+export function lockGroupsOf({ instance, backend, prepared }: Node): LockGroup[] {
+  if (!instance.lockSummary) return [];
+  let index = groupIndexes.get(instance);
+  if (!index)
+    groupIndexes.set(
+      instance,
+      (index = groupBy(instance.lockSummary.groups, ({ pid, transaction }) => pid ?? transaction)),
+    );
+  return index.get(backend?.pid ?? prepared?.transaction ?? '') ?? [];
+}
+
+/** Whether it has begun or ended a statement since a summarised lock table was read, and so may hold more than is listed. */
+export const hasUnreadLocks = ({ instance: { lockSummary }, backend, prepared }: Node): boolean =>
+  lockSummary !== undefined &&
+  (backend?.stateChangedAt ?? prepared?.preparedAt ?? 0) >= (lockSummary.readAt ?? 0);
 
 const TAG_COLUMNS = [
   'locktype',

@@ -8,7 +8,10 @@ interface Arrival {
 }
 
 /** The process or prepared transaction that a row of pg_locks belongs to. */
-export function lockOwners(nodes: Map<string, Node>, instance: Instance): (lock: Lock) => Node {
+export function lockOwners(
+  nodes: Map<string, Node>,
+  instance: Instance,
+): (lock: Pick<Lock, 'pid' | 'transaction'>) => Node {
   const prepared = new Map(instance.prepared.map((transaction) => [transaction.transaction, transaction]));
   return ({ pid, transaction }) =>
     pid === null

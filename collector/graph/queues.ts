@@ -1,7 +1,7 @@
 import { distinct } from '../../agent/collections.js';
 import type { Lock } from '../../agent/observation/types.js';
 import { isNotifyLock, NOTIFY_LOCK } from '../../agent/sql/names.js';
-import { locksOf, tagColumns, wantedLock } from './claims.js';
+import { lockGroupsOf, locksOf, tagColumns, wantedLock } from './claims.js';
 import { ageOf } from './describe.js';
 import { isGroup, ownerOf, targetsOf, type Node, type Timing } from './node.js';
 import { reachable } from './reduce.js';
@@ -54,6 +54,8 @@ function tableWrittenBy(waiter: Node): string | undefined {
   );
   const tuple = locks.find(({ type }) => type === 'tuple');
   if (tuple) return tables.find((table) => tagColumns(table).relation === tagColumns(tuple).relation)?.object;
+  // The table may be among those that a summary only counts.
+  if (lockGroupsOf(waiter).some(({ mode }) => /^Row(Exclusive|Share)Lock$/.test(mode))) return undefined;
   if (tables.length < 2) return tables[0]?.object;
   // Its transaction has written to several, so the one that its statement names first is the best guess.
   const statement = (ownerOf(waiter).backend!.query ?? '').toLowerCase().split(/[^\p{L}\p{N}_$]+/u);

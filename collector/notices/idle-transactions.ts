@@ -1,7 +1,7 @@
 import { distinct } from '../../agent/collections.js';
-import type { Lock } from '../../agent/observation/types.js';
+import { describeGroup, type Lock } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
-import { locksOf } from '../graph/claims.js';
+import { hasUnreadLocks, lockGroupsOf, locksOf } from '../graph/claims.js';
 import { nameOf, predicateOf } from '../graph/describe.js';
 import { LOCK_MODES } from '../graph/lock-modes.js';
 import { preparedNode } from '../graph/lock-owners.js';
@@ -32,10 +32,16 @@ function holdingsOf(node: Node): string | undefined {
     )
     .sort((a, b) => LOCK_MODES.indexOf(b.mode) - LOCK_MODES.indexOf(a.mode))
     .map(({ object }) => object);
-  if (objects.length > 0) return `locks on ${listOf(distinct(objects), 2)}`;
+  const holdings = [
+    ...(objects.length > 0 ? [`locks on ${listOf(distinct(objects), 2)}`] : []),
+    ...lockGroupsOf(node).slice(0, 1).map(describeGroup),
+  ];
+  if (holdings.length > 0) return holdings.join(', and ');
   return node.prepared || node.backend!.hasTransactionId || node.backend!.xmin !== undefined
     ? 'back vacuum'
-    : undefined;
+    : hasUnreadLocks(node)
+      ? 'whatever it has locked since the lock table was read'
+      : undefined;
 }
 
 export const idleTransactions: NoticeCheck = ({ graph, sessions, stuckAfterMillis }) => {

@@ -26,6 +26,8 @@ interface Transaction {
   /** For each lock that it has now, the ordinal of the statement with which it was first seen. */
   locks: Map<string, number>;
   lockCount: number;
+  /** A summarised lock table shows a lock only once it is read or waited for, which says nothing of when it was taken. */
+  wasSummarised?: boolean;
 }
 
 const keyOf = ({ instance }: Node, { tag, mode }: Lock): string => `${instance.server} ${tag} ${mode}`;
@@ -67,6 +69,7 @@ export class TransactionMemory {
 
 function update(transaction: Transaction, members: Node[], query: string, startedAt: number): void {
   const { statements, locks } = transaction;
+  transaction.wasSummarised ||= members.some(({ instance }) => instance.lockSummary);
   const last = statements.at(-1);
   const isNew = last?.startedAt !== startedAt;
   const lockCount = members.reduce((sum, member) => sum + locksOf(member).length, 0);
@@ -78,7 +81,10 @@ function update(transaction: Transaction, members: Node[], query: string, starte
   for (const member of members)
     for (const lock of locksOf(member)) {
       const key = keyOf(member, lock);
-      transaction.locks.set(key, locks.get(key) ?? ordinal);
+      transaction.locks.set(
+        key,
+        locks.get(key) ?? (transaction.wasSummarised && ordinal > 0 ? Infinity : ordinal),
+      );
     }
   if (statements.length <= STATEMENTS_KEPT) return;
   // The oldest that brought no lock goes first.

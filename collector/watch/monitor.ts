@@ -25,6 +25,7 @@ export class Monitor {
   private readonly judge: Judge;
   private readonly agentOfServer = new Map<string, Agent>();
   private lookedAt = 0;
+  private lookMillis = 0;
   /** The looks behind the last verdict, the older first. */
   looks: Look[] = [];
   latest: Verdict | undefined;
@@ -46,10 +47,12 @@ export class Monitor {
   }
 
   private async take(names: 'now' | 'later'): Promise<Verdict> {
+    const startedAt = performance.now();
     const seen = await Promise.all(
       this.agents.map(async (agent) => (await agent.look(names)).map((instance) => ({ agent, instance }))),
     );
     this.lookedAt = performance.now();
+    this.lookMillis = this.lookedAt - startedAt;
     const unique = withoutRepeats(withConsolesApart(seen.flat()));
     for (const { agent, instance } of unique) this.agentOfServer.set(instance.server, agent);
     const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
@@ -123,7 +126,8 @@ export class Monitor {
     if (!namesBlockers(instance)) return {};
     const pids = waiters.slice(0, QUESTIONS_PER_ROUND).map((node) => node.backend!.pid);
     const answer = this.agentOfServer.get(instance.server)!.askBlockers(instance.server, pids);
-    return within(QUESTION_BUDGET_MILLIS, answer, 'no answer');
+    // A distant server is as slow to answer a question as it was to be looked at.
+    return within(QUESTION_BUDGET_MILLIS + this.lookMillis, answer, 'no answer');
   }
 
   /** An answer can change the graph and raise new doubts, hence the rounds. Unanswered doubts stay guesses. */

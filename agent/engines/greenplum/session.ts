@@ -104,6 +104,7 @@ function greenplumDialect(engine: Engine, settings: Map<string, string>): Dialec
     activityColumns: ['sess_id', 'rsgid::oid', 'rsgname', ...waits],
     lockColumns: ['mppsessionid', 'gp_segment_id'],
     hasWaitDetails: false,
+    rationsLocks: false,
     resourceQueues: 'select oid, rsqname as name from pg_resqueue',
     hiddenSettings: family === 'greenplum6' ? HIDDEN_SETTINGS : [],
     // Our start-up options have replaced the user's path, and made the session read-only.

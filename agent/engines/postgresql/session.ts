@@ -28,6 +28,7 @@ export const postgresqlDialect = ({ versionNumber }: Engine, settings: Map<strin
   activityColumns: [...WAIT_EVENT_COLUMNS, 'leader_pid'],
   lockColumns: [],
   hasWaitDetails: true,
+  rationsLocks: true,
   searchPath: settings.get('search_path')!,
   // Read committed keeps no snapshot, which would hold back vacuum.
   lockingTransaction: 'isolation level read committed',

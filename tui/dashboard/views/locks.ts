@@ -13,12 +13,26 @@ export const LOCKS_VIEW: View = { name: 'Locks', subject: 'held locks', rows: lo
 
 const heldIn = new WeakMap<Verdict, HeldLock[]>();
 
+function summaryNotes({ instances }: Verdict): Row[] {
+  return instances.flatMap(({ server, clock, lockSummary }) => {
+    if (!lockSummary) return [];
+    const table = `The lock table${instances.length > 1 ? ` of ${server}` : ''}`;
+    const { readAt } = lockSummary;
+    return note(
+      readAt === null
+        ? `${table} takes too long to read.`
+        : `${table} is large. This is a summary from ${duration(clock - readAt)} ago, without the locks taken since.`,
+    );
+  });
+}
+
 function locksRows({ verdict, history: { probes }, filter, width }: ViewInput): Row[] {
   const isWanted = ({ holder, object, mode }: HeldLock): boolean =>
     `${object} ${mode}`.toLowerCase().includes(filter.toLowerCase()) || matches(holder, filter);
   if (!heldIn.has(verdict)) heldIn.set(verdict, heldLocks(verdict));
   const locks = filter ? heldIn.get(verdict)!.filter(isWanted) : heldIn.get(verdict)!;
-  if (locks.length === 0) return filter ? [] : [note('No locks are held.')];
+  const summaries = summaryNotes(verdict);
+  if (locks.length === 0) return filter || summaries.length > 0 ? summaries : [note('No locks are held.')];
   const holderColumns = Math.max(16, Math.floor(width / 4));
   const columns = (
     holder: string,
@@ -63,6 +77,7 @@ function locksRows({ verdict, history: { probes }, filter, width }: ViewInput): 
     ];
   });
   return [
+    ...summaries,
     { line: columns('HOLDER', 'OBJECT', 'MODE', 'TXN AGE', 'QUEUE', 'faint') },
     ...rows,
     ...overflow(locks),

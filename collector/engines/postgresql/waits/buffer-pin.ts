@@ -1,5 +1,6 @@
 import { distinct, groupBy } from '../../../../agent/collections.js';
 import type { Lock } from '../../../../agent/observation/types.js';
+import { hasUnreadLocks, lockGroupsOf } from '../../../graph/claims.js';
 import { oneOf, unknownTarget, waitingFor } from '../../../graph/lasting.js';
 import { ownerOf, statementWait, type Node } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
@@ -15,8 +16,18 @@ function addPinWaits(graph: WaitGraph): void {
   for (const [instance, waiters] of groupBy(waitingFor(graph, 'buffer-pin'), (node) => node.instance)) {
     const isHeld = (lock: Lock): boolean => lock.type === 'relation' && lock.granted && lock.pid !== null;
     const keyOf = ({ tag, pid, transaction }: Lock): string => `${tag} ${pid} ${transaction}`;
-    const before = new Set(graph.earlier(instance)!.locks.filter(isHeld).map(keyOf));
-    const held = instance.locks.filter((lock) => isHeld(lock) && before.has(keyOf(lock)));
+    const earlier = graph.earlier(instance)!;
+    const before = new Set(earlier.locks.filter(isHeld).map(keyOf));
+    const hasLasted = (node: Node): boolean =>
+      node.earlier?.transactionStartedAt === node.backend!.transactionStartedAt;
+    // A summary may have left the lock out of the look before.
+    const wasHeld = (lock: Lock): boolean =>
+      before.has(keyOf(lock)) ||
+      (earlier.lockSummary !== undefined && hasLasted(graph.process(instance, lock.pid!)!));
+    const held = instance.locks.filter((lock) => isHeld(lock) && wasHeld(lock));
+    const scans = instance.lockSummary
+      ? graph.processesOf(instance).filter((node) => node.backend!.xmin !== undefined && hasLasted(node))
+      : [];
     const locksOf = groupBy(held, (lock) => lock.pid);
     for (const waiter of waiters) {
       const own = locksOf.get(waiter.backend!.pid) ?? [];
@@ -29,6 +40,13 @@ function addPinWaits(graph: WaitGraph): void {
       const candidates = distinct(
         held.filter(({ tag }) => tags.has(tag)).map(({ pid }) => graph.process(instance, pid!)!),
       ).filter((node) => ownerOf(node) !== ownerOf(waiter) && node.backend!.xmin !== undefined);
+      const unlisted = scans.filter(
+        (node) =>
+          ownerOf(node) !== ownerOf(waiter) &&
+          (isReplay
+            ? hasUnreadLocks(node) || lockGroupsOf(node).some(({ type }) => type === 'relation')
+            : hasUnreadLocks(node) && node.backend!.database === waiter.backend!.database),
+      );
       const table = isReplay
         ? undefined
         : vacuumed.find(({ object }) => !object.includes('pg_toast.'))?.object;
@@ -36,7 +54,9 @@ function addPinWaits(graph: WaitGraph): void {
         kind: 'buffer-pin',
         what: `a pin on a page${table ? ` of ${table}` : ''} to be dropped`,
         object: table,
-        ...oneOf(candidates.length > 0 ? candidates : [unseenHolder(graph, waiter)]),
+        ...oneOf(
+          candidates.length > 0 ? distinct([...candidates, ...unlisted]) : [unseenHolder(graph, waiter)],
+        ),
       });
     }
   }

@@ -5,6 +5,7 @@ import { endHolder, noPrevention, type WaitRule } from '../../../wait-rule.js';
 import { contendedLocks } from './contended.js';
 import { addLaterWaits } from './in-turn.js';
 import { addMovingQueues } from './moving-queues.js';
+import { addNamedBlockers } from './named-blockers.js';
 import { addLockQueue } from './queue.js';
 import { addTitleWaits } from './titles.js';
 import { LOCK_QUEUE } from './turns.js';
@@ -27,6 +28,7 @@ export const LOCK: WaitRule = {
     own: addLockWaits,
     last(graph) {
       addLaterWaits(graph);
+      addNamedBlockers(graph);
       addMovingQueues(graph);
     },
   },

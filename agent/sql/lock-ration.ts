@@ -1,0 +1,83 @@
+import { carriedLocks, type Blockers } from './carried-locks.js';
+import { WHOLE_TABLE_ROWS, type LockTable } from './lock-summary.js';
+import type { Session } from './session.js';
+import { toMillis, type ActivityRow, type Views } from './views.js';
+
+/** The share of the time for which a server may be reading a large lock table for us. */
+const SHARE_OF_TIME = 0.008;
+/** A wait that needs explaining may have this many reads before they are due. Later ones make up for them. */
+const READS_ON_CREDIT = 2;
+
+/** To find out that the table is large costs half a read, so a server with room for many locks is not tried. */
+function hasRoomForMany({ settings }: Session): boolean {
+  const setting = (name: string): number => Number(settings.get(name));
+  const room =
+    setting('max_locks_per_transaction') *
+    (setting('max_connections') + setting('max_prepared_transactions'));
+  return room > 5 * WHOLE_TABLE_ROWS;
+}
+
+/** Decides how each look learns about one server's locks, and keeps the last read of a large table for the looks between. */
+export class LockRation {
+  private isLarge: boolean;
+  private table: LockTable = { locks: [], groups: [] };
+  private readAt: number | null = null;
+  /** By `performance.now()`: when the reads so far are within their share, and how long the last one takes to be. */
+  private dueAt = 0;
+  private periodMillis = 0;
+  private unexplained = new Set<string>();
+
+  constructor(session: Session) {
+    this.isLarge = hasRoomForMany(session);
+  }
+
+  get plan(): 'whole' | 'summary' | 'blockers' {
+    if (!this.isLarge) return 'whole';
+    return performance.now() >= this.dueAt ? 'summary' : 'blockers';
+  }
+
+  foundLarge(): void {
+    this.isLarge = true;
+  }
+
+  foundSmall(): void {
+    this.isLarge = false;
+  }
+
+  /** Pays for a read, and keeps its result if it had one. */
+  charge(costMillis: number, read?: { table: LockTable; readAt: number }): void {
+    this.periodMillis = costMillis / SHARE_OF_TIME;
+    this.dueAt = Math.max(this.dueAt, performance.now()) + this.periodMillis;
+    if (read) ({ table: this.table, readAt: this.readAt } = read);
+  }
+
+  /** What still stands of the last read, and whether this look calls for a new one and may have it. */
+  carry(
+    views: Pick<Views, 'activity' | 'prepared'>,
+    blockers: Blockers,
+  ): LockTable & { readAt: number | null; shouldRead: boolean } {
+    const { readAt, unexplained: before } = this;
+    const table = (this.table = carriedLocks(this.table, readAt ?? 0, views, blockers));
+    const explained = new Set(table.locks.filter(({ granted }) => !granted).map(({ pid }) => pid));
+    const needsLocks = ({ pid, wait_event_type: type, state, query_start }: ActivityRow): boolean =>
+      type === 'Lock' || pid in blockers.byWaiter
+        ? !explained.has(pid)
+        : // Their locks say which table they vacuum, and which foreign server they wait for.
+          /^(Buffer(Pin)?|Extension)$/.test(type ?? '') &&
+          state === 'active' &&
+          toMillis(query_start)! > (readAt ?? 0);
+    // Either the waiter or its blocker may be what lasts.
+    this.unexplained = new Set(
+      views.activity
+        .filter(needsLocks)
+        .flatMap(({ pid, query_start }) => [
+          `${pid} ${query_start}`,
+          ...(blockers.byWaiter[pid] ?? []).map(String),
+        ]),
+    );
+    const mayHaveShrunk = readAt !== null && table.groups.length === 0;
+    const isWorthIt = mayHaveShrunk || [...this.unexplained].some((key) => before.has(key));
+    const isAffordable = performance.now() >= this.dueAt - READS_ON_CREDIT * this.periodMillis;
+    return { ...table, readAt, shouldRead: isWorthIt && isAffordable };
+  }
+}

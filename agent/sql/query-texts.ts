@@ -1,0 +1,57 @@
+import type { Session } from './session.js';
+import { micros, type ActivityRow } from './views.js';
+
+/** A shorter text costs less to fetch again than to ask about. */
+const WORTH_KEEPING_BYTES = 256;
+/** All the texts of one look, unless each has no more than its least share. */
+const ALL_TEXTS_BYTES = 8 << 20;
+const LEAST_SHARE_BYTES = 2048;
+
+/** Bytes in a setting as SHOW has it. */
+function bytesOf(shown = ''): number {
+  return parseInt(shown) * (shown.endsWith('MB') ? 1 << 20 : shown.endsWith('kB') ? 1 << 10 : 1);
+}
+
+const hasLongTexts = ({ settings }: Session): boolean =>
+  bytesOf(settings.get('track_activity_query_size')) > LEAST_SHARE_BYTES;
+
+const keyOf = ({ pid, state_change }: ActivityRow): string => `${pid} ${state_change}`;
+
+/** Fetches a backend's statement only when it may have changed, which it cannot without `state_change`. */
+export class QueryTexts {
+  private known = new Map<string, Pick<ActivityRow, 'query' | 'is_cut'>>();
+  private readonly mayBeLong: boolean;
+
+  constructor(session: Session) {
+    this.mayBeLong = hasLongTexts(session);
+  }
+
+  /** Always of one shape, so that the backend has cached what it needs before any catalog is locked. */
+  get columns(): string {
+    const share = `(select greatest(${LEAST_SHARE_BYTES}, ${ALL_TEXTS_BYTES} / count(*))::int from pg_stat_get_backend_idset())`;
+    const text = this.mayBeLong ? `substring(textsend(query) for ${share})` : 'textsend(query)';
+    const isKnown = `pid || ' ' || ${micros('state_change')} in (select unnest('{${[...this.known.keys()].join()}}'::text[]))`;
+    return [
+      `case when ${isKnown} then null else ${text} end as query`,
+      ...(this.mayBeLong ? [`octet_length(query) > ${share} as is_cut`] : []),
+    ].join(', ');
+  }
+
+  /** Fills in the texts that were not sent, and remembers all for the next look. */
+  complete(activity: ActivityRow[]): void {
+    for (const row of activity) if (row.query === null) Object.assign(row, this.known.get(keyOf(row)));
+    this.known = new Map(
+      activity
+        .filter(
+          ({ query, state_change }) => state_change !== null && (query?.length ?? 0) >= WORTH_KEEPING_BYTES,
+        )
+        .map((row) => [keyOf(row), { query: row.query, is_cut: row.is_cut }]),
+    );
+  }
+}
+
+/** The function stores all its rows, texts included, before it returns any. One backend at a time needs no temporary file. */
+export const activitySource = (session: Session): string =>
+  hasLongTexts(session) && session.engine.versionNumber >= 130000
+    ? 'pg_stat_get_backend_idset() as id, pg_stat_get_activity(pg_stat_get_backend_pid(id))'
+    : 'pg_stat_get_activity(null)';

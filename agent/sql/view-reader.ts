@@ -1,0 +1,165 @@
+import { codeOf } from '../errors.js';
+import type { Blockers } from './carried-locks.js';
+import { DeadlockCounters, type CounterRow } from './deadlock-counters.js';
+import { LockRation } from './lock-ration.js';
+import {
+  SUMMARY_SETTINGS,
+  SUMMARY_TIMEOUT_MILLIS,
+  summaryQuery,
+  tableOf,
+  WHOLE_TABLE_ROWS,
+  type SummaryRow,
+} from './lock-summary.js';
+import { activitySource, QueryTexts } from './query-texts.js';
+import { dialectOf, select, type Session } from './session.js';
+import {
+  activityColumns,
+  lockQuery,
+  micros,
+  toMillis,
+  type ActivityRow,
+  type LockRow,
+  type Micros,
+  type OwnViews,
+  type PreparedRow,
+} from './views.js';
+
+const QUERY_CANCELED = '57014';
+/** Each answer takes the lock manager's locks for a moment, and may name the whole queue. */
+const WAITERS_ASKED = 64;
+
+type Sessions = Omit<OwnViews, 'locks'>;
+
+/** Reads one connection's views, look after look. It calls the functions behind them, which lock no relation. */
+export class ViewReader {
+  readonly deadlocks: DeadlockCounters;
+  private readonly texts: QueryTexts;
+  private readonly ration: LockRation | undefined;
+
+  constructor(private readonly session: Session) {
+    this.deadlocks = new DeadlockCounters(session);
+    this.texts = new QueryTexts(session);
+    if (dialectOf(session).rationsLocks) this.ration = new LockRation(session);
+  }
+
+  async read(): Promise<OwnViews> {
+    const { ration } = this;
+    if (!ration) return this.readWhole('');
+    if (ration.plan === 'whole') {
+      const views = await this.readWhole(`limit ${WHOLE_TABLE_ROWS + 2}`).catch((error: unknown) => {
+        if (codeOf(error) === QUERY_CANCELED) ration.foundLarge();
+        throw error;
+      });
+      // Our own lock is one of the rows.
+      if (views.locks.length <= WHOLE_TABLE_ROWS) return views;
+      ration.foundLarge();
+    }
+    if (ration.plan === 'blockers') {
+      const { views, shouldRead } = await this.readBetween(ration);
+      if (!shouldRead) return views;
+    }
+    return this.readSummary(ration).catch(async (error: unknown) => {
+      if (codeOf(error) !== QUERY_CANCELED) throw error;
+      ration.charge(SUMMARY_TIMEOUT_MILLIS);
+      return (await this.readBetween(ration)).views;
+    });
+  }
+
+  private async readWhole(limit: string): Promise<OwnViews> {
+    const { sessions, rows } = await this.readWith<LockRow>(`${lockQuery(this.session)} ${limit}`);
+    return { ...sessions, locks: rows.filter(({ pid }) => pid !== sessions.self.pid) };
+  }
+
+  private async readSummary(ration: LockRation): Promise<OwnViews> {
+    this.session.allowSilence(SUMMARY_TIMEOUT_MILLIS);
+    const { sessions, rows, blockers, startedAt } = await this.readWith<SummaryRow>(
+      `${SUMMARY_SETTINGS}; ${summaryQuery(this.session)}`,
+      true,
+    );
+    const table = tableOf(rows.filter(({ pid }) => pid !== sessions.self.pid));
+    if (table.groups.length === 0 && table.locks.length <= WHOLE_TABLE_ROWS) {
+      ration.foundSmall();
+      return { ...sessions, locks: table.locks };
+    }
+    ration.charge(sessions.clock - startedAt, { table, readAt: startedAt });
+    return withCarriedLocks(ration, sessions, blockers, true).views;
+  }
+
+  private async readBetween(ration: LockRation): Promise<{ views: OwnViews; shouldRead: boolean }> {
+    const { sessions, blockers } = await this.readWith('select where false', true);
+    return withCarriedLocks(ration, sessions, blockers, false);
+  }
+
+  /** The rows of `locks`, and all else that a look needs, in one round trip. */
+  private async readWith<Row extends object>(
+    locks: string,
+    asksBlockers = false,
+  ): Promise<{ sessions: Sessions; rows: Row[]; blockers: Blockers; startedAt: number }> {
+    const { session, texts, deadlocks } = this;
+    const counters = deadlocks.query;
+    const askedAt = performance.now();
+    type Own = { pid: number; began: Micros; now: Micros; started: Micros };
+    const [rows, activity, prepared, [own], ...more] = await select<
+      [Row, ActivityRow, PreparedRow, Own, ...object[]]
+    >(
+      session,
+      locks,
+      `select ${texts.columns}, ${activityColumns(session)} from ${activitySource(session)}`,
+      `select transaction, textsend(gid) as gid, ${micros('prepared')} as prepared, ownerid, dbid
+        from pg_prepared_xact()`,
+      `select pg_backend_pid() as pid, ${micros('statement_timestamp()')} as began, ${micros('clock_timestamp()')} as now,
+        ${micros('pg_postmaster_start_time()')} as started`,
+      ...(asksBlockers ? [blockersQuery(session)] : []),
+      ...(counters ? [counters] : []),
+    );
+    if (counters) deadlocks.note(more.pop() as CounterRow[]);
+    const answers = (more.pop() ?? []) as { pid: number; blockers: number[] }[];
+    const { pid, began, now, started } = own!;
+    const [startedAt, clock] = [toMillis(began)!, toMillis(now)!];
+    const self = activity.find((row) => row.pid === pid)!;
+    const others = activity.filter((row) => row !== self);
+    texts.complete(others);
+    return {
+      rows,
+      startedAt,
+      blockers: {
+        byWaiter: Object.fromEntries(answers.map((row) => [row.pid, row.blockers])),
+        isComplete: answers.length < WAITERS_ASKED,
+      },
+      sessions: {
+        clock,
+        activity: others,
+        prepared,
+        self: {
+          pid,
+          clientPort: self.client_port,
+          database: self.datid!,
+          startedAt: toMillis(self.backend_start)!,
+          serverStartedAt: started,
+          roundTripMillis: Math.max(0, performance.now() - askedAt - (clock - startedAt)),
+        },
+      },
+    };
+  }
+}
+
+function withCarriedLocks(
+  ration: LockRation,
+  sessions: Sessions,
+  blockers: Blockers,
+  isFresh: boolean,
+): { views: OwnViews; shouldRead: boolean } {
+  const { locks, groups, readAt, shouldRead } = ration.carry(sessions, blockers);
+  return {
+    views: { ...sessions, locks, summary: { readAt, groups, isFresh, blockers: blockers.byWaiter } },
+    shouldRead,
+  };
+}
+
+/** The oldest waiters first. A backend that is hidden from our role may be one. */
+const blockersQuery = (session: Session): string =>
+  `select * from (
+      select pid, pg_blocking_pids(pid) as blockers from (
+        select pid from ${activitySource(session)} where wait_event_type = 'Lock' or backend_start is null
+          order by query_start offset 0) as waiters offset 0) as answers
+    where blockers <> '{}' limit ${WAITERS_ASKED}`;
