@@ -5,9 +5,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { conflicts, LOCK_MODES } from '../../../dist/collector/graph/lock-modes.js';
+import { holdMany, roomFor } from '../../support/many-locks.js';
 import { usePostgres, watch } from '../../support/servers.js';
 
-const world = usePostgres({ max_connections: 60 });
+const MANY_LOCKS = Number(process.env.ORACLE_LOCKS ?? 12_000);
+const world = usePostgres(roomFor(MANY_LOCKS));
 const inSql = (mode) => mode.replace(/Lock$/, '').replace(/\B([A-Z])/g, ' $1');
 const sorted = (pids) => [...new Set(pids)].sort((a, b) => a - b);
 
@@ -54,11 +56,14 @@ const workloads = fc.record({
 
 /** The answer by brute force, from pg_blocking_pids for everyone. */
 async function askOracle(admin) {
+  await admin.query(
+    "truncate locks; insert into locks select * from pg_locks where locktype <> 'advisory' or objid <= 1000",
+  );
   const { rows } = await admin.query(
-    'select pid, pg_blocking_pids(pid) as blockers from pg_locks where not granted order by pid',
+    'select pid, pg_blocking_pids(pid) as blockers from locks where not granted order by pid',
   );
   const { rows: pairs } = await admin.query(`
-    select w.pid, w.mode as wanted, h.pid as holder, h.mode as held from pg_locks w join pg_locks h on h.granted and not w.granted
+    select w.pid, w.mode as wanted, h.pid as holder, h.mode as held from locks w join locks h on h.granted and not w.granted
       and (w.locktype, w.relation, w.page, w.tuple, w.transactionid::text, w.objid) is not distinct from
           (h.locktype, h.relation, h.page, h.tuple, h.transactionid::text, h.objid)`);
   const edges = rows.flatMap(({ pid, blockers }) => blockers.map((blocker) => [pid, blocker]));
@@ -74,7 +79,7 @@ async function askOracle(admin) {
   const hard = onCycles(byHolding);
   // pg_blocking_pids names one locker of a shared row at a time; pgrowlocks has them all.
   const { rows: lockers } = await admin.query(`
-    select w.pid, w.mode as wanted, m.pid as holder, m.mode as held from pg_locks w, pgrowlocks('r') l, unnest(l.pids, l.modes) m (pid, mode)
+    select w.pid, w.mode as wanted, m.pid as holder, m.mode as held from locks w, pgrowlocks('r') l, unnest(l.pids, l.modes) m (pid, mode)
       where w.locktype = 'tuple' and l.locked_row = format('(%s,%s)', w.page, w.tuple)::tid and m.pid not in (0, w.pid)`);
   const later = lockers
     .filter(({ wanted, held }) => conflicts(wanted, ROW_MODES[held.replace('For ', '')]))
@@ -89,49 +94,75 @@ async function askOracle(admin) {
   };
 }
 
-test(
-  'random lock workloads get the roots and verdict that pg_blocking_pids gives',
+/** As `Actor.attempt`, without reading the lock table. */
+async function attempt(admin, actor, sql) {
+  actor.start(sql);
+  while (actor.isBusy && (await admin.query(`select where pg_blocking_pids(${actor.pid}) = '{}'`)).rowCount > 0)
+    await sleep(2);
+}
+
+function answerIn({ findings }) {
+  const pids = (kinds, part) =>
+    findings
+      .filter(({ kind }) => kinds.includes(kind))
+      .flatMap((finding) => finding[part].map(({ backend }) => backend.pid));
+  const members = pids(['deadlock'], 'roots');
+  return {
+    isDeadlock: members.length > 0,
+    members: sorted(members),
+    ends: sorted(pids(['blocked'], 'roots')),
+    waiters: sorted([...members, ...pids(['blocked', 'deadlock'], 'blocked')]),
+  };
+}
+
+const twoLooks = async (monitor) => (await monitor.next()) && monitor.next();
+
+test.for([
+  [0, 80],
+  [MANY_LOCKS, 20],
+])(
+  'random lock workloads beside %i other locks get the roots and verdict that pg_blocking_pids gives',
   { timeout: 1_800_000 },
-  async () => {
-    const { admin } = world.stage;
+  async ([others, numRuns]) => {
+    const { admin, uri } = world.stage;
     await admin.query(
-      'create extension pgrowlocks; create table t0(); create table t1(); create table t2(); create table r as select generate_series(0, 1) id',
+      `create extension pgrowlocks; create table t0(); create table t1(); create table t2();
+      create table r as select generate_series(0, 1) id; create temp table locks (like pg_locks)`,
     );
+    await holdMany(world.stage, others);
     const actors = await Promise.all(Array.from({ length: SESSIONS }, () => world.stage.actor('random')));
     const seen = { deadlock: 0, blocked: 0 };
     const runs = {
       seed: Number(process.env.ORACLE_SEED ?? 1),
-      numRuns: Number(process.env.ORACLE_RUNS ?? 80),
+      numRuns: Number(process.env.ORACLE_RUNS ?? numRuns),
     };
-    await watch(world.stage.uri, async (monitor) => {
+    await watch(uri, async (monitor) => {
       for (const { deadlockTimeout, steps } of fc.sample(workloads, runs)) {
         await Promise.all(
           actors.map((actor) => actor.run(`set deadlock_timeout = '${deadlockTimeout}'`, 'begin')),
         );
-        for (const [index, sql] of steps) if (!actors[index].isBusy) await actors[index].attempt(sql);
+        for (const [index, sql] of steps) if (!actors[index].isBusy) await attempt(admin, actors[index], sql);
 
-        let expected, findings;
+        let expected, watched, verdict;
         // The server may still be resolving something; compare only once it has stood still around our looks.
         do {
           await sleep(10);
           expected = await askOracle(admin);
-          await monitor.next();
-          ({ findings } = await monitor.next());
+          watched = await twoLooks(monitor);
+          // One that has watched all along has soon used up its reads of a large table.
+          verdict = others > 0 ? await watch(uri, twoLooks) : watched;
         } while (JSON.stringify(expected) !== JSON.stringify(await askOracle(admin)));
 
-        const pids = (kinds, part) =>
-          findings
-            .filter(({ kind }) => kinds.includes(kind))
-            .flatMap((finding) => finding[part].map(({ backend }) => backend.pid));
-        const members = pids(['deadlock'], 'roots');
-        const actual = {
-          isDeadlock: members.length > 0,
-          members: sorted(members),
-          ends: sorted(pids(['blocked'], 'roots')),
-          waiters: sorted([...members, ...pids(['blocked', 'deadlock'], 'blocked')]),
-        };
-        expect(actual, JSON.stringify({ deadlockTimeout, steps })).toEqual(expected);
-        for (const { kind } of findings) seen[kind]++;
+        const workload = JSON.stringify({ deadlockTimeout, steps });
+        expect(answerIn(verdict), workload).toEqual(expected);
+        expect(verdict.instances[0].lockSummary !== undefined).toBe(others > 0);
+        for (const { kind } of verdict.findings) seen[kind]++;
+
+        // Without a read it may say less, if it says so, but nothing false.
+        const { members, ends, waiters } = answerIn(watched);
+        for (const [part, pids] of Object.entries({ members, ends, waiters }))
+          expect(expected[part], `${part} ${workload}`).toEqual(expect.arrayContaining(pids));
+        if (watched.blindSpots.every(({ minor }) => minor)) expect(waiters, workload).toEqual(expected.waiters);
 
         for (const actor of actors) {
           while (actor.isBusy)
@@ -141,7 +172,42 @@ test(
         }
       }
     });
-    expect(Math.min(seen.deadlock, seen.blocked)).toBeGreaterThan(5);
+    expect(Math.min(seen.deadlock, seen.blocked)).toBeGreaterThan(runs.numRuns / 16);
+  },
+);
+
+/** Tables, then advisory keys, then rows, each in rising order and in one mode for each transaction. */
+const ORDERED_LOAD = [
+  'begin; lock t0 in share mode; lock t1; select pg_sleep(0.004); commit',
+  'begin; lock t0 in row exclusive mode; lock t1 in share mode; select pg_advisory_xact_lock(1); select pg_sleep(0.004); commit',
+  'begin; lock t1 in row share mode; select pg_advisory_xact_lock_shared(1); update r set id = 0 where id = 0; select pg_sleep(0.004); commit',
+  'begin; select pg_advisory_xact_lock(2); select from r where id = 0 for update; update r set id = 1 where id = 1; select pg_sleep(0.004); commit',
+];
+
+test.for([0, MANY_LOCKS])(
+  'a churning load that takes its locks in order never looks deadlocked, beside %i other locks',
+  { timeout: 7_200_000 },
+  async (others) => {
+    const { stage } = world;
+    await stage.admin.query(
+      'create table t0(); create table t1(); create table r as select generate_series(0, 1) id',
+    );
+    await holdMany(stage, others);
+    const looks = Number(process.env.CHURN_LOOKS ?? 500);
+    let [taken, withWaiters] = [0, 0];
+    const actors = await Promise.all(Array.from({ length: SESSIONS }, () => stage.actor('ordered')));
+    const load = actors.map(async (actor, index) => {
+      while (taken < looks) await actor.run(ORDERED_LOAD[index++ % ORDERED_LOAD.length]);
+    });
+    await watch(stage.uri, async (monitor) => {
+      for (; taken < looks; taken++) {
+        const { findings, waiting } = await monitor.next();
+        expect(findings.filter(({ kind }) => kind === 'deadlock')).toEqual([]);
+        if (waiting > 1) withWaiters++;
+      }
+    }).finally(() => (taken = looks));
+    await Promise.all(load);
+    expect(withWaiters).toBeGreaterThan(looks / 4);
   },
 );
 
