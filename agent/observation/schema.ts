@@ -413,11 +413,12 @@ export const instanceSchema = z
     pooler: pooler.optional(),
   })
   // The collector relies on these.
-  .refine(({ backends, locks }) => {
+  .refine(({ backends, locks, lockSummary }) => {
     const pids = new Set(backends.map(({ pid }) => pid));
     return (
       pids.size === backends.length &&
-      locks.every(({ pid, granted }) => (pid === null ? granted : pids.has(pid)))
+      locks.every(({ pid, granted }) => (pid === null ? granted : pids.has(pid))) &&
+      (lockSummary?.groups ?? []).every(({ pid }) => pid === null || pids.has(pid))
     );
   }, 'each process must be listed once, and each lock must belong to one')
   .refine(({ failure, blindSpots }) => !failure || blindSpots.length > 0, 'a failure must have a reason')

@@ -6,7 +6,16 @@ import { Writer } from '../../dist/collector/recording/writer.js';
 import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { holdMany, roomFor } from '../support/many-locks.js';
 import { throughLink } from '../support/shaped-link.js';
-import { line, MAIN, median, reapedCpuMillis, repeat, runNode, withDirectory, withServer } from './measure.js';
+import {
+  line,
+  MAIN,
+  median,
+  reapedCpuMillis,
+  repeat,
+  runNode,
+  withDirectory,
+  withServer,
+} from './measure.js';
 
 const RUNS = 3;
 /** One block of a recording: a whole look, and the changes after it. */
@@ -41,16 +50,29 @@ async function onServer(stage, client) {
   const [millis, megabytes] = [reapedCpuMillis(pid), await temporaryMegabytes(stage)];
   const result = await client();
   while (reapedCpuMillis(pid) - millis < 100) await sleep(50);
-  return { ...result, serverMillis: reapedCpuMillis(pid) - millis, temporary: (await temporaryMegabytes(stage)) - megabytes };
+  return {
+    ...result,
+    serverMillis: reapedCpuMillis(pid) - millis,
+    temporary: (await temporaryMegabytes(stage)) - megabytes,
+  };
 }
 
 async function snapshots(stage, root) {
   const count = async () => (await stage.session('count', 'select count(*) from pg_locks')).client.end();
-  const pairs = await repeat(RUNS, async () => [await onServer(stage, () => snapshot(stage.uri, root)), await onServer(stage, count)]);
+  const pairs = await repeat(RUNS, async () => [
+    await onServer(stage, () => snapshot(stage.uri, root)),
+    await onServer(stage, count),
+  ]);
   const [ours, counts] = [0, 1].map((side) => (field) => median(pairs.map((pair) => pair[side][field])));
   const what = 'snapshot beside 1,000,000 locks';
   return [
-    line(`${what}: server time, to count(*) of pg_locks`, ours('serverMillis'), counts('serverMillis'), 'ms', 2),
+    line(
+      `${what}: server time, to count(*) of pg_locks`,
+      ours('serverMillis'),
+      counts('serverMillis'),
+      'ms',
+      2,
+    ),
     line(`${what}: temporary files, to those of count(*)`, ours('temporary'), counts('temporary'), 'MB', 0),
     line(`${what}: peak memory, to 120 MB`, ours('megabytes'), 120, 'MB', 1),
   ];

@@ -40,25 +40,31 @@ describe('a large lock table', () => {
     expect(verdict.instances[0].locks.length).toBeLessThan(20);
     expect(summaryOf(looks[0]).readAt).toBe(summaryOf(looks[1]).readAt);
     expect(parseLook(JSON.parse(JSON.stringify(looks[1])))).toEqual(looks[1]);
-    expect(verdict.blindSpots.map(({ what }) => what).join()).toContain(`pid ${bulk.pid} holds 40,000 advisory locks`);
+    expect(verdict.blindSpots.map(({ what }) => what).join()).toContain(
+      `pid ${bulk.pid} holds 40,000 advisory locks`,
+    );
     const shown = screen(verdict, { view: 'Locks', columns: 120 }).join('\n');
     expect(shown).toMatch(/This is a summary from \S+ ago/);
     expect(shown).toContain('40,000 advisory locks');
   });
 
-  test.for(['1234', '-5', '-7, -8'])("names the one wanted lock, %s, among its holder's many", async (key) => {
-    const a = await (await holdMany(world.stage, MANY)).run(`select pg_advisory_lock(${key})`);
-    const b = await (await world.stage.actor('b')).block(`select pg_advisory_lock(${key})`);
-    const verdict = await snapshot(world.stage.uri);
-    expect(shapes(verdict, { a, b })).toEqual(blocked('a', 'b'));
-    expect(nodeOf(verdict, b).wait.what).toMatch(new RegExp(`advisory lock \\(?${key}`));
-    await apply(world.stage, verdict.findings[0].remedies[0]);
-    expect(await b.outcome).toBeNull();
-  });
+  test.for(['1234', '-5', '-7, -8'])(
+    "names the one wanted lock, %s, among its holder's many",
+    async (key) => {
+      const a = await (await holdMany(world.stage, MANY)).run(`select pg_advisory_lock(${key})`);
+      const b = await (await world.stage.actor('b')).block(`select pg_advisory_lock(${key})`);
+      const verdict = await snapshot(world.stage.uri);
+      expect(shapes(verdict, { a, b })).toEqual(blocked('a', 'b'));
+      expect(nodeOf(verdict, b).wait.what).toMatch(new RegExp(`advisory lock \\(?${key}`));
+      await apply(world.stage, verdict.findings[0].remedies[0]);
+      expect(await b.outcome).toBeNull();
+    },
+  );
 
   test('keeps what is known of a transaction with thousands of tables', async () => {
     const { stage } = world;
-    const forEach = (sql) => `do $$ begin for i in 1..3500 loop execute format('${sql}', i); end loop; end $$`;
+    const forEach = (sql) =>
+      `do $$ begin for i in 1..3500 loop execute format('${sql}', i); end loop; end $$`;
     await stage.admin.query(forEach('create view v%s as select'));
     await holdMany(stage, MANY);
     const a = await stage.session('a', 'begin', forEach('lock v%s in row exclusive mode'));
@@ -106,16 +112,26 @@ describe('a large lock table', () => {
   test('when its reads are used up, has the root named by the server, and a cycle left unconfirmed', async () => {
     const { stage } = world;
     await holdMany(stage, MANY);
-    const [a, b] = await Promise.all(['a', 'b'].map((name) => stage.session(name, "set deadlock_timeout = '1d'")));
+    const [a, b] = await Promise.all(
+      ['a', 'b'].map((name) => stage.session(name, "set deadlock_timeout = '1d'")),
+    );
     await watch(stage.uri, async (monitor) => {
       await monitor.next();
       const verdict = await untilUnread(monitor, async () => {
         await a.run('begin', 'select pg_advisory_xact_lock(1)');
-        await (await b.run('begin', 'select pg_advisory_xact_lock(2)')).block('select pg_advisory_xact_lock(1)');
-        return () => a.run('commit').then(() => b.outcome).then(() => b.run('commit'));
+        await (
+          await b.run('begin', 'select pg_advisory_xact_lock(2)')
+        ).block('select pg_advisory_xact_lock(1)');
+        return () =>
+          a
+            .run('commit')
+            .then(() => b.outcome)
+            .then(() => b.run('commit'));
       });
       expect(shapes(verdict, { a, b })).toEqual(blocked('a', 'b'));
-      expect(verdict.blindSpots.find(({ minor }) => !minor).what).toContain(`pid ${b.pid} cannot be confirmed`);
+      expect(verdict.blindSpots.find(({ minor }) => !minor).what).toContain(
+        `pid ${b.pid} cannot be confirmed`,
+      );
       await a.block('select pg_advisory_xact_lock(2)');
       for (let look = 0; look < 3; look++) {
         const { status, instances } = await monitor.next();
@@ -129,8 +145,8 @@ describe('a large lock table', () => {
     const other = await extraStage(world.server, 'closed');
     await holdMany(world.stage, MANY);
     await stageHang(other);
-    await other.session('c', 'begin', 'lock pg_class');
-    const verdict = await watch(world.stage.uri, (monitor) => monitor.next());
+    const c = await other.session('c', 'begin', 'lock pg_class');
+    const verdict = await watch(world.stage.uri, (monitor) => monitor.next()).finally(() => c.run('rollback'));
     expect(verdict.blindSpots.map(({ what }) => what).join()).toContain('a catalog is locked');
   });
 

@@ -97,7 +97,10 @@ async function askOracle(admin) {
 /** As `Actor.attempt`, without reading the lock table. */
 async function attempt(admin, actor, sql) {
   actor.start(sql);
-  while (actor.isBusy && (await admin.query(`select where pg_blocking_pids(${actor.pid}) = '{}'`)).rowCount > 0)
+  while (
+    actor.isBusy &&
+    (await admin.query(`select where pg_blocking_pids(${actor.pid}) = '{}'`)).rowCount > 0
+  )
     await sleep(2);
 }
 
@@ -162,7 +165,8 @@ test.for([
         const { members, ends, waiters } = answerIn(watched);
         for (const [part, pids] of Object.entries({ members, ends, waiters }))
           expect(expected[part], `${part} ${workload}`).toEqual(expect.arrayContaining(pids));
-        if (watched.blindSpots.every(({ minor }) => minor)) expect(waiters, workload).toEqual(expected.waiters);
+        if (watched.blindSpots.every(({ minor }) => minor))
+          expect(waiters, workload).toEqual(expected.waiters);
 
         for (const actor of actors) {
           while (actor.isBusy)
