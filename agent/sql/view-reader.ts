@@ -58,9 +58,10 @@ export class ViewReader {
       const { views, shouldRead } = await this.readBetween(ration);
       if (!shouldRead) return views;
     }
+    const askedAt = performance.now();
     return this.readSummary(ration).catch(async (error: unknown) => {
       if (codeOf(error) !== QUERY_CANCELED) throw error;
-      ration.charge(SUMMARY_TIMEOUT_MILLIS);
+      ration.charge(performance.now() - askedAt);
       return (await this.readBetween(ration)).views;
     });
   }
