@@ -93,7 +93,9 @@ export function carriedLocks(
     locktype === 'tuple' && waited.has(pid) && !waits.has(pid);
   return {
     locks: [...kept].filter((row) => !isLeftOver(row)),
-    groups: table.groups.filter(({ pid, transaction, type }) => (pid === null || backends.has(pid)) && mayHold(pid, transaction, type)),
+    groups: table.groups.filter(
+      ({ pid, transaction, type }) => (pid === null || backends.has(pid)) && mayHold(pid, transaction, type),
+    ),
   };
 }
 

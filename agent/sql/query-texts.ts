@@ -1,3 +1,4 @@
+import { hasLongTexts, LEAST_SHARE_BYTES } from './activity-source.js';
 import type { Session } from './session.js';
 import { micros, type ActivityRow } from './views.js';
 
@@ -5,15 +6,6 @@ import { micros, type ActivityRow } from './views.js';
 const WORTH_KEEPING_BYTES = 256;
 /** All the texts of one look, unless each has no more than its least share. */
 const ALL_TEXTS_BYTES = 8 << 20;
-const LEAST_SHARE_BYTES = 2048;
-
-/** Bytes in a setting as SHOW has it. */
-function bytesOf(shown = ''): number {
-  return parseInt(shown) * (shown.endsWith('MB') ? 1 << 20 : shown.endsWith('kB') ? 1 << 10 : 1);
-}
-
-const hasLongTexts = ({ settings }: Session): boolean =>
-  bytesOf(settings.get('track_activity_query_size')) > LEAST_SHARE_BYTES;
 
 const keyOf = ({ pid, state_change }: ActivityRow): string => `${pid} ${state_change}`;
 
@@ -49,9 +41,3 @@ export class QueryTexts {
     );
   }
 }
-
-/** The function stores all its rows, texts included, before it returns any. One backend at a time needs no temporary file. */
-export const activitySource = (session: Session): string =>
-  hasLongTexts(session) && session.engine.versionNumber >= 130000
-    ? 'pg_stat_get_backend_idset() as id, pg_stat_get_activity(pg_stat_get_backend_pid(id))'
-    : 'pg_stat_get_activity(null)';

@@ -1,4 +1,5 @@
 import { codeOf } from '../errors.js';
+import { activitySource } from './activity-source.js';
 import type { Blockers } from './carried-locks.js';
 import { DeadlockCounters, type CounterRow } from './deadlock-counters.js';
 import { LockRation } from './lock-ration.js';
@@ -10,11 +11,12 @@ import {
   WHOLE_TABLE_ROWS,
   type SummaryRow,
 } from './lock-summary.js';
-import { activitySource, QueryTexts } from './query-texts.js';
+import { QueryTexts } from './query-texts.js';
 import { dialectOf, select, type Session } from './session.js';
 import {
   activityColumns,
   lockQuery,
+  lookedAt,
   micros,
   toMillis,
   type ActivityRow,
@@ -100,22 +102,25 @@ export class ViewReader {
     const counters = deadlocks.query;
     const askedAt = performance.now();
     type Own = { pid: number; began: Micros; now: Micros; started: Micros };
-    const [rows, activity, prepared, [own], ...more] = await select<
-      [Row, ActivityRow, PreparedRow, Own, ...object[]]
-    >(
+    type Answer = { pid: number; blockers: number[] };
+    // The activity is read last, so that it shows who has moved on since an answer.
+    const asking = asksBlockers ? [blockersQuery(session), 'select pg_stat_clear_snapshot()'] : [];
+    const [rows, ...results] = await select<[Row, ...object[]]>(
       session,
       locks,
+      ...asking,
       `select ${texts.columns}, ${activityColumns(session)} from ${activitySource(session)}`,
       `select transaction, textsend(gid) as gid, ${micros('prepared')} as prepared, ownerid, dbid
         from pg_prepared_xact()`,
       `select pg_backend_pid() as pid, ${micros('statement_timestamp()')} as began, ${micros('clock_timestamp()')} as now,
         ${micros('pg_postmaster_start_time()')} as started`,
-      ...(asksBlockers ? [blockersQuery(session)] : []),
       ...(counters ? [counters] : []),
     );
-    if (counters) deadlocks.note(more.pop() as CounterRow[]);
-    const answers = (more.pop() ?? []) as { pid: number; blockers: number[] }[];
+    const [answers = []] = results.splice(0, asking.length) as Answer[][];
+    const [activity, prepared, [own], counted] = results as [ActivityRow[], PreparedRow[], Own[], CounterRow[]];
+    if (counters) deadlocks.note(counted);
     const { pid, began, now, started } = own!;
+    lookedAt.set(session, began);
     const [startedAt, clock] = [toMillis(began)!, toMillis(now)!];
     const self = activity.find((row) => row.pid === pid)!;
     const others = activity.filter((row) => row !== self);

@@ -1,4 +1,5 @@
 import type { LockSummary, Replication } from '../observation/types.js';
+import { activitySource } from './activity-source.js';
 import { dialectOf, select, type Session } from './session.js';
 
 /** Microseconds, as text: exact, and free of DateStyle and time zones. */
@@ -124,14 +125,21 @@ export function lockQuery(session: Session): string {
     from pg_lock_status() where mode <> 'SIReadLock'`;
 }
 
+/** When each connection's last look began, on the server's clock. */
+export const lookedAt = new WeakMap<Session, Micros>();
+
+/** Nobody, for a backend that has gone on to other work since the last look: the answer would be about another wait. */
 export async function readBlockers(
   session: Session,
   pids: number[],
   source: 'pg_blocking_pids' | 'pg_safe_snapshot_blocking_pids' = 'pg_blocking_pids',
 ): Promise<Record<number, number[]>> {
-  const [rows] = await select<[{ pid: number; blockers: number[] }]>(
+  const [rows, movedOn] = await select<[{ pid: number; blockers: number[] }, { pid: number }]>(
     session,
     `select pid, ${source}(pid) as blockers from unnest('{${pids.map(Math.trunc).join()}}'::int[]) pid`,
+    `select pid from ${activitySource(session)}
+      where ${micros('greatest(query_start, xact_start)')} > ${lookedAt.get(session) ?? 'null'}`,
   );
-  return Object.fromEntries(rows.map((row) => [row.pid, row.blockers]));
+  const others = new Set(movedOn.map(({ pid }) => pid));
+  return Object.fromEntries(rows.map(({ pid, blockers }) => [pid, others.has(pid) ? [] : blockers]));
 }

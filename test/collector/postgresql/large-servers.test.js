@@ -146,7 +146,9 @@ describe('a large lock table', () => {
     await holdMany(world.stage, MANY);
     await stageHang(other);
     const c = await other.session('c', 'begin', 'lock pg_class');
-    const verdict = await watch(world.stage.uri, (monitor) => monitor.next()).finally(() => c.run('rollback'));
+    const verdict = await watch(world.stage.uri, (monitor) => monitor.next()).finally(() =>
+      c.run('rollback'),
+    );
     expect(verdict.blindSpots.map(({ what }) => what).join()).toContain('a catalog is locked');
   });
 

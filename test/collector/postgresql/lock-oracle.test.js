@@ -180,6 +180,22 @@ test.for([
   },
 );
 
+test('an answer about a later wait is not taken for one about the wait that was seen', async () => {
+  const { stage } = world;
+  await stage.admin.query('create table t()');
+  const a = await stage.session('a', 'begin', 'lock t');
+  const b = await (await stage.actor('b')).block('table t');
+  await watch(stage.uri, async (monitor) => {
+    const { instances } = await monitor.next();
+    const ask = () => monitor.agents[0].askBlockers(instances[0].server, [b.pid]);
+    expect(await ask()).toEqual({ [b.pid]: [a.pid] });
+    await stage.admin.query(`select pg_cancel_backend(${b.pid})`);
+    await b.outcome;
+    await b.block('table t');
+    expect(await ask()).toEqual({ [b.pid]: [] });
+  });
+});
+
 /** Tables, then advisory keys, then rows, each in rising order and in one mode for each transaction. */
 const ORDERED_LOAD = [
   'begin; lock t0 in share mode; lock t1; select pg_sleep(0.004); commit',
@@ -206,7 +222,7 @@ test.for([0, MANY_LOCKS])(
     await watch(stage.uri, async (monitor) => {
       for (; taken < looks; taken++) {
         const { findings, waiting } = await monitor.next();
-        expect(findings.filter(({ kind }) => kind === 'deadlock')).toEqual([]);
+        expect(findings.filter(({ kind }) => kind === 'deadlock').map(({ summary }) => summary)).toEqual([]);
         if (waiting > 1) withWaiters++;
       }
     }).finally(() => (taken = looks));
