@@ -117,7 +117,12 @@ export class ViewReader {
       ...(counters ? [counters] : []),
     );
     const [answers = []] = results.splice(0, asking.length) as Answer[][];
-    const [activity, prepared, [own], counted] = results as [ActivityRow[], PreparedRow[], Own[], CounterRow[]];
+    const [activity, prepared, [own], counted] = results as [
+      ActivityRow[],
+      PreparedRow[],
+      Own[],
+      CounterRow[],
+    ];
     if (counters) deadlocks.note(counted);
     const { pid, began, now, started } = own!;
     lookedAt.set(session, began);

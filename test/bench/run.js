@@ -1,5 +1,17 @@
 // npm run bench [-- NAME...]: each figure beside its baseline. It exits with 1 if one is past its limit.
-const BENCHMARKS = ['queue', 'pool', 'start-up', 'watching', 'many-locks', 'watching-locks', 'many-sessions', 'cluster', 'dashboard', 'trace', 'logs'];
+const BENCHMARKS = [
+  'queue',
+  'pool',
+  'start-up',
+  'watching',
+  'many-locks',
+  'watching-locks',
+  'many-sessions',
+  'cluster',
+  'dashboard',
+  'trace',
+  'logs',
+];
 
 const names = process.argv.slice(2);
 const unknown = names.find((name) => !BENCHMARKS.includes(name));
