@@ -3,6 +3,7 @@ import type { ClientConnection } from '../connect/open.js';
 import type { Target } from '../connect/target.js';
 import type { InstanceWatcher, ObservedInstance, Reading } from '../instance.js';
 import type { Backend, BlindSpot, Engine, Instance } from '../observation/types.js';
+import type { PlanDialect } from '../plans/tree.js';
 import type { Profile } from '../probes/profile.js';
 import type { Session } from '../sql/session.js';
 import type { SignalAction } from '../sql/signal.js';
@@ -56,6 +57,8 @@ export interface HostSupport {
   /** What is lost when they are not visible. */
   unseen: BlindSpot;
   memoryReader?(instance: Instance): MemoryReader | undefined;
+  /** How to read a running statement's plan from memory. Loaded when one is first asked for. */
+  plans?(): Promise<PlanDialect>;
   /** Its only clients are the engine's own processes. */
   isInternal?(instance: Instance): boolean;
   /** It can be part of a wait although it is idle and has no lock. */

@@ -2,7 +2,8 @@ import { distinct, groupBy } from '../collections.js';
 import { isLoopback, isSocket } from '../connect/target.js';
 import { InputError, messageOf } from '../errors.js';
 import type { ObservedInstance } from '../instance.js';
-import type { BlindSpot, Instance } from '../observation/types.js';
+import type { BlindSpot, Instance, PlanReading } from '../observation/types.js';
+import type { PlanRequest } from '../plans/request-schema.js';
 import { LOCAL_HOST, type ProbeHost } from '../probes/host.js';
 import type { RemoteAgent } from '../remote/client.js';
 import { addHolds } from './held-backends.js';
@@ -99,6 +100,12 @@ export class Hosts {
       ),
     );
     return [...opened.flatMap((some) => some ?? []), LOCAL_HOST];
+  }
+
+  /** From the host that inspected this server last. */
+  async readPlan(server: string, request: PlanRequest): Promise<PlanReading> {
+    const owner = this.agents.find((agent) => agent === this.owners.get(server));
+    return owner ? owner.readPlan(request) : (await import('../plans/read.js')).readRunningPlan(request);
   }
 
   /** False if the hold had ended already. */

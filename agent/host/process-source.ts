@@ -1,6 +1,6 @@
 import { loadProgram } from './binary/program.js';
 import { withMemory } from './proc/memory.js';
-import { openFiles, readProcLink, readStat, readTitle } from './proc/process.js';
+import { openFiles, openFileSize, readProcLink, readStat, readTitle } from './proc/process.js';
 import { tcpSockets } from './proc/sockets.js';
 import { readSleep } from './proc/syscall.js';
 
@@ -10,6 +10,7 @@ export const LIVE_PROCESSES = {
   readTitle,
   readProcLink,
   openFiles,
+  openFileSize,
   tcpSockets,
   readSleep,
   withMemory,

@@ -4,6 +4,7 @@
  */
 import { z } from 'zod';
 import { InputError } from '../errors.js';
+import { planReadingSchema } from './running-plan.js';
 
 /** Above the most that a server allows: 1 MB of query text, and 262,143 connections. */
 const MAX_TEXT = 4 << 20;
@@ -105,6 +106,8 @@ const executorFacts = z.object({
   slice: whole.nullable(),
   /** Absent when its memory cannot be read. */
   memory: executorMemory.optional(),
+  /** The size of the temporary files that it has open. Absent when there are none. */
+  spillBytes: z.number().optional(),
 });
 /** A Greenplum process's part in a query. */
 export type ExecutorFacts = z.infer<typeof executorFacts>;
@@ -234,6 +237,8 @@ export const backendSchema = z.object({
   hold: z.object({ id: text, state: text, leftMillis: z.number().nullable() }).optional(),
   process: processFacts.optional(),
   executor: executorFacts.optional(),
+  /** Only where someone asked for it, or a hang has its cause there. */
+  plan: planReadingSchema.optional(),
 });
 export type Backend = z.infer<typeof backendSchema>;
 
@@ -282,7 +287,7 @@ const preparedTransaction = z.object({
 });
 export type PreparedTransaction = z.infer<typeof preparedTransaction>;
 
-const engine = z.object({
+export const engineSchema = z.object({
   family: z.enum(['postgresql', 'greenplum6', 'greenplum7', 'cloudberry', 'citus', 'pgbouncer']),
   /** Of PostgreSQL, or of the PostgreSQL that a fork is based on: 150004. */
   versionNumber: whole,
@@ -291,7 +296,7 @@ const engine = z.object({
   /** Null when the global deadlock detector is off. */
   globalDetectorPeriodMillis: z.number().nullable(),
 });
-export type Engine = z.infer<typeof engine>;
+export type Engine = z.infer<typeof engineSchema>;
 
 const blindSpot = z.object({
   what: text,
@@ -382,7 +387,7 @@ export const instanceSchema = z
     /** Equal for one server that was named twice. */
     identity: text.nullable(),
     clock: time,
-    engine: engine.nullable(),
+    engine: engineSchema.nullable(),
     backends: list(backendSchema),
     locks: list(lock),
     /** Present when the lock table is too large to read whole in every look, so that `locks` is only a part of it. */

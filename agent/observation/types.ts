@@ -1,6 +1,7 @@
 /** The observations' types without their schemas, so that a live look does not load zod. */
 import type { Backend, LockGroup } from './schema.js';
 
+export type * from './running-plan.js';
 export type * from './schema.js';
 
 export function bareBackend(pid: number): Backend {

@@ -3,8 +3,10 @@ import { TimeoutError, within } from '../errors.js';
 import type { Inspecting, Address, Inspection } from '../host/inspection.js';
 import { stackSchema, type Stack, type StackRequest } from '../host/stacks/stack-schema.js';
 import { HOST_BUDGET_MILLIS } from '../host/stacks/take.js';
+import { planReadingSchema } from '../observation/running-plan.js';
 import { instanceSchema, parseWith } from '../observation/schema.js';
-import type { Instance } from '../observation/types.js';
+import type { Instance, PlanReading } from '../observation/types.js';
+import type { PlanRequest } from '../plans/request-schema.js';
 import type { ProbeHost } from '../probes/host.js';
 import { Channel } from './channel.js';
 import type { AgentCommand } from './command.js';
@@ -112,6 +114,10 @@ export class RemoteAgent implements Inspecting {
     const answer = (await this.opened()).ask('stacks', request);
     const schema = z.array(stackSchema).length(request.length);
     return parseWith(schema, await within(2 * HOST_BUDGET_MILLIS, answer, 'no answer'), 'answer');
+  }
+
+  async readPlan(request: PlanRequest): Promise<PlanReading> {
+    return parseWith(planReadingSchema, await (await this.opened()).ask('plan', request), 'answer');
   }
 
   close(): void {

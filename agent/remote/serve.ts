@@ -40,7 +40,7 @@ export async function serve(services: Services, signal?: AbortSignal): Promise<v
     const { id, call, request } = message;
     if (running.has(id)) throw new InputError(`call ${id} is under way already`);
     const ending = new AbortController();
-    const isStream = call !== 'locate' && call !== 'inspect' && call !== 'stacks';
+    const isStream = !['locate', 'inspect', 'stacks', 'plan'].includes(call);
     running.set(id, {
       ending,
       watchdog: isStream

@@ -8,6 +8,8 @@ import { stackRequestSchema } from '../host/stacks/stack-schema.js';
 import { takeStacks } from '../host/stacks/take.js';
 import { parseWith } from '../observation/schema.js';
 import type { Instance } from '../observation/types.js';
+import { readRunningPlan } from '../plans/read.js';
+import { planRequestSchema } from '../plans/request-schema.js';
 import type { ProbeEvent } from '../probes/event.js';
 import type { ProbeHost } from '../probes/host.js';
 import { subjectSchema, traceRequestSchema } from '../probes/request-schema.js';
@@ -53,6 +55,7 @@ export function hostServices(host: ProbeHost): Services {
       return sites.map(({ instance }) => withFactsOnly(instance));
     },
     stacks: (request, _emit, signal) => takeStacks(parseWith(stackRequestSchema, request, 'request'), signal),
+    plan: (request) => readRunningPlan(parseWith(planRequestSchema, request, 'request')),
     find: async (request, emit) =>
       emit({ answer: await host.find(parseWith(subjectSchema, request, 'request')) }),
     script: async (request, emit) => {

@@ -1,9 +1,9 @@
 import { resolveTarget } from '../../agent/connect/target.js';
 import { InputError } from '../../agent/errors.js';
 import { explain } from '../../agent/sql/explain.js';
-import { checkPlan } from '../../collector/plans/check.js';
+import { checkPlan, type PlanCheck } from '../../collector/plans/check.js';
 import { readPlans } from '../../collector/plans/read.js';
-import { MAX_PLAN_BYTES, type Plan } from '../../collector/plans/tree.js';
+import { MAX_PLAN_BYTES } from '../../collector/plans/tree.js';
 import { hasSignOfSecret, maskPlan, redactLiterals } from '../../collector/text/redact.js';
 import { planJson, planText } from '../../tui/reports/plan.js';
 import { readInput } from '../io/input-file.js';
@@ -49,10 +49,10 @@ async function fetchPlan(server: string, query: string, foldFunctions: boolean):
 }
 
 /** The one plan in a file, for `snapshot --plan`. */
-export const readPlanFile = (file: string): Promise<Plan> =>
+export const readPlanFile = (file: string): Promise<PlanCheck> =>
   readInput(file, MAX_PLAN_BYTES, (text) => {
     const plans = readPlans(text);
     if (plans.length > 1)
       throw new InputError(`it holds ${plans.length} plans; give only that of the hung query`);
-    return plans[0]!;
+    return checkPlan(plans[0]!);
   });

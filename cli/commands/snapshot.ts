@@ -62,7 +62,7 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
   const { report } = await loadReports();
   if (plan) {
     const matches = (await import('../../collector/plans/match.js')).matchPlan(verdict, plan);
-    for (const finding of verdict.findings) finding.plan = matches.get(finding.key);
+    for (const finding of verdict.findings) finding.plan = matches.get(finding.key) ?? finding.plan;
     if (matches.size === 0) warn('no finding involves a running Greenplum query, so the plan was not used');
   }
   process.stdout.write(report(verdict, options));

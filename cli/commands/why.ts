@@ -61,6 +61,7 @@ async function why(pid: number, servers: string[], options: WhyOptions): Promise
 
 /** There is no monitor for a recording. */
 async function answer(pid: number, verdict: Verdict, options: WhyOptions, monitor?: Monitor): Promise<void> {
+  await monitor?.readPlans(pid);
   const { explainPid } = await import('../../collector/verdict/why.js');
   const { whyReport } = await import('../../tui/reports/why.js');
   const explanations = explainPid(verdict, pid);

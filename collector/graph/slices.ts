@@ -25,6 +25,16 @@ export interface Cell {
   inCycle: boolean;
 }
 
+/** What one segment does for a statement. */
+export interface SegmentLoad {
+  segment: number;
+  /** Of all the session's executors there, which may have run its earlier statements too. */
+  cpuMillis: number;
+  /** How many processors they used between the two looks. Null if one look did not see them. */
+  cores: number | null;
+  spillBytes: number;
+}
+
 /** One running statement of a cluster, slice by segment. */
 export interface QuerySlices {
   session: number;
@@ -33,6 +43,8 @@ export interface QuerySlices {
   cells: Cell[];
   /** The one segment that holds the others up, if there is one. */
   laggard: number | null;
+  /** For the segments whose processes can be seen. Empty if the statement hangs. */
+  loads: SegmentLoad[];
   /** The worst finding that it is part of. */
   trouble: FindingGraph['kind'] | null;
 }

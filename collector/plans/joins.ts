@@ -11,13 +11,42 @@ export class Joins {
   /** The planner assumes that any common table expression has a motion. */
   private readonly moving = new Set<PlanNode>();
 
+  /** ORCA's sign of a motion hazard: it returns rows while a motion below it may still stream. */
+  private readonly streaming = new Set<PlanNode>();
+  private readonly eager = new Set<PlanNode>();
+
   constructor(private readonly plan: SlicedPlan) {
+    if (plan.optimizer === 'orca') this.followOrca(plan.nodes[0]!, false);
     for (const node of plan.nodes.toReversed()) {
       const { motion, kind, inputs } = node;
       this.firstMotions.set(node, motion ? node : inputs.map((input) => this.motionIn(input)).find(Boolean));
       if (motion || kind === 'shared scan' || inputs.some((input) => this.moving.has(input)))
         this.moving.add(node);
     }
+  }
+
+  /**
+   * ORCA makes a Materialize eager only where a nested loop above it has a motion streaming on its outer side,
+   * which is what `guarded` says.
+   */
+  private followOrca(node: PlanNode, guarded: boolean): void {
+    const { kind, motion, inputs, subplans, title } = node;
+    const isEager = kind === 'materialize' && (node.eager ?? guarded);
+    const blocks = isEager || title.startsWith('Sort');
+    for (const [index, input] of inputs.entries()) {
+      const isGuardedHere = kind === 'nested loop' && index === 1 && this.streaming.has(inputs[0]!);
+      this.followOrca(input, isGuardedHere || (guarded && !blocks && !motion));
+    }
+    for (const subplan of subplans) this.followOrca(subplan, true);
+    if (isEager) this.eager.add(node);
+    // Of an Append it looks only at the first member.
+    const heeded = title.startsWith('Append') ? inputs.slice(0, 1) : inputs;
+    if (motion || (!blocks && heeded.some((input) => this.streaming.has(input)))) this.streaming.add(node);
+  }
+
+  /** It reads all of its input before it returns a row. */
+  isEager(materialize: PlanNode): boolean {
+    return this.eager.has(materialize);
   }
 
   /** A motion at or below a node. Like the planner, it does not look into subplans. */
@@ -28,9 +57,9 @@ export class Joins {
   /** The join reads all of its inner side before its first outer row. */
   prefetches({ kind, inputs }: PlanNode): boolean {
     const [outer, inner] = inputs.map((input) => this.moving.has(input)) as [boolean, boolean];
-    // ORCA prefetches all but index joins, whose inner side has neither a motion nor a Materialize on top.
+    // ORCA prefetches no merge join, nor an index join, whose inner side has neither a motion nor a Materialize on top.
     if (this.plan.optimizer === 'orca')
-      return kind === 'hash join' || inner || inputs[1]!.kind === 'materialize';
+      return kind === 'hash join' || (kind === 'nested loop' && (inner || inputs[1]!.kind === 'materialize'));
     return this.isParallel(inputs[0]!) && (kind === 'hash join' ? outer || inner : outer && inner);
   }
 

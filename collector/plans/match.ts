@@ -1,19 +1,21 @@
 import { distinct } from '../../agent/collections.js';
 import type { Node } from '../graph/node.js';
+import type { QuerySlices } from '../graph/slices.js';
 import type { Finding, PlanMatch, Verdict } from '../verdict/verdict.js';
-import { slicePlan, type SlicedPlan } from './slices.js';
-import type { Plan, PlanNode } from './tree.js';
+import type { PlanCheck } from './check.js';
+import type { Remark } from './remark.js';
+import type { SlicedPlan } from './slices.js';
+import type { PlanNode } from './tree.js';
 
 /** By the key of each finding that involves a running Greenplum query. */
 export function matchPlan(
   { findings, queries }: Pick<Verdict, 'findings' | 'queries'>,
-  read: Plan,
+  { plan, hazards }: PlanCheck,
 ): Map<string, PlanMatch> {
-  const plan = slicePlan(read);
-  const running = queries.map(({ cells }) => {
-    const processes = cells.flatMap(({ node }) => node ?? []);
-    return { processes, mismatch: mismatchOf(plan, processes, distinct(cells.map(({ slice }) => slice))) };
-  });
+  const running = queries.map((query) => ({
+    processes: processesOf(query),
+    mismatch: mismatchOf(plan, query),
+  }));
   const matches = new Map<string, PlanMatch>();
   for (const finding of findings) {
     const members = membersOf(finding);
@@ -21,15 +23,29 @@ export function matchPlan(
     if (involved.length === 0) continue;
     const fitting = involved.filter(({ mismatch }) => !mismatch).flatMap(({ processes }) => processes);
     const awaited = new Set(fitting.filter((node) => members.has(node)).map(awaitedBy));
+    const isWaitedAt = (node: PlanNode): boolean => awaited.has(labelOf(node) ?? '');
+    // A query that waits for something else, such as a lock, also waits at its motions.
+    const hangs =
+      finding.kind === 'orphaned' ||
+      finding.cycle.some(({ wait }) => /motion|shared-scan/.test(wait?.kind ?? ''));
     matches.set(finding.key, {
-      nodes: plan.nodes
-        .filter((node) => awaited.has(labelOf(node) ?? ''))
-        .map((node) => describe(plan, node)),
+      nodes: plan.nodes.filter(isWaitedAt).map((node) => describe(plan, node)),
+      causes: hazards
+        .filter((hazard) => hangs && hazard.level === 'hazard' && isAwaited(hazard, isWaitedAt))
+        .map(({ rule, summary, avoid }) => ({ rule, summary, avoid })),
       mismatch: fitting.length > 0 ? null : involved[0]!.mismatch,
     });
   }
   return matches;
 }
+
+/** Some process waits at one of its shared scans, or at two of its motions, which is what its cycle needs. */
+export function isAwaited({ nodes }: Remark, isWaitedAt: (node: PlanNode) => boolean): boolean {
+  const awaited = nodes.filter(isWaitedAt);
+  return awaited.length > 1 || awaited.some(({ share }) => share !== undefined);
+}
+
+const processesOf = ({ cells }: QuerySlices): Node[] => cells.flatMap(({ node }) => node ?? []);
 
 const membersOf = ({ roots, blocked }: Finding): Set<Node> => new Set([...roots, ...blocked]);
 
@@ -65,7 +81,9 @@ function describe(plan: SlicedPlan, node: PlanNode): PlanMatch['nodes'][number] 
   };
 }
 
-function mismatchOf(plan: SlicedPlan, processes: Node[], slices: number[]): string | null {
+/** Why the plan cannot be this query's, if so. */
+export function mismatchOf(plan: SlicedPlan, query: QuerySlices): string | null {
+  const slices = distinct(query.cells.map(({ slice }) => slice));
   const motions = new Map(
     plan.nodes.flatMap((node) => (node.motion ? [[node.motion.id, node] as const] : [])),
   );
@@ -73,7 +91,7 @@ function mismatchOf(plan: SlicedPlan, processes: Node[], slices: number[]): stri
   const unnumbered = plan.slices.some(({ id }) => id === null);
   const stray = slices.find((slice) => !unnumbered && !plan.slices.some(({ id }) => id === slice));
   if (stray !== undefined) return `the query runs a slice ${stray}, and the plan has none`;
-  for (const { backend, owner } of processes) {
+  for (const { backend, owner } of processesOf(query)) {
     const { memory, slice } = backend?.executor ?? {};
     if (!memory?.plan) continue;
     for (const [id, type] of Object.entries(memory.plan.motions)) {

@@ -124,10 +124,11 @@ class MotionOrder {
   }
 
   /** It reads all of its input before it returns a row. */
-  private drains({ kind, title }: PlanNode): boolean {
+  private drains(node: PlanNode): boolean {
+    const { kind, title } = node;
     if (kind === 'aggregate') return !/Streaming|GroupAggregate/.test(title);
-    // Otherwise a Materialize is lazy, unless a join prefetches it. ORCA makes it eager wherever it sees a motion hazard.
-    if (kind === 'materialize') return this.subplanDepth > 0 || this.plan.optimizer === 'orca';
+    // Otherwise a Materialize is lazy, unless a join of the Postgres planner prefetches it.
+    if (kind === 'materialize') return this.subplanDepth > 0 || this.joins.isEager(node);
     return kind === 'blocking' || kind === 'shared scan';
   }
 
@@ -155,7 +156,15 @@ class MotionOrder {
     const [outerNode, innerNode] = node.inputs as [PlanNode, PlanNode];
     const isHash = node.kind === 'hash join';
     let outer: Flow, inner: Flow, unread: Undrained[];
-    if (this.joins.startsWithInner(node)) {
+    const readsInPart = (side: Flow): boolean =>
+      side.streaming.length > 0 && (node.kind === 'merge join' || /Semi|Anti/.test(node.title));
+    if (this.plan.optimizer === 'orca' && node.kind === 'nested loop' && this.joins.prefetches(node)) {
+      // The prefetch reads one row, and the rest of a lazy inner side is left to the outer rows.
+      inner = this.follow(innerNode, before);
+      const hasRowForAll = innerNode.inputs[0]?.motion?.type === 'broadcast';
+      outer = this.follow(outerNode, union(before, inner.skipped, hasRowForAll ? [] : inner.streaming));
+      unread = asSkipped(inner.streaming, { onlyIfEmpty: !readsInPart(inner) });
+    } else if (this.joins.startsWithInner(node)) {
       const endsIfEmpty = isHash && !keepsOuter(node);
       inner = { ...this.follow(innerNode, before), streaming: [] };
       outer = this.follow(outerNode, union(before, endsIfEmpty ? givenRow(inner.skipped) : inner.skipped));
@@ -166,9 +175,7 @@ class MotionOrder {
         innerNode,
         union(before, outer.streaming, keepsInner(node) ? outer.skipped : givenRow(outer.skipped)),
       );
-      const readsInPart =
-        inner.streaming.length > 0 && (node.kind === 'merge join' || /Semi|Anti/.test(node.title));
-      unread = asSkipped(inner.shielded, { onlyIfEmpty: !readsInPart });
+      unread = asSkipped(inner.shielded, { onlyIfEmpty: !readsInPart(inner) });
     }
     return {
       streaming: union(outer.streaming, inner.streaming),

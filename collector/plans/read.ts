@@ -1,7 +1,8 @@
 import { InputError } from '../../agent/errors.js';
+import { listedLines, planInJsonReport } from './listing.js';
 import { readJsonPlans } from './read-json.js';
 import { readTextPlans } from './read-text.js';
-import { atLine, isJoin, NodeMaker, type Plan, type PlanNode } from './tree.js';
+import { checkInputs, NodeMaker, type Plan } from './tree.js';
 import { unwrap } from './unwrap.js';
 
 const MAX_LINES = 1_000_000;
@@ -11,10 +12,11 @@ export function readPlans(input: string): Plan[] {
   if (input.trim() === '') throw new InputError('the input is empty, so it is not a plan');
   if (input.split(/\r?\n|\r/, MAX_LINES + 1).length > MAX_LINES)
     throw new InputError(`the plan is too large: the limit is ${MAX_LINES} lines`);
-  const lines = unwrap(input);
+  const lines = unwrap(planInJsonReport(input) ?? input);
   const maker = new NodeMaker();
   const isJson = lines.some(({ text }) => /(^ *|[{,] ?)"Plan" *:/.test(text));
-  const plans = isJson ? readJsonPlans(lines, maker) : readTextPlans(lines, maker);
+  const listed = isJson ? [] : readTextPlans(listedLines(lines), maker);
+  const plans = listed.length > 0 ? listed : (isJson ? readJsonPlans : readTextPlans)(lines, maker);
   if (plans.length === 0) throw new InputError(`this is not a plan: ${whatItIs(input)}`);
   for (const plan of plans) {
     plan.nodes.forEach(checkInputs);
@@ -29,16 +31,4 @@ function whatItIs(input: string): string {
   if (/^(explain|select|with|insert|update|delete)\s/i.test(input.trimStart()))
     return 'it looks like SQL; give the output of EXPLAIN, or use --server and --query';
   return 'expected the output of EXPLAIN, as text or JSON';
-}
-
-/** A plan that lost lines or indentation must not pass as a safe one. */
-function checkInputs(node: PlanNode): void {
-  const { kind, title, line, inputs } = node;
-  // A SetOp has two inputs from PostgreSQL 18 on.
-  const takesOne = /^(motion|materialize|aggregate|blocking|limit)$/.test(kind) && !title.includes('SetOp');
-  const wanted = isJoin(node) ? 2 : takesOne ? 1 : kind === 'scan' ? 0 : inputs.length;
-  if (inputs.length === wanted) return;
-  throw new InputError(
-    `${atLine(line)}"${title}" should have ${wanted} inputs but has ${inputs.length}; the plan is cut off, or has lost its indentation`,
-  );
 }

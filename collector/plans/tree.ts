@@ -50,6 +50,8 @@ export interface PlanNode {
   subplan?: { name: string; slice: number | null };
   motion?: Motion;
   share?: number;
+  /** A Materialize reads all of its input at once. Only a plan from memory says. */
+  eager?: boolean;
   depth: number;
 }
 
@@ -152,4 +154,16 @@ function shareOf({ title, line }: PlanNode): number {
   const [, id] = /\(share slice:id -?\d+:(\d+)\)/.exec(title) ?? [];
   if (!id) throw new InputError(`${atLine(line)}"${title}" lacks its share id; is the line cut short?`);
   return Number(id);
+}
+
+/** A plan that lost lines or indentation must not pass as a safe one. */
+export function checkInputs(node: PlanNode): void {
+  const { kind, title, line, inputs } = node;
+  // A SetOp has two inputs from PostgreSQL 18 on.
+  const takesOne = /^(motion|materialize|aggregate|blocking|limit)$/.test(kind) && !title.includes('SetOp');
+  const wanted = isJoin(node) ? 2 : takesOne ? 1 : kind === 'scan' ? 0 : inputs.length;
+  if (inputs.length === wanted) return;
+  throw new InputError(
+    `${atLine(line)}"${title}" should have ${wanted} inputs but has ${inputs.length}; the plan is cut off, or has lost its indentation`,
+  );
 }

@@ -8,6 +8,7 @@ import type { WaitGraph } from '../graph/wait-graph.js';
 import { endedDeadlocksIn, stillShown } from '../notices/ended-deadlocks.js';
 import type { EndedDeadlocks } from '../notices/notice.js';
 import { noticesOf } from '../notices/notices.js';
+import { addPlanCauses } from '../plans/running.js';
 import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
 import { FindingWriter, waitersIn } from './findings.js';
@@ -76,6 +77,7 @@ export class Judge {
       ).length,
       queries: distinct(look.instances.map(rulesOf)).flatMap((engine) => engine.queries(graph, findings)),
     };
+    addPlanCauses(facts);
     this.judgedServers = new Set(
       look.instances.filter((instance) => graph.earlier(instance)).map(({ server }) => server),
     );

@@ -10,6 +10,8 @@ import type { EndedDeadlocks, Notice } from '../notices/notice.js';
 export interface PlanMatch {
   /** The motions and shared scans that its processes wait on, in the plan's order. Empty if the plan is another query's. */
   nodes: { label: string; line: number | null; text: string }[];
+  /** The hazards of the plan that are hanging it. */
+  causes: { rule: string; summary: string; avoid: string | null }[];
   /** Why the plan cannot be that of the finding's query. */
   mismatch: string | null;
 }
@@ -48,7 +50,7 @@ export interface Finding extends FindingGraph {
   queue?: Queue;
   /** Nobody waits at this instant, but its waiters have come back before. Its nodes are as they last were. */
   paused?: true;
-  /** Set by a caller that has the hung query's EXPLAIN. */
+  /** From the hung query's memory, or from a caller that has its EXPLAIN. */
   plan?: PlanMatch;
   lastedMillis: number;
   timing: Timing;

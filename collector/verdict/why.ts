@@ -1,9 +1,12 @@
 import { remember } from '../../agent/collections.js';
+import type { UnreadPlan } from '../../agent/observation/types.js';
 import type { Remedy } from '../advice/remedies.js';
 import { busyWith } from '../graph/busy.js';
 import { ageOf, nameOf, predicateOf, sessionsOf, waitClause } from '../graph/describe.js';
 import { isFrozen, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
+import type { QuerySlices } from '../graph/slices.js';
+import { shownPlan, type ShownPlan } from '../plans/running.js';
 import { capitalised, duration } from '../text/words.js';
 import type { Finding, Verdict } from './verdict.js';
 
@@ -20,6 +23,10 @@ export interface Explanation {
   remedy: Remedy | null;
   /** The other sessions that wait for its session, directly or not, the nearest first. */
   waiters: Node[];
+  /** Of its session's statement, if that was asked for. */
+  plan: ShownPlan | UnreadPlan | null;
+  /** Its statement on the segments of a cluster, unless that hangs. */
+  slices: QuerySlices | null;
 }
 
 /** One for each server or segment that has a process with this pid. */
@@ -41,6 +48,12 @@ export function explain(verdict: Verdict, node: Node): Explanation {
     chain: place ? chainFrom(place.member, place.finding).filter(({ id }) => id !== node.id) : [],
     remedy: finding?.remedies[0] ?? null,
     waiters: waitersFor(verdict, kin).filter((session) => !isKin(session)),
+    plan: shownPlan(verdict, ownerOf(node)) ?? null,
+    slices:
+      verdict.queries.findLast(
+        ({ coordinator, loads }) =>
+          coordinator?.backend!.state === 'active' && isKin(coordinator) && loads.length > 0,
+      ) ?? null,
   };
 }
 

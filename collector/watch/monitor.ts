@@ -8,11 +8,13 @@ import type { TraceListener } from '../../agent/probes/request.js';
 import type { PlanSettings } from '../../agent/sql/plan-settings.js';
 import type { GuardScope } from '../advice/guards.js';
 import { guardFor } from '../advice/steps.js';
-import type { Node } from '../graph/node.js';
+import { ownerOf, type Node } from '../graph/node.js';
+import { addPlanCauses, hungOnTheirPlans } from '../plans/running.js';
 import type { Stacks } from '../stacks/stacks.js';
 import type { TraceSelection } from '../tracing/stream.js';
 import { Judge } from '../verdict/judge.js';
 import type { Verdict } from '../verdict/verdict.js';
+import { PlanReads } from './plan-reads.js';
 
 /** Long enough for a lost interconnect packet to be sent again, and for any running process to get a core. */
 export const LOOK_GAP_MILLIS = 500;
@@ -24,6 +26,7 @@ const QUESTION_BUDGET_MILLIS = 1000;
 export class Monitor {
   private readonly judge: Judge;
   private readonly agentOfServer = new Map<string, Agent>();
+  private readonly plans = new PlanReads((server) => this.agentOfServer.get(server)!);
   private lookedAt = 0;
   private lookMillis = 0;
   /** The looks behind the last verdict, the older first. */
@@ -58,7 +61,16 @@ export class Monitor {
     const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
     await this.confirmQueues(look);
     this.looks = [...this.looks.slice(-1), look];
-    return (this.latest = this.judge.next(look));
+    const verdict = this.judge.next(look);
+    await this.plans.addForHangs(hungOnTheirPlans(verdict));
+    addPlanCauses(verdict);
+    return (this.latest = verdict);
+  }
+
+  /** Adds to the last look the plan that the session of each process with this pid is running. */
+  async readPlans(pid: number): Promise<void> {
+    const nodes = this.latest?.nodes.filter(({ backend }) => backend?.pid === pid) ?? [];
+    await Promise.all(nodes.map((node) => this.plans.add(ownerOf(node))));
   }
 
   /** Two looks and one verdict. `meanwhile` makes use of the pause between them. */

@@ -132,6 +132,7 @@ describe('Greenplum', () => {
     );
     expect(findings[0].plan).toEqual({
       nodes: [],
+      causes: [],
       mismatch: 'motion 1 is a broadcast in the query, and a redistribute in the plan',
     });
   });

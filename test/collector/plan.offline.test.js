@@ -130,6 +130,27 @@ describe('the rules', () => {
   });
 });
 
+describe('plans of ORCA that were run on a cluster', () => {
+  const runs = Object.entries(JSON.parse(example('recorded-orca.json')));
+  const flagged = (outcome, form) =>
+    runs.filter(([, run]) => run.outcome === outcome && check(run[form].join('\n')).hazards.length > 0);
+
+  test.each(['plain', 'verbose'])('all 8 that hung are hazards, and 3 of the 77 that finished (%s)', (form) => {
+    expect(['hangs', 'finishes'].map((kind) => runs.filter(([, run]) => run.outcome === kind).length)).toEqual([8, 77]);
+    expect(flagged('hangs', form)).toHaveLength(8);
+    expect(flagged('finishes', form)).toHaveLength(3);
+  });
+
+  test.each([
+    ['left-join', 'merging-motion'],
+    ['semi-join', 'merging-motion'],
+    ['union', 'interleaved-motions'],
+    ['full-join', 'interleaved-motions'],
+  ])('%s is a hazard: %s', (name, rule) => {
+    expect(said(example(`hangs-orca-${name}.txt`))).toContain(`hazard ${rule}`);
+  });
+});
+
 describe('plans that were run on a cluster', () => {
   const names = (outcome) => Object.keys(RECORDED).filter((name) => RECORDED[name].outcome === outcome);
   const flagged = (form) => (name) => check(recorded(name, form)).hazards.length > 0;
@@ -245,7 +266,7 @@ describe('the reader', () => {
 
 describe('the plan of a hung query', () => {
   const match = (sample, text) => [
-    ...matchPlan(judgeLooks(readCapture(sample)), readPlans(text)[0]).values(),
+    ...matchPlan(judgeLooks(readCapture(sample)), check(text)).values(),
   ];
 
   test('names the nodes of the motions in the finding', () => {
@@ -258,6 +279,15 @@ describe('the plan of a hung query', () => {
     ]);
   });
 
+  test('names the hazard that hangs it', () => {
+    expect(match('motion-deadlock', MOTION_DEADLOCK)[0].causes).toMatchObject([{ rule: 'interleaved-motions' }]);
+  });
+
+  test.each([planText, planJson])('may be the report of plan --server (%#)', (write) => {
+    const report = write([check(MOTION_DEADLOCK)], MOTION_DEADLOCK.trimEnd());
+    expect(match('motion-deadlock', report)).toEqual(match('motion-deadlock', MOTION_DEADLOCK));
+  });
+
   test('names both ends of a shared scan', () => {
     const [{ nodes }] = match('shared-scan-deadlock', example('hangs-coordinator-consumer.txt'));
     expect(nodes.map(({ line }) => line)).toEqual([3, 15]);
@@ -266,7 +296,7 @@ describe('the plan of a hung query', () => {
   test.each(['safe-both-sides-move.txt', 'safe-shared-scan.txt', 'hangs-coordinator-consumer.txt'])(
     'is not %s',
     (name) => {
-      expect(match('motion-deadlock', example(name))).toEqual([{ nodes: [], mismatch: expect.any(String) }]);
+      expect(match('motion-deadlock', example(name))).toEqual([{ nodes: [], causes: [], mismatch: expect.any(String) }]);
     },
   );
 

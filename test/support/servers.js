@@ -18,7 +18,7 @@ export function needsPrograms(...programs) {
 }
 
 /** One scratch server for the enclosing suite, and a fresh database for each test. */
-function useServer(programs, create, reason) {
+export function useServer(programs, create, reason) {
   const world = {};
   let databases = 0;
   skipUnless(programs, reason);

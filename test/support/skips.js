@@ -3,6 +3,8 @@ const EXPECTED = [
   /^GPHOME is not set$/,
   /^Citus is not installed$/,
   /^this Greenplum was built without gpfdist$/,
+  /^WAITGRAPH_PG_DEBUG_BIN is not set$/,
+  /^this Greenplum has no ORCA$/,
   /^resource groups need Greenplum's cgroup v1 directories/,
   // The feature is newer than the PostgreSQL under test.
   /(came with|since) PostgreSQL \d+$/,

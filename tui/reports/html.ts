@@ -85,12 +85,12 @@ function sidesOf({ holding, waiting }: Queue): Markup {
   return markup`${side('Holding', holding)}${side('Waiting', waiting)}`;
 }
 
-function planOf({ mismatch, nodes }: NonNullable<Finding['plan']>): Markup {
+function planOf({ mismatch, nodes, causes }: NonNullable<Finding['plan']>): Markup {
   if (mismatch) return markup`<p>The plan is not this query's: ${mismatch}</p>`;
   const lines = nodes.map(
     ({ label, line, text }) => markup`${label}${line !== null && `, line ${line}`}: ${text}\n`,
   );
-  return markup`${lines.length > 0 && markup`<p>In the plan:</p><pre>${lines}</pre>`}`;
+  return markup`${lines.length > 0 && markup`<p>In the plan:</p><pre>${lines}</pre>`}${causes.map(({ summary, avoid }) => markup`<p>The cause: ${summary} ${avoid}</p>`)}`;
 }
 
 function sessionsTable({ findings }: Verdict, showQuery: ShowQuery): Markup {

@@ -107,8 +107,12 @@ export interface ReportedFinding {
   /** Only for `contended`, which has no roots. */
   queue?: ReportedQueue;
   hints: string[];
-  /** Only with `snapshot --plan`. */
-  plan?: { nodes: { label: string; line: number | null; text: string }[]; mismatch: string | null };
+  /** For a Greenplum query that hangs on its plan, and with `snapshot --plan`. */
+  plan?: {
+    nodes: { label: string; line: number | null; text: string }[];
+    causes: { rule: string; summary: string; avoid: string | null }[];
+    mismatch: string | null;
+  };
   /** All the advice, as text. */
   remedy: string;
   remedies: ReportedRemedy[];
@@ -171,6 +175,29 @@ export interface WhyReport {
     waiters: ReportedNode[];
     finding: ReportedFinding | null;
     remedy: ReportedRemedy | null;
+    /** Null unless the session runs a statement. A hazard's `lines` count from 1. */
+    plan:
+      | {
+          lines: { text: string; waits: string[] }[];
+          nested: boolean;
+          hazards: {
+            rule: string;
+            summary: string;
+            avoid: string | null;
+            caused: boolean;
+            lines: number[];
+          }[];
+        }
+      | { unread: string; fix: string | null }
+      | null;
+    /** For a statement that runs on a cluster's segments and does not hang. */
+    segments: {
+      segment: number;
+      cpuMillis: number;
+      cores: number | null;
+      spillBytes: number;
+      awaited: boolean;
+    }[];
   }[];
   blindSpots: Report['blindSpots'];
   /** With `--stacks`. */

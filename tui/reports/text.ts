@@ -7,7 +7,7 @@ import { SLICE_LEGEND, sliceRows } from '../rows/slice-rows.js';
 import { plainText, span } from '../rows/text.js';
 
 const FOLD = 10;
-const GRID_COLUMNS = 110;
+export const GRID_COLUMNS = 110;
 
 export const rowsAsText = (rows: Row[]): string =>
   rows.map(({ line }) => `${plainText(line).trimEnd()}\n`).join('');

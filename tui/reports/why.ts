@@ -2,14 +2,16 @@ import type { Stacks } from '../../collector/stacks/stacks.js';
 import { queryShower } from '../../collector/text/redact.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import type { Explanation } from '../../collector/verdict/why.js';
+import { runningPlanRows } from '../rows/plan-rows.js';
 import { printableJson } from '../rows/printable.js';
 import { blindSpotRows, joined } from '../rows/rows.js';
-import { toAscii } from '../rows/text.js';
+import { SLICE_LEGEND, sliceRows } from '../rows/slice-rows.js';
+import { span, toAscii } from '../rows/text.js';
 import { whyRows } from '../rows/why-rows.js';
 import type { WhyReport } from './json-types.js';
 import { reportedFinding, reportedNode, reportedRemedy, type ShowQuery } from './json.js';
 import { reportedStacks, stackReportRows } from './stacks.js';
-import { rowsAsText } from './text.js';
+import { GRID_COLUMNS, rowsAsText } from './text.js';
 
 export interface WhyReportOptions {
   format: 'text' | 'json';
@@ -31,7 +33,13 @@ export function whyReport(
   }
   const text = rowsAsText(
     joined([
-      ...explanations.map((explanation) => whyRows(explanation, verdict)),
+      ...explanations.flatMap((explanation) => [
+        whyRows(explanation, verdict),
+        runningPlanRows(explanation.plan),
+        explanation.slices
+          ? [...sliceRows(explanation.slices, GRID_COLUMNS).slice(1), { line: [span(SLICE_LEGEND)] }]
+          : [],
+      ]),
       blindSpotRows(verdict.blindSpots.filter(({ minor }) => !minor)),
       takenStacks ? stackReportRows(takenStacks) : [],
     ]),
@@ -49,13 +57,28 @@ function whyReportOf(
     format: 1,
     pid,
     takenAt: new Date(verdict.takenAt).toISOString(),
-    sessions: explanations.map(({ node, summary, chain, waiters, finding, remedy }) => ({
+    sessions: explanations.map(({ node, summary, chain, waiters, finding, remedy, plan, slices }) => ({
       summary,
       node: reportedNode(node, verdict, showQuery),
       chain: chain.map((link) => reportedNode(link, verdict, showQuery)),
       waiters: waiters.map((waiter) => reportedNode(waiter, verdict, showQuery)),
       finding: finding && reportedFinding(finding, verdict),
       remedy: remedy && reportedRemedy(remedy),
+      plan:
+        plan &&
+        ('unread' in plan
+          ? plan
+          : {
+              ...plan,
+              hazards: plan.hazards.map(({ rule, summary, avoid, caused, nodes }) => ({
+                rule,
+                summary,
+                avoid,
+                caused,
+                lines: nodes.map(({ line }) => line!),
+              })),
+            }),
+      segments: slices?.loads.map((load) => ({ ...load, awaited: load.segment === slices.laggard })) ?? [],
     })),
     blindSpots: verdict.blindSpots.map(({ what, fix }) => ({ what, fix })),
   };

@@ -77,7 +77,11 @@ function planRows({ plan }: Finding): Row[] {
   const rows = (plan?.nodes ?? []).map(({ label, line, text }) =>
     paragraph([span(`  ${label}${line === null ? '' : `, line ${line}`}: `, 'strong'), span(text)], 4),
   );
-  return rows.length > 0 ? [{ line: [span('In the plan:', 'faint')] }, ...rows] : [];
+  const causes = (plan?.causes ?? []).flatMap(({ summary, avoid }) => [
+    paragraph([span('The cause: ', 'bad'), span(summary)], 2),
+    ...(avoid ? [paragraph([span('  To avoid it: ', 'good'), span(avoid)], 2)] : []),
+  ]);
+  return rows.length > 0 ? [{ line: [span('In the plan:', 'faint')] }, ...rows, ...causes] : [];
 }
 
 export function reliefText({ frees, mayFree }: Remedy): string {

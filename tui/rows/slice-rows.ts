@@ -1,6 +1,7 @@
-import { distinct, groupBy } from '../../agent/collections.js';
+import { distinct, groupBy, largest } from '../../agent/collections.js';
 import { rulesOf } from '../../collector/engines/engines.js';
-import type { Cell, CellState, QuerySlices } from '../../collector/graph/slices.js';
+import type { Cell, CellState, QuerySlices, SegmentLoad } from '../../collector/graph/slices.js';
+import { duration } from '../../collector/text/words.js';
 import { queryOf, type Row } from './rows.js';
 import { pad, span, type Line, type Tone } from './text.js';
 
@@ -95,7 +96,38 @@ export function sliceRows(query: QuerySlices, width: number): Row[] {
     { line: title, key: `${session} ${command}`, node: coordinator ?? undefined },
     { line: header },
     ...rows,
+    ...loadRows(query, columns),
   ];
+}
+
+const megabytes = (bytes: number): string => (bytes === 0 ? 'none' : `${Math.ceil(bytes / 2 ** 20)} MB`);
+
+const MEASURES: [string, (load: SegmentLoad) => number | null, (amount: number) => string][] = [
+  ['cpu time', ({ cpuMillis }) => cpuMillis, duration],
+  ['cpu now', ({ cores }) => cores, (cores) => `${Math.round(100 * cores)}%`],
+  ['spill', ({ spillBytes }) => spillBytes, megabytes],
+];
+
+/** The segments that have no column are summed up by the highest among them. */
+function loadRows({ loads, laggard }: QuerySlices, columns: number[]): Row[] {
+  return MEASURES.flatMap(([label, measure, write]) => {
+    const amounts = new Map(
+      loads.flatMap((load) => (measure(load) === null ? [] : [[load.segment, measure(load)!]])),
+    );
+    if (amounts.size === 0) return [];
+    const rest = [...amounts].flatMap(([segment, amount]) => (columns.includes(segment) ? [] : amount));
+    const cell = (segment: number): Line =>
+      amounts.has(segment)
+        ? [span(`  ${write(amounts.get(segment)!)}`, segment === laggard ? 'warn' : 'faint')]
+        : [];
+    return {
+      line: [
+        ...pad([span(label, 'faint')], LABEL_COLUMNS),
+        ...columns.flatMap((segment) => pad(cell(segment), CELL_COLUMNS)),
+        span(rest.length > 0 ? `  at most ${write(largest(rest))}` : '', 'faint'),
+      ],
+    };
+  });
 }
 
 function notableSegments(

@@ -39,6 +39,7 @@ export const GREENPLUM_DRIVER: EngineDriver<SqlFacts> = {
     unseen: OTHER_HOST,
     memoryReader: ({ cluster, engine }) =>
       cluster ? new ExecutorReader(ADAPTERS[engine!.family]!) : undefined,
+    plans: async () => (await import('./running-plan.js')).GREENPLUM_PLANS,
     // A segment's only client is its coordinator.
     isInternal: ({ segment }) => (segment ?? COORDINATOR) !== COORDINATOR,
     mattersWhileIdle: ({ session }) => session !== null,

@@ -37,6 +37,8 @@ const TORN: ExecutorMemory = {
   dispatches: [],
 };
 
+const TEMPORARY_FILE = /\/pgsql_tmp\/pgsql_tmp/;
+
 class UnsupportedTransport extends Error {}
 
 /** Reads what the processes of a cluster's instances on this host wait for. */
@@ -62,11 +64,14 @@ export class ExecutorReader implements MemoryReader {
     const list = peerListsOf(instance);
     const program = this.programOf(postmaster);
     let obstacle = program instanceof Error ? program : undefined;
+    const counted = new Set<string>();
     for (const backend of instance.backends) {
       const stat = backend.session !== null && backend.state !== 'idle' && this.source.readStat(backend.pid);
       if (!stat) continue;
       const title = parseTitle(this.source.readTitle(stat));
       backend.executor = { command: title?.command ?? null, slice: title?.slice ?? null };
+      const spillBytes = this.spillOf(backend.pid, counted);
+      if (spillBytes > 0) backend.executor.spillBytes = spillBytes;
       if (program instanceof Error || !isSafeToRead(stat)) continue;
       try {
         this.source.withMemory(backend.pid, (memory) =>
@@ -80,6 +85,17 @@ export class ExecutorReader implements MemoryReader {
     }
     if (!(program instanceof Error) && !hasLayouts(program)) obstacle = new MissingDebugInfo('DWARF types');
     return obstacle ? [{ ...blindSpotFor(obstacle, postmaster), lacks: 'memory' }] : [];
+  }
+
+  /** The producer and the consumers of a shared scan have the same file open, which is `counted` once. */
+  private spillOf(pid: number, counted: Set<string>): number {
+    let bytes = 0;
+    for (const [fd, path] of this.source.openFiles(pid)) {
+      if (!TEMPORARY_FILE.test(path) || counted.has(path)) continue;
+      counted.add(path);
+      bytes += this.source.openFileSize(pid, fd);
+    }
+    return bytes;
   }
 
   private programOf(postmaster: number): Program | Error {

@@ -23,7 +23,7 @@ export const POSTGRESQL_DRIVER: EngineDriver<SqlFacts> = {
   watch: (target, named) => new SqlWatch(target, named),
   askBlockers: readBlockers,
   signal: signalBackend,
-  host: { unseen: NOT_LOCAL },
+  host: { unseen: NOT_LOCAL, plans: async () => (await import('../../plans/tree.js')).POSTGRESQL_PLANS },
   probes: {
     profiles: POSTGRESQL_PROFILES,
     profileName: ({ versionNumber }) => `postgresql-${Math.floor(versionNumber / 10000)}`,

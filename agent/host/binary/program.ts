@@ -52,6 +52,10 @@ export class Struct {
     readonly address: number,
   ) {}
 
+  has(name: string): boolean {
+    return this.layout.fields[name] !== undefined;
+  }
+
   /** An integer, boolean, enumeration or pointer. */
   get(name: string): number {
     const { offset, size, signed } = required(this.layout.fields, name, `${this.type}.`);
@@ -74,6 +78,7 @@ export class Inspector {
   int = (variable: string): number => this.memory.int32(this.address(variable));
   pointer = (variable: string): number => this.memory.pointer(this.address(variable));
   hasField = (type: string, name: string): boolean => this.program.structs[type]?.fields[name] !== undefined;
+  sizeOf = (type: string): number => this.layout(type).size;
   offsetOf = (type: string, name: string): number =>
     required(this.layout(type).fields, name, `${type}.`).offset;
 

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { readdirSync, readFileSync, readlinkSync, statSync } from 'node:fs';
 import type { ProcessFacts } from '../../observation/types.js';
 
 /** USER_HZ is 100 on every architecture that Linux runs PostgreSQL on. */
@@ -86,3 +86,6 @@ export function readTitle(stat: ProcessStat): string {
 export function openFiles(pid: number): Map<number, string> {
   return new Map(numberedEntries(`${pid}/fd`).map((fd) => [fd, readProcLink(`${pid}/fd/${fd}`) ?? '']));
 }
+
+export const openFileSize = (pid: number, fd: number): number =>
+  orNothing(() => statSync(`/proc/${pid}/fd/${fd}`).size) ?? 0;

@@ -2,10 +2,13 @@ import { distinct, groupBy, remember } from '../../../agent/collections.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import type { FindingGraph } from '../../graph/findings.js';
 import { isFrozen, type Node } from '../../graph/node.js';
-import type { Cell, CellState, QuerySlices } from '../../graph/slices.js';
+import type { Cell, CellState, QuerySlices, SegmentLoad } from '../../graph/slices.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { greenplumSessions, isCoordinator, segmentOf } from './sessions.js';
 
+/** A segment that works this many times harder than any other is the one that they wait for. */
+const SKEW_RATIO = 4;
+const BUSY_CORES = 0.1;
 const SEVERITY = ['deadlock', 'orphaned', 'blocked', 'contended', null];
 
 /** `findings` are worst first. */
@@ -65,12 +68,19 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
         const kinds = new Set(cells.map(({ node }) => node && troubles.get(node)));
         const trouble =
           (['deadlock', 'orphaned', 'blocked', 'contended'] as const).find((kind) => kinds.has(kind)) ?? null;
+        const loads =
+          trouble === 'deadlock' || trouble === 'orphaned'
+            ? []
+            : loadsOf(graph, session, running).filter(({ segment }) =>
+                cells.some((cell) => cell.segment === segment),
+              );
         return {
           session: running[0]!.backend!.session!,
           command,
           coordinator,
           cells,
-          laggard: laggardOf(cells, trouble),
+          laggard: laggardOf(cells, trouble) ?? busiestOf(cells, loads),
+          loads,
           trouble,
         };
       },
@@ -115,4 +125,38 @@ function laggardOf(cells: Cell[], trouble: QuerySlices['trouble']): number | nul
     if (fewest?.length === 1 && most && most.length > 1 && !third) odd.add(fewest[0]!);
   }
   return odd.size === 1 ? [...odd][0]! : null;
+}
+
+/** Executors that are done count too, since their time shows how evenly the work was spread. */
+function loadsOf(graph: WaitGraph, session: Node[], running: Node[]): SegmentLoad[] {
+  const seen = session.filter(({ instance, backend }) => (instance.segment ?? -1) >= 0 && backend!.process);
+  const own = new Set(running);
+  const sum = (nodes: Node[], of: (node: Node) => number): number =>
+    nodes.reduce((all, node) => all + of(node), 0);
+  return [...groupBy(seen, ({ instance }) => instance.segment!)]
+    .map(([segment, nodes]): SegmentLoad => {
+      const cpuMillis = sum(nodes, ({ backend }) => backend!.process!.cpuMillis);
+      const before = sum(nodes, ({ earlier }) => earlier?.process?.cpuMillis ?? NaN);
+      return {
+        segment,
+        cpuMillis,
+        cores: Number.isNaN(before) || graph.gapMillis <= 0 ? null : (cpuMillis - before) / graph.gapMillis,
+        spillBytes: sum(nodes, (node) => (own.has(node) ? (node.backend!.executor?.spillBytes ?? 0) : 0)),
+      };
+    })
+    .sort((a, b) => a.segment - b.segment);
+}
+
+/** Senders that feed one overloaded receiver wake often, so a single look finds them running too. */
+function busiestOf(cells: Cell[], loads: SegmentLoad[]): number | null {
+  const isHeldOtherwise = cells.some(({ state }) => /^(locked|stopped|unseen)$/.test(state));
+  if (isHeldOtherwise || loads.some(({ cores }) => cores === null)) return null;
+  const [first, second] = loads.toSorted((a, b) => b.cores! - a.cores!);
+  if (!first || !second || first.cores! < Math.max(BUSY_CORES, SKEW_RATIO * second.cores!)) return null;
+  // Segments that all still work on their own rows wait for nobody, whichever the scheduler has just favoured.
+  const waits = ({ segment }: SegmentLoad): boolean =>
+    cells.some(
+      (cell) => cell.segment === segment && /^(sending|receiving|sharing|stalled|done)$/.test(cell.state),
+    );
+  return loads.every((load) => load === first || waits(load)) ? first.segment : null;
 }

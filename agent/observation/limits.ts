@@ -1,0 +1,2 @@
+export const MAX_RUNNING_PLAN_NODES = 20_000;
+export const MAX_RUNNING_PLAN_DEPTH = 400;

@@ -1,0 +1,43 @@
+/** The plan of a running statement, as read from its backend's memory. It holds no literals. */
+import { z } from 'zod';
+import { MAX_RUNNING_PLAN_DEPTH, MAX_RUNNING_PLAN_NODES } from './limits.js';
+
+const text = z.string().max(1 << 20);
+
+const node = z.object({
+  /** 0 for the top node. A node's parent is the nearest one before it that is less deep. */
+  depth: z.int().min(0).max(MAX_RUNNING_PLAN_DEPTH),
+  /** As EXPLAIN (COSTS OFF) prints it. */
+  title: text,
+  /** By EXPLAIN's labels. An expression shows only how it calls subplans. */
+  details: z.record(z.string().max(100), text),
+  /** On the top node of a subplan: the line above it. */
+  subplan: text.optional(),
+  /** On a Greenplum Materialize: whether it reads all of its input before it returns a row. */
+  eager: z.boolean().optional(),
+});
+export type RunningPlanNode = z.infer<typeof node>;
+
+const runningPlan = z.object({
+  nodes: z
+    .array(node)
+    .min(1)
+    .max(MAX_RUNNING_PLAN_NODES)
+    .refine(
+      (nodes) =>
+        nodes.every(({ depth }, index) =>
+          index === 0 ? depth === 0 : depth > 0 && depth <= nodes[index - 1]!.depth + 1,
+        ),
+      'the nodes must form one tree',
+    ),
+  optimizer: z.enum(['planner', 'orca']).nullable(),
+  /** It is the plan of a cursor or of a function's loop, and not of the text that the client sent. */
+  nested: z.boolean(),
+});
+export type RunningPlan = z.infer<typeof runningPlan>;
+
+const unreadPlan = z.object({ unread: text, fix: text.nullable() });
+export type UnreadPlan = z.infer<typeof unreadPlan>;
+
+export const planReadingSchema = z.union([runningPlan, unreadPlan]);
+export type PlanReading = RunningPlan | UnreadPlan;

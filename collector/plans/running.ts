@@ -1,0 +1,154 @@
+/** What the plan that was read from a backend's memory says of its statement. */
+import { groupBy } from '../../agent/collections.js';
+import { InputError } from '../../agent/errors.js';
+import type { RunningPlan, UnreadPlan } from '../../agent/observation/types.js';
+import type { Node } from '../graph/node.js';
+import type { Cell, QuerySlices } from '../graph/slices.js';
+import { listOf } from '../text/words.js';
+import type { Verdict } from '../verdict/verdict.js';
+import { checkPlan, type PlanCheck } from './check.js';
+import { isAwaited, matchPlan, mismatchOf } from './match.js';
+import type { Remark } from './remark.js';
+import { checkInputs, NodeMaker, subplanOf, type Plan, type PlanNode } from './tree.js';
+
+export interface PlanLine {
+  /** As EXPLAIN prints it, with its indentation. */
+  text: string;
+  /** Who waits at this node: `slice 3 waits for rows on seg0 and seg1`. */
+  waits: string[];
+}
+
+export interface ShownPlan {
+  lines: PlanLine[];
+  nested: boolean;
+  /** `caused`: the statement hangs, and waits at these nodes. */
+  hazards: (Remark & { caused: boolean })[];
+}
+
+const OPTIMIZERS = { planner: 'Postgres query optimizer', orca: 'GPORCA' };
+const WAITS: Partial<Record<Cell['state'], string>> = {
+  receiving: 'waits for rows',
+  sending: 'waits to send',
+  sharing: 'waits for the other side',
+};
+
+const hangs = ({ trouble }: QuerySlices): boolean => trouble === 'deadlock' || trouble === 'orphaned';
+
+/** The coordinator backends of the queries that hang on their own motions or shared scans. */
+export const hungOnTheirPlans = ({ queries }: Pick<Verdict, 'queries'>): Node[] =>
+  queries
+    .filter(hangs)
+    .filter(
+      ({ trouble, cells }) =>
+        trouble === 'orphaned' || cells.some((cell) => cell.inCycle && WAITS[cell.state]),
+    )
+    .flatMap(({ coordinator }) => (coordinator?.backend!.executor?.memory ? coordinator : []));
+
+/** Tells each such finding which nodes it waits at, and which hazard those are part of. */
+export function addPlanCauses(verdict: Pick<Verdict, 'findings' | 'queries'>): void {
+  for (const session of hungOnTheirPlans(verdict)) {
+    const read = session.backend!.plan;
+    const check = read && 'nodes' in read && checkOf(read)?.check;
+    if (!check) continue;
+    const queries = verdict.queries.filter(({ coordinator }) => coordinator === session);
+    const matches = matchPlan({ findings: verdict.findings, queries }, check);
+    for (const finding of verdict.findings) {
+      const match = matches.get(finding.key);
+      if (!match || match.mismatch || !/deadlock|orphaned/.test(finding.kind)) continue;
+      // No file has these lines.
+      finding.plan = { ...match, nodes: match.nodes.map((node) => ({ ...node, line: null })) };
+    }
+  }
+}
+
+/** Undefined if nobody has asked for this session's plan. */
+export function shownPlan(
+  { queries }: Pick<Verdict, 'queries'>,
+  session: Node,
+): ShownPlan | UnreadPlan | undefined {
+  const read = session.backend?.plan;
+  if (!read || 'unread' in read) return read;
+  const checked = checkOf(read);
+  if (!checked) return { unread: 'what was read is not a whole plan', fix: null };
+  const { check, lines } = checked;
+  // A session with open cursors has several queries.
+  const own = queries.filter((query) => query.coordinator === session && !mismatchOf(check.plan, query));
+  const query =
+    own.length === 1 ? own[0] : own.find(({ command }) => command === session.backend!.executor?.command);
+  const waits = query ? waitsAt(check, query) : new Map<PlanNode, string[]>();
+  const byLine = new Map([...waits].map(([{ line }, words]) => [line, words]));
+  const isHung = query !== undefined && hungOnTheirPlans({ queries: [query] }).length > 0;
+  return {
+    lines: lines.map((text, index) => ({ text, waits: byLine.get(index + 1) ?? [] })),
+    nested: read.nested,
+    hazards: check.hazards.map((hazard) => ({
+      ...hazard,
+      caused: isHung && isAwaited(hazard, (node) => waits.has(node)),
+    })),
+  };
+}
+
+function waitsAt({ plan }: PlanCheck, { cells }: QuerySlices): Map<PlanNode, string[]> {
+  const waits = new Map<PlanNode, string[]>();
+  const waiting = cells
+    .filter(({ state }) => WAITS[state])
+    .sort((a, b) => a.slice - b.slice || a.segment - b.segment);
+  for (const alike of groupBy(
+    waiting,
+    ({ slice, state, subject }) => `${slice} ${state} ${subject}`,
+  ).values()) {
+    const { slice, state, subject } = alike[0]!;
+    const node = plan.nodes.find((candidate) =>
+      state === 'sharing'
+        ? candidate.share === subject && plan.sliceOf(candidate).id === slice
+        : candidate.motion?.id === subject,
+    );
+    const places = alike.map(({ segment }) => (segment < 0 ? 'the coordinator' : `seg${segment}`));
+    if (node)
+      waits.set(node, [...(waits.get(node) ?? []), `slice ${slice} ${WAITS[state]} on ${listOf(places)}`]);
+  }
+  return waits;
+}
+
+/** A hang lasts for many looks, and its plan is checked once. */
+const checked = new WeakMap<RunningPlan, { check: PlanCheck; lines: string[] } | undefined>();
+
+function checkOf(read: RunningPlan): { check: PlanCheck; lines: string[] } | undefined {
+  if (checked.has(read)) return checked.get(read);
+  try {
+    const { plan, lines } = layOut(read);
+    checked.set(read, { check: checkPlan(plan), lines });
+  } catch (error) {
+    // It may come from a damaged recording, which must not cost the verdict.
+    if (!(error instanceof InputError)) throw error;
+    checked.set(read, undefined);
+  }
+  return checked.get(read);
+}
+
+function layOut({ nodes, optimizer }: RunningPlan): { plan: Plan; lines: string[] } {
+  const plan: Plan = { nodes: [], optimizer };
+  const maker = new NodeMaker();
+  const lines: string[] = [];
+  const path: { node: PlanNode; indent: number }[] = [];
+  for (const { depth, title, details, subplan, eager } of nodes) {
+    const parent = path[depth - 1];
+    let indent = parent?.indent ?? 0;
+    const print = (text: string): number => lines.push(' '.repeat(indent) + text);
+    if (subplan) {
+      print(subplan);
+      indent += 2;
+    }
+    const line = print(parent ? `->  ${title}` : title);
+    indent += parent ? 6 : 2;
+    const label = subplan ? (subplanOf(subplan) ?? { name: subplan, slice: null }) : undefined;
+    const node = Object.assign(maker.add(plan, parent?.node ?? null, title, line, label), { eager });
+    for (const [key, value] of Object.entries(details)) {
+      node.details.set(key, value);
+      print(`${key}: ${value}`);
+    }
+    path[depth] = { node, indent };
+  }
+  plan.nodes.forEach(checkInputs);
+  return { plan, lines: optimizer ? [...lines, `Optimizer: ${OPTIMIZERS[optimizer]}`] : lines };
+}

@@ -1,0 +1,65 @@
+import type { Agent } from '../../agent/agent.js';
+import { messageOf, within } from '../../agent/errors.js';
+import type { PlanReading } from '../../agent/observation/types.js';
+import type { Node } from '../graph/node.js';
+
+/** A first read on a host has to go through the binary's debug information. */
+const ASKED_MILLIS = 30_000;
+const UNASKED_MILLIS = 3000;
+/** Many sessions may hang on the same query, and a few of them explain it. */
+const MAX_UNASKED = 8;
+
+const keyOf = ({ id, backend }: Node): string => `${id} ${backend!.queryStartedAt}`;
+
+/** Puts the plans of running statements into their backends' observations. */
+export class PlanReads {
+  private ofHangs = new Map<string, Promise<PlanReading>>();
+
+  constructor(private readonly agentOf: (server: string) => Agent) {}
+
+  async add(session: Node): Promise<void> {
+    if (session.backend?.state === 'active')
+      session.backend.plan = await (this.ofHangs.get(keyOf(session)) ?? this.read(session));
+  }
+
+  /** Each is read once for as long as it hangs. An answer that is late goes into a later look. */
+  async addForHangs(sessions: Node[]): Promise<void> {
+    const some = sessions.slice(0, MAX_UNASKED);
+    const isNew = some.some((session) => !this.ofHangs.has(keyOf(session)));
+    this.ofHangs = new Map(
+      some.map((node) => [keyOf(node), this.ofHangs.get(keyOf(node)) ?? this.read(node)]),
+    );
+    if (some.length === 0) return;
+    await Promise.allSettled(
+      some.map(async (session) => {
+        session.backend!.plan = await within(
+          isNew ? UNASKED_MILLIS : 1,
+          this.ofHangs.get(keyOf(session))!,
+          'late',
+        );
+      }),
+    );
+  }
+
+  private async read({ instance, backend }: Node): Promise<PlanReading> {
+    const { server, engine, postmaster } = instance;
+    const { pid, queryStartedAt: startedAt } = backend!;
+    if (!postmaster)
+      return {
+        unread: 'its process is not visible here',
+        fix: "run waitgraph on the server's host, or add --ssh",
+      };
+    if (!engine || instance.source !== 'sql' || startedAt === null)
+      return { unread: 'the server has not said which statement it runs', fix: null };
+    const answer = this.agentOf(server).hosts.readPlan(server, {
+      engine,
+      postmaster: postmaster.pid,
+      pid,
+      startedAt,
+    });
+    return within(ASKED_MILLIS, answer, 'no answer').catch((error: unknown) => ({
+      unread: messageOf(error),
+      fix: null,
+    }));
+  }
+}
