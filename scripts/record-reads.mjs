@@ -4,7 +4,7 @@ import { withMonitor } from '../dist/collector/watch/with-monitor.js';
 import { createTables, GREENPLUM_SAMPLES, MOTION_DEADLOCK } from '../dist/samples/greenplum-hangs.js';
 import { scratchServerFor } from '../dist/samples/index.js';
 import { settledVerdict, Stage } from '../dist/samples/stage.js';
-import { recordReads, saveReads } from '../test/support/recorded-reads.js';
+import { recordReads, saveReads, withoutPaths } from '../test/support/recorded-reads.js';
 
 const OVER_TCP = {
   name: 'motion-deadlock-tcp',
@@ -26,19 +26,6 @@ async function explain(stage, { instances }) {
   const { query } = instances[0].backends.find(({ state }) => state === 'active');
   await stage.admin.query('set optimizer = off; set gp_cte_sharing = on');
   return (await stage.admin.query(`explain ${query}`)).rows.map((row) => row['QUERY PLAN']);
-}
-
-/** Readers take numbers only, but the structs that they copy can hold paths of this machine. */
-function withoutPaths({ looks, answers, ...rest }) {
-  const blank = (text) => text.replace(/\/[a-z]{3,}\/[\w./-]{2,}/g, (path) => '_'.repeat(path.length));
-  const blankJson = (value) => value && JSON.parse(blank(JSON.stringify(value)));
-  const blankBytes = (hex) =>
-    Buffer.from(blank(Buffer.from(hex, 'hex').toString('latin1')), 'latin1').toString('hex');
-  const entries = Object.entries(answers).map(([question, answer]) => [
-    question,
-    question.startsWith('memory') ? blankBytes(answer) : blankJson(answer),
-  ]);
-  return { ...rest, looks: blankJson(looks), answers: Object.fromEntries(entries) };
 }
 
 async function record(sample) {

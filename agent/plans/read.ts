@@ -3,14 +3,15 @@ import { driverOf } from '../engines/drivers.js';
 import { codeOf, messageOf } from '../errors.js';
 import type { DebugInfo } from '../host/binary/debug-info.js';
 import { Inspector, MissingDebugInfo } from '../host/binary/program.js';
+import { symbolAdvice } from '../host/binary/symbol-advice.js';
 import { TornRead } from '../host/proc/memory.js';
 import { isSafeToRead } from '../host/proc/process.js';
 import { LIVE_PROCESSES, type ProcessSource } from '../host/process-source.js';
 import { MAX_RUNNING_PLAN_DEPTH, MAX_RUNNING_PLAN_NODES } from '../observation/limits.js';
-import type { Engine, PlanReading, UnreadPlan } from '../observation/types.js';
+import type { PlanReading, UnreadPlan } from '../observation/types.js';
 import type { PlanRequest } from './request-schema.js';
 import { findExecution, statementStart } from './statement.js';
-import { PlanTooLarge, readTree, type PlanDialect } from './tree.js';
+import { PlanNotStarted, PlanTooLarge, readTree, type PlanDialect } from './tree.js';
 
 const ATTEMPTS = 3;
 /** Far below the time between two statements, and above the rounding of a time in milliseconds. */
@@ -18,6 +19,8 @@ const SAME_START_MILLIS = 0.003;
 
 const unread = (reason: string, fix: string | null = null): UnreadPlan => ({ unread: reason, fix });
 const ENDED = unread('the statement has ended');
+
+const NOT_STARTED = unread('the statement is still being planned, or is of a kind that has no plan');
 
 const binaries = new Map<PlanDialect, Map<string, DebugInfo>>();
 
@@ -39,14 +42,14 @@ export async function readRunningPlan(
       if (!('PlannedStmt' in program.structs)) {
         // Symbols may be installed before the next try.
         cache.clear();
-        throw new MissingDebugInfo('its types');
+        throw new MissingDebugInfo('DWARF types');
       }
       return readSteadily(new Inspector(memory, program), dialect, startedAt);
     });
   } catch (error) {
     return error instanceof TornRead || /^(ENOENT|ESRCH)$/.test(codeOf(error))
       ? ENDED
-      : obstacleOf(error, engine);
+      : obstacleOf(error, pid);
   }
 }
 
@@ -56,12 +59,13 @@ function readSteadily(inspector: Inspector, dialect: PlanDialect, startedAt: num
   const readOnce = (): PlanReading | undefined => {
     try {
       const execution = findExecution(inspector);
-      if (!execution) return unread('the statement is still being planned, or is of a kind that has no plan');
+      if (!execution) return NOT_STARTED;
       const plan = readTree(inspector, dialect, execution);
       return findExecution(inspector)?.state.address === execution.state.address ? plan : undefined;
     } catch (error) {
       if (error instanceof PlanTooLarge)
         return unread(`it has more than ${MAX_RUNNING_PLAN_NODES} nodes or ${MAX_RUNNING_PLAN_DEPTH} levels`);
+      if (error instanceof PlanNotStarted) return NOT_STARTED;
       if (error instanceof TornRead) return undefined;
       throw error;
     }
@@ -73,7 +77,7 @@ function readSteadily(inspector: Inspector, dialect: PlanDialect, startedAt: num
   return isRunning() ? unread('it kept changing while it was read', 'try again') : ENDED;
 }
 
-function obstacleOf(error: unknown, engine: Engine): UnreadPlan {
+function obstacleOf(error: unknown, pid: number): UnreadPlan {
   if (/^(EACCES|EPERM)$/.test(codeOf(error))) {
     return unread(
       'there is no permission to read process memory',
@@ -81,13 +85,8 @@ function obstacleOf(error: unknown, engine: Engine): UnreadPlan {
     );
   }
   if (!(error instanceof MissingDebugInfo)) return unread(messageOf(error));
-  const major = Math.floor(engine.versionNumber / 10000);
-  const packages =
-    engine.family === 'postgresql'
-      ? ` (postgresql-${major}-dbgsym on Debian and Ubuntu, postgresql${major}-server-debuginfo on RHEL)`
-      : '';
   return unread(
-    `the postgres binary has no debug symbols for ${error.message}`,
-    `install this build's debug symbols${packages}; the server needs no restart`,
+    `the postgres binary lacks debug symbols (${error.message})`,
+    `${symbolAdvice(pid)}; the server needs no restart`,
   );
 }

@@ -49,9 +49,10 @@ export class Relations {
     }
   }
 
-  /** ` on table alias`, for an entry of the range table. */
-  target(index: number): string {
-    const [object, alias] = [this.objectOf(this.entry(index)), this.aliases.get(index)!];
+  /** ` on table alias`, for an entry of the range table. A subquery has only its alias, even if it was a CTE. */
+  target(index: number, isSubquery: boolean): string {
+    const object = isSubquery ? undefined : this.objectOf(this.entry(index));
+    const alias = this.aliases.get(index)!;
     return ` on ${object === undefined || object === alias ? '' : `${quoted(object)} `}${quoted(alias)}`;
   }
 

@@ -33,7 +33,7 @@ export function titleOf(inspector: Inspector, relations: Relations, node: PlanSt
     flag('parallel_aware', 'Parallel ') +
     flag('async_capable', 'Async ') +
     operationOf(inspector, relations, node) +
-    (target === undefined ? '' : relations.target(target))
+    (target === undefined ? '' : relations.target(target, node.type === 'SubqueryScan'))
   );
 }
 

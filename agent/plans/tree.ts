@@ -11,6 +11,8 @@ import { OMITTED, SubplanCalls } from './subplan-calls.js';
 import { targetsOf, titleOf, type PlanStruct } from './titles.js';
 
 export class PlanTooLarge extends Error {}
+/** The executor has its plan, but has not finished setting it up. */
+export class PlanNotStarted extends Error {}
 
 export interface PlanInMemory {
   inspector: Inspector;

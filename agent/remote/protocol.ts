@@ -7,7 +7,17 @@ export const KEEP_ALIVE_MILLIS = 15_000;
 /** Bounds the memory that one agent can take; an answer lists only one host's processes. */
 export const MAX_LINE_BYTES = 64 << 20;
 
-export const CALLS = ['locate', 'inspect', 'find', 'script', 'trace', 'hold', 'release', 'stacks', 'plan'] as const;
+export const CALLS = [
+  'locate',
+  'inspect',
+  'find',
+  'script',
+  'trace',
+  'hold',
+  'release',
+  'stacks',
+  'plan',
+] as const;
 export type Call = (typeof CALLS)[number];
 
 /** An agent's first line. Its first two fields stay as they are in every protocol. */

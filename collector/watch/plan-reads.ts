@@ -9,6 +9,10 @@ const UNASKED_MILLIS = 3000;
 /** Many sessions may hang on the same query, and a few of them explain it. */
 const MAX_UNASKED = 8;
 
+/** Nobody should be told to install symbols for one of these. */
+const WITHOUT_PLAN =
+  /^\s*(alter|drop|(auto)?vacuum|analyze|lock|truncate|reindex|cluster|commit|start_replication|create (unique )?index)\b[^;]*(;\s*)?$/i;
+
 const keyOf = ({ id, backend }: Node): string => `${id} ${backend!.queryStartedAt}`;
 
 /** Puts the plans of running statements into their backends' observations. */
@@ -18,7 +22,7 @@ export class PlanReads {
   constructor(private readonly agentOf: (server: string) => Agent) {}
 
   async add(session: Node): Promise<void> {
-    if (session.backend?.state === 'active')
+    if (session.backend?.state === 'active' && !WITHOUT_PLAN.test(session.backend.query ?? ''))
       session.backend.plan = await (this.ofHangs.get(keyOf(session)) ?? this.read(session));
   }
 

@@ -135,11 +135,16 @@ describe('plans of ORCA that were run on a cluster', () => {
   const flagged = (outcome, form) =>
     runs.filter(([, run]) => run.outcome === outcome && check(run[form].join('\n')).hazards.length > 0);
 
-  test.each(['plain', 'verbose'])('all 8 that hung are hazards, and 3 of the 77 that finished (%s)', (form) => {
-    expect(['hangs', 'finishes'].map((kind) => runs.filter(([, run]) => run.outcome === kind).length)).toEqual([8, 77]);
-    expect(flagged('hangs', form)).toHaveLength(8);
-    expect(flagged('finishes', form)).toHaveLength(3);
-  });
+  test.each(['plain', 'verbose'])(
+    'all 8 that hung are hazards, and 3 of the 77 that finished (%s)',
+    (form) => {
+      expect(
+        ['hangs', 'finishes'].map((kind) => runs.filter(([, run]) => run.outcome === kind).length),
+      ).toEqual([8, 77]);
+      expect(flagged('hangs', form)).toHaveLength(8);
+      expect(flagged('finishes', form)).toHaveLength(3);
+    },
+  );
 
   test.each([
     ['left-join', 'merging-motion'],
@@ -265,9 +270,7 @@ describe('the reader', () => {
 });
 
 describe('the plan of a hung query', () => {
-  const match = (sample, text) => [
-    ...matchPlan(judgeLooks(readCapture(sample)), check(text)).values(),
-  ];
+  const match = (sample, text) => [...matchPlan(judgeLooks(readCapture(sample)), check(text)).values()];
 
   test('names the nodes of the motions in the finding', () => {
     const [{ nodes, mismatch }] = match('motion-deadlock', MOTION_DEADLOCK);
@@ -280,7 +283,9 @@ describe('the plan of a hung query', () => {
   });
 
   test('names the hazard that hangs it', () => {
-    expect(match('motion-deadlock', MOTION_DEADLOCK)[0].causes).toMatchObject([{ rule: 'interleaved-motions' }]);
+    expect(match('motion-deadlock', MOTION_DEADLOCK)[0].causes).toMatchObject([
+      { rule: 'interleaved-motions' },
+    ]);
   });
 
   test.each([planText, planJson])('may be the report of plan --server (%#)', (write) => {
@@ -296,7 +301,9 @@ describe('the plan of a hung query', () => {
   test.each(['safe-both-sides-move.txt', 'safe-shared-scan.txt', 'hangs-coordinator-consumer.txt'])(
     'is not %s',
     (name) => {
-      expect(match('motion-deadlock', example(name))).toEqual([{ nodes: [], causes: [], mismatch: expect.any(String) }]);
+      expect(match('motion-deadlock', example(name))).toEqual([
+        { nodes: [], causes: [], mismatch: expect.any(String) },
+      ]);
     },
   );
 

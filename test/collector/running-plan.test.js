@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { readRunningPlan } from '../../dist/agent/plans/read.js';
-import { shownPlan } from '../../dist/collector/plans/running.js';
 import { ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
 import { QUERIES, SMALL_BUFFERS, TABLES } from '../plans/queries.js';
 import {
   explained,
   GREENPLUM_QUERIES,
   GREENPLUM_TABLES,
+  linesOf,
   pauseWriters,
   POSTGRES_QUERIES,
   POSTGRES_TABLES,
@@ -20,9 +20,9 @@ import { settled, snapshot, useGreenplum, usePostgres, useServer } from '../supp
 
 const LONG = { timeout: 600_000 };
 const CHURN_MILLIS = Number(process.env.PLAN_CHURN_SECONDS ?? 5) * 1000;
-const linesOf = (plan) => shownPlan({ queries: [] }, { backend: { plan } }).lines.map(({ text }) => text);
 const instanceOf = async ({ uri }) => (await snapshot(uri)).instances[0];
-const why = async ({ uri }, { pid }, ...flags) => (await waitgraph(['why', String(pid), uri, ...flags])).stdout;
+const why = async ({ uri }, { pid }, ...flags) =>
+  (await waitgraph(['why', String(pid), uri, ...flags])).stdout;
 
 async function expectPlansOfExplain(stage, actor, queries, pauseFor) {
   const instance = await instanceOf(stage);
@@ -75,7 +75,9 @@ describe('a PostgreSQL as it is packaged', () => {
     const a = (await world.stage.actor('a')).start('select pg_sleep(600)');
     await expect
       .poll(() => why(world.stage, a), { timeout: 30_000 })
-      .toMatch(/Its plan:\n +1 {2}Result|Its plan is not shown: .*no debug symbols.*postgresql-\d+-dbgsym/);
+      .toMatch(
+        /Its plan:\n +1 {2}Result|Its plan is not shown: .*lacks debug symbols.*postgresql-\d+-dbgsym/,
+      );
     expect(await why(world.stage, await world.stage.actor('idle'))).not.toContain('plan');
   });
 });
@@ -113,7 +115,14 @@ describe('a PostgreSQL with symbols', () => {
   test('an agent reads it for a statement with parameters', LONG, async () => {
     const a = await session();
     a.client.query('select * from even where v::text <> $1 and nap()', ['hunter2']).catch(() => undefined);
-    const agent = ['--agent-command', `${process.execPath} ${MAIN} agent`, '--host', 'here', '--format', 'json'];
+    const agent = [
+      '--agent-command',
+      `${process.execPath} ${MAIN} agent`,
+      '--host',
+      'here',
+      '--format',
+      'json',
+    ];
     await expect
       .poll(async () => JSON.parse(await why(world.stage, a, ...agent)).sessions[0].plan, { timeout: 60_000 })
       .toEqual({ lines: [{ text: 'Seq Scan on even', waits: [] }], nested: false, hazards: [] });
@@ -125,7 +134,9 @@ describe.for(['planner', 'orca'])('Greenplum under %s', (optimizer) => {
   const session = async ({ skip }, tables, options) => {
     await world.stage.admin.query(tables);
     const actor = await world.stage.actor('a', { options });
-    return actor.run(`set optimizer = ${optimizer === 'orca'}`).catch(() => skip('this Greenplum has no ORCA'));
+    return actor
+      .run(`set optimizer = ${optimizer === 'orca'}`)
+      .catch(() => skip('this Greenplum has no ORCA'));
   };
 
   test("the tree from memory has EXPLAIN's nodes and tables", LONG, async (context) => {
@@ -148,7 +159,9 @@ describe.for(['planner', 'orca'])('Greenplum under %s', (optimizer) => {
     expect(text).toMatch(/Gather Motion 3:1 .*◀ slice 0 waits for rows on the coordinator/);
     expect(text).toMatch(/Redistribute Motion 3:3 .*◀ .*waits to send on.*\n.*Seq Scan on skew/);
     expect(text).toMatch(/Broadcast Motion 3:3 .*◀ .*waits for rows on seg\d\n.*Seq Scan on other/);
-    expect(text).toMatch(/The cause \(interleaved-motions, lines .*\n {2}To avoid it: Write the subquery as a join/);
+    expect(text).toMatch(
+      /The cause \(interleaved-motions, lines .*\n {2}To avoid it: Write the subquery as a join/,
+    );
     expect(findings[0].plan.causes).toMatchObject([{ rule: 'interleaved-motions' }]);
   });
 
@@ -156,7 +169,9 @@ describe.for(['planner', 'orca'])('Greenplum under %s', (optimizer) => {
     const a = await session(context, TABLES);
     await a.run("set statement_mem = '1MB'");
     const [{ segment }] = (await a.client.query('select gp_segment_id as segment from lone limit 1')).rows;
-    a.start(`select count(distinct md5(a.v::text || b.v || c.v)), a.id from lone a join lone b using (id) join lone c using (id) group by a.id`);
+    a.start(
+      `select count(distinct md5(a.v::text || b.v || c.v)), a.id from lone a join lone b using (id) join lone c using (id) group by a.id`,
+    );
     const awaited = async () => {
       await sleep(200);
       const [{ segments }] = JSON.parse(await why(world.stage, a, '--format', 'json')).sessions;

@@ -1,6 +1,7 @@
 // Statements that are held in mid-run, so that the plan in memory can be compared with EXPLAIN's.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { readPlans } from '../../dist/collector/plans/read.js';
+import { shownPlan } from '../../dist/collector/plans/running.js';
 import { QUERIES, TABLES } from './queries.js';
 
 export const POSTGRES_TABLES = `${TABLES.replace(/ distributed (by \(\w+\)|replicated)/g, '')};
@@ -20,17 +21,25 @@ export const POSTGRES_QUERIES = {
   ...Object.fromEntries(
     Object.entries(QUERIES)
       .filter(([, [sql]]) => /^(select|with)/.test(sql) && !sql.includes('gp_'))
-      .map(([name, [sql, ...settings]]) => [name, napping([sql, ...settings.filter((set) => !set.includes('gp_'))])]),
+      .map(([name, [sql, ...settings]]) => [
+        name,
+        napping([sql, ...settings.filter((set) => !set.includes('gp_'))]),
+      ]),
   ),
   parallel: napping(['select k, count(*) from even join other using (k) group by k order by k', PARALLEL]),
   partitions: napping(['select * from parts a join parts b using (v) order by v limit 5']),
   bitmaps: napping(['select * from ordered where v < 9 or k < 9', 'set enable_seqscan = off']),
   backward: napping(['select max(v) from ordered']),
   incremental: napping(['select * from ordered order by v, k limit 3']),
-  memoized: napping(['select * from skew s join ordered o on o.v = s.k', 'set enable_hashjoin = off; set enable_mergejoin = off']),
+  memoized: napping([
+    'select * from skew s join ordered o on o.v = s.k',
+    'set enable_hashjoin = off; set enable_mergejoin = off',
+  ]),
   sampled: napping(['select generate_series(1, v) from even tablesample system (50)']),
   tids: napping(["select * from even where ctid = '(0,1)' union select * from even where ctid < '(1,1)'"]),
-  values: napping(["select * from (values (1, 'hunter2'), (2, 'b')) v(id), generate_series(1, 2), \"Größe x\""]),
+  values: napping([
+    "select * from (values (1, 'hunter2'), (2, 'b')) v(id), generate_series(1, 2), \"Größe x\"",
+  ]),
   locking: napping(['select * from even for update']),
   temporary: napping(['select * from fresh', 'create temporary table fresh (id int)']),
   update: [`update even e set v = (select max(v) from other o where o.k = e.k) where ${NAP} returning id`],
@@ -47,13 +56,19 @@ export const GREENPLUM_QUERIES = {
   ...QUERIES,
   partitions: ['select * from parts p join small s on p.v = s.k'],
   'partition-index': ['select * from parts where id < 5', 'set enable_seqscan = off'],
+  'create-table-as': [
+    'create table made as select d.k, pg_sleep(600)::text nap from skew s join dim d using (k) distributed by (k)',
+  ],
   direct: ['select * from even where id = 1'],
 };
 
-/** What EXPLAIN and a plan from memory must agree on. The subplans of one node may come in any order. */
+export const linesOf = (plan) =>
+  shownPlan({ queries: [] }, { backend: { plan } }).lines.map(({ text }) => text);
+
+/** What EXPLAIN and a plan from memory must agree on. The subplans of one node may come in any order, and keywords unquoted. */
 export function shapeOf(lines) {
   const shape = ({ title, subplan, inputs, subplans }) => ({
-    node: [subplan?.name, title].filter(Boolean).join(': '),
+    node: [subplan?.name, title.replace(/"([a-z_]+)"/g, '$1')].filter(Boolean).join(': '),
     inputs: inputs.map(shape),
     subplans: subplans.map(shape).sort((a, b) => a.node.localeCompare(b.node)),
   });
@@ -82,7 +97,8 @@ export async function requestFor(admin, { engine, postmaster }, pid, sql) {
 export async function whileRunning({ admin }, instance, actor, [sql, ...settings], read, pause) {
   await actor.client.query(['begin', ...settings].join(';'));
   const explain = await explained(actor.client, sql);
-  const resume = pause?.();
+  // CREATE TABLE AS needs its segments before it has set up its plan, so it holds itself.
+  const resume = sql.includes('pg_sleep') ? undefined : pause?.();
   const ended = actor.client.query(sql).catch(() => undefined);
   try {
     const request = await requestFor(admin, instance, actor.pid, sql);

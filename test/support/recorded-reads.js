@@ -16,7 +16,7 @@ export const saveReads = (name, reads) =>
   writeFileSync(fileOf(name), gzipSync(JSON.stringify(reads), { level: 9 }));
 
 /** `answer(question, askHost)` gives each answer, as plain data. */
-function sourceOf(answer, architecture) {
+export function sourceOf(answer, architecture) {
   const live = LIVE_PROCESSES;
   const memoryOf = (pid) =>
     Object.assign(Object.create(ProcessMemory.prototype), {
@@ -87,4 +87,17 @@ export function replayReads({ architecture, looks, answers }) {
     return answers[question];
   };
   return readLooks(looks, sourceOf(answer, architecture));
+}
+
+/** Readers take numbers only, but the structs that they copy can hold paths of this machine. */
+export function withoutPaths({ looks, answers, ...rest }) {
+  const blank = (text) => text.replace(/\/[a-z]{3,}\/[\w./-]{2,}/g, (path) => '_'.repeat(path.length));
+  const blankJson = (value) => value && JSON.parse(blank(JSON.stringify(value)));
+  const blankBytes = (hex) =>
+    Buffer.from(blank(Buffer.from(hex, 'hex').toString('latin1')), 'latin1').toString('hex');
+  const entries = Object.entries(answers).map(([question, answer]) => [
+    question,
+    question.startsWith('memory') ? blankBytes(answer) : blankJson(answer),
+  ]);
+  return { ...rest, looks: blankJson(looks), answers: Object.fromEntries(entries) };
 }

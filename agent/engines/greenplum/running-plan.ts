@@ -5,7 +5,7 @@ import { COMMANDS, PLAN_NODES, wantedForPlans } from '../../plans/node-types.js'
 import { listCells, listItems, requiredWord, wordFor } from '../../plans/nodes.js';
 import { OMITTED } from '../../plans/subplan-calls.js';
 import type { PlanStruct } from '../../plans/titles.js';
-import type { PlanDialect, PlanInMemory } from '../../plans/tree.js';
+import { PlanNotStarted, type PlanDialect, type PlanInMemory } from '../../plans/tree.js';
 
 const NODES: Record<string, string> = {
   ...PLAN_NODES,
@@ -83,7 +83,7 @@ function describeMotion(plan: PlanInMemory, node: PlanStruct, described: Running
   const id = own.get('motionID');
   const sender = sliceAt(plan, id);
   const gang = wordFor(inspector, GANGS, sender.get('gangType'));
-  if (gang === 'none') throw new TornRead('the slices are not set up yet');
+  if (gang === 'none') throw new PlanNotStarted();
   let kind = requiredWord(inspector, MOTIONS, own.get('motionType'));
   if (kind === 'Gather' && own.has('isBroadcast') && own.get('isBroadcast')) kind = 'Broadcast';
   const sizeOf = (slice: Struct): number =>

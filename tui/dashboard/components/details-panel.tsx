@@ -4,7 +4,8 @@ import { ownerOf, type Node } from '../../../collector/graph/node.js';
 import { duration, listOf } from '../../../collector/text/words.js';
 import type { Verdict } from '../../../collector/verdict/verdict.js';
 import { explain } from '../../../collector/verdict/why.js';
-import { BLANK, paragraph, queryOf, waitedOf, type Row } from '../../rows/rows.js';
+import { runningPlanRows } from '../../rows/plan-rows.js';
+import { BLANK, joined, paragraph, queryOf, waitedOf, type Row } from '../../rows/rows.js';
 import { span } from '../../rows/text.js';
 import { whyRows } from '../../rows/why-rows.js';
 import { fieldRows } from './field-rows.js';
@@ -20,7 +21,7 @@ export function DetailsPanel({
       ({ id, backend }) => id === node.id && backend?.startedAt === node.backend?.startedAt,
     );
     return current
-      ? [...whyRows(explain(verdict, current), verdict), BLANK, ...detailsRows(current)]
+      ? explanationRows(verdict, current)
       : [{ line: [span('As it was when selected:', 'warn')] }, ...detailsRows(node)];
   }, [node, verdict]);
   return <RowList rows={rows} {...list} />;
@@ -67,4 +68,9 @@ function detailsRows(node: Node): Row[] {
         ]
       : []),
   ];
+}
+
+function explanationRows(verdict: Verdict, node: Node): Row[] {
+  const explanation = explain(verdict, node);
+  return joined([whyRows(explanation, verdict), runningPlanRows(explanation.plan), detailsRows(node)]);
 }
