@@ -26,7 +26,14 @@ async function record(file, server, tables, queries) {
       };
       const writers = server instanceof ScratchGreenplum ? await running.writersOf(actor) : [];
       const pause = () => running.pauseWriters(writers);
-      const { explain, plan, request } = await running.whileRunning(stage, instance, actor, query, read, pause);
+      const { explain, plan, request } = await running.whileRunning(
+        stage,
+        instance,
+        actor,
+        query,
+        read,
+        pause,
+      );
       if (plan.unread) throw new Error(`${name}: ${plan.unread}`);
       const { structs, constants, ...own } = answers;
       program = { structs, constants };
@@ -48,7 +55,14 @@ if (process.env.WAITGRAPH_PG_DEBUG_BIN) {
   await record('plans-postgresql', server, running.POSTGRES_TABLES, queries);
 }
 if (findGreenplum()) {
-  const names = ['select-list', 'two-subplans-case', 'merging-gather-loop', 'share-self-join', 'split-update', 'partitions'];
+  const names = [
+    'select-list',
+    'two-subplans-case',
+    'merging-gather-loop',
+    'share-self-join',
+    'split-update',
+    'partitions',
+  ];
   const queries = Object.fromEntries(
     ['off', 'on'].flatMap((orca) => some(running.GREENPLUM_QUERIES, names, `set optimizer = ${orca}`)),
   );

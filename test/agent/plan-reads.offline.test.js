@@ -42,7 +42,9 @@ describe.for(Object.keys(FILES))('the recorded reads of %s', (engine) => {
     for (let torn = 5; torn < reads; torn += Math.ceil(reads / 12)) {
       let seen = 0;
       const plan = await replay(engine, first, (question, answer) =>
-        ++seen === torn && question.startsWith('memory') ? answer.replace(/./g, torn % 2 ? '0' : '1') : answer,
+        ++seen === torn && question.startsWith('memory')
+          ? answer.replace(/./g, torn % 2 ? '0' : '1')
+          : answer,
       );
       if (!plan.unread) expect(plan).toEqual(right);
     }
@@ -59,13 +61,16 @@ describe.for(Object.keys(FILES))('the recorded reads of %s', (engine) => {
   });
 });
 
-test.for(Object.keys(FILES.greenplum.statements))('memory and EXPLAIN have the same hazards: %s', async (name) => {
-  const { hazards } = shownPlan({ queries: [] }, { backend: { plan: await replay('greenplum', name) } });
-  const ofExplain = checkPlan(readPlans(FILES.greenplum.statements[name].explain.join('\n'))[0]).hazards;
-  expect(hazards.map(({ rule }) => rule)).toEqual(ofExplain.map(({ rule }) => rule));
-  // Memory has the select list, as EXPLAIN VERBOSE does.
-  expect(hazards.map(({ level }) => level)).not.toContain('undecided');
-});
+test.for(Object.keys(FILES.greenplum.statements))(
+  'memory and EXPLAIN have the same hazards: %s',
+  async (name) => {
+    const { hazards } = shownPlan({ queries: [] }, { backend: { plan: await replay('greenplum', name) } });
+    const ofExplain = checkPlan(readPlans(FILES.greenplum.statements[name].explain.join('\n'))[0]).hazards;
+    expect(hazards.map(({ rule }) => rule)).toEqual(ofExplain.map(({ rule }) => rule));
+    // Memory has the select list, as EXPLAIN VERBOSE does.
+    expect(hazards.map(({ level }) => level)).not.toContain('undecided');
+  },
+);
 
 describe('a captured motion deadlock', () => {
   const withPlan = (plan) => {
@@ -73,7 +78,10 @@ describe('a captured motion deadlock', () => {
     const backend = looks.at(-1).instances[0].backends.find(({ executor }) => executor?.memory?.wait);
     backend.plan = plan;
     const verdict = judgeLooks(looks);
-    return { verdict, why: whyReport(backend.pid, explainPid(verdict, backend.pid), verdict, { format: 'text' }) };
+    return {
+      verdict,
+      why: whyReport(backend.pid, explainPid(verdict, backend.pid), verdict, { format: 'text' }),
+    };
   };
   const sameShape = () => replay('greenplum', 'select-list, set optimizer = off');
 

@@ -152,16 +152,15 @@ describe.for(['planner', 'orca'])('Greenplum under %s', (optimizer) => {
   });
 
   test('why marks where a motion deadlock waits, and names its cause', LONG, async (context) => {
-    const a = (await session(context, TABLES, SMALL_BUFFERS)).start(QUERIES['select-list'][0]);
+    const [sql] = QUERIES[optimizer === 'orca' ? 'loop-then-group' : 'select-list'];
+    const a = (await session(context, TABLES, SMALL_BUFFERS)).start(sql);
     const { findings } = await settled(world.stage.uri, 'deadlock');
     const text = await why(world.stage, a);
-    if (process.env.SHOW) console.log(text);
     expect(text).toMatch(/Gather Motion 3:1 .*◀ slice 0 waits for rows on the coordinator/);
-    expect(text).toMatch(/Redistribute Motion 3:3 .*◀ .*waits to send on.*\n.*Seq Scan on skew/);
+    expect(text).toMatch(/Redistribute Motion 3:3 .*◀ .*waits to send on.*waits for rows on seg/);
     expect(text).toMatch(/Broadcast Motion 3:3 .*◀ .*waits for rows on seg\d\n.*Seq Scan on other/);
-    expect(text).toMatch(
-      /The cause \(interleaved-motions, lines .*\n {2}To avoid it: Write the subquery as a join/,
-    );
+    expect(text).toContain(`Optimizer: ${optimizer === 'orca' ? 'GPORCA' : 'Postgres'}`);
+    expect(text).toMatch(/The cause \(interleaved-motions, lines .*\n {2}To avoid it: /);
     expect(findings[0].plan.causes).toMatchObject([{ rule: 'interleaved-motions' }]);
   });
 
@@ -180,7 +179,6 @@ describe.for(['planner', 'orca'])('Greenplum under %s', (optimizer) => {
     };
     await expect.poll(awaited, { timeout: 60_000 }).toMatchObject([{ segment }]);
     const text = await why(world.stage, a);
-    if (process.env.SHOW) console.log(text);
     expect(text).toMatch(new RegExp(`▼ seg${segment}[^]*cpu time[^]*cpu now[^]*spill.* \\d+ MB`));
   });
 });

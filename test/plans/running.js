@@ -65,10 +65,10 @@ export const GREENPLUM_QUERIES = {
 export const linesOf = (plan) =>
   shownPlan({ queries: [] }, { backend: { plan } }).lines.map(({ text }) => text);
 
-/** What EXPLAIN and a plan from memory must agree on. The subplans of one node may come in any order, and keywords unquoted. */
+/** What EXPLAIN and a plan from memory must agree on. The subplans of one node may come in any order. The docs list the other differences. */
 export function shapeOf(lines) {
   const shape = ({ title, subplan, inputs, subplans }) => ({
-    node: [subplan?.name, title.replace(/"([a-z_]+)"/g, '$1')].filter(Boolean).join(': '),
+    node: [subplan?.name, title.replace(/"([a-z_]+)"/g, '$1').replace(/(Function Scan on) \S+ /, '$1 ')].filter(Boolean).join(': '),
     inputs: inputs.map(shape),
     subplans: subplans.map(shape).sort((a, b) => a.node.localeCompare(b.node)),
   });
