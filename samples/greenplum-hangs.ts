@@ -19,12 +19,9 @@ export async function createTables(stage: Stage): Promise<void> {
     analyze facts; analyze dim; analyze lookup; analyze small`);
 }
 
-/** The shared scans hang only in the Postgres planner's plans, and packaged builds default to ORCA. */
+/** The hangs depend on the Postgres planner's plans, and packaged builds default to ORCA. */
 export const analyst = async (stage: Stage, ...statements: string[]): Promise<Actor> =>
-  (await stage.actor('analytics')).run(
-    `set optimizer = ${process.env.WAITGRAPH_OPTIMIZER === 'orca'}`,
-    ...statements,
-  );
+  (await stage.actor('analytics')).run('set optimizer = off', ...statements);
 
 const sample = samplesOn('Greenplum', createTables);
 

@@ -75,9 +75,7 @@ describe('a PostgreSQL as it is packaged', () => {
     const a = (await world.stage.actor('a')).start('select pg_sleep(600)');
     await expect
       .poll(() => why(world.stage, a), { timeout: 30_000 })
-      .toMatch(
-        /Its plan:\n +1 {2}Result|Its plan is not shown: .*lacks debug symbols.*postgresql-\d+-dbgsym/,
-      );
+      .toMatch(/Its plan:\n +1 {2}Result|Its plan is not shown: .*lacks debug symbols.*To see it, .*debug/);
     expect(await why(world.stage, await world.stage.actor('idle'))).not.toContain('plan');
   });
 });

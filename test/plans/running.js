@@ -68,7 +68,9 @@ export const linesOf = (plan) =>
 /** What EXPLAIN and a plan from memory must agree on. The subplans of one node may come in any order. The docs list the other differences. */
 export function shapeOf(lines) {
   const shape = ({ title, subplan, inputs, subplans }) => ({
-    node: [subplan?.name, title.replace(/"([a-z_]+)"/g, '$1').replace(/(Function Scan on) \S+ /, '$1 ')].filter(Boolean).join(': '),
+    node: [subplan?.name, title.replace(/"([a-z_]+)"/g, '$1').replace(/(Function Scan on) \S+ /, '$1 ')]
+      .filter(Boolean)
+      .join(': '),
     inputs: inputs.map(shape),
     subplans: subplans.map(shape).sort((a, b) => a.node.localeCompare(b.node)),
   });
