@@ -30,7 +30,7 @@ export async function readRunningPlan(
   source: ProcessSource = LIVE_PROCESSES,
 ): Promise<PlanReading> {
   const { engine, postmaster, pid, startedAt } = request;
-  const dialect = await driverOf(engine).host.plans?.();
+  const dialect = await driverOf(engine).host?.plans?.();
   if (!dialect) return unread('this engine has no plans');
   const stat = source.readStat(pid);
   if (stat?.parent !== postmaster) return ENDED;
