@@ -2,7 +2,7 @@ import type { Backend, Instance, Lock, Look } from '../../agent/observation/type
 
 /** With fewer than this, a look is small as it is. */
 const FEWEST_FLEETING = 10;
-const FLEETING_MILLIS = 1000;
+export const FLEETING_MILLIS = 1000;
 
 const backendsOf = (look: Look | undefined, { server }: Instance): Map<number, Backend> =>
   new Map(

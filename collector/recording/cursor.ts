@@ -7,6 +7,7 @@ import { asPast, type Verdict } from '../verdict/verdict.js';
 import { History } from '../watch/history.js';
 import type { Entry, Recording } from './reader.js';
 import { RecalledTime } from './recalled-time.js';
+import type { Skimmer } from './skimmer.js';
 
 /**
  * The age of a wait that the server does not date comes from having watched it, so a seek judges the looks
@@ -106,11 +107,16 @@ export function* judgeAll(
   recording: Recording,
   stuckAfterMillis: number | undefined,
   { from, until } = ALL_TIME,
+  skimmer?: Skimmer,
 ): Generator<{ verdict: Verdict; index: number; followsGap: boolean } | { events: ProbeEvent[] }> {
   let judge: Judge | undefined;
   let hasBegun = false;
   const first = recording.lookAt(from);
-  for (const entry of recording.entries(first && new Cursor(recording, stuckAfterMillis, first).judgedFrom)) {
+  const leadIn = first && new Cursor(recording, stuckAfterMillis, first).judgedFrom;
+  for (const entry of recording.entries(
+    leadIn,
+    (index, look) => !hasBegun || !skimmer || skimmer.wants(index, look),
+  )) {
     if (entry.kind === 'events') {
       if (hasBegun) yield entry;
       continue;
@@ -119,6 +125,7 @@ export function* judgeAll(
     if (look.takenAt > until) return;
     if (!judge || followsGap) judge = new Judge(stuckAfterMillis);
     const verdict = judge.next(look);
+    skimmer?.saw(verdict);
     hasBegun ||= look.takenAt >= from;
     if (hasBegun) yield { verdict: asPast(verdict), index, followsGap };
   }

@@ -95,7 +95,7 @@ export class Recording {
   /** Checking a look costs more than reading past it, so one that is not wanted is only decoded. */
   *entries(
     from = 0,
-    isWanted: (index: number, time: number) => boolean = () => true,
+    isWanted: (index: number, unchecked: Look) => boolean = () => true,
   ): Generator<Entry, undefined> {
     for (const { part, start, end, firstLook } of this.blocks.slice(this.blockOf(from))) {
       const codec = new BlockCodec();
@@ -109,7 +109,7 @@ export class Recording {
             const unpacked = codec.unpack(frame.body);
             return frame.kind === KIND.whole ? unpacked : applyDelta(value, unpacked);
           });
-          if (index < from || !isWanted(index, frame.time)) continue;
+          if (index < from || !this.checked(part, index, () => isWanted(index, value as Look))) continue;
           const look = this.checked(part, index, () => parseLook(value));
           // 0.2.0 recognised fewer passwords.
           for (const { backends } of look.instances)

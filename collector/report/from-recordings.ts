@@ -2,7 +2,8 @@ import { TimeAccount, type Stretch } from '../activity/account.js';
 import { addTo } from '../activity/use-table.js';
 import { judgeAll } from '../recording/cursor.js';
 import type { Recording } from '../recording/reader.js';
-import { duration } from '../text/words.js';
+import { Skimmer } from '../recording/skimmer.js';
+import { count, duration } from '../text/words.js';
 import type { Ranking } from './ranking.js';
 import { RecordedIncidents, type RecordedOptions } from './recorded-incidents.js';
 
@@ -23,7 +24,8 @@ export function readRecording(
   let incidents: RecordedIncidents | undefined;
   let lastAt: number | undefined;
   let gapMillis = 0;
-  for (const step of judgeAll(recording, options.stuckAfter, period)) {
+  const skimmer = new Skimmer(recording, period);
+  for (const step of judgeAll(recording, options.stuckAfter, period, skimmer)) {
     if ('events' in step) continue;
     const { verdict, followsGap } = step;
     const millis = verdict.takenAt - (lastAt ?? verdict.takenAt);
@@ -52,6 +54,11 @@ export function readRecording(
     ...(lastAt === undefined ? [`${recording.path} has no look in this period.`] : []),
     ...(gapMillis > 0
       ? [`${recording.path} has gaps of ${duration(gapMillis)} in all, which were not recorded.`]
+      : []),
+    ...(skimmer.skipped > 0
+      ? [
+          `Where nothing was stuck, the time is estimated from a sample, which leaves out ${count(skimmer.skipped, 'look')}.`,
+        ]
       : []),
     ...[...unseenMillis].map(([server, millis]) => `${server} could not be read for ${duration(millis)}.`),
     ...[...blindSpots].map((what) => `Blind spot: ${what}`),
