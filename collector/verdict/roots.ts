@@ -5,6 +5,7 @@ import { ageOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { isFrozen, isWaiter, ownerOf, type Node, type Timing } from '../graph/node.js';
 import { CONTENDED_MILLIS, FIRM_MILLIS, isLockWaiter, subjectOf, timeInQueue } from '../graph/queues.js';
+import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { redactLiterals } from '../text/redact.js';
 
@@ -108,10 +109,22 @@ export class RootMemory {
     }
     const turnMillis = turnOf(graph, root, waiters);
     const subjects = new Set(waiters.map((node) => subjectOf(node)?.name));
+    const isOlder = (millis: number): boolean => millis >= turnMillis + CONTENDED_MILLIS / 2;
+    // One who has waited for the same transaction all this time, and all behind it, have seen no hand-over.
+    const standing = reachable(
+      finding.blocked.filter(
+        (node) =>
+          wantedLock(node)?.type === 'transactionid' &&
+          node.wait?.timing === 'exact' &&
+          isOlder(node.wait.waitedMillis ?? 0),
+      ),
+      (node) => finding.behind.get(node) ?? [],
+    );
     const older = finding.blocked.filter(
       (node) =>
         isLockWaiter(node) &&
-        timeInQueue(node).millis >= turnMillis + CONTENDED_MILLIS / 2 &&
+        !standing.has(node) &&
+        isOlder(timeInQueue(node).millis) &&
         subjects.has(subjectOf(node)?.name),
     );
     const inheritedQueue = sessionsOf(older).length >= WAITERS_THAT_SHOW_TURNOVER;

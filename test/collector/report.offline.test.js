@@ -165,7 +165,7 @@ describe('a recording', () => {
     const { incidents, startedAt } = await reported([], { since: '-10s', until: '2040-01-01' }, [recording]);
     expect(Date.parse(startedAt)).toBe(START + 44_000);
     expect(incidents).toMatchObject([{ kind: 'blocked', sessionSeconds: 20, ending: { kind: 'ongoing' } }]);
-    expect(Math.min(...entries.mock.calls.flat())).toBeGreaterThan(0);
+    expect(Math.min(...entries.mock.calls.map(([from]) => from))).toBeGreaterThan(0);
   });
 
   test.for([

@@ -62,6 +62,19 @@ test.for([
   },
 );
 
+test('a still chain whose root is younger than the waits on another row is not taken for a queue that moves', async () => {
+  const { stage } = world;
+  await createTable(stage);
+  const middle = await stage.session('middle', 'begin', UPDATE);
+  for (const name of ['a', 'b', 'c', 'd']) await (await stage.actor(name)).block(UPDATE);
+  await sleep(3000);
+  const other = 'update t set v = 0 where id = 2';
+  const root = await stage.session('root', 'begin', other);
+  await middle.block(other);
+  const { findings } = await snapshot(stage.uri);
+  expect(findings.map(({ kind, roots }) => [kind, pids(roots)])).toEqual([['blocked', [root.pid]]]);
+});
+
 test('commits with NOTIFY queue for the lock that serialises them, and names are still shown', async () => {
   await createTable(world.stage);
   await keepBusy(world.stage, 60, 'events', (actor, client) =>
