@@ -50,18 +50,15 @@ const misfits = (page) =>
       .map((box) => box.textContent);
   });
 
-test('the page of every sample has its verdict, and a graph that can be read', async () => {
-  for (const { name, finding } of SAMPLES) {
+test.for(SAMPLES)(
+  'the page of $name has its verdict, and a graph that can be read',
+  async ({ name, finding }) => {
     const verdict = judgeLooks(readCapture(name));
     const page = await open(report(verdict, { format: 'html' }));
     expect(await page.textContent('h1')).toContain(verdict.findings[0]?.summary ?? verdict.headline);
-    expect([name, (await page.locator('.box').count()) > 1, await misfits(page)]).toEqual([
-      name,
-      finding !== null,
-      [],
-    ]);
-  }
-});
+    expect([(await page.locator('.box').count()) > 1, await misfits(page)]).toEqual([finding !== null, []]);
+  },
+);
 
 test('a lock queue has its root on top, a timeline and the remedy', async () => {
   const page = await printed('snapshot', '--from', captureFile('lock-queue'));
