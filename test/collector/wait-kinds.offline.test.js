@@ -24,3 +24,11 @@ test.for(SAMPLES.map(({ name }) => name))('the verdict on %s is plain data', (na
   const verdict = judgeLooks(readCapture(name));
   expect(structuredClone(verdict)).toStrictEqual(verdict);
 });
+
+test('an answer about a later wait of the same statement makes no deadlock', () => {
+  const looks = readCapture('lock-queue');
+  const [{ locks, blockers }] = looks.at(-1).instances;
+  const waiterFor = (wanted) => locks.find(({ granted, mode }) => !granted && mode === wanted).pid;
+  blockers[waiterFor('AccessExclusiveLock')] = [waiterFor('AccessShareLock')];
+  expect(judgeLooks(looks).findings.map(({ kind }) => kind)).toEqual(['blocked']);
+});

@@ -91,7 +91,7 @@ function addWaits(graph: WaitGraph, contended: ContendedLock, isPassing: boolean
     for (const [index, waiter] of sameMode.sort(byArrival).entries()) {
       if (waiter.node.wait) continue;
       const direct = holdersFor.get(waiter)!;
-      const answer = instance.blockers[waiter.lock.pid!];
+      const answer = answerAbout(graph, contended, waiter);
       const ahead = answer ? rivalsNamed(rivals, answer, waiter) : guessed.get(waiter)!;
       const on = distinct([...direct, ...ahead]);
       if (on.length === 0) continue;
@@ -133,6 +133,22 @@ export function lockWait(
     ...timing,
     ...fields,
   });
+}
+
+/** The server is asked after the look. An answer that has none of the holders in the way is about a later wait. */
+function answerAbout(
+  graph: WaitGraph,
+  { instance, holders }: ContendedLock,
+  waiter: Claim,
+): number[] | undefined {
+  const answer = instance.blockers[waiter.lock.pid!];
+  if (!answer) return undefined;
+  const inTheWay = holders
+    .filter((holder) => holder.party !== waiter.party && conflicts(modeOf(waiter), modeOf(holder)))
+    .map(({ lock: { pid } }) =>
+      pid === null ? 0 : (graph.process(instance, pid)?.backend?.leaderPid ?? pid),
+    );
+  return inTheWay.length === 0 || inTheWay.some((pid) => answer.includes(pid)) ? answer : undefined;
 }
 
 /** pg_blocking_pids names a parallel worker by its leader. */
