@@ -1,7 +1,7 @@
 import { distinct } from '../../agent/collections.js';
 import type { LocalProcess } from '../../agent/observation/types.js';
 import { duration, listOf } from '../text/words.js';
-import { isClientSession, isQueuedClient, namedServerOf, ownerOf, type Node } from './node.js';
+import { isClientSession, isQueuedClient, isWaiter, namedServerOf, ownerOf, type Node } from './node.js';
 
 export function ageOf({ instance }: Node, time: number | null | undefined): number | null {
   return time === null || time === undefined ? null : Math.max(0, instance.clock - time);
@@ -16,6 +16,10 @@ export const sessionsOf = (nodes: Node[]): Node[] =>
 /** One that a backend opened, as with dblink, is counted as that backend. */
 export const queuedClientsOf = (nodes: Node[]): Node[] =>
   nodes.filter((node) => isQueuedClient(node) && !node.caller);
+
+/** A process or a queued client that waits. Groups and other stand-ins do not count. */
+export const isHeldUp = (node: Node): boolean =>
+  isWaiter(node) && (node.backend !== undefined || queuedClientsOf([node]).length > 0);
 
 export const applicationOf = ({ backend, pooled }: Node): string | null =>
   pooled?.application ?? backend?.application ?? null;

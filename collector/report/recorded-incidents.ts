@@ -1,7 +1,8 @@
 import { remember } from '../../agent/collections.js';
 import { sessionIdOf } from '../activity/sessions.js';
 import { ShapeCache } from '../activity/statement-shape.js';
-import { isWaiter, namedServerOf, ownerOf, type Node } from '../graph/node.js';
+import { applicationOf, isHeldUp } from '../graph/describe.js';
+import { namedServerOf, ownerOf, type Node } from '../graph/node.js';
 import { isLockWaiter, subjectOf } from '../graph/queues.js';
 import type { EndedDeadlocks } from '../notices/notice.js';
 import { idFrom } from '../telemetry/spans.js';
@@ -108,7 +109,7 @@ export class RecordedIncidents {
     if (isNoMilder(finding, course.worst)) course.worst = finding;
     Object.assign(course, { lastFinding: finding, lastSeenAt: takenAt, ending: undefined });
     for (const nodes of [finding.roots, finding.blocked])
-      for (const node of nodes) if (node.backend && isWaiter(node)) this.charge(course, node, takenAt);
+      for (const node of nodes) if (isHeldUp(node)) this.charge(course, node, takenAt);
   }
 
   /** A queue that moves is a finding only while its waits are long, but it costs for as long as anyone is in it. */
@@ -143,13 +144,13 @@ export class RecordedIncidents {
     this.chargedUntil.set(session, now);
     const { waitedMillis, timing, what, kind } = node.wait!;
     const began = timing === 'up to' && !lastFinding.queue ? now : now - (waitedMillis ?? 0);
-    const { pid, application, query } = (ownerOf(node).backend ?? node.backend)!;
+    const { pid = null, query = null } = ownerOf(node).backend ?? node.backend ?? {};
     tally.add({
       from: Math.max(this.from, charged, Math.min(began, this.lastAt ?? now)),
       until: now,
       session,
       pid,
-      application: application || null,
+      application: applicationOf(ownerOf(node)) || null,
       query,
       shape: this.shapes.of(query ?? ''),
       waitsFor: lastFinding.queue?.object ?? (kind === 'lock' ? rowsOr(node, what) : what),

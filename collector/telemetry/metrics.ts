@@ -1,7 +1,8 @@
 import { ValueType, type Meter, type MetricOptions, type ObservableGauge } from '@opentelemetry/api';
 import { AggregationTemporality, InstrumentType, MetricReader } from '@opentelemetry/sdk-metrics';
 import { remember } from '../../agent/collections.js';
-import { isWaiter, namedServerOf, ownerOf } from '../graph/node.js';
+import { isHeldUp } from '../graph/describe.js';
+import { namedServerOf, ownerOf } from '../graph/node.js';
 import { namedServers, type Status, type Verdict } from '../verdict/verdict.js';
 import { Alerts, serverOf } from '../watch/alerts.js';
 import { Incidents } from '../watch/incidents.js';
@@ -91,15 +92,15 @@ export class Metrics {
   add(verdict: Verdict): void {
     this.addedAt = performance.now();
     this.resetServers(verdict);
-    for (const { wait, backend, instance } of verdict.nodes) {
+    for (const { wait, instance } of verdict.nodes.filter(isHeldUp)) {
       const figures = this.servers.get(namedServerOf(instance));
-      if (!figures || !backend || !wait || wait.atRest) continue;
+      if (!figures || !wait) continue;
       figures.waiters.set(wait.kind, (figures.waiters.get(wait.kind) ?? 0) + 1);
       figures.longestMillis = Math.max(figures.longestMillis, wait.waitedMillis ?? 0);
     }
     for (const { roots, blocked, paused } of verdict.findings)
       for (const node of paused ? [] : [...roots, ...blocked])
-        if (node.backend && isWaiter(node))
+        if (isHeldUp(node))
           this.servers.get(namedServerOf(node.instance))?.blocked.add(ownerOf(node).id);
     this.blindSpots = verdict.blindSpots.filter(({ minor }) => !minor).length;
     this.alerts.next(verdict);

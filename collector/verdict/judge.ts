@@ -1,6 +1,7 @@
 import { distinct } from '../../agent/collections.js';
 import type { Look } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
+import { queuedClientsOf } from '../graph/describe.js';
 import { doubtfulWaiters } from '../graph/findings.js';
 import { targetsOf, type Node, type Timing } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
@@ -74,7 +75,7 @@ export class Judge {
       blindSpots: blindSpotsOf(graph, waiters, findings, this.previous !== undefined),
       waiting: graph.processes.filter(({ wait, backend }) =>
         wait ? !wait.atRest : backend!.waitEvent?.type === 'Lock',
-      ).length,
+      ).length + queuedClientsOf(graph.queuedClients).length,
       queries: distinct(look.instances.map(rulesOf)).flatMap((engine) => engine.queries(graph, findings)),
     };
     addPlanCauses(facts);

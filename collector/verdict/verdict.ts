@@ -91,7 +91,7 @@ export interface Verdict {
   /** By the engines' own counters, since the look before. */
   endedDeadlocks: EndedDeadlocks[];
   blindSpots: BlindSpot[];
-  /** Processes that wait now, however briefly. */
+  /** Processes and queued clients that wait now, however briefly. */
   waiting: number;
   queries: QuerySlices[];
 }

@@ -5,6 +5,7 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Recording } from '../../dist/collector/recording/reader.js';
 import { assembleReport } from '../../dist/collector/report/assemble.js';
 import { queryShower } from '../../dist/collector/text/redact.js';
+import { judgeLooks, readCapture } from '../../dist/samples/capture.js';
 import { postMortemHtml } from '../../dist/tui/reports/post-mortem-html.js';
 import { postMortemJson } from '../../dist/tui/reports/post-mortem-json.js';
 import { postMortemText } from '../../dist/tui/reports/post-mortem-text.js';
@@ -166,6 +167,15 @@ describe('a recording', () => {
     expect(Date.parse(startedAt)).toBe(START + 44_000);
     expect(incidents).toMatchObject([{ kind: 'blocked', sessionSeconds: 20, ending: { kind: 'ongoing' } }]);
     expect(Math.min(...entries.mock.calls.map(([from]) => from))).toBeGreaterThan(0);
+  });
+
+  test.for([
+    ['full-pool', 30],
+    ['pool-behind-lock', 12],
+  ])('of %s charges the clients that queue in the pooler', async ([name, sessions]) => {
+    expect(judgeLooks(readCapture(name)).waiting).toBe(sessions);
+    const { incidents } = await reported([], {}, [opened(readCapture(name))]);
+    expect(incidents).toMatchObject([{ kind: 'blocked', sessions }]);
   });
 
   test.for([

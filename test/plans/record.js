@@ -21,7 +21,8 @@ const optimizer = values.orca ? 'orca' : 'planner';
 const queries = count
   ? [false, true].flatMap((sharing) => randomQueries(seed, count / 2, sharing, optimizer))
   : QUERIES;
-const file = values.keep ?? (!count && new URL(`recorded${values.orca ? '-orca' : ''}.json`, import.meta.url));
+const file =
+  values.keep ?? (!count && new URL(`recorded${values.orca ? '-orca' : ''}.json`, import.meta.url));
 
 function verdictOf(lines) {
   const { hazards, notes } = checkPlan(readPlans(lines.join('\n'))[0]);
@@ -35,9 +36,11 @@ try {
   await server.start();
   await (await server.connect()).query(TABLES);
   for (const [name, query] of Object.entries(queries)) {
-    const { outcome, plain, verbose } = (recorded[name] = await trial(server.uri(), query, optimizer).catch((error) => ({
-      outcome: `cannot be planned: ${error.message}`,
-    })));
+    const { outcome, plain, verbose } = (recorded[name] = await trial(server.uri(), query, optimizer).catch(
+      (error) => ({
+        outcome: `cannot be planned: ${error.message}`,
+      }),
+    ));
     const row = plain ? `${outcome}; VERBOSE: ${verdictOf(verbose)}; plain: ${verdictOf(plain)}` : outcome;
     if (file) writeFileSync(file, `${JSON.stringify(recorded, null, 2)}\n`);
     tally[row] = (tally[row] ?? 0) + 1;

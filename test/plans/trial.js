@@ -11,7 +11,12 @@ export async function trial(uri, [sql, ...settings], optimizer = 'planner') {
   await client.on('error', () => undefined).connect();
   try {
     await client.query(
-      [`set optimizer = ${optimizer === 'orca'}`, ...settings, `set statement_timeout = ${PATIENCE_MILLIS}`, 'begin'].join(';'),
+      [
+        `set optimizer = ${optimizer === 'orca'}`,
+        ...settings,
+        `set statement_timeout = ${PATIENCE_MILLIS}`,
+        'begin',
+      ].join(';'),
     );
     const explain = async (options) =>
       (await client.query(`explain (costs off, ${options}) ${sql}`)).rows.map((row) => row['QUERY PLAN']);
