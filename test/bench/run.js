@@ -7,6 +7,7 @@ const BENCHMARKS = [
   'many-locks',
   'watching-locks',
   'many-sessions',
+  'busy-day',
   'cluster',
   'dashboard',
   'trace',
