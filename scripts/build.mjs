@@ -48,5 +48,6 @@ writeFileSync('dist/bin/command.js', command);
 setFlagsFromString('--no-lazy');
 const script = new Script(command);
 setFlagsFromString('--lazy');
-writeFileSync('dist/bin/command.js.cache', script.createCachedData());
+const { COMMAND_BYTECODE } = await import('../dist/agent/installed.js');
+writeFileSync(COMMAND_BYTECODE, script.createCachedData());
 chmodSync(bin.waitgraph, 0o755);

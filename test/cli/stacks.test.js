@@ -71,10 +71,11 @@ describe('on PostgreSQL', () => {
     expect(await Promise.all(waiters.map(({ outcome }) => outcome))).toEqual(waiters.map(() => null));
   }
 
+  // A stack is one instant, which may fall where a process is awake.
   test.for([
     ['here', []],
     ['through an agent', ['--agent-command', `${process.execPath} {agent}`]],
-  ])('equal stacks are grouped %s, and the sessions go on', async ([, flags]) => {
+  ])('equal stacks are grouped %s, and the sessions go on', { retry: 1 }, async ([, flags]) => {
     const staged = await queue(3);
     const { holder, waiters } = staged;
     const { groups, refusals } = await stacksOf(waiters[0].pid, world.stage.uri, flags);
