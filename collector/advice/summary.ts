@@ -49,11 +49,13 @@ function summariseDeadlock(finding: FindingGraph): string {
     const objects = distinct(cycle.flatMap(({ wait }) => wait!.object ?? []));
     return `${listOf(sessions.map(nameOf))} wait for each other${routeOf(roots, cycle)}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
   }
-  const [session] = sessions as [Node];
+  const [session] = sessions;
+  const clauses = cycle.slice(0, CLAUSES_SHOWN).map((node) => `${node.label} ${waitClause(node)}`);
+  // Programs can close a cycle among themselves.
+  if (!session) return clauses.join(', and ') + tail;
   const particular = rulesAmong(roots)
     .map((rule) => rule.describeDeadlock?.(finding, session))
     .find(Boolean);
-  const clauses = cycle.slice(0, CLAUSES_SHOWN).map((node) => `${node.label} ${waitClause(node)}`);
   return (particular ?? `${fullLabel(session)} is deadlocked with itself: ${clauses.join(', and ')}`) + tail;
 }
 

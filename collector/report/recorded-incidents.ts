@@ -1,7 +1,7 @@
 import { remember } from '../../agent/collections.js';
 import { sessionIdOf } from '../activity/sessions.js';
 import { ShapeCache } from '../activity/statement-shape.js';
-import { applicationOf, isHeldUp } from '../graph/describe.js';
+import { applicationOf, evidenceOf, isHeldUp } from '../graph/describe.js';
 import { namedServerOf, ownerOf, type Node } from '../graph/node.js';
 import { isLockWaiter, subjectOf } from '../graph/queues.js';
 import type { EndedDeadlocks } from '../notices/notice.js';
@@ -153,7 +153,13 @@ export class RecordedIncidents {
       application: applicationOf(ownerOf(node)) || null,
       query,
       shape: this.shapes.of(query ?? ''),
-      waitsFor: lastFinding.queue?.object ?? (kind === 'lock' ? rowsOr(node, what) : what),
+      waitsFor:
+        lastFinding.queue?.object ??
+        (kind === 'lock'
+          ? rowsOr(node, what)
+          : evidenceOf(node) === 'inferred'
+            ? `${what} (inferred)`
+            : what),
       waitedMillis: waitedMillis ?? 0,
     });
   }

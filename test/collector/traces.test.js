@@ -112,7 +112,7 @@ describe('spans', () => {
     const path = recordLooks(looks);
     for (const format of ['perfetto', 'html'])
       expect((await waitgraph(['export', path, '--format', format])).stdout).toMatch(
-        /waits for [^"<]* \(inferred\)/,
+        / for [^"<]* \(inferred\)/,
       );
     const wait = (await exported(path)).find((span) => kindOf(span) === 'wait');
     expect([wait.attributes['waitgraph.wait.evidence'], wait.links[0]['waitgraph.link.evidence']]).toEqual([
@@ -239,7 +239,7 @@ describe('live', () => {
     ).block(`/*traceparent='00-${parents[0]}-00'*/ alter table t add note text default 'private'`);
     const c = await (
       await world.stage.actor('web')
-    ).block(`select from t /*route='private',traceparent='00-${parents[1]}-01'*/`);
+    ).block(`select from t /*customer='private',traceparent='00-${parents[1]}-01'*/`);
     const {
       rows: [{ began }],
     } = await world.stage.admin.query(
