@@ -56,7 +56,7 @@ function frozenProcesses(graph: WaitGraph): WaitGraph['blindSpots'] {
     .filter((other) => !awaited.has(other) && other.backend!.hold?.leftMillis !== null)
     .map((node) => ({
       instance: node.instance,
-      what: `${fullLabel(node)} ${predicateOf(node)}, though no other process waits for it`,
+      what: `${fullLabel(node)} ${predicateOf(node)}${node.instance.failure ? '' : ', though no other process waits for it'}`,
       fix:
         node.activity === 'stopped' ? `resume it: ${commandFor([stepToResume(node)]).text}` : CHECK_STORAGE,
       // A checkpointer's long fsync is routine.

@@ -4,6 +4,7 @@ import { hintsFor } from '../advice/hints.js';
 import { preventionOf } from '../advice/prevention.js';
 import { remediesFor } from '../advice/remedies.js';
 import { summarise } from '../advice/summary.js';
+import { sessionsOf } from '../graph/describe.js';
 import { findingsIn, type FindingGraph } from '../graph/findings.js';
 import { isWaiter, targetsOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
@@ -63,11 +64,24 @@ export class FindingWriter {
       const { kind, restingMillis, isRetried, ...age } = this.roots.standingOf(graph, shape);
       if (kind === 'turning') for (const node of shape.blocked) turning.push(node);
       if (kind !== 'firm') continue;
-      const finding = this.describe(graph, shape, age, isRetried);
+      const finding = this.describe(graph, shape, this.ageOfNap(graph, shape, age), isRetried);
       finding.stuck ||= restingMillis >= this.stuckAfterMillis;
       findings.push(finding);
     }
     return [...findings, ...contentionsAmong(turning, this.stuckAfterMillis)];
+  }
+
+  /** A query that waits for a sleeping part of itself is stuck only since that part last worked. */
+  private ageOfNap({ gapMillis }: WaitGraph, shape: FindingGraph, age: Age): Age {
+    const isNap =
+      shape.roots.every(({ activity }) => activity === 'sleeping') &&
+      sessionsOf([...shape.roots, ...shape.blocked]).length === 1;
+    if (!isNap || !this.last) return age;
+    const before = this.last.find(({ roots }) =>
+      roots.some(({ id }) => shape.roots.some((root) => root.id === id)),
+    );
+    const lastedMillis = (before?.lastedMillis ?? 0) + gapMillis;
+    return lastedMillis < age.lastedMillis ? { lastedMillis, timing: before?.timing ?? 'at least' } : age;
   }
 
   /**

@@ -106,7 +106,7 @@ describe('on a live server', () => {
       process.chdir(before);
       await terminal.shows('STUCK');
       await world.stage.admin.query(`select pg_cancel_backend(${b.pid})`);
-      await terminal.shows('Nothing is stuck');
+      await terminal.shows('Nobody waits for it now');
       terminal.press('s');
       await terminal.shows(/Saved the last \w+ to waitgraph-\d{8}-\d{6}\.wgr/);
       const path = join(directory, readdirSync(directory)[0]);
@@ -223,7 +223,7 @@ describe('replay', () => {
     await terminal.shows(/blocks 2 sessions .* REPLAY PLAYING 1x 2030-03-01 12:00:3\d .* of 680 looks/);
     for (const [keys, screen] of [
       [[' '], 'PAUSED'],
-      [['g', '12:00:10', 'Enter'], /Nothing is stuck.* PAUSED 1x 2030-03-01 12:00:10/],
+      [['g', '12:00:10', 'Enter'], /Nobody waits for it now.* PAUSED 1x 2030-03-01 12:00:10/],
       [['.'], ' 12 of 680'],
       [[']'], ' 22 of 680'],
       [[','], ' 21 of 680'],

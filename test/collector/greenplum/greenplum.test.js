@@ -280,9 +280,12 @@ describe('a live cluster', () => {
     const { findings, blindSpots } = JSON.parse(stdout);
     expect([status, findings.length]).toEqual([3, 1]);
     expect(findings[0].summary).toMatch(new RegExp(`${a.pid}.*${b.pid}|${b.pid}.*${a.pid}`));
-    expect(blindSpots).toMatchObject([
-      { what: expect.stringMatching(/^seg2 /), fix: expect.stringContaining('kill -CONT') },
-    ]);
+    expect(blindSpots[0].fix).toContain('its postmaster is stopped');
+    for (const spot of blindSpots)
+      expect(spot).toMatchObject({
+        what: expect.stringMatching(/^seg2 /),
+        fix: expect.stringContaining('kill -CONT'),
+      });
   });
 
   test('where only the coordinator lets us in, its views give the same deadlock', async () => {

@@ -16,10 +16,10 @@ const helpRows = ({ origin, tabs }: Shown): Row[] => [
     [`${tabs.map(({ number }) => number).join(' ')}, Tab`, tabs.map(({ view }) => view.subject).join(', ')],
     ['Up Down, j k', 'select; also PgUp, PgDn, Home and End'],
     ['Enter', 'details of the selection'],
-    ...tabs.flatMap(({ view }) => view.keyHelp ?? []),
     ['/', 'filter by pid, user, application, object or query; Esc clears it'],
     ...(origin === 'recording' ? REPLAY_HELP : LIVE_HELP),
     ['q', 'quit'],
+    ...tabs.flatMap(({ view }) => view.keyHelp ?? []),
   ]),
   BLANK,
   paragraph([
