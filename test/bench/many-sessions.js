@@ -17,7 +17,7 @@ async function longStatements(stage) {
     stage.session('idle', `select ${index} /* ${'x '.repeat(32_700)} */`),
   );
   const { stdout, megabytes } = await runNode([MAIN, 'snapshot', stage.uri], { withMemory: true });
-  if (!stdout.startsWith('OK')) throw new Error(`the verdict is not OK: ${stdout}`);
+  if (!/^NOTICE .* connection slots/.test(stdout)) throw new Error(`wrong verdict: ${stdout.slice(0, 200)}`);
   return line(
     'snapshot of 2,000 connections with 64 kB statements: peak memory, to 250 MB',
     megabytes,
