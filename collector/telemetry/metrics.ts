@@ -100,8 +100,7 @@ export class Metrics {
     }
     for (const { roots, blocked, paused } of verdict.findings)
       for (const node of paused ? [] : [...roots, ...blocked])
-        if (isHeldUp(node))
-          this.servers.get(namedServerOf(node.instance))?.blocked.add(ownerOf(node).id);
+        if (isHeldUp(node)) this.servers.get(namedServerOf(node.instance))?.blocked.add(ownerOf(node).id);
     this.blindSpots = verdict.blindSpots.filter(({ minor }) => !minor).length;
     this.alerts.next(verdict);
     this.countDeadlocks(verdict);

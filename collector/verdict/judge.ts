@@ -73,9 +73,10 @@ export class Judge {
       notices,
       endedDeadlocks,
       blindSpots: blindSpotsOf(graph, waiters, findings, this.previous !== undefined),
-      waiting: graph.processes.filter(({ wait, backend }) =>
-        wait ? !wait.atRest : backend!.waitEvent?.type === 'Lock',
-      ).length + queuedClientsOf(graph.queuedClients).length,
+      waiting:
+        graph.processes.filter(({ wait, backend }) =>
+          wait ? !wait.atRest : backend!.waitEvent?.type === 'Lock',
+        ).length + queuedClientsOf(graph.queuedClients).length,
       queries: distinct(look.instances.map(rulesOf)).flatMap((engine) => engine.queries(graph, findings)),
     };
     addPlanCauses(facts);
