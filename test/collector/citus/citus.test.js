@@ -83,7 +83,8 @@ describe('two sessions that update rows on two workers in opposite order', () =>
       where application_name = 'Citus Maintenance Daemon' and datname = current_database()`);
     const thaw = freeze(rows[0].pid);
     await stage.configure('citus.distributed_deadlock_detection_factor', '2');
-    const { findings } = await settled(stage.uri, 'deadlock').finally(thaw);
+    const { findings, headline } = await settled(stage.uri, 'deadlock').finally(thaw);
+    expect(findings, headline).toHaveLength(1);
     expect(findings[0].engineResponse).toMatch(/deadlock detector should cancel one of them within 2s/);
     expect(await Promise.all([a.outcome, b.outcome])).toMatchObject([null, { code: '40P01' }]);
   });
