@@ -73,7 +73,8 @@ describe('a view that is added to the registry', () => {
 
   test('has a tab, keys, help, and state that outlasts a visit to another view', () => {
     expect(after('motion-deadlock', '6', 'x', '1', 'x', 'left', 'x')).toMatch(/\[6 Counter\][^]*counted 2/);
-    expect(after('motion-deadlock', '?')).toMatch(/activity, a counter[^]*x +count one more/);
+    expect(after('motion-deadlock', '?')).toContain('activity, a counter');
+    expect(after('motion-deadlock', '?', ...Array(20).fill('j'))).toMatch(/x +count one more/);
   });
 
   test('is out of sight and out of reach where it does not apply', () => {

@@ -79,9 +79,11 @@ describe('two sessions that update rows on two workers in opposite order', () =>
 
   test("are left to Citus's detector where that is on, which does end it", async () => {
     const { a, b } = await crossWorkers();
-    const { rows } = await stage.admin.query(`select pid from pg_stat_activity
-      where application_name = 'Citus Maintenance Daemon' and datname = current_database()`);
-    const thaw = freeze(rows[0].pid);
+    // The daemon of any database ends a deadlock in all of them.
+    const { rows } = await stage.admin.query(
+      "select pid from pg_stat_activity where application_name = 'Citus Maintenance Daemon'",
+    );
+    const thaw = freeze(...rows.map(({ pid }) => pid));
     await stage.configure('citus.distributed_deadlock_detection_factor', '2');
     const { findings, headline } = await settled(stage.uri, 'deadlock').finally(thaw);
     expect(findings, headline).toHaveLength(1);
