@@ -3,7 +3,9 @@ import { select, type Session } from './session.js';
 import type { OwnViews } from './views.js';
 
 /** Before PostgreSQL 15, each reading makes the statistics collector write its files out. */
-const COSTLY = { beforeVersion: 150000, firstAfterMillis: 900, everyMillis: 10_000 };
+const COSTLY = { beforeVersion: 150000, firstAfterMillis: 900, everyMillis: 10_000, patienceMillis: 500 };
+/** Greenplum 6 can wait for a slow collector past any time limit, which would cost us the whole look. */
+const OLDEST_VERSION = 130000;
 const PAUSE_AFTER_FAILURE_MILLIS = 60_000;
 const LIST_LIFETIME_MILLIS = 30_000;
 
@@ -24,7 +26,8 @@ export class DeadlockCounters {
 
   constructor(private readonly session: Session) {
     this.isCostly = session.engine.versionNumber < COSTLY.beforeVersion;
-    this.dueAt = this.isCostly ? performance.now() + COSTLY.firstAfterMillis : 0;
+    const firstAt = this.isCostly ? performance.now() + COSTLY.firstAfterMillis : 0;
+    this.dueAt = session.engine.versionNumber < OLDEST_VERSION ? Infinity : firstAt;
   }
 
   /** Once the databases are known this needs no catalog, and goes with the views. Its rows are for `note`. */
@@ -51,8 +54,9 @@ export class DeadlockCounters {
     if ((isListed && !this.isCostly) || now < this.dueAt || !catalogsAreFree(views)(views.self.database))
       return this.counters;
     try {
-      const [rows] = await select<[CounterRow & { name: string }]>(
+      const [, rows] = await select<[object, CounterRow & { name: string }]>(
         this.session,
+        `set local statement_timeout = ${COSTLY.patienceMillis}`,
         `select datname as name, ${COUNTER} from pg_database`,
       );
       this.databases = new Map(rows.map(({ oid, name }) => [oid, name]));

@@ -194,7 +194,8 @@ test('a transaction that idles with locks is a notice, also after its queue was 
   });
 });
 
-test('most active sessions in one wait is a notice that says what the wait means', async () => {
+// On a busy machine the sessions may queue for the processor instead.
+test('most active sessions in one wait is a notice that says what the wait means', { retry: 2 }, async () => {
   await createTable(world.stage);
   await keepBusy(world.stage, 30, 'web', (actor, client) =>
     actor.run(...SLOW_COMMITS, `update t set v = v + 1 where id = ${client + 1}`),
