@@ -384,8 +384,12 @@ export const instanceSchema = z
     source: z.enum(['sql', 'coordinator', 'titles', 'none']),
     /** Why there is no connection: it turned us away, or it is down, full or not answering. */
     failure: z.enum(['rejected', 'unavailable']).nullable(),
-    /** Equal for one server that was named twice. */
+    /** Its postmaster's start in epoch microseconds, a slash and its port. Equal for one server that was named twice. */
     identity: text.nullable(),
+    /** What initdb gave it, which its standbys and copies share. Absent where it cannot be read. */
+    systemId: text.optional(),
+    /** It is in recovery. */
+    isStandby: z.boolean().optional(),
     clock: time,
     engine: engineSchema.nullable(),
     backends: list(backendSchema),

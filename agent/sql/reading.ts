@@ -5,6 +5,7 @@ import { describeGroup, type BlindSpot, type Instance } from '../observation/typ
 import { Names } from './names.js';
 import { HIDDEN_QUERY, observeRows } from './rows.js';
 import { dialectOf, type Session } from './session.js';
+import { readSystemId } from './system-id.js';
 import { ViewReader } from './view-reader.js';
 import type { OwnViews } from './views.js';
 import { readWaitDetails } from './wait-details.js';
@@ -14,6 +15,7 @@ export interface SqlFacts {
   views: OwnViews;
   readAt: number;
   deadlocks: Instance['deadlocks'];
+  systemId: Instance['systemId'];
 }
 
 const readers = new WeakMap<Session, ViewReader>();
@@ -24,7 +26,8 @@ export async function readSql(session: Session): Promise<SqlFacts> {
   const views = await reader.read();
   const readAt = performance.now();
   const details = await readWaitDetails(session, views);
-  return { views: { ...views, ...details }, readAt, deadlocks: await reader.deadlocks.read(views) };
+  const deadlocks = await reader.deadlocks.read(views);
+  return { views: { ...views, ...details }, readAt, deadlocks, systemId: await readSystemId(session, views) };
 }
 
 export function observeSql(
@@ -33,7 +36,7 @@ export function observeSql(
   names: Names,
 ): ObservedInstance {
   if ('error' in reading) return watcher.observeFailure(reading);
-  const { views, session, readAt, deadlocks } = reading;
+  const { views, session, readAt, deadlocks, systemId } = reading;
   const { summary } = views;
   const instance: Instance = {
     ...watcher.blank(),
@@ -45,6 +48,8 @@ export function observeSql(
     }),
     source: 'sql',
     identity: `${views.self.serverStartedAt}/${session.settings.get('port')}`,
+    ...(systemId && { systemId }),
+    isStandby: views.self.isStandby,
     port: Number(session.settings.get('port')),
     connectionSlots: connectionSlotsOf(session),
     blindSpots: [

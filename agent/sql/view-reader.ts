@@ -101,7 +101,7 @@ export class ViewReader {
     const { session, texts, deadlocks } = this;
     const counters = deadlocks.query;
     const askedAt = performance.now();
-    type Own = { pid: number; began: Micros; now: Micros; started: Micros };
+    type Own = { pid: number; began: Micros; now: Micros; started: Micros; standby: boolean };
     type Answer = { pid: number; blockers: number[] };
     // The activity is read last, so that it shows who has moved on since an answer.
     const asking = asksBlockers ? [blockersQuery(session), 'select pg_stat_clear_snapshot()'] : [];
@@ -113,7 +113,7 @@ export class ViewReader {
       `select transaction, textsend(gid) as gid, ${micros('prepared')} as prepared, ownerid, dbid
         from pg_prepared_xact()`,
       `select pg_backend_pid() as pid, ${micros('statement_timestamp()')} as began, ${micros('clock_timestamp()')} as now,
-        ${micros('pg_postmaster_start_time()')} as started`,
+        ${micros('pg_postmaster_start_time()')} as started, pg_is_in_recovery() as standby`,
       ...(counters ? [counters] : []),
     );
     const [answers = []] = results.splice(0, asking.length) as Answer[][];
@@ -124,7 +124,7 @@ export class ViewReader {
       CounterRow[],
     ];
     if (counters) deadlocks.note(counted);
-    const { pid, began, now, started } = own!;
+    const { pid, began, now, started, standby } = own!;
     lookedAt.set(session, began);
     const [startedAt, clock] = [toMillis(began)!, toMillis(now)!];
     const self = activity.find((row) => row.pid === pid)!;
@@ -147,6 +147,7 @@ export class ViewReader {
           database: self.datid!,
           startedAt: toMillis(self.backend_start)!,
           serverStartedAt: started,
+          isStandby: standby,
           roundTripMillis: Math.max(0, performance.now() - askedAt - (clock - startedAt)),
         },
       },

@@ -103,6 +103,7 @@ export interface OwnViews extends Views {
     database: number;
     startedAt: number;
     serverStartedAt: string;
+    isStandby: boolean;
     roundTripMillis: number;
   };
 }

@@ -1,0 +1,30 @@
+import pg from 'pg';
+import { select, type Session } from './session.js';
+import type { OwnViews } from './views.js';
+
+const known = new WeakMap<Session, { serverStartedAt: string; systemId: string | undefined }>();
+
+/** It is read from a file, so only once for each postmaster. Behind a pooler, one connection may lead to several. */
+export async function readSystemId(
+  session: Session,
+  { self, activity }: OwnViews,
+): Promise<string | undefined> {
+  const { serverStartedAt } = self;
+  const before = known.get(session);
+  if (before?.serverStartedAt === serverStartedAt) return before.systemId;
+  // No timeout ends a wait for the lock on that file.
+  const isFileBusy = activity.some(({ wait_event }) => wait_event?.startsWith('ControlFile'));
+  if (isFileBusy || session.engine.versionNumber < 90600) return undefined;
+  const systemId = await select<[{ id: string }]>(
+    session,
+    'select system_identifier::text as id from pg_control_system()',
+  ).then(
+    ([rows]) => rows[0]?.id,
+    (error: unknown) => {
+      if (error instanceof pg.DatabaseError) return undefined;
+      throw error;
+    },
+  );
+  known.set(session, { serverStartedAt, systemId });
+  return systemId;
+}
