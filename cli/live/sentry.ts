@@ -1,6 +1,7 @@
 import { InputError } from '../../agent/errors.js';
-import { Guard, OUTCOMES, type Act } from '../../collector/guard/guard.js';
+import { Guard } from '../../collector/guard/guard.js';
 import type { GuardRule } from '../../collector/guard/rules.js';
+import { OUTCOMES, type Outcome } from '../../collector/guard/signals.js';
 import type { Metrics } from '../../collector/telemetry/metrics.js';
 import type { ListenAddress, PrometheusEndpoint } from '../../collector/telemetry/prometheus.js';
 import { queryShower } from '../../collector/text/redact.js';
@@ -31,7 +32,7 @@ const LATE_LOOK_MILLIS = 30_000;
 /** All that `watch` does with a verdict: the guard's action, the events and the metrics. */
 export class Sentry {
   private readonly alerts = new Alerts();
-  private readonly acts = new Map<Act['outcome'], number>(OUTCOMES.map((outcome) => [outcome, 0]));
+  private readonly acts = new Map<Outcome, number>(OUTCOMES.map((outcome) => [outcome, 0]));
   private readonly webhook: Webhook | undefined;
   private guard: Guard | undefined;
   private served: { endpoint: PrometheusEndpoint; metrics: Metrics } | undefined;

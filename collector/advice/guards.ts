@@ -12,7 +12,7 @@ export type GuardScope = 'holder' | 'queued' | 'statement';
 const LOCKS_NAMED = 3;
 
 /** ISO 8601 in UTC reads the same under every DateStyle and time zone, and has no space for a terminal to wrap at. */
-function timestamp(millis: number): string {
+export function timestamp(millis: number): string {
   const micros = Math.round(millis * 1000);
   const second = new Date(Math.floor(micros / 1e6) * 1000).toISOString().slice(0, -5);
   return `'${second}.${String(micros % 1e6).padStart(6, '0')}Z'`;

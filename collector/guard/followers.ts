@@ -1,8 +1,17 @@
 import { remember } from '../../agent/collections.js';
-import { isIdle } from '../../agent/observation/types.js';
+import { isIdle, type Backend } from '../../agent/observation/types.js';
 import { ageOf } from '../graph/describe.js';
-import { isGroup, ownerOf, type Node } from '../graph/node.js';
+import { isClientSession, isGroup, ownerOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
+
+export type ClientSession = Node & { backend: Backend & { state: string } };
+
+/** Only clients are counted or signalled. A process whose state is hidden from our role may be anything. */
+export const isSeenClient = (node: Node): node is ClientSession =>
+  node.kind === 'backend' &&
+  node.instance.source === 'sql' &&
+  isClientSession(node) &&
+  typeof node.backend?.state === 'string';
 
 /** Those that a node certainly waits for: by what the server showed in both looks, and by no guess. */
 function certainTargets({ wait }: Node, ahead: Node[] = []): readonly Node[] {
@@ -51,14 +60,12 @@ export class Followers {
     return [...this.edges.keys()].filter(({ backend }) => backend);
   }
 
-  /** The other sessions that have waited behind it for that long, nearest first, but none by way of the `ignored`. */
-  *behind(session: Node, millis: number, ignored?: Set<Node>): Generator<Node> {
+  /** All that have waited behind it for that long, nearest first, but none by way of the `ignored`. */
+  behind(session: Node, millis: number, ignored?: Set<Node>): Node[] {
     const seen = new Set([session]);
     for (const node of seen)
-      for (const { from, millis: age } of this.edges.get(node) ?? []) {
-        if (age < millis || seen.has(from) || ignored?.has(from)) continue;
-        seen.add(from);
-        if (from.backend) yield from;
-      }
+      for (const { from, millis: age } of this.edges.get(node) ?? [])
+        if (age >= millis && !ignored?.has(from)) seen.add(from);
+    return [...seen].slice(1);
   }
 }

@@ -1,53 +1,48 @@
 import pg from 'pg';
 import { messageOf } from '../../agent/errors.js';
-import { isIdle } from '../../agent/observation/types.js';
+import { isIdle, type Backend } from '../../agent/observation/types.js';
+import { micros } from '../../agent/sql/views.js';
+import { timestamp } from '../advice/guards.js';
 import { quoteLiteral } from '../advice/steps.js';
-import { nameOf } from '../graph/describe.js';
-import { isClientSession, ownerOf, type Node } from '../graph/node.js';
+import { ageOf, nameOf } from '../graph/describe.js';
+import { ownerOf, type Node } from '../graph/node.js';
 import { count, duration } from '../text/words.js';
 import type { Verdict } from '../verdict/verdict.js';
 import type { Incident } from '../watch/incidents.js';
 import type { Monitor } from '../watch/monitor.js';
-import { Followers, stillMillis } from './followers.js';
+import { Clients, touchesAdvisoryLock, type Client } from './clients.js';
+import { committingAmong, notCommitting } from './commits.js';
+import { Followers, isSeenClient, stillMillis, type ClientSession } from './followers.js';
 import { QueueOrder } from './queue-order.js';
 import { namesSession, type GuardRule } from './rules.js';
+import { ACTIONS_A_MINUTE, RecentSignals, type Outcome } from './signals.js';
 
-export const ACTIONS_A_MINUTE = 6;
-const MINUTE_MILLIS = 60_000;
-/** For this long after a signal, the queue behind its target is taken to be on its way out. */
-const SETTLE_MILLIS = 5000;
-
-/** `missed`: the session had moved on. `failed`: the server did not answer, so the signal may have been sent. */
-export const OUTCOMES = ['done', 'dry-run', 'missed', 'refused', 'failed'] as const;
+/** Of those behind a target, this many more than its rule needs are checked again as it is signalled. */
+const SPARE_WAITERS = 100;
 
 export interface Act {
   rule: GuardRule;
-  target: Node;
+  target: ClientSession;
   incident: Incident;
-  outcome: (typeof OUTCOMES)[number];
+  outcome: Outcome;
   /** Why the rule applied, and then what went wrong, if anything did. */
   reason: string;
 }
 
-type Choice = Pick<Act, 'rule' | 'target' | 'incident'> & { waiters: number };
+type Choice = Pick<Act, 'rule' | 'target' | 'incident'> & { client: Client; waiters: ClientSession[] };
 
 export interface GuardOptions {
   dryRun?: boolean;
-  /** Hears why a rule that has come true is not carried out. */
+  /** Hears why a rule that seems to have come true is not carried out. */
   warn: (message: string) => void;
 }
 
-/** Changes when the session goes on to other work, or tries again. */
-const workOf = ({ id, backend, wait }: Node): string =>
-  [id, backend!.startedAt, backend!.transactionStartedAt, wait && backend!.queryStartedAt].join(' ');
-
 /** Cancels or ends the sessions that the user's rules name: one at most in each look. */
 export class Guard {
+  private readonly clients = new Clients();
   private readonly followers = new Followers();
+  private readonly signals = new RecentSignals();
   private readonly order: QueueOrder;
-  /** By `workOf`: when each action was last tried, and until when its queue is left alone. */
-  private tried = new Map<string, { at: Partial<Record<string, number>>; settlesAt: number }>();
-  private actedAt: number[] = [];
   private warned = new Set<string>();
 
   constructor(
@@ -61,84 +56,77 @@ export class Guard {
   /** Give it every verdict, as soon as it is made, with the incidents that are then open. */
   async next(verdict: Verdict, incidents: Incident[]): Promise<Act | undefined> {
     if (verdict.past) return undefined;
+    this.clients.next(verdict.instances, this.monitor.havePoolersAnswered);
     await this.follow(verdict);
-    const now = performance.now();
-    const works = new Set(this.followers.leaders.map(workOf));
-    this.tried = new Map([...this.tried].filter(([work]) => works.has(work)));
-    this.actedAt = this.actedAt.filter((at) => now - at < MINUTE_MILLIS);
+    this.signals.next(this.followers.leaders);
 
     const warnings = new Set<string>();
-    const choice = this.choose(verdict, incidents, now, warnings);
-    const isLimited = choice && this.actedAt.length >= ACTIONS_A_MINUTE;
+    const choice = this.choose(verdict, incidents, warnings);
+    const isLimited = choice && this.signals.isAtLimit;
     if (isLimited) warnings.add(`the guard holds back, having acted ${ACTIONS_A_MINUTE} times in a minute`);
     for (const warning of warnings) if (!this.warned.has(warning)) this.options.warn(warning);
     this.warned = warnings;
-    return choice && !isLimited ? this.act(choice, now) : undefined;
+    return choice && !isLimited ? this.act(choice) : undefined;
   }
 
   private async follow({ nodes, instances, takenAt }: Verdict): Promise<void> {
     // A finding whose waiters are between two tries keeps nodes of an earlier look.
     const processes = nodes.filter(({ instance, backend }) => backend && instances.includes(instance));
-    const isNamed = ({ backend }: Node): boolean => this.rules.some((rule) => namesSession(rule, backend!));
+    const isNamed = (node: Node): boolean =>
+      isSeenClient(node) && this.rules.some((rule) => seemsNamed(rule, node.backend, this.clients.of(node)));
     const leastMillis = Math.min(...this.rules.map(({ forMillis }) => forMillis));
     this.followers.next(processes, await this.order.next(processes, isNamed, leastMillis), takenAt);
   }
 
   /** The first rule that has come true. Of its sessions, the one nearest the root, whose going may free the rest. */
-  private choose(
-    verdict: Verdict,
-    incidents: Incident[],
-    now: number,
-    warnings: Set<string>,
-  ): Choice | undefined {
-    const { followers } = this;
+  private choose(verdict: Verdict, incidents: Incident[], warnings: Set<string>): Choice | undefined {
+    const { followers, signals } = this;
     const { leaders } = followers;
     if (leaders.length === 0) return undefined;
     const leaving = new Set(
       leaders
-        .filter((node) => now < (this.tried.get(workOf(node))?.settlesAt ?? 0))
+        .filter((node) => signals.isLeaving(node))
         .flatMap((node) => [node, ...followers.behind(node, 0)]),
     );
-    const committing = new Set(verdict.nodes.filter(waitsForStandby).map((node) => ownerOf(node).id));
+    const committing = committingAmong(verdict.nodes);
     const candidates = leaders
-      .filter((node) => isPlainSession(node) && !committing.has(node.id) && !leaving.has(node))
+      .filter(isSeenClient)
+      .filter((node) => !leaving.has(node))
       .sort((a, b) => Number(a.wait !== null) - Number(b.wait !== null) || stillMillis(b) - stillMillis(a));
 
     for (const rule of this.rules)
-      for (const target of candidates.filter(({ backend }) => namesSession(rule, backend!))) {
-        const triedAt = this.tried.get(workOf(target))?.at[rule.action] ?? -Infinity;
-        if (now - triedAt < MINUTE_MILLIS) continue;
-        const waiters = [...followers.behind(target, rule.forMillis, leaving)];
+      for (const target of candidates) {
+        const client = this.clients.of(target);
+        if (!seemsNamed(rule, target.backend, client) || !hasStateLasted(rule, target)) continue;
+        if (signals.hasHad(target, rule.action)) continue;
+        const waiters = followers.behind(target, rule.forMillis, leaving).filter(isSeenClient);
         const incident = waiters.length >= rule.blocking && incidentOf([target, ...waiters], incidents);
         if (!incident) continue;
-        if (rule.action === 'terminate' || !isIdle(target.backend!))
-          return { rule, target, incident, waiters: waiters.length };
-        warnings.add(
-          `rule ${rule.number} names ${nameOf(target)}, but a cancel does nothing to an idle session`,
-        );
+        const objection = committing.has(target) ? 'it may be committing' : objectionTo(rule, target, client);
+        if (!objection) return { rule, target, incident, client, waiters };
+        warnings.add(`rule ${rule.number} names ${nameOf(target)}, but ${objection}`);
       }
     return undefined;
   }
 
-  private async act({ waiters, ...choice }: Choice, now: number): Promise<Act> {
-    const { rule, target } = choice;
-    const [outcome, trouble] = await this.signal(rule, target);
-    this.actedAt.push(now);
-    this.tried.set(workOf(target), {
-      at: { ...this.tried.get(workOf(target))?.at, [rule.action]: now },
-      // A dry run goes on as if the session had gone.
-      settlesAt:
-        outcome === 'dry-run' ? Infinity : outcome === 'refused' ? 0 : performance.now() + SETTLE_MILLIS,
-    });
+  private async act(choice: Choice): Promise<Act> {
+    const { rule, target, incident, waiters } = choice;
+    const [outcome, trouble] = await this.signal(choice);
+    this.signals.add(target, rule.action, outcome);
     const lasting = rule.forMillis > 0 ? ` for at least ${duration(rule.forMillis)}` : '';
-    const why = `${count(waiters, 'session')} had waited behind it${lasting} (rule ${rule.number})`;
-    return { ...choice, outcome, reason: trouble ? `${why}, but ${trouble}` : why };
+    const why = `${count(waiters.length, 'session')} had waited behind it${lasting} (rule ${rule.number})`;
+    return { rule, target, incident, outcome, reason: trouble ? `${why}, but ${trouble}` : why };
   }
 
-  private async signal(rule: GuardRule, target: Node): Promise<[Act['outcome'], string?]> {
+  private async signal(choice: Choice): Promise<[Outcome, string?]> {
     if (this.options.dryRun) return ['dry-run'];
     try {
-      const wasSent = await this.monitor.signal(target, rule.action, undefined, stillNamed(rule, target));
+      const wasSent = await this.monitor.signal(
+        choice.target,
+        choice.rule.action,
+        undefined,
+        stillTrue(choice),
+      );
       return wasSent ? ['done'] : ['missed', 'it has ended or moved on'];
     } catch (error) {
       return error instanceof pg.DatabaseError
@@ -148,24 +136,51 @@ export class Guard {
   }
 }
 
-/** A session whose state is hidden from our role may be anything, and may be committing. */
-const isPlainSession = (node: Node): boolean =>
-  node.kind === 'backend' &&
-  node.instance.source === 'sql' &&
-  isClientSession(node) &&
-  node.backend!.state !== null;
+/** A name that is in doubt counts here, so that the user hears why nothing is done. */
+const seemsNamed = (rule: GuardRule, backend: Backend, { application, nameDoubt }: Client): boolean =>
+  namesSession(rule, nameDoubt ? backend : { ...backend, application });
 
-/** A signal would leave it committed here, and perhaps nowhere else. */
-const waitsForStandby = ({ backend, wait }: Node): boolean =>
-  backend?.waitEvent?.name === 'SyncRep' || wait?.kind === 'standby';
+/** A busy transaction is idle between any two of its statements. */
+const hasStateLasted = ({ patterns, forMillis }: GuardRule, node: ClientSession): boolean =>
+  !patterns.state ||
+  (node.backend.stateChangedAt === node.earlier?.stateChangedAt &&
+    (ageOf(node, node.backend.stateChangedAt) ?? -1) >= forMillis);
+
+function objectionTo(rule: GuardRule, target: ClientSession, client: Client): string | undefined {
+  if (rule.patterns.application && client.nameDoubt) return client.nameDoubt;
+  if (rule.action === 'cancel' && isIdle(target.backend)) return 'a cancel does nothing to an idle session';
+  return touchesAdvisoryLock(target, rule.action) ? client.lockDoubt : undefined;
+}
 
 /** What the server checks again as it signals, since the look is a moment old. */
-function stillNamed({ patterns }: GuardRule, { backend, instance }: Node): string[] {
+function stillTrue({ rule, target, client, waiters }: Choice): string[] {
+  const { state, stateChangedAt } = target.backend;
   return [
-    patterns.application && `application_name = ${quoteLiteral(backend!.application!)}`,
-    patterns.state && `state = ${quoteLiteral(backend!.state!)}`,
-    instance.engine!.versionNumber >= 90600 && "wait_event IS DISTINCT FROM 'SyncRep'",
-  ].filter((condition) => typeof condition === 'string');
+    ...(rule.patterns.application ? client.conditions : []),
+    ...(rule.patterns.state
+      ? [`state = ${quoteLiteral(state)}`, `state_change = ${timestamp(stateChangedAt ?? 0)}`]
+      : []),
+    ...(rule.action === 'cancel' ? ["state NOT LIKE 'idle%'"] : []),
+    ...notCommitting(target),
+    ...stillWaiting(target, waiters, rule.blocking),
+  ];
+}
+
+/** Those on other servers cannot be checked from here. */
+function stillWaiting({ instance }: Node, waiters: ClientSession[], needed: number): string[] {
+  const here = waiters.flatMap((node) => {
+    const { pid, queryStartedAt } = node.backend;
+    return node.instance === instance && queryStartedAt !== null
+      ? `${pid} ${Math.round(queryStartedAt * 1000)}`
+      : [];
+  });
+  const neededHere = needed - (waiters.length - here.length);
+  if (neededHere <= 0) return [];
+  const listed = `'{${here.slice(0, neededHere + SPARE_WAITERS).join()}}'`;
+  return [
+    `(SELECT count(*) FROM pg_stat_get_activity(NULL) WHERE state = 'active'
+      AND pid || ' ' || ${micros('query_start')} = ANY (${listed})) >= ${neededHere}`,
+  ];
 }
 
 /** That of the first of these sessions that is in one. */

@@ -90,6 +90,8 @@ function ruleOf(value: unknown, number: number): GuardRule {
     !STATES.some((state) => !state.startsWith('idle') && (patterns.state?.test(state) ?? true))
   )
     throw new InputError(`rule ${number}: a cancel does nothing to an idle session; use "terminate"`);
+  // Any state at all need not last.
+  if (STATES.every((state) => patterns.state?.test(state))) delete patterns.state;
   return { number, action, patterns, blocking, forMillis };
 }
 

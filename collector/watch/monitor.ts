@@ -18,6 +18,8 @@ import { PlanReads } from './plan-reads.js';
 
 /** Long enough for a lost interconnect packet to be sent again, and for any running process to get a core. */
 export const LOOK_GAP_MILLIS = 500;
+/** The admin database of every PgBouncer. */
+const CONSOLE = 'pgbouncer';
 const QUESTIONS_PER_ROUND = 16;
 const QUESTION_ROUNDS = 3;
 const QUESTION_BUDGET_MILLIS = 1000;
@@ -42,6 +44,13 @@ export class Monitor {
 
   get millisSinceLook(): number {
     return performance.now() - this.lookedAt;
+  }
+
+  /** In the last look. A console that has never answered is known by the name of its database. */
+  get havePoolersAnswered(): boolean {
+    return (this.latest?.instances ?? []).every(
+      ({ server, failure }) => !failure || this.agentOfServer.get(server)?.target.database !== CONSOLE,
+    );
   }
 
   /** Takes one look. Callers leave at least LOOK_GAP_MILLIS between two, as WatchLoop does. */

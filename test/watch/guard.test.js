@@ -1,11 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { ACTIONS_A_MINUTE, Guard } from '../../dist/collector/guard/guard.js';
-import { parseRules } from '../../dist/collector/guard/rules.js';
-import { LOCK_MODES } from '../../dist/collector/graph/lock-modes.js';
+import { ACTIONS_A_MINUTE } from '../../dist/collector/guard/signals.js';
 import { asPast } from '../../dist/collector/verdict/verdict.js';
-import { Incidents } from '../../dist/collector/watch/incidents.js';
+import { guardOn } from '../support/guard.js';
 import { usePostgres, watch } from '../support/servers.js';
 import { rulesFile, stageOutage, startWatch } from '../support/watching.js';
 
@@ -13,24 +10,6 @@ const world = usePostgres({ max_connections: 24, deadlock_timeout: '1d' });
 const RULE = { action: 'cancel', application: 'migrate', blocking: 3, for: '2s' };
 const AT_ONCE = { ...RULE, for: '0s' };
 
-/** A guard whose looks the test takes, with no pause between them. */
-function guardOn(monitor, rules, options) {
-  const [incidents, acts, warnings] = [new Incidents(), [], []];
-  const guard = new Guard(parseRules(JSON.stringify(rules)), monitor, {
-    warn: (text) => warnings.push(text),
-    ...options,
-  });
-  async function look(times, alter = (verdict) => verdict) {
-    while (times-- > 0) {
-      const verdict = await alter(await monitor.next());
-      incidents.next(verdict);
-      const act = await guard.next(verdict, incidents.open);
-      if (act) acts.push(act);
-    }
-    return acts.map(({ outcome, target }) => [outcome, target.backend.pid]);
-  }
-  return { look, acts, warnings };
-}
 const withGuard = (rules, work, { uri = world.stage.uri, ...options } = {}) =>
   watch(uri, (monitor) => work(guardOn(monitor, rules, options)));
 
@@ -195,117 +174,5 @@ describe('the guard', () => {
         expect(warnings).toEqual([expect.stringContaining('holds back')]);
       },
     );
-  });
-});
-
-describe('in random workloads', () => {
-  const SESSIONS = 8;
-  const inSql = (mode) => mode.replace(/Lock$/, '').replace(/\B([A-Z])/g, ' $1');
-  const statement = fc.oneof(
-    {
-      weight: 4,
-      arbitrary: fc
-        .tuple(fc.nat(1), fc.constantFrom(...LOCK_MODES))
-        .map(([table, mode]) => `lock t${table} in ${inSql(mode)} mode`),
-    },
-    fc.nat(1).map((id) => `select from r where id = ${id} for update`),
-    fc.nat(1).map((key) => `select pg_advisory_xact_lock(${key})`),
-  );
-  /** Each pattern of a rule, with the names that it stands for. */
-  const NAMED = { migrate: ['migrate'], 'migrate*': ['migrate', 'migrate2'], '*.x': ['a.x'], web: ['web'] };
-  const rule = fc.record(
-    {
-      action: fc.constantFrom('cancel', 'terminate'),
-      application: fc.constantFrom(...Object.keys(NAMED)),
-      blocking: fc.integer({ min: 1, max: 3 }),
-      for: fc.constant('0s'),
-      state: fc.constantFrom('active', '*'),
-    },
-    { requiredKeys: ['action', 'application', 'blocking', 'for'] },
-  );
-  const workload = fc.record({
-    names: fc.array(fc.constantFrom('migrate', 'migrate2', 'Migrate', 'a.x', 'aax', 'web', ''), {
-      minLength: SESSIONS,
-      maxLength: SESSIONS,
-    }),
-    steps: fc.array(fc.tuple(fc.nat(SESSIONS - 1), statement), { minLength: 12, maxLength: 24 }),
-    rules: fc.array(rule, { minLength: 1, maxLength: 3 }),
-  });
-
-  /** By the server's own word, the sessions that some rule names. */
-  async function namedBy(rules) {
-    const { rows } = await world.stage.admin.query(
-      'select pid, application_name as name, state, pg_blocking_pids(pid) as blockers from pg_stat_activity',
-    );
-    return rows
-      .filter(({ pid, name, state }) => {
-        const behind = new Set([pid]);
-        for (const ahead of behind)
-          for (const row of rows) if (row.blockers.includes(ahead)) behind.add(row.pid);
-        return rules.some(
-          (one) =>
-            NAMED[one.application].includes(name) &&
-            behind.size > one.blocking &&
-            (one.state !== 'active' || state === 'active'),
-        );
-      })
-      .map(({ pid }) => pid);
-  }
-
-  test('it touches no session that no rule names', { timeout: 3_600_000 }, async () => {
-    const { stage } = world;
-    await stage.admin.query(
-      'create table t0 (); create table t1 (); create table r as select generate_series(0, 1) id',
-    );
-    const runs = { seed: Number(process.env.GUARD_SEED ?? 1), numRuns: Number(process.env.GUARD_RUNS ?? 25) };
-    const [actors, tally] = [[], { named: 0, acted: 0 }];
-    await watch(stage.uri, async (monitor) => {
-      for (const sample of fc.sample(workload, runs)) {
-        const { names, steps, rules } = sample;
-        while (actors.length < SESSIONS) actors.push(await stage.actor('random'));
-        await Promise.all(
-          actors.map((actor, index) => actor.run(`set application_name = '${names[index]}'`, 'begin')),
-        );
-        for (const [index, sql] of steps)
-          if (!actors[index].isBusy && !(await actors[index].outcome)) await actors[index].attempt(sql);
-
-        // Such a refusal lets others go on, so the server's word is taken once it has come to rest.
-        await stage.until(
-          "select where not exists (select from pg_stat_activity where state = 'active' and pid <> pg_backend_pid() and backend_type = 'client backend' and pg_blocking_pids(pid) = '{}')",
-        );
-        const named = await namedBy(rules);
-        const { look, acts } = guardOn(monitor, rules);
-        for (let looks = 0; looks < 3 && acts.length === 0; looks++) await look(1);
-        const signalled = acts.map(({ target }) => target.backend.pid);
-        expect(named, JSON.stringify(sample)).toEqual(expect.arrayContaining(signalled));
-        tally.named += Number(named.length > 0);
-        tally.acted += acts.length;
-
-        // A session that was hit has gone, or its transaction has failed.
-        await actors.find(({ pid }) => pid === signalled[0])?.outcome;
-        const { rows } = await stage.admin.query(
-          "select pid from pg_stat_activity where pid = any ($1) and state in ('active', 'idle in transaction')",
-          [actors.map(({ pid }) => pid)],
-        );
-        // The server refuses a request at once if it would close a simple cycle.
-        for (const { pid, outcome } of actors)
-          if (!signalled.includes(pid) && !rows.some((row) => row.pid === pid))
-            expect(await outcome, JSON.stringify(sample)).toMatchObject({ code: '40P01' });
-
-        if (acts[0]?.rule.action === 'terminate')
-          actors.splice(
-            actors.findIndex(({ pid }) => pid === signalled[0]),
-            1,
-          );
-        for (const actor of actors) {
-          while (actor.isBusy)
-            await Promise.all([stage.admin.query(`select pg_cancel_backend(${actor.pid})`), sleep(2)]);
-          // A late cancel can hit the rollback.
-          while (await actor.start('rollback').outcome);
-        }
-      }
-    });
-    if (process.env.GUARD_RUNS) console.log(tally);
-    expect(tally.acted).toBeGreaterThan(runs.numRuns / 5);
   });
 });

@@ -82,7 +82,7 @@ export function guardEventOf(
     text: chatLine(`${deed} ${nameOf(target)} on ${server}: ${reason}.`),
     server,
     action,
-    pid: target.backend!.pid,
+    pid: target.backend.pid,
     outcome,
     rule: number,
     reason,
