@@ -1,7 +1,6 @@
 import type { LiveTelemetry } from '../../collector/telemetry/live.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import { isSerious, type Verdict } from '../../collector/verdict/verdict.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
-import { isSerious } from '../../collector/watch/alerts.js';
 import { Incidents, type IncidentChange } from '../../collector/watch/incidents.js';
 import { WatchLoop } from '../../collector/watch/loop.js';
 import type { Monitor } from '../../collector/watch/monitor.js';

@@ -18,8 +18,21 @@ export interface EndedDeadlocks {
   at: number;
 }
 
+/** What answers at an address is no longer the server that it was, or has a new role. */
+export interface ServerChange {
+  kind: 'restarted' | 'promoted' | 'replaced';
+  server: string;
+  /** The same, unless the server was named with several hosts. */
+  formerServer: string;
+  /** Of the one that answers now. */
+  identity: string;
+  summary: string;
+  at: number;
+}
+
 export interface NoticeContext {
   recentDeadlocks: EndedDeadlocks[];
+  recentChanges: ServerChange[];
   graph: WaitGraph;
   /** The users' sessions that no finding accounts for. */
   sessions: Node[];
@@ -27,6 +40,12 @@ export interface NoticeContext {
 }
 
 export type NoticeCheck = (context: NoticeContext) => Notice[];
+
+const SHOWN_MILLIS = 60_000;
+
+/** What has happened of late, and still gets its notice. */
+export const recent = <T extends { at: number }>(happenings: T[], now: number): T[] =>
+  happenings.filter(({ at }) => now - at < SHOWN_MILLIS);
 
 /** Those whose age has reached the limit, the oldest first. */
 export function olderThan(

@@ -7,9 +7,11 @@ import { exhaustedPools } from './exhausted-pools.js';
 import { idleTransactions } from './idle-transactions.js';
 import { longStatements } from './long-statements.js';
 import type { Notice, NoticeCheck, NoticeContext } from './notice.js';
+import { serverChanged } from './server-changed.js';
 
 /** The first has the headline. */
 const CHECKS: NoticeCheck[] = [
+  serverChanged,
   commonWait,
   endedDeadlocks,
   connectionSlots,

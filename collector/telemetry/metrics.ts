@@ -67,14 +67,15 @@ export class Metrics {
       (result) => {
         const isFresh = performance.now() - this.addedAt < staleAfterMillis;
         for (const [server, { attributes, ...figures }] of this.servers) {
-          result.observe(up, Number(isFresh && figures.answers > 0), attributes);
+          const isUp = isFresh && figures.answers > 0;
+          result.observe(up, Number(isUp), attributes);
           result.observe(deadlocks, figures.deadlocks, attributes);
           const isKnown = isFresh && figures.answers > 1;
           const raised = this.alerts.raised.filter(({ incident }) => serverOf(incident.finding) === server);
           for (const status of SERIOUS) {
-            // An incident stays open while its server is out of sight.
+            // An incident stays open while its server is out of sight, but nothing says that anyone is still stuck.
             const open = raised.filter((alert) => alert.status === status).length;
-            if (isKnown || open > 0)
+            if (isKnown || (isUp && open > 0))
               result.observe(incidents, open, { ...attributes, 'waitgraph.status': status });
           }
           if (!isKnown) continue;

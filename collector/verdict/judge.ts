@@ -6,13 +6,14 @@ import { doubtfulWaiters } from '../graph/findings.js';
 import { targetsOf, type Node, type Timing } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
-import { endedDeadlocksIn, stillShown } from '../notices/ended-deadlocks.js';
-import type { EndedDeadlocks } from '../notices/notice.js';
+import { endedDeadlocksIn } from '../notices/ended-deadlocks.js';
+import { recent, type EndedDeadlocks, type ServerChange } from '../notices/notice.js';
 import { noticesOf } from '../notices/notices.js';
 import { addPlanCauses } from '../plans/running.js';
 import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
 import { FindingWriter, waitersIn } from './findings.js';
+import { ServerMemory } from './server-changes.js';
 import { statusOf } from './status.js';
 import { TransactionMemory } from './transactions.js';
 import type { Verdict } from './verdict.js';
@@ -30,7 +31,9 @@ export class Judge {
 
   private readonly findings: FindingWriter;
   private readonly transactions = new TransactionMemory();
+  private readonly servers = new ServerMemory();
   private recentDeadlocks: EndedDeadlocks[] = [];
+  private recentChanges: ServerChange[] = [];
 
   constructor(private readonly stuckAfterMillis = DEFAULT_STUCK_AFTER_MILLIS) {
     this.findings = new FindingWriter(stuckAfterMillis);
@@ -50,9 +53,13 @@ export class Judge {
     const waiters = waitersIn(graph);
     const findings = this.findings.next(graph, waiters, this.previous);
     const endedDeadlocks = endedDeadlocksIn(graph);
-    this.recentDeadlocks = stillShown([...this.recentDeadlocks, ...endedDeadlocks], look.takenAt);
-    const { recentDeadlocks, stuckAfterMillis } = this;
-    const notices = this.previous ? noticesOf({ graph, stuckAfterMillis, recentDeadlocks }, findings) : [];
+    this.recentDeadlocks = recent([...this.recentDeadlocks, ...endedDeadlocks], look.takenAt);
+    const serverChanges = this.servers.next(look);
+    this.recentChanges = recent([...this.recentChanges, ...serverChanges], look.takenAt);
+    const { recentDeadlocks, recentChanges, stuckAfterMillis } = this;
+    const notices = this.previous
+      ? noticesOf({ graph, stuckAfterMillis, recentDeadlocks, recentChanges }, findings)
+      : [];
     // A finding whose waiters are between two tries shows them as they last were.
     const paused = reachable(
       findings.flatMap(({ paused, roots, blocked }) => (paused ? [...roots, ...blocked] : [])),
@@ -72,6 +79,7 @@ export class Judge {
       findings,
       notices,
       endedDeadlocks,
+      serverChanges,
       blindSpots: blindSpotsOf(graph, waiters, findings, this.previous !== undefined),
       waiting:
         graph.processes.filter(({ wait, backend }) =>

@@ -4,7 +4,7 @@ import type { FindingGraph } from '../graph/findings.js';
 import { isGroup, namedServerOf, ownerOf, targetsOf, type Node, type Timing } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 import type { QuerySlices } from '../graph/slices.js';
-import type { EndedDeadlocks, Notice } from '../notices/notice.js';
+import type { EndedDeadlocks, Notice, ServerChange } from '../notices/notice.js';
 
 /** What a plan says of one finding. */
 export interface PlanMatch {
@@ -58,6 +58,9 @@ export interface Finding extends FindingGraph {
   stuck: boolean;
 }
 
+/** Worth waking someone for. */
+export const isSerious = ({ stuck, kind }: Finding): boolean => stuck || kind === 'deadlock';
+
 /** The headline's word. `looking` is the state after a single look. */
 export type Status =
   | 'deadlock'
@@ -90,6 +93,8 @@ export interface Verdict {
   notices: Notice[];
   /** By the engines' own counters, since the look before. */
   endedDeadlocks: EndedDeadlocks[];
+  /** Since each server last answered. */
+  serverChanges: ServerChange[];
   blindSpots: BlindSpot[];
   /** Processes and queued clients that wait now, however briefly. */
   waiting: number;

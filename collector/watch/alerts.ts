@@ -1,13 +1,12 @@
 import { namedServerOf } from '../graph/node.js';
+import { recent, type ServerChange } from '../notices/notice.js';
 import { statusOfFinding } from '../verdict/status.js';
-import type { Finding, Status, Verdict } from '../verdict/verdict.js';
+import { isSerious, type Finding, type Status, type Verdict } from '../verdict/verdict.js';
 import { Incidents, type Incident, type IncidentChange } from './incidents.js';
 import { Outages, type OutageChange } from './outages.js';
 
-export type Alert = Pick<IncidentChange, 'event' | 'incident'> | OutageChange;
-
-/** Worth waking someone for. */
-export const isSerious = ({ stuck, kind }: Finding): boolean => stuck || kind === 'deadlock';
+export type Alert =
+  Pick<IncidentChange, 'event' | 'incident' | 'lostTo'> | OutageChange | { change: ServerChange };
 
 /** The named server of its first root, or of its first waiter. */
 export const serverOf = ({ roots, blocked }: Finding): string =>
@@ -19,11 +18,12 @@ const rootsOf = ({ roots }: Finding): string =>
     .sort()
     .join();
 
-/** What someone on call hears of: the incidents that have become serious, and the servers that do not answer. */
+/** What someone on call hears of: the incidents that have become serious, and the servers that change or do not answer. */
 export class Alerts {
   readonly incidents = new Incidents();
   private readonly outages = new Outages();
   private readonly told = new Map<Incident, { status: Status; roots: string }>();
+  private toldChanges: ServerChange[] = [];
 
   /** The open incidents that have been told of, each with the status that it was last told with. */
   get raised(): { incident: Incident; status: Status }[] {
@@ -31,10 +31,10 @@ export class Alerts {
   }
 
   next(verdict: Verdict): Alert[] {
-    const alerts: Alert[] = this.outages.next(verdict);
-    for (const { event, incident } of this.incidents.next(verdict)) {
+    const alerts: Alert[] = [...this.newChanges(verdict), ...this.outages.next(verdict)];
+    for (const { event, incident, lostTo } of this.incidents.next(verdict)) {
       if (event !== 'resolved') alerts.push(...(isSerious(incident.finding) ? this.tell(incident) : []));
-      else if (this.told.delete(incident)) alerts.push({ event, incident });
+      else if (this.told.delete(incident)) alerts.push({ event, incident, lostTo });
     }
     return alerts;
   }
@@ -42,6 +42,17 @@ export class Alerts {
   /** Opens an incident that is not serious yet, because something has been done about it. */
   raise(incident: Incident): Alert[] {
     return this.told.has(incident) ? [] : this.tell(incident);
+  }
+
+  /** A balancer may lead each look to another of the same few servers. */
+  private newChanges({ serverChanges, takenAt }: Verdict): Alert[] {
+    const told = recent(this.toldChanges, takenAt);
+    const changes = serverChanges.filter(
+      ({ kind, identity }) =>
+        kind !== 'replaced' || !told.some((other) => other.kind === kind && other.identity === identity),
+    );
+    this.toldChanges = [...told, ...changes];
+    return changes.map((change) => ({ change }));
   }
 
   private tell(incident: Incident): Alert[] {

@@ -1,16 +1,20 @@
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import { TimeAccount } from '../activity/account.js';
+import { duration } from '../text/words.js';
 import { Grants } from '../tracing/grants.js';
 import { Totals, type LockTotal } from '../tracing/totals.js';
-import type { Finding, Verdict } from '../verdict/verdict.js';
+import type { Verdict } from '../verdict/verdict.js';
 import { Incidents } from './incidents.js';
 
+/** An incident that is over, or a change of server. */
 export interface Resolved {
-  kind: Finding['kind'];
+  /** Such as `blocked for 12s`. */
+  label: string;
   summary: string;
-  lastedMillis: number;
   endedAt: number;
 }
+
+const FATES = { restarted: ', ended by a restart', replaced: ', fate unknown', promoted: '' };
 
 const SAMPLES_KEPT = 600;
 const RESOLVED_KEPT = 100;
@@ -59,11 +63,13 @@ export class History {
     if (!this.recall) this.account.add(verdict);
     if (this.waiters.push({ at: verdict.takenAt, count: verdict.waiting }) > SAMPLES_KEPT)
       this.waiters.shift();
-    for (const { event, incident } of this.incidents.next(verdict)) {
+    for (const { event, incident, lostTo } of this.incidents.next(verdict)) {
       const { kind, summary, lastedMillis } = incident.finding;
-      if (event === 'resolved')
-        this.resolved.unshift({ kind, summary, lastedMillis, endedAt: incident.verdict.takenAt });
+      const label = `${kind} for ${duration(lastedMillis)}${lostTo ? FATES[lostTo.kind] : ''}`;
+      if (event === 'resolved') this.resolved.unshift({ label, summary, endedAt: incident.verdict.takenAt });
     }
+    for (const { kind, summary, at } of verdict.serverChanges)
+      this.resolved.unshift({ label: `server ${kind}`, summary, endedAt: at });
     this.resolved.splice(RESOLVED_KEPT);
   }
 }

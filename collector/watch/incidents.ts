@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
 import { distinct } from '../../agent/collections.js';
 import { namedServerOf } from '../graph/node.js';
+import type { ServerChange } from '../notices/notice.js';
 import { statusOfFinding } from '../verdict/status.js';
-import type { Finding, Status, Verdict } from '../verdict/verdict.js';
+import { isSerious, type Finding, type Status, type Verdict } from '../verdict/verdict.js';
 import { LOOKS_TO_BELIEVE, Presence, serversInSight } from './presence.js';
 
 /** One finding, followed from verdict to verdict. It holds on to a verdict, so copy what must outlast it. */
@@ -20,6 +21,8 @@ export interface IncidentChange {
   incident: Incident;
   /** It is new, or its severity is: more has happened than a change of roots. */
   isNewSeverity: boolean;
+  /** For `resolved`: it was not seen to end, but its server is gone. */
+  lostTo?: ServerChange;
 }
 
 /** What has last been announced of an incident. */
@@ -44,10 +47,28 @@ const announce = (finding: Finding): Announced => ({
   roots: new Set(rootIds(finding)),
 });
 
-const presenceOf = ({ roots, blocked }: Finding): Presence =>
-  new Presence(
-    distinct([...roots, ...blocked].flatMap(({ instance }) => [instance.server, namedServerOf(instance)])),
-  );
+const serversOf = ({ roots, blocked }: Finding): string[] =>
+  distinct([...roots, ...blocked].flatMap(({ instance }) => [instance.server, namedServerOf(instance)]));
+
+const presenceOf = (finding: Finding): Presence => new Presence(serversOf(finding));
+
+/** With no connection, process titles show who waits for a lock, and not for whom. */
+const isGlimpse = ({ roots }: Finding): boolean =>
+  roots.length > 0 && roots.every(({ kind, instance }) => kind === 'unknown' && instance.source === 'titles');
+
+/** A glimpse and a whole finding are the same incident if they have a waiter in common. */
+const waiterIds = (finding: Finding, ofGlimpse: boolean): string[] =>
+  [...finding.roots, ...finding.blocked].map(({ id }) => `${ofGlimpse} ${id}`);
+
+/** The names that a finding goes by, and those under which an incident may be found by it. The first that fit count. */
+const NAMINGS: { ofFinding: (finding: Finding) => string[]; ofIncident?: (last: Finding) => string[] }[] = [
+  { ofFinding: ({ key }) => [key] },
+  { ofFinding: rootIds },
+  {
+    ofFinding: (finding) => waiterIds(finding, isGlimpse(finding)),
+    ofIncident: (last) => waiterIds(last, !isGlimpse(last)),
+  },
+];
 
 export const incidentId = (key: string, openedAt: number): string =>
   createHash('sha256').update(`${key} ${openedAt}`).digest('hex').slice(0, 12);
@@ -65,9 +86,11 @@ export class Incidents {
   }
 
   next(verdict: Verdict): IncidentChange[] {
-    const known = this.match(verdict.findings);
-    const changes = this.resolveAllBut(new Set(known.values()), verdict);
-    for (const finding of verdict.findings) {
+    const changes = verdict.serverChanges.flatMap((change) => this.loseTo(change));
+    const findings = verdict.findings.filter((finding) => !this.knowsMoreThan(finding));
+    const known = this.match(findings);
+    changes.push(...this.resolveAllBut(new Set(known.values()), verdict));
+    for (const finding of findings) {
       const incident = known.get(finding);
       const change = incident ? follow(incident, finding, verdict) : this.begin(finding, verdict);
       if (change) changes.push(change);
@@ -75,16 +98,36 @@ export class Incidents {
     return changes;
   }
 
-  /** By key, or else by a shared root. Each incident goes to one finding at most. */
+  /** Sessions outlive a promotion. */
+  private loseTo(change: ServerChange): IncidentChange[] {
+    if (change.kind === 'promoted') return [];
+    const lost = [...this.following].filter(({ finding }) =>
+      serversOf(finding).includes(change.formerServer),
+    );
+    for (const incident of lost) this.following.delete(incident);
+    return lost.map((incident) => ({ event: 'resolved', incident, isNewSeverity: false, lostTo: change }));
+  }
+
+  /** A glimpse adds nothing to an incident that was serious when its server stopped answering. */
+  private knowsMoreThan(glimpse: Finding): boolean {
+    if (!isGlimpse(glimpse)) return false;
+    const isOnItsServer = (finding: Finding): boolean =>
+      glimpse.roots.every(({ instance }) => serversOf(finding).includes(instance.server));
+    return this.open.some(
+      ({ finding }) => isSerious(finding) && !isGlimpse(finding) && isOnItsServer(finding),
+    );
+  }
+
+  /** Each incident goes to one finding at most. */
   private match(findings: Finding[]): Map<Finding, OpenIncident> {
     const matches = new Map<Finding, OpenIncident>();
     const unmatched = new Set(this.following);
-    for (const namesOf of [({ key }: Finding) => [key], rootIds]) {
+    for (const { ofFinding, ofIncident = ofFinding } of NAMINGS) {
       const byName = new Map(
-        [...unmatched].flatMap((incident) => namesOf(incident.finding).map((name) => [name, incident])),
+        [...unmatched].flatMap((incident) => ofIncident(incident.finding).map((name) => [name, incident])),
       );
       for (const finding of findings.filter((each) => !matches.has(each))) {
-        const incident = namesOf(finding)
+        const incident = ofFinding(finding)
           .map((name) => byName.get(name))
           .find((candidate) => candidate && unmatched.has(candidate));
         if (!incident) continue;

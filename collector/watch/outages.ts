@@ -15,6 +15,8 @@ export interface Outage {
 export interface OutageChange {
   event: 'opened' | 'resolved';
   outage: Outage;
+  /** For `resolved`: it has not answered, but another of the hosts that were named has. */
+  isLeft?: boolean;
 }
 
 /** Opens an outage when two looks in a row get no answer, so that one lost connection wakes nobody. */
@@ -47,7 +49,11 @@ export class Outages {
       presence.miss(inSight);
       if (!presence.isOver) continue;
       this.following.delete(server);
-      changes.push({ event: 'resolved', outage });
+      changes.push({
+        event: 'resolved',
+        outage,
+        isLeft: !verdict.instances.some((instance) => instance.server === server),
+      });
     }
     return changes;
   }

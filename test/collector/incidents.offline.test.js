@@ -20,7 +20,7 @@ function verdictOf(look, takenAt) {
     roots: [...roots].map((id) => ({ id, instance })),
     blocked: [],
   }));
-  return { takenAt, instances: [instance], findings };
+  return { takenAt, instances: [instance], findings, serverChanges: [] };
 }
 
 /** Each change as its look's index, its event, and the number of its incident. */

@@ -90,6 +90,7 @@ test(
 
     expect([...lives.values()].sort()).toEqual([
       'no-connection opened resolved',
+      'restarted server-changed',
       ...Array(rounds).fill('stuck opened resolved'),
     ]);
     expect(recording.trouble).toBeUndefined();

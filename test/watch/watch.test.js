@@ -84,7 +84,7 @@ test('a wait that is not stuck yet, and a notice, are no events', async () => {
   expect([story(), other.story()]).toEqual([[], []]);
 });
 
-test('a server that goes down is an incident, its figures are withdrawn, and a failover resolves what was open on it', async () => {
+test('a server that goes down is an incident, its figures are withdrawn, and a failover closes what was open on it', async () => {
   const [old, next] = [await world.stage.otherServer('primary'), world.stage];
   await old.admin.query(`alter role postgres password '${next.server.password}'`);
   old.server.password = next.server.password;
@@ -104,7 +104,7 @@ test('a server that goes down is an incident, its figures are withdrawn, and a f
   const page = await scrape(port);
   expect(names.map((name) => valueOf(page, `waitgraph_${name}`))).toEqual([
     0,
-    1,
+    undefined,
     undefined,
     undefined,
     undefined,
@@ -118,7 +118,11 @@ test('a server that goes down is an incident, its figures are withdrawn, and a f
       .pipe(near);
   }).listen(laterPort, '127.0.0.1');
   onTestFinished(() => void relay.close());
-  await expect.poll(() => story().slice(2).sort()).toEqual(['resolved no-connection', 'resolved stuck']);
+  await expect
+    .poll(() => story().slice(2))
+    .toEqual(['server-changed replaced', 'resolved stuck', 'resolved no-connection']);
+  expect(events()[2].text).toMatch(`at 127.0.0.1:${laterPort} in place of 127.0.0.1:${old.server.port}`);
+  for (const { text } of events().slice(3)) expect(text).toMatch(/^FATE UNKNOWN/);
   expect((await scrape(port)).match(/^waitgraph_up.*/gm)).toEqual([
     expect.stringMatching(`"${laterPort}"} 1$`),
   ]);

@@ -1,10 +1,12 @@
 import type { Act } from '../../collector/guard/guard.js';
 import { nameOf } from '../../collector/graph/describe.js';
 import { namedServerOf } from '../../collector/graph/node.js';
+import type { ServerChange } from '../../collector/notices/notice.js';
 import { duration } from '../../collector/text/words.js';
 import { statusOfFinding } from '../../collector/verdict/status.js';
 import { asPast } from '../../collector/verdict/verdict.js';
 import { serverOf, type Alert } from '../../collector/watch/alerts.js';
+import { incidentId } from '../../collector/watch/incidents.js';
 import type { OutageChange } from '../../collector/watch/outages.js';
 import { printable } from '../rows/printable.js';
 import type { GuardEvent, WatchEvent } from './json-types.js';
@@ -23,7 +25,8 @@ const chatLine = (text: string): string =>
 /** `time` is that of the verdict that brought the alert. */
 export function eventOf(alert: Alert, time: number, showQuery: ShowQuery): WatchEvent {
   if ('outage' in alert) return outageEvent(alert, time);
-  const { event, incident } = alert;
+  if ('change' in alert) return changeEvent(alert.change);
+  const { event, incident, lostTo } = alert;
   const { id, verdict } = incident;
   const isOver = event === 'resolved';
   const finding = isOver
@@ -31,7 +34,9 @@ export function eventOf(alert: Alert, time: number, showQuery: ShowQuery): Watch
     : incident.finding;
   const [status, server] = [statusOfFinding(finding), serverOf(finding)];
   const lasted = duration(Math.max(finding.lastedMillis, verdict.takenAt - incident.openedAt));
-  const head = isOver ? `RESOLVED on ${server} after ${lasted}` : `${status.toUpperCase()} on ${server}`;
+  const head = isOver
+    ? endingOf(`on ${server} after ${lasted}`, lostTo)
+    : `${status.toUpperCase()} on ${server}`;
   return {
     event,
     time: new Date(time).toISOString(),
@@ -39,6 +44,7 @@ export function eventOf(alert: Alert, time: number, showQuery: ShowQuery): Watch
     text: chatLine(`${head}: ${finding.summary}`),
     status,
     server,
+    ...(lostTo && { serverChange: lostTo.kind }),
     finding: reportedFinding(finding, verdict),
     nodes: [...finding.roots, ...finding.blocked]
       .slice(0, NODES_SHOWN)
@@ -46,21 +52,41 @@ export function eventOf(alert: Alert, time: number, showQuery: ShowQuery): Watch
   };
 }
 
+function endingOf(place: string, lostTo: ServerChange | undefined): string {
+  if (!lostTo) return `RESOLVED ${place}`;
+  return lostTo.kind === 'restarted'
+    ? `ENDED BY A RESTART ${place}`
+    : `FATE UNKNOWN ${place}, because another server now answers`;
+}
+
+const changeEvent = ({ kind, server, summary, at }: ServerChange): WatchEvent => ({
+  event: 'server-changed',
+  time: new Date(at).toISOString(),
+  id: incidentId(`change ${server}`, at),
+  text: chatLine(`SERVER ${kind.toUpperCase()}: ${summary}`),
+  status: kind,
+  server,
+  serverChange: kind,
+  finding: null,
+  nodes: [],
+});
+
 function outageEvent(
-  { event, outage: { id, server, openedAt, reason } }: OutageChange,
+  { event, isLeft, outage: { id, server, openedAt, reason } }: OutageChange,
   time: number,
 ): WatchEvent {
+  const place = `on ${server} after ${duration(time - openedAt)}`;
+  const ending = isLeft
+    ? `FATE UNKNOWN ${place}: it is no longer watched, because another of the hosts answers.`
+    : `RESOLVED ${place}: there is a connection again.`;
   return {
     event,
     time: new Date(time).toISOString(),
     id,
-    text: chatLine(
-      event === 'opened'
-        ? `NO CONNECTION to ${server}: ${reason}.`
-        : `RESOLVED on ${server} after ${duration(time - openedAt)}: there is a connection again.`,
-    ),
+    text: chatLine(event === 'opened' ? `NO CONNECTION to ${server}: ${reason}.` : ending),
     status: 'no-connection',
     server,
+    ...(isLeft && { serverChange: 'replaced' }),
     finding: null,
     nodes: [],
   };

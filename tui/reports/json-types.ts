@@ -223,9 +223,9 @@ export interface StackedProcess {
   pid: number;
 }
 
-/** An incident has opened, changed or resolved. */
+/** An incident has opened, changed or resolved, or a server is no longer the one that it was. */
 export interface WatchEvent {
-  event: 'opened' | 'changed' | 'resolved';
+  event: 'opened' | 'changed' | 'resolved' | 'server-changed';
   time: string;
   /** The same in every event of one incident. */
   id: string;
@@ -234,7 +234,9 @@ export interface WatchEvent {
   /** As in a report. For `resolved`, what it last was. */
   status: string;
   server: string;
-  /** Null for a server that does not answer. For `resolved`, as it was last seen, and with no commands. */
+  /** For `server-changed`, and for an incident that is closed because of such a change, without being seen to end. */
+  serverChange?: 'restarted' | 'promoted' | 'replaced';
+  /** Null for a server that has changed or does not answer. For `resolved`, as it was last seen, and with no commands. */
   finding: ReportedFinding | null;
   /** The finding's roots, then those that they block: the first 100. */
   nodes: ReportedNode[];

@@ -1,5 +1,5 @@
 import type { ReactElement } from 'react';
-import { count, duration } from '../../../collector/text/words.js';
+import { count } from '../../../collector/text/words.js';
 import type { History, ProbeHistory } from '../../../collector/watch/history.js';
 import { microseconds } from '../../reports/trace.js';
 import { joined, paragraph, type Row } from '../../rows/rows.js';
@@ -30,11 +30,8 @@ function HistoryLayout({ list, history }: ViewProps): ReactElement {
 function resolvedRows({ resolved }: History, filter: string): Row[] {
   const rows = resolved
     .filter(({ summary }) => summary.toLowerCase().includes(filter.toLowerCase()))
-    .map(({ kind, summary, lastedMillis, endedAt }) => ({
-      ...paragraph(
-        [span(`${clockTime(endedAt)} ${kind} for ${duration(lastedMillis)}: `, 'strong'), span(summary)],
-        9,
-      ),
+    .map(({ label, summary, endedAt }) => ({
+      ...paragraph([span(`${clockTime(endedAt)} ${label}: `, 'strong'), span(summary)], 9),
       key: `${endedAt} ${summary}`,
     }));
   return [note('Recently resolved'), ...(rows.length > 0 ? rows : [{ line: [span('None.')] }])];
