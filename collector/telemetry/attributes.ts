@@ -1,4 +1,3 @@
-import { maskConnectionPasswords } from '../../agent/errors.js';
 import type { Instance, Lock } from '../../agent/observation/types.js';
 import { relationNameIn } from '../../agent/sql/names.js';
 import { evidenceOf, predicateOf } from '../graph/describe.js';
@@ -34,7 +33,7 @@ export function nodeAttributes(node: Node, query: string | undefined, finding: F
     'user.name': backend?.user ?? prepared?.owner ?? undefined,
     'network.peer.address': address,
     'network.peer.port': Number(port) || undefined,
-    'postgresql.application_name': backend?.application?.replace(/.+/s, maskConnectionPasswords),
+    'postgresql.application_name': backend?.application ?? undefined,
     'postgresql.state': backend?.state ?? undefined,
     'waitgraph.node.kind': node.kind,
     'waitgraph.node.state': wait ? undefined : predicateOf(node),

@@ -144,17 +144,34 @@ export function shownCommandLine(program: Program, showQuery: (sql: string) => s
 export const queryShower = (keepLiterals: boolean | undefined): ((sql: string) => string) =>
   keepLiterals ? maskPasswords : redactKeepingTags;
 
+/** Remembers what a costly change made of each text, since most statements of a look were in the look before. */
+export class RecentTexts {
+  private earlier = new Map<string, string>();
+  private latest = new Map<string, string>();
+
+  constructor(private readonly change: (text: string) => string) {}
+
+  /** Forgets those that were not asked for since the time before. */
+  age(): void {
+    [this.earlier, this.latest] = [this.latest, new Map<string, string>()];
+  }
+
+  of(text: string): string {
+    return remember(this.latest, text, () => this.earlier.get(text) ?? this.change(text));
+  }
+}
+
 /** Makes copies of looks that are fit to keep: every `query` is redacted, and any other text has its passwords masked. */
 export class LookRedactor {
-  /** Most queries were in the look before. */
-  private earlier = new Map<string, string>();
-  private queries = new Map<string, string>();
+  private readonly queries = new RecentTexts((sql) =>
+    (this.keepLiterals ? maskPasswords : redactForRecording)(sql),
+  );
   private running = new Set<string | null>();
 
   constructor(private readonly keepLiterals: boolean) {}
 
   redact(look: Look): Look {
-    [this.earlier, this.queries] = [this.queries, new Map<string, string>()];
+    this.queries.age();
     if (this.keepLiterals)
       this.running = new Set(look.instances.flatMap(({ backends }) => backends.map(({ query }) => query)));
     return this.copy(look, '') as Look;
@@ -165,7 +182,7 @@ export class LookRedactor {
       if (name !== 'query') return maskConnectionPasswords(value);
       // What dblink sent is a literal of another statement, and serves only to find the session that runs it.
       if (this.keepLiterals && !this.running.has(value)) return redactKeepingTrace(value);
-      return remember(this.queries, value, () => this.earlier.get(value) ?? this.query(value));
+      return this.queries.of(value);
     }
     if (typeof value !== 'object' || value === null) return value;
     if (Array.isArray(value)) return value.map((item) => this.copy(item, name));
@@ -177,9 +194,5 @@ export class LookRedactor {
     }
     for (const key in fields) fields[key] = this.copy(fields[key], key);
     return fields;
-  }
-
-  private query(sql: string): string {
-    return this.keepLiterals ? maskPasswords(sql) : redactForRecording(sql);
   }
 }

@@ -10,6 +10,7 @@ import { endedDeadlocksIn } from '../notices/ended-deadlocks.js';
 import { recent, type EndedDeadlocks, type ServerChange } from '../notices/notice.js';
 import { noticesOf } from '../notices/notices.js';
 import { addPlanCauses } from '../plans/running.js';
+import { SecretMask } from '../text/secrets.js';
 import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
 import { FindingWriter, waitersIn } from './findings.js';
@@ -31,6 +32,7 @@ export class Judge {
 
   private readonly findings: FindingWriter;
   private readonly transactions = new TransactionMemory();
+  private readonly mask = new SecretMask();
   private readonly servers = new ServerMemory();
   private recentDeadlocks: EndedDeadlocks[] = [];
   private recentChanges: ServerChange[] = [];
@@ -95,8 +97,9 @@ export class Judge {
     return { ...facts, ...statusOf(facts) };
   }
 
-  /** Built again only once the server has answered a doubt. */
+  /** It takes the secrets out of the look itself. The graph is built again only once the server has answered a doubt. */
   private graphOf(look: Look): WaitGraph {
+    if (this.built?.graph.now !== look) this.mask.apply(look);
     const answers = look.instances.reduce((sum, { blockers }) => sum + Object.keys(blockers).length, 0);
     if (this.built?.graph.now !== look || this.built.answers !== answers)
       this.built = { graph: buildGraph(this.previous, look), answers };

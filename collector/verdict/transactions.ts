@@ -4,7 +4,7 @@ import { locksOf, wantedLock } from '../graph/claims.js';
 import { ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
 import { isLockWaiter, subjectOf } from '../graph/queues.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
-import { maskPasswords, redactLiterals } from '../text/redact.js';
+import { redactLiterals } from '../text/redact.js';
 
 const STATEMENTS_KEPT = 16;
 const STATEMENT_CHARACTERS = 4096;
@@ -34,9 +34,7 @@ const keyOf = ({ instance }: Node, { tag, mode }: Lock): string => `${instance.s
 
 /** Masked first, since the sign of a secret may be in the part that is cut. A mere slice would keep the whole text alive. */
 const bounded = (query: string): string =>
-  query.length > STATEMENT_CHARACTERS
-    ? structuredClone(maskPasswords(query).slice(0, STATEMENT_CHARACTERS))
-    : query;
+  query.length > STATEMENT_CHARACTERS ? structuredClone(query.slice(0, STATEMENT_CHARACTERS)) : query;
 
 /** Remembers the statements seen in each open transaction, and with which of them each lock appeared. */
 export class TransactionMemory {

@@ -5,7 +5,9 @@ import { maskConnectionPasswords } from '../../dist/agent/errors.js';
 import { BlockCodec, frameBytes, KIND } from '../../dist/collector/recording/format.js';
 import { saveFrames } from '../../dist/collector/recording/writer.js';
 import { maskPasswords, maskPlan, redactLiterals } from '../../dist/collector/text/redact.js';
-import { judgeLooks } from '../../dist/samples/capture.js';
+import { judgeLooks, readCapture } from '../../dist/samples/capture.js';
+import { PooledStage } from '../../dist/samples/pools.js';
+import { findPgBouncer } from '../../dist/samples/scratch-pgbouncer.js';
 import { report } from '../../dist/tui/reports/formats.js';
 import { waitgraph } from '../support/cli.js';
 import { maskPasswords as oldMask } from '../support/masking-0.2.0.js';
@@ -13,6 +15,7 @@ import { startReceiver } from '../support/otlp.js';
 import { looksOf, readLooks, recordLooks, temporaryFile } from '../support/recordings.js';
 import { needsPrograms, usePostgres } from '../support/servers.js';
 import { openTerminal } from '../support/terminal.js';
+import { rulesFile, startWatch, startWebhook } from '../support/watching.js';
 
 const seeded = { seed: 12, numRuns: Number(process.env.WAITGRAPH_SECRET_RUNS ?? 3000) };
 const SECRET = /hunter2|alice/;
@@ -155,6 +158,24 @@ test.for([
   expect(maskPasswords(sql)).toBe(sql);
 });
 
+test.for([
+  'full-pool',
+  'pool-deadlock',
+  'copy-program',
+  'dblink',
+  'absent-standby',
+  'cross-worker',
+  'motion-deadlock',
+])('a secret is masked in whichever field of a look it comes, of %s', (sample) => {
+  const FREE_TEXT = /^(application|object|what|fix|command|commandLine|doing|phase|synchronousNames|later)$/;
+  const looks = JSON.parse(JSON.stringify(readCapture(sample)), (key, value) =>
+    FREE_TEXT.test(key) && typeof value === 'string' ? `${value} postgres://app:hunter2@db/shop` : value,
+  );
+  for (const look of looks) look.instances[0].later = { names: ['password=hunter2'] };
+  expect(reportsOf(looks)).not.toMatch(SECRET);
+  expect(JSON.stringify(looks)).not.toMatch(SECRET);
+});
+
 describe('for any text', () => {
   const PIECES = [
     ...[
@@ -269,6 +290,36 @@ describe('on a live server', () => {
       await terminal.shows('select ? || ?');
       expect(terminal.screen()).not.toMatch(SECRET);
     }
+  });
+
+  test("a pooled client's name is masked in events, the webhook, the guard's words and every report", async ({
+    skip,
+  }) => {
+    skip(!findPgBouncer(), 'PgBouncer is not installed');
+    const { stage } = world;
+    const name = 'postgres://app:hunter2@db/shop';
+    const pool = await PooledStage.open(stage, { pgbouncer: { default_pool_size: 1 } });
+    await pool.session(name, ['begin', 'select pg_advisory_xact_lock(7)']);
+    await pool.queue(2, name);
+    await (await stage.actor('web')).block('select pg_advisory_lock(7)');
+    const { posts, url } = await startWebhook();
+    const guard = rulesFile([{ action: 'terminate', user: '*', for: '0s' }]);
+    const { output, stop } = await startWatch([
+      ...stage.uris,
+      '--stuck-after=0s',
+      '--webhook',
+      url,
+      '--guard',
+      guard,
+    ]);
+    await expect.poll(() => posts.length > 0 && output.stderr).toMatch('rule 1 names');
+    const { stdout, stderr } = await stop();
+    const texts = [stdout, stderr, JSON.stringify(posts.map(({ body }) => body))];
+    for (const format of ['text', 'json', 'html', 'dot'])
+      texts.push(
+        (await waitgraph(['snapshot', ...stage.uris, '--format', format, '--keep-literals'])).stdout,
+      );
+    for (const text of texts) expect([text.includes('app:***@db'), SECRET.test(text)]).toEqual([true, false]);
   });
 
   test('plan shows neither in the plan nor in an error', async () => {

@@ -1,6 +1,5 @@
 import type { Hold, HoldEvent } from '../../agent/holds/hold-schema.js';
 import type { Node } from '../../collector/graph/node.js';
-import { maskPasswords } from '../../collector/text/redact.js';
 import { count, duration } from '../../collector/text/words.js';
 import { printable } from '../rows/printable.js';
 import { segmentName } from './trace.js';
@@ -24,7 +23,7 @@ export const releasedByHandLine = (hold: Hold): string =>
 /** The size of the pile, and those who have just joined it. */
 export function pileUpLines(hold: Hold, size: number, arrivals: Node[], now: number): string {
   const describe = ({ label, wait, backend }: Node): string => {
-    const query = maskPasswords(backend?.query ?? '').slice(0, QUERY_CHARACTERS);
+    const query = (backend?.query ?? '').slice(0, QUERY_CHARACTERS);
     const who = backend?.application ? `${label} (${backend.application})` : label;
     return `    ${who} waits for ${wait!.what}${query ? `: ${query}` : ''}`;
   };

@@ -1,7 +1,6 @@
 import { isIdle, type BlindSpot } from '../../agent/observation/types.js';
 import { applicationOf } from '../../collector/graph/describe.js';
 import { ownerOf, type Node, type Timing } from '../../collector/graph/node.js';
-import { maskPasswords } from '../../collector/text/redact.js';
 import { duration } from '../../collector/text/words.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import { span, type Line } from './text.js';
@@ -22,8 +21,7 @@ export const joined = (sections: Row[][]): Row[] =>
 export const indentOf = (columns: number): Line => [span(' '.repeat(columns))];
 export const paragraph = (line: Line, indent = 0): Row => ({ line, indent: indentOf(indent) });
 
-export const queryOf = (node: Node): string | null =>
-  node.backend?.query ? maskPasswords(node.backend.query) : null;
+export const queryOf = (node: Node): string | null => node.backend?.query || null;
 
 /** Says which statement it is, since a holder's is often not the one that took the lock. */
 export function statementSpans(node: Node): Line {

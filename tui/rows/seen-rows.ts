@@ -1,5 +1,4 @@
 import { ownerOf, type Node, type SeenTransaction } from '../../collector/graph/node.js';
-import { maskPasswords } from '../../collector/text/redact.js';
 import { duration } from '../../collector/text/words.js';
 import type { Row } from './rows.js';
 import { span, type Line } from './text.js';
@@ -35,7 +34,7 @@ export function seenRows(node: Node, indent: Line, brief: boolean): Row[] {
     if (!taker) return note;
     return taker === statements.at(-1)
       ? [row(span(latestTookIt(seen), 'faint'))]
-      : [row(mark, span(maskPasswords(taker.query), 'code'))];
+      : [row(mark, span(taker.query, 'code'))];
   }
   return [
     row(span(SEEN_CAPTION, 'faint')),
@@ -43,7 +42,7 @@ export function seenRows(node: Node, indent: Line, brief: boolean): Row[] {
       row(
         span(`${duration(ageMillis).padStart(7)} ago  `, 'faint'),
         ...(tookLock ? [mark] : []),
-        span(maskPasswords(query), 'code'),
+        span(query, 'code'),
       ),
     ),
     ...note,
