@@ -357,6 +357,8 @@ const pool = z.object({
   reserve: whole,
   databaseLimit: whole,
   userLimit: whole.nullable(),
+  /** The pooler left `size` in doubt, so it was told from how far the pool has grown. */
+  isSizeInferred: z.literal(true).optional(),
   servers: list(poolServer),
   /** `since` stays the same for as long as one wait lasts. */
   queue: list(poolClient.extend({ since: time })),
