@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { Command, CommanderError } from 'commander';
-import { codeOf, InputError, maskConnectionPasswords, messageOf } from '../agent/errors.js';
+import { codeOf, InputError, messageOf } from '../agent/errors.js';
 import { installedFile } from '../agent/installed.js';
 import { addAgent } from './commands/agent.js';
 import { addDemo } from './commands/demo.js';
@@ -20,6 +20,7 @@ import { addTrace } from './commands/trace.js';
 import { addWatch } from './commands/watch.js';
 import { addWhy } from './commands/why.js';
 import { EXIT, exitWith, warn } from './io/process.js';
+import { withoutRefusedValues, withoutSecretArguments } from './io/secret-arguments.js';
 import { forgetLostTerminalsAtExit } from './io/terminal.js';
 
 /** In the order of the help. */
@@ -60,7 +61,9 @@ const program = new Command('waitgraph')
   .description('Why a PostgreSQL or Greenplum query is stuck, who is at the root, and what to do.')
   .version(version)
   .exitOverride()
-  .configureOutput({ outputError: (text, write) => write(maskConnectionPasswords(text)) });
+  .configureOutput({
+    outputError: (text, write) => write(withoutSecretArguments(withoutRefusedValues(text))),
+  });
 
 for (const add of COMMANDS) add(program);
 
@@ -70,7 +73,8 @@ void program
     if (error instanceof CommanderError) {
       process.exitCode = error.exitCode === 0 ? EXIT.worked : EXIT.badUsage;
     } else {
-      warn(messageOf(error));
+      // Masking first would cut the message short at an argument with `password=` in it.
+      warn((error instanceof Error && error.message) || messageOf(error));
       process.exitCode = error instanceof InputError ? EXIT.badUsage : EXIT.failed;
     }
   })

@@ -1,5 +1,6 @@
 import { constants } from 'node:os';
 import { printable } from '../../tui/rows/printable.js';
+import { withoutSecretArguments } from './secret-arguments.js';
 
 export const EXIT = { worked: 0, failed: 1, badUsage: 2, matched: 3 };
 
@@ -7,7 +8,7 @@ export const hasTerminal = (): boolean =>
   process.stdin.isTTY && process.stdout.isTTY && process.env.TERM !== 'dumb';
 
 export function warn(message: string): void {
-  process.stderr.write(`waitgraph: ${printable(message)}\n`);
+  process.stderr.write(`waitgraph: ${printable(withoutSecretArguments(message))}\n`);
 }
 
 /** Turns the signals that would kill us into an abort, so that the terminal and scratch servers are tidied first. */

@@ -1,4 +1,10 @@
-import type { Command } from 'commander';
+import { InvalidArgumentError, type Command } from 'commander';
+
+/** A verdict names the hosts and programs that failed, so a webhook's URL must not pass for one. */
+function notWebAddress(text: string): string {
+  if (/^\s*https?:\//i.test(text)) throw new InvalidArgumentError('It is a web address.');
+  return text;
+}
 
 export function hostOptions(command: Command): Command {
   return command
@@ -6,11 +12,15 @@ export function hostOptions(command: Command): Command {
     .option(
       '--host <name>',
       'start an agent on this host; repeat it, or separate names by commas',
-      (names, earlier: string[] = []) => [...earlier, ...names.split(',').map((name) => name.trim())],
+      (names, earlier: string[] = []) => [
+        ...earlier,
+        ...names.split(',').map((name) => notWebAddress(name.trim())),
+      ],
     )
     .option(
       '--agent-command <command>',
       "start agents this way instead, as in 'ssh {host} sudo node {agent}'",
+      notWebAddress,
     )
     .option(
       '--send-runtime',
