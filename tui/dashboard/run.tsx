@@ -10,7 +10,7 @@ import { toAscii } from '../rows/text.js';
 import { Dashboard } from './components/dashboard.js';
 import { TerminalContext } from './components/terminal.js';
 import { handleKey } from './handlers.js';
-import { pinSelection } from './selection.js';
+import { followFirstRow } from './selection.js';
 import { shownOf, type Shown } from './shown.js';
 import { sourceFor, type SourceOptions } from './sources/sources.js';
 import { INITIAL_STATE, type State } from './state.js';
@@ -43,7 +43,7 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
     // Ink repaints everything, with a flicker, once its output reaches the last row.
     const height = (stdout.rows || 24) - 1;
     shown = shownOf(state, source.view(columns), columns, height);
-    state = pinSelection(state, shown.stops);
+    state = followFirstRow(state, shown);
     return (
       <TerminalContext value={terminal}>
         <Dashboard

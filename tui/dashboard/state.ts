@@ -13,14 +13,26 @@ export type Mode =
   | { name: 'stacks'; stacks: Stacks; scroll: number }
   | { name: 'confirm'; request: Assessment | Fix };
 
+export interface Selection {
+  key: string;
+  backend: string | undefined;
+  index: number;
+  /** Absent if the user chose it. Until then it follows the first row. */
+  automatic?: {
+    isRoot: boolean;
+    /** Once that root has left: the nodes that have been waiting ever since. */
+    leftWaiting?: Set<string>;
+  };
+}
+
 export interface State {
   /** The name of the view that the user chose. */
   view: string | null;
   /** What each view keeps for itself, by its name. */
   viewStates: Record<string, unknown>;
   mode: Mode;
-  /** Null until there is a row to select. Once that row and its backend have left, nothing is selected. */
-  selected: { key: string; backend: string | undefined; index: number } | null;
+  /** Null while there is no row to select. Once the row and its backend have left, nothing is selected. */
+  selected: Selection | null;
   filter: string;
   /** The verdict on show while paused. */
   frozen: Verdict | null;
