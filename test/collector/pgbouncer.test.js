@@ -1,4 +1,4 @@
-import { spawn } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import pg from 'pg';
@@ -39,6 +39,14 @@ const notices = (servers) =>
   withMonitor([servers].flat(), { stuckAfter: 0 }, async (monitor) => (await monitor.snapshot()).notices);
 const succeed = async (actors) =>
   expect(await Promise.all(actors.map(({ outcome }) => outcome))).toEqual(actors.map(() => null));
+
+/** As 12400 for 1.24. A release refuses a user's setting that it does not have. */
+function versionOfPgBouncer() {
+  const [, major, minor] = /(\d+)\.(\d+)/.exec(
+    execFileSync(join(findPgBouncer(), 'pgbouncer'), ['-V'], { encoding: 'utf8' }),
+  );
+  return major * 10000 + minor * 100;
+}
 
 describe('PgBouncer', () => {
   skipUnless(findPgBouncer(), 'not installed: pgbouncer');
@@ -149,6 +157,43 @@ describe('PgBouncer', () => {
     expect(verdict.findings[0].remedies.at(-1).title).toContain(`Raise ${setting} above 1`);
     await apply(world.stage, verdict.findings[0].remedies[0]);
     await succeed(queued);
+  });
+
+  // PgBouncer 1.23 to 1.25 shows the settings of `ann` for `postgres` too, who comes after her and has none.
+  test.for([
+    ['a larger size', { ann: 'pool_size=9' }, 2, 12300],
+    ['a smaller size', { ann: 'pool_size=1' }, 2, 12300],
+    ['a reserve', { ann: 'reserve_pool_size=5' }, 2, 12400],
+    ['the same size', { ann: 'pool_size=3', postgres: 'pool_size=3' }, 3, 12300],
+  ])("a full pool's sessions are the roots when the user before has %s", async ([, users, size, since]) => {
+    const pool = await open(
+      versionOfPgBouncer() >= since ? { users } : { pgbouncer: { default_pool_size: size } },
+    );
+    const holders = {};
+    for (const name of ['a', 'b', 'c'].slice(0, size))
+      holders[name] = await pool.session('billing', ['begin']);
+    const queued = await pool.queue(2, 'checkout');
+    const verdict = await seen();
+    expect(shapes(verdict, holders)).toEqual([
+      { kind: 'blocked', roots: Object.keys(holders), blocked: clients(2) },
+    ]);
+    expect(verdict.findings[0].remedies.at(-1).title).toContain(`Raise pool_size above ${size}`);
+    await apply(world.stage, verdict.findings[0].remedies[0]);
+    await succeed(queued);
+  });
+
+  test("a size that is another user's does not hide the database's limit", async () => {
+    await world.stage.admin.query(
+      `drop role if exists monitor; create role monitor login password '${world.server.password}'`,
+    );
+    const users = versionOfPgBouncer() >= 12300 ? { ann: 'pool_size=1' } : {};
+    const pool = await open({ users, pgbouncer: { max_db_connections: 2 } });
+    const a = await pool.session('billing', ['begin'], { user: 'monitor' });
+    const b = await pool.session('billing', ['begin']);
+    await pool.queue(2, 'checkout');
+    const verdict = await seen();
+    expect(shapes(verdict, { a, b })).toEqual([{ kind: 'blocked', roots: ['a', 'b'], blocked: clients(2) }]);
+    expect(verdict.findings[0].remedies.at(-1).title).toContain('Raise max_db_connections above 2');
   });
 
   test('a paused database is the root, and its command resumes it', async () => {

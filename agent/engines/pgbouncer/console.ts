@@ -40,6 +40,8 @@ export interface UserRow {
   pool_size?: string | null;
   reserve_pool_size?: string | null;
   max_user_connections?: number;
+  /** The sizes that may be only those of the row before. */
+  repeats?: { pool_size: boolean; reserve_pool_size: boolean };
 }
 
 export interface ConsoleFacts {
@@ -56,6 +58,17 @@ export interface ConsoleFacts {
 }
 
 const FIRST_WITH_STATE = 11900;
+const FIRST_WITH_TRUE_USER_SIZES = 12600;
+
+/** From 1.23 to 1.25, SHOW USERS gives a user who has no size that of the last user before it who has one. */
+const markRepeats = (users: UserRow[]): UserRow[] =>
+  users.map((row, index) => ({
+    ...row,
+    repeats: {
+      pool_size: row.pool_size === users[index - 1]?.pool_size,
+      reserve_pool_size: row.reserve_pool_size === users[index - 1]?.reserve_pool_size,
+    },
+  }));
 
 /** Only the console announces such a version. Any other database of a PgBouncer announces its server's. */
 export function recogniseConsole({ connection }: Newcomer): Promise<Session | undefined> {
@@ -86,11 +99,14 @@ export async function readConsole({ client, engine }: Session): Promise<ConsoleF
   const settings: { key: string; value: string }[] = [];
   for (const list of engine.versionNumber >= FIRST_WITH_STATE ? ['config', 'state'] : ['config'])
     settings.push(...(await show<(typeof settings)[number]>(list)));
+  const pools = await show<ConsoleFacts['pools'][number]>('pools');
+  const databases = await show<DatabaseRow>('databases');
+  const users = await show<UserRow>('users');
   return {
     settings: new Map(settings.map(({ key, value }) => [key, value])),
-    pools: await show('pools'),
-    databases: await show('databases'),
-    users: await show('users'),
+    pools,
+    databases,
+    users: engine.versionNumber < FIRST_WITH_TRUE_USER_SIZES ? markRepeats(users) : users,
     servers,
     clients,
     askedAt,

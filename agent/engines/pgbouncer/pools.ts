@@ -1,6 +1,7 @@
 import { groupBy, largest } from '../../collections.js';
 import type { Pool, PoolClient, Pooler, PoolServer } from '../../observation/types.js';
 import type { ConsoleFacts, SocketRow } from './console.js';
+import { sizesOf } from './sizes.js';
 
 const CONSOLE = 'pgbouncer';
 /** PgBouncer reads its clock once for each round of its event loop. */
@@ -51,10 +52,7 @@ export class PoolReader {
         mode: row.pool_mode,
         target: { host: database.host ?? '', port: database.port, database: database.database },
         paused: database.paused > 0 || settings.get('paused') === 'yes',
-        size: Number(user?.pool_size?.trim() || database.pool_size),
-        reserve: Number(
-          user?.reserve_pool_size?.trim() || (database.reserve_pool_size ?? database.reserve_pool ?? 0),
-        ),
+        ...sizesOf(database, user, servers.get(key)?.length ?? 0),
         databaseLimit: database.max_connections,
         userLimit: user?.max_user_connections ?? (Number(settings.get('max_user_connections')) || null),
         servers: (servers.get(key) ?? []).map(({ server }) => server),

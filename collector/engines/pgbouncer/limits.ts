@@ -23,7 +23,10 @@ export function limitOf(graph: WaitGraph, state: PoolState): Limit | undefined {
     ...reached('max_db_connections', sharing(state, 'database'), pool.databaseLimit),
     ...reached('max_user_connections', sharing(state, 'user'), pool.userLimit),
   ];
-  if (own || shared.length === 0) return own ?? hiddenUserLimit(state, sharing(state, 'user'));
+  // A limit that is known to be reached explains the queue better than one that is in doubt.
+  if (own && !pool.isSizeInferred) return own;
+  if (shared.length === 0)
+    return own ? { ...own, isInferred: true } : hiddenUserLimit(state, sharing(state, 'user'));
   return {
     setting: shared.map(({ setting }) => setting).join(' and '),
     slots: distinct(shared.flatMap(({ slots }) => slots)),
