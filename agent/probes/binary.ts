@@ -31,7 +31,7 @@ export class Binary {
     /** Each with its place among all hosts, and the address that it has mapped the executable at. */
     readonly hosts: (Host & { index: number; base: number })[],
     private readonly mapping: Mapping,
-    private readonly profile: Profile,
+    readonly profile: Profile,
   ) {
     this.name = mapping.installedAt;
     const names = [...SERVER_VARIABLES, ...valuesIn(profile).flatMap(({ variable }) => variable ?? [])];

@@ -35,9 +35,9 @@ export const oneOf = (expression: string, numbers: number[] | undefined): string
 export const load = (address: string, type = 'int64'): string =>
   `${type === 'int64' ? '' : '(int64)'}(*uptr((${type} *)(${address})))`;
 
-/** Compares eight bytes at a time, so that text is in the program only as numbers. */
-export function textIs(address: string, text: string): string {
-  const bytes = Buffer.from(`${text}\0`);
+/** Compares eight bytes at a time, so that text is in the program only as numbers. What follows `maxBytes` is ignored. */
+export function textIs(address: string, text: string, maxBytes?: number): string {
+  const bytes = Buffer.from(`${text}\0`).subarray(0, maxBytes);
   const tests: string[] = [];
   for (let at = 0; at < bytes.length; at += 8) {
     const piece = bytes.subarray(at, at + 8);

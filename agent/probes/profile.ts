@@ -119,6 +119,7 @@ export const profileSchema = z.strictObject({
   objects: numbered.optional(),
   errors: numbered.optional(),
   stoppable: z.array(label).min(1).optional(),
+  loginApplication: offset.optional(),
   points,
   shortcut: z.strictObject({ types: z.array(label), points }).optional(),
 });

@@ -107,6 +107,7 @@ export class ProbeWriter {
       return byParent ? `$parent == ${integer(host.pid)}` : this.inheritedFrom(host);
     };
     const ownPid = assign({ tid: 'tid', pid: server === null ? integer(pid) : this.facts.int('MyProcPid') });
+    const application = assign({ application: this.facts.application(this.binary.profile.loginApplication) });
     const write = (probe: string, among: Binary['hosts'], body: Code): string => {
       const code = [
         byParent && assign({ parent: 'curtask->real_parent->tgid' }),
@@ -114,7 +115,11 @@ export class ProbeWriter {
         among.map((host) =>
           when(isOurs(host), assign({ host: integer(host.index), base: integer(host.base) })),
         ),
-        when('$host >= 0', [ownPid, body]),
+        when('$host >= 0', [
+          ownPid,
+          flatten(body).some((line) => line.includes('$application')) && application,
+          body,
+        ]),
       ];
       return [probe, '{', ...indented(code), '}\n'].join('\n');
     };

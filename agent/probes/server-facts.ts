@@ -49,6 +49,23 @@ export class ServerFacts {
   session = (): string => this.int(this.sessions?.sessionVariable);
   slice = (): string => this.int(this.sessions?.sliceVariable);
 
+  /**
+   * The address of the process's application name, which the tests below expect in `$application`. A backend takes locks to log
+   * in before it has that setting, so until it has started this is the name in its client's request, `offset` bytes into its Port.
+   */
+  application(offset: number | undefined): string {
+    if (!this.isServer) return '0';
+    const setting = this.pointer('application_name');
+    if (offset === undefined) return setting;
+    const requested = this.expressions.value({ variable: 'MyProcPort', path: [0, offset] });
+    const isLoggingIn = all(
+      `${this.int('Mode')} != ${NORMAL_PROCESSING}`,
+      `${this.pointer('MyProcPort')} != 0`,
+      `${requested} != 0`,
+    );
+    return `(int64)(${isLoggingIn} ? ${requested} : ${setting})`;
+  }
+
   /** Tracing the connection that looks up names would feed on itself. */
   matches({ pids, leaders = [], sessions, applications, applicationSessions, slices }: Filter): string {
     if (!this.isServer) return '1';
@@ -110,6 +127,6 @@ export class ServerFacts {
   }
 
   private isCalled(name: string): string {
-    return `(${textIs(this.pointer('application_name'), name.slice(0, MAX_NAME_LENGTH))})`;
+    return `(${textIs('$application', name, MAX_NAME_LENGTH)})`;
   }
 }

@@ -2,7 +2,7 @@ import type { Readable } from 'node:stream';
 import { z } from 'zod';
 
 /** Raised whenever a message, or what it carries, changes. */
-export const PROTOCOL = 2;
+export const PROTOCOL = 3;
 export const KEEP_ALIVE_MILLIS = 15_000;
 /** Bounds the memory that one agent can take; an answer lists only one host's processes. */
 export const MAX_LINE_BYTES = 64 << 20;

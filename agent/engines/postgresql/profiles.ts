@@ -12,6 +12,8 @@ const IPC_CLASS = 0x08000000;
 interface Version {
   /** The offset of PGPROC.pid. */
   pid: number;
+  /** The offset of Port.application_name. */
+  login: number;
   /** Wait events, counted within their class. */
   gather: number;
   firstBarrier: number;
@@ -19,12 +21,12 @@ interface Version {
 }
 
 const VERSIONS: Record<number, Version> = {
-  13: { pid: 52, gather: 6, firstBarrier: 7, receive: 26 },
-  14: { pid: 64, gather: 9, firstBarrier: 10, receive: 29 },
-  15: { pid: 64, gather: 11, firstBarrier: 12, receive: 31 },
-  16: { pid: 64, gather: 11, firstBarrier: 12, receive: 33 },
-  17: { pid: 60, gather: 13, firstBarrier: 14, receive: 35 },
-  18: { pid: 60, gather: 13, firstBarrier: 14, receive: 35 },
+  13: { pid: 52, login: 360, gather: 6, firstBarrier: 7, receive: 26 },
+  14: { pid: 64, login: 360, gather: 9, firstBarrier: 10, receive: 29 },
+  15: { pid: 64, login: 360, gather: 11, firstBarrier: 12, receive: 31 },
+  16: { pid: 64, login: 360, gather: 11, firstBarrier: 12, receive: 33 },
+  17: { pid: 60, login: 352, gather: 13, firstBarrier: 14, receive: 35 },
+  18: { pid: 60, login: 416, gather: 13, firstBarrier: 14, receive: 35 },
 };
 
 function barrierNames(major: number): string[] {
@@ -110,6 +112,7 @@ export const POSTGRESQL_PROFILES: Profile[] = Object.entries(VERSIONS).map(([tex
     about: `PostgreSQL ${major}: locks, tuple queues and barriers`,
     ...(major === 14 || major === 16 ? { untested: `never run against PostgreSQL ${major}` } : {}),
     ...locks,
+    loginApplication: version.login,
     types: { ...numbered(major >= 16 ? TYPES : TYPES.slice(0, -1)), barrier: BARRIER },
     objects: numbered(barrierNames(major), IPC_CLASS + version.firstBarrier),
     points: [...locks.points, ...parallelQuery(version)],
