@@ -55,6 +55,11 @@ export class Decoder {
     return undefined;
   }
 
+  /** When the latest tick that was read was printed, in epoch milliseconds. */
+  get tickedAt(): number {
+    return this.timeOf(this.lastTick);
+  }
+
   /** All that is left, once bpftrace has ended. */
   finish(): ProbeEvent[] {
     this.lose(this.printed - this.accounted);

@@ -9,6 +9,8 @@ import type { TraceListener, TraceRequest } from './request.js';
 import type { ProbeRecord } from './script.js';
 import { traceScript } from './trace-script.js';
 
+const CATCH_UP_MILLIS = 2000;
+
 export async function traceProgram(request: TraceRequest): Promise<string> {
   return traceScript(request, Binary.of((await locate(request.subject)).hosts, request.profile)).text;
 }
@@ -37,6 +39,7 @@ export async function traceHost(
   if (signal.aborted) return;
 
   let isArmed = false;
+  let ending: { ticks: number; since: number; timer: NodeJS.Timeout } | undefined;
   const bpftrace = new Bpftrace(script, (line) => {
     const events = decoder.read(line);
     if (!events) return;
@@ -45,13 +48,24 @@ export async function traceHost(
     }
     isArmed = true;
     if (events.length > 0) listener.events(events);
-    if (haveEnded()) stop();
+    if (haveEnded()) end();
+    if (ending && decoder.tickedAt > ending.since) {
+      ending.since = Date.now();
+      if (++ending.ticks === 2) stop();
+    }
   });
   const stop = (): void => void bpftrace.stop();
-  signal.addEventListener('abort', stop);
+  // Once told to end, bpftrace drops what it has not read. A new tick shows that it has caught up with one
+  // processor's buffer, and a tick that is printed after that one was read shows it of all.
+  const end = (): void => {
+    if (isArmed) ending ??= { ticks: 0, since: Date.now(), timer: setTimeout(stop, CATCH_UP_MILLIS) };
+    else stop();
+  };
+  signal.addEventListener('abort', end);
   bpftrace.load();
   const failure = await bpftrace.ended;
-  signal.removeEventListener('abort', stop);
+  clearTimeout(ending?.timer);
+  signal.removeEventListener('abort', end);
   const last = isArmed ? decoder.finish() : [];
   if (last.length > 0) listener.events(last);
   if (signal.aborted) return;

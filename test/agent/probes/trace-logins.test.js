@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
-import { isStopped, needsProbes, prober } from '../../support/probes.js';
+import { isStopped, needsProbes, prober, signal } from '../../support/probes.js';
 import { usePostgres } from '../../support/servers.js';
 
 const SESSIONS = Number(process.env.TRACE_SESSIONS ?? 30);
@@ -40,6 +40,21 @@ test('--application has every lock of the short sessions that connect later, and
   const story = (events) =>
     events.map(({ pid, event, key, mode }) => `${pid} ${event} ${key} ${mode}`).sort();
   expect(story(named.events())).toEqual(story(all.events().filter(({ pid }) => pids.includes(pid))));
+});
+
+test('events that are still on their way when the trace is ended are not lost', async () => {
+  const trace = await arm('--application', 'job', '--advisory', '7');
+  // These are more than the pipe from bpftrace holds, and fewer than the kernel's buffer does.
+  signal(trace.child.pid, 'SIGSTOP');
+  try {
+    const client = await connect('job');
+    await client.query('select pg_advisory_lock(7), pg_advisory_unlock(7) from generate_series(1, 3000)');
+    await client.end();
+    signal(trace.child.pid, 'SIGINT');
+  } finally {
+    signal(trace.child.pid, 'SIGCONT');
+  }
+  expect((await trace.ended).stderr).toMatch(/^6000 events, 0 lost/m);
 });
 
 test("a login's wait is shown while it lasts, unless the login is waitgraph's own", async () => {
