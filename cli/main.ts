@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { Command, CommanderError } from 'commander';
-import { codeOf, InputError, messageOf } from '../agent/errors.js';
+import { codeOf, InputError, maskConnectionPasswords, messageOf } from '../agent/errors.js';
 import { installedFile } from '../agent/installed.js';
 import { addAgent } from './commands/agent.js';
 import { addDemo } from './commands/demo.js';
@@ -54,6 +54,9 @@ process.stdout.on('error', (error) => {
 process.stderr.on('error', () => undefined);
 forgetLostTerminalsAtExit();
 
+/** Masking first would cut a message short at an argument with `password=` in it. */
+const withoutSecrets = (text: string): string => maskConnectionPasswords(withoutSecretArguments(text));
+
 const { version } = JSON.parse(readFileSync(installedFile('package.json'), 'utf8')) as {
   version: string;
 };
@@ -62,7 +65,7 @@ const program = new Command('waitgraph')
   .version(version)
   .exitOverride()
   .configureOutput({
-    outputError: (text, write) => write(withoutSecretArguments(withoutRefusedValues(text))),
+    outputError: (text, write) => write(withoutSecrets(withoutRefusedValues(text))),
   });
 
 for (const add of COMMANDS) add(program);
@@ -73,8 +76,7 @@ void program
     if (error instanceof CommanderError) {
       process.exitCode = error.exitCode === 0 ? EXIT.worked : EXIT.badUsage;
     } else {
-      // Masking first would cut the message short at an argument with `password=` in it.
-      warn((error instanceof Error && error.message) || messageOf(error));
+      warn(withoutSecrets((error instanceof Error && error.message) || messageOf(error)));
       process.exitCode = error instanceof InputError ? EXIT.badUsage : EXIT.failed;
     }
   })

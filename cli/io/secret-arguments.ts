@@ -9,7 +9,7 @@ const ORIGIN_WITHOUT_SCHEME = /^(?:[\w.-]+\.[a-z]{2,}(?::\d+)?|[\w.-]+:\d+)(?=[/
 /** What may be shown of a URL. A webhook's secret is in its path or query. */
 function originOf(value: string): string | undefined {
   const [, scheme, host] = ORIGIN.exec(value) ?? [];
-  if (scheme) return `${scheme}${host ?? '***'}/`;
+  if (scheme) return `${scheme}${host || '***'}/`;
   const [name] = ORIGIN_WITHOUT_SCHEME.exec(value) ?? [];
   return name && !existsSync(name) ? `${name}/` : undefined;
 }
@@ -29,16 +29,14 @@ function hide(message: string, value: string): string {
 }
 
 export const withoutSecretArguments = (message: string): string =>
-  maskConnectionPasswords(
-    process.argv
-      .slice(2)
-      .map((argument) => argument.replace(/^--[\w-]+=|^-\w/, ''))
-      // An error that is quoted in the message has been masked already.
-      .flatMap((value) => [value, maskConnectionPasswords(value)])
-      // One may be the start of another.
-      .sort((a, b) => b.length - a.length)
-      .reduce(hide, message),
-  );
+  process.argv
+    .slice(2)
+    .map((argument) => argument.replace(/^--[\w-]+=|^-\w/, ''))
+    // An error that is quoted in the message has been masked already.
+    .flatMap((value) => [value, maskConnectionPasswords(value)])
+    // One may be the start of another.
+    .sort((a, b) => b.length - a.length)
+    .reduce(hide, message);
 
 /** Commander quotes what it refuses. The name of the option or argument says enough. */
 export const withoutRefusedValues = (message: string): string =>
