@@ -21,7 +21,11 @@ function hide(message: string, value: string): string {
       ? message
       : message.split(value).join('(a value with a password)');
   // A message may have only a part of it: its directory, or its first characters.
-  const start = origin.replace(/[^\w/]/g, '\\$&').replace(/\/+/g, '[/?#]+');
+  // Without a host, a web address is known by its scheme alone.
+  const start = origin
+    .replace(/^(https?:\/+)\*+\/$/i, '$1')
+    .replace(/[^\w/]/g, '\\$&')
+    .replace(/\/+/g, '[/?#]+');
   return message
     .split(value)
     .map((rest) => rest.replace(new RegExp(`${start}(?![/?#*])[^\\s'"]+`, 'gi'), () => `${origin}***`))

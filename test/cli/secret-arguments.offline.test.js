@@ -36,6 +36,7 @@ test.for([
   [['plan', 'postgresql://ann:s3cret/ s3cret@db/shop'], 'cannot read postgresql://***/***: ENOENT'],
   [['snapshot', '--host', `https://ann@hooks.invalid/s3cret,${HOOK}`], "'--host <name>' argument is invalid"],
   [['plan', 'https://ann:s3cret@hooks.invalid/s3cret'], 'cannot read https://***/***: ENOENT'],
+  [['locks', 'https://ann:s3cret@hooks.invalid:8443/s3cret'], '"https://***/***" is not a lock mode'],
   [['report', 'host=db password=s3cret'], 'cannot read (a value with a password): no such file'],
   [['report', 'logs/night.log'], 'cannot read logs/night.log: no such file'],
 ])('%j is refused by name, with no secret', async ([args, words]) => {
