@@ -1,4 +1,4 @@
-import { distinct } from '../../agent/collections.js';
+import { distinct, groupBy } from '../../agent/collections.js';
 import { InputError } from '../../agent/errors.js';
 import { listOf } from '../text/words.js';
 import type { LogFile } from './log-file.js';
@@ -29,19 +29,26 @@ function whatIsMissing(files: LogFile[]): string {
 export function notesOn(files: LogFile[], hasTimes: boolean): string[] {
   const named = (test: (file: LogFile) => boolean): string =>
     listOf(files.filter(test).map(({ name }) => name));
-  const [translated, cut, foreign] = [
+  const [translated, cut, torn, foreign] = [
     named((file) => file.isTranslated),
     named((file) => file.isCutShort),
-    named((file) => !file.format && !file.isEmpty),
+    named((file) => file.isTorn),
+    named((file) => !file.format && !file.isEmpty && !file.isTranslated),
   ];
-  const zones = listOf(distinct(files.flatMap(({ unknownZones }) => [...unknownZones])));
+  const servers = groupBy(
+    files.filter(({ hasLockMessages }) => hasLockMessages),
+    ({ server }) => server,
+  );
+  const apart = named((file) => servers.size > 1 && servers.get(file.server)?.[0] === file);
   return [
     whatIsMissing(files),
     translated && `Some messages in ${translated} are in another language, and are left out. ${ENGLISH}.`,
     cut && `${cut} is cut short, and was read as far as it goes.`,
     foreign && `No server message was found in ${foreign}.`,
-    zones &&
-      `Times marked "${zones}" were read as local time. If the server's log_timezone differs, set TZ to it.`,
+    torn && `Some lines of ${torn} are torn. What is in doubt in them is left out.`,
+    apart &&
+      `${apart} overlap in time and have no message in common, so they were read as different servers' logs.`,
+    ...distinct(files.flatMap(({ clock }) => [...clock.notes])),
     hasTimes
       ? ''
       : 'The log has no times, so incidents that were far apart may be joined. Add %m to log_line_prefix.',

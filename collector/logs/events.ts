@@ -1,6 +1,7 @@
 /** What the server's messages about locks say. Nothing else of a message is kept, since any may hold a literal. */
 import { maskConnectionPasswords } from '../../agent/errors.js';
 import type { LogRecord } from './record.js';
+import { copyOf, isTruncated, isWhole, statementOf, type Damage } from './statements.js';
 
 export type Failure =
   'lock timeout' | 'statement timeout' | 'cancelled' | 'terminated' | 'deadlock' | 'conflict' | 'error';
@@ -17,33 +18,57 @@ export interface CycleMember extends Want {
 }
 
 export type Happening =
-  | (Want & { kind: 'waiting' | 'acquired'; waitedMillis: number; holders: number[]; queue: number[] })
+  | (Want & {
+      /** `deadlocked` comes before the error, which a function may catch. `refused` is for NOWAIT. */
+      kind: 'waiting' | 'acquired' | 'deadlocked' | 'refused';
+      waitedMillis: number;
+      holders: number[];
+      queue: number[];
+    })
   | { kind: 'failed'; failure: Failure; pids: number[]; cycle: CycleMember[] }
-  | { kind: 'restart' };
+  | { kind: 'restart'; pids: number[] };
 
 export type LogEvent = Happening & {
   time: number;
   /** How much later than `time` it may have been. */
   slackMillis: number;
+  /** Counts the servers whose logs are read together, from 0. */
+  server: number;
   segment: string;
   application: string | null;
   statement: string | null;
-  /** The table whose row it waits for. */
-  table: string | null;
+  /** What it waits for, where the log has a name: `rows of table orders`. */
+  rows: string | null;
 };
 
 /** The startup process is a waiter too, and its messages name no pid. */
 export const RECOVERY = { pid: -1, lock: 'recovery' };
 
 /** A first test, which spares most records the parsing. The codes find lock errors in other languages. */
-export const MAY_MATTER = /waiting|acquired|deadlock|ERROR|FATAL|database system is|40P01|55P03/;
+export const MAY_MATTER = /waiting|[a-z]Lock|deadlock|ERROR|FATAL|database system is|40P01|55P03/;
 
-const WAIT =
-  /^process (\d+) (still waiting for|acquired|detected deadlock while waiting for|avoided deadlock for) (\w+) on (.{1,200}?)(?: by rearranging queue order)? after ([\d.]+) ms/;
+/** A mode and a lock, in the server's own few words, so that nothing else gets in on a torn line. */
+const LOCK_WORDS = [
+  'relation|extension|pg_database\\.datfrozenxid|page|tuple|virtual|transaction|speculative|token|object|class|database|of',
+  'user|advisory|lock|remote|subscription|unrecognized|locktag|type|segment|file|appendonly|resource|queue|distributed',
+].join('|');
+const WANT = String.raw`((?:Access|Row|Share|Update|Exclusive)+Lock) on ((?:${LOCK_WORDS}|[-\d ,/()[\]]){1,100}?)`;
+const WAIT = new RegExp(
+  String.raw`^process (\d+) (still waiting for|acquired|detected deadlock while waiting for|avoided deadlock for|could not obtain) ` +
+    String.raw`${WANT}(?:(?: by rearranging queue order)? after (\d+\.\d+) ms|(?<=obtain .*)(?: at character \d+)?\s*$)`,
+);
+const KINDS = {
+  acquired: 'acquired',
+  finished: 'acquired',
+  'detected deadlock while waiting for': 'deadlocked',
+  'could not obtain': 'refused',
+} as const;
 const HOLDERS =
-  /^Process(?:es)? holding the lock: ([\d, ]*)\. Wait queue: ([\d, ]*)|^Conflicting process(?:es)?: ([\d, ]*)/;
-const RECOVERY_WAIT = /^recovery (still|finished) waiting after ([\d.]+) ms: recovery conflict on ([a-z ]+)/;
-const EDGE = /^Process (\d+) waits for (\w+) on (.{1,200}?); blocked by process \d+\.\s*/;
+  /^Process(?:es)? holding the lock: ([\d, ]*)[.,] Wait queue: ([\d, ]*)|^Conflicting process(?:es)?: ([\d, ]*)\./;
+const RECOVERY_WAIT =
+  /^recovery (still|finished) waiting after ([\d.]+) ms: recovery conflict on (buffer pin|buffer deadlock|lock|tablespace|snapshot|replication slot|database)?/;
+const EDGE = new RegExp(String.raw`^Process (\d+) waits for ${WANT}; blocked by process \d+\.\s*`);
+const ROW = /^while ([a-z ]+) \(\d+,\d+\) (?:of tuple )?in relation "([^"'\n]{1,63})" *(?:\n|$)/;
 const FAILURES: [RegExp, Failure][] = [
   [/^deadlock detected|^canceling .*cancelled by global deadlock detector/, 'deadlock'],
   [/^canceling statement due to lock timeout/, 'lock timeout'],
@@ -54,15 +79,11 @@ const FAILURES: [RegExp, Failure][] = [
 ];
 /** The queue matters only for who is at its head. */
 const MOST_PIDS = 64;
-const STATEMENT_CHARACTERS = 1 << 14;
+const MOST_LABELS = 8;
 
-/** A part of a string keeps the whole in memory, which here is a chunk of the file. */
-const copyOf = (text: string): string => Buffer.from(text).toString();
-const statementOf = (text: string): string | null =>
-  copyOf(text.slice(0, STATEMENT_CHARACTERS)).trim() || null;
 const pidsIn = (list = ''): number[] => (list ? list.split(',', MOST_PIDS).map(Number) : []);
 
-function cycleIn(detail: string): CycleMember[] {
+function cycleIn(detail: string, damage: Damage | undefined): CycleMember[] {
   const cycle: CycleMember[] = [];
   let rest = detail;
   for (let edge = EDGE.exec(rest); edge; edge = EDGE.exec(rest)) {
@@ -71,49 +92,81 @@ function cycleIn(detail: string): CycleMember[] {
   }
   for (const [index, member] of cycle.entries()) {
     const label = `Process ${member.pid}: `;
+    if (!rest.startsWith(label)) break;
     const next = cycle[index + 1];
-    const parts = next ? rest.split(new RegExp(`\\n *(?=Process ${next.pid}: )`)) : [rest];
-    // If a statement has the next label in it, the text after that may be a literal.
-    if (!rest.startsWith(label) || parts.length > 2) break;
-    member.statement = statementOf(parts[0]!.slice(label.length).replace(/^<.*>$/, ''));
-    rest = parts[1] ?? '';
+    const parts = next && splitBefore(rest.slice(label.length), next.pid);
+    const text = parts ? parts.statement : rest.slice(label.length);
+    const known = parts ? undefined : (damage ?? (next && 'spliced'));
+    member.statement = statementOf(
+      text.replace(/^<[a-z ]*>$/, ''),
+      known ?? (isTruncated(text) ? 'cut' : undefined),
+    );
+    rest = parts?.rest ?? '';
   }
   return cycle;
 }
 
-function happeningIn({ severity, message, detail, pids }: LogRecord): Happening | undefined {
+/** A literal may have the next process's label in it, so that counts only where a statement can end. */
+function splitBefore(text: string, pid: number): { statement: string; rest: string } | undefined {
+  const labels = [...text.matchAll(new RegExp(`\\n *(?=Process ${pid}: )`, 'g'))].slice(0, MOST_LABELS);
+  return labels
+    .map(({ index, 0: space }) => ({
+      statement: text.slice(0, index),
+      rest: text.slice(index + space.length),
+    }))
+    .find(({ statement }) => isWhole(statement) || (labels.length === 1 && isTruncated(statement)));
+}
+
+function happeningIn(record: LogRecord): Happening | undefined {
+  const { severity, message, detail, pids, damage, statement } = record;
   if (severity === 'ERROR' || severity === 'FATAL') {
     const failure = FAILURES.find(([pattern]) => pattern.test(message))?.[1] ?? 'error';
-    return { kind: 'failed', failure, pids, cycle: failure === 'deadlock' ? cycleIn(detail) : [] };
+    const cycle =
+      failure === 'deadlock' ? cycleIn(detail, damage === 'cut' && statement ? undefined : damage) : [];
+    return { kind: 'failed', failure, pids, cycle };
   }
   if (severity !== 'LOG') return undefined;
   const [wait, recovery] = [WAIT.exec(message), RECOVERY_WAIT.exec(message)];
   if (!wait && !recovery)
-    return /^database system is (ready|shut down)/.test(message) ? { kind: 'restart' } : undefined;
+    return /^database system is (ready|shut down)/.test(message) ? { kind: 'restart', pids } : undefined;
   const [, holders, queue, conflicting] = HOLDERS.exec(detail) ?? [];
   return {
     ...(wait
       ? { pid: Number(wait[1]), mode: copyOf(wait[3]!), lock: copyOf(wait[4]!) }
-      : { ...RECOVERY, mode: copyOf(recovery![3]!) }),
-    kind: wait?.[2] === 'acquired' || recovery?.[1] === 'finished' ? 'acquired' : 'waiting',
-    waitedMillis: Math.round(Number(wait?.[5] ?? recovery![2])) || 0,
+      : { ...RECOVERY, mode: copyOf(recovery?.[3] ?? '') }),
+    kind: KINDS[(wait?.[2] ?? recovery?.[1]) as keyof typeof KINDS] ?? 'waiting',
+    waitedMillis: Math.round(Number(wait?.[5] ?? recovery?.[2])) || 0,
     holders: pidsIn(holders ?? conflicting),
     queue: pidsIn(queue),
   };
 }
 
+/** An insert into a unique index names the index, and ON CONFLICT names the table, in the same words. */
+function rowsIn({ context, statement, damage }: LogRecord): string | null {
+  const [, action, name] = (damage === 'spliced' && !statement ? null : ROW.exec(context)) ?? [];
+  return name
+    ? copyOf(`${action === 'inserting index tuple' ? 'a key in relation' : 'rows of table'} ${name}`)
+    : null;
+}
+
+/** A name that has the end of a literal or a comment in it has been spliced with a statement. */
+function applicationOf(name: string): string | null {
+  const isSpliced = /'|\$\w*\$|\*\/|\n/.test(name.replace(/\w'\w|(?<!\S)'\w[^']*'(?!\w)/g, ''));
+  return name === '[unknown]' || isSpliced ? null : copyOf(maskConnectionPasswords(name)) || null;
+}
+
+/** Every event is made here. */
 export function eventOf(record: LogRecord, time: number): LogEvent | undefined {
   const happening = happeningIn(record);
   if (!happening) return undefined;
-  const { application, context, segment, statement } = record;
-  const table = /^while [a-z ]+ \(\d+,\d+\) (?:of tuple )?in relation "(.{1,128})"/.exec(context)?.[1];
   return Object.assign(happening, {
     time,
     slackMillis: record.time.includes('.') ? 0 : 1000,
-    segment: copyOf(segment),
-    application: application === '[unknown]' ? null : copyOf(maskConnectionPasswords(application)) || null,
-    statement: statementOf(statement),
-    table: table ? copyOf(table) : null,
+    server: 0,
+    segment: copyOf(record.segment),
+    application: applicationOf(record.application),
+    statement: statementOf(record.statement, record.damage),
+    rows: rowsIn(record),
   });
 }
 

@@ -5,21 +5,27 @@ import { codeOf, InputError } from '../../agent/errors.js';
 import { SIGNATURE } from '../recording/format.js';
 import { reasonOf } from '../recording/parts.js';
 import { eventOf, isAboutLocks, MAY_MATTER, type LogEvent } from './events.js';
-import type { LogFormat } from './record.js';
+import { hasTranslatedLabel, isTranslated } from './language.js';
+import type { LogFormat, LogRecord } from './record.js';
+import { copyOf, isPartial } from './statements.js';
 import { STDERR } from './stderr.js';
 import { CSVLOG, GREENPLUM_CSV, JSONLOG } from './structured.js';
-import { timeOf } from './times.js';
+import { LogClock } from './times.js';
 
 /** The most particular first. */
 const FORMATS = [JSONLOG, GREENPLUM_CSV, CSVLOG, STDERR];
 /** The rest of a longer record is left out. */
 const RECORD_CHARACTERS = 1 << 20;
-/** A label in capitals that is not one of the server's English ones. */
-const TRANSLATED =
-  /(?:^|[\s:,"\]])(?:FEHLER|ANWEISUNG|ERREUR|INSTRUCTION|ERRORE|ISTRUZIONE|SENTENCIA|DETALLE|ERRO|COMANDO|FEL|BŁĄD|HATA|СООБЩЕНИЕ|ОШИБКА|ПОВІДОМЛЕННЯ|ПОМИЛКА|日志|错误|로그|오류|エラー)(?:\s?: {2}|,\w{5},|",)/;
+/** The first record of a csvlog may have line feeds in its fields. */
+const CSV_AFTER_CR = /\r\d{4}-\S+ \S+ [^\s,]+,"[^",]/;
 /** Web consoles put these into what is copied from them. */
 const NO_BREAK_SPACE = '\u00a0';
-const LINES_TESTED_FOR_LANGUAGE = 20_000;
+
+export interface Entry {
+  event: LogEvent;
+  /** Serves only to tell a copy of a message from its like. */
+  origin: string;
+}
 
 /** Reads one log, once, in bounded memory. What it learns of the log is whole when the reading has ended. */
 export class LogFile {
@@ -33,11 +39,17 @@ export class LogFile {
   hasLockMessages = false;
   isTranslated = false;
   isCutShort = false;
-  readonly unknownZones = new Set<string>();
+  isTorn = false;
+  /** Set with its first message about a lock, if it is read with others. */
+  server: number | undefined;
+  readonly clock = new LogClock();
+  /** The time of its first record that has one, as the log has it. */
+  start = '';
+  /** A line is read once the next is known. */
+  private held: string | undefined;
   private lines: string[] = [];
   private lastRecord: string[] = [];
   private characters = 0;
-  private lineCount = 0;
   private latest = NaN;
 
   /** `-` is standard input. */
@@ -46,18 +58,18 @@ export class LogFile {
   }
 
   /** In the order of the file, a batch at a time. */
-  async *events(): AsyncGenerator<LogEvent[], void> {
+  async *entries(): AsyncGenerator<Entry[], void> {
     const decoder = new TextDecoder();
     let partial = '';
     try {
       for await (const chunk of this.bytes()) {
         const lines = decoder.decode(chunk, { stream: true }).replaceAll(NO_BREAK_SPACE, ' ').split('\n');
-        if (this.isEmpty) this.checkStart(lines[0]!);
+        if (this.isEmpty) this.checkStart(lines);
         lines[0] = partial.length < RECORD_CHARACTERS ? partial + lines[0]! : partial;
         partial = lines.pop()!;
-        const events: LogEvent[] = [];
-        for (const line of lines) this.addLine(line, events);
-        yield events;
+        const entries: Entry[] = [];
+        for (const line of lines) this.addLine(line, entries);
+        yield entries;
       }
     } catch (error) {
       if (error instanceof InputError) throw error;
@@ -67,11 +79,13 @@ export class LogFile {
         );
       this.isCutShort = true;
     }
-    const events: LogEvent[] = [];
-    this.addLine(partial, events);
-    this.endRecord(events);
-    if (this.format) this.see(this.format.parse(this.lastRecord)?.time ?? '');
-    yield events;
+    const entries: Entry[] = [];
+    this.addLine(partial, entries);
+    this.addLine('', entries);
+    this.endRecord(entries, partial !== '' || this.isCutShort);
+    const last = this.format?.parse(this.lastRecord, false);
+    if (last) this.see(last);
+    yield entries;
   }
 
   private async *bytes(): AsyncGenerator<Buffer> {
@@ -97,26 +111,45 @@ export class LogFile {
     }
   }
 
-  private checkStart(line: string): void {
+  private checkStart(lines: string[]): void {
+    const [line = ''] = lines;
     this.isEmpty = false;
     if (line.startsWith(SIGNATURE))
       throw new InputError(`${this.name} is a recording, which must be a regular file and not compressed`);
     if (/^(\ufffd\ufffd)?\0?[^\0]\0[^\0]\0/.test(line))
       throw new InputError(`${this.name} is not UTF-8 text; if it is UTF-16, save it as UTF-8`);
-    if (/\r\d{4}-/.test(line))
+    if (/\r(\d{4}-|\{"timestamp)/.test(line) || lines.some((each) => CSV_AFTER_CR.test(each)))
       throw new InputError(`${this.name} ends its lines with CR alone; save it with LF or CRLF`);
   }
 
-  private addLine(whole: string, events: LogEvent[]): void {
-    const line = whole.endsWith('\r') ? whole.slice(0, -1) : whole;
-    if (this.lineCount++ < LINES_TESTED_FOR_LANGUAGE) this.isTranslated ||= TRANSLATED.test(line);
+  private addLine(whole: string, entries: Entry[]): void {
+    const next = whole.endsWith('\r') ? whole.slice(0, -1) : whole;
+    const line = this.held;
+    this.held = next;
+    if (line === undefined) return;
+    const format = this.formatBegunBy(line);
+    const seam = (format ?? this.format ?? STDERR).seamIn(line, next);
+    if (seam < 0) return this.addToRecord(line, format, entries);
+    const [before, after] = [line.slice(0, seam), line.slice(seam)];
+    this.addToRecord(before, this.formatBegunBy(before), entries);
+    this.endRecord(entries, true);
+    this.addToRecord(after, this.formatBegunBy(after), entries);
+  }
+
+  private formatBegunBy(line: string): LogFormat | undefined {
     // A server writes plain lines until its collector has started.
-    const format =
-      this.format && this.format !== STDERR
-        ? this.format.begins(line) && this.format
-        : FORMATS.find((each) => each.begins(line));
-    if (format) {
-      this.endRecord(events);
+    const formats = this.format && this.format !== STDERR ? [this.format] : FORMATS;
+    return formats.find((each) => each.begins(line));
+  }
+
+  private addToRecord(line: string, format: LogFormat | undefined, entries: Entry[]): void {
+    if ((format ?? this.format ?? STDERR) === STDERR && hasTranslatedLabel(line)) {
+      // In some languages a message is in English, but the labels of its fields are not.
+      const { hasLockMessages } = this;
+      this.endRecord(entries);
+      [this.isTranslated, this.hasLockMessages] = [true, hasLockMessages];
+    } else if (format) {
+      this.endRecord(entries);
       [this.format, this.lines, this.characters] = [format, [line], line.length];
     } else if (this.lines.length > 0 && this.characters < RECORD_CHARACTERS) {
       this.lines.push(line);
@@ -124,26 +157,31 @@ export class LogFile {
     }
   }
 
-  private endRecord(events: LogEvent[]): void {
+  private endRecord(entries: Entry[], mayBeCut = false): void {
     const { lines, format } = this;
-    if (!format) return;
-    this.lastRecord = lines;
+    if (!format || lines.length === 0) return;
+    [this.lastRecord, this.lines] = [lines, []];
     if (!Number.isNaN(this.from) && !MAY_MATTER.test(lines[0]!)) return;
-    const record = format.parse(lines);
+    const record = format.parse(lines, mayBeCut || this.characters >= RECORD_CHARACTERS);
+    this.isTorn ||= !record;
     if (!record) return;
-    this.see(record.time);
+    this.see(record);
     const event = eventOf(record, this.latest);
-    if (event) events.push(event);
-    if (event && isAboutLocks(event)) this.hasLockMessages = true;
-    else if (record.sqlState === '40P01') this.isTranslated = true;
-    this.hasWaits ||= event?.kind === 'waiting' || event?.kind === 'acquired';
+    if (event) entries.push({ event, origin: copyOf(record.origin.replace(/\s+/g, '')) });
+    if (!event || !isAboutLocks(event)) this.isTranslated ||= isTranslated(record);
+    else {
+      this.hasLockMessages = true;
+      this.hasWaits ||= event.kind !== 'failed';
+      this.isTorn ||= isPartial(event.statement) && this.characters < RECORD_CHARACTERS;
+    }
   }
 
   /** A line whose prefix ends before its time, as `%q` allows, has that of the line before. */
-  private see(text: string): void {
-    const time = timeOf(text, this.unknownZones);
+  private see(record: LogRecord): void {
+    const time = this.clock.timeOf(record);
     if (Number.isNaN(time)) return;
     this.latest = time;
+    this.start ||= copyOf(record.time);
     if (!(this.from <= time)) this.from = time;
     if (!(this.until >= time)) this.until = time;
   }

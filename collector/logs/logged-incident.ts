@@ -32,6 +32,8 @@ export class LoggedIncident {
   cycle: Member[] | undefined;
   isRecovery = false;
   segment = '';
+  /** Tells it from another of the same kind, time and first pid. */
+  key = '';
   lastAt = -Infinity;
   mergedInto: LoggedIncident | undefined;
 

@@ -1,50 +1,133 @@
 import { statSync } from 'node:fs';
+import { remember } from '../../agent/collections.js';
 import type { LogEvent } from './events.js';
-import { LogFile } from './log-file.js';
+import { LogFile, type Entry } from './log-file.js';
+import { serversOf } from './servers.js';
+import { agreedStatement, isPartial } from './statements.js';
 
-/** Two files of one server, in two formats, give a message times that differ by less than this. */
-const SAME_MILLIS = 1500;
+/** Two formats give one message times that differ by less than this, and by the second that one of them may round off. */
+const SAME_MILLIS = 500;
+/** How long, and how many, messages are held back for their copies. */
+const HELD = { millis: SAME_MILLIS + 1000, messages: 20_000 };
 
 export const canBeReadTwice = ({ path }: LogFile): boolean =>
   path !== '-' && (statSync(path, { throwIfNoEntry: false })?.isFile() ?? false);
 
 interface Source {
-  batches: AsyncGenerator<LogEvent[], void>;
+  file: LogFile;
+  batches: AsyncGenerator<Entry[], void>;
   /** The next is the last. */
-  waiting: LogEvent[];
+  waiting: Entry[];
   /** Nothing that is still to come from it is earlier. */
   time: number;
 }
 
-async function startOf(file: LogFile): Promise<number> {
-  if (!canBeReadTwice(file)) return -Infinity;
-  const probe = new LogFile(file.path);
-  for await (const batch of probe.events()) if (batch.length > 0 || !Number.isNaN(probe.from)) break;
-  return Number.isNaN(probe.from) ? -Infinity : probe.from;
+interface Message extends Entry {
+  key: string;
+  files: [LogFile, ...LogFile[]];
 }
 
-const identityOf = (event: LogEvent): string =>
-  event.kind === 'restart'
-    ? event.kind
-    : `${event.segment} ${event.kind} ${event.kind === 'failed' ? `${event.failure} ${event.pids.join()}` : `${event.pid} ${event.waitedMillis}`}`;
+/** Reads a file up to its first time. */
+async function peekAt(file: LogFile): Promise<LogFile> {
+  const peek = new LogFile(file.path);
+  if (canBeReadTwice(file))
+    for await (const batch of peek.entries()) if (batch.length > 0 || peek.start) break;
+  return peek;
+}
 
-/** Hands on the events of all the files in order of time, and each only once. A file is open only while its time has come. */
-export async function readInOrder(files: LogFile[], take: (event: LogEvent) => void): Promise<void> {
-  const sources: Source[] = [];
-  for (const file of files)
-    sources.push({ batches: file.events(), waiting: [], time: files.length > 1 ? await startOf(file) : 0 });
-  const recent = new Map<string, { source: Source; time: number }>();
-  const isRepeat = (event: LogEvent, source: Source): boolean => {
-    for (const [key, { time }] of recent) {
-      if (Math.abs(event.time - time) <= SAME_MILLIS) break;
-      recent.delete(key);
-    }
-    const key = identityOf(event);
-    if ((recent.get(key)?.source ?? source) !== source) return true;
-    recent.delete(key);
-    recent.set(key, { source, time: event.time });
+function keyOf(event: LogEvent): string {
+  const { segment, kind } = event;
+  if (kind === 'restart') return kind;
+  return `${segment} ${kind === 'failed' ? event.failure : `${kind} ${event.pid} ${event.lock} ${event.waitedMillis}`}`;
+}
+
+/** Whether an entry with the same key is that message, as another file has it. What a tear has lost does not count. */
+function isCopy(
+  { event: a, origin, files }: Message,
+  { event: b, origin: other }: Entry,
+  file: LogFile,
+): boolean {
+  if (
+    files.includes(file) ||
+    Math.abs(a.time - b.time) > SAME_MILLIS + Math.max(a.slackMillis, b.slackMillis)
+  )
     return false;
-  };
+  if (files[0].format === file.format && !origin.endsWith(other) && !other.endsWith(origin)) return false;
+  if ('pids' in a && 'pids' in b && a.pids.length * b.pids.length > 0)
+    if (!a.pids.some((pid) => b.pids.includes(pid))) return false;
+  if ('cycle' in a && 'cycle' in b)
+    if (
+      a.cycle.some(
+        ({ pid, lock }, at) => b.cycle[at] && (b.cycle[at].pid !== pid || b.cycle[at].lock !== lock),
+      )
+    )
+      return false;
+  return (
+    !a.statement || !b.statement || a.statement === b.statement || [a.statement, b.statement].some(isPartial)
+  );
+}
+
+/** Holds each message back until its copies have come, and then hands it on once. */
+class Messages {
+  private readonly held = new Set<Message>();
+  private readonly byKey = new Map<string, Set<Message>>();
+
+  constructor(
+    private readonly files: LogFile[],
+    private readonly take: (event: LogEvent) => void,
+  ) {}
+
+  add(entry: Entry, file: LogFile): void {
+    const { event } = entry;
+    for (const oldest of this.held) {
+      if (this.held.size < HELD.messages && !(Math.abs(event.time - oldest.event.time) > HELD.millis)) break;
+      this.release(oldest);
+    }
+    const key = keyOf(event);
+    const alike = remember(this.byKey, key, () => new Set<Message>());
+    for (const message of alike) {
+      if (!isCopy(message, entry, file)) continue;
+      message.files.push(file);
+      message.event.application ??= event.application;
+      message.event.statement = agreedStatement(message.event.statement, event.statement);
+      if (message.files.length === this.files.length) alike.delete(message);
+      return;
+    }
+    const message: Message = { ...entry, key, files: [file] };
+    alike.add(message);
+    this.held.add(message);
+  }
+
+  finish(): void {
+    for (const message of this.held) this.release(message);
+  }
+
+  private release(message: Message): void {
+    const alike = this.byKey.get(message.key);
+    alike?.delete(message);
+    if (alike?.size === 0) this.byKey.delete(message.key);
+    this.held.delete(message);
+    const { event, files } = message;
+    for (const server of serversOf(event, files, this.files)) this.take({ ...event, server });
+  }
+}
+
+/**
+ * Hands on the events of all the files in order of time, and each only once. No event leaves the reader but by `take`.
+ * A file is open only while its time has come.
+ */
+export async function readInOrder(files: LogFile[], take: (event: LogEvent) => void): Promise<void> {
+  const peeks: LogFile[] = [];
+  if (files.length > 1) for (const file of files) peeks.push(await peekAt(file));
+  const sources = files.map((file, index): Source => {
+    const peek = peeks[index];
+    file.clock.shownElsewhere = new Map(
+      [...peeks, ...(peek ? [peek] : [])].flatMap(({ clock }) => [...clock.shown]),
+    );
+    const time = file.clock.timeOf({ time: peek?.start ?? '' });
+    return { file, batches: file.entries(), waiting: [], time: Number.isNaN(time) ? -Infinity : time };
+  });
+  const messages = new Messages(files, take);
   while (sources.length > 0) {
     const [source, next] = sources.sort((a, b) => a.time - b.time || 0) as [Source, Source?];
     if (source.waiting.length === 0) {
@@ -52,10 +135,12 @@ export async function readInOrder(files: LogFile[], take: (event: LogEvent) => v
       if (done) sources.shift();
       else source.waiting = value.reverse();
     }
-    for (let event; (event = source.waiting.at(-1)); source.waiting.pop()) {
-      if (!Number.isNaN(event.time)) source.time = event.time;
+    for (let entry; (entry = source.waiting.at(-1)); source.waiting.pop()) {
+      if (!Number.isNaN(entry.event.time)) source.time = entry.event.time;
       if (next && source.time > next.time) break;
-      if (files.length === 1 || !isRepeat(event, source)) take(event);
+      if (files.length === 1) take(entry.event);
+      else messages.add(entry, source.file);
     }
   }
+  messages.finish();
 }

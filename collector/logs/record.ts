@@ -1,3 +1,5 @@
+import type { Damage } from './statements.js';
+
 /** One message of a server, with the fields that belong to it. */
 export interface LogRecord {
   /** As the log has it. Empty if it has none. */
@@ -13,6 +15,12 @@ export interface LogRecord {
   application: string;
   /** A Greenplum segment, such as `seg0`. Empty on a coordinator and on PostgreSQL. */
   segment: string;
+  /** What the log says of when and by whom it was written, which is the same in a copy of that log. */
+  origin: string;
+  /** The session's id, which has its start in epoch seconds, and that start in the server's zone. */
+  session?: { id: string; start: string };
+  /** What has happened to the last of `detail`, `context` and `statement` that it has. */
+  damage: Damage | undefined;
 }
 
 /** Finds the records in the lines of one format. */
@@ -20,6 +28,8 @@ export interface LogFormat {
   name: string;
   /** Whether the line begins a record. */
   begins(line: string): boolean;
-  /** Takes the lines of one record, which may be cut short. */
-  parse(lines: string[]): LogRecord | undefined;
+  /** Where a record begins in the midst of a line, because the one before it was cut off. Otherwise -1. */
+  seamIn(line: string, next: string): number;
+  /** Takes the lines of one record. With `mayBeCut`, no end of a line followed them. */
+  parse(lines: string[], mayBeCut: boolean): LogRecord | undefined;
 }

@@ -22,6 +22,7 @@ const BOXES = { roots: 4, waiters: 8 };
 
 const OUTCOMES: Record<Outcome, string> = {
   acquired: 'got the lock',
+  refused: 'failed at once, because of NOWAIT',
   'lock timeout': 'hit lock_timeout',
   'statement timeout': 'hit statement_timeout',
   cancelled: 'ended with a cancel',
@@ -123,7 +124,7 @@ export function tell(
   );
   const kind = cycle ? 'deadlock' : isQueue ? 'contended' : 'blocked';
   const told: PastIncident = {
-    id: idFrom(`${kind} ${from} ${blocked[0]!.pids[0]}`, 12),
+    id: idFrom(`${kind} ${from} ${blocked[0]!.pids[0]}${incident.key}`, 12),
     kind,
     source: 'log',
     server: null,

@@ -2,16 +2,18 @@ import type { Stretch } from '../activity/account.js';
 import { conflicts } from '../graph/lock-modes.js';
 import { RECOVERY, type Failure, type LogEvent, type Want } from './events.js';
 
-export type Outcome = Failure | 'acquired' | 'restart' | 'unknown' | 'ongoing';
+export type Outcome = Failure | 'acquired' | 'refused' | 'restart' | 'unknown' | 'ongoing';
 
 /** One wait for one lock, put together from the messages about it. */
 export interface LoggedWait
-  extends Want, Stretch, Pick<LogEvent, 'segment' | 'application' | 'statement' | 'table'> {
+  extends Want, Stretch, Pick<LogEvent, 'segment' | 'application' | 'statement' | 'rows'> {
   shape: string;
   /** When it was logged. The server lists every holder, also those whose mode is no obstacle. */
   holders: number[];
   /** The wait that it queued behind, or that its holder was in. */
   behind?: Pick<LoggedWait, 'application' | 'shape'>;
+  /** The server found it in a deadlock, so it is over, although the error may be still to come. */
+  isVictim?: boolean;
   /** Set when it has ended. Until then, `until` is when it was last known to wait. */
   outcome?: Outcome;
   culprits?: Culprit[];
@@ -86,7 +88,10 @@ export class WaitMemory {
       const own = this.waitOf(segment, pid);
       const overlap = own ? Math.min(own.outcome ? own.until : now, now) - Math.max(own.from, from) : 0;
       if (own && overlap * 2 > now - from && !path.has(pid) && path.size < MOST.depth) {
-        const further = own.culprits ?? this.culpritsOf(own, path, now);
+        // Round a cycle, the blame comes back.
+        const further = (own.culprits ?? this.culpritsOf(own, path, now)).filter(
+          (each) => each.pid !== wait.pid,
+        );
         if (further.length > 0)
           return further.map((each) => ({
             ...each,
@@ -111,8 +116,7 @@ export class WaitMemory {
   }
 }
 
-export const isRowLock = ({ lock, table }: LoggedWait): boolean =>
-  table !== null || lock.startsWith('tuple ');
+export const isRowLock = ({ lock, rows }: LoggedWait): boolean => rows !== null || lock.startsWith('tuple ');
 const tookBy = ({ application, statement, shape }: LoggedWait): Culprit['took'] => ({
   application,
   statement,

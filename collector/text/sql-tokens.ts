@@ -17,7 +17,8 @@ function matchAt(pattern: RegExp, text: string, at: number): string | undefined 
   return pattern.exec(text)?.[0];
 }
 
-function tokenAt(sql: string, at: number): Token {
+export function tokenAt(sql: string, at: number): Token {
+  if (' ,()='.includes(sql.charAt(at))) return { kind: 'other', text: sql.charAt(at) };
   if (sql.startsWith('/*', at)) {
     let depth = 0;
     const marks = /\/\*|\*\//g;

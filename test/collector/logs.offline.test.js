@@ -1,0 +1,150 @@
+import { readdirSync } from 'node:fs';
+import { afterEach, describe, expect, test, vi } from 'vitest';
+import { countsOf, reportOn, storedLog } from '../support/log-reports.js';
+
+const NIGHT = storedLog('night.log');
+const isTranslated = /lc_messages/;
+/** The messages of the night's deadlock: the survivor waits, the victim detects it and fails, the survivor goes on. */
+const [WAITING, DETECTED, FAILED, ACQUIRED] = NIGHT.split(/^(?=\d.* (?:LOG|ERROR): )/m).slice(-4);
+
+describe('a deadlock', () => {
+  const late = WAITING.replaceAll('11:22:28.952', '11:22:32.352').replace('210.353', '3610.353');
+  test.for([
+    ['after the error', [DETECTED, FAILED, late, ACQUIRED]],
+    ['before the error', [DETECTED, late, FAILED, ACQUIRED]],
+    ['only by its end', [DETECTED, FAILED, ACQUIRED]],
+    ['after a deadlock with no error', [DETECTED, late, ACQUIRED]],
+    [
+      'and the error twice, as by a parallel query',
+      [WAITING, DETECTED, FAILED, FAILED.replaceAll('[22576]', '[9]'), ACQUIRED],
+    ],
+  ])("is one incident with the survivor's wait logged %s", async ([, messages]) => {
+    expect((await reportOn(messages.join(''))).incidents).toMatchObject([
+      {
+        kind: 'deadlock',
+        sessions: 2,
+        roots: [
+          { pid: 22576, application: 'refund' },
+          { pid: 22575, application: 'transfer', state: 'waits for rows of table accounts' },
+        ],
+      },
+    ]);
+  });
+});
+
+describe('logs that are given together', () => {
+  const inSeconds = (text) => text.replace(/\.\d{3} UTC/g, ' UTC');
+  const twice = { blocked: 2, contended: 2, deadlock: 2 };
+  test.for([
+    ['another database', NIGHT, NIGHT.replaceAll('db=bench', 'db=shop')],
+    ['times a little apart', NIGHT, NIGHT.replace(/\d(?= UTC \[)/g, '$&5')],
+    ['whole seconds and another user', inSeconds(NIGHT), inSeconds(NIGHT).replaceAll('user=', 'user=x')],
+  ])('are of two servers with equal pids and %s', async ([, ...logs]) => {
+    const report = await reportOn(logs);
+    expect(countsOf(report)).toEqual(twice);
+    expect(report.notes.join()).toContain('different servers');
+  });
+
+  const timeless = NIGHT.replace(/^\S+ \S+ UTC /gm, '');
+  test.for([
+    ['has whole seconds', [inSeconds(NIGHT), storedLog('night.csv')]],
+    ['is a copy that was taken in mid-line', [NIGHT, NIGHT.slice(0, NIGHT.lastIndexOf('Process 22575: up'))]],
+    ['is the tail of the other', [NIGHT.slice(NIGHT.indexOf('16.', 3000)), NIGHT]],
+    ['is a copy, and has no times', [timeless, timeless]],
+  ])('are of one server if one %s', async ([, logs]) => {
+    const report = await reportOn(logs);
+    expect(report.time.sessionSeconds).toBeCloseTo((await reportOn(NIGHT)).time.sessionSeconds, -0.5);
+    expect(countsOf(report).deadlock).toBe(1);
+    expect(report.notes.join()).not.toContain('different servers');
+  });
+});
+
+describe('a log in another language', () => {
+  // Scratch servers wrote these. Each has one wait, and no error.
+  const names = readdirSync(new URL('../logs/translated', import.meta.url));
+  test.for(names)('is refused: %s', async (name) => {
+    const log = storedLog(`translated/${name}`, null);
+    await expect(reportOn(log)).rejects.toThrow(isTranslated);
+    const quiet = storedLog(`night.${name.split('.').at(-1)}`).split('\n')[0];
+    await expect(reportOn(Buffer.concat([Buffer.from(`${quiet}\n`.repeat(21_000)), log]))).rejects.toThrow(
+      isTranslated,
+    );
+  });
+
+  test('is told as far as it is in English, with a note', async () => {
+    const report = await reportOn(NIGHT + storedLog('translated/es.UTF8.log'));
+    expect(report.incidentCount).toBe(3);
+    expect(report.notes.join()).toContain('another language');
+  });
+
+  test('is not seen in statements', async () => {
+    const report = await reportOn(
+      ["select 'FEHLER:  x', 7\n\tERREUR:  7", 'select 7 as AccessShareLock, 1.000']
+        .map((sql) => `2026-12-31 11:22:00.505 UTC [7] josé@caféLOG:  statement: ${sql}\n`)
+        .join(''),
+    );
+    expect(report.notes.join()).not.toContain('another language');
+  });
+});
+
+describe('a zone whose name is shared', () => {
+  afterEach(() => vi.unstubAllEnvs());
+  const inManila = (text) => text.replace(/ 11(:\d\d:[\d.]+) UTC/g, ' 19$1 PST');
+  const startOf = async (zone, logs) => {
+    vi.stubEnv('TZ', zone);
+    const { incidents, notes } = await reportOn(logs);
+    return [incidents.length, incidents[0].startedAt.slice(0, 16), notes.slice(1).join()];
+  };
+
+  test.for([
+    ['Asia/Manila', '2026-12-31T11:22', /"PST" were read as UTC\+8/],
+    ['America/Los_Angeles', '2027-01-01T03:22', /"PST" were read as UTC-8/],
+    ['UTC', '2026-12-31T19:22', /"PST" were read as local time.*UTC-8 or UTC\+8. Set TZ/],
+  ])('is read by TZ=%s, with a note', async ([zone, start, note]) =>
+    expect(await startOf(zone, inManila(NIGHT))).toEqual([3, start, expect.stringMatching(note)]),
+  );
+
+  test.for([[['night.csv']], [['night.jsonl']], [['night.log', 'night.csv']]])(
+    "is settled by the sessions' ids in %s",
+    async ([names]) => {
+      const logs = names.map((name) => inManila(storedLog(name)));
+      expect(await startOf('America/Los_Angeles', logs)).toEqual([3, '2026-12-31T11:22', '']);
+    },
+  );
+});
+
+test("PostgreSQL 18's lock failures name the holder", async () => {
+  expect((await reportOn(storedLog('lock-failures.log'))).incidents).toMatchObject([
+    {
+      roots: [{ pid: 25874 }],
+      blocked: [{ pids: [25875], statement: 'select ? from t where id = ? for update nowait' }],
+      ending: { text: '2 waits failed at once, because of NOWAIT.' },
+    },
+  ]);
+});
+
+test.for([
+  ['[unknown]', null],
+  ['worker[3]', 'worker[3]'],
+  ["Bob's", "Bob's"],
+])('an application logged as %s is %s', async ([logged, application]) =>
+  expect((await reportOn(WAITING.replaceAll('transfer', logged))).incidents).toMatchObject([
+    { blocked: [{ application }] },
+  ]),
+);
+
+test.for(['%m [%l] %p ', '%m %p %l ', '%m [%p]: [%l-1] '])(
+  'the prefix "%s" numbers each line',
+  async (prefix) => {
+    let line = 0;
+    const numbered = NIGHT.replace(/^(\S+ \S+ UTC) \[(\d+)\] /gm, (_, time, pid) =>
+      prefix.replace('%m', time).replace('%p', pid).replace('%l', ++line),
+    );
+    expect((await reportOn(numbered)).incidents).toEqual((await reportOn(NIGHT)).incidents);
+  },
+);
+
+test.for(['night.csv', 'night.jsonl'])('%s is refused if its records end with CR alone', async (name) => {
+  const records = storedLog(name).split(/\n(?=2026|\{)/);
+  await expect(reportOn(records.slice(5).join('\r'))).rejects.toThrow('CR alone');
+});

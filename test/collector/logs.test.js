@@ -1,0 +1,127 @@
+import { gzipSync } from 'node:zlib';
+import { expect, test, vi } from 'vitest';
+import { LogClock } from '../../dist/collector/logs/times.js';
+import { countsOf, reportOn } from '../support/log-reports.js';
+import { deadlockRings, followLogs } from '../support/logged-loads.js';
+import { LOGGING } from '../support/night.js';
+import { usePostgres } from '../support/servers.js';
+
+// jsonlog came with PostgreSQL 15, so a test turns it on where it can.
+const SETTINGS = { ...LOGGING, log_destination: 'stderr,csvlog', deadlock_timeout: '50ms' };
+const world = usePostgres(SETTINGS);
+const RINGS = { sizes: [2, 2, 3, 3, 2, 2], rounds: Number(process.env.DEADLOCK_ROUNDS ?? 5) };
+
+const versionOf = async ({ admin }) =>
+  Number((await admin.query('show server_version_num')).rows[0].server_version_num) / 10_000;
+
+async function logged(stage, load) {
+  if ((await versionOf(stage)) >= 15) await stage.configure('log_destination', LOGGING.log_destination);
+  const since = await followLogs(stage);
+  return [await load(), await since()];
+}
+
+/** Every deadlock is told once, and what else is told is only the bystanders' waiting. */
+function expectDeadlocks(report, rings) {
+  const sorted = (groups) => groups.map((pids) => pids.toSorted().join()).sort();
+  const deadlocks = report.incidents.filter(({ kind }) => kind === 'deadlock');
+  expect(countsOf(report).deadlock).toBe(rings.length);
+  if (report.incidentCount === report.incidents.length)
+    expect(sorted(deadlocks.map(({ roots }) => roots.map(({ pid }) => pid)))).toEqual(sorted(rings));
+  for (const { kind, blocked } of report.incidents)
+    for (const { application } of blocked)
+      expect(application).toBe(kind === 'deadlock' ? 'member' : 'bystander');
+  expect(new Set(report.incidents.map(({ id }) => id)).size).toBe(report.incidents.length);
+}
+
+test.for(['on', 'off'])('each deadlock of a load is told once, with log_lock_waits %s', async (setting) => {
+  const { stage } = world;
+  await stage.configure('log_lock_waits', setting);
+  const [rings, logs] = await logged(stage, () => deadlockRings(stage, RINGS));
+  const alone = await reportOn(logs.log);
+  expectDeadlocks(alone, rings);
+  const copies = [logs.log, logs.log, gzipSync(logs.log)];
+  expect((await reportOn(copies)).incidents).toEqual(alone.incidents);
+  for (const contents of [...Object.values(logs), Object.values(logs)])
+    expectDeadlocks(await reportOn(contents), rings);
+});
+
+test('a deadlock whose error a function catches is told too', async () => {
+  const { stage } = world;
+  const ask = (sql) => `do $$begin ${sql}; exception when deadlock_detected then null; end$$`;
+  const [rings, { log }] = await logged(stage, () =>
+    deadlockRings(stage, { ...RINGS, sizes: [2, 2, 2], ask }),
+  );
+  expect(log).not.toContain('ERROR');
+  expectDeadlocks(await reportOn(log), rings);
+});
+
+test('the logs of two servers add up, and are not joined', async () => {
+  const stages = [world.stage, await world.stage.otherServer('primary', SETTINGS)];
+  const [[rings, a], [otherRings, b]] = await Promise.all(
+    stages.map((stage) => logged(stage, () => deadlockRings(stage, RINGS))),
+  );
+  const [first, second] = [await reportOn(a.log), await reportOn(b.log)];
+  for (const contents of [
+    [a.log, b.log],
+    [a.log, b.csv, b.log, a.log],
+  ]) {
+    const both = await reportOn(contents);
+    expectDeadlocks(both, [...rings, ...otherRings]);
+    expect(both.incidentCount).toBe(first.incidentCount + second.incidentCount);
+  }
+});
+
+test('a wait for a key of a unique index does not call the index a table', async () => {
+  const { stage } = world;
+  const [, { log }] = await logged(stage, async () => {
+    const insert = 'insert into t values (1)';
+    const holder = await stage.session('a', 'create table t(id int primary key)', 'begin', insert);
+    const waiter = await (await stage.session('b')).block(insert);
+    await stage.until(
+      `select from pg_stat_activity where pid = ${waiter.pid} and query_start < now() - interval '0.5s'`,
+    );
+    await holder.run('rollback');
+    await waiter.outcome;
+  });
+  expect((await reportOn(log)).incidents).toMatchObject([
+    { blocked: [{ waitsFor: 'a key in relation t_pkey' }] },
+  ]);
+});
+
+test('a NOWAIT that fails names the holder', async ({ skip }) => {
+  const { stage } = world;
+  skip((await versionOf(stage)) < 18, 'log_lock_failures came with PostgreSQL 18');
+  await stage.admin.query('create table t as select 1 id');
+  const [holder, logs] = await logged(stage, async () => {
+    const first = await stage.session('a', 'begin', 'update t set id = 1');
+    await (await stage.session('b', 'set log_lock_failures = on')).start('select from t for update nowait')
+      .outcome;
+    return first;
+  });
+  for (const log of Object.values(logs))
+    expect((await reportOn(log)).incidents).toMatchObject([{ roots: [{ pid: holder.pid }] }]);
+});
+
+test("every zone's name that the server writes is read rightly, or with a note", async ({
+  onTestFinished,
+}) => {
+  const { rows } = await world.stage.admin.query(
+    `select name from pg_timezone_names where name ~ '^(Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/'`,
+  );
+  expect(rows.length).toBeGreaterThan(300);
+  onTestFinished(() => vi.unstubAllEnvs());
+  const read = (time, zone) => {
+    vi.stubEnv('TZ', zone);
+    const clock = new LogClock();
+    return [clock.timeOf({ time }), clock.notes.size > 0];
+  };
+  for (const { name } of rows)
+    for (const instant of ['2022-01-15T12:00Z', '2022-07-15T12:00Z']) {
+      const [, shown] = await world.stage.admin.query(
+        `set timezone = '${name}'; select to_char('${instant}'::timestamptz, 'YYYY-MM-DD HH24:MI:SS TZ') as time`,
+      );
+      const [{ time }] = shown.rows;
+      const [elsewhere, isNoted] = read(time, 'UTC');
+      expect([name, isNoted ? read(time, name)[0] : elsewhere]).toEqual([name, Date.parse(instant)]);
+    }
+});
