@@ -57,12 +57,12 @@ const WAIT = new RegExp(
   String.raw`^process (\d+) (still waiting for|acquired|detected deadlock while waiting for|avoided deadlock for|could not obtain) ` +
     String.raw`${WANT}(?:(?: by rearranging queue order)? after (\d+\.\d+) ms|(?<=obtain .*)(?: at character \d+)?\s*$)`,
 );
-const KINDS = {
+const KINDS: Record<string, 'acquired' | 'deadlocked' | 'refused'> = {
   acquired: 'acquired',
   finished: 'acquired',
   'detected deadlock while waiting for': 'deadlocked',
   'could not obtain': 'refused',
-} as const;
+};
 const HOLDERS =
   /^Process(?:es)? holding the lock: ([\d, ]*)[.,] Wait queue: ([\d, ]*)|^Conflicting process(?:es)?: ([\d, ]*)\./;
 const RECOVERY_WAIT =
@@ -130,13 +130,18 @@ function happeningIn(record: LogRecord): Happening | undefined {
   if (!wait && !recovery)
     return /^database system is (ready|shut down)/.test(message) ? { kind: 'restart', pids } : undefined;
   const [, holders, queue, conflicting] = HOLDERS.exec(detail) ?? [];
+  const want = wait
+    ? { pid: Number(wait[1]), mode: copyOf(wait[3]!), lock: copyOf(wait[4]!) }
+    : { ...RECOVERY, mode: copyOf(recovery?.[3] ?? '') };
+  const kind = KINDS[wait?.[2] ?? recovery?.[1] ?? ''] ?? 'waiting';
+  const listed = pidsIn(holders ?? conflicting);
+  // A waiter that is listed has just got the lock, so the others are not in its way. One that failed has a weaker mode.
+  const isGranted = kind === 'waiting' && listed.includes(want.pid);
   return {
-    ...(wait
-      ? { pid: Number(wait[1]), mode: copyOf(wait[3]!), lock: copyOf(wait[4]!) }
-      : { ...RECOVERY, mode: copyOf(recovery?.[3] ?? '') }),
-    kind: KINDS[(wait?.[2] ?? recovery?.[1]) as keyof typeof KINDS] ?? 'waiting',
+    ...want,
+    kind,
     waitedMillis: Math.round(Number(wait?.[5] ?? recovery?.[2])) || 0,
-    holders: pidsIn(holders ?? conflicting),
+    holders: isGranted ? [] : listed.filter((pid) => pid !== want.pid),
     queue: pidsIn(queue),
   };
 }

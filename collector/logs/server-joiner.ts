@@ -23,6 +23,8 @@ type Of<Kind> = LogEvent & { kind: Kind };
 const LINGER_MILLIS = 10_000;
 /** A process that got a lock this shortly before another began to wait for it was in the same queue. */
 const HANDOVER_MILLIS = 100;
+/** A wait seems to begin later than it did, by as long as its process took to log it. */
+const LATE_MILLIS = 250;
 /** More waits than a server has connections mean that their ends are not in the log. */
 const MOST_OPEN = 10_000;
 const UNKNOWN_LOCK = { mode: '', lock: '' };
@@ -93,7 +95,7 @@ export class ServerJoiner {
     wait ??= this.begin(event, event, waitedMillis, holders);
     wait.until = wait.from + waitedMillis;
     if (event.kind === 'acquired' || event.kind === 'refused') return this.end(wait, event.kind);
-    if (event.kind === 'deadlocked') return this.splitOffDeadlock(wait, this.cycleThrough(wait));
+    if (event.kind === 'deadlocked') return this.splitOffDeadlock(wait, []);
     const others = queue.map((each) => this.open.get(processKey(segment, each)));
     for (const other of others)
       if (other?.lock === lock && !other.isVictim) other.until = Math.max(other.until, this.now);
@@ -140,8 +142,7 @@ export class ServerJoiner {
       wait = this.begin(event, cycle[0] ?? { pid, ...UNKNOWN_LOCK }, 0, []);
     else return;
     wait.until = Math.max(wait.until, this.now);
-    if (failure === 'deadlock')
-      this.splitOffDeadlock(wait, cycle.length > 0 ? cycle : this.cycleThrough(wait));
+    if (failure === 'deadlock') this.splitOffDeadlock(wait, cycle);
     this.end(wait, failure);
   }
 
@@ -166,37 +167,42 @@ export class ServerJoiner {
     wait.shape = this.shapes.of(wait.statement ?? '');
   }
 
-  /** For a deadlock with no report. A lock's only holder is in the cycle, but an older wait's may have changed since. */
-  private cycleThrough(victim: LoggedWait): CycleMember[] {
-    const holderOf = ({ holders }: LoggedWait): number => (holders.length === 1 && holders[0]) || NaN;
-    const waitOf = (pid: number): LoggedWait | undefined => {
-      const wait = this.open.get(processKey(victim.segment, pid));
-      return wait?.isVictim ? undefined : wait;
-    };
-    const chain = new Set([victim]);
-    for (const wait of chain) {
-      if (holderOf(wait) === victim.pid) return [...chain];
-      chain.add(waitOf(holderOf(wait)) ?? wait);
-    }
-    const pid = holderOf(victim);
-    return pid ? [victim, waitOf(pid) ?? { pid, ...UNKNOWN_LOCK, statement: null }] : [victim];
-  }
-
-  /** A deadlock is an incident of its own, even in the midst of a queue. The server's report corrects what was inferred. */
-  private splitOffDeadlock(victim: LoggedWait, cycle: CycleMember[]): void {
+  /** A deadlock is an incident of its own, even in the midst of a queue. Until the server reports its cycle, that is inferred. */
+  private splitOffDeadlock(victim: LoggedWait, reported: CycleMember[]): void {
     const incident = victim.isVictim ? this.incidentOf(victim) : new LoggedIncident();
     victim.isVictim = true;
     this.incidents.add(incident);
-    incident.cycle = cycle.map(({ pid, mode, lock, statement }, index) => {
-      const key = processKey(victim.segment, pid);
-      const member = { pid, mode, lock, statement, application: null, waitsFor: wantOf(mode, lock) };
-      const wait = index === 0 ? victim : this.open.get(key);
-      if (wait && (wait === victim || (wait.lock === lock && !wait.isVictim))) {
-        this.incidentOf(wait).open.delete(wait);
-        this.enrol(wait, member, incident);
-      } else keepLatest(this.expected, key, { member, incident, at: this.now });
-      return member;
-    });
+    incident.cycle = [];
+    for (const [index, member] of (reported.length > 0 ? reported : [victim]).entries()) {
+      const wait = this.open.get(processKey(victim.segment, member.pid));
+      const isSame = wait?.lock === member.lock && !wait.isVictim;
+      this.addMember(incident, victim.segment, member, index === 0 ? victim : isSame ? wait : undefined);
+    }
+    if (reported.length === 0) this.inferNextMember(incident, victim);
+  }
+
+  /** The only holder of a member's lock is in the cycle too. */
+  private inferNextMember(incident: LoggedIncident, { segment, holders }: LoggedWait): void {
+    const [pid] = holders;
+    if (!pid || holders.length > 1 || incident.cycle?.some((member) => member.pid === pid)) return;
+    const open = this.open.get(processKey(segment, pid));
+    const wait = open?.isVictim ? undefined : open;
+    this.addMember(incident, segment, wait ?? { pid, ...UNKNOWN_LOCK, statement: null }, wait);
+    // Another lock may have changed hands since that wait was logged.
+    if (wait?.lock.includes('transaction')) this.inferNextMember(incident, wait);
+  }
+
+  private addMember(
+    incident: LoggedIncident,
+    segment: string,
+    { pid, mode, lock, statement }: CycleMember,
+    wait: LoggedWait | undefined,
+  ): void {
+    const member = { pid, mode, lock, statement, application: null, waitsFor: wantOf(mode, lock) };
+    incident.cycle?.push(member);
+    if (!wait) return keepLatest(this.expected, processKey(segment, pid), { member, incident, at: this.now });
+    this.incidentOf(wait).open.delete(wait);
+    this.enrol(wait, member, incident);
   }
 
   private enrol(wait: LoggedWait, member: Member, incident: LoggedIncident): void {
@@ -219,10 +225,13 @@ export class ServerJoiner {
     if (!expected) return false;
     this.expected.delete(key);
     const { member, incident, at } = expected;
+    // A transaction is waited for only once. Another lock may be waited for anew.
+    const margin = member.lock.includes('transaction') ? LINGER_MILLIS : slackMillis + LATE_MILLIS;
     const isSame =
-      wait.from < wait.until && wait.from <= at + slackMillis && [wait.lock, ''].includes(member.lock);
+      wait.from < wait.until && wait.from <= at + margin && [wait.lock, ''].includes(member.lock);
     if (!isSame || !this.incidents.has(incident)) return false;
     this.enrol(wait, member, incident);
+    if (!member.lock) this.inferNextMember(incident, wait);
     return true;
   }
 

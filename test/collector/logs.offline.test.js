@@ -1,6 +1,7 @@
-import { readdirSync } from 'node:fs';
+import { readdirSync, writeFileSync } from 'node:fs';
 import { afterEach, describe, expect, test, vi } from 'vitest';
-import { countsOf, reportOn, storedLog } from '../support/log-reports.js';
+import { assembleReport } from '../../dist/collector/report/assemble.js';
+import { countsOf, reportOn, saved, storedLog } from '../support/log-reports.js';
 
 const NIGHT = storedLog('night.log');
 const isTranslated = /lc_messages/;
@@ -43,6 +44,26 @@ describe('logs that are given together', () => {
     const report = await reportOn(logs);
     expect(countsOf(report)).toEqual(twice);
     expect(report.notes.join()).toContain('different servers');
+  });
+
+  test('are each carried on by their own rotated file', async () => {
+    const halves = [NIGHT, NIGHT.replaceAll('db=bench', 'db=shop').replaceAll('20779', '7')].flatMap(
+      (log, index) => {
+        const path = saved('');
+        const half = log.indexOf('2026-12-31 11:22:14.118');
+        writeFileSync(path, log.slice(half).replaceAll('app=web', `app=web${index}`));
+        writeFileSync(`${path}.1`, log.slice(0, half).replaceAll('app=web', `app=web${index}`));
+        return [path, `${path}.1`];
+      },
+    );
+    const { incidents } = await assembleReport([], halves, { showQuery: String });
+    expect(incidents).toHaveLength(6);
+    expect(
+      incidents
+        .slice(0, 2)
+        .map(({ roots, blocked }) => `${roots[0].pid} ${blocked[0].application}`)
+        .sort(),
+    ).toEqual(['20779 web0', '7 web1']);
   });
 
   const timeless = NIGHT.replace(/^\S+ \S+ UTC /gm, '');
@@ -147,4 +168,13 @@ test.for(['%m [%l] %p ', '%m %p %l ', '%m [%p]: [%l-1] '])(
 test.for(['night.csv', 'night.jsonl'])('%s is refused if its records end with CR alone', async (name) => {
   const records = storedLog(name).split(/\n(?=2026|\{)/);
   await expect(reportOn(records.slice(5).join('\r'))).rejects.toThrow('CR alone');
+});
+
+test('a waiter that got its lock as the queue was rearranged did not block itself', async () => {
+  const log = [
+    'LOG:  process 31 avoided deadlock for ShareLock on relation 1 of database 2 by rearranging queue order after 30.081 ms',
+    'DETAIL:  Processes holding the lock: 46, 31. Wait queue: 28, 43, 42.',
+    'LOG:  process 31 acquired ShareLock on relation 1 of database 2 after 30.081 ms',
+  ].map((line) => `2026-12-31 16:49:24.388 UTC [31] ${line}\n`);
+  expect((await reportOn(log.join(''))).incidents).toMatchObject([{ roots: [], sessions: 1 }]);
 });

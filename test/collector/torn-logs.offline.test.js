@@ -24,7 +24,10 @@ const messagesOf = (type) =>
 async function everyFormat(path, keepLiterals) {
   try {
     const report = await assembleReport([], [path], { showQuery: queryShower(keepLiterals) });
-    return [postMortemText, postMortemJson, postMortemHtml].map((write) => write(report)).join('\n');
+    return [postMortemText, postMortemJson, postMortemHtml]
+      .map((write) => write(report))
+      .join('\n')
+      .replaceAll(path, '');
   } catch (error) {
     if (error.constructor.name !== 'InputError') throw error;
     return error.message.replaceAll(path, '');
