@@ -122,7 +122,7 @@ function happeningIn(record: LogRecord): Happening | undefined {
   if (severity === 'ERROR' || severity === 'FATAL') {
     const failure = FAILURES.find(([pattern]) => pattern.test(message))?.[1] ?? 'error';
     const cycle =
-      failure === 'deadlock' ? cycleIn(detail, damage === 'cut' && statement ? undefined : damage) : [];
+      failure === 'deadlock' ? cycleIn(detail, damage !== 'spliced' && statement ? undefined : damage) : [];
     return { kind: 'failed', failure, pids, cycle };
   }
   if (severity !== 'LOG') return undefined;

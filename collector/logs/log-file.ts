@@ -7,7 +7,7 @@ import { reasonOf } from '../recording/parts.js';
 import { eventOf, isAboutLocks, MAY_MATTER, type LogEvent } from './events.js';
 import { hasTranslatedLabel, isTranslated } from './language.js';
 import type { LogFormat, LogRecord } from './record.js';
-import { copyOf, isPartial } from './statements.js';
+import { copyOf, isPartial, type Damage } from './statements.js';
 import { STDERR } from './stderr.js';
 import { CSVLOG, GREENPLUM_CSV, JSONLOG } from './structured.js';
 import { LogClock } from './times.js';
@@ -82,8 +82,8 @@ export class LogFile {
     const entries: Entry[] = [];
     this.addLine(partial, entries);
     this.addLine('', entries);
-    this.endRecord(entries, partial !== '' || this.isCutShort);
-    const last = this.format?.parse(this.lastRecord, false);
+    this.endRecord(entries, this.isCutShort ? 'cut' : partial ? 'unended' : undefined);
+    const last = this.format?.parse(this.lastRecord);
     if (last) this.see(last);
     yield entries;
   }
@@ -132,7 +132,7 @@ export class LogFile {
     if (seam < 0) return this.addToRecord(line, format, entries);
     const [before, after] = [line.slice(0, seam), line.slice(seam)];
     this.addToRecord(before, this.formatBegunBy(before), entries);
-    this.endRecord(entries, true);
+    this.endRecord(entries, 'cut');
     this.addToRecord(after, this.formatBegunBy(after), entries);
   }
 
@@ -157,12 +157,12 @@ export class LogFile {
     }
   }
 
-  private endRecord(entries: Entry[], mayBeCut = false): void {
+  private endRecord(entries: Entry[], ending?: Damage): void {
     const { lines, format } = this;
     if (!format || lines.length === 0) return;
     [this.lastRecord, this.lines] = [lines, []];
     if (!Number.isNaN(this.from) && !MAY_MATTER.test(lines[0]!)) return;
-    const record = format.parse(lines, mayBeCut || this.characters >= RECORD_CHARACTERS);
+    const record = format.parse(lines, this.characters >= RECORD_CHARACTERS ? 'cut' : ending);
     this.isTorn ||= !record;
     if (!record) return;
     this.see(record);

@@ -3,7 +3,7 @@ import { remember } from '../../agent/collections.js';
 import type { LogEvent } from './events.js';
 import { LogFile, type Entry } from './log-file.js';
 import { serversOf } from './servers.js';
-import { agreedStatement, isPartial } from './statements.js';
+import { isPartial } from './statements.js';
 
 /** Two formats give one message times that differ by less than this, and by the second that one of them may round off. */
 const SAME_MILLIS = 500;
@@ -62,9 +62,8 @@ function isCopy(
       )
     )
       return false;
-  return (
-    !a.statement || !b.statement || a.statement === b.statement || [a.statement, b.statement].some(isPartial)
-  );
+  const [first, second] = [a.statement ?? '', b.statement ?? ''];
+  return first.startsWith(second) || second.startsWith(first) || isPartial(first) || isPartial(second);
 }
 
 /** Holds each message back until its copies have come, and then hands it on once. */
@@ -89,7 +88,8 @@ class Messages {
       if (!isCopy(message, entry, file)) continue;
       message.files.push(file);
       message.event.application ??= event.application;
-      message.event.statement = agreedStatement(message.event.statement, event.statement);
+      if (isPartial(message.event.statement) || event.statement?.startsWith(message.event.statement ?? ''))
+        message.event.statement = event.statement ?? message.event.statement;
       if (message.files.length === this.files.length) alike.delete(message);
       return;
     }

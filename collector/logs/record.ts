@@ -30,6 +30,6 @@ export interface LogFormat {
   begins(line: string): boolean;
   /** Where a record begins in the midst of a line, because the one before it was cut off. Otherwise -1. */
   seamIn(line: string, next: string): number;
-  /** Takes the lines of one record. With `mayBeCut`, no end of a line followed them. */
-  parse(lines: string[], mayBeCut: boolean): LogRecord | undefined;
+  /** Takes the lines of one record. `ending` is what is known to have happened to the last of them. */
+  parse(lines: string[], ending?: Damage): LogRecord | undefined;
 }

@@ -5,8 +5,8 @@
 import { hasSignOfSecret, redactLiterals } from '../text/redact.js';
 import { tokenAt, type Token } from '../text/sql-tokens.js';
 
-/** `cut` has lost only its end, if anything. `spliced` may have other text in it, from anywhere. */
-export type Damage = 'cut' | 'spliced';
+/** `unended` has no end of a line after it, and `cut` has lost its end. `spliced` may have other text in it, from anywhere. */
+export type Damage = 'unended' | 'cut' | 'spliced';
 
 const STATEMENT_CHARACTERS = 1 << 14;
 const LEFT_OUT = ' …';
@@ -85,8 +85,10 @@ export const isPartial = (statement: string | null): boolean => statement?.endsW
 export function statementOf(text: string, damage: Damage | undefined): string | null {
   const sql = text.trim();
   if (!sql) return null;
-  if (damage || !isWhole(sql))
-    return beginningOf(damage === 'cut' && isBeginning(sql) ? sql : (VERB.exec(sql)?.[0] ?? ''));
+  if (damage === 'cut' || damage === 'spliced' || !isWhole(sql)) {
+    const hasLostOnlyItsEnd = (damage === 'cut' || damage === 'unended') && isBeginning(sql);
+    return beginningOf(hasLostOnlyItsEnd ? sql : (VERB.exec(sql)?.[0] ?? ''));
+  }
   return sql.length > STATEMENT_CHARACTERS && hasSignOfSecret(sql)
     ? beginningOf(sql)
     : copyOf(sql.slice(0, STATEMENT_CHARACTERS));

@@ -86,7 +86,7 @@ export const STDERR: LogFormat = {
     const at = /\d/.test(prefix) ? line.lastIndexOf(prefix) : -1;
     return at > 0 && labelIn(line.slice(at))?.index === prefix.length ? at : -1;
   },
-  parse([first = '', ...rest], mayBeCut) {
+  parse([first = '', ...rest], ending) {
     const head = labelIn(first);
     if (!head) return undefined;
     const [own, second] = [first.slice(0, head.index), rest[0]?.slice(0, labelIn(rest[0])?.index ?? 0) ?? ''];
@@ -118,6 +118,6 @@ export const STDERR: LogFormat = {
     const last = record.statement ? 'statement' : 'detail';
     const before = record.statement && beforeNextMessage(record.statement, prefix);
     if (before) return { ...record, statement: before, damage: 'cut' };
-    return mayBeCut && field === last ? { ...record, damage: 'cut' } : record;
+    return field === last ? { ...record, damage: ending } : record;
   },
 };

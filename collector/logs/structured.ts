@@ -33,7 +33,7 @@ type Columns = Record<Text | 'pid' | 'segment' | 'sessionId' | 'sessionStart', n
 
 /** A splice shifts the columns. `numbers` are some that hold one or nothing, and `widths` how many there can be. */
 function csvParser(columns: Columns, numbers: number[], widths: number[]): LogFormat['parse'] {
-  return (lines, mayBeCut) => {
+  return (lines, ending) => {
     const { fields, isCut, rest } = csvFields(lines.join('\n'));
     const field = (name: keyof Columns): string => fields[columns[name]] ?? '';
     if (fields.length <= columns.message) return undefined;
@@ -53,7 +53,7 @@ function csvParser(columns: Columns, numbers: number[], widths: number[]): LogFo
       segment: /^seg\d+$/.test(field('segment')) ? field('segment') : '',
       origin: fields.slice(0, columns.severity).join(),
       session: { id: field('sessionId'), start: field('sessionStart') },
-      damage: !isRegular ? 'spliced' : !isShort ? undefined : isCut || mayBeCut ? 'cut' : 'spliced',
+      damage: !isRegular ? 'spliced' : !isShort ? undefined : isCut ? 'cut' : (ending ?? 'spliced'),
     };
   };
 }

@@ -70,6 +70,7 @@ describe('logs that are given together', () => {
   test.for([
     ['has whole seconds', [inSeconds(NIGHT), storedLog('night.csv')]],
     ['is a copy that was taken in mid-line', [NIGHT, NIGHT.slice(0, NIGHT.lastIndexOf('Process 22575: up'))]],
+    ['is a copy that was taken in mid-statement', [NIGHT.slice(0, NIGHT.lastIndexOf('counts')), NIGHT]],
     ['is the tail of the other', [NIGHT.slice(NIGHT.indexOf('16.', 3000)), NIGHT]],
     ['is a copy, and has no times', [timeless, timeless]],
   ])('are of one server if one %s', async ([, logs]) => {

@@ -183,6 +183,9 @@ describe('a statement', () => {
     expect(await shown(logged('still waiting for', sql), true)).toBe(sql),
   );
 
+  test('that is whole needs no end of a line after it', async () =>
+    expect(await shown(logged('still waiting for', "select 'a'").trim(), true)).toBe("select 'a'"));
+
   test('that is longer than is read keeps its beginning, and no password', async () => {
     const filler = `${'x'.repeat(60)}\n`;
     for (const lines of [500, 20_000]) {
