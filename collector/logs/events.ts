@@ -1,5 +1,4 @@
 /** What the server's messages about locks say. Nothing else of a message is kept, since any may hold a literal. */
-import { maskConnectionPasswords } from '../../agent/errors.js';
 import type { LogRecord } from './record.js';
 import { copyOf, isTruncated, isWhole, statementOf, type Damage } from './statements.js';
 
@@ -157,10 +156,9 @@ function rowsIn({ context, statement, damage }: LogRecord): string | null {
 /** A name that has the end of a literal or a comment in it has been spliced with a statement. */
 function applicationOf(name: string): string | null {
   const isSpliced = /'|\$\w*\$|\*\/|\n/.test(name.replace(/\w'\w|(?<!\S)'\w[^']*'(?!\w)/g, ''));
-  return name === '[unknown]' || isSpliced ? null : copyOf(maskConnectionPasswords(name)) || null;
+  return name === '[unknown]' || isSpliced ? null : copyOf(name) || null;
 }
 
-/** Every event is made here. */
 export function eventOf(record: LogRecord, time: number): LogEvent | undefined {
   const happening = happeningIn(record);
   if (!happening) return undefined;

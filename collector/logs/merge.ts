@@ -1,5 +1,6 @@
 import { statSync } from 'node:fs';
 import { remember } from '../../agent/collections.js';
+import { SecretMask } from '../text/secrets.js';
 import type { LogEvent } from './events.js';
 import { LogFile, type Entry } from './log-file.js';
 import { serversOf } from './servers.js';
@@ -113,7 +114,7 @@ class Messages {
 }
 
 /**
- * Hands on the events of all the files in order of time, and each only once. No event leaves the reader but by `take`.
+ * Hands on the events of all the files in order of time, each only once and without its secrets.
  * A file is open only while its time has come.
  */
 export async function readInOrder(files: LogFile[], take: (event: LogEvent) => void): Promise<void> {
@@ -127,7 +128,9 @@ export async function readInOrder(files: LogFile[], take: (event: LogEvent) => v
     const time = file.clock.timeOf({ time: peek?.start ?? '' });
     return { file, batches: file.entries(), waiting: [], time: Number.isNaN(time) ? -Infinity : time };
   });
-  const messages = new Messages(files, take);
+  const mask = new SecretMask();
+  const handOn = (event: LogEvent): void => take(mask.apply(event));
+  const messages = new Messages(files, handOn);
   while (sources.length > 0) {
     const [source, next] = sources.sort((a, b) => a.time - b.time || 0) as [Source, Source?];
     if (source.waiting.length === 0) {
@@ -138,7 +141,7 @@ export async function readInOrder(files: LogFile[], take: (event: LogEvent) => v
     for (let entry; (entry = source.waiting.at(-1)); source.waiting.pop()) {
       if (!Number.isNaN(entry.event.time)) source.time = entry.event.time;
       if (next && source.time > next.time) break;
-      if (files.length === 1) take(entry.event);
+      if (files.length === 1) handOn(entry.event);
       else messages.add(entry, source.file);
     }
   }

@@ -140,9 +140,9 @@ export function shownCommandLine(program: Program, showQuery: (sql: string) => s
   return (showQuery("'x'") === "'x'" ? program : withoutArguments(program)).commandLine;
 }
 
-/** Chooses how queries appear in what leaves the terminal. */
+/** Chooses how queries appear in what leaves the terminal. Their secrets are gone already. */
 export const queryShower = (keepLiterals: boolean | undefined): ((sql: string) => string) =>
-  keepLiterals ? maskPasswords : redactKeepingTags;
+  keepLiterals ? String : redactKeepingTags;
 
 /** Remembers what a costly change made of each text, since most statements of a look were in the look before. */
 export class RecentTexts {

@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { assembleReport } from '../../dist/collector/report/assemble.js';
-import { hasSignOfSecret, queryShower } from '../../dist/collector/text/redact.js';
+import { hasSignOfSecret, maskPasswords, queryShower } from '../../dist/collector/text/redact.js';
 import { postMortemHtml } from '../../dist/tui/reports/post-mortem-html.js';
 import { postMortemJson } from '../../dist/tui/reports/post-mortem-json.js';
 import { postMortemText } from '../../dist/tui/reports/post-mortem-text.js';
@@ -120,7 +120,10 @@ describe.for(['log', 'csv', 'jsonl'])('a %s file', (type) => {
       .toSorted((a, b) => a.startedAt.localeCompare(b.startedAt))
       .map(({ roots }) => roots[1]);
     expect(survivors).toMatchObject(
-      PLANTED_STATEMENTS.map((sql) => ({ application: 'web', statement: queryShower(keepLiterals)(sql) })),
+      PLANTED_STATEMENTS.map((sql) => ({
+        application: 'web',
+        statement: queryShower(keepLiterals)(maskPasswords(sql)),
+      })),
     );
     expect(notes).toHaveLength(1);
   });
