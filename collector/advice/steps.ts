@@ -50,6 +50,8 @@ export interface Command {
   shell: boolean;
   /** `pg_signal_backend` is not enough for it. */
   superuser?: true;
+  /** Only this role or a superuser may run it. Null if the role's name could not be read. */
+  owner?: string | null;
   /** Its server is a part of a cluster, and not the one that the user named. */
   elsewhere?: true;
   text: string;
@@ -112,7 +114,7 @@ function particularLoss({ action, target }: Step): string | undefined {
   if (action === 'open') return target.loses ?? NOTHING;
   if (target.program) return target.loses ?? 'whatever the program has not finished';
   if (action === 'roll back')
-    return 'its changes; if its transaction manager decided to commit, use COMMIT PREPARED instead';
+    return 'its changes; if its transaction manager decided to commit, use COMMIT PREPARED instead, as the same role';
   if (preventsWraparound(target)) return 'this vacuum run, which comes back within minutes and starts over';
   if (target.backend!.type === 'autovacuum worker') return 'this vacuum run, which starts again later';
   return (
@@ -181,6 +183,7 @@ export function commandFor(steps: Step[]): Command {
     return {
       ...command,
       database: prepared!.database,
+      owner: prepared!.owner,
       text: `ROLLBACK PREPARED ${quoteLiteral(prepared!.gid)};`,
     };
   const call = (pid: unknown, guard: string): string =>

@@ -98,12 +98,13 @@ export function effectOf(remedy: Remedy): string {
 
 /** Where and how to run a command, if that is not obvious. */
 export function placeOf(
-  { server, database, shell, superuser, elsewhere }: Command,
+  { server, database, shell, superuser, owner, elsewhere }: Command,
   severalServers: boolean,
 ): string {
   if (shell) return `in a shell on the host of ${server}`;
   return [
     superuser && 'as a superuser',
+    owner !== undefined && `as its owner${owner === null ? '' : ` ${owner}`} or a superuser`,
     database && `in database ${database}`,
     (severalServers || elsewhere) && `on ${server}`,
   ]
