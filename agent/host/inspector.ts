@@ -1,14 +1,14 @@
 import { remember } from '../collections.js';
 import type { MemoryReader } from '../engines/driver.js';
 import { driverOf, hostSupportFor } from '../engines/drivers.js';
-import { bareBackend, isStopped, type Instance } from '../observation/types.js';
+import { bareBackend, isIdle, isStopped, type Instance } from '../observation/types.js';
 import { addHolds } from './held-backends.js';
 import type { Address, Inspection } from './inspection-schema.js';
 import { postmasterAt, type Inspecting } from './inspection.js';
 import { LastingWaits } from './proc/lasting-waits.js';
 import { readPhase } from './proc/phase.js';
 import { childrenOfPostmaster } from './proc/postmaster.js';
-import { machineId, processFacts, readStat } from './proc/process.js';
+import { kernelFunctionOf, machineId, processFacts, readStat } from './proc/process.js';
 import { backendsFromTitles, backgroundFromTitles } from './proc/titles.js';
 
 /** Of the idle sessions that hold nothing, this many are checked for being stopped. Each costs one small read. */
@@ -109,7 +109,9 @@ function addProcessFacts({ instance, lockers }: Inspection, postmaster: number):
     if (onlyIfStopped && ++bystanders > BYSTANDERS_CHECKED) continue;
     const stat = readStat(backend.pid);
     if (stat?.parent !== postmaster || (onlyIfStopped && !isStopped(stat))) continue;
-    backend.process = processFacts(stat);
+    const sleepsIn =
+      stat.state === 'S' && !backend.waitEvent && !isIdle(backend) && kernelFunctionOf(stat.pid);
+    backend.process = { ...processFacts(stat), ...(sleepsIn && { sleepsIn }) };
     if (instance.source === 'titles') backend.process.startTicks = stat.startTicks;
   }
 }

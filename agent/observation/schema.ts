@@ -170,6 +170,8 @@ const processFacts = z.object({
   cpuMillis: z.number(),
   /** Times it went to sleep. Unchanged means that it never woke. */
   sleeps: whole,
+  /** The kernel function that it sleeps in, while it has no wait event. */
+  sleepsIn: text.optional(),
   /** The connections that it opened and sleeps on; for a replication worker, the idle one too. */
   connections: list(connection).optional(),
   /** The process at the other end of its client's socket, where that is local and matters to a wait. */
@@ -322,6 +324,25 @@ const replication = z.object({
 /** Positions in the write-ahead log are bytes from its start. */
 export type Replication = z.infer<typeof replication>;
 
+const checkpoint = z.object({
+  /** Since when, and for how long, we have seen the checkpointer keep one wait event, and one count of the pages that it has written. */
+  stillSince: time,
+  stillMillis: z.number(),
+  /** Others may have written or dropped pages since the wait began. It pauses for those too, and does not count them. */
+  maySkipPages: z.boolean(),
+  timeoutMillis: z.number().nullable(),
+});
+export type Checkpoint = z.infer<typeof checkpoint>;
+
+const archiving = z.object({
+  archivedAt: time.nullable(),
+  /** When the oldest file that is not archived yet became ready, to the second. Null if the role may not list them. */
+  pendingSince: time.nullable(),
+  /** The last one. */
+  failure: z.object({ file: text, at: time }).nullable(),
+});
+export type Archiving = z.infer<typeof archiving>;
+
 const poolClient = z.object({
   id: text,
   /** `address:port`. Null on a Unix socket, where the pid of the client's process may be known. */
@@ -418,6 +439,9 @@ export const instanceSchema = z
     deadlocks: z.record(text, whole).optional(),
     /** Read only while some process waits on replication or recovery. */
     replication: replication.optional(),
+    /** Each is read only while a session waits for that work. */
+    checkpoint: checkpoint.optional(),
+    archiving: archiving.optional(),
     /** How many connections ordinary roles may have in all. */
     connectionSlots: whole.optional(),
     /** For a pooler's console, which has no backends or locks. */

@@ -8,11 +8,11 @@ import { dialectOf, type Session } from './session.js';
 import { readSystemId } from './system-id.js';
 import { ViewReader } from './view-reader.js';
 import type { OwnViews } from './views.js';
-import { readWaitDetails } from './wait-details.js';
+import { readWaitDetails, type WaitDetails } from './wait-details.js';
 
 /** What one look reads through SQL, and when by `performance.now()`. */
 export interface SqlFacts {
-  views: OwnViews;
+  views: OwnViews & WaitDetails;
   readAt: number;
   deadlocks: Instance['deadlocks'];
   systemId: Instance['systemId'];
@@ -41,6 +41,7 @@ export function observeSql(
   const instance: Instance = {
     ...watcher.blank(),
     ...observeRows(views, names),
+    ...views.serverWork,
     ...(deadlocks && { deadlocks }),
     ...(summary && {
       lockSummary: { readAt: summary.readAt, groups: summary.groups },

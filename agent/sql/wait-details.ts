@@ -1,6 +1,7 @@
 import type { Backend, Replication } from '../observation/types.js';
 import { catalogsAreFree } from './names.js';
 import { mayReportProgress, readProgress } from './progress.js';
+import { readServerWork, type ServerWork } from './server-work.js';
 import { dialectOf, millisOf, select, type Session } from './session.js';
 import { readBlockers, type ActivityRow, type OwnViews, type Views } from './views.js';
 
@@ -19,18 +20,17 @@ export type BackendDetails = {
   [Field in 'snapshotBlockers' | 'progress' | 'rowLockers']?: Record<number, NonNullable<Backend[Field]>>;
 };
 
+export type WaitDetails = BackendDetails & Pick<Views, 'replication'> & { serverWork?: ServerWork };
+
 /** What only some waits call for. If it cannot be read, their targets are shown as unknown. */
-export async function readWaitDetails(
-  session: Session,
-  views: OwnViews,
-): Promise<BackendDetails & Pick<Views, 'replication'>> {
+export async function readWaitDetails(session: Session, views: OwnViews): Promise<WaitDetails> {
   if (!dialectOf(session).hasWaitDetails) return {};
   const { activity, self } = views;
   const deferred = activity
     .filter((row) => row.wait_event === 'SafeSnapshot')
     .slice(0, SNAPSHOT_WAITERS_ASKED)
     .map((row) => row.pid);
-  const details: BackendDetails & Pick<Views, 'replication'> = {};
+  const details: WaitDetails = {};
   try {
     if (deferred.length > 0)
       details.snapshotBlockers = await readBlockers(session, deferred, 'pg_safe_snapshot_blocking_pids');
@@ -40,6 +40,7 @@ export async function readWaitDetails(
         lastProgress.set(session, (details.progress = await readProgress(session)));
       else if (views.summary) details.progress = progressOfWaiters(session, views);
     } else lastProgress.delete(session);
+    details.serverWork = await readServerWork(session, views);
   } catch {
     // The views that were read still stand.
   }

@@ -4,6 +4,7 @@ import { wordsAmong } from '../engines/wait-kinds.js';
 import { fullLabel, processLabel, queuedClientsOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import type { Node } from '../graph/node.js';
+import { sleepsOnFutex } from '../graph/processor.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { listOf } from '../text/words.js';
 import { isRelay, programOf } from './same-client.js';
@@ -13,9 +14,22 @@ const HINTS_SHOWN = 3;
 export function hintsFor(graph: WaitGraph, finding: FindingGraph): string[] {
   return [
     ...(finding.kind === 'blocked'
-      ? [...moreToFollow(finding), ...oneClientOnBothSides(graph, finding), ...wantsSecondConnection(finding)]
+      ? [
+          ...sleepsInCode(finding),
+          ...moreToFollow(finding),
+          ...oneClientOnBothSides(graph, finding),
+          ...wantsSecondConnection(finding),
+        ]
       : []),
     ...wordsAmong([...finding.cycle, ...finding.blocked], 'hint'),
+  ];
+}
+
+function sleepsInCode({ roots }: FindingGraph): string[] {
+  const sleeper = roots.find(sleepsOnFutex);
+  if (!sleeper) return [];
+  return [
+    `A sleep on a futex with no wait event is usually on a mutex of an extension or a library. To see the code, run waitgraph why ${sleeper.backend!.pid} --stacks.`,
   ];
 }
 

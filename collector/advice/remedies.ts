@@ -5,6 +5,7 @@ import { ruleOf, wordsAmong } from '../engines/wait-kinds.js';
 import { ageOf, CHECK_STORAGE, fullLabel, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';
+import { sleepsOnFutex, sleepsUnexplained } from '../graph/processor.js';
 import { reachable } from '../graph/reduce.js';
 import { isMaintenance } from '../graph/statements.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
@@ -72,7 +73,9 @@ export function remediesFor(graph: WaitGraph, finding: FindingGraph, isRetried: 
     const isDeaf = endings[0]?.steps.some(({ target }) => ruleOf(target)?.ignoresSignals);
     return isDeaf && wider.length > 0 ? [...wider, ...endings.map(inDoubt)] : [...endings, ...wider];
   }
-  const forRoots = planner.endRoots();
+  const forRoots = planner
+    .endRoots()
+    .map((remedy) => (remedy.steps.some(({ target }) => sleepsOnFutex(target)) ? inDoubt(remedy) : remedy));
   const costsNothing = (remedy: Remedy): boolean => remedy.loses === NOTHING;
   // A waiter that gives up by itself and comes back is not cured by a cancel.
   const [opening] = isRetried ? [] : planner.openQueue();
@@ -153,6 +156,7 @@ class Planner {
     const workers = sessionsOf(roots);
     const waiters = sessionsOf(blocked).filter((session) => !workers.includes(session));
     if (waiters.length === 0 || !waiters.every(isMaintenance) || !roots.every(isRunning)) return [];
+    if (roots.some(sleepsUnexplained)) return [];
     const title = `Wait for ${listOf(workers.map(fullLabel))} to finish, since only maintenance is held up`;
     return [advice(title)];
   }
@@ -356,11 +360,14 @@ function adviceFor(root: Node): string | null {
   if (root.kind === 'prepared')
     return (
       rulesOf(root.instance).preparedAdvice(root) ??
-      (root.prepared ? null : 'Find its gid in pg_prepared_xacts, and commit or roll it back')
+      (root.prepared
+        ? null
+        : 'Find its gid in pg_prepared_xacts, and commit or roll it back as its owner or a superuser')
     );
   if (root.kind !== 'backend') return root.gone ? null : root.explanation?.advice || null;
   if (root.activity === 'in I/O') return `For ${fullLabel(root)}, ${CHECK_STORAGE}`;
   if (root.activity === 'stopped') return null;
+  if (root.explanation?.advice) return root.explanation.advice;
   if (root.backend!.type === 'checkpointer')
     return 'Wait for the checkpoint; with log_checkpoints on, the log says how it goes';
   if (root.backend!.type === 'startup')

@@ -1,6 +1,7 @@
 import { groupBy } from '../../agent/collections.js';
 import { processLabel, stateOf } from './describe.js';
 import { isFrozen, type Node } from './node.js';
+import { processorWords } from './processor.js';
 
 /** What some wait events mean, to follow "is". The first that matches counts. */
 const DOINGS: [RegExp, string][] = [
@@ -13,6 +14,8 @@ const DOINGS: [RegExp, string][] = [
   [/^Timeout\/VacuumDelay/, 'pausing for vacuum_cost_delay'],
   [/^Client\/ClientWrite/, 'sending results to its client'],
   [/^Client\/ClientRead/, 'receiving data from its client'],
+  [/^IPC\/Checkpoint(Start|Done)/, 'waiting for a checkpoint'],
+  [/^IPC\/BackupWaitWalArchive/, 'waiting for WAL to be archived'],
   [/^IPC\/CitusWorker/, 'waiting for other nodes'],
   [/^Lock\//, 'waiting for locks that keep changing hands'],
 ];
@@ -50,8 +53,10 @@ function doingOf(node: Node): string {
     return DOINGS.find(([pattern]) => pattern.test(name))?.[1] ?? `waiting on ${name}`;
   }
   if (activity === 'sleeping') return 'sleeping';
-  if (activity === 'unseen') return 'at work, on something that cannot be seen';
-  return backend!.foreignServers
-    ? 'running a statement on another server'
-    : 'on the processor, and waits for nobody';
+  if (node.processor === 'running') return 'on the processor, and waits for nobody';
+  if (activity === 'unseen' && !node.processor) return stateOf(node);
+  // On the host, its socket would show.
+  const mayBeElsewhere =
+    backend!.foreignServers && (!backend!.process || backend!.process.connections?.length);
+  return mayBeElsewhere ? 'running a statement on another server' : processorWords(node);
 }

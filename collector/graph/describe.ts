@@ -2,6 +2,7 @@ import { distinct } from '../../agent/collections.js';
 import type { LocalProcess } from '../../agent/observation/types.js';
 import { duration, listOf } from '../text/words.js';
 import { isClientSession, isQueuedClient, isWaiter, namedServerOf, ownerOf, type Node } from './node.js';
+import { processorWords, sleepsUnexplained } from './processor.js';
 
 export function ageOf({ instance }: Node, time: number | null | undefined): number | null {
   return time === null || time === undefined ? null : Math.max(0, instance.clock - time);
@@ -41,6 +42,7 @@ export function stateOf(node: Node): string {
     const age = ageOf(node, since);
     return age === null ? text : `${text} for ${duration(age)}`;
   };
+  const inEvent = (): string => `waiting on ${backend!.waitEvent!.type}/${backend!.waitEvent!.name}`;
   if (backend?.hold) {
     const { state, leftMillis } = backend.hold;
     return `${state} (${leftMillis === null ? 'an expired hold' : `a hold, ${duration(leftMillis)} left`})`;
@@ -54,11 +56,16 @@ export function stateOf(node: Node): string {
         backend!.stateChangedAt,
       );
     case 'working':
-      return backend!.state === null ? 'working' : lasting('running a statement', backend!.queryStartedAt);
+      if (backend!.state === null) return backend!.waitEvent ? inEvent() : processorWords(node);
+      if (sleepsUnexplained(node) || node.processor === 'starved') {
+        const age = ageOf(node, backend!.queryStartedAt);
+        return processorWords(node) + (age === null ? '' : ` in a ${duration(age)} old statement`);
+      }
+      return lasting('running a statement', backend!.queryStartedAt);
     case 'sleeping':
       return 'sleeping';
     case 'waiting':
-      return `waiting on ${backend!.waitEvent!.type}/${backend!.waitEvent!.name}`;
+      return inEvent();
     case 'stopped':
       return backend!.process!.state === 't' ? 'stopped by a debugger' : 'stopped by a signal';
     case 'in I/O':

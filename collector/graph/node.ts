@@ -3,9 +3,12 @@ import type { Need } from './reduce.js';
 
 export type NodeKind = 'backend' | 'prepared' | 'client' | 'standby' | 'program' | 'group' | 'unknown';
 
-/** What a process does when it has no wait that we follow. `unseen`: hidden from our role, or on another host. */
+/** What a process does when it has no wait that we follow. `working`: nothing is seen to hold it up. `unseen`: hidden from our role, or on another host. */
 export type Activity =
   'idle' | 'idle in transaction' | 'working' | 'sleeping' | 'waiting' | 'stopped' | 'in I/O' | 'unseen';
+
+/** `starved`: it is ready to run, and gets no core. */
+export type ProcessorUse = 'running' | 'starved' | 'asleep';
 
 export interface Node {
   id: string;
@@ -30,6 +33,8 @@ export interface Node {
   /** The same process in the look before. */
   earlier?: Backend;
   activity?: Activity;
+  /** Absent if it shows a wait event, or if the kernel's view proves nothing. */
+  processor?: ProcessorUse;
   /** Absent if it shows no wait event, or one that has no rule. */
   event?: EventClass;
   /** Why a cancel would not reach it. */
@@ -53,7 +58,7 @@ export interface Node {
   passingHolders?: Node[];
   /** For an `unknown` node: a peer that will never act. */
   gone?: boolean;
-  /** For a node that is no process: the rest of a sentence that starts with the label, and what to do. */
+  /** Where its activity does not say it: the rest of a sentence that starts with the label, and what to do. */
   explanation?: { state: string; advice: string; command?: { database: string; text: string } };
 }
 

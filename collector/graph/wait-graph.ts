@@ -135,6 +135,7 @@ export class WaitGraph {
       owner: undefined,
       session: undefined,
       activity: undefined,
+      processor: undefined,
     };
     this.nodes.set(node.id, node);
     this.processes.push(node);

@@ -2,6 +2,7 @@ import { remember } from '../../agent/collections.js';
 import { isIdle, type Instance, type Lock } from '../../agent/observation/types.js';
 import { evidenceOf, fullLabel, waitClause } from '../graph/describe.js';
 import { isGroup, isQueuedClient, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
+import { shownActivity } from '../graph/processor.js';
 import { redactLiterals, traceparentOf } from '../text/redact.js';
 import type { Finding, Verdict } from '../verdict/verdict.js';
 import { holdAttributes, nodeAttributes, placeAttributes, waitAttributes } from './attributes.js';
@@ -141,7 +142,7 @@ class Survey {
         prepared?.preparedAt ??
         backend?.stateChangedAt ??
         node.pooled?.queuedSince;
-      const name = isQueuedClient(node) ? 'queued client' : `blocker: ${node.activity ?? node.kind}`;
+      const name = isQueuedClient(node) ? 'queued client' : `blocker: ${shownActivity(node) ?? node.kind}`;
       return this.add({
         kind: 'blocker',
         key: `blocker ${id} ${backend?.startedAt} ${backend?.transactionStartedAt}`,

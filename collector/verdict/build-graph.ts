@@ -4,6 +4,7 @@ import { rulesOf } from '../engines/engines.js';
 import { EVENT_CLASSES, WAIT_RULES } from '../engines/wait-kinds.js';
 import { PASSES } from '../engines/wait-rule.js';
 import { plainActivityOf } from '../graph/activity.js';
+import { processorUseOf } from '../graph/processor.js';
 import { WaitGraph } from '../graph/wait-graph.js';
 
 /** The wait-for graph of the waits that lasted, with no progress, from one look to the next. */
@@ -12,8 +13,10 @@ export function buildGraph(before: Look | undefined, now: Look): WaitGraph {
   const engines = groupBy(now.instances, rulesOf);
   for (const node of graph.withEvents) node.event = EVENT_CLASSES.of(node.backend!.waitEvent);
   for (const [engine, instances] of engines) engine.identify(graph, instances);
-  for (const node of graph.processes)
+  for (const node of graph.processes) {
+    node.processor = processorUseOf(node, graph.gapMillis);
     node.activity = plainActivityOf(node) ?? rulesOf(node.instance).activityOf(graph, node);
+  }
   for (const pass of PASSES) {
     if (pass === 'last') for (const engine of engines.keys()) engine.prune(graph);
     for (const { find } of Object.values(WAIT_RULES)) find[pass]?.(graph);

@@ -1,5 +1,6 @@
 /* SQL functions that put a backend into states which no statement reaches on demand. It needs no server headers. */
 #include <dlfcn.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -59,11 +60,57 @@ FUNCTION(stop_holding_oid_lock) {
   return true;
 }
 
+FUNCTION(lock_mutex_twice) {
+  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_lock(&mutex);
+  pthread_mutex_lock(&mutex);
+  return true;
+}
+
 /* A parent is in uninterruptible sleep until its vfork child ends. */
 FUNCTION(sleep_uninterruptibly) {
   if (vfork() == 0) {
     sleep(60);
     _exit(0);
   }
+  return true;
+}
+
+/* Preloaded, it is an extension with a lock that every statement takes: as it is parsed, or as its executor starts. */
+extern bool process_shared_preload_libraries_in_progress;
+extern void (*post_parse_analyze_hook)(void), (*ExecutorStart_hook)(void *, int), standard_ExecutorStart(void *, int);
+extern void DefineCustomBoolVariable(const char *, const char *, const char *, bool *, bool, int, int, void *, void *, void *);
+
+static bool locks_in_parser;
+
+/* No process takes the first of the server's locks, which was once BufFreelistLock. */
+static void take_extension_lock(void) {
+  enum { SHARED = 1 };
+  LWLockAcquire(MainLWLockArray, SHARED);
+  LWLockRelease(MainLWLockArray);
+}
+
+static void after_parsing(void) {
+  if (locks_in_parser) take_extension_lock();
+}
+
+static void start_executor(void *query, int flags) {
+  take_extension_lock();
+  standard_ExecutorStart(query, flags);
+}
+
+void _PG_init(void) {
+  enum { AT_RELOAD = 2 };
+  if (!process_shared_preload_libraries_in_progress) return;
+  DefineCustomBoolVariable("internals.locks_in_parser", "", NULL, &locks_in_parser, false, AT_RELOAD, 0, NULL, NULL, NULL);
+  post_parse_analyze_hook = after_parsing;
+  ExecutorStart_hook = start_executor;
+}
+
+FUNCTION(stop_holding_extension_lock) {
+  enum { EXCLUSIVE = 0 };
+  LWLockAcquire(MainLWLockArray, EXCLUSIVE);
+  raise(SIGSTOP);
+  LWLockRelease(MainLWLockArray);
   return true;
 }

@@ -9,18 +9,25 @@ const FUNCTIONS = {
   leader_waits_at_barrier: '(int, int) returns boolean',
   wait_as: '(int) returns boolean',
   stop_holding_oid_lock: '() returns boolean',
+  stop_holding_extension_lock: '() returns boolean',
+  lock_mutex_twice: '() returns boolean',
   sleep_uninterruptibly: '() returns boolean',
 };
 
 /** The classes of wait events, as the top byte of their numbers. */
 export const EVENT_CLASS = { activity: 5, client: 6, extension: 7, ipc: 8, timeout: 9, io: 10 };
 
-export async function loadInternals({ server, admin }) {
-  const library = join(server.directory, 'internals.so');
+export function buildInternals({ directory }) {
+  const library = join(directory, 'internals.so');
   const source = fileURLToPath(new URL('internals.c', import.meta.url));
   // Linked against no libc, it uses the server's, which may be an older one.
   if (!existsSync(library))
     execFileSync('gcc', ['-shared', '-fPIC', '-nostdlib', '-fno-stack-protector', '-o', library, source]);
+  return library;
+}
+
+export async function loadInternals({ server, admin }) {
+  const library = buildInternals(server);
   for (const [name, signature] of Object.entries(FUNCTIONS))
     await admin.query(`create function ${name}${signature} as '${library}' language c parallel safe`);
 }

@@ -75,6 +75,12 @@ export function processFacts({
   return { state, cpuMillis, sleeps: Number(sleeps ?? 0) };
 }
 
+/** Where a process sleeps. Some kernels name no function, and none does to another user. */
+export function kernelFunctionOf(pid: number): string | undefined {
+  const name = readProc(`${pid}/wchan`);
+  return name && name !== '0' ? name : undefined;
+}
+
 /** A process in uninterruptible I/O may hold the lock on its address space, and a reader would wait for it. */
 export const isSafeToRead = (stat: { state: string }): boolean => stat.state !== 'D';
 

@@ -1,16 +1,21 @@
+import { largest } from '../../../../agent/collections.js';
 import { fullLabel, predicateOf } from '../../../graph/describe.js';
-import { unknownTarget } from '../../../graph/lasting.js';
+import { neverWoke, unknownTarget } from '../../../graph/lasting.js';
 import { isClientSession, isFrozen, statementWait, type Node, type Wait } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { count } from '../../../text/words.js';
 import { noPrevention, type WaitRule } from '../../wait-rule.js';
 import { clientOf } from './client.js';
 import { followOutside } from './program.js';
+import { ARCHIVE_FILE_MILLIS } from './server-work.js';
 
 const SMART = 'its sessions to end, for a smart shutdown';
 
 /** A shutdown waits for these only once the rest have gone, or not at all. */
 const OUTLAST_SESSIONS = /^(postmaster|checkpointer|walsender|archiver|logger|stats collector|io worker)$/;
+
+/** A command that began within this much of a shutdown may be the first since then. */
+const FIRST_FILE_MILLIS = 1500;
 
 const typeOf = ({ backend }: Node): string => backend!.type ?? '';
 
@@ -50,7 +55,7 @@ function shutdownWait(graph: WaitGraph, children: Node[]): Pick<Wait, 'on' | 'wh
 
   const checkpointer = children.find((node) => typeOf(node) === 'checkpointer');
   if (checkpointer && (isFrozen(checkpointer) || followOutside(graph, checkpointer)))
-    return { on: [checkpointer], what: 'the shutdown checkpoint' };
+    return { on: [checkpointer], what: 'the checkpointer to finish, to shut down' };
   // Before its checkpoint it waits for the walsenders, and its title does not say so.
   const isCheckpointing =
     checkpointer && (graph.usedProcessor(checkpointer) || checkpointer.backend!.process?.doing);
@@ -59,10 +64,25 @@ function shutdownWait(graph: WaitGraph, children: Node[]): Pick<Wait, 'on' | 'wh
     const what = 'its client to confirm the last WAL';
     node.wait = statementWait(node, { kind: 'postmaster', on: [consumerOf(graph, node)], what });
   }
-  const archivers = children.filter(
-    (node) => !checkpointer && typeOf(node) === 'archiver' && (isFrozen(node) || followOutside(graph, node)),
-  );
-  return { on: [...senders, ...archivers], what: 'the last WAL to be sent and archived, to shut down' };
+  // From PostgreSQL 18 the checkpointer outlasts the archiver, and the I/O workers go between the two.
+  const archiver = !isCheckpointing && children.find((node) => typeOf(node) === 'archiver');
+  const on = archiver && holdsUpShutdown(graph, archiver) ? [...senders, archiver] : senders;
+  if (on.length === 0) {
+    const workers = children.filter((node) => typeOf(node) === 'io worker' && isFrozen(node));
+    return { on: workers, what: 'its I/O workers to exit, to shut down' };
+  }
+  return { on, what: 'the last WAL to be sent and archived, to shut down' };
+}
+
+/** A command that is much younger than the shutdown has followed others, so a backlog is draining. */
+function holdsUpShutdown(graph: WaitGraph, archiver: Node): boolean {
+  const { outside, doing = '' } = archiver.backend!.process!;
+  if (isFrozen(archiver)) return true;
+  // An archive_library runs in the archiver itself.
+  if (!outside) return neverWoke(archiver) && doing.startsWith('archiving');
+  const commandMillis = largest(outside.programs.map(({ ageMillis }) => ageMillis));
+  const isDraining = (archiver.instance.phase!.millis ?? 0) - commandMillis > FIRST_FILE_MILLIS;
+  return !(isDraining && commandMillis < ARCHIVE_FILE_MILLIS.next) && followOutside(graph, archiver);
 }
 
 function consumerOf(graph: WaitGraph, sender: Node): Node {

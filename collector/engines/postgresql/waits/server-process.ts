@@ -4,9 +4,15 @@ import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
 import { followOutside } from './program.js';
+import { archiveProgress, checkpointProgress, type Progress } from './server-work.js';
 
-/** One of the server's own processes, by its `backend_type`, or something outside the server. */
-type Awaited = { type: string; what: string } | { label: string; advice: string };
+/** One of the server's own processes, by its `backend_type`. */
+interface ServerProcess {
+  type: string;
+  what: string;
+}
+/** That, or something outside the server. */
+type Awaited = ServerProcess | { label: string; advice: string };
 
 const serverProcess = (type: string, what: string): Awaited => ({ type, what });
 const shellCommand = (setting: string): Awaited => ({
@@ -69,27 +75,63 @@ function addServerProcessWaits(graph: WaitGraph): void {
     (node) =>
       node.backend!.state === 'active' && (isClientSession(node) || node.backend!.type === 'walsender'),
   );
-  const awaited = new Set([...inStatement, ...[...graph.nodes.values()].flatMap(targetsOf)]);
-  for (const node of awaited) {
-    // Before PostgreSQL 15 a command has no wait event. One that is seen to be busy is no wait.
-    if (node.backend?.process?.outside) {
-      followOutside(graph, node);
-      continue;
-    }
-    const rule = node.backend && isUnexplained(node) ? EVENTS.of(node.backend.waitEvent) : undefined;
-    if (!rule) continue;
-    if ('type' in rule) {
-      const advice = `Check the server's log for what the ${rule.type} does`;
-      const target =
-        graph.ofType(node.instance, rule.type) ??
-        unknownTarget(graph, node, `the ${rule.type}`, 'cannot be seen', advice);
-      node.wait = statementWait(node, { kind: 'server-process', on: [target], what: rule.what });
-      awaited.add(target);
-    } else if (neverWoke(node) || !node.backend!.process || node.backend!.type === 'startup') {
-      const on = [unknownTarget(graph, node, rule.label, 'has not ended', rule.advice)];
-      node.wait = statementWait(node, { kind: 'server-process', on, what: rule.label });
-    }
+  for (const node of new Set([...inStatement, ...[...graph.nodes.values()].flatMap(targetsOf)]))
+    follow(graph, node);
+}
+
+/** `path` has those who wait for `node`, since the checkpointer and the startup process can wait for each other. */
+function follow(graph: WaitGraph, node: Node, path: Node[] = []): void {
+  if (path.includes(node)) return;
+  // Before PostgreSQL 15 a command has no wait event. One that is seen to be busy is no wait.
+  if (node.backend?.process?.outside) return void followOutside(graph, node);
+  const rule = node.backend && isUnexplained(node) ? EVENTS.of(node.backend.waitEvent) : undefined;
+  if (!rule) return;
+  if ('type' in rule) return awaitProcess(graph, node, rule, [...path, node]);
+  if (neverWoke(node) || !node.backend!.process || node.backend!.type === 'startup') {
+    const on = [unknownTarget(graph, node, rule.label, 'has not ended', rule.advice)];
+    node.wait = statementWait(node, { kind: 'server-process', on, what: rule.label });
   }
+}
+
+/** Waiting for a process that gets on with its work is part of the statement's own work. */
+function awaitProcess(graph: WaitGraph, waiter: Node, { type, what }: ServerProcess, path: Node[]): void {
+  const process = graph.ofType(waiter.instance, type);
+  const progress = progressOf(graph, waiter, type, process, path);
+  if (progress === 'moving') waiter.activity = 'working';
+  if (typeof progress === 'string') return;
+  const { millis, mark, inferred, explanation } = progress;
+  const advice = `Check the server's log for what the ${type} does`;
+  const target = process ?? unknownTarget(graph, waiter, `the ${type}`, 'cannot be seen', advice);
+  if (explanation && !target.wait) target.explanation = explanation;
+  waiter.wait = statementWait(waiter, {
+    kind: 'server-process',
+    on: [target],
+    what,
+    signature: `${waiter.backend!.queryStartedAt} ${what} ${mark}`,
+    ...(millis !== undefined && { waitedMillis: millis }),
+    ...(inferred && { evidence: 'inferred' }),
+  });
+}
+
+function progressOf(
+  graph: WaitGraph,
+  waiter: Node,
+  type: string,
+  process: Node | undefined,
+  path: Node[],
+): Progress {
+  if (process?.activity === 'stopped') return {};
+  // A long fsync is routine, and much younger than the statement.
+  if (process?.activity === 'in I/O') return { millis: null, mark: `${process.backend!.process!.sleeps}` };
+  const { archiving } = waiter.instance;
+  const archive = type === 'archiver' && archiving ? archiveProgress(waiter, archiving) : undefined;
+  if (archive === 'moving' || archive?.isFailing) return archive;
+  if (!process) return archive ?? {};
+  follow(graph, process, path);
+  if (process.wait || path.includes(process)) return archive ?? { mark: process.wait?.signature };
+  if (type === 'checkpointer') return checkpointProgress(graph, process);
+  const hasBusyCommand = process.backend!.process?.outside && process.activity === 'working';
+  return hasBusyCommand || graph.usedProcessor(process) ? 'moving' : (archive ?? {});
 }
 
 declare module '../../../graph/node.js' {
