@@ -2,10 +2,11 @@ import pg from 'pg';
 import type { Endpoint } from './connect/endpoint-schema.js';
 import { Link } from './connect/link.js';
 import { isPoolerFull, queuedInPooler } from './connect/poolers.js';
-import { labelOf } from './connect/target.js';
+import { labelOf, type Target } from './connect/target.js';
 import { codeOf, InputError, messageOf, TimeoutError } from './errors.js';
 import type { Inspection } from './host/inspection-schema.js';
 import { findLocalServer, serverProcesses } from './host/proc/postmaster.js';
+import { stuckAmong, suspectsAmong } from './host/proc/stuck-monitors.js';
 import { startupsAreQueued } from './host/proc/titles.js';
 import type { BlindSpot, Instance } from './observation/types.js';
 import type { Session } from './sql/session.js';
@@ -24,15 +25,30 @@ export type Reading<Facts> = (Facts & { session: Session }) | ReadFailure;
 const REJECTION_PAUSE_MILLIS = 15_000;
 
 class StartupsQueued extends Error {}
+class BackendsStuck extends Error {}
 
-/** Throws rather than let a connection join a queue that the process titles already show. */
-export async function refuseIfStartupsQueue(endpoint: Endpoint, database: string): Promise<void> {
-  // Finding which server is meant costs more than seeing that none has such a queue.
-  if (!startupsAreQueued(serverProcesses(), database)) return;
+/** Throws rather than let a connection join those that this host already shows to hang. */
+export async function refuseIfConnectionsHang(
+  endpoint: Endpoint,
+  login: Pick<Target, 'user' | 'database'>,
+): Promise<void> {
+  const { database } = login;
+  // Finding which server is meant costs more than seeing that none has such connections.
+  const suspects = suspectsAmong(serverProcesses(), login);
+  if (suspects.length === 0 && !startupsAreQueued(serverProcesses(), database)) return;
   const local = await findLocalServer(endpoint);
-  if (local && startupsAreQueued(local.children, database)) {
+  if (!local) return;
+  if (startupsAreQueued(local.children, database))
     throw new StartupsQueued(`new connections to database ${database} are waiting for a catalog lock`);
-  }
+  const stuck = await stuckAmong(suspects.filter(({ parent }) => parent === local.postmaster.pid));
+  if (stuck.length === 0) return;
+  const who =
+    stuck.length > 1
+      ? `${stuck.length} earlier connections (such as pid ${stuck[0]}) are`
+      : `an earlier connection (pid ${stuck[0]}) is`;
+  throw new BackendsStuck(
+    `${who} stuck on a lock inside the server that waitgraph's statements need, so it opens no other`,
+  );
 }
 
 /** Watches one server, of any engine, over one connection. */
@@ -129,10 +145,16 @@ function unreachable(error: unknown): BlindSpot {
   if (error instanceof StartupsQueued || codeOf(error) === '55P03') {
     return { what, fix: 'connect to another database of this server: locks in all of them show from any' };
   }
+  if (error instanceof BackendsStuck) {
+    return {
+      what,
+      fix: 'no cancel, terminate or timeout ends that wait. Look for the holder, such as a process that is stopped or asleep in an extension, and restart the server if it cannot go on. waitgraph connects again once the lock is released',
+    };
+  }
   if (error instanceof TimeoutError || codeOf(error) === '57014') {
     return {
       what,
-      fix: 'the server is frozen or overloaded, or a catalog is locked; for the last, connect to another of its databases. If this is a pooler, its pool may be full or paused: connect to the server itself',
+      fix: 'the server is frozen or overloaded, or a catalog is locked; for the last, connect to another of its databases. If this is a pooler, its pool may be full or paused: connect to the server itself. A server that hangs keeps the backend of each try, so leave one watch running rather than run this again and again',
     };
   }
   return {

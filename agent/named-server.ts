@@ -1,5 +1,5 @@
 import type { Target } from './connect/target.js';
-import { InstanceWatcher, refuseIfStartupsQueue } from './instance.js';
+import { InstanceWatcher, refuseIfConnectionsHang } from './instance.js';
 import { openSession } from './open-session.js';
 
 const CONNECT_TIMEOUT_MILLIS = 4000;
@@ -8,7 +8,7 @@ const CONNECT_TIMEOUT_MILLIS = 4000;
 export function watchNamedServer(target: Target): InstanceWatcher {
   return new InstanceWatcher(
     target.endpoints[0],
-    (signal) => openSession(target, signal, (endpoint) => refuseIfStartupsQueue(endpoint, target.database)),
+    (signal) => openSession(target, signal, (endpoint) => refuseIfConnectionsHang(endpoint, target)),
     CONNECT_TIMEOUT_MILLIS,
   );
 }

@@ -7,6 +7,8 @@ import { noteAnswer } from './silence.js';
 import { isSocket, passwordFor, type Target } from './target.js';
 import { tlsChoices, type TlsChoice } from './tls.js';
 
+export const APPLICATION_NAME = 'waitgraph';
+
 /** Until the handshake ends the server has spent nothing on us, so giving up is free. */
 const HANDSHAKE_TIMEOUT_MILLIS = 2000;
 const KEEPALIVE_MILLIS = 5000;
@@ -100,7 +102,7 @@ async function attempt(
     sslnegotiation: tls && target.parameters.sslnegotiation === 'direct' ? 'direct' : 'postgres',
     enableChannelBinding: tls !== false && binding !== 'disable',
     options: `${target.parameters.options ?? ''} ${options}`.trim(),
-    application_name: 'waitgraph',
+    application_name: APPLICATION_NAME,
     keepAlive: true,
     keepAliveInitialDelayMillis: KEEPALIVE_MILLIS,
     stream: () => socket,

@@ -2,7 +2,7 @@ import { isLoopback, labelOf, passwordFor, type Target } from '../../connect/tar
 import { messageOf, within } from '../../errors.js';
 import {
   InstanceWatcher,
-  refuseIfStartupsQueue,
+  refuseIfConnectionsHang,
   type ObservedInstance,
   type Reading,
 } from '../../instance.js';
@@ -132,7 +132,7 @@ export class CitusCluster implements ServerWatch<SqlFacts> {
     const endpoint = memberEndpoint(via, row.host, row.port, sharesHost);
     const target = { ...this.target, database, fallbackPassword: () => passwordFor(this.target, via) };
     const open = async (signal: AbortSignal): Promise<Session> => {
-      await refuseIfStartupsQueue(endpoint, database);
+      await refuseIfConnectionsHang(endpoint, target);
       return openNode(target, endpoint, row.group, signal);
     };
     const watcher = new InstanceWatcher(endpoint, open, MEMBER_CONNECT_TIMEOUT_MILLIS);

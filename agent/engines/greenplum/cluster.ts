@@ -4,7 +4,7 @@ import { labelOf, passwordFor, type Target } from '../../connect/target.js';
 import { InputError, messageOf, TimeoutError } from '../../errors.js';
 import {
   InstanceWatcher,
-  refuseIfStartupsQueue,
+  refuseIfConnectionsHang,
   type ObservedInstance,
   type Reading,
 } from '../../instance.js';
@@ -190,7 +190,7 @@ export class Cluster implements Members {
 
   private watch(content: number, endpoint: Endpoint): Segment {
     const open = async (signal: AbortSignal): Promise<Session> => {
-      await refuseIfStartupsQueue(endpoint, this.target.database);
+      await refuseIfConnectionsHang(endpoint, this.target);
       const session = await openGreenplum(this.target, endpoint, this.engine.family, 'utility', signal);
       if (session.settings.get('gp_contentid') === String(content)) return session;
       await session.client.end();
