@@ -18,11 +18,16 @@ import { parseTitle } from './titles.js';
 const STUCK_MILLIS = 1000;
 const POLL_MILLIS = 50;
 /** A timer or a reload wakes a waiter, which goes back to sleep. */
-const SIGNALS = { wakes: 3, cpuMillis: 10 };
+const SIGNALS = { wakes: 3, cpuMillis: 20 };
 
-/** No timeout ends a sleep on a semaphore or a mutex, and neither does the client's leaving. */
-const sleepsOnLock = (stat: ProcessStat): boolean =>
-  stat.state === 'S' && /futex|semtimedop/.test(kernelFunctionOf(stat.pid) ?? '');
+/**
+ * No timeout ends a sleep on a semaphore or a mutex, and neither does the client's leaving. Undefined where the kernel
+ * names no function, as for a moment after each signal.
+ */
+function sleepsOnLock({ pid }: ProcessStat): boolean | undefined {
+  const sleepsIn = kernelFunctionOf(pid);
+  return sleepsIn === undefined ? undefined : /futex|semtimedop/.test(sleepsIn);
+}
 
 /** It is exported, so a stripped binary has it. */
 const NAME = { variables: ['application_name'], structs: [], constants: [] };
@@ -42,15 +47,14 @@ function isMonitor({ pid, parent }: ProcessStat): boolean {
 
 type Login = Pick<Target, 'user' | 'database'>;
 
-/** Sessions that sleep on a lock where a new one of ours would: our own, and those of our role that got no further than we must. */
+/** Sessions that may sleep on a lock where a new one of ours would: those of our role that got no further than we must, and our own. */
 export function suspectsAmong(processes: ProcessStat[], { user, database }: Login): ProcessStat[] {
   return processes.filter((stat) => {
     const title = parseTitle(readTitle(stat));
-    if (title?.database !== database || title.activity.startsWith('idle') || !sleepsOnLock(stat))
+    if (title?.database !== database || title.activity.startsWith('idle') || sleepsOnLock(stat) === false)
       return false;
-    return (
-      (title.user === user && /^(authentication|startup|SET|SHOW)$/.test(title.activity)) || isMonitor(stat)
-    );
+    if (title.user === user && /^(authentication|startup|SET|SHOW)$/.test(title.activity)) return true;
+    return stat.state === 'S' && isMonitor(stat);
   });
 }
 
@@ -60,17 +64,22 @@ let proved = new Map<number, number>();
 /** The pids of the suspects that stay on their lock. It returns as soon as all have gone on. */
 export async function stuckAmong(suspects: ProcessStat[]): Promise<number[]> {
   let sleepers = suspects.map((stat) => ({ pid: stat.pid, ...processFacts(stat) }));
+  const isProved = ({ pid, sleeps }: (typeof sleepers)[number]): boolean => proved.get(pid) === sleeps;
+  const seenOnLock = new Set<number>();
   const deadline = performance.now() + STUCK_MILLIS;
-  while (sleepers.some(({ pid, sleeps }) => proved.get(pid) !== sleeps) && performance.now() < deadline) {
+  while (!sleepers.every(isProved) && performance.now() < deadline) {
     await sleep(POLL_MILLIS);
     sleepers = sleepers.filter(({ pid, sleeps, cpuMillis }) => {
       const stat = readStat(pid);
-      if (!stat || (stat.state !== 'R' && !sleepsOnLock(stat))) return false;
-      return (
-        processFacts(stat).sleeps - sleeps <= SIGNALS.wakes && stat.cpuMillis - cpuMillis <= SIGNALS.cpuMillis
-      );
+      if (!stat) return false;
+      const isOnLock = sleepsOnLock(stat);
+      if (isOnLock) seenOnLock.add(pid);
+      const hasRun =
+        processFacts(stat).sleeps - sleeps > SIGNALS.wakes || stat.cpuMillis - cpuMillis > SIGNALS.cpuMillis;
+      return isOnLock !== false && !hasRun;
     });
   }
-  proved = new Map(sleepers.map(({ pid, sleeps }) => [pid, sleeps]));
+  const stuck = sleepers.filter((sleeper) => isProved(sleeper) || seenOnLock.has(sleeper.pid));
+  proved = new Map(stuck.map(({ pid, sleeps }) => [pid, sleeps]));
   return [...proved.keys()];
 }
