@@ -6,8 +6,8 @@ export type ServerWork = Pick<Instance, 'checkpoint' | 'archiving'>;
 
 /** Before PostgreSQL 15 the counters come from the statistics collector, which may be slow. */
 const PATIENCE = 'set local statement_timeout = 500';
-/** A new connection, such as ours, reads about this many pages of the catalogs. */
-const FEW_PAGES = 50;
+/** More than our own connection reads of the catalogs, which is about 60 pages on a cold PostgreSQL 13. */
+const FEW_PAGES = 200;
 
 interface Counters {
   written: number;

@@ -1,5 +1,6 @@
 import { neverWoke } from './lasting.js';
 import type { Node, ProcessorUse } from './node.js';
+import { inSameStatement } from './wait-graph.js';
 
 /** With less of a core than this, a process that is ready to run is starved. */
 const LEAST_SHARE = 0.05;
@@ -7,12 +8,14 @@ const LEAST_SHARE = 0.05;
 const MOST_OF_THE_TIME = 0.5;
 
 /** What the kernel says of a process that shows no wait event. Undefined where two looks prove nothing. */
-export function processorUseOf({ backend, earlier }: Node, gapMillis: number): ProcessorUse | undefined {
+export function processorUseOf(node: Node, gapMillis: number): ProcessorUse | undefined {
+  const { backend, earlier } = node;
   if (!backend?.process || !earlier?.process || backend.waitEvent) return undefined;
   const [now, before] = [backend.process, earlier.process];
   const share = (now.cpuMillis - before.cpuMillis) / gapMillis;
   if (share >= (now.state === 'R' ? LEAST_SHARE : MOST_OF_THE_TIME)) return 'running';
-  if (now.state !== before.state || earlier.waitEvent) return undefined;
+  // The kernel is asked a moment after the server, and a short statement has ended by then.
+  if (!inSameStatement(node) || now.state !== before.state || earlier.waitEvent) return undefined;
   // One that keeps waking may have been caught twice in its rare moments of work.
   if (now.state === 'R' && now.sleeps === before.sleeps) return 'starved';
   return now.state === 'S' ? 'asleep' : undefined;

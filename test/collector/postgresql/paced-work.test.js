@@ -34,13 +34,13 @@ async function monitorUri() {
 }
 
 /** Looks as a role with pg_monitor. Each result has every pair of looks as a snapshot, and each verdict of a watch. */
-async function observe(count) {
+async function observe(count, afterFirstLook) {
   const seen = await withMonitor([await monitorUri()], {}, async (monitor) => {
     const looks = [];
     while (looks.length < count) {
       if (looks.length > 0) await sleep(600);
       await monitor.next();
-      looks.push(monitor.looks.at(-1));
+      if (looks.push(monitor.looks.at(-1)) === 1) await afterFirstLook?.();
     }
     return looks;
   });
@@ -69,14 +69,19 @@ function expectStuck({ snapshots, watch }, summary) {
 
 describe('checkpoints', () => {
   async function spreadCheckpoint() {
-    const [{ allocated }] = (await sql('select pg_stat_get_buf_alloc() as allocated')).rows;
     await dirtyPages(500);
-    // The count comes late, and would pass for the work of others during the checkpoint.
-    await world.stage.until(`select where pg_stat_get_buf_alloc() >= ${allocated} + 500`);
     world.stage.onClose(() => sql('checkpoint'));
     const a = (await world.stage.actor('backup')).start((await backupCalls(false))[0]);
     await world.stage.untilWaiting('CheckpointDone');
     return a;
+  }
+
+  /** The count of pages that were read in comes late, and would pass for the work of others during the checkpoint. */
+  async function untilPagesAreCounted() {
+    let last;
+    const isSteady = async () =>
+      last === (last = (await sql('select pg_stat_get_buf_alloc() as pages')).rows[0].pages);
+    await expect.poll(isSteady, { interval: 1000 }).toBe(true);
   }
 
   test('a backup, and a second one queued behind it, wait for a spread checkpoint that gets on', async () => {
@@ -88,16 +93,14 @@ describe('checkpoints', () => {
 
   test('one that passes over the pages of a dropped table is not called stuck', async () => {
     await spreadCheckpoint();
-    const observing = observe(6);
-    await sleep(300);
-    await sql('drop table pages');
-    const { host, sql: alone } = await observing;
+    const { host, sql: alone } = await observe(5, () => sql('drop table pages'));
     expect([...host.watch, ...alone.watch].flatMap(({ findings }) => findings)).toEqual([]);
   });
 
   test('a checkpointer that is stopped halfway is a finding', async () => {
     await spreadCheckpoint();
     freeze(pidOf('checkpointer'));
+    await untilPagesAreCounted();
     const { host, sql } = await observe(5);
     expectStuck(host, /^Checkpointer \d+ is stopped/);
     expectStuck(sql, /^Checkpointer \d+ shows no progress .*\(inferred\)/);
