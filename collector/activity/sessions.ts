@@ -2,6 +2,7 @@ import { groupBy, remember } from '../../agent/collections.js';
 import type { Backend, Instance } from '../../agent/observation/types.js';
 import { wantedLock } from '../graph/claims.js';
 import { isFrozen, ownerOf, type Node, type Wait } from '../graph/node.js';
+import { inSameStatement } from '../graph/wait-graph.js';
 import type { Verdict } from '../verdict/verdict.js';
 import { TIME_KINDS, type TimeKind, type Use } from './use.js';
 
@@ -44,7 +45,17 @@ function presentProcesses({ nodes, instances }: Verdict): Node[] {
       remember(backends, instance, () => new Map(instance.backends.map((one) => [one.pid, one]))).get(
         node.backend.pid,
       );
-    return backend ? { ...node, instance, backend, wait: null, activity: undefined, event: undefined } : [];
+    return backend
+      ? {
+          ...node,
+          instance,
+          backend,
+          wait: null,
+          activity: undefined,
+          processor: undefined,
+          event: undefined,
+        }
+      : [];
   });
 }
 
@@ -77,6 +88,11 @@ function doingOf(node: Node): Doing {
   if (wait) return doing(wait.kind === 'client' ? 'Client' : 'IPC', wait.kind);
   if (activity === 'in I/O') return doing('IO', 'uninterruptible');
   if (activity === 'sleeping') return doing('Timeout', 'sleeping');
+  if (node.processor === 'asleep') return doing('Other', 'asleep in the kernel');
+  if (node.processor === 'starved') return doing('Other', 'starved of a processor');
+  // A statement that began since the last look has had a processor. An older one may have slept ever since.
+  if (activity === 'working' && !node.processor && inSameStatement(node))
+    return { node, kind: 'Unseen', wait: 'no wait event' };
   const kind = activity === 'unseen' ? 'Unseen' : 'CPU';
   return { node, kind, wait: kind };
 }

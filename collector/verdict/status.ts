@@ -53,7 +53,7 @@ function phaseOf({ server, phase, backends }: Instance): string {
   const worker = backends.find(({ type }) => type === (isStopping ? 'checkpointer' : 'startup'));
   const doing = worker?.process?.doing;
   const work = worker?.process?.startTicks
-    ? `: ${worker.type} ${worker.pid} is at work${doing ? ` (${doing})` : ''}`
+    ? `: nothing is seen to hold up ${worker.type} ${worker.pid}${doing ? ` (${doing})` : ''}`
     : '';
   return `${server} is ${isStopping ? 'shutting down' : 'starting up'}${work}.`;
 }

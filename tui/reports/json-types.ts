@@ -47,6 +47,8 @@ export interface ReportedNode {
   /** The id of the node that this process works for. */
   owner?: string | null;
   activity?: string;
+  /** Where it sleeps in the kernel, while it has no wait event. */
+  kernelFunction?: string;
   state?: string | null;
   application?: string | null;
   client?: string | null;
@@ -138,6 +140,8 @@ export interface ReportedRemedy {
     database: string | null;
     shell: boolean;
     superuser?: true;
+    /** Only this role or a superuser may run it. Null if the role's name could not be read. */
+    owner?: string | null;
     elsewhere?: true;
     text: string;
   }[];

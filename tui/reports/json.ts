@@ -1,5 +1,6 @@
 import type { Remedy } from '../../collector/advice/remedies.js';
 import { ownerOf, type Node } from '../../collector/graph/node.js';
+import { shownActivity } from '../../collector/graph/processor.js';
 import { shownCommandLine } from '../../collector/text/redact.js';
 import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf } from '../rows/finding-rows.js';
@@ -71,7 +72,8 @@ export function reportedNode(node: Node, verdict: Verdict, showQuery: ShowQuery)
       session: backend.session,
       command: backend.executor?.command ?? null,
       owner: owner?.id ?? null,
-      activity: wait && activity !== 'stopped' && activity !== 'in I/O' ? 'waiting' : activity,
+      activity: wait && activity !== 'stopped' && activity !== 'in I/O' ? 'waiting' : shownActivity(node),
+      kernelFunction: backend.process?.sleepsIn,
       state: backend.state,
       database: backend.database,
       user: backend.user,

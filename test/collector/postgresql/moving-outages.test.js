@@ -157,10 +157,12 @@ test('a long statement is a notice that says what it is busy with', async () => 
   await createTable(world.stage);
   const a = (await world.stage.actor('report')).start('select count(*) from t a, t b, t c, t d');
   await afterStuckAfter();
-  await always(({ status, headline, findings, notices }) => {
+  await always(({ status, headline, findings, notices, instances }) => {
     expect([status, findings, pids(notices[0].nodes)]).toEqual(['notice', [], [a.pid]]);
     expect(headline).toMatch(
-      /\(report\) has run a statement for \d+s: it is on the processor, and waits for nobody\.$/,
+      instances[0].postmaster
+        ? /\(report\) has run a statement for \d+s: it is on the processor, and waits for nobody\.$/
+        : /\(report\) has run a statement for \d+s: it is active and has no wait event\.$/,
     );
   });
 });
