@@ -1,6 +1,7 @@
 import { distinct } from '../../agent/collections.js';
-import type { Lock } from '../../agent/observation/types.js';
+import type { Backend, Lock } from '../../agent/observation/types.js';
 import { isNotifyLock, NOTIFY_LOCK } from '../../agent/sql/names.js';
+import { redactLiterals } from '../text/redact.js';
 import { lockGroupsOf, locksOf, tagColumns, wantedLock } from './claims.js';
 import { ageOf } from './describe.js';
 import { isGroup, ownerOf, targetsOf, type Node, type Timing } from './node.js';
@@ -70,15 +71,23 @@ function tableWrittenBy(waiter: Node): string | undefined {
   return (named[0] ?? tables[0]!).object;
 }
 
+export const hasStatementOf = ({ backend }: Node, waiter: Node): boolean =>
+  redactLiterals(backend!.query ?? '') === redactLiterals(ownerOf(waiter).backend!.query ?? '');
+
+const workOf = (backend: Backend | undefined): number | null | undefined =>
+  backend?.transactionStartedAt ?? backend?.queryStartedAt;
+
+/** It is in another transaction than in the look before, or outside a transaction, has run another statement. */
+export const hasMovedOn = ({ backend, earlier }: Node): boolean => workOf(backend) !== workOf(earlier);
+export const hadWaited = ({ earlier }: Node): boolean => earlier?.waitEvent?.type === 'Lock';
+export const stayedInQueue = (waiter: Node): boolean => hadWaited(waiter) && inSameStatement(waiter);
+
 /** A wait for a row begins anew at each turn, so a statement that was in a queue in both looks has waited since it began, at most. */
 export function timeInQueue(waiter: Node): { millis: number; timing: Timing } {
-  const { wait, backend, earlier } = waiter;
+  const { wait, backend } = waiter;
   const startsAnew = /^(tuple|transactionid)$/.test(wantedLock(waiter)?.type ?? '');
   const statementMillis = ageOf(waiter, backend!.queryStartedAt);
-  return startsAnew &&
-    statementMillis !== null &&
-    inSameStatement(waiter) &&
-    earlier!.waitEvent?.type === 'Lock'
+  return startsAnew && statementMillis !== null && stayedInQueue(waiter)
     ? { millis: statementMillis, timing: 'up to' }
     : { millis: wait!.waitedMillis ?? 0, timing: wait!.timing };
 }

@@ -2,9 +2,19 @@ import { distinct, groupBy, remember } from '../../agent/collections.js';
 import { shapeOf } from '../activity/statement-shape.js';
 import { advice } from '../advice/remedies.js';
 import { ruleOf } from '../engines/wait-kinds.js';
-import { applicationOf } from '../graph/describe.js';
-import { ownerOf, type Node } from '../graph/node.js';
-import { CONTENDED_MILLIS, holdersFor } from '../graph/queues.js';
+import type { QueueRule } from '../engines/wait-rule.js';
+import { applicationOf, sessionsOf } from '../graph/describe.js';
+import { ownerOf, targetsOf, type Node } from '../graph/node.js';
+import { arrivalGaps, lastWaitOf, MOST_GAPS, turnFrom, waitSoFar, type Queued } from '../graph/queue-wait.js';
+import {
+  CONTENDED_MILLIS,
+  FIRM_MILLIS,
+  hadWaited,
+  hasMovedOn,
+  holdersFor,
+  stayedInQueue,
+} from '../graph/queues.js';
+import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
 import { codeTagsIn } from '../text/code-tags.js';
 import { redactKeepingTags } from '../text/redact.js';
 import { tokens } from '../text/sql-tokens.js';
@@ -14,56 +24,143 @@ import type { Finding, Party, Queue } from './verdict.js';
 const PARTIES_SHOWN = 3;
 const TAGS_SHOWN = 2;
 const TAKES_TURNS = 'Ending a session will not help, because the next one takes its place.';
+/** A queue that is contended stays so until its wait is below this, so that one near the limit does not come and go. */
+const RELIEVED_MILLIS = 700;
+const REMEMBERED_MILLIS = 30_000;
 
-/** The queues that move but do not drain, among waiters whose holders keep changing. */
-export function contentionsAmong(waiters: Node[], stuckAfterMillis: number): Finding[] {
-  const queued = waiters.flatMap((node) => {
-    const rule = ruleOf(node)?.queue;
-    const subject = rule?.subjectOf(node);
-    return rule && subject ? { node, rule, subject, ...rule.timeInQueue(node) } : [];
-  });
-  const queues = groupBy(queued, ({ subject }) => `${subject.place} ${subject.name}`);
-  return [...queues].flatMap(([key, members]) => {
-    members.sort((a, b) => b.millis - a.millis);
-    // A long statement that is twice seen in a brief wait has not waited all that time, so one such is no evidence.
-    const slow = members.filter(({ millis }) => millis >= CONTENDED_MILLIS);
-    if (slow.length < 2 && !slow.some(({ timing }) => timing !== 'up to')) return [];
-    const [{ rule, subject, millis: lastedMillis, timing }] = members as [(typeof members)[number]];
-    for (const { node, millis, timing: own } of members)
-      Object.assign(node.wait!, { waitedMillis: millis, timing: own });
-    const blocked = members.map(({ node }) => node);
-    const [sessions, holders] = [distinct(blocked.map(ownerOf)), holdersFor(blocked)];
-    const { hint = TAKES_TURNS, remedies } = rule.advise(blocked[0]!, holders);
-    const queue: Queue = {
-      object: subject.name,
-      length: sessions.length,
-      longestMillis: lastedMillis,
-      medianMillis: members[Math.floor(members.length / 2)]!.millis,
-      holders,
-      waiting: partiesOf(sessions),
-      holding: partiesOf(holders),
-    };
-    return {
-      ...{
-        kind: 'contended',
-        key: `contended ${key}`,
-        queue,
-        blocked,
-        roots: [],
-        cycle: [],
-        suspects: [],
-        behind: new Map(),
-      },
-      summary: summaryOf(queue, rule.noun),
-      engineResponse: null,
-      hints: [hint],
-      remedies: remedies.map(advice),
-      prevention: null,
-      lastedMillis,
-      timing,
-      stuck: lastedMillis >= stuckAfterMillis,
-    };
-  });
+/** What is known of a queue that has changed hands, and has filled up again. */
+interface KnownQueue {
+  /** The ids of the sessions that have been seen in it. */
+  sessions: Set<string>;
+  /** Between its latest arrivals, the newest first. */
+  gaps: number[];
+  turnedAt: number;
+  contendedAt: number;
+}
+
+type Member = Queued & { rule: QueueRule; name: string; key: string };
+
+function memberOf(node: Node): Member[] {
+  const rule = ruleOf(node)?.queue;
+  const subject = rule?.subjectOf(node);
+  if (!rule || !subject) return [];
+  return [
+    { node, rule, name: subject.name, key: `${subject.place} ${subject.name}`, ...rule.timeInQueue(node) },
+  ];
+}
+
+/** Follows the queues that move, from look to look. */
+export class QueueMemory {
+  private readonly queues = new Map<string, KnownQueue>();
+
+  constructor(private readonly stuckAfterMillis: number) {}
+
+  /** If `holder` is one of those who take turns with `waiters`: how long a turn may last before it is to blame. */
+  turnLimitOf(holder: Node, waiters: Node[], now: number): number | undefined {
+    const known = waiters
+      .flatMap(memberOf)
+      .map(({ key }) => this.queues.get(key))
+      .find((queue) => queue?.sessions.has(ownerOf(holder).id));
+    return known && (wasContended(known, now) ? FIRM_MILLIS : CONTENDED_MILLIS);
+  }
+
+  /**
+   * The queues that move but do not drain, among waiters whose holders keep changing. Call it once for each look.
+   * `freed` has the ids of those who were behind a holder that would not leave. Its end is no turn.
+   */
+  next(graph: WaitGraph, waiters: Node[], freed: Set<string>): Finding[] {
+    const now = graph.now.takenAt;
+    for (const [key, { turnedAt, sessions }] of this.queues) {
+      if (now - turnedAt > REMEMBERED_MILLIS) this.queues.delete(key);
+      for (const id of sessions) if (!graph.nodes.has(id)) sessions.delete(id);
+    }
+    return [...groupBy(waiters.flatMap(memberOf), ({ key }) => key)].flatMap(([key, members]) => {
+      const blocked = members.map(({ node }) => node);
+      const holders = holdersFor(blocked);
+      const hasTurned = blocked.some((node) => targetsOf(node).some(({ passingHolders }) => passingHolders));
+      const known = this.queues.get(key);
+      const seen = hasTurned || !known ? arrivalGaps(members, holders, graph.gapMillis) : [];
+      const hasStayed = (node: Node): boolean =>
+        inSameStatement(node) && !!known?.sessions.has(ownerOf(node).id);
+      const isUnbroken =
+        known &&
+        now - known.turnedAt < FIRM_MILLIS + graph.gapMillis &&
+        (seen.length > 0 || blocked.some(hasStayed));
+      const gaps = [...seen, ...(isUnbroken ? known.gaps : [])].slice(0, MOST_GAPS);
+      // The oldest wait rises and falls with each turn. The length times the turn does not.
+      const waitMillis = Math.max(
+        waitSoFar(members),
+        lastWaitOf(graph, holders),
+        sessionsOf(blocked).length * turnFrom(gaps),
+      );
+      const isContended = waitMillis >= (wasContended(known, now) ? RELIEVED_MILLIS : CONTENDED_MILLIS);
+
+      const isJoined = !blocked.every(stayedInQueue) || holders.some(hasMovedOn);
+      const followsHang = [...blocked, ...holders].some(({ id }) => freed.has(id));
+      if (known ?? (isJoined && !followsHang)) {
+        const queue = known ?? { sessions: new Set<string>(), gaps, turnedAt: now, contendedAt: -Infinity };
+        this.queues.set(
+          key,
+          Object.assign(queue, { gaps }, hasTurned && { turnedAt: now }, isContended && { contendedAt: now }),
+        );
+        // The first holder that anyone waits for has not taken a turn.
+        const takers = blocked.some(stayedInQueue) ? holders : holders.filter(hadWaited);
+        for (const node of [...blocked, ...takers]) queue.sessions.add(ownerOf(node).id);
+      }
+      return isContended ? contentionOf(members, holders, waitMillis, this.stuckAfterMillis) : [];
+    });
+  }
+}
+
+const wasContended = (known: KnownQueue | undefined, now: number): boolean =>
+  known !== undefined && now - known.contendedAt < FIRM_MILLIS;
+
+function contentionOf(
+  members: Member[],
+  holders: Node[],
+  waitMillis: number,
+  stuckAfterMillis: number,
+): Finding {
+  members.sort((a, b) => b.millis - a.millis);
+  const [{ rule, name, key, millis: lastedMillis, timing }] = members as [Member];
+  for (const { node, millis, timing: own } of members)
+    Object.assign(node.wait!, { waitedMillis: millis, timing: own });
+  const blocked = members.map(({ node }) => node);
+  const sessions = distinct(blocked.map(ownerOf));
+  const { hint = TAKES_TURNS, remedies } = rule.advise(blocked[0]!, holders);
+  const queue: Queue = {
+    object: name,
+    length: sessions.length,
+    longestMillis: lastedMillis,
+    medianMillis: members[Math.floor(members.length / 2)]!.millis,
+    holders,
+    waiting: partiesOf(sessions),
+    holding: partiesOf(holders),
+  };
+  const isAhead = lastedMillis < CONTENDED_MILLIS && waitMillis >= CONTENDED_MILLIS;
+  return {
+    ...{
+      kind: 'contended',
+      key: `contended ${key}`,
+      queue,
+      blocked,
+      roots: [],
+      cycle: [],
+      suspects: [],
+      behind: new Map(),
+    },
+    summary: summaryOf(queue, rule.noun),
+    engineResponse: null,
+    hints: [
+      hint,
+      ...(isAhead ? [`At the queue's pace, a whole wait takes about ${duration(waitMillis)}.`] : []),
+    ],
+    remedies: remedies.map(advice),
+    prevention: null,
+    lastedMillis,
+    timing,
+    stuck: lastedMillis >= stuckAfterMillis,
+  };
 }
 
 function partiesOf(sessions: Node[]): Party[] {

@@ -7,12 +7,15 @@ import { summarise } from '../advice/summary.js';
 import { sessionsOf } from '../graph/describe.js';
 import { findingsIn, type FindingGraph } from '../graph/findings.js';
 import { isWaiter, targetsOf, type Node } from '../graph/node.js';
+import { FIRM_MILLIS } from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
-import type { WaitGraph } from '../graph/wait-graph.js';
+import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
 import { buildGraph } from './build-graph.js';
-import { contentionsAmong } from './contention.js';
+import { QueueMemory } from './contention.js';
+import { isAwake, mayHaveMissedQueue } from './doubts.js';
 import { longestWait, restingMillisOf, RootMemory, type Age } from './roots.js';
-import type { Finding } from './verdict.js';
+import { statusOfFinding } from './status.js';
+import type { Finding, Status } from './verdict.js';
 
 const RETRIED = 'Its waiters give up and come back, so no one wait looks long.';
 /** A root that has rested for less than this is busy, whatever the user counts as stuck. */
@@ -20,19 +23,26 @@ const RESTING_MILLIS = 1000;
 
 /** Turns the shapes in each graph into findings, with what it remembers of their roots. */
 export class FindingWriter {
+  /** Another look may well change the last verdict. It stays true for a few seconds at most. */
+  isInDoubt = false;
+  private readonly queues: QueueMemory;
   private readonly roots: RootMemory;
   private last: Finding[] | undefined;
+  private firstAt: number | undefined;
 
   constructor(private readonly stuckAfterMillis: number) {
-    this.roots = new RootMemory(stuckAfterMillis);
+    this.queues = new QueueMemory(stuckAfterMillis);
+    this.roots = new RootMemory(stuckAfterMillis, this.queues);
   }
 
   /** Worst first. `before` is the look before the graph's. */
   next(graph: WaitGraph, waiters: Node[], before: Look | undefined): Finding[] {
     if (!before) return [];
     this.roots.begin(graph);
-    const present = this.findingsOf(graph, waiters);
     const now = graph.now.takenAt;
+    this.firstAt ??= now;
+    const isEarly = !this.last || (this.isInDoubt && now - this.firstAt < FIRM_MILLIS);
+    const { present, doubtful } = this.findingsOf(graph, waiters, isEarly);
     const taken = new Set(present.flatMap(({ roots }) => roots.map(({ id }) => id)));
     const paused = (
       this.last?.filter(({ roots }) => roots.some((root) => this.roots.expectsWaiters(root, now))) ??
@@ -48,10 +58,20 @@ export class FindingWriter {
           paused: true as const,
         };
       });
-    return (this.last = [...present, ...paused].sort(worstFirst));
+    const findings = [...present, ...paused, ...this.betweenTurns(graph, present)].sort(worstFirst);
+    // What is known to be stuck is not kept waiting.
+    this.isInDoubt =
+      (doubtful > 0 || (isEarly && findings.length === 0 && mayHaveMissedQueue(graph))) &&
+      !findings.some(({ kind, stuck }) => stuck || kind === 'deadlock');
+    return (this.last = findings);
   }
 
-  private findingsOf(graph: WaitGraph, waiters: Node[]): Finding[] {
+  private findingsOf(
+    graph: WaitGraph,
+    waiters: Node[],
+    isEarly: boolean,
+  ): { present: Finding[]; doubtful: number } {
+    let doubtful = 0;
     const findings: Finding[] = [];
     const turning: Node[] = [];
     for (const shape of findingsIn(waiters)) {
@@ -61,14 +81,42 @@ export class FindingWriter {
         findings.push(this.describe(graph, shape, age));
         continue;
       }
-      const { kind, restingMillis, isRetried, ...age } = this.roots.standingOf(graph, shape);
+      const { kind, restingMillis, isRetried, isDoubtful, ...age } = this.roots.standingOf(
+        graph,
+        shape,
+        isEarly,
+      );
       if (kind === 'turning') for (const node of shape.blocked) turning.push(node);
+      if (isDoubtful) doubtful++;
       if (kind !== 'firm') continue;
       const finding = this.describe(graph, shape, this.ageOfNap(graph, shape, age), isRetried);
-      finding.stuck ||= restingMillis >= this.stuckAfterMillis;
+      finding.stuck = !isDoubtful && (finding.stuck || restingMillis >= this.stuckAfterMillis);
       findings.push(finding);
     }
-    return [...findings, ...contentionsAmong(turning, this.stuckAfterMillis)];
+    const hangs =
+      this.last?.filter(
+        ({ kind, stuck, lastedMillis }) => kind !== 'contended' && stuck && lastedMillis >= FIRM_MILLIS,
+      ) ?? [];
+    const freed = new Set(hangs.flatMap(({ blocked }) => blocked.map(({ id }) => id)));
+    return { present: [...findings, ...this.queues.next(graph, turning, freed)], doubtful };
+  }
+
+  /** At each turn of a row, all its waiters wake for a moment. A look that falls on that moment does not end their queue. */
+  private betweenTurns({ nodes }: WaitGraph, present: Finding[]): Finding[] {
+    const queues = this.last?.filter(({ kind, paused }) => kind === 'contended' && !paused) ?? [];
+    const shown = new Set(present.flatMap(({ blocked }) => blocked.map(({ id }) => id)));
+    const isStillThere = ({ id }: Node): boolean => {
+      const node = nodes.get(id);
+      return node?.backend !== undefined && inSameStatement(node) && isAwake(node.backend);
+    };
+    return queues
+      .filter(
+        ({ key, blocked }) =>
+          !present.some((finding) => finding.key === key) &&
+          !blocked.some(({ id }) => shown.has(id)) &&
+          blocked.some(isStillThere),
+      )
+      .map((finding) => ({ ...finding, paused: true }));
   }
 
   /** A query that waits for a sleeping part of itself is stuck only since that part last worked. */
@@ -141,12 +189,16 @@ function youngestWait(cycle: Node[]): Age {
   return longestWait(youngest ? [youngest] : []);
 }
 
-function worstFirst(a: Finding, b: Finding): number {
-  const rank = ({ kind, stuck }: Finding): number =>
-    kind === 'deadlock'
-      ? 0
-      : kind === 'orphaned'
-        ? 1
-        : (stuck ? 2 : 4) + Number(stuck === (kind === 'contended'));
-  return rank(a) - rank(b) || b.blocked.length - a.blocked.length || b.lastedMillis - a.lastedMillis;
+/** The most urgent first. */
+const STATUSES: Status[] = ['deadlock', 'orphaned', 'stuck', 'contended', 'waiting'];
+
+export function worstFirst(a: Finding, b: Finding): number {
+  const rank = (finding: Finding): number => STATUSES.indexOf(statusOfFinding(finding));
+  return (
+    rank(a) - rank(b) ||
+    Number(b.stuck) - Number(a.stuck) ||
+    Number(b.kind === 'orphaned') - Number(a.kind === 'orphaned') ||
+    b.blocked.length - a.blocked.length ||
+    b.lastedMillis - a.lastedMillis
+  );
 }

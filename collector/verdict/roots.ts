@@ -3,11 +3,19 @@ import { isIdle } from '../../agent/observation/types.js';
 import { locksOf, wantedLock } from '../graph/claims.js';
 import { ageOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { isFrozen, isWaiter, ownerOf, type Node, type Timing } from '../graph/node.js';
-import { CONTENDED_MILLIS, FIRM_MILLIS, isLockWaiter, subjectOf, timeInQueue } from '../graph/queues.js';
+import { isFrozen, isWaiter, type Node, type Timing } from '../graph/node.js';
+import {
+  CONTENDED_MILLIS,
+  FIRM_MILLIS,
+  hasStatementOf,
+  isLockWaiter,
+  subjectOf,
+  timeInQueue,
+} from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
-import { redactLiterals } from '../text/redact.js';
+import type { QueueMemory } from './contention.js';
+import { holdsForSession, mayHaveRetaken, possibleTurnOf } from './doubts.js';
 
 /** One or two old statements behind a new holder may have been busy until now, or have seen one hand-over. */
 const WAITERS_THAT_SHOW_TURNOVER = 3;
@@ -25,8 +33,10 @@ interface Tenure {
   root: Node;
   since: number;
   timing: Timing;
-  /** Its queue was older than its own turn. */
-  inheritedQueue: boolean;
+  /** If it took over a queue that moves: how long it may keep its turn before it is to blame. Otherwise 0. */
+  turnLimitMillis: number;
+  /** Until then it may yet prove to be one of many who take turns. */
+  doubtfulUntil: number;
   awaitedAt: number;
   /** Set once all its waiters have been replaced by others: the longest time with none. */
   pauseMillis?: number;
@@ -38,6 +48,7 @@ export interface Standing extends Age {
   /** How long the root that has done nothing for longest has been idle or prepared. */
   restingMillis: number;
   isRetried: boolean;
+  isDoubtful: boolean;
 }
 
 export const restingMillisOf = (root: Node): number =>
@@ -46,14 +57,14 @@ export const restingMillisOf = (root: Node): number =>
     root.backend && isIdle(root.backend) ? root.backend.stateChangedAt : root.prepared?.preparedAt,
   ) ?? 0;
 
-const holdsForSession = ({ contended }: Node): boolean =>
-  contended?.some(({ type }) => type === 'advisory') ?? false;
-
 /** Ages a `blocked` finding by its roots, whose waiters may time out, retry or be replaced. */
 export class RootMemory {
   private readonly tenures = new Map<string, Tenure>();
 
-  constructor(private readonly stuckAfterMillis: number) {}
+  constructor(
+    private readonly stuckAfterMillis: number,
+    private readonly queues: QueueMemory,
+  ) {}
 
   /** Forgets the roots that have let go. Call it once for each look, first. */
   begin(graph: WaitGraph): void {
@@ -62,20 +73,22 @@ export class RootMemory {
         this.tenures.delete(id);
   }
 
-  standingOf(graph: WaitGraph, finding: FindingGraph): Standing {
+  /** `isEarly`: too few looks have been taken to have seen a turn begin. */
+  standingOf(graph: WaitGraph, finding: FindingGraph, isEarly: boolean): Standing {
     const now = graph.now.takenAt;
     const longest = longestWait(finding.blocked);
     const restingMillis = largest(finding.roots.map(restingMillisOf));
     const holders = finding.roots.filter((root) => !root.passingHolders);
     const isKnown = holders.some((root) => this.tenures.has(root.id) || wasAwaited(graph, root, finding));
     const tenures = holders.map((root) =>
-      isHolder(root, finding) ? this.tenureOf(graph, root, finding, longest) : undefined,
+      isHolder(root, finding) ? this.tenureOf(graph, root, finding, longest, isEarly) : undefined,
     );
-    const isTurning = tenures.every((tenure) => tenure?.inheritedQueue && now - tenure.since < FIRM_MILLIS);
+    const isTurning = tenures.every((tenure) => tenure && now - tenure.since < tenure.turnLimitMillis);
     const hasLastingWaiter = finding.blocked.some((node) => isWaiter(node) && !node.wait!.passing);
     const [oldest] = tenures
       .map((tenure): Age => {
-        if (!tenure || (!tenure.inheritedQueue && longest.lastedMillis >= now - tenure.since)) return longest;
+        if (!tenure || (tenure.turnLimitMillis === 0 && longest.lastedMillis >= now - tenure.since))
+          return longest;
         return { lastedMillis: now - tenure.since, timing: tenure.timing };
       })
       .sort((a, b) => b.lastedMillis - a.lastedMillis);
@@ -88,6 +101,7 @@ export class RootMemory {
           : 'brief',
       restingMillis,
       isRetried: tenures.some((tenure) => tenure?.pauseMillis !== undefined),
+      isDoubtful: !isTurning && tenures.every((tenure) => tenure && now < tenure.doubtfulUntil),
     };
   }
 
@@ -98,47 +112,71 @@ export class RootMemory {
     return now - awaitedAt! <= Math.min(PAUSE_MILLIS.most, Math.max(PAUSE_MILLIS.least, 2 * pauseMillis));
   }
 
-  private tenureOf(graph: WaitGraph, root: Node, finding: FindingGraph, longest: Age): Tenure {
+  private tenureOf(
+    graph: WaitGraph,
+    root: Node,
+    finding: FindingGraph,
+    longest: Age,
+    isEarly: boolean,
+  ): Tenure {
     const now = graph.now.takenAt;
     const waiters = directWaiters(root, finding);
     const isAllNew = waiters.length > 0 && waiters.every(({ wait }) => wait!.passing);
     const known = this.tenures.get(root.id);
-    if (known) {
+    const knownLimit = this.queues.turnLimitOf(root, waiters, now);
+    const isNewTurn = knownLimit !== undefined && mayHaveRetaken(root, waiters);
+    if (known && !isNewTurn) {
       if (isAllNew) known.pauseMillis = Math.max(known.pauseMillis ?? 0, now - known.awaitedAt);
       return Object.assign(known, { root, awaitedAt: now });
     }
-    const turnMillis = turnOf(graph, root, waiters);
-    const subjects = new Set(waiters.map((node) => subjectOf(node)?.name));
-    const isOlder = (millis: number): boolean => millis >= turnMillis + CONTENDED_MILLIS / 2;
-    // One who has waited for the same transaction all this time, and all behind it, have seen no hand-over.
-    const standing = reachable(
-      finding.blocked.filter(
-        (node) =>
-          wantedLock(node)?.type === 'transactionid' &&
-          node.wait?.timing === 'exact' &&
-          isOlder(node.wait.waitedMillis ?? 0),
-      ),
-      (node) => finding.behind.get(node) ?? [],
-    );
-    const older = finding.blocked.filter(
-      (node) =>
-        isLockWaiter(node) &&
-        !standing.has(node) &&
-        isOlder(timeInQueue(node).millis) &&
-        subjects.has(subjectOf(node)?.name),
-    );
-    const inheritedQueue = sessionsOf(older).length >= WAITERS_THAT_SHOW_TURNOVER;
+    const mostMillis = turnOf(graph, root, waiters);
+    const isKnownTurn = knownLimit !== undefined && !isFrozen(root);
+    const turnMillis = isKnownTurn ? (isNewTurn ? 0 : graph.gapMillis) : mostMillis;
+    const turnLimitMillis = isKnownTurn
+      ? knownLimit
+      : hasOlderQueue(finding, waiters, mostMillis)
+        ? FIRM_MILLIS
+        : 0;
+    const possibleTurn = isEarly
+      ? possibleTurnOf(root, waiters, finding.blocked.filter(isLockWaiter))
+      : undefined;
     const tenure: Tenure = {
       root,
-      since: now - (inheritedQueue ? Math.max(turnMillis, restingMillisOf(root)) : longest.lastedMillis),
-      timing: inheritedQueue ? 'up to' : longest.timing,
-      inheritedQueue,
+      since: now - (turnLimitMillis > 0 ? Math.max(turnMillis, restingMillisOf(root)) : longest.lastedMillis),
+      timing: isKnownTurn ? 'at least' : turnLimitMillis > 0 ? 'up to' : longest.timing,
+      turnLimitMillis,
+      doubtfulUntil: now + Math.min(FIRM_MILLIS, this.stuckAfterMillis) - (possibleTurn ?? Infinity),
       awaitedAt: now,
-      ...(isAllNew && wasAwaited(graph, root, finding) && { pauseMillis: 0 }),
+      ...(isAllNew && !isNewTurn && wasAwaited(graph, root, finding) && { pauseMillis: 0 }),
     };
     this.tenures.set(root.id, tenure);
     return tenure;
   }
+}
+
+/** Whether enough of the statements in its queue are older than its turn. */
+function hasOlderQueue(finding: FindingGraph, waiters: Node[], turnMillis: number): boolean {
+  const subjects = new Set(waiters.map((node) => subjectOf(node)?.name));
+  const isOlder = (millis: number): boolean => millis >= turnMillis + CONTENDED_MILLIS / 2;
+  const direct = new Set(waiters);
+  // One who has waited for the same transaction all this time, and all behind it, have seen no hand-over.
+  // Where the server does not date waits, that may be anyone who waits for a transaction other than the root's.
+  const standing = reachable(
+    finding.blocked.filter(
+      (node) =>
+        wantedLock(node)?.type === 'transactionid' &&
+        (node.wait?.timing === 'exact' ? isOlder(node.wait.waitedMillis ?? 0) : !direct.has(node)),
+    ),
+    (node) => finding.behind.get(node) ?? [],
+  );
+  const older = finding.blocked.filter(
+    (node) =>
+      isLockWaiter(node) &&
+      !standing.has(node) &&
+      isOlder(timeInQueue(node).millis) &&
+      subjects.has(subjectOf(node)?.name),
+  );
+  return sessionsOf(older).length >= WAITERS_THAT_SHOW_TURNOVER;
 }
 
 export function longestWait(nodes: Node[]): Age {
@@ -199,7 +237,7 @@ function turnOf(graph: WaitGraph, root: Node, waiters: Node[]): number {
   const { backend, earlier } = root;
   if (!backend || isFrozen(root)) return Infinity;
   if (earlier?.waitEvent?.type === 'Lock') return graph.gapMillis;
-  const bounds = holdsForSession(root) && isIdle(backend) ? [] : [ageOf(root, backend.transactionStartedAt)];
+  const bounds = holdsForSession(root) ? [] : [ageOf(root, backend.transactionStartedAt)];
   // A wait for a transaction begins when that transaction takes the row.
   const forTransaction = waiters
     .map(wantedLock)
@@ -208,9 +246,7 @@ function turnOf(graph: WaitGraph, root: Node, waiters: Node[]): number {
     bounds.push(largest(waiters.map(({ wait }) => wait!.waitedMillis!)));
   } else if (isIdle(backend) && backend.stateChangedAt! - backend.queryStartedAt! >= CONTENDED_MILLIS) {
     // It has just come through the same queue, with the same statement.
-    const statement = redactLiterals(backend.query ?? '');
-    if (redactLiterals(ownerOf(waiters[0] ?? root).backend!.query ?? '') === statement)
-      bounds.push(restingMillisOf(root));
+    if (hasStatementOf(root, waiters[0] ?? root)) bounds.push(restingMillisOf(root));
   }
   return Math.min(...bounds.map((millis) => millis ?? Infinity));
 }

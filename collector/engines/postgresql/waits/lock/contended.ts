@@ -5,6 +5,7 @@ import { sessionKey } from '../../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../../graph/wait-graph.js';
 import { rulesOf } from '../../../engines.js';
 import type { Claim, ContendedLock } from './queue.js';
+import { hasNewTurn } from './new-turns.js';
 
 /** Held by one process even within a parallel query; page locks only before PostgreSQL 16. */
 function isPerProcess({ type }: Lock, { engine }: Instance): boolean {
@@ -65,7 +66,11 @@ function contendedOn(graph: WaitGraph, instance: Instance): ContendedLock[] {
       tag,
       type: rows[0]!.type,
       instance,
-      holders: granted.filter(({ isSteady }) => isSteady),
+      holders: granted.filter(
+        (claim) =>
+          claim.isSteady &&
+          !hasNewTurn(ownerOfLock(claim.lock), claim.lock, wanted, graph.earlier(instance)!),
+      ),
       waiters: wanted.filter(({ isSteady }) => isSteady),
       arrivals: wanted.filter(({ isSteady }) => !isSteady),
       presentHolders: granted.map(({ node }) => node),

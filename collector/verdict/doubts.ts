@@ -1,0 +1,73 @@
+import { largest } from '../../agent/collections.js';
+import { isIdle, type Backend } from '../../agent/observation/types.js';
+import { wantedLock } from '../graph/claims.js';
+import { ageOf } from '../graph/describe.js';
+import { isFrozen, type Node } from '../graph/node.js';
+import { CONTENDED_MILLIS, hasMovedOn, hasStatementOf, timeInQueue } from '../graph/queues.js';
+import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
+
+/** A shorter pause in a transaction is no sign that it has stood in a queue. */
+const SHORTEST_TURN_MILLIS = 250;
+
+export const holdsForSession = ({ contended }: Node): boolean =>
+  contended?.some(({ type }) => type === 'advisory') ?? false;
+
+/** The lock table does not say whether an advisory lock is the session's, or has been given up and taken again. */
+export const mayHaveRetaken = (holder: Node, waiters: Node[]): boolean =>
+  holdsForSession(holder) && waiters.every(({ wait }) => wait!.passing) && hasMovedOn(holder);
+
+/**
+ * Two looks cannot tell a slow turn from the start of a hang. If `holder` may have come through the queue that is now
+ * behind it, this is how long its turn would have lasted so far.
+ */
+export function possibleTurnOf(holder: Node, waiters: Node[], wholeQueue: Node[]): number | undefined {
+  const { backend, contended = [] } = holder;
+  const [first] = waiters;
+  if (!backend?.stateChangedAt || !first || isFrozen(holder)) return undefined;
+  const isPeer = (waiter: Node): boolean =>
+    contended.some(({ type, mode }) => type === 'transactionid' || mode === wantedLock(waiter)?.mode);
+  if (!waiters.some(isPeer)) return undefined;
+  if (mayHaveRetaken(holder, waiters)) return 0;
+
+  const isSameStatement = hasStatementOf(holder, first);
+  const isInBlock = (backend.transactionStartedAt ?? Infinity) < backend.queryStartedAt!;
+  const joinedAt = isSameStatement
+    ? backend.queryStartedAt
+    : holdsForSession(holder) && !isInBlock
+      ? backend.startedAt
+      : backend.transactionStartedAt;
+  const joinedMillis = ageOf(holder, joinedAt) ?? 0;
+  const queued = wholeQueue.map((node) => timeInQueue(node).millis);
+  // A wait for a transaction begins with its turn. So does the newest wait, if whoever had the turn before came back.
+  const dated = waiters
+    .map(wantedLock)
+    .flatMap((lock) => (lock?.type === 'transactionid' ? (ageOf(holder, lock.waitStartedAt) ?? []) : []));
+  const turnMillis = Math.max(
+    dated.length > 0 ? largest(dated) : queued.reduce((a, b) => Math.min(a, b), joinedMillis),
+    isSameStatement && !isIdle(backend) ? 0 : ageOf(holder, backend.stateChangedAt)!,
+  );
+  // A writer may have taken a row without queueing for it, from under older waiters.
+  const isRow = contended.some(({ type }) => type === 'transactionid');
+  return Math.max(joinedMillis, isRow ? largest(queued) : 0) - turnMillis >= SHORTEST_TURN_MILLIS
+    ? turnMillis
+    : undefined;
+}
+
+/** As a waiter is when it has been woken, and is about to ask again. */
+export const isAwake = ({ state, waitEvent }: Backend): boolean =>
+  state === 'active' && (waitEvent === null || waitEvent.type === 'LWLock');
+
+/**
+ * At a turn, all the waiters for a row wake for a moment, and a short queue may be empty until its last holder is back.
+ * Whether one of the two looks fell on such a moment.
+ */
+export function mayHaveMissedQueue({ processes }: WaitGraph): boolean {
+  const waits = (backend: Backend | undefined): boolean => backend?.waitEvent?.type === 'Lock';
+  const isEmpty = !processes.some(({ backend }) => waits(backend));
+  return processes.some((node) => {
+    const { backend, earlier } = node;
+    if (!earlier || (ageOf(node, earlier.queryStartedAt) ?? 0) < CONTENDED_MILLIS) return false;
+    if (waits(earlier)) return isEmpty || (inSameStatement(node) && isAwake(backend!));
+    return waits(backend) && inSameStatement(node) && isAwake(earlier);
+  });
+}
