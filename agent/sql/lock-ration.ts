@@ -1,4 +1,6 @@
+import { largest } from '../collections.js';
 import { carriedLocks, type Blockers } from './carried-locks.js';
+import { onCycles } from './lock-cycles.js';
 import { WHOLE_TABLE_ROWS, type LockTable } from './lock-summary.js';
 import type { Session } from './session.js';
 import { toMillis, type ActivityRow, type Views } from './views.js';
@@ -7,6 +9,10 @@ import { toMillis, type ActivityRow, type Views } from './views.js';
 const SHARE_OF_TIME = 0.008;
 /** A wait that needs explaining may have this many reads before they are due. Later ones make up for them. */
 const READS_ON_CREDIT = 2;
+/** Only a read can confirm a deadlock, so a cycle has this many more, which other waits cannot use up. */
+const READS_FOR_CYCLES = 2;
+/** A cycle that has stood for this long is read whatever that costs, once. The server ends most of them sooner. */
+const LASTING_CYCLE_MILLIS = 2750;
 
 /** To find out that the table is large costs half a read, so a server with room for many locks is not tried. */
 function hasRoomForMany({ settings }: Session): boolean {
@@ -26,6 +32,11 @@ export class LockRation {
   private dueAt = 0;
   private periodMillis = 0;
   private unexplained = new Set<string>();
+  /** By the server's clock: since when each statement has been on a cycle of blockers. */
+  private onCycleSince = new Map<string, number>();
+  /** By the same clock: the last look, and the last one that led to a read. */
+  private lookedAt = 0;
+  private triedAt = 0;
 
   constructor(session: Session) {
     this.isLarge = hasRoomForMany(session);
@@ -46,6 +57,7 @@ export class LockRation {
 
   /** Pays for a read, and keeps its result if it had one. */
   charge(costMillis: number, read?: { table: LockTable; readAt: number }): void {
+    this.triedAt = this.lookedAt;
     this.periodMillis = costMillis / SHARE_OF_TIME;
     this.dueAt = Math.max(this.dueAt, performance.now()) + this.periodMillis;
     if (read) ({ table: this.table, readAt: this.readAt } = read);
@@ -53,7 +65,7 @@ export class LockRation {
 
   /** What still stands of the last read, and whether this look calls for a new one and may have it. */
   carry(
-    views: Pick<Views, 'activity' | 'prepared'>,
+    views: Pick<Views, 'activity' | 'prepared' | 'clock'>,
     blockers: Blockers,
   ): LockTable & { readAt: number | null; shouldRead: boolean } {
     const { readAt, unexplained: before } = this;
@@ -77,7 +89,30 @@ export class LockRation {
     );
     const mayHaveShrunk = readAt !== null && table.groups.length === 0;
     const isWorthIt = mayHaveShrunk || [...this.unexplained].some((key) => before.has(key));
-    const isAffordable = performance.now() >= this.dueAt - READS_ON_CREDIT * this.periodMillis;
-    return { ...table, readAt, shouldRead: isWorthIt && isAffordable };
+    const cycleMillis = this.followCycles(views, blockers, explained);
+    const credit = READS_ON_CREDIT + (cycleMillis > 0 ? READS_FOR_CYCLES : 0);
+    const isAffordable = performance.now() >= this.dueAt - credit * this.periodMillis;
+    return {
+      ...table,
+      readAt,
+      shouldRead: (isWorthIt && isAffordable) || cycleMillis >= LASTING_CYCLE_MILLIS,
+    };
+  }
+
+  /** For how long a cycle has stood that no read has been tried for. */
+  private followCycles(
+    { activity, clock }: Pick<Views, 'activity' | 'clock'>,
+    { byWaiter }: Blockers,
+    explained: Set<number | null>,
+  ): number {
+    const pids = new Set(onCycles(byWaiter));
+    const members = activity
+      .filter(({ pid }) => pids.has(pid) && !explained.has(pid))
+      .map(({ pid, query_start }) => `${pid} ${query_start}`);
+    this.onCycleSince = new Map(members.map((key) => [key, this.onCycleSince.get(key) ?? clock]));
+    this.lookedAt = clock;
+    return largest(
+      [...this.onCycleSince.values()].filter((since) => since > this.triedAt).map((since) => clock - since),
+    );
   }
 }

@@ -1,3 +1,4 @@
+import { distinct } from '../collections.js';
 import { codeOf } from '../errors.js';
 import { activitySource } from './activity-source.js';
 import type { Blockers } from './carried-locks.js';
@@ -37,6 +38,8 @@ export class ViewReader {
   readonly deadlocks: DeadlockCounters;
   private readonly texts: QueryTexts;
   private readonly ration: LockRation | undefined;
+  /** Blockers that began to wait too late to be among the oldest waiters, as the one that closes a cycle does. */
+  private followed: number[] = [];
 
   constructor(private readonly session: Session) {
     this.deadlocks = new DeadlockCounters(session);
@@ -104,7 +107,9 @@ export class ViewReader {
     type Own = { pid: number; began: Micros; now: Micros; started: Micros; standby: boolean };
     type Answer = { pid: number; blockers: number[] };
     // The activity is read last, so that it shows who has moved on since an answer.
-    const asking = asksBlockers ? [blockersQuery(session), 'select pg_stat_clear_snapshot()'] : [];
+    const asking = asksBlockers
+      ? [blockersQuery(session, this.followed), 'select pg_stat_clear_snapshot()']
+      : [];
     const [rows, ...results] = await select<[Row, ...object[]]>(
       session,
       locks,
@@ -130,13 +135,14 @@ export class ViewReader {
     const self = activity.find((row) => row.pid === pid)!;
     const others = activity.filter((row) => row !== self);
     texts.complete(others);
+    const byWaiter = Object.fromEntries(answers.map((row) => [row.pid, row.blockers]));
+    this.followed = distinct(answers.flatMap((row) => row.blockers)).filter(
+      (blocker) => !(blocker in byWaiter) || this.followed.includes(blocker),
+    );
     return {
       rows,
       startedAt,
-      blockers: {
-        byWaiter: Object.fromEntries(answers.map((row) => [row.pid, row.blockers])),
-        isComplete: answers.length < WAITERS_ASKED,
-      },
+      blockers: { byWaiter, isComplete: answers.length < WAITERS_ASKED },
       sessions: {
         clock,
         activity: others,
@@ -168,10 +174,10 @@ function withCarriedLocks(
   };
 }
 
-/** The oldest waiters first. A backend that is hidden from our role may be one. */
-const blockersQuery = (session: Session): string =>
+/** These pids first, and then the oldest waiters. A backend that is hidden from our role may be one. */
+const blockersQuery = (session: Session, first: number[]): string =>
   `select * from (
       select pid, pg_blocking_pids(pid) as blockers from (
         select pid from ${activitySource(session)} where wait_event_type = 'Lock' or backend_start is null
-          order by query_start offset 0) as waiters offset 0) as answers
+          order by pid = any ('{${first.join()}}'::int[]) desc, query_start offset 0) as waiters offset 0) as answers
     where blockers <> '{}' limit ${WAITERS_ASKED}`;
