@@ -13,14 +13,20 @@ export interface Queued {
 /** The newest arrivals tell a queue's pace, since few of them have left. */
 export const MOST_GAPS = 12;
 
-const lowerMedian = (values: number[]): number | undefined =>
-  values.toSorted((a, b) => a - b)[Math.floor((values.length - 1) / 2)];
+const quantile = (values: number[], share: number): number =>
+  values.toSorted((a, b) => a - b)[Math.floor((values.length - 1) * share)] ?? 0;
 
 /** How long the members of a queue have waited so far. Rows are not granted in order, so their oldest wait is luck. */
 export function waitSoFar(members: Queued[]): number {
   const known = members.filter(({ timing }) => timing !== 'up to').map(({ millis }) => millis);
   // A long statement that is twice seen in a brief wait has not waited all that time, so one such is no evidence.
-  const typical = members.length > 1 ? lowerMedian(members.map(({ millis }) => millis))! : 0;
+  const typical =
+    members.length > 1
+      ? quantile(
+          members.map(({ millis }) => millis),
+          1 / 2,
+        )
+      : 0;
   return Math.max(typical, largest(known));
 }
 
@@ -39,44 +45,65 @@ export function lastWaitOf(graph: WaitGraph, holders: Node[]): number {
 }
 
 /**
+ * Whether a lock that nobody is known to have held in both looks has passed from one to another. It has not if its first
+ * holder and its waiters all came between the looks, or if a summary of the lock table left the holder out.
+ */
+export function showsHandOver(graph: WaitGraph, waiters: Node[], holders: Node[]): boolean {
+  const wasInTheWay = (holder: Node): boolean => {
+    const { lockSummary, blockers = {} } = graph.earlier(holder.instance) ?? {};
+    if (!lockSummary || hadWaited(holder)) return false;
+    return !hasMovedOn(holder) || Object.values(blockers).some((pids) => pids.includes(holder.backend!.pid));
+  };
+  return [...waiters, ...holders].some(hadWaited) && !holders.some(wasInTheWay);
+}
+
+/**
  * The times between the arrivals that the two looks show, the newest first. A queue that does not drain is joined as often
  * as it is left, so each is one turn, or several if some have come and gone unseen.
  */
 export function arrivalGaps(members: Queued[], holders: Node[], gapMillis: number): number[] {
-  const waiters = members.filter(({ node }) => node.backend);
-  if (waiters.length === 0) return [];
+  const waiters = members.map(({ node }) => node).filter(({ backend }) => backend);
+  const [first] = waiters;
+  if (!first) return [];
+  const staying = members.filter(({ node }) => stayedInQueue(node));
+  const newcomers = waiters.filter((node) => !stayedInQueue(node));
   const present = holders.filter(({ backend }) => backend);
-  const ageThen = (node: Node): number | null =>
-    ageOf(node, hadWaited(node) ? node.earlier!.queryStartedAt : node.earlier?.transactionStartedAt);
 
-  // A statement that was doing something else in the look before may have joined at any time since.
-  const ages = waiters.map(({ node, millis }) =>
-    stayedInQueue(node) ? millis : inSameStatement(node) ? null : ageOf(node, node.backend!.queryStartedAt),
-  );
-  const left = [...waiters.map(({ node }) => node).filter((node) => !stayedInQueue(node)), ...present].filter(
-    (node) => hadWaited(node) || hasMovedOn(node),
-  );
-  const hasLasted = (node: Node): boolean => (ageThen(node) ?? 0) - gapMillis >= gapMillis / 2;
+  /** When it joined, if the look before saw it wait or have a turn that is now over. */
+  const joinedBefore = (node: Node): number | null | undefined =>
+    hadWaited(node)
+      ? node.earlier!.queryStartedAt
+      : hasMovedOn(node)
+        ? node.earlier?.transactionStartedAt
+        : null;
+  const hasLasted = (node: Node): boolean => (ageOf(node, joinedBefore(node)) ?? 0) >= 1.5 * gapMillis;
+  const others = [...newcomers, ...present];
   // Brief waits in two looks are not one queue, and the time between the looks is not a turn.
   const isOneQueue =
-    left.some(
-      (node) => hadWaited(node) && (hasLasted(node) || (holders.includes(node) && !hasMovedOn(node))),
-    ) || waiters.filter(({ node }) => stayedInQueue(node)).length > (left.some(hasLasted) ? 0 : 1);
-  if (isOneQueue) {
-    ages.push(...left.map(ageThen));
-    for (const holder of present.filter(hasMovedOn)) {
-      const { queryStartedAt, transactionStartedAt } = holder.backend!;
-      if (hasStatementOf(holder, waiters[0]!.node)) ages.push(ageOf(holder, queryStartedAt));
-      else if (transactionStartedAt !== queryStartedAt) ages.push(ageOf(holder, transactionStartedAt));
-    }
-  }
-  const sorted = distinct(ages.filter((age) => age !== null)).sort((a, b) => a - b);
-  return sorted
+    staying.length > (others.some(hasLasted) ? 0 : 1) ||
+    others.some((node) => hadWaited(node) && hasLasted(node)) ||
+    present.some((node) => hadWaited(node) && !hasMovedOn(node));
+  if (!isOneQueue) return [];
+
+  const joinedSince = (holder: Node): number | null => {
+    const { queryStartedAt, transactionStartedAt } = holder.backend!;
+    if (!hasMovedOn(holder)) return null;
+    if (hasStatementOf(holder, first)) return queryStartedAt;
+    return transactionStartedAt === queryStartedAt ? null : transactionStartedAt;
+  };
+  const agesOf = (node: Node, since: number | null): number[] =>
+    distinct([joinedBefore(node), since]).flatMap((time) => ageOf(node, time) ?? []);
+  const ages = [
+    ...staying.map(({ millis }) => millis),
+    // A statement that was doing something else in the look before may have joined at any time since.
+    ...newcomers.flatMap((node) => agesOf(node, inSameStatement(node) ? null : node.backend!.queryStartedAt)),
+    ...present.flatMap((node) => agesOf(node, joinedSince(node))),
+  ].sort((a, b) => a - b);
+  return ages
     .slice(1, 1 + MOST_GAPS)
-    .map((age, index) => age - sorted[index]!)
+    .map((age, index) => age - ages[index]!)
     .filter((gap) => gap < FIRM_MILLIS);
 }
 
-/** Most gaps are a turn or more. */
-export const turnFrom = (gaps: number[]): number =>
-  gaps.toSorted((a, b) => a - b)[Math.floor((gaps.length - 1) / 3)] ?? 0;
+/** A gap errs on the long side, so one of the shorter is the turn. */
+export const turnFrom = (gaps: number[]): number => quantile(gaps, 1 / 3);

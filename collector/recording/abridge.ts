@@ -3,6 +3,8 @@ import type { Backend, Instance, Lock, Look } from '../../agent/observation/type
 /** With fewer than this, a look is small as it is. */
 const FEWEST_FLEETING = 10;
 export const FLEETING_MILLIS = 1000;
+/** Half the shortest time between looks. A queue with only shorter waits is not timed. */
+const SLOW_WAIT_MILLIS = 250;
 
 const backendsOf = (look: Look | undefined, { server }: Instance): Map<number, Backend> =>
   new Map(
@@ -25,6 +27,18 @@ const isSameWork = (backend: Backend, other: Backend | undefined): boolean =>
   (other.queryStartedAt === backend.queryStartedAt ||
     (backend.transactionStartedAt !== null && other.transactionStartedAt === backend.transactionStartedAt));
 
+const hasSlowQueue = ({ backends, clock }: Instance): boolean =>
+  backends.some(
+    ({ waitEvent, queryStartedAt }) =>
+      waitEvent?.type === 'Lock' && clock - (queryStartedAt ?? clock) >= SLOW_WAIT_MILLIS,
+  );
+
+/** Those who hold or want a lock that someone waits for. */
+function queuedIn({ locks }: Instance): (number | null)[] {
+  const wanted = new Set(locks.filter(({ granted }) => !granted).map(({ tag }) => tag));
+  return locks.filter(({ tag }) => wanted.has(tag)).map(({ pid }) => pid);
+}
+
 /**
  * Most of a busy server's recording would be the clocks and locks of work that only one look sees, and no finding can
  * rest on such work. It keeps what says where the time went: its state, statement and wait, and the locks in that wait.
@@ -36,6 +50,12 @@ export function abridged(before: Look | undefined, look: Look, after: Look): Loo
       isYoung(backend, instance) &&
       !neighbours.some((others) => isSameWork(backend, others.get(backend.pid)));
     const fleeting = new Set<number | null>(instance.backends.filter(isFleeting).map(({ pid }) => pid));
+    const [earlier, later] = [before, after].map((other) =>
+      other?.instances.find(({ server }) => server === instance.server),
+    );
+    // A queue's pace is read from when each of its members joined it.
+    if ([earlier, instance, later].some((one) => one && hasSlowQueue(one)))
+      for (const pid of queuedIn(instance)) fleeting.delete(pid);
     return fleeting.size < FEWEST_FLEETING || neighbours[1]!.size === 0
       ? instance
       : withoutDetail(instance, fleeting);

@@ -5,13 +5,22 @@ import { ruleOf } from '../engines/wait-kinds.js';
 import type { QueueRule } from '../engines/wait-rule.js';
 import { applicationOf, sessionsOf } from '../graph/describe.js';
 import { ownerOf, targetsOf, type Node } from '../graph/node.js';
-import { arrivalGaps, lastWaitOf, MOST_GAPS, turnFrom, waitSoFar, type Queued } from '../graph/queue-wait.js';
+import {
+  arrivalGaps,
+  lastWaitOf,
+  MOST_GAPS,
+  showsHandOver,
+  turnFrom,
+  waitSoFar,
+  type Queued,
+} from '../graph/queue-wait.js';
 import {
   CONTENDED_MILLIS,
   FIRM_MILLIS,
   hadWaited,
   hasMovedOn,
   holdersFor,
+  isLockWaiter,
   stayedInQueue,
 } from '../graph/queues.js';
 import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
@@ -74,41 +83,58 @@ export class QueueMemory {
       if (now - turnedAt > REMEMBERED_MILLIS) this.queues.delete(key);
       for (const id of sessions) if (!graph.nodes.has(id)) sessions.delete(id);
     }
-    return [...groupBy(waiters.flatMap(memberOf), ({ key }) => key)].flatMap(([key, members]) => {
-      const blocked = members.map(({ node }) => node);
-      const holders = holdersFor(blocked);
-      const hasTurned = blocked.some((node) => targetsOf(node).some(({ passingHolders }) => passingHolders));
-      const known = this.queues.get(key);
-      const seen = hasTurned || !known ? arrivalGaps(members, holders, graph.gapMillis) : [];
-      const hasStayed = (node: Node): boolean =>
-        inSameStatement(node) && !!known?.sessions.has(ownerOf(node).id);
-      const isUnbroken =
-        known &&
-        now - known.turnedAt < FIRM_MILLIS + graph.gapMillis &&
-        (seen.length > 0 || blocked.some(hasStayed));
-      const gaps = [...seen, ...(isUnbroken ? known.gaps : [])].slice(0, MOST_GAPS);
-      // The oldest wait rises and falls with each turn. The length times the turn does not.
-      const waitMillis = Math.max(
-        waitSoFar(members),
-        lastWaitOf(graph, holders),
-        sessionsOf(blocked).length * turnFrom(gaps),
-      );
-      const isContended = waitMillis >= (wasContended(known, now) ? RELIEVED_MILLIS : CONTENDED_MILLIS);
+    return [...groupBy(waiters.flatMap(memberOf), ({ key }) => key)].flatMap(
+      ([key, members]) => this.follow(graph, key, members, freed) ?? [],
+    );
+  }
 
-      const isJoined = !blocked.every(stayedInQueue) || holders.some(hasMovedOn);
-      const followsHang = [...blocked, ...holders].some(({ id }) => freed.has(id));
-      if (known ?? (isJoined && !followsHang)) {
-        const queue = known ?? { sessions: new Set<string>(), gaps, turnedAt: now, contendedAt: -Infinity };
-        this.queues.set(
-          key,
-          Object.assign(queue, { gaps }, hasTurned && { turnedAt: now }, isContended && { contendedAt: now }),
-        );
-        // The first holder that anyone waits for has not taken a turn.
-        const takers = blocked.some(stayedInQueue) ? holders : holders.filter(hadWaited);
-        for (const node of [...blocked, ...takers]) queue.sessions.add(ownerOf(node).id);
-      }
-      return isContended ? contentionOf(members, holders, waitMillis, this.stuckAfterMillis) : [];
-    });
+  private follow(graph: WaitGraph, key: string, members: Member[], freed: Set<string>): Finding | undefined {
+    const now = graph.now.takenAt;
+    const known = this.queues.get(key);
+    const waiters = members.map(({ node }) => node);
+    const holders = holdersFor(waiters);
+    const hasNewHolder = waiters.some((node) => targetsOf(node).some(({ passingHolders }) => passingHolders));
+
+    const seen = hasNewHolder || !known ? arrivalGaps(members, holders, graph.gapMillis) : [];
+    const isUnbroken =
+      known !== undefined &&
+      now - known.turnedAt < FIRM_MILLIS + graph.gapMillis &&
+      (seen.length > 0 ||
+        waiters.some((node) => inSameStatement(node) && known.sessions.has(ownerOf(node).id)));
+    const gaps = [...seen, ...(isUnbroken ? known.gaps : [])].slice(0, MOST_GAPS);
+    // Whoever had the last turn may not be back yet.
+    const length = Math.max(
+      sessionsOf(waiters).length,
+      sessionsOf([...waiters.filter(stayedInQueue), ...holders.slice(0, 1).filter(hadWaited)]).length,
+    );
+    // The oldest wait rises and falls with each turn. The length times the turn does not.
+    const waitMillis = Math.max(waitSoFar(members), lastWaitOf(graph, holders), length * turnFrom(gaps));
+    // A pooler itself tells whether its pool turns over, and a new holder in two looks running is a hand-over too.
+    const moves =
+      !hasNewHolder ||
+      !waiters.some(isLockWaiter) ||
+      showsHandOver(graph, waiters, holders) ||
+      (known?.turnedAt === now - graph.gapMillis &&
+        waiters.some((node) => !inSameStatement(node)) &&
+        holders.every(hasMovedOn));
+    const isContended = wasContended(known, now)
+      ? waitMillis >= RELIEVED_MILLIS
+      : moves && waitMillis >= CONTENDED_MILLIS;
+
+    const isJoined = !waiters.every(stayedInQueue) || holders.some(hasMovedOn);
+    if (known ?? (isJoined && ![...waiters, ...holders].some(({ id }) => freed.has(id)))) {
+      const sessions = known?.sessions ?? new Set<string>();
+      // The first holder that anyone waits for has not taken a turn.
+      const takers = moves && waiters.some(stayedInQueue) ? holders : holders.filter(hadWaited);
+      for (const node of [...waiters, ...takers]) sessions.add(ownerOf(node).id);
+      this.queues.set(key, {
+        sessions,
+        gaps,
+        turnedAt: known && !hasNewHolder ? known.turnedAt : now,
+        contendedAt: isContended ? now : (known?.contendedAt ?? -Infinity),
+      });
+    }
+    return isContended ? contentionOf(members, holders, waitMillis, this.stuckAfterMillis) : undefined;
   }
 }
 

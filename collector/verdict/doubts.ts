@@ -1,5 +1,5 @@
 import { largest } from '../../agent/collections.js';
-import { isIdle, type Backend } from '../../agent/observation/types.js';
+import { isIdle } from '../../agent/observation/types.js';
 import { wantedLock } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
 import { isFrozen, type Node } from '../graph/node.js';
@@ -53,21 +53,26 @@ export function possibleTurnOf(holder: Node, waiters: Node[], wholeQueue: Node[]
     : undefined;
 }
 
-/** As a waiter is when it has been woken, and is about to ask again. */
-export const isAwake = ({ state, waitEvent }: Backend): boolean =>
-  state === 'active' && (waitEvent === null || waitEvent.type === 'LWLock');
+/** As a waiter is when it has been woken, and is about to ask again. It shows its wait event until it gets to run. */
+export const isAwake = (node: Node): boolean =>
+  inSameStatement(node) &&
+  node.backend!.state === 'active' &&
+  !wantedLock(node) &&
+  /^(|Lock|LWLock)$/.test(node.backend!.waitEvent?.type ?? '');
 
 /**
  * At a turn, all the waiters for a row wake for a moment, and a short queue may be empty until its last holder is back.
- * Whether one of the two looks fell on such a moment.
+ * Whether one of the two looks fell on such a moment, or only the second has a wait that is long already.
  */
-export function mayHaveMissedQueue({ processes }: WaitGraph): boolean {
-  const waits = (backend: Backend | undefined): boolean => backend?.waitEvent?.type === 'Lock';
-  const isEmpty = !processes.some(({ backend }) => waits(backend));
-  return processes.some((node) => {
-    const { backend, earlier } = node;
-    if (!earlier || (ageOf(node, earlier.queryStartedAt) ?? 0) < CONTENDED_MILLIS) return false;
-    if (waits(earlier)) return isEmpty || (inSameStatement(node) && isAwake(backend!));
-    return waits(backend) && inSameStatement(node) && isAwake(earlier);
+export function mayHaveMissedQueue(graph: WaitGraph): boolean {
+  const isEmpty = !graph.processes.some(wantedLock);
+  return graph.processes.some((node) => {
+    const { earlier, instance, wait } = node;
+    if (wait?.kind === 'lock' && wait.timing === 'exact' && wait.waitedMillis! >= CONTENDED_MILLIS)
+      return true;
+    if (!earlier || instance.lockSummary || (ageOf(node, earlier.queryStartedAt) ?? 0) < CONTENDED_MILLIS)
+      return false;
+    const then = { ...node, backend: earlier, earlier: node.backend, instance: graph.earlier(instance)! };
+    return wantedLock(then) ? isEmpty || isAwake(node) : wantedLock(node) !== undefined && isAwake(then);
   });
 }

@@ -9,7 +9,7 @@ import { findingsIn, type FindingGraph } from '../graph/findings.js';
 import { isWaiter, targetsOf, type Node } from '../graph/node.js';
 import { FIRM_MILLIS } from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
-import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
 import { buildGraph } from './build-graph.js';
 import { QueueMemory } from './contention.js';
 import { isAwake, mayHaveMissedQueue } from './doubts.js';
@@ -107,7 +107,7 @@ export class FindingWriter {
     const shown = new Set(present.flatMap(({ blocked }) => blocked.map(({ id }) => id)));
     const isStillThere = ({ id }: Node): boolean => {
       const node = nodes.get(id);
-      return node?.backend !== undefined && inSameStatement(node) && isAwake(node.backend);
+      return node !== undefined && isAwake(node);
     };
     return queues
       .filter(
