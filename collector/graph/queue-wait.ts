@@ -1,7 +1,7 @@
 import { distinct, groupBy, largest } from '../../agent/collections.js';
 import { ageOf } from './describe.js';
 import type { Node, Timing } from './node.js';
-import { FIRM_MILLIS, hadWaited, hasMovedOn, hasStatementOf, stayedInQueue } from './queues.js';
+import { FIRM_MILLIS, hadWaited, hasMovedOn, hasStatementOf, isInBlock, stayedInQueue } from './queues.js';
 import { inSameStatement, type WaitGraph } from './wait-graph.js';
 
 export interface Queued {
@@ -89,7 +89,7 @@ export function arrivalGaps(members: Queued[], holders: Node[], gapMillis: numbe
     const { queryStartedAt, transactionStartedAt } = holder.backend!;
     if (!hasMovedOn(holder)) return null;
     if (hasStatementOf(holder, first)) return queryStartedAt;
-    return transactionStartedAt === queryStartedAt ? null : transactionStartedAt;
+    return isInBlock(holder.backend!) ? transactionStartedAt : null;
   };
   const agesOf = (node: Node, since: number | null): number[] =>
     distinct([joinedBefore(node), since]).flatMap((time) => ageOf(node, time) ?? []);

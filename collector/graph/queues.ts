@@ -74,6 +74,10 @@ function tableWrittenBy(waiter: Node): string | undefined {
 export const hasStatementOf = ({ backend }: Node, waiter: Node): boolean =>
   redactLiterals(backend!.query ?? '') === redactLiterals(ownerOf(waiter).backend!.query ?? '');
 
+/** Its transaction began before its statement. */
+export const isInBlock = ({ transactionStartedAt, queryStartedAt }: Backend): boolean =>
+  (transactionStartedAt ?? Infinity) < (queryStartedAt ?? 0);
+
 const workOf = (backend: Backend | undefined): number | null | undefined =>
   backend?.transactionStartedAt ?? backend?.queryStartedAt;
 

@@ -3,7 +3,7 @@ import { isIdle } from '../../agent/observation/types.js';
 import { wantedLock } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
 import { isFrozen, type Node } from '../graph/node.js';
-import { CONTENDED_MILLIS, hasMovedOn, hasStatementOf, timeInQueue } from '../graph/queues.js';
+import { CONTENDED_MILLIS, hasMovedOn, hasStatementOf, isInBlock, timeInQueue } from '../graph/queues.js';
 import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
 
 /** A shorter pause in a transaction is no sign that it has stood in a queue. */
@@ -15,6 +15,13 @@ export const holdsForSession = ({ contended }: Node): boolean =>
 /** The lock table does not say whether an advisory lock is the session's, or has been given up and taken again. */
 export const mayHaveRetaken = (holder: Node, waiters: Node[]): boolean =>
   holdsForSession(holder) && waiters.every(({ wait }) => wait!.passing) && hasMovedOn(holder);
+
+/** The earliest time at which it can have asked for its lock. */
+function mayHaveAskedAt(holder: Node): number | null {
+  const backend = holder.backend!;
+  if (!holdsForSession(holder) || isInBlock(backend)) return backend.transactionStartedAt;
+  return /advisory\w*_lock/i.test(backend.query ?? '') ? backend.queryStartedAt : backend.startedAt;
+}
 
 /**
  * Two looks cannot tell a slow turn from the start of a hang. If `holder` may have come through the queue that is now
@@ -30,13 +37,7 @@ export function possibleTurnOf(holder: Node, waiters: Node[], wholeQueue: Node[]
   if (mayHaveRetaken(holder, waiters)) return 0;
 
   const isSameStatement = hasStatementOf(holder, first);
-  const isInBlock = (backend.transactionStartedAt ?? Infinity) < backend.queryStartedAt!;
-  const joinedAt = isSameStatement
-    ? backend.queryStartedAt
-    : holdsForSession(holder) && !isInBlock
-      ? backend.startedAt
-      : backend.transactionStartedAt;
-  const joinedMillis = ageOf(holder, joinedAt) ?? 0;
+  const joinedMillis = ageOf(holder, isSameStatement ? backend.queryStartedAt : mayHaveAskedAt(holder)) ?? 0;
   const queued = wholeQueue.map((node) => timeInQueue(node).millis);
   // A wait for a transaction begins with its turn. So does the newest wait, if whoever had the turn before came back.
   const dated = waiters

@@ -192,7 +192,7 @@ function youngestWait(cycle: Node[]): Age {
 /** The most urgent first. */
 const STATUSES: Status[] = ['deadlock', 'orphaned', 'stuck', 'contended', 'waiting'];
 
-export function worstFirst(a: Finding, b: Finding): number {
+function worstFirst(a: Finding, b: Finding): number {
   const rank = (finding: Finding): number => STATUSES.indexOf(statusOfFinding(finding));
   return (
     rank(a) - rank(b) ||

@@ -2,7 +2,7 @@ import { largest } from '../../../../../agent/collections.js';
 import type { Backend, Instance, Lock } from '../../../../../agent/observation/types.js';
 import { wantedLock } from '../../../../graph/claims.js';
 import type { Node } from '../../../../graph/node.js';
-import { hadWaited, hasStatementOf } from '../../../../graph/queues.js';
+import { hasMovedOn, hasStatementOf, isInBlock } from '../../../../graph/queues.js';
 import { inSameStatement } from '../../../../graph/wait-graph.js';
 import type { Claim } from './queue.js';
 
@@ -11,51 +11,32 @@ const SAME_MOMENT = 0.2;
 
 /** Whether the turn of one that has a lock in both looks began between them. A steady load can bring it round for every look. */
 export function hasNewTurn(holder: Node, { type }: Lock, waiters: Claim[], before: Instance): boolean {
-  const { backend, earlier, instance } = holder;
+  const { backend, earlier } = holder;
   if (!backend || !earlier || waiters.some(({ isSteady }) => isSteady)) return false;
   // A writer has the lock on its own transaction while it still queues for the row.
   if (type === 'transactionid')
-    return (
-      (hadWaited(holder) || wantedLock({ ...holder, instance: before }) !== undefined) &&
-      backend.waitEvent?.type !== 'Lock'
-    );
-  if (inSameStatement(holder)) return false;
-  const isSameTransaction = backend.transactionStartedAt === earlier.transactionStartedAt;
+    return !wantedLock(holder) && wantedLock({ ...holder, instance: before }) !== undefined;
+  if (inSameStatement(holder) || (backend.transactionStartedAt !== null && !hasMovedOn(holder))) return false;
   // Only an advisory lock outlives both a statement and its transaction.
-  if (type !== 'advisory') return !isSameTransaction;
-  if (isSameTransaction && backend.transactionStartedAt !== null) return false;
-  if (
-    backend.queryStartedAt !== earlier.queryStartedAt &&
-    waiters.some(({ node }) => hasStatementOf(holder, node))
-  )
-    return true;
-  const isInBlock = (one: Backend): boolean =>
-    (one.transactionStartedAt ?? Infinity) < (one.queryStartedAt ?? 0);
-  if (
-    [backend, earlier].every(isInBlock) &&
-    waiters.some(({ node }) => /advisory_xact_lock/i.test(node.backend?.query ?? ''))
-  )
-    return true;
-
-  // At a hand-over, the new holder goes on just as the old one comes back to the queue.
-  const showsHandOver = (
-    { stateChangedAt }: Backend,
-    queue: (Backend | undefined)[],
-    clock: number,
-  ): boolean => {
-    const joinedAt = largest(queue.map((waiter) => waiter?.queryStartedAt ?? 0));
-    return Math.abs((stateChangedAt ?? 0) - joinedAt) < SAME_MOMENT * (clock - (stateChangedAt ?? clock));
-  };
-  return (
-    showsHandOver(
-      backend,
-      waiters.map(({ node }) => node.backend),
-      instance.clock,
-    ) &&
-    showsHandOver(
-      earlier,
-      waiters.map(({ node }) => node.earlier),
-      before.clock,
-    )
-  );
+  return type === 'advisory'
+    ? hasRetaken(
+        holder,
+        waiters.map(({ node }) => node),
+        before,
+      )
+    : hasMovedOn(holder);
 }
+
+/** The lock table does not say whether an advisory lock is its session's, so the statements and their times must. */
+function hasRetaken(holder: Node, waiters: Node[], before: Instance): boolean {
+  const [now, then, first] = [holder.backend!, holder.earlier!, waiters[0]!];
+  if (now.queryStartedAt !== then.queryStartedAt && hasStatementOf(holder, first)) return true;
+  if ([now, then].every(isInBlock) && /advisory_xact_lock/i.test(first.backend!.query ?? '')) return true;
+  const joinedAt = (look: 'backend' | 'earlier'): number =>
+    largest(waiters.map((waiter) => waiter[look]?.queryStartedAt ?? 0));
+  return wentOnAt(now, joinedAt('backend'), holder.instance) && wentOnAt(then, joinedAt('earlier'), before);
+}
+
+/** At a hand-over, the new holder goes on just as the old one comes back to the queue. */
+const wentOnAt = ({ stateChangedAt }: Backend, time: number, { clock }: Instance): boolean =>
+  stateChangedAt !== null && Math.abs(stateChangedAt - time) < SAME_MOMENT * (clock - stateChangedAt);
