@@ -64,13 +64,13 @@ export class QueueMemory {
 
   constructor(private readonly stuckAfterMillis: number) {}
 
-  /** If `holder` is one of those who take turns with `waiters`: how long a turn may last before it is to blame. */
-  turnLimitOf(holder: Node, waiters: Node[], now: number): number | undefined {
+  /** Whether `holder` is one of those who take turns with `waiters`, and if so, whether their waits are long. */
+  queueOf(holder: Node, waiters: Node[], now: number): { isContended: boolean } | undefined {
     const known = waiters
       .flatMap(memberOf)
       .map(({ key }) => this.queues.get(key))
       .find((queue) => queue?.sessions.has(ownerOf(holder).id));
-    return known && (wasContended(known, now) ? FIRM_MILLIS : CONTENDED_MILLIS);
+    return known && { isContended: wasContended(known, now) };
   }
 
   /**

@@ -33,8 +33,8 @@ interface Tenure {
   root: Node;
   since: number;
   timing: Timing;
-  /** If it took over a queue that moves: how long it may keep its turn before it is to blame. Otherwise 0. */
-  turnLimitMillis: number;
+  /** Its queue was there before its turn. */
+  inheritedQueue: boolean;
   /** Until then it may yet prove to be one of many who take turns. */
   doubtfulUntil: number;
   awaitedAt: number;
@@ -83,12 +83,11 @@ export class RootMemory {
     const tenures = holders.map((root) =>
       isHolder(root, finding) ? this.tenureOf(graph, root, finding, longest, isEarly) : undefined,
     );
-    const isTurning = tenures.every((tenure) => tenure && now - tenure.since < tenure.turnLimitMillis);
+    const isTurning = tenures.every((tenure) => tenure?.inheritedQueue && now - tenure.since < FIRM_MILLIS);
     const hasLastingWaiter = finding.blocked.some((node) => isWaiter(node) && !node.wait!.passing);
     const [oldest] = tenures
       .map((tenure): Age => {
-        if (!tenure || (tenure.turnLimitMillis === 0 && longest.lastedMillis >= now - tenure.since))
-          return longest;
+        if (!tenure || (!tenure.inheritedQueue && longest.lastedMillis >= now - tenure.since)) return longest;
         return { lastedMillis: now - tenure.since, timing: tenure.timing };
       })
       .sort((a, b) => b.lastedMillis - a.lastedMillis);
@@ -123,28 +122,23 @@ export class RootMemory {
     const waiters = directWaiters(root, finding);
     const isAllNew = waiters.length > 0 && waiters.every(({ wait }) => wait!.passing);
     const known = this.tenures.get(root.id);
-    const knownLimit = this.queues.turnLimitOf(root, waiters, now);
-    const isNewTurn = knownLimit !== undefined && mayHaveRetaken(root, waiters);
+    const queue = this.queues.queueOf(root, waiters, now);
+    const isNewTurn = queue !== undefined && mayHaveRetaken(root, waiters);
     if (known && !isNewTurn) {
       if (isAllNew) known.pauseMillis = Math.max(known.pauseMillis ?? 0, now - known.awaitedAt);
       return Object.assign(known, { root, awaitedAt: now });
     }
-    const mostMillis = turnOf(graph, root, waiters);
-    const isKnownTurn = knownLimit !== undefined && !isFrozen(root);
-    const turnMillis = isKnownTurn ? (isNewTurn ? 0 : graph.gapMillis) : mostMillis;
-    const turnLimitMillis = isKnownTurn
-      ? knownLimit
-      : hasOlderQueue(finding, waiters, mostMillis)
-        ? FIRM_MILLIS
-        : 0;
+    const isKnownTurn = (isNewTurn || queue?.isContended) && !isFrozen(root);
+    const turnMillis = isKnownTurn ? (isNewTurn ? 0 : graph.gapMillis) : turnOf(graph, root, waiters);
+    const inheritedQueue = isKnownTurn || hasOlderQueue(finding, waiters, turnMillis);
     const possibleTurn = isEarly
       ? possibleTurnOf(root, waiters, finding.blocked.filter(isLockWaiter))
       : undefined;
     const tenure: Tenure = {
       root,
-      since: now - (turnLimitMillis > 0 ? Math.max(turnMillis, restingMillisOf(root)) : longest.lastedMillis),
-      timing: isKnownTurn ? 'at least' : turnLimitMillis > 0 ? 'up to' : longest.timing,
-      turnLimitMillis,
+      since: now - (inheritedQueue ? Math.max(turnMillis, restingMillisOf(root)) : longest.lastedMillis),
+      timing: isKnownTurn ? 'at least' : inheritedQueue ? 'up to' : longest.timing,
+      inheritedQueue,
       doubtfulUntil: now + Math.min(FIRM_MILLIS, this.stuckAfterMillis) - (possibleTurn ?? Infinity),
       awaitedAt: now,
       ...(isAllNew && !isNewTurn && wasAwaited(graph, root, finding) && { pauseMillis: 0 }),
