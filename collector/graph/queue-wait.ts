@@ -106,4 +106,4 @@ export function arrivalGaps(members: Queued[], holders: Node[], gapMillis: numbe
 }
 
 /** A gap errs on the long side, so one of the shorter is the turn. */
-export const turnFrom = (gaps: number[]): number => quantile(gaps, 1 / 3);
+export const turnFrom = (gaps: number[]): number => quantile(gaps, gaps.length > 3 ? 1 / 3 : 1 / 2);

@@ -3,7 +3,14 @@ import { isIdle } from '../../agent/observation/types.js';
 import { wantedLock } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
 import { isFrozen, type Node } from '../graph/node.js';
-import { CONTENDED_MILLIS, hasMovedOn, hasStatementOf, isInBlock, timeInQueue } from '../graph/queues.js';
+import {
+  CONTENDED_MILLIS,
+  hasMovedOn,
+  hasStatementOf,
+  isInBlock,
+  isLockWaiter,
+  timeInQueue,
+} from '../graph/queues.js';
 import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
 
 /** A shorter pause in a transaction is no sign that it has stood in a queue. */
@@ -63,14 +70,13 @@ export const isAwake = (node: Node): boolean =>
 
 /**
  * At a turn, all the waiters for a row wake for a moment, and a short queue may be empty until its last holder is back.
- * Whether one of the two looks fell on such a moment, or only the second has a wait that is long already.
+ * Whether one of the two looks fell on such a moment, or there is a long wait that they could not place in a queue.
  */
 export function mayHaveMissedQueue(graph: WaitGraph): boolean {
   const isEmpty = !graph.processes.some(wantedLock);
   return graph.processes.some((node) => {
-    const { earlier, instance, wait } = node;
-    if (wait?.kind === 'lock' && wait.timing === 'exact' && wait.waitedMillis! >= CONTENDED_MILLIS)
-      return true;
+    const { earlier, instance } = node;
+    if (isLockWaiter(node) && node.wait!.passing && timeInQueue(node).millis >= CONTENDED_MILLIS) return true;
     if (!earlier || instance.lockSummary || (ageOf(node, earlier.queryStartedAt) ?? 0) < CONTENDED_MILLIS)
       return false;
     const then = { ...node, backend: earlier, earlier: node.backend, instance: graph.earlier(instance)! };

@@ -20,6 +20,8 @@ import type { Finding, Status } from './verdict.js';
 const RETRIED = 'Its waiters give up and come back, so no one wait looks long.';
 /** A root that has rested for less than this is busy, whatever the user counts as stuck. */
 const RESTING_MILLIS = 1000;
+/** A look that misses a queue spoils two verdicts. */
+const SECOND_CHANCES = 2;
 
 /** Turns the shapes in each graph into findings, with what it remembers of their roots. */
 export class FindingWriter {
@@ -29,6 +31,7 @@ export class FindingWriter {
   private readonly roots: RootMemory;
   private last: Finding[] | undefined;
   private firstAt: number | undefined;
+  private secondChances = SECOND_CHANCES;
 
   constructor(private readonly stuckAfterMillis: number) {
     this.queues = new QueueMemory(stuckAfterMillis);
@@ -59,10 +62,11 @@ export class FindingWriter {
         };
       });
     const findings = [...present, ...paused, ...this.betweenTurns(graph, present)].sort(worstFirst);
+    const mayHaveMissed =
+      isEarly && findings.length === 0 && mayHaveMissedQueue(graph) && this.secondChances-- > 0;
     // What is known to be stuck is not kept waiting.
     this.isInDoubt =
-      (doubtful > 0 || (isEarly && findings.length === 0 && mayHaveMissedQueue(graph))) &&
-      !findings.some(({ kind, stuck }) => stuck || kind === 'deadlock');
+      (doubtful > 0 || mayHaveMissed) && !findings.some(({ kind, stuck }) => stuck || kind === 'deadlock');
     return (this.last = findings);
   }
 
