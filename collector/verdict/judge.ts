@@ -41,6 +41,11 @@ export class Judge {
     this.findings = new FindingWriter(stuckAfterMillis);
   }
 
+  /** Whether the last verdict needs more looks to tell a queue that moves from one that does not. */
+  get isInDoubt(): boolean {
+    return this.findings.isInDoubt;
+  }
+
   /** The waiters in `look` that the server should be asked about before it is judged. */
   doubts(look: Look): Node[] {
     if (!this.previous || look.instances.every(({ locks }) => locks.every((lock) => lock.granted))) return [];

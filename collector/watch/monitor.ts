@@ -82,12 +82,14 @@ export class Monitor {
     await Promise.all(nodes.map((node) => this.plans.add(ownerOf(node))));
   }
 
-  /** Two looks and one verdict. `meanwhile` makes use of the pause between them. */
+  /** One verdict, from two looks unless they leave it in doubt. `meanwhile` makes use of the first pause. */
   async snapshot(meanwhile?: () => Promise<unknown>): Promise<Verdict> {
     const first = await this.take('later');
     if (first.instances.every(({ source }) => source === 'none')) return first;
     await Promise.all([sleep(LOOK_GAP_MILLIS - this.millisSinceLook), meanwhile?.()]);
-    return this.next();
+    let verdict = await this.next();
+    while (this.judge.isInDoubt) verdict = await sleep(LOOK_GAP_MILLIS).then(() => this.next());
+    return verdict;
   }
 
   /** False if the target is no longer as it was seen, or fails one of the further `conditions` on pg_stat_activity. */
