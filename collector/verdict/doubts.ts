@@ -1,6 +1,6 @@
 import { largest } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
-import { wantedLock } from '../graph/claims.js';
+import { locksOf, wantedLock } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
 import { isFrozen, type Node } from '../graph/node.js';
 import {
@@ -15,6 +15,8 @@ import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
 
 /** A shorter pause in a transaction is no sign that it has stood in a queue. */
 const SHORTEST_TURN_MILLIS = 250;
+/** Few migrations have a shorter `lock_timeout`. */
+const SHORTEST_TRY_MILLIS = 50;
 
 export const holdsForSession = ({ contended }: Node): boolean =>
   contended?.some(({ type }) => type === 'advisory') ?? false;
@@ -82,4 +84,15 @@ export function mayHaveMissedQueue(graph: WaitGraph): boolean {
     const then = { ...node, backend: earlier, earlier: node.backend, instance: graph.earlier(instance)! };
     return wantedLock(then) ? isEmpty || isAwake(node) : wantedLock(node) !== undefined && isAwake(then);
   });
+}
+
+/** A waiter that gives up and comes back can make a whole try between two looks. It leaves a slow statement or a rollback. */
+export function mayHaveMissedTry(graph: WaitGraph, hasRested: (node: Node) => boolean): boolean {
+  const hasTried = ({ backend, instance }: Node): boolean => {
+    const [began, ended] = [backend?.queryStartedAt ?? 0, backend?.stateChangedAt ?? 0];
+    if (!backend || !isIdle(backend) || began < (graph.earlier(instance)?.clock ?? Infinity)) return false;
+    return ended - began >= SHORTEST_TRY_MILLIS || /^\s*(rollback|abort)\b/i.test(backend.query ?? '');
+  };
+  const holdsLock = (node: Node): boolean => locksOf(node).some(({ type }) => type !== 'virtualxid');
+  return graph.processes.some(hasTried) && graph.processes.some((node) => hasRested(node) && holdsLock(node));
 }

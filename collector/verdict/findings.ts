@@ -12,7 +12,7 @@ import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { buildGraph } from './build-graph.js';
 import { QueueMemory } from './contention.js';
-import { isAwake, mayHaveMissedQueue } from './doubts.js';
+import { isAwake, mayHaveMissedQueue, mayHaveMissedTry } from './doubts.js';
 import { longestWait, restingMillisOf, RootMemory, type Age } from './roots.js';
 import { statusOfFinding } from './status.js';
 import type { Finding, Status } from './verdict.js';
@@ -63,7 +63,10 @@ export class FindingWriter {
       });
     const findings = [...present, ...paused, ...this.betweenTurns(graph, present)].sort(worstFirst);
     const mayHaveMissed =
-      isEarly && findings.length === 0 && mayHaveMissedQueue(graph) && this.secondChances-- > 0;
+      isEarly &&
+      findings.length === 0 &&
+      (mayHaveMissedQueue(graph) || mayHaveMissedTry(graph, this.hasRested)) &&
+      this.secondChances-- > 0;
     // What is known to be stuck is not kept waiting.
     this.isInDoubt =
       (doubtful > 0 || mayHaveMissed) && !findings.some(({ kind, stuck }) => stuck || kind === 'deadlock');
@@ -136,6 +139,9 @@ export class FindingWriter {
     return lastedMillis < age.lastedMillis ? { lastedMillis, timing: before?.timing ?? 'at least' } : age;
   }
 
+  private readonly hasRested = (root: Node): boolean =>
+    restingMillisOf(root) >= Math.max(RESTING_MILLIS, this.stuckAfterMillis);
+
   /**
    * The second look of a snapshot may fall between two tries of a waiter. With the looks swapped, the graph has the
    * first one's waiters behind the holders of both.
@@ -148,12 +154,10 @@ export class FindingWriter {
     const stillWanted = new Set(wanted(now));
     if (wanted(before).every((lock) => stillWanted.has(lock))) return [];
     const graph = buildGraph(now, before);
-    const hasRested = (root: Node): boolean =>
-      restingMillisOf(root) >= Math.max(RESTING_MILLIS, this.stuckAfterMillis);
     return findingsIn(waitersIn(graph))
       .filter(({ roots }) =>
         roots.every(
-          (root) => hasRested(root) && root.earlier?.stateChangedAt === root.backend?.stateChangedAt,
+          (root) => this.hasRested(root) && root.earlier?.stateChangedAt === root.backend?.stateChangedAt,
         ),
       )
       .map((shape) => ({ ...this.describe(graph, shape, longestWait(shape.blocked), true), stuck: true }));

@@ -8,7 +8,7 @@ import { judgeLooks } from '../../../dist/samples/capture.js';
 import { HOT_ROW, keepBusy } from '../../../dist/samples/postgres-load.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { report } from '../../../dist/tui/reports/formats.js';
-import { inTenSnapshots, STUCK_AFTER_MILLIS } from '../../support/snapshots.js';
+import { inTenSnapshots, snapshotOf, STUCK_AFTER_MILLIS } from '../../support/snapshots.js';
 import { apply, snapshot, usePostgres, watch, withoutHost } from '../../support/servers.js';
 
 const world = usePostgres({ max_connections: 100, fsync: 'on', deadlock_timeout: '1s' });
@@ -139,6 +139,25 @@ test.for([0, 300])(
     await world.stage.until("select from pg_attribute where attrelid = 't'::regclass and attname = 'note'");
   },
 );
+
+test('a snapshot whose two looks fall between the tries of a waiter looks again', async () => {
+  const { stage } = world;
+  await createTable(stage);
+  const a = await stage.session('report', 'begin', 'table t');
+  const migration = await stage.session('migration', "set lock_timeout = '100ms'");
+  await afterStuckAfter();
+  const looks = await watch(stage.uri, async (monitor) => {
+    await monitor.next();
+    await migration.start('truncate t').outcome;
+    await monitor.next();
+    const [first] = monitor.looks;
+    await (await migration.run('reset lock_timeout')).block('truncate t');
+    await monitor.next();
+    return [first, ...monitor.looks];
+  });
+  const { status, findings } = snapshotOf(looks, STUCK_AFTER_MILLIS);
+  expect([status, pids(findings[0].roots)]).toEqual(['stuck', [a.pid]]);
+});
 
 test('a running root is aged by how long it has been in the way, not by waiters that give up', async () => {
   await createTable(world.stage);

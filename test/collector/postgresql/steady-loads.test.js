@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { Judge } from '../../../dist/collector/verdict/judge.js';
 import { Alerts } from '../../../dist/collector/watch/alerts.js';
 import { snapshot } from '../../../dist/index.js';
 import { judgeEach } from '../../../dist/samples/capture.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { extraStage, usePostgres, watch } from '../../support/servers.js';
+import { snapshotOf } from '../../support/snapshots.js';
 import { takeTurns } from '../../support/steady-loads.js';
 
 const world = usePostgres({ max_connections: 100 });
@@ -32,15 +32,6 @@ function within(database, look) {
   const backends = instance.backends.filter((backend) => backend.database === database);
   const locks = instance.locks.filter(({ pid }) => backends.some((backend) => backend.pid === pid));
   return { ...look, instances: [{ ...instance, backends, locks }] };
-}
-
-function snapshotOf([first, ...others]) {
-  const judge = new Judge();
-  judge.next(first);
-  for (const look of others) {
-    const verdict = judge.next(look);
-    if (!judge.isInDoubt) return verdict;
-  }
 }
 
 test(
