@@ -20,8 +20,11 @@ export function noteLogin(client: pg.Client, endpoint: Endpoint, isConsole: bool
   else pooledEndpoints.delete(endpoint);
 }
 
+export const isPooled = (client: pg.Client, backendPid: number): boolean =>
+  announcedPid(client) !== backendPid;
+
 export function ownConnectionSpots(client: pg.Client, backendPid: number): BlindSpot[] {
-  if (announcedPid(client) === backendPid) return [];
+  if (!isPooled(client, backendPid)) return [];
   return [
     {
       what: "waitgraph's own connection goes through a pooler, so it takes a place in the pool, and will queue and see nothing just when the pool is full",

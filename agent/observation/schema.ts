@@ -411,6 +411,10 @@ export const instanceSchema = z
     identity: text.nullable(),
     /** What initdb gave it, which its standbys and copies share. Absent where it cannot be read. */
     systemId: text.optional(),
+    /** The network address on which it took our connection, unless that is loopback or a Unix socket. */
+    address: text.optional(),
+    /** Present if our own connection comes through a pooler: that pooler's address, as in `Backend.client` but with no port. */
+    poolerHost: text.optional(),
     /** It is in recovery. */
     isStandby: z.boolean().optional(),
     clock: time,

@@ -1,5 +1,5 @@
-import { ownConnectionSpots } from '../connect/poolers.js';
-import { passwordFor, type Target } from '../connect/target.js';
+import { isPooled, ownConnectionSpots } from '../connect/poolers.js';
+import { isLoopback, passwordFor, type Target } from '../connect/target.js';
 import type { InstanceWatcher, ObservedInstance, Reading } from '../instance.js';
 import { describeGroup, type BlindSpot, type Instance } from '../observation/types.js';
 import { Names } from './names.js';
@@ -38,6 +38,7 @@ export function observeSql(
   if ('error' in reading) return watcher.observeFailure(reading);
   const { views, session, readAt, deadlocks, systemId } = reading;
   const { summary } = views;
+  const { pid, clientPort, startedAt, clientAddress, serverAddress } = views.self;
   const instance: Instance = {
     ...watcher.blank(),
     ...observeRows(views, names),
@@ -50,16 +51,17 @@ export function observeSql(
     source: 'sql',
     identity: `${views.self.serverStartedAt}/${session.settings.get('port')}`,
     ...(systemId && { systemId }),
+    ...(serverAddress && !isLoopback(serverAddress) && { address: serverAddress }),
+    ...(isPooled(session.client, pid) && { poolerHost: clientAddress ?? 'local socket' }),
     isStandby: views.self.isStandby,
     port: Number(session.settings.get('port')),
     connectionSlots: connectionSlotsOf(session),
     blindSpots: [
       ...hiddenFromRole(views, session),
-      ...ownConnectionSpots(session.client, views.self.pid),
+      ...ownConnectionSpots(session.client, pid),
       ...leftUnread(views),
     ],
   };
-  const { pid, clientPort, startedAt } = views.self;
   return { instance, address: { backend: { pid, clientPort, ageMillis: views.clock - startedAt } }, readAt };
 }
 

@@ -104,7 +104,14 @@ export class ViewReader {
     const { session, texts, deadlocks } = this;
     const counters = deadlocks.query;
     const askedAt = performance.now();
-    type Own = { pid: number; began: Micros; now: Micros; started: Micros; standby: boolean };
+    type Own = {
+      pid: number;
+      began: Micros;
+      now: Micros;
+      started: Micros;
+      standby: boolean;
+      address: string | null;
+    };
     type Answer = { pid: number; blockers: number[] };
     // The activity is read last, so that it shows who has moved on since an answer.
     const asking = asksBlockers
@@ -118,7 +125,8 @@ export class ViewReader {
       `select transaction, textsend(gid) as gid, ${micros('prepared')} as prepared, ownerid, dbid
         from pg_prepared_xact()`,
       `select pg_backend_pid() as pid, ${micros('statement_timestamp()')} as began, ${micros('clock_timestamp()')} as now,
-        ${micros('pg_postmaster_start_time()')} as started, pg_is_in_recovery() as standby`,
+        ${micros('pg_postmaster_start_time()')} as started, pg_is_in_recovery() as standby,
+        host(inet_server_addr()) as address`,
       ...(counters ? [counters] : []),
     );
     const [answers = []] = results.splice(0, asking.length) as Answer[][];
@@ -129,7 +137,7 @@ export class ViewReader {
       CounterRow[],
     ];
     if (counters) deadlocks.note(counted);
-    const { pid, began, now, started, standby } = own!;
+    const { pid, began, now, started, standby, address } = own!;
     lookedAt.set(session, began);
     const [startedAt, clock] = [toMillis(began)!, toMillis(now)!];
     const self = activity.find((row) => row.pid === pid)!;
@@ -154,6 +162,8 @@ export class ViewReader {
           startedAt: toMillis(self.backend_start)!,
           serverStartedAt: started,
           isStandby: standby,
+          clientAddress: self.client_addr,
+          serverAddress: address,
           roundTripMillis: Math.max(0, performance.now() - askedAt - (clock - startedAt)),
         },
       },

@@ -104,6 +104,9 @@ export interface OwnViews extends Views {
     startedAt: number;
     serverStartedAt: string;
     isStandby: boolean;
+    /** The two ends of our connection. Null on a Unix socket. */
+    clientAddress: string | null;
+    serverAddress: string | null;
     roundTripMillis: number;
   };
 }

@@ -22,8 +22,9 @@ export const queuedClientsOf = (nodes: Node[]): Node[] =>
 export const isHeldUp = (node: Node): boolean =>
   isWaiter(node) && (node.backend !== undefined || queuedClientsOf([node]).length > 0);
 
+/** A pooled client with no name runs under that of an earlier one. */
 export const applicationOf = ({ backend, pooled }: Node): string | null =>
-  pooled?.application ?? backend?.application ?? null;
+  (pooled ?? backend)?.application ?? null;
 
 export const spansServers = (nodes: Node[]): boolean =>
   new Set(nodes.filter((node) => !isQueuedClient(node)).map(({ instance }) => namedServerOf(instance))).size >

@@ -40,7 +40,7 @@ export class Clients {
   next(instances: Instance[], havePoolersAnswered: boolean): void {
     const pools = instances.flatMap(({ pooler }) => pooler?.pools ?? []);
     this.poolModes = new Map(pools.flatMap(({ mode, servers }) => servers.map(({ pid }) => [pid, mode])));
-    for (const { server, source, backends } of instances) {
+    for (const { server, source, backends, poolerHost } of instances) {
       if (source !== 'sql') continue;
       const [before, now] = [this.byServer.get(server), new Map<string, Connection>()];
       for (const backend of backends) {
@@ -54,6 +54,7 @@ export class Clients {
           isPooled:
             known?.isPooled === true ||
             this.poolModes.has(backend.pid) ||
+            (poolerHost !== undefined && backend.client?.replace(/:\d+$/, '') === poolerHost) ||
             POOLER_PROGRAMS.test(backend.process?.client?.command ?? ''),
           isChecked: known !== undefined && (known.isChecked || havePoolersAnswered),
         });

@@ -3,24 +3,21 @@ import { namedServerOf } from '../graph/node.js';
 import type { ServerChange } from '../notices/notice.js';
 import { duration } from '../text/words.js';
 
+/** What a restart leaves as it was. */
+const MARKS = ['server', 'address', 'port', 'systemId'] as const;
+
 /** A server as it last answered. */
-interface Sighting extends Pick<Instance, 'server' | 'clock' | 'port' | 'systemId' | 'isStandby'> {
+interface Sighting extends Pick<Instance, (typeof MARKS)[number] | 'clock' | 'isStandby'> {
   identity: string;
   /** It starts again only after a crash, which the postmaster outlives. */
   checkpointerStartedAt: number | undefined;
 }
 
-function sightingOf({
-  server,
-  clock,
-  port,
-  systemId,
-  isStandby,
-  identity,
-  backends,
-}: Instance): Sighting | undefined {
+function sightingOf(instance: Instance): Sighting | undefined {
+  const { server, address, port, systemId, clock, isStandby, identity, backends } = instance;
+  if (!identity) return undefined;
   const checkpointerStartedAt = backends.find(({ type }) => type === 'checkpointer')?.startedAt ?? undefined;
-  return identity ? { server, clock, port, systemId, isStandby, identity, checkpointerStartedAt } : undefined;
+  return { server, address, port, systemId, clock, isStandby, identity, checkpointerStartedAt };
 }
 
 const startOf = ({ identity }: Sighting): number => parseInt(identity) / 1000;
@@ -31,8 +28,7 @@ const roleOf = ({ isStandby }: Sighting): string =>
 
 /** One that was running while the other still answered cannot be that one, restarted. */
 const isAnother = (before: Sighting, now: Sighting): boolean =>
-  startOf(now) <= before.clock ||
-  (['server', 'port', 'systemId'] as const).some((key) => differ(before[key], now[key]));
+  startOf(now) <= before.clock || MARKS.some((key) => differ(before[key], now[key]));
 
 function changeBetween(before: Sighting, now: Sighting): Pick<ServerChange, 'kind' | 'summary'> | undefined {
   const { server } = now;

@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { PooledStage } from '../../dist/samples/pools.js';
 import { findPgBouncer } from '../../dist/samples/scratch-pgbouncer.js';
 import { guardOn, loseHost, walStaller } from '../support/guard.js';
-import { skipUnless, useFreezer, usePostgres, watch } from '../support/servers.js';
+import { skipUnless, snapshot, useFreezer, usePostgres, watch } from '../support/servers.js';
 
 const world = usePostgres({ deadlock_timeout: '1d', fsync: 'on', max_standby_streaming_delay: -1 });
 const freeze = useFreezer();
@@ -35,6 +35,7 @@ describe('through a pool of one', () => {
   test('a name that is left over matches nothing, where the console is named', async () => {
     const nameless = await leaveName(await openPool());
     await withSqlGuard(world.stage.uris, [END_MIGRATE], doesNothing);
+    expect((await snapshot(world.stage.uris)).headline).not.toContain('migrate');
     await nameless.run('commit');
   });
 
@@ -43,6 +44,22 @@ describe('through a pool of one', () => {
     await withGuard(world.stage.uri, [END_MIGRATE], async (guard) => {
       await doesNothing(guard);
       expect(guard.warnings).toEqual([expect.stringMatching(/pooled connection, so its name may be/)]);
+    });
+  });
+
+  test('nor where that is so for a client that runs one statement after another', async () => {
+    const nameless = await leaveName(await openPool());
+    await withGuard(world.stage.uri, [END_MIGRATE], async ({ look }) =>
+      expect(await look(5, (verdict) => nameless.run('select 1').then(() => verdict))).toEqual([]),
+    );
+  });
+
+  test("nor where waitgraph's own connection goes through that pooler", async () => {
+    const pool = await openPool();
+    await leaveName(pool);
+    await withSqlGuard(pool.pooler.uri('postgres'), [END_MIGRATE], async (guard) => {
+      await doesNothing(guard);
+      expect(guard.warnings).toEqual([expect.stringContaining('pooled connection')]);
     });
   });
 

@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { rmSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -123,6 +124,19 @@ test.each([
     { event: 'server-changed', status: 'restarted', text: expect.stringContaining(`${words}, which ended`) },
     { serverChange: 'restarted', text: expect.stringMatching(/^ENDED BY A RESTART/) },
   ]);
+});
+
+test('a new cluster on the same port is another server, and not a restart', async () => {
+  const stage = await world.stage.otherServer('primary');
+  const { server } = stage;
+  await watch(server.uri(), async (monitor) => {
+    await monitor.next();
+    await server.shutDown();
+    rmSync(join(server.directory, 'data'), { recursive: true });
+    await server.initialise('data', ['-A', 'trust'], { port: server.port });
+    await server.resume();
+    await expect.poll(async () => (await monitor.next()).serverChanges).toMatchObject([{ kind: 'replaced' }]);
+  });
 });
 
 test('a promotion is told, and an incident that outlives it stays the same', async () => {

@@ -1,3 +1,4 @@
+import { distinct } from '../../collections.js';
 import { isIdle, type Backend, type Instance } from '../../observation/types.js';
 import type { DebugInfo } from '../binary/debug-info.js';
 import { Inspector, loadProgram } from '../binary/program.js';
@@ -8,7 +9,7 @@ import { isSafeToRead, orNothing } from './process.js';
 import { ProgramFinder } from './programs.js';
 import { SocketTables } from './socket-ends.js';
 
-/** Of the waiters, and of the idle sessions, this many have their client's process looked for. */
+/** Of the waiters, of the idle sessions and of the lasting transactions, this many have their client's process looked for. */
 const CLIENTS_SOUGHT = 200;
 
 /** Both are exported, so a stripped binary has them. */
@@ -39,11 +40,12 @@ export class LastingWaits {
       (/^(LWLock|Buffer)$/.test(waitEvent?.type ?? '') &&
         process!.sleeps === this.earlier.get(pid)!.process?.sleeps);
     if (lasting.some(waitsForInterrupts)) this.readInterrupts(postmaster.pid, backends);
+    const staying = backends.filter((backend) => this.hasStayed(backend));
     const isFirstLook = this.earlier.size === 0;
     this.earlier = new Map(backends.map((backend) => [backend.pid, backend]));
     await this.traffic.addTo(instance);
     instance.blindSpots.push(
-      ...(await this.connections.read(tables, instance, () => clientsThatMatter(lasting))),
+      ...(await this.connections.read(tables, instance, () => clientsThatMatter(lasting, staying))),
     );
     if (isFirstLook) setImmediate(() => void this.searchAhead(tables, instance));
   }
@@ -54,7 +56,9 @@ export class LastingWaits {
     const copies = instance.backends.flatMap((backend) =>
       backend.process ? { ...backend, process: { ...backend.process } } : [],
     );
-    await this.connections.read(tables, { ...instance, backends: copies }, () => clientsThatMatter(copies));
+    await this.connections.read(tables, { ...instance, backends: copies }, () =>
+      clientsThatMatter(copies, []),
+    );
   }
 
   private hasLasted({ pid, process, queryStartedAt, stateChangedAt, waitEvent }: Backend): boolean {
@@ -65,6 +69,11 @@ export class LastingWaits {
       before.stateChangedAt === stateChangedAt &&
       before.waitEvent?.name === waitEvent?.name
     );
+  }
+
+  /** In the same transaction, whatever it runs. */
+  private hasStayed({ pid, process, transactionStartedAt }: Backend): boolean {
+    return Boolean(process && transactionStartedAt === (this.earlier.get(pid)?.transactionStartedAt ?? NaN));
   }
 
   /** Without permission there is no such evidence, and the holder is shown as unknown. */
@@ -88,8 +97,11 @@ export class LastingWaits {
 /** A walsender shows this way only while its server starts or stops. */
 const isSenderByTitle = ({ type, state }: Backend): boolean => type === 'walsender' && state === null;
 
-/** Those that wait for their client; and, to tell whether one program is on both sides, waiters and idle holders. */
-function clientsThatMatter(lasting: Backend[]): Backend[] {
+/**
+ * Those that wait for their client. Also waiters and whoever may be in their way, to tell whether one program is on
+ * both sides, and whether that is a pooler.
+ */
+function clientsThatMatter(lasting: Backend[], staying: Backend[]): Backend[] {
   const sessions = lasting.filter(({ client }) => client !== null);
   const busy = sessions.filter((backend) => !isIdle(backend));
   const stalled = busy.filter((backend) => waitsForClient(backend) || isSenderByTitle(backend));
@@ -98,6 +110,13 @@ function clientsThatMatter(lasting: Backend[]): Backend[] {
       /^(Lock|Buffer|IPC SafeSnapshot)/.test(`${waitEvent?.type} ${waitEvent?.name}`) ||
       process!.connections?.length,
   );
-  const idle = waiters.length > 0 ? sessions.filter(isIdle) : [];
-  return [stalled, idle, idle.length > 0 ? waiters : []].flatMap((some) => some.slice(0, CLIENTS_SOUGHT));
+  const holders = [
+    sessions.filter(isIdle),
+    staying.filter(({ client, waitEvent }) => client && waitEvent?.type !== 'Lock'),
+  ];
+  return distinct(
+    [stalled, waiters, ...(waiters.length > 0 ? holders : [])].flatMap((some) =>
+      some.slice(0, CLIENTS_SOUGHT),
+    ),
+  );
 }
