@@ -29,12 +29,26 @@ const MOST_USES = { inSlot: 200, inAll: 10_000 };
 /** A pause is a gap if it is longer than both of these. Looks may be set to be far apart. */
 const GAP = { millis: 10_000, timesThePauseBefore: 4 };
 
+/** Takes every verdict of one series, in order. */
+export class Pace {
+  private last: { takenAt: number; pauseMillis: number } | undefined;
+
+  /** The time that a look stands for, which is 0 after a gap. A finding rests on both looks, so it leaves no gap. */
+  millisOf({ takenAt, confirmed, findings }: Verdict): number {
+    const before = this.last;
+    const millis = before && confirmed ? Math.max(0, takenAt - before.takenAt) : 0;
+    this.last = { takenAt, pauseMillis: millis };
+    const longest = Math.max(GAP.millis, GAP.timesThePauseBefore * (before?.pauseMillis ?? 0));
+    return millis > longest && findings.length === 0 ? 0 : millis;
+  }
+}
+
 /** Where the sessions' time went, over any number of looks, in bounded memory. It has no clock and does no I/O. */
 export class TimeAccount {
   private readonly tiers = TIERS.map((tier) => ({ ...tier, slots: [] as Slot[] }));
   private readonly table = new UseTable();
   private readonly shapes = new ShapeCache();
-  private last: { takenAt: number; pauseMillis: number } | undefined;
+  private readonly pace = new Pace();
 
   /** Oldest first. */
   get slots(): readonly Slot[] {
@@ -43,11 +57,9 @@ export class TimeAccount {
 
   /** Takes every verdict, in order. Each stands for the time since the one before, unless that was a gap. */
   add(verdict: Verdict): void {
-    const { takenAt, confirmed, instances } = verdict;
-    const before = this.last;
-    const millis = before && confirmed ? takenAt - before.takenAt : 0;
-    this.last = { takenAt, pauseMillis: millis };
-    if (millis <= 0 || millis > Math.max(GAP.millis, GAP.timesThePauseBefore * before!.pauseMillis)) return;
+    const { takenAt, instances } = verdict;
+    const millis = this.pace.millisOf(verdict);
+    if (millis === 0) return;
     // A server that cannot be seen is not one at rest.
     if (instances.every(({ source }) => source === 'none')) return;
     this.shapes.nextLook();

@@ -6,10 +6,15 @@ import { holdersFor, isLockWaiter } from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
 import { listOf } from '../text/words.js';
 import type { Finding, Verdict } from '../verdict/verdict.js';
-import { sessionIdOf } from './sessions.js';
+import { queuedClientsIn, sessionIdOf } from './sessions.js';
 import type { Use } from './use.js';
 
-export type Culprit = Pick<Use, 'root' | 'rootStatement'>;
+export interface Culprit extends Pick<Use, 'root' | 'rootStatement'> {
+  /** Set where it stands for one holder. `isRoot` once a finding names that holder. */
+  holder?: { node: Node; isRoot: boolean };
+  /** For sessions that take turns: `root` without their statement. */
+  party?: string;
+}
 
 /** How a look's sessions are put into words. */
 export interface Naming {
@@ -33,16 +38,17 @@ export class Blame {
   private readonly parties = new Map<string, Culprit>();
 
   constructor(
-    { findings, nodes, instances }: Verdict,
+    verdict: Verdict,
     private readonly naming: Naming,
   ) {
+    const { findings, nodes, instances } = verdict;
     for (const finding of findings)
       if (!finding.paused && finding.kind !== 'contended') this.addFinding(finding);
     const present = new Set(instances);
     const waiters = nodes.filter((node) => isLockWaiter(node) && present.has(node.instance));
     for (const queue of groupBy(
-      waiters,
-      (node) => `${node.instance.server} ${wantedLock(node)?.tag ?? node.id}`,
+      [...waiters, ...queuedClientsIn(verdict)],
+      (node) => `${node.instance.server} ${wantedLock(node)?.tag ?? node.wait?.object ?? node.id}`,
     ).values())
       for (const node of queue) this.queueOfSession.set(sessionIdOf(node), queue);
   }
@@ -59,10 +65,13 @@ export class Blame {
     if (!this.ofQueue.has(queue)) {
       // Queues that are read as they move may seem to form a cycle.
       this.ofQueue.set(queue, []);
+      const holders = holdersFor(queue);
       const culprits = distinct(
-        holdersFor(queue).flatMap((holder) => {
-          const further = this.culpritsOf(holder, depth + 1);
-          return further.length > 0 ? further : this.partyOf(holder);
+        holders.flatMap((node) => {
+          const further = this.culpritsOf(node, depth + 1);
+          if (further.length > 0) return further;
+          const party = this.partyOf(node);
+          return holders.length > MOST_CULPRITS ? party : { ...party, holder: { node, isRoot: false } };
         }),
       );
       this.ofQueue.set(queue, culprits.length > MOST_CULPRITS ? [CROWD] : culprits);
@@ -112,14 +121,14 @@ export class Blame {
     return {
       root: nameOf(node) + this.naming.placeOf(node),
       rootStatement: node.backend?.query ? this.naming.statementOf(node) : null,
+      holder: { node, isRoot: true },
     };
   }
 
   private partyOf(node: Node): Culprit {
     const { naming } = this;
-    const root = node.backend
-      ? `${naming.applicationOf(node)} sessions${naming.placeOf(node)}: ${naming.statementOf(node)}`
-      : node.label + naming.placeOf(node);
-    return remember(this.parties, root, () => ({ root, rootStatement: null }));
+    const party = node.backend && `${naming.applicationOf(node)} sessions${naming.placeOf(node)}`;
+    const root = party ? `${party}: ${naming.statementOf(node)}` : node.label + naming.placeOf(node);
+    return remember(this.parties, root, () => ({ root, rootStatement: null, party }));
   }
 }

@@ -8,34 +8,48 @@ import type { Use } from './use.js';
 
 const NOBODY: Culprit = { root: null, rootStatement: null };
 
+/** A part of one session's time in one look. */
+export interface Share extends Pick<Culprit, 'holder' | 'party'> {
+  head: Node;
+  use: Use;
+  share: number;
+}
+
+const placesIn = (verdict: Verdict): Naming['placeOf'] =>
+  namedServers(verdict).length > 1 ? ({ instance }) => ` on ${namedServerOf(instance)}` : () => '';
+
+export const applicationNameOf = (node: Node): string =>
+  (node.backend ? node.backend.application : node.pooled?.application) ||
+  (isClientSession(node) ? '(unnamed)' : (node.backend?.type ?? ''));
+
 /** What the active sessions do in one verdict. The shares of each session add up to one. */
-export function sampleOf(verdict: Verdict, shapes: ShapeCache): { use: Use; share: number }[] {
-  const hasSeveralServers = namedServers(verdict).length > 1;
+export function sampleOf(verdict: Verdict, shapes: ShapeCache, placeOf = placesIn(verdict)): Share[] {
   const naming: Naming = {
-    statementOf: ({ backend }) => shapes.of(backend!.query ?? '') || '(no statement)',
-    applicationOf: (node) =>
-      node.backend!.application || (isClientSession(node) ? '(unnamed)' : node.backend!.type!),
-    placeOf: ({ instance }) => (hasSeveralServers ? ` on ${namedServerOf(instance)}` : ''),
+    statementOf: ({ backend }) =>
+      backend ? shapes.of(backend.query ?? '') || '(no statement)' : '(queued in the pooler)',
+    applicationOf: applicationNameOf,
+    placeOf,
   };
   const objectOf = ({ node, kind }: Doing, { backend }: Node): string | null => {
     const name = (kind === 'Lock' ? subjectOf(node)?.name : undefined) ?? node.wait?.object;
-    return name
-      ? `${name}${backend!.database ? ` in ${backend!.database}` : ''}${naming.placeOf(node)}`
-      : null;
+    return name ? `${name}${backend?.database ? ` in ${backend.database}` : ''}${placeOf(node)}` : null;
   };
   const blame = new Blame(verdict, naming);
-  const sample: { use: Use; share: number }[] = [];
+  const sample: Share[] = [];
   for (const { head, doings } of activeSessions(verdict)) {
     const [statement, application] = [naming.statementOf(head), naming.applicationOf(head)];
     for (const doing of doings) {
       const { kind, wait } = doing;
       // Locks are read a moment after sessions, so the graph may have a wait that had not begun at this instant.
-      const isHeldUp = kind === 'Lock' || (kind !== 'CPU' && !doing.node.wait?.passing);
+      const isHeldUp = kind === 'Lock' || kind === 'Pool' || (kind !== 'CPU' && !doing.node.wait?.passing);
       const object = isHeldUp ? objectOf(doing, head) : null;
       const blamed = isHeldUp ? blame.culpritsOf(head) : [];
       const culprits = blamed.length > 0 ? blamed : [NOBODY];
-      for (const { root, rootStatement } of culprits)
+      for (const { root, rootStatement, holder, party } of culprits)
         sample.push({
+          head,
+          holder,
+          party,
           use: { kind, wait, statement, application, object, root, rootStatement },
           share: 1 / doings.length / culprits.length,
         });

@@ -1,7 +1,8 @@
 import { groupBy, remember } from '../../agent/collections.js';
 import type { Backend, Instance } from '../../agent/observation/types.js';
 import { wantedLock } from '../graph/claims.js';
-import { isFrozen, ownerOf, type Node, type Wait } from '../graph/node.js';
+import { isHeldUp } from '../graph/describe.js';
+import { isFrozen, isQueuedClient, ownerOf, type Node, type Wait } from '../graph/node.js';
 import { inSameStatement } from '../graph/wait-graph.js';
 import type { Verdict } from '../verdict/verdict.js';
 import { TIME_KINDS, type TimeKind, type Use } from './use.js';
@@ -16,7 +17,7 @@ export const sessionIdOf = (node: Node): string => node.session ?? ownerOf(node)
 
 /** Each active session once, with those of its processes that set its pace. */
 export function activeSessions(verdict: Verdict): { head: Node; doings: Doing[] }[] {
-  return [...groupBy(presentProcesses(verdict), sessionIdOf).values()].flatMap((members) => {
+  const sessions = [...groupBy(presentProcesses(verdict), sessionIdOf).values()].flatMap((members) => {
     const head = members.find(({ owner }) => !owner) ?? members[0]!;
     // The executors of an open cursor stay in mid-statement while their session idles.
     if (!head.owner && head.backend!.state?.startsWith('idle') && !waitOf(head)) return [];
@@ -24,7 +25,15 @@ export function activeSessions(verdict: Verdict): { head: Node; doings: Doing[] 
     const first = doings.reduce((least, doing) => Math.min(least, precedenceOf(doing)), Infinity);
     return doings.length > 0 ? { head, doings: doings.filter((doing) => precedenceOf(doing) === first) } : [];
   });
+  const clients = queuedClientsIn(verdict).map((node) => ({
+    head: node,
+    doings: [{ node, kind: 'Pool' as const, wait: 'Pool/queue' }],
+  }));
+  return [...sessions, ...clients];
 }
+
+export const queuedClientsIn = ({ nodes, instances }: Verdict): Node[] =>
+  nodes.filter((node) => isQueuedClient(node) && isHeldUp(node) && instances.includes(node.instance));
 
 /** One part that is locked out or stopped holds up the whole query. Parts that wait for each other say the least. */
 function precedenceOf({ kind, node }: Doing): number {

@@ -1,4 +1,4 @@
-/** The server's own types of wait events, and three of ours. Charts stack them in this order, from the bottom. */
+/** The server's own types of wait events, and four of ours. Charts stack them in this order, from the bottom. */
 export const TIME_KINDS = [
   'CPU',
   'IO',
@@ -9,6 +9,7 @@ export const TIME_KINDS = [
   'Other',
   'Unseen',
   'Lock',
+  'Pool',
 ] as const;
 export type TimeKind = (typeof TIME_KINDS)[number];
 

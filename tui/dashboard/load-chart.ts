@@ -14,6 +14,7 @@ export const KIND_MARKS: Record<TimeKind, Span> = {
   Other: span('*', 'warn'),
   Unseen: span('?', 'faint'),
   Lock: span('█', 'bad'),
+  Pool: span('p', 'bad'),
 };
 const [EMPTY, AT_REST] = [span(' '), span('▁', 'faint')];
 
