@@ -1,22 +1,25 @@
-import { distinct } from '../../agent/collections.js';
+import { distinct, largest } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
-import { loadOverTime, summariseTime, type Load, type Slotted } from '../activity/summary.js';
-import { addTo } from '../activity/use-table.js';
-import type { TimeKind } from '../activity/use.js';
+import { summariseTime, type Load } from '../activity/summary.js';
 import type { LoggedTime } from '../logs/logged-time.js';
 import type { Recording } from '../recording/reader.js';
-import { extentOf, readRecording } from './from-recordings.js';
+import { CountedDeadlocks } from './counted-deadlocks.js';
+import type { RecordedOptions } from './courses.js';
+import { extentOf, readRecordings } from './from-recordings.js';
 import { extentsOfLogs, readLogs } from './from-logs.js';
+import { LogOverlap } from './log-overlap.js';
+import { CHART_STEPS } from './peaks.js';
 import { needsExtent, periodOf, within, type PeriodOptions } from './period.js';
 import { Ranking } from './ranking.js';
-import type { RecordedOptions } from './recorded-incidents.js';
 import type { Report } from './report.js';
+import { SeenPids } from './seen-pids.js';
 
 export interface AssembleOptions extends RecordedOptions, PeriodOptions {
   stuckAfter?: number;
 }
 
-const CHART_STEPS = 120;
+/** A step of the chart is searched for its busiest logged moment in parts of this length, or in this many. */
+const PARTS = { millis: 100, most: 1000 };
 
 const spanning = (extents: Stretch[]): Stretch => ({
   from: Math.min(...extents.map(({ from }) => from)),
@@ -34,46 +37,48 @@ export async function assembleReport(
     ...(logPaths.length > 0 && needsExtent(options) ? await extentsOfLogs(logPaths) : []),
   ];
   const wanted = periodOf(options, known.length > 0 ? spanning(known) : undefined);
-  const ranking = new Ranking();
-  const read = recordings.map((recording) => readRecording(recording, wanted, ranking, options));
-  const logs = logPaths.length > 0 ? await readLogs(logPaths, wanted, ranking, options.showQuery) : undefined;
-  const period = within(
-    wanted,
-    spanning([...recorded, ...(logs?.hasTimes || read.length === 0 ? logs!.extents : [])]),
-  );
+  const [ranking, counted] = [new Ranking(), new CountedDeadlocks()];
+  const seen = recordings.length > 0 && logPaths.length > 0 ? new SeenPids() : undefined;
+  const overlap = new LogOverlap(ranking, counted, seen);
+  const read =
+    recordings.length > 0
+      ? readRecordings(recordings, wanted, { overlap, counted, seen }, options)
+      : undefined;
+  const recordedMillis = ranking.sessionMillis;
+  const logs = logPaths.length > 0 ? await readLogs(logPaths, wanted, overlap, options.showQuery) : undefined;
+  const timed = logs && (logs.hasTimes || !read) ? logs : undefined;
+  counted.finish(ranking, logs?.hasTimes ? spanning(logs.extents).until : undefined);
+  const period = within(wanted, spanning([...recorded, ...(timed?.extents ?? [])]));
+  const load = read?.time.peaks.load(period) ?? Array.from({ length: CHART_STEPS }, (): Load => new Map());
   return {
     ...period,
     sources: [
       ...recordings.map(({ path }) => ({ name: path, format: 'recording' })),
       ...(logs?.sources ?? []),
     ],
-    hasTimes: read.length > 0 || logs!.hasTimes,
+    hasTimes: read !== undefined || logs!.hasTimes,
     totals: ranking.totals,
     incidents: ranking.incidents,
-    ...(read.length > 0
-      ? timeOf(
-          read.map(({ account }) => account),
-          period,
-        )
-      : loggedTimeOf(logs!.time, period)),
-    notes: distinct([...read.flatMap(({ notes }) => notes), ...(logs?.notes ?? [])]),
+    load: timed ? withLoggedWaits(load, timed.time, period) : load,
+    time:
+      read?.time.summary() ??
+      summariseTime({
+        slots: [logs!.time.total({ ...period, until: Math.max(period.until, period.from + 1) })],
+      }),
+    loggedMillis: read ? ranking.sessionMillis - recordedMillis : 0,
+    notes: distinct([...(read?.notes ?? []), ...(logs?.notes ?? [])]),
   };
 }
 
-const loggedTimeOf = (time: LoggedTime, period: Stretch): Pick<Report, 'load' | 'time'> => ({
-  load: time.load(period, CHART_STEPS).map((sessions) => new Map([['Lock', sessions]])),
-  time: summariseTime({ slots: [time.total({ ...period, until: Math.max(period.until, period.from + 1) })] }),
-});
-
-/** Accounts may be of different servers at one time, or of one server at different times. */
-function timeOf(accounts: Slotted[], period: Stretch): Pick<Report, 'load' | 'time'> {
-  const loads = accounts.map((account) => loadOverTime(account, period, CHART_STEPS));
-  const load = Array.from({ length: CHART_STEPS }, (_, step): Load => {
-    const parts = loads.map((each) => each[step]).filter((part) => part !== null);
-    const sum = new Map<TimeKind, number>();
-    for (const [kind, sessions] of parts.flatMap((part) => [...part!])) addTo(sum, kind, sessions);
-    return parts.length > 0 ? sum : null;
+/** Looks and logs may have the same waits, so each step has the more of the two. */
+function withLoggedWaits(load: Load[], time: LoggedTime, period: Stretch): Load[] {
+  const stepMillis = (period.until - period.from) / load.length;
+  const parts = Math.max(1, Math.min(PARTS.most, Math.ceil(stepMillis / PARTS.millis)));
+  const averages = time.load(period, load.length * parts);
+  return load.map((sessions, step) => {
+    const most = largest(averages.slice(step * parts, (step + 1) * parts));
+    // Any waiting at all had a waiter, but sums of fractions leave a hair.
+    const waiters = Math.max(Math.round(most), Number(most > 1e-6));
+    return waiters > (sessions?.get('Lock') ?? 0) ? new Map(sessions).set('Lock', waiters) : sessions;
   });
-  const time = summariseTime({ slots: accounts.flatMap(({ slots }) => slots) });
-  return { load, time: { ...time, watchedMillis: Math.min(time.watchedMillis, period.until - period.from) } };
 }

@@ -7,11 +7,8 @@ import { LogFile } from '../logs/log-file.js';
 import type { LoggedTime } from '../logs/logged-time.js';
 import { canBeReadTwice, readInOrder } from '../logs/merge.js';
 import { tell } from '../logs/telling.js';
-import type { Ranking } from './ranking.js';
-import type { PastIncident, Report, ShowQuery } from './report.js';
-
-/** Between the clock of a server and that of the host that recorded it, and between two looks. */
-const SKEW_MILLIS = 5000;
+import type { LogOverlap } from './log-overlap.js';
+import type { Report, ShowQuery } from './report.js';
 
 const extentsOf = (files: LogFile[]): Stretch[] => files.filter(({ from }) => !Number.isNaN(from));
 
@@ -25,44 +22,24 @@ export async function extentsOfLogs(paths: string[]): Promise<Stretch[]> {
   return extentsOf(files);
 }
 
-const pidsOf = ({ roots, blocked }: PastIncident): (number | null)[] => [
-  ...roots.map(({ pid }) => pid),
-  ...blocked.flatMap(({ pids }) => pids),
-];
-
-/** A recording knows more of an incident than a log does, but for how its waits ended. */
-function isRecorded(logged: PastIncident, recorded: PastIncident[]): boolean {
-  const pids = new Set(pidsOf(logged).filter(Boolean));
-  const same = recorded.filter(
-    (other) =>
-      other.from - SKEW_MILLIS <= logged.until &&
-      logged.from <= other.until + SKEW_MILLIS &&
-      pidsOf(other).some((pid) => pids.has(pid)),
-  );
-  const deadlock = same.find(({ kind }) => kind === 'deadlock');
-  if (logged.kind !== 'deadlock') return same.length > 0;
-  if (deadlock) deadlock.ending = logged.ending;
-  return deadlock !== undefined;
-}
-
-/** Reads the logs once. Their incidents go to `ranking`, unless it has them from a recording. */
+/** Reads the logs once. Their incidents go to `overlap`. */
 export async function readLogs(
   paths: string[],
   period: Stretch,
-  ranking: Ranking,
+  overlap: LogOverlap,
   showQuery: ShowQuery,
 ): Promise<Pick<Report, 'sources' | 'notes' | 'hasTimes'> & { extents: Stretch[]; time: LoggedTime }> {
   const files = paths.map((path) => new LogFile(path));
-  const recorded = ranking.incidents;
   const waited = { from: Infinity, until: -Infinity };
   const joiner = new Joiner(period, (incident) => {
     const { told, draw } = tell(incident, showQuery);
     waited.from = Math.min(waited.from, told.from);
     waited.until = Math.max(waited.until, told.until);
-    if (!isRecorded(told, recorded)) ranking.add(told, draw);
+    overlap.addLogged(told, draw, extentsOf(files).length > 0);
   });
   await readInOrder(files, (event) => joiner.add(event));
   joiner.finish();
+  overlap.finish();
   refuseUnreadable(files);
   const hasTimes = extentsOf(files).length > 0;
   if (!hasTimes && (period.from > -Infinity || period.until < Infinity))

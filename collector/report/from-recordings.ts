@@ -1,67 +1,174 @@
-import { TimeAccount, type Stretch } from '../activity/account.js';
+import { distinct } from '../../agent/collections.js';
+import type { Stretch } from '../activity/account.js';
 import { addTo } from '../activity/use-table.js';
 import { judgeAll } from '../recording/cursor.js';
 import type { Recording } from '../recording/reader.js';
 import { Skimmer } from '../recording/skimmer.js';
 import { count, duration } from '../text/words.js';
-import type { Ranking } from './ranking.js';
-import { RecordedIncidents, type RecordedOptions } from './recorded-incidents.js';
+import { namedServers, type Verdict } from '../verdict/verdict.js';
+import type { CountedDeadlocks } from './counted-deadlocks.js';
+import { Courses, type RecordedOptions } from './courses.js';
+import type { LogOverlap } from './log-overlap.js';
+import { ProbedWaits } from './probed-waits.js';
+import { RecordedIncidents } from './recorded-incidents.js';
+import { RecordedTime } from './recorded-time.js';
+import type { SeenPids } from './seen-pids.js';
+import { Addresses, Servers } from './servers.js';
 
 const BLIND_SPOTS_KEPT = 10;
+/** What is known of a moment may change for this long, and then for some looks, until its probe events have come. */
+const UNSETTLED = { millis: 10_000, looks: 3 };
+
+type Options = RecordedOptions & { stuckAfter?: number };
+
+/** What the recordings of a report share with its logs. */
+export interface Ledgers {
+  overlap: LogOverlap;
+  counted: CountedDeadlocks;
+  seen: SeenPids | undefined;
+}
+
+interface Shared extends Ledgers {
+  courses: Courses;
+  time: RecordedTime;
+  probed: ProbedWaits;
+}
 
 export const extentOf = ({ startedAt, endedAt }: Recording): Stretch => ({ from: startedAt, until: endedAt });
 
-/** Reads a period of a recording once. Its incidents go to `ranking`. */
-export function readRecording(
-  recording: Recording,
-  period: Stretch,
-  ranking: Ranking,
-  options: RecordedOptions & { stuckAfter?: number },
-): { account: TimeAccount; notes: string[] } {
-  const account = new TimeAccount();
-  const blindSpots = new Set<string>();
-  const unseenMillis = new Map<string, number>();
-  let incidents: RecordedIncidents | undefined;
-  let lastAt: number | undefined;
-  let gapMillis = 0;
-  const skimmer = new Skimmer(recording, period);
-  for (const step of judgeAll(recording, options.stuckAfter, period, skimmer)) {
-    if ('events' in step) continue;
-    const { verdict, followsGap } = step;
-    const millis = verdict.takenAt - (lastAt ?? verdict.takenAt);
-    if (!incidents || followsGap) {
-      incidents?.finish('It was still going on when the recording broke off.');
-      incidents = new RecordedIncidents(
-        ranking,
-        lastAt ?? Math.max(period.from, recording.startedAt),
-        options,
-      );
-      gapMillis += millis;
-    }
-    incidents.next(verdict);
-    account.add(verdict);
-    for (const { server, failure } of verdict.instances)
-      if (failure !== null && !followsGap) addTo(unseenMillis, server, millis);
-    for (const { what, minor } of verdict.blindSpots)
-      if (!minor && blindSpots.size < BLIND_SPOTS_KEPT) blindSpots.add(what);
-    lastAt = verdict.takenAt;
+/** A period of one recording, which is read a look at a time. */
+class Reading {
+  /** Undefined at the end. */
+  upcoming: { verdict: Verdict; followsGap: boolean } | undefined;
+  /** Of the last few looks. */
+  times: number[] = [];
+  private readonly skimmer: Skimmer;
+  private readonly steps: ReturnType<typeof judgeAll>;
+  private readonly blindSpots = new Set<string>();
+  private readonly unseenMillis = new Map<string, number>();
+  private incidents: RecordedIncidents | undefined;
+  private lastAt: number | undefined;
+  private gapMillis = 0;
+
+  constructor(
+    private readonly recording: Recording,
+    private readonly period: Stretch,
+    private readonly addresses: Addresses,
+    private readonly options: Options,
+  ) {
+    this.skimmer = new Skimmer(recording, period);
+    this.steps = judgeAll(recording, options.stuckAfter, period, this.skimmer);
+    this.advance();
   }
-  incidents?.finish(
-    `It was still going on when the ${period.until < recording.endedAt ? 'period' : 'recording'} ended.`,
-  );
+
+  get notes(): string[] {
+    const { recording, lastAt, gapMillis, skimmer } = this;
+    return [
+      ...recording.warnings.map((warning) => `${warning}.`),
+      ...(lastAt === undefined ? [`${recording.path} has no look in this period.`] : []),
+      ...(gapMillis > 0
+        ? [`${recording.path} has gaps of ${duration(gapMillis)} in all, which were not recorded.`]
+        : []),
+      ...(skimmer.skipped > 0
+        ? [
+            `Where nothing was stuck, the time is estimated from a sample, which leaves out ${count(skimmer.skipped, 'look')}.`,
+          ]
+        : []),
+      ...[...this.unseenMillis].map(
+        ([server, millis]) => `${server} could not be read for ${duration(millis)}.`,
+      ),
+      ...[...this.blindSpots].map((what) => `Blind spot: ${what}`),
+    ];
+  }
+
+  /** Takes the upcoming look, and the events that came with it. */
+  step(shared: Shared): void {
+    if (!this.upcoming) return;
+    const { addresses, recording, period } = this;
+    const { verdict, followsGap } = this.upcoming;
+    const { takenAt } = verdict;
+    const millis = takenAt - (this.lastAt ?? takenAt);
+    if (followsGap) this.gapMillis += millis;
+    addresses.next(verdict);
+    this.incidents ??= new RecordedIncidents(
+      shared,
+      addresses,
+      followsGap ? takenAt : period.from,
+      this.options,
+    );
+    this.incidents.next(verdict);
+    for (const part of [shared.time, shared.counted, shared.probed, shared.seen])
+      part?.next(verdict, addresses);
+    for (const { server, failure } of verdict.instances)
+      if (failure !== null && !followsGap) addTo(this.unseenMillis, server, millis);
+    for (const { what, minor } of verdict.blindSpots)
+      if (!minor && this.blindSpots.size < BLIND_SPOTS_KEPT) this.blindSpots.add(what);
+    this.lastAt = takenAt;
+    this.times = [...this.times.slice(1 - UNSETTLED.looks), takenAt];
+    const next = this.advance(shared.probed);
+    if (next && !next.followsGap) return;
+    const why = next
+      ? 'recording broke off'
+      : `${period.until < recording.endedAt ? 'period' : 'recording'} ended`;
+    this.incidents.finish(`It was still going on when the ${why}.`);
+    shared.counted.breakOff(addresses);
+    [this.incidents, this.times] = [undefined, []];
+  }
+
+  private advance(probed?: ProbedWaits): Reading['upcoming'] {
+    for (let step = this.steps.next(); !step.done; step = this.steps.next()) {
+      if ('verdict' in step.value) return (this.upcoming = step.value);
+      probed?.add(step.value.events, this.addresses);
+    }
+    return (this.upcoming = undefined);
+  }
+}
+
+/** Reads a period of all the recordings side by side, so that what several of them saw is counted once. */
+export function readRecordings(
+  recordings: Recording[],
+  period: Stretch,
+  ledgers: Ledgers,
+  options: Options,
+): { time: RecordedTime; notes: string[] } {
+  const servers = new Servers();
+  // The order of the arguments must not decide a server's name.
+  const readings = recordings
+    .toSorted((a, b) => a.startedAt - b.startedAt || b.endedAt - a.endedAt || a.path.localeCompare(b.path))
+    .map((recording) => new Reading(recording, period, new Addresses(servers), options));
+  const extent = {
+    from: Math.max(period.from, Math.min(...recordings.map(({ startedAt }) => startedAt))),
+    until: Math.min(period.until, Math.max(...recordings.map(({ endedAt }) => endedAt))),
+  };
+  const names = readings
+    .flatMap(({ upcoming }) => (upcoming ? namedServers(upcoming.verdict) : []))
+    .map((instance) => servers.identify(instance, undefined).name);
+  const isSeveral = distinct(names).length > 1;
+  const courses = new Courses(ledgers.overlap, options);
+  const time = new RecordedTime(extent, courses, ({ name }) => (isSeveral ? ` on ${name}` : ''));
+  const probed = new ProbedWaits({ ...ledgers, courses, time }, extent);
+  const shared = { ...ledgers, courses, time, probed };
+  const settle = (before: number): void => {
+    probed.settle(before);
+    // A wait that ends later may have begun earlier.
+    for (const part of [time, courses]) part.settle(before - UNSETTLED.millis);
+  };
+  const dueAt = ({ upcoming }: Reading): number => upcoming?.verdict.takenAt ?? Infinity;
+  for (let settledAt = -Infinity; ;) {
+    const reading = readings.reduce((a, b) => (dueAt(b) < dueAt(a) ? b : a));
+    const now = dueAt(reading);
+    if (now === Infinity) break;
+    reading.step(shared);
+    const before = Math.min(now, ...readings.flatMap(({ times }) => times)) - UNSETTLED.millis;
+    if (Math.abs(before - settledAt) >= UNSETTLED.millis / 2) settle((settledAt = before));
+  }
+  settle(Infinity);
+  courses.finish();
   const notes = [
-    ...recording.warnings.map((warning) => `${warning}.`),
-    ...(lastAt === undefined ? [`${recording.path} has no look in this period.`] : []),
-    ...(gapMillis > 0
-      ? [`${recording.path} has gaps of ${duration(gapMillis)} in all, which were not recorded.`]
-      : []),
-    ...(skimmer.skipped > 0
-      ? [
-          `Where nothing was stuck, the time is estimated from a sample, which leaves out ${count(skimmer.skipped, 'look')}.`,
-        ]
-      : []),
-    ...[...unseenMillis].map(([server, millis]) => `${server} could not be read for ${duration(millis)}.`),
-    ...[...blindSpots].map((what) => `Blind spot: ${what}`),
+    ...readings.flatMap(({ notes: own }) => own),
+    courses.hasOlderWaits &&
+      'Some waits began before the first look. Their ages count from their start, but their cost only from that look.',
+    probed.hasLost && 'The probes missed some events, so some brief waits are left out.',
   ];
-  return { account, notes };
+  return { time, notes: notes.filter((note) => note !== false) };
 }

@@ -14,19 +14,46 @@ export class Ranking {
   }
 
   get totals(): Report['totals'] {
-    return [...this.byKind.values()].sort((a, b) => b.sessionMillis - a.sessionMillis);
+    return [...this.byKind.values()]
+      .filter(({ incidents }) => incidents > 0)
+      .sort((a, b) => b.sessionMillis - a.sessionMillis);
+  }
+
+  get sessionMillis(): number {
+    return this.totals.reduce((sum, { sessionMillis }) => sum + sessionMillis, 0);
+  }
+
+  /** Undefined if it is too small to be listed. */
+  listed(id: string): PastIncident | undefined {
+    return this.kept.find((incident) => incident.id === id);
   }
 
   /** `draw` is called only for one that may be shown in detail. */
   add(incident: PastIncident, draw?: () => PastIncident['picture']): void {
-    const { kind } = incident;
-    const total = remember(this.byKind, kind, () => ({ kind, incidents: 0, sessionMillis: 0 }));
-    total.incidents++;
-    total.sessionMillis += incident.sessionMillis;
+    this.count(incident, 1);
     const place = this.kept.findLastIndex((other) => costliestFirst(other, incident) <= 0) + 1;
     if (place < LIMITS.detailed) incident.picture = draw?.();
     this.kept.splice(place, 0, incident);
     this.kept.splice(LIMITS.listed);
     delete this.kept[LIMITS.detailed]?.picture;
+  }
+
+  /** Any number of one kind and cost. */
+  addAlike(amount: number, make: (index: number) => PastIncident): void {
+    for (let index = 0; index < Math.min(amount, LIMITS.listed); index++) this.add(make(index));
+    if (amount > LIMITS.listed) this.count(make(LIMITS.listed), amount - LIMITS.listed);
+  }
+
+  /** Makes way for a better account of it. */
+  remove(incident: Pick<PastIncident, 'id' | 'kind' | 'sessionMillis'>): void {
+    this.count(incident, -1);
+    const place = this.kept.findIndex(({ id }) => id === incident.id);
+    if (place >= 0) this.kept.splice(place, 1);
+  }
+
+  private count({ kind, sessionMillis }: Pick<PastIncident, 'kind' | 'sessionMillis'>, amount: number): void {
+    const total = remember(this.byKind, kind, () => ({ kind, incidents: 0, sessionMillis: 0 }));
+    total.incidents += amount;
+    total.sessionMillis += amount * sessionMillis;
   }
 }

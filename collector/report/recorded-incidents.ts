@@ -1,160 +1,254 @@
-import { remember } from '../../agent/collections.js';
 import { sessionIdOf } from '../activity/sessions.js';
 import { ShapeCache } from '../activity/statement-shape.js';
-import { applicationOf, evidenceOf, isHeldUp } from '../graph/describe.js';
+import { applicationOf, evidenceOf, isHeldUp, sessionsOf } from '../graph/describe.js';
 import { namedServerOf, ownerOf, type Node } from '../graph/node.js';
 import { isLockWaiter, subjectOf } from '../graph/queues.js';
-import type { EndedDeadlocks } from '../notices/notice.js';
-import { idFrom } from '../telemetry/spans.js';
-import { count } from '../text/words.js';
 import type { Finding, Verdict } from '../verdict/verdict.js';
-import { Incidents, type Incident } from '../watch/incidents.js';
-import type { Ranking } from './ranking.js';
+import { incidentId, Incidents, type Incident } from '../watch/incidents.js';
+import type { CountedDeadlocks } from './counted-deadlocks.js';
+import type { Course, Courses, RecordedOptions } from './courses.js';
 import { endingOf } from './recorded-endings.js';
 import { rootsOf } from './recorded-roots.js';
-import { LIMITS, type Ending, type Picture, type Root, type ShowQuery } from './report.js';
+import { LIMITS } from './report.js';
+import type { Addresses } from './servers.js';
 import { WaiterTally } from './waiter-tally.js';
 
-export interface RecordedOptions {
-  showQuery: ShowQuery;
-  draw?: (finding: Finding) => Picture;
+/** A course as this recording last saw it. */
+interface Followed {
+  course: Course;
+  finding: Finding;
+  seenAt: number;
 }
-
-interface Course {
-  id: string;
-  openedAt: number;
-  tally: WaiterTally;
-  worst: Finding;
-  /** As each was when it was last a root. */
-  roots: Map<string, Root>;
-  lastFinding: Finding;
-  lastSeenAt: number;
-  /** Set while no look shows it. */
-  ending?: Ending;
-}
-
-/** A server counts a deadlock when its victim next reports statistics, which may be a minute later. */
-const COUNTER_DELAY_MILLIS = 90_000;
-/** Longer than this, a session that was not charged needs no memory of it. */
-const CHARGES_KEPT_MILLIS = 60_000;
 
 /** A queue that fills again this soon is the same incident. */
 const REFILL_MILLIS = 10_000;
 
-const courseKeyOf = ({ id, finding }: Incident): string => (finding.queue ? finding.key : id);
+const keyOf = ({ id, finding }: Incident): string => (finding.queue ? finding.key : id);
+const headOf = ({ roots, blocked }: Finding): Node => roots[0] ?? blocked[0]!;
 
 const RANKS = { contended: 0, blocked: 1, orphaned: 2, deadlock: 3 };
 const isNoMilder = (a: Finding, b: Finding): boolean =>
   (RANKS[a.kind] - RANKS[b.kind] || a.blocked.length - b.blocked.length) >= 0;
 
-/** Follows the incidents in an unbroken run of verdicts, and charges each with the waiting that it caused. */
+/** The same sessions may deadlock again before the next look. A cycle that lasts keeps two of its statements. */
+const isAnotherDeadlock = ({ deadlock }: Course, statements: string[]): boolean =>
+  deadlock !== undefined &&
+  Math.min(statements.length, deadlock.statements.length) > 1 &&
+  statements.filter((statement) => deadlock.statements.includes(statement)).length < 2;
+
+/** Follows the incidents in an unbroken run of one recording's verdicts, and charges each with the waiting that it caused. */
 export class RecordedIncidents {
   private readonly incidents = new Incidents();
-  private readonly courses = new Map<string, Course>();
+  private readonly followed = new Map<string, Followed>();
   private readonly shapes = new ShapeCache();
-  /** So that no session's time is charged twice, though it may be in two findings or pass from one to another. */
-  private readonly chargedUntil = new Map<string, number>();
-  private seenDeadlocks: number[] = [];
+  /** Deadlocks that the server may not have counted yet, each with its members. */
+  private readonly uncounted = new Map<NonNullable<Course['deadlock']>, Node[]>();
   private lastAt: number | undefined;
 
   /** Waiting before `from` is not charged. */
   constructor(
-    private readonly ranking: Ranking,
+    private readonly shared: { courses: Courses; counted: CountedDeadlocks },
+    private readonly addresses: Addresses,
     private readonly from: number,
     private readonly options: RecordedOptions,
   ) {}
 
   next(verdict: Verdict): void {
+    const { takenAt } = verdict;
     this.incidents.next(verdict);
     this.shapes.nextLook();
-    const open = new Map(this.incidents.open.map((incident) => [courseKeyOf(incident), incident]));
+    const open = new Map(this.incidents.open.map((incident) => [keyOf(incident), incident]));
     for (const [key, incident] of open)
       if (incident.verdict === verdict && !incident.finding.paused) this.follow(key, incident, verdict);
-    for (const [key, course] of this.courses) {
-      if (course.lastSeenAt === verdict.takenAt || this.followQueue(course, verdict)) continue;
-      course.ending ??= endingOf(course.lastFinding, verdict);
-      const mayRefill = course.lastFinding.queue && verdict.takenAt - course.lastSeenAt < REFILL_MILLIS;
-      if (!open.has(key) && !mayRefill) this.close(key, course);
+    for (const [key, followed] of this.followed) {
+      if (followed.seenAt === takenAt || this.followQueue(followed, verdict)) continue;
+      this.miss(followed, verdict);
+      const mayRefill = followed.finding.queue && takenAt - followed.seenAt < REFILL_MILLIS;
+      if (!open.has(key) && !mayRefill) this.leave(key, followed);
     }
-    for (const ended of verdict.endedDeadlocks) this.countDeadlocks(ended);
-    this.lastAt = verdict.takenAt;
-    // It is in the order of last use.
-    for (const [session, until] of this.chargedUntil) {
-      if (until > verdict.takenAt - CHARGES_KEPT_MILLIS) break;
-      this.chargedUntil.delete(session);
-    }
+    this.awaitCounts(verdict);
+    this.lastAt = takenAt;
   }
 
   /** `text` says why those that are still going on are not followed further. */
   finish(text: string): void {
-    for (const [key, course] of this.courses) {
-      course.ending ??= { kind: 'ongoing', text };
-      this.close(key, course);
+    for (const [key, followed] of this.followed) {
+      const { course } = followed;
+      if (course.followers === 1) course.ending ??= { kind: 'ongoing', text };
+      this.leave(key, followed);
     }
   }
 
-  private follow(key: string, { id, openedAt, finding }: Incident, { takenAt }: Verdict): void {
-    const course = remember(this.courses, key, (): Course => ({
-      id,
-      openedAt,
-      lastSeenAt: takenAt,
+  private follow(key: string, incident: Incident, verdict: Verdict): void {
+    const [{ finding }, { takenAt }] = [incident, verdict];
+    const statements = this.statementsOf(finding);
+    let followed = this.followed.get(key);
+    const isRepeat = followed !== undefined && isAnotherDeadlock(followed.course, statements);
+    if (followed && isRepeat) {
+      this.miss(followed, verdict);
+      this.leave(key, followed);
+    }
+    if (!followed || isRepeat) {
+      const course = this.known(finding, statements, takenAt) ?? this.begin(finding, takenAt);
+      this.shared.courses.join(course);
+      this.followed.set(key, (followed = { course, finding, seenAt: takenAt }));
+    }
+    const { course } = followed;
+    if (finding.roots[0]?.id !== followed.finding.roots[0]?.id) this.keepRoots(followed);
+    if (isNoMilder(finding, course.worst))
+      Object.assign(course, { worst: finding, worstSeenBy: this.addresses });
+    if (finding.kind === 'deadlock') this.seeDeadlock(course, finding, statements);
+    course.names = this.namesOf(finding);
+    followed.finding = finding;
+    this.see(followed, [...finding.roots, ...finding.blocked].filter(isHeldUp), takenAt);
+  }
+
+  private namesOf({ queue, roots, blocked }: Finding): string[] {
+    const { addresses } = this;
+    return queue
+      ? blocked.slice(0, 1).map((node) => addresses.keyOf(node, `${node.backend?.database} ${queue.object}`))
+      : roots.map((root) => addresses.workOf(root));
+  }
+
+  /** Empty unless it is a deadlock of locks on one server, which is the kind that the server ends and counts. */
+  private statementsOf(finding: Finding): string[] {
+    const { kind, roots } = finding;
+    const { instance } = headOf(finding);
+    const members = roots.filter(({ backend }) => backend);
+    const isLocal = (node: Node): boolean =>
+      node.instance === instance && (isLockWaiter(node) || node.wait?.delegated === 'to workers');
+    return kind === 'deadlock' && instance.source === 'sql' && members.every(isLocal)
+      ? members.map((node) => `${this.addresses.workOf(node)} ${node.backend?.queryStartedAt}`)
+      : [];
+  }
+
+  /** One that another recording is following, or that one broke off in. */
+  private known(finding: Finding, statements: string[], now: number): Course | undefined {
+    const names = new Set(this.namesOf(finding));
+    const own = new Set([...this.followed.values()].map(({ course }) => course));
+    return this.shared.courses.find(
+      (course) =>
+        !own.has(course) &&
+        course.names.some((name) => names.has(name)) &&
+        !isAnotherDeadlock(course, statements) &&
+        (course.followers > 0 || !finding.queue || now - course.lastSeenAt < REFILL_MILLIS),
+    );
+  }
+
+  private begin(finding: Finding, now: number): Course {
+    return {
+      id: incidentId(finding.key, now),
+      server: this.addresses.serverOf(headOf(finding).instance),
+      openedAt: now,
+      lastSeenAt: now,
+      goneAt: Infinity,
+      names: [],
+      followers: 0,
       tally: new WaiterTally(),
       worst: finding,
+      worstSeenBy: this.addresses,
       roots: new Map(),
-      lastFinding: finding,
-    }));
-    if (finding.kind === 'deadlock' && (course.tally.sessions === 0 || course.worst.kind !== 'deadlock'))
-      this.seenDeadlocks.push(takenAt);
-    if (finding.roots[0]?.id !== course.lastFinding.roots[0]?.id) this.keepRoots(course);
-    if (isNoMilder(finding, course.worst)) course.worst = finding;
-    Object.assign(course, { lastFinding: finding, lastSeenAt: takenAt, ending: undefined });
-    for (const nodes of [finding.roots, finding.blocked])
-      for (const node of nodes) if (isHeldUp(node)) this.charge(course, node, takenAt);
+      beganUnseen: false,
+    };
+  }
+
+  private seeDeadlock(course: Course, finding: Finding, statements: string[]): void {
+    const { roots } = finding;
+    const members = sessionsOf(roots);
+    const { clock } = headOf(finding).instance;
+    const facts = {
+      from: clock,
+      until: Infinity,
+      servers: [course.server],
+      databases: members.map(({ backend }) => backend?.database ?? null),
+      pids: [...new Set([...members, ...roots].flatMap(({ backend }) => backend?.pid ?? []))],
+    };
+    const deadlock = (course.deadlock ??= { ...facts, statements: [] });
+    if (statements.length > 0 && deadlock.statements.length === 0) this.shared.counted.know(deadlock);
+    Object.assign(deadlock, facts, statements.length > 0 && { statements });
+    this.uncounted.set(deadlock, members);
+  }
+
+  /** A victim reports to the counter only once its transaction is over, however long that takes. */
+  private awaitCounts({ instances }: Verdict): void {
+    for (const [deadlock, members] of this.uncounted) {
+      const instance = instances.find(({ server }) => server === members[0]?.instance.server);
+      if (instance?.source !== 'sql' || instance.clock === deadlock.from) continue;
+      const lingers = members.some(({ backend: then }) =>
+        instance.backends.some(
+          ({ pid, state, transactionStartedAt }) =>
+            pid === then?.pid &&
+            (state?.includes('aborted') || transactionStartedAt === then.transactionStartedAt),
+        ),
+      );
+      deadlock.until = Math.min(deadlock.until, instance.clock);
+      deadlock.heldUntil = instance.clock;
+      if (!lingers) this.uncounted.delete(deadlock);
+    }
+  }
+
+  private see(followed: Followed, waiters: Node[], now: number): void {
+    for (const node of waiters) this.charge(followed, node, now);
+    followed.seenAt = now;
+    Object.assign(followed.course, { lastSeenAt: now, goneAt: Infinity, ending: undefined });
+  }
+
+  private miss({ course, finding }: Followed, verdict: Verdict): void {
+    // Another recording may have seen it at this very time.
+    if (course.ending || (course.lastSeenAt === verdict.takenAt && course.followers > 1)) return;
+    course.ending = endingOf(finding, verdict);
+    course.goneAt = verdict.takenAt;
+  }
+
+  private leave(key: string, followed: Followed): void {
+    this.followed.delete(key);
+    this.keepRoots(followed);
+    this.shared.courses.leave(followed.course);
   }
 
   /** A queue that moves is a finding only while its waits are long, but it costs for as long as anyone is in it. */
-  private followQueue(course: Course, { nodes, takenAt }: Verdict): boolean {
-    const { queue, blocked } = course.lastFinding;
+  private followQueue(followed: Followed, { nodes, takenAt }: Verdict): boolean {
+    const { queue, blocked } = followed.finding;
     if (!queue) return false;
     const placeOf = ({ instance, backend }: Node): string =>
       `${namedServerOf(instance)} ${backend?.database}`;
     const waiters = nodes.filter(
       (node) =>
-        isLockWaiter(node) &&
+        isHeldUp(node) &&
         placeOf(node) === placeOf(blocked[0]!) &&
-        subjectOf(node)?.name === queue.object,
+        (isLockWaiter(node) ? subjectOf(node)?.name : node.wait?.object) === queue.object,
     );
     if (waiters.length < 2) return false;
-    for (const node of waiters) this.charge(course, node, takenAt);
-    Object.assign(course, { lastSeenAt: takenAt, ending: undefined });
+    this.see(followed, waiters, takenAt);
     return true;
   }
 
-  private keepRoots({ roots, lastFinding }: Course): void {
-    for (const root of rootsOf(lastFinding, this.options.showQuery))
-      if (roots.has(root.name) || roots.size < LIMITS.roots) roots.set(root.name, root);
+  private keepRoots({ course: { roots }, finding }: Followed): void {
+    for (const [id, root] of rootsOf(finding, this.addresses, this.options.showQuery))
+      if (roots.has(id) || roots.size < LIMITS.roots) roots.set(id, root);
   }
 
   /** A look stands for the time since the one before, and the first sight of a wait for all of it so far. */
-  private charge({ tally, lastFinding }: Course, node: Node, now: number): void {
-    const session = sessionIdOf(node);
-    const charged = this.chargedUntil.get(session) ?? -Infinity;
-    if (charged >= now) return;
-    this.chargedUntil.delete(session);
-    this.chargedUntil.set(session, now);
+  private charge({ course, finding }: Followed, node: Node, now: number): void {
+    const session = this.addresses.keyOf(node, sessionIdOf(node));
     const { waitedMillis, timing, what, kind } = node.wait!;
-    const began = timing === 'up to' && !lastFinding.queue ? now : now - (waitedMillis ?? 0);
+    const began = timing === 'up to' && !finding.queue ? now : now - (waitedMillis ?? 0);
+    const { lastAt = now } = this;
+    const unseenSince = Math.max(lastAt, this.addresses.serverOf(node.instance).looks[1]);
+    const from = Math.max(Math.min(began, unseenSince), lastAt < now && isNew(node) ? lastAt : -Infinity);
+    const part = this.shared.courses.charge(session, { from: Math.max(this.from, from), until: now });
+    if (!part) return;
+    course.beganUnseen ||= part.from === this.from && now - (waitedMillis ?? 0) < this.from;
     const { pid = null, query = null } = ownerOf(node).backend ?? node.backend ?? {};
-    tally.add({
-      from: Math.max(this.from, charged, Math.min(began, this.lastAt ?? now)),
-      until: now,
+    course.tally.add({
+      ...part,
       session,
       pid,
       application: applicationOf(ownerOf(node)) || null,
       query,
       shape: this.shapes.of(query ?? ''),
       waitsFor:
-        lastFinding.queue?.object ??
+        finding.queue?.object ??
         (kind === 'lock'
           ? rowsOr(node, what)
           : evidenceOf(node) === 'inferred'
@@ -163,63 +257,11 @@ export class RecordedIncidents {
       waitedMillis: waitedMillis ?? 0,
     });
   }
-
-  private close(key: string, course: Course): void {
-    this.courses.delete(key);
-    // Its waiters were all charged to another.
-    if (course.tally.sessions === 0 && course.worst.kind !== 'deadlock') return;
-    const { id, openedAt, tally, worst } = course;
-    const { showQuery, draw } = this.options;
-    this.keepRoots(course);
-    const first = rootsOf(worst, showQuery);
-    const others = [...course.roots.values()].filter(({ name }) => !first.some((root) => root.name === name));
-    this.ranking.add(
-      {
-        id,
-        kind: worst.kind,
-        source: 'recording',
-        server: namedServerOf((worst.roots[0] ?? worst.blocked[0]!).instance),
-        summary: worst.summary,
-        from: Math.min(tally.from, openedAt),
-        until: Math.max(tally.until, openedAt),
-        sessionMillis: tally.sessionMillis,
-        sessions: tally.sessions,
-        roots: [...first, ...others].slice(0, LIMITS.roots),
-        holding: (worst.queue?.holding ?? []).map(({ application, statement }) => ({
-          application,
-          statement,
-        })),
-        blocked: [...tally.waiters(showQuery).values()],
-        ending: course.ending!,
-        prevention: worst.prevention,
-      },
-      draw && (() => draw(worst)),
-    );
-  }
-
-  /** Those that came and went between two looks. */
-  private countDeadlocks({ server, database, count: ended, at }: EndedDeadlocks): void {
-    this.seenDeadlocks = this.seenDeadlocks.filter((seenAt) => seenAt > at - COUNTER_DELAY_MILLIS);
-    const unseen = ended - this.seenDeadlocks.splice(0, ended).length;
-    if (unseen === 0) return;
-    this.ranking.add({
-      id: idFrom(`${server} ${database} ${at}`, 12),
-      kind: 'deadlock',
-      source: 'recording',
-      server,
-      summary: `The server counted ${count(unseen, 'deadlock')} in database ${database} that no look saw.`,
-      from: at,
-      until: at,
-      sessionMillis: 0,
-      sessions: 0,
-      roots: [],
-      holding: [],
-      blocked: [],
-      ending: { kind: 'deadlock-broken', text: "The server ended it. The server's log has the statements." },
-      prevention: null,
-    });
-  }
 }
+
+/** The look before did not have it, though it may have begun while that look was being taken. */
+const isNew = ({ backend, earlier, pooled }: Node): boolean =>
+  backend ? backend.queryStartedAt !== earlier?.queryStartedAt : !pooled?.hasLasted;
 
 /** The transaction that a row's waiter waits for changes at each turn. */
 function rowsOr(node: Node, what: string): string {

@@ -3,26 +3,35 @@ import { nameOf, predicateOf, waitClause } from '../graph/describe.js';
 import { ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
 import type { Finding } from '../verdict/verdict.js';
 import { LIMITS, type Root, type ShowQuery } from './report.js';
+import type { Addresses } from './servers.js';
 import { shown } from './waiter-tally.js';
 
-/** One for each session, however many processes it has. */
-export function rootsOf({ roots, suspects }: Finding, showQuery: ShowQuery): Root[] {
-  return distinct(roots.map(ownerOf))
+/** One for each session, however many processes it has, under a key that outlasts a change of its name. */
+export function rootsOf(
+  { roots, suspects }: Finding,
+  addresses: Addresses,
+  showQuery: ShowQuery,
+): Map<string, Root> {
+  const entries = distinct(roots.map(ownerOf))
     .slice(0, LIMITS.roots)
-    .map((owner) => {
+    .map((owner): [string, Root] => {
       const node = roots.find((root) => ownerOf(root) === owner)!;
       const takers = owner.seen?.statements.filter(({ tookLock }) => tookLock) ?? [];
-      return {
-        name: nameOf(owner),
-        pid: owner.backend?.pid ?? null,
-        application: owner.backend?.application || null,
-        state: stateOf(node),
-        statement: shown(owner.backend?.query, showQuery),
-        lockStatement: shown(takers[0]?.query, showQuery),
-        lockNote: lockNoteOf(owner.seen?.lock, takers.length),
-        isSuspect: suspects.includes(node),
-      };
+      return [
+        addresses.keyOf(owner, owner.id),
+        {
+          name: nameOf(owner),
+          pid: owner.backend?.pid ?? null,
+          application: owner.backend?.application || null,
+          state: stateOf(node),
+          statement: shown(owner.backend?.query, showQuery),
+          lockStatement: shown(takers[0]?.query, showQuery),
+          lockNote: lockNoteOf(owner.seen?.lock, takers.length),
+          isSuspect: suspects.includes(node),
+        },
+      ];
     });
+  return new Map(entries);
 }
 
 const stateOf = (node: Node): string =>

@@ -81,9 +81,12 @@ export interface Report extends Stretch {
   totals: { kind: PastIncident['kind']; incidents: number; sessionMillis: number }[];
   /** The costliest first. */
   incidents: PastIncident[];
-  /** In equal steps over the period. */
+  /** The busiest moment in each of some equal steps over the period. */
   load: Load[];
+  /** Of the recordings, or of the logs where there is no recording. */
   time: TimeSummary;
+  /** The part of the incidents' cost that comes from logs, beside recordings. */
+  loggedMillis: number;
   /** What the sources cannot tell. */
   notes: string[];
 }

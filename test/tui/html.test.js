@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { chromium } from 'playwright-core';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
@@ -143,4 +143,142 @@ test('a queue of 2,000 is folded', async () => {
     expect.stringMatching(/^2001 sessions/),
   ]);
   expect(await misfits(page)).toEqual([]);
+});
+
+const NIGHT = fileURLToPath(new URL('../logs/night.log', import.meta.url));
+const PAGES = {
+  'a motion deadlock': ['report', captureFile('motion-deadlock')],
+  'a look at a motion deadlock': ['snapshot', '--from', captureFile('motion-deadlock')],
+  'a look at a lock queue': ['snapshot', '--from', captureFile('lock-queue')],
+  'a busy pool': ['report', captureFile('busy-pool')],
+  'a log': ['report', NIGHT],
+};
+
+function savedLog(text) {
+  const path = temporaryFile('server.log');
+  writeFileSync(path, text);
+  return path;
+}
+
+/** Runs in the page. What reaches past the window, labels of an axis that touch, and cells with no room. */
+function cutOff() {
+  const { document, innerWidth } = globalThis;
+  const shown = (selector) =>
+    [...document.querySelectorAll(selector)].filter((each) => each.checkVisibility());
+  const outside = shown('body *:not(defs *)').filter((element) => {
+    const { left, right } = element.getBoundingClientRect();
+    return left < 0 || right > innerWidth;
+  });
+  const touching = shown('.ticks span').filter((label, index, labels) => {
+    const [own, next] = [label, labels[index + 1]].map((each) => each?.getBoundingClientRect());
+    return next?.top === own.top && next.left < own.right + 2;
+  });
+  const squeezed = shown('#timeline .length').filter(
+    ({ offsetWidth, offsetHeight }) => offsetHeight > 2 * offsetWidth,
+  );
+  return [...outside, ...touching, ...squeezed].map(({ outerHTML }) => outerHTML.slice(0, 80));
+}
+
+/** Runs in the page. The text whose contrast is below the 4.5 of WCAG AA. */
+function tooFaint() {
+  const { document, getComputedStyle } = globalThis;
+  const luminance = (colour) =>
+    colour
+      .match(/[\d.]+/g)
+      .slice(0, 3)
+      .map((value) => (value / 255 <= 0.04045 ? value / 255 / 12.92 : ((value / 255 + 0.055) / 1.055) ** 2.4))
+      .reduce((sum, value, index) => sum + value * [0.2126, 0.7152, 0.0722][index], 0);
+  const behind = (element) => {
+    if (element.matches('.box')) return getComputedStyle(element.querySelector('rect')).fill;
+    const { backgroundColor } = getComputedStyle(element);
+    return backgroundColor === 'rgba(0, 0, 0, 0)' ? behind(element.parentElement) : backgroundColor;
+  };
+  return [...document.querySelectorAll('body *:not(style, title)')]
+    .filter(({ childNodes }) => [...childNodes].some((node) => node.nodeType === 3 && node.data.trim()))
+    .filter((element) => {
+      const { color, fill } = getComputedStyle(element);
+      const pair = [element.matches('text') ? fill : color, behind(element)].map(luminance);
+      return (Math.max(...pair) + 0.05) / (Math.min(...pair) + 0.05) < 4.5;
+    })
+    .map(({ outerHTML }) => outerHTML.slice(0, 80));
+}
+
+test.for(Object.keys(PAGES))(
+  'the page of %s fits any window, and can be read in light and dark',
+  async (name) => {
+    const page = await printed(...PAGES[name]);
+    for (const width of [360, 720, 1280]) {
+      await page.setViewportSize({ width, height: 700 });
+      expect.soft(await page.evaluate(cutOff), `${width} wide`).toEqual([]);
+    }
+    for (const colorScheme of ['light', 'dark']) {
+      await page.emulateMedia({ colorScheme });
+      expect.soft(await page.evaluate(tooFaint), colorScheme).toEqual([]);
+    }
+  },
+);
+
+test("a motion deadlock's graph has each process's pid, and is also a list where it is too small to read", async () => {
+  const [{ roots }] = judgeLooks(readCapture('motion-deadlock')).findings;
+  const page = await printed(...PAGES['a motion deadlock']);
+  for (const part of ['#graph-1', '.graph-list']) {
+    const text = await page.textContent(part);
+    expect(roots.filter(({ backend }) => !text.includes(`pid ${backend.pid}`))).toEqual([]);
+  }
+  expect(await page.isVisible('.graph-list')).toBe(false);
+  await page.setViewportSize({ width: 360, height: 700 });
+  expect([await page.isVisible('.graph-list'), await page.locator('.in-cycle').count()]).toEqual([true, 4]);
+});
+
+test("a pool's outage fills the chart, and its clients are one box", async () => {
+  const page = await printed('report', captureFile('full-pool'));
+  expect(await page.locator('#chart rect[height="100"]:not(.gap)').count()).toBe(120);
+  expect(await page.textContent('#chart')).toContain('from 0 to 30');
+  expect(await page.locator('.box').allTextContents()).toContainEqual(expect.stringMatching(/^30 clients/));
+});
+
+test('the chart of a long period has the height of a short queue, and many times', async () => {
+  const text = `${readFileSync(NIGHT, 'utf8')}2026-12-31 14:30:00.000 UTC [1] LOG:  checkpoint starting: time\n`;
+  const page = await printed('report', savedLog(text));
+  expect(await page.textContent('#chart')).toContain('from 0 to 7');
+  expect(await page.locator('.levels span').allTextContents()).toEqual(['0', '2', '4', '6', '8']);
+  expect(await page.locator('#chart .ticks span').allTextContents()).toEqual(
+    expect.arrayContaining(['11:40', '12:00', '12:20', '13:00', '13:40', '14:20']),
+  );
+});
+
+test('the keyboard is shown by a thick ring, which stands clear of what it is on', async () => {
+  const page = await printed(...PAGES['a log']);
+  await page.keyboard.press('Tab');
+  const ring = await page.locator(':focus').evaluate((link) => {
+    const { outlineStyle, outlineWidth, outlineOffset } = globalThis.getComputedStyle(link);
+    return [outlineStyle, outlineWidth, outlineOffset];
+  });
+  expect(ring).toEqual(['solid', '3px', '2px']);
+});
+
+test('a logged application keeps its brackets, and [unknown] is none', async () => {
+  const text = readFileSync(NIGHT, 'utf8')
+    .replaceAll('app=web', 'app=[unknown]')
+    .replaceAll('app=migrate', 'app=job[7]');
+  const shown = await (await printed('report', savedLog(text))).textContent('body');
+  expect(shown).not.toContain('[unknown');
+  expect(shown).toContain('(job[7])');
+});
+
+test('those behind the first in line for a row are drawn as more, so that the counts add up', async () => {
+  const looks = readCapture('row-lock');
+  for (const { backends, locks } of looks.flatMap(({ instances }) => instances)) {
+    const { pid: behind } = locks.find(({ granted, type }) => !granted && type === 'tuple');
+    const waiters = backends.filter(({ waitEvent }) => waitEvent?.type === 'Lock');
+    for (const waiter of waiters) Object.assign(waiter, { application: 'web', query: 'update t set v = 1' });
+    const own = locks.filter(({ pid, type }) => pid === behind && /relation|tuple/.test(type));
+    for (let pid = 5_000_000; pid < 5_000_028; pid++) {
+      backends.push({ ...waiters.find((waiter) => waiter.pid === behind), pid });
+      locks.push(...own.map((lock) => ({ ...lock, pid })));
+    }
+  }
+  const page = await printed('report', recordLooks(looks));
+  expect(await page.textContent('.timeline')).toContain('30 sessions (web)');
+  expect(await page.textContent('#graph-1')).toContain('29 more sessions (web)');
 });

@@ -9,6 +9,9 @@ const MAX_LINES = 8;
 /** Of a 12px monospace font. */
 const CELL = { width: 7.3, height: 16 };
 const PADDING = 8;
+/** A graph that must shrink further than this to fit is also told as a list. */
+const SMALLEST_SCALE = 0.75;
+const PAGE = { margins: 48, width: 1200 };
 
 type Point = { x: number; y: number };
 type Size = { width: number; height: number };
@@ -35,7 +38,8 @@ function pathThrough([first, ...rest]: Point[]): Markup {
 }
 
 /** `id` tells it from the page's other graphs. */
-export function graphFigure({ boxes, arrows: labelled, hidden }: Picture, id: string): Markup {
+export function graphFigure(picture: Picture, id: string): Markup {
+  const { boxes, arrows: labelled, hidden } = picture;
   // Only a page needs it, and reports are made without awaiting.
   const dagre = createRequire(import.meta.url)('@dagrejs/dagre') as Dagre;
   // A motion has too many such arrows to write it on each.
@@ -75,6 +79,23 @@ export function graphFigure({ boxes, arrows: labelled, hidden }: Picture, id: st
     (tone) =>
       markup`<marker id="${id}-${tone}" class="${tone}" viewBox="0 0 10 10" refX="10" refY="5" markerWidth="10" markerHeight="10" markerUnits="userSpaceOnUse" orient="auto"><path d="M0,0 L10,5 L0,10z"/></marker>`,
   );
-  return markup`<figure><div class="scroll"><svg id="${id}" role="img" aria-label="The wait-for graph" viewBox="0 0 ${width} ${height}" style="max-width:${width}px;min-width:${width * 0.7}px"><defs>${heads}</defs>\n${drawnArrows}${drawnBoxes}</svg></div>
-<figcaption>An arrow points from a waiter to what it waits for.${boxes.some(({ isRoot }) => isRoot) && ' Roots are red.'}${arrows.some(({ isInCycle }) => isInCycle) && ' The red arrows are one cycle.'}${hasAnyOne && ' Of dashed arrows with no label, any one would let the waiter go on.'}${hidden > 0 && ` ${count(hidden, 'more process')} ${hidden > 1 ? 'are' : 'is'} not drawn.`}</figcaption></figure>`;
+  return markup`<figure><svg id="${id}" role="img" aria-label="The wait-for graph" viewBox="0 0 ${width} ${height}" style="max-width:${width}px"><defs>${heads}</defs>\n${drawnArrows}${drawnBoxes}</svg>
+<figcaption>An arrow points from a waiter to what it waits for.${boxes.some(({ isRoot }) => isRoot) && ' Roots are red.'}${arrows.some(({ isInCycle }) => isInCycle) && ' The red arrows are one cycle.'}${hasAnyOne && ' Of dashed arrows with no label, any one would let the waiter go on.'}${hidden > 0 && ` ${count(hidden, 'more process')} ${hidden > 1 ? 'are' : 'is'} not drawn.`}</figcaption>${listOf(picture, id, width * SMALLEST_SCALE)}</figure>`;
+}
+
+/** Shown where the page is narrower than `leastWidth`. */
+function listOf({ boxes, arrows }: Picture, id: string, leastWidth: number): Markup {
+  const titles = new Map(boxes.map(({ name, lines }) => [name, lines[0]]));
+  const items = boxes.map(({ name, isRoot, lines: [title, ...more] }) => {
+    const targets = arrows
+      .filter(({ from }) => from === name)
+      .map(
+        ({ to, note, isInCycle }) =>
+          markup`<div${isInCycle && markup` class="in-cycle"`}>→ ${titles.get(to)}${note && ` (${note})`}</div>`,
+      );
+    const lines = more.map((line) => markup`<div>${line.slice(0, BOX_COLUMNS * MAX_LINES)}</div>`);
+    return markup`<li${isRoot && markup` class="is-root"`}><b>${title}</b>${lines}${targets}</li>`;
+  });
+  const hiding = markup`<style>@media (min-width: ${Math.ceil(leastWidth) + PAGE.margins}px) { #${id}-list { display: none } }</style>`;
+  return markup`${leastWidth <= PAGE.width && hiding}<ul class="graph-list" id="${id}-list">${items}</ul>`;
 }

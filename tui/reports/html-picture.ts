@@ -1,6 +1,6 @@
 import { groupBy } from '../../agent/collections.js';
 import { ShapeCache } from '../../collector/activity/statement-shape.js';
-import { waitClause } from '../../collector/graph/describe.js';
+import { applicationOf, isHeldUp, nameOf, waitClause } from '../../collector/graph/describe.js';
 import { isGroup, targetsOf, type Node } from '../../collector/graph/node.js';
 import type { Picture } from '../../collector/report/report.js';
 import { count } from '../../collector/text/words.js';
@@ -18,9 +18,9 @@ function likeWaiters(findings: Finding[]): Node[][] {
   const shapes = new ShapeCache();
   return findings.flatMap(({ behind, queue, blocked }) =>
     (queue ? [blocked] : [...behind.values()]).flatMap((siblings) => {
-      const leaves = siblings.filter((node) => node.backend && !node.owner && !behind.has(node));
-      const keyOf = ({ backend, wait }: Node): string =>
-        `${backend!.application}\0${queue ? '' : wait!.what}\0${shapes.of(backend!.query ?? '')}`;
+      const leaves = siblings.filter((node) => isHeldUp(node) && !node.owner && !behind.has(node));
+      const keyOf = (node: Node): string =>
+        `${applicationOf(node)}\0${queue ? '' : node.wait?.what}\0${shapes.of(node.backend?.query ?? '')}`;
       return [...groupBy(leaves, keyOf).values()].filter((alike) => alike.length > 1);
     }),
   );
@@ -62,6 +62,10 @@ function cycleEdgesOf(findings: Finding[]): Map<Node, Node> {
   return edges;
 }
 
+/** An executor is named by its slice and its session, but `ps` and a debugger need its own pid. */
+const ownPidOf = ({ backend, owner, label }: Node): string[] =>
+  backend && owner && !label.includes(String(backend.pid)) ? [`runs as pid ${backend.pid}`] : [];
+
 export function pictureOf(findings: Finding[], showQuery: ShowQuery): Picture {
   const folds = new Map(likeWaiters(findings).map((alike) => [alike[0]!, alike]));
   const folded = new Set([...folds.values()].flatMap((alike) => alike.slice(1)));
@@ -73,9 +77,15 @@ export function pictureOf(findings: Finding[], showQuery: ShowQuery): Picture {
   const { boxes, arrows } = graphOf({ findings }, showQuery, shown);
   const nodeOf = new Map(boxes.map(({ name, node }) => [name, node]));
   const cycleEdges = cycleEdgesOf(findings);
+  const shapes = new ShapeCache();
+  const partyOf = (node: Node): string => `${applicationOf(node)}\0${shapes.of(node.backend?.query ?? '')}`;
+  // The first in line for a row waits for something else than the rest, but is counted with them everywhere else.
+  const drawnApart = new Set([...shown].filter((node) => isHeldUp(node) && !folds.has(node)).map(partyOf));
   const titleOf = (node: Node, label: string): string => {
-    const [alike, application] = [folds.get(node), node.backend?.application];
-    return alike ? `${count(alike.length, 'session')}${application ? ` (${application})` : ''}` : label;
+    const [alike, application] = [folds.get(node), applicationOf(node)];
+    const noun = `${drawnApart.has(partyOf(node)) ? 'more ' : ''}${node.backend ? 'session' : 'client'}`;
+    if (alike) return `${count(alike.length, noun)}${application ? ` (${application})` : ''}`;
+    return node.backend && !node.owner ? nameOf(node) : label;
   };
   return {
     boxes: boxes.map(({ name, node, isRoot, lines: [label, ...more] }) => ({
@@ -84,6 +94,7 @@ export function pictureOf(findings: Finding[], showQuery: ShowQuery): Picture {
       isGroup: isGroup(node),
       lines: [
         titleOf(node, label!),
+        ...ownPidOf(node),
         ...(node.wait && !isGroup(node) ? [(folds.has(node) ? 'each ' : '') + waitClause(node)] : []),
         ...more,
       ],

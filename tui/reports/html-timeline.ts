@@ -1,12 +1,13 @@
 import { groupBy } from '../../agent/collections.js';
 import type { SpanTime, TraceSpan } from '../../collector/telemetry/spans.js';
-import { count, duration } from '../../collector/text/words.js';
+import { count } from '../../collector/text/words.js';
 import type { Verdict } from '../../collector/verdict/verdict.js';
 import { markup, utc, type Markup } from './html-markup.js';
+import { ticksOver } from './html-ticks.js';
+import { lengthOf } from './post-mortem-words.js';
 
 const MAX_TRACKS = 40;
 const SPANS_PER_TRACK = 6;
-const TICKS = 4;
 const TITLE_LENGTH = 200;
 const ORDER: TraceSpan['kind'][] = ['blocker', 'statement', 'process', 'hold', 'wait'];
 
@@ -18,9 +19,9 @@ const QUALIFIERS: Record<SpanTime['precision'], string> = {
   cut: '',
 };
 
-function lengthOf({ start, end }: TraceSpan): string {
+function extentOf({ start, end }: TraceSpan): string {
   const qualifier = QUALIFIERS[start.precision] || QUALIFIERS[end.precision];
-  return `${qualifier}${duration(end.time - start.time)}${end.precision === 'cut' ? ' so far' : ''}`;
+  return `${qualifier}${lengthOf(end.time - start.time)}${end.precision === 'cut' ? ' so far' : ''}`;
 }
 
 /** A row for each span, under its process: roots first. */
@@ -46,14 +47,10 @@ export function timelineFigure({ findings, takenAt }: Verdict, spans: TraceSpan[
       const vague = start.precision === 'exact' ? '' : ' vague';
       const text = kind === 'process' ? 'its part of the statement' : title.slice(0, TITLE_LENGTH);
       return markup`<tr${index === 0 && markup` class="first"`}><th>${index === 0 && track.label}</th><td class="what" title="${text}">${text}</td>
-<td class="lane"><div class="bar ${kind}${vague}${error && ' error'}" style="left:${percent(start.time)}%;width:${percent(end.time) - percent(start.time)}%"></div><div class="now" style="left:${percent(takenAt)}%"></div></td><td class="length">${lengthOf(span)}</td></tr>\n`;
+<td class="lane"><div class="bar ${kind}${vague}${error && ' error'}" style="left:${percent(start.time)}%;width:${percent(end.time) - percent(start.time)}%"></div><div class="now" style="left:${percent(takenAt)}%"></div></td><td class="length">${extentOf(span)}</td></tr>\n`;
     }),
   );
-  const ticks = Array.from({ length: TICKS + 1 }, (_, tick) => {
-    const millis = ((to - from) * tick) / TICKS;
-    return markup`<span>${tick === 0 ? '0' : millis < 10_000 ? `${(millis / 1000).toFixed(1)}s` : duration(millis)}</span>`;
-  });
   const hidden = ids.size - tracks.length;
-  return markup`<figure><div class="scroll"><table id="timeline"><tr><th></th><td class="what"></td><td class="lane"><div class="ticks">${ticks}</div></td><td class="length"></td></tr>\n${rows}</table></div>
+  return markup`<figure><table id="timeline"><tr class="axis"><th></th><td class="what"></td><td class="lane">${ticksOver({ from, until: to }, false, 'half')}</td><td class="length"></td></tr>\n${rows}</table>
 <figcaption>Time runs from ${utc(from)}; the line is the moment of the verdict. A striped bar's start is known only from sampling, or as a bound.${hidden > 0 && ` ${count(hidden, 'more process')} ${hidden > 1 ? 'are' : 'is'} not drawn.`}</figcaption></figure>`;
 }

@@ -1,13 +1,15 @@
 import { LIMITS, type PastIncident, type Report, type Root } from '../../collector/report/report.js';
-import { count, duration } from '../../collector/text/words.js';
-import { chartFigure, percentIn, ticksOver } from './html-chart.js';
+import { count } from '../../collector/text/words.js';
+import { chartFigure } from './html-chart.js';
 import { graphFigure } from './html-graph.js';
 import { codeBlock, markup, section, utc, type Markup } from './html-markup.js';
 import { page } from './html-style.js';
+import { percentIn, ticksOver } from './html-ticks.js';
 import {
   costOf,
   costTables,
   incidentCountOf,
+  lengthOf,
   outcomeOf,
   roleOf,
   sessionSeconds,
@@ -21,7 +23,7 @@ import {
 /** `moment` is a section on one look that the user chose. */
 export function postMortemHtml(report: Report, moment?: Markup): string {
   const { from, until, hasTimes, incidents, notes, time } = report;
-  const period = hasTimes && `${utc(from)} to ${utc(until)} (${duration(until - from)}) · `;
+  const period = hasTimes && `${utc(from)} to ${utc(until)} (${lengthOf(until - from)}) · `;
   const details = incidents
     .slice(0, LIMITS.detailed)
     .map((incident, index) => incidentSection(incident, index + 1, hasTimes));
@@ -36,9 +38,10 @@ ${chartFigure(report)}${moment}${incidents.length > 0 && section('Incidents, by 
 }
 
 function incidentList(report: Report): Markup {
-  const rows = report.incidents.map(({ kind, from, until, summary, sessionMillis }, index) => {
+  const isSeveral = new Set(report.incidents.flatMap(({ server }) => server ?? [])).size > 1;
+  const rows = report.incidents.map(({ kind, from, until, server, summary, sessionMillis }, index) => {
     const text = index < LIMITS.detailed ? markup`<a href="#incident-${index + 1}">${summary}</a>` : summary;
-    return markup`<tr><td class="number">${index + 1}</td><td class="number"><b>${sessionSeconds(sessionMillis)} s</b></td><td>${text}<div class="faint">${kind}${report.hasTimes && ` · ${utc(from)}`} · ${duration(until - from)}</div></td></tr>\n`;
+    return markup`<tr><td class="number">${index + 1}</td><td class="number"><b>${sessionMillis > 0 ? `${sessionSeconds(sessionMillis)} s` : '?'}</b></td><td>${text}<div class="faint">${[kind, report.hasTimes && utc(from), until > from && lengthOf(until - from), isSeveral && server].filter(Boolean).join(' · ')}</div></td></tr>\n`;
   });
   const [first, rest] = [rows.slice(0, LIMITS.detailed), rows.slice(LIMITS.detailed)];
   const unlisted = incidentCountOf(report) - rows.length;
@@ -77,7 +80,7 @@ function timeline(incident: PastIncident, hasTimes: boolean): Markup {
       });
       return markup`<div class="waiters"><div><b>${whoWaited(waiters)}</b> ${waitingOf(waiters)}${waiters.statement && codeBlock(waiters.statement)}</div><div class="track">${bars}</div></div>\n`;
     });
-  return markup`<div class="timeline"><div class="waiters axis"><div></div>${ticksOver(incident, hasTimes)}</div>${rows}</div>`;
+  return markup`<div class="timeline"><div class="waiters axis"><div></div>${ticksOver(incident, hasTimes, 'half')}</div>${rows}</div>`;
 }
 
 function timeTables(report: Report): Markup {

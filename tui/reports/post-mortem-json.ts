@@ -54,6 +54,7 @@ export function postMortemJson(report: Report): string {
     time: {
       watchedSeconds: seconds(time.watchedMillis),
       sessionSeconds: seconds(time.sessionMillis),
+      loggedSessionSeconds: seconds(report.loggedMillis),
       kinds: costsOf(time.kinds),
       ...Object.fromEntries(DIMENSIONS.map((dimension) => [`${dimension}s`, costsOf(time.top[dimension])])),
     },

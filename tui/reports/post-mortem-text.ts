@@ -1,11 +1,12 @@
 import { LIMITS, type PastIncident, type Report } from '../../collector/report/report.js';
-import { count, duration } from '../../collector/text/words.js';
+import { count } from '../../collector/text/words.js';
 import { fit, plainText, span } from '../rows/text.js';
 import { sectionsAsText } from './columns.js';
 import {
   costOf,
   costTables,
   incidentCountOf,
+  lengthOf,
   outcomeOf,
   roleOf,
   sourcesOf,
@@ -24,13 +25,15 @@ const labelled = (label: string, text: string): string => `   ${label.padEnd(LAB
 
 /** In the zone that `--since` and `--until` read. Swedish dates are ISO dates. */
 const localTime = (time: number, withZone = false): string =>
-  new Date(time).toLocaleString('sv', withZone ? { timeZoneName: 'short' } : {}).replace('−', '-');
+  new Date(time)
+    .toLocaleString('sv', withZone ? { dateStyle: 'short', timeStyle: 'long' } : {})
+    .replace('−', '-');
 
 export function postMortemText(report: Report): string {
   const { from, until, hasTimes, incidents, time, notes } = report;
   const detailed = incidents.slice(0, LIMITS.detailed);
   const rest = incidentCountOf(report) - detailed.length;
-  const period = `${localTime(from)} to ${localTime(until, true)} (${duration(until - from)}), from `;
+  const period = `${localTime(from)} to ${localTime(until, true)} (${lengthOf(until - from)}), from `;
   return sectionsAsText([
     [outcomeOf(report), `${hasTimes ? period : 'From '}${sourcesOf(report)}`],
     ...detailed.map((incident, index) => incidentLines(incident, index + 1, report)),

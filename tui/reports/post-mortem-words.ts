@@ -5,9 +5,22 @@ import type { PastIncident, Report, Root, Waiters } from '../../collector/report
 import { count, duration, listOf } from '../../collector/text/words.js';
 
 const COSTS_SHOWN = 5;
+const ROUNDING_MILLIS = 100;
 
 export const sessionSeconds = (millis: number): string =>
-  (millis / 1000).toLocaleString('en', { maximumFractionDigits: millis < 10_000 ? 1 : 0 });
+  (millis / 1000).toLocaleString(
+    'en',
+    millis < 100 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: millis < 10_000 ? 1 : 0 },
+  );
+
+function inSessionSeconds(millis: number): string {
+  const figure = sessionSeconds(millis);
+  return `${figure} session-second${figure === '1' ? '' : 's'}`;
+}
+
+/** Rounded as a cost is, so that one session's wait and its cost read alike. */
+export const lengthOf = (millis: number): string =>
+  millis < 59_500 ? `${sessionSeconds(millis)}s` : duration(Math.round(millis / 1000) * 1000);
 
 export const incidentCountOf = ({ totals }: Report): number =>
   totals.reduce((sum, { incidents }) => sum + incidents, 0);
@@ -19,7 +32,7 @@ export function outcomeOf(report: Report): string {
   const kinds = totals.map(({ kind, incidents }) =>
     kind === 'deadlock' ? count(incidents, kind) : `${incidents} ${kind}`,
   );
-  const cost = millis > 0 ? `cost ${sessionSeconds(millis)} session-seconds` : 'of unknown cost';
+  const cost = millis > 0 ? `cost ${inSessionSeconds(millis)}` : 'of unknown cost';
   return `${count(incidentCountOf(report), 'incident')} ${cost}: ${listOf(kinds)}.`;
 }
 
@@ -29,17 +42,23 @@ export const sourcesOf = ({ sources }: Report): string =>
 export const costOf = ({ sessionMillis, sessions, from, until }: PastIncident): string =>
   sessionMillis === 0
     ? 'cost not known'
-    : `${sessionSeconds(sessionMillis)} session-seconds, ${count(sessions, 'session')} over ${duration(until - from)}`;
+    : `${inSessionSeconds(sessionMillis)}, ${count(sessions, 'session')} over ${lengthOf(until - from)}`;
 
 export function whoWaited({ sessions, pids, application }: Waiters): string {
   const who = sessions === 1 && pids.length === 1 ? `pid ${pids[0]}` : count(sessions, 'session');
   return application ? `${who} (${application})` : who;
 }
 
-export const waitingOf = ({ waitsFor, sessionMillis, longestMillis, sessions }: Waiters): string =>
-  `for ${waitsFor}${sessionMillis > 0 ? `, ${duration(sessionMillis)}` : ''}${
-    sessionMillis > 0 && sessions > 1 ? ` in all and up to ${duration(longestMillis)} at a time` : ''
-  }`;
+export function waitingOf({ waitsFor, sessionMillis, longestMillis, sessions, stretches }: Waiters): string {
+  if (sessionMillis === 0) return `for ${waitsFor}`;
+  if (sessions === 1) return `for ${waitsFor}, ${lengthOf(sessionMillis)}`;
+  const chargedMillis = (stretches.at(-1)?.until ?? 0) - (stretches[0]?.from ?? 0);
+  const longest =
+    longestMillis > chargedMillis + ROUNDING_MILLIS
+      ? `; the longest wait began earlier, and came to ${lengthOf(longestMillis)}`
+      : ` and up to ${lengthOf(longestMillis)} at a time`;
+  return `for ${waitsFor}, ${inSessionSeconds(sessionMillis)} in all${longest}`;
+}
 
 export const roleOf = ({ isSuspect }: Root): string => (isSuspect ? 'Suspect' : 'Root');
 
@@ -81,9 +100,13 @@ export function costTables({ top, sessionMillis }: TimeSummary): { title: string
     .filter(({ rows }) => rows.length > 0);
 }
 
-export function timeSentenceOf({ time, sources }: Report): string {
-  const seconds = `${sessionSeconds(time.sessionMillis)} session-seconds`;
+export function timeSentenceOf({ time, sources, loggedMillis }: Report): string {
+  const seconds = inSessionSeconds(time.sessionMillis);
+  const logged =
+    loggedMillis >= 1
+      ? ` That is from the recordings alone. The logs account for ${inSessionSeconds(loggedMillis)} of the incidents' cost.`
+      : '';
   return sources.some(({ format }) => format === 'recording')
-    ? `Sessions were active for ${seconds} in the ${duration(time.watchedMillis)} that were watched.`
+    ? `Sessions were active for ${seconds} in the ${lengthOf(time.watchedMillis)} that were watched.${logged}`
     : `The logged waits come to ${seconds}.`;
 }

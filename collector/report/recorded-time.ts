@@ -1,0 +1,153 @@
+import { groupBy, remember } from '../../agent/collections.js';
+import { Pace, type Stretch } from '../activity/account.js';
+import { sampleOf } from '../activity/sample.js';
+import { sessionIdOf } from '../activity/sessions.js';
+import { ShapeCache } from '../activity/statement-shape.js';
+import { summariseTime, type Cost, type TimeSummary } from '../activity/summary.js';
+import { addTo, replaced, UseTable, type Amounts } from '../activity/use-table.js';
+import type { TimeKind, Use } from '../activity/use.js';
+import type { Node } from '../graph/node.js';
+import type { Verdict } from '../verdict/verdict.js';
+import type { Courses } from './courses.js';
+import { Peaks } from './peaks.js';
+import type { Addresses, Server } from './servers.js';
+
+const MOST_USES = 10_000;
+/** Between the time of a look and the instant at which it read the locks. */
+const READING_MILLIS = 250;
+
+interface Sampled extends Stretch {
+  use: Use;
+  share: number;
+  /** The work of the one holder that it is blamed on. */
+  holder?: string;
+}
+
+/**
+ * Where the time went in any number of recordings. A look stands for the time since any of them last saw that server.
+ * The latest samples are kept back, since a later look may name their root and a probe may time them.
+ */
+export class RecordedTime {
+  readonly peaks: Peaks;
+  private readonly table = new UseTable();
+  private totals: Amounts = new Map();
+  private readonly shapes = new ShapeCache();
+  private readonly paces = new Map<Addresses, Pace>();
+  private readonly lastLooks = new Map<Server | 'any', { at: number; by: Addresses }>();
+  private watchedMillis = 0;
+  private readonly parties = new Map<string | null, string>();
+  private readonly recentWaits = new Map<string, Sampled[]>();
+  private readonly roots = new Map<string, Pick<Use, 'root' | 'rootStatement'> & { at: number }>();
+
+  constructor(
+    extent: Stretch,
+    private readonly courses: Courses,
+    readonly placeOf: (server: Server) => string,
+  ) {
+    this.peaks = new Peaks(extent);
+  }
+
+  /** Takes the verdicts of all the recordings, in order of time. */
+  next(verdict: Verdict, addresses: Addresses): void {
+    const { takenAt: at, instances } = verdict;
+    const pace = remember(this.paces, addresses, () => new Pace());
+    const own = { from: at - pace.millisOf(verdict), until: at };
+    // A server that cannot be seen is not one at rest.
+    const seen = instances.filter(({ source }) => source !== 'none');
+    if (own.from === at || seen.length === 0) return;
+    this.watchedMillis += this.claim('any', own, addresses);
+    this.shapes.nextLook();
+    const serverOf = ({ instance }: Pick<Node, 'instance'>): Server => addresses.serverOf(instance);
+    const sample = sampleOf(verdict, this.shapes, (node) => this.placeOf(serverOf(node)));
+    const shares = groupBy(sample, ({ head }) => serverOf(head));
+    for (const server of new Set(seen.map((instance) => serverOf({ instance })))) {
+      const millis = this.claim(server, own, addresses);
+      const sessions = new Map<TimeKind, number>();
+      for (const { head, use, share, holder, party } of shares.get(server) ?? []) {
+        addTo(sessions, use.kind, share);
+        if (party && this.parties.size < MOST_USES) this.parties.set(use.root, party);
+        const work = holder && addresses.workOf(holder.node);
+        // A client may change its name in mid-transaction.
+        if (work && holder.isRoot)
+          this.roots.set(work, {
+            root: this.roots.get(work)?.root ?? use.root,
+            rootStatement: use.rootStatement,
+            at,
+          });
+        if (millis === 0) continue;
+        if (use.kind !== 'Lock' && !work) this.add(use, share * millis);
+        else
+          remember(this.recentWaits, addresses.keyOf(head, sessionIdOf(head)), () => []).push({
+            from: at - millis,
+            until: at,
+            use,
+            share,
+            holder: work,
+          });
+      }
+      this.peaks.add(server, own, sessions);
+    }
+  }
+
+  /** Takes out what looks saw of a session's lock wait, whose exact length is to be added instead. */
+  takeSample(session: string, { from, until }: Stretch): Use | undefined {
+    const samples = (this.recentWaits.get(session) ?? []).filter(
+      ({ until: at, use, share }) =>
+        use.kind === 'Lock' && share > 0 && from <= at && at <= until + READING_MILLIS,
+    );
+    for (const sample of samples) sample.share = 0;
+    return samples[0] && this.named(samples[0]);
+  }
+
+  add(use: Use, millis: number): void {
+    addTo(this.totals, this.table.intern(use), millis);
+    if (this.table.size <= 2 * MOST_USES) return;
+    this.totals = replaced(this.totals, this.table.replacements(this.totals, MOST_USES));
+    this.table.keepOnly(this.totals.keys());
+  }
+
+  /** Nothing more will be learnt about the time before this. */
+  settle(time: number): void {
+    for (const [session, samples] of this.recentWaits) {
+      const rest = samples.findIndex(({ until }) => until >= time);
+      for (const sample of samples.splice(0, rest < 0 ? Infinity : rest)) {
+        // An incident knows when in that time its wait began.
+        const millis = this.courses.chargedMillis(session, sample) || sample.until - sample.from;
+        if (sample.share > 0) this.add(this.named(sample), sample.share * millis);
+      }
+      if (rest < 0) this.recentWaits.delete(session);
+    }
+    for (const [work, { at }] of this.roots) if (at < time) this.roots.delete(work);
+  }
+
+  summary(): TimeSummary {
+    const { watchedMillis, totals } = this;
+    const time = summariseTime({ slots: [{ from: 0, until: 1, watchedMillis, uses: totals }] });
+    // Those who take turns are one root, whichever statement of its turn a look caught each in.
+    const roots = [...groupBy(time.top.root, ({ name }) => this.parties.get(name) ?? name)].map(
+      ([party, costs]) => {
+        const [{ name }] = costs as [Cost];
+        return {
+          name: costs.length > 1 ? `${party}, most often${name.slice(party.length)}` : name,
+          sessionMillis: costs.reduce((sum, { sessionMillis }) => sum + sessionMillis, 0),
+        };
+      },
+    );
+    return { ...time, top: { ...time.top, root: roots.sort((a, b) => b.sessionMillis - a.sessionMillis) } };
+  }
+
+  /** A holder is one of a party until it has lasted, and its time must not be split over two names. */
+  private named({ use, holder }: Sampled): Use {
+    const known = this.roots.get(holder ?? '');
+    return known
+      ? { ...use, root: known.root, rootStatement: use.rootStatement ?? known.rootStatement }
+      : use;
+  }
+
+  /** How much of a look's time no other recording has accounted for. */
+  private claim(server: Server | 'any', { from, until }: Stretch, by: Addresses): number {
+    const last = this.lastLooks.get(server);
+    this.lastLooks.set(server, { at: until, by });
+    return Math.max(0, until - (last && last.by !== by ? Math.max(from, last.at) : from));
+  }
+}
