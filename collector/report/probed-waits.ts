@@ -153,7 +153,10 @@ export class ProbedWaits {
     };
     if (part.from >= part.until || this.isInIncident(wait)) return;
     const subject = ROW_LOCKS.test(event.type) ? 'rows' : event.object;
-    const sampled = time.takeSample(session, wait);
+    const sampled = time.takeSample(session, event.tag, {
+      from: event.time - (wait.until - wait.from),
+      until: event.time,
+    });
     const use: Use = sampled ?? {
       kind: 'Lock',
       wait: `Lock/${event.type}`,

@@ -82,7 +82,7 @@ export class RecordedIncidents {
   private follow(key: string, incident: Incident, verdict: Verdict): void {
     const [{ finding }, { takenAt }] = [incident, verdict];
     const statements = this.statementsOf(finding);
-    let followed = this.followed.get(key);
+    let followed = this.followed.get(key) ?? this.takeOverQueue(key, finding, takenAt);
     const isRepeat = followed !== undefined && isAnotherDeadlock(followed.course, statements);
     if (followed && isRepeat) {
       this.miss(followed, verdict);
@@ -101,6 +101,26 @@ export class RecordedIncidents {
     course.names = this.namesOf(finding);
     followed.finding = finding;
     this.see(followed, [...finding.roots, ...finding.blocked].filter(isHeldUp), takenAt);
+  }
+
+  /** A queue that seemed to move was the start of this finding, if someone has waited since before it was seen. */
+  private takeOverQueue(key: string, { queue, roots, blocked }: Finding, now: number): Followed | undefined {
+    if (queue) return undefined;
+    const starts = new Map(
+      [...roots, ...blocked].map(({ id, wait }) => [
+        id,
+        wait?.timing === 'exact' ? now - (wait.waitedMillis ?? 0) : now,
+      ]),
+    );
+    for (const [earlierKey, followed] of this.followed) {
+      const { course, finding, seenAt } = followed;
+      if (!finding.queue || seenAt === now) continue;
+      if (!finding.blocked.some(({ id }) => (starts.get(id) ?? now) < course.openedAt)) continue;
+      this.followed.delete(earlierKey);
+      this.followed.set(key, followed);
+      return followed;
+    }
+    return undefined;
   }
 
   private namesOf({ queue, roots, blocked }: Finding): string[] {

@@ -6,6 +6,7 @@ import { ShapeCache } from '../activity/statement-shape.js';
 import { summariseTime, type Cost, type TimeSummary } from '../activity/summary.js';
 import { addTo, replaced, UseTable, type Amounts } from '../activity/use-table.js';
 import type { TimeKind, Use } from '../activity/use.js';
+import { wantedLock } from '../graph/claims.js';
 import type { Node } from '../graph/node.js';
 import type { Verdict } from '../verdict/verdict.js';
 import type { Courses } from './courses.js';
@@ -13,12 +14,15 @@ import { Peaks } from './peaks.js';
 import type { Addresses, Server } from './servers.js';
 
 const MOST_USES = 10_000;
-/** Between the time of a look and the instant at which it read the locks. */
+/** A look reads the locks up to this long before the server's clock. */
 const READING_MILLIS = 250;
 
 interface Sampled extends Stretch {
   use: Use;
   share: number;
+  /** The server's, and the lock that it waited for then. */
+  clock: number;
+  tag?: string;
   /** The work of the one holder that it is blamed on. */
   holder?: string;
 }
@@ -82,6 +86,8 @@ export class RecordedTime {
             until: at,
             use,
             share,
+            clock: head.instance.clock,
+            tag: wantedLock(head)?.tag,
             holder: work,
           });
       }
@@ -89,14 +95,21 @@ export class RecordedTime {
     }
   }
 
-  /** Takes out what looks saw of a session's lock wait, whose exact length is to be added instead. */
-  takeSample(session: string, { from, until }: Stretch): Use | undefined {
+  /**
+   * Takes out what looks saw of a session's lock wait, whose exact length is to be added instead.
+   * The stretch is on the server's clock. Only a look from within it is sure to have the wait's own statement.
+   */
+  takeSample(session: string, tag: string | undefined, { from, until }: Stretch): Use | undefined {
     const samples = (this.recentWaits.get(session) ?? []).filter(
-      ({ until: at, use, share }) =>
-        use.kind === 'Lock' && share > 0 && from <= at && at <= until + READING_MILLIS,
+      (sample) =>
+        sample.use.kind === 'Lock' &&
+        (sample.tag ?? tag) === tag &&
+        from <= sample.clock &&
+        sample.clock <= until + READING_MILLIS,
     );
     for (const sample of samples) sample.share = 0;
-    return samples[0] && this.named(samples[0]);
+    const within = samples.find(({ clock }) => clock <= until);
+    return within && this.named(within);
   }
 
   add(use: Use, millis: number): void {

@@ -94,6 +94,16 @@ describe('several recordings', () => {
   });
 });
 
+test('a wait that is first seen when it is a second old is one incident', async () => {
+  const looks = QUEUE.slice(0, 6).map((look, second) =>
+    changed(look, ({ backends, locks }) => ({
+      backends: backends.filter(({ pid }) => second > 1 || pid === HOLDER),
+      locks: second > 1 ? locks : [],
+    })),
+  );
+  expect(countsOf(await reportOn(recordLooks(looks)))).toEqual({ blocked: 1 });
+});
+
 describe('the counters of deadlocks', () => {
   const DEADLOCK = [...looksOf(['deadlock', 150])];
   const members = DEADLOCK[0].instances[0].backends.filter(({ application }) =>
