@@ -1,4 +1,3 @@
-import { maskConnectionPasswords } from '../errors.js';
 import { bareBackend, type Backend, type Instance, type Lock } from '../observation/types.js';
 import { decodeText } from './encoding.js';
 import { addForeignServers } from './foreign.js';
@@ -61,7 +60,7 @@ function backendOf(row: ActivityRow, names: Names): Backend {
     type: row.backend_type ?? null,
     database: names.database(row.datid),
     user: names.role(row.usesysid),
-    application: row.application_name ? maskConnectionPasswords(row.application_name) : null,
+    application: row.application_name || null,
     client: row.client_addr
       ? `${row.client_addr}:${row.client_port}`
       : row.client_port === -1

@@ -1,3 +1,4 @@
+import { applicationOf } from '../graph/describe.js';
 import { isClientSession, namedServerOf, type Node } from '../graph/node.js';
 import { subjectOf } from '../graph/queues.js';
 import { namedServers, type Verdict } from '../verdict/verdict.js';
@@ -19,8 +20,7 @@ const placesIn = (verdict: Verdict): Naming['placeOf'] =>
   namedServers(verdict).length > 1 ? ({ instance }) => ` on ${namedServerOf(instance)}` : () => '';
 
 export const applicationNameOf = (node: Node): string =>
-  (node.backend ? node.backend.application : node.pooled?.application) ||
-  (isClientSession(node) ? '(unnamed)' : (node.backend?.type ?? ''));
+  applicationOf(node) || (isClientSession(node) ? '(unnamed)' : (node.backend?.type ?? ''));
 
 /** What the active sessions do in one verdict. The shares of each session add up to one. */
 export function sampleOf(verdict: Verdict, shapes: ShapeCache, placeOf = placesIn(verdict)): Share[] {

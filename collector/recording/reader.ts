@@ -1,5 +1,5 @@
 import { closeSync } from 'node:fs';
-import { InputError, maskConnectionPasswords, messageOf } from '../../agent/errors.js';
+import { InputError, messageOf } from '../../agent/errors.js';
 import { parseLook, parseWith } from '../../agent/observation/schema.js';
 import type { Look } from '../../agent/observation/types.js';
 import { probeEventSchema, type ProbeEvent } from '../../agent/probes/event.js';
@@ -111,10 +111,6 @@ export class Recording {
           });
           if (index < from || !this.checked(part, index, () => isWanted(index, value as Look))) continue;
           const look = this.checked(part, index, () => parseLook(value));
-          // 0.2.0 recognised fewer passwords.
-          for (const { backends } of look.instances)
-            for (const backend of backends)
-              backend.application &&= maskConnectionPasswords(backend.application);
           yield { kind: 'look', index, look, followsGap: this.followsGap(index) };
         } else if (frame.kind === KIND.events && index >= from) {
           yield { kind: 'events', events: this.checked(part, index, () => eventsIn(frame)) };

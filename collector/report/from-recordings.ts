@@ -5,6 +5,7 @@ import { judgeAll } from '../recording/cursor.js';
 import type { Recording } from '../recording/reader.js';
 import { Skimmer } from '../recording/skimmer.js';
 import { count, duration } from '../text/words.js';
+import { ServerMemory } from '../verdict/server-changes.js';
 import { namedServers, type Verdict } from '../verdict/verdict.js';
 import type { CountedDeadlocks } from './counted-deadlocks.js';
 import { Courses, type RecordedOptions } from './courses.js';
@@ -16,6 +17,7 @@ import type { SeenPids } from './seen-pids.js';
 import { Addresses, Servers } from './servers.js';
 
 const BLIND_SPOTS_KEPT = 10;
+const CHANGES_KEPT = 20;
 /** What is known of a moment may change for this long, and then for some looks, until its probe events have come. */
 const UNSETTLED = { millis: 10_000, looks: 3 };
 
@@ -46,6 +48,9 @@ class Reading {
   private readonly steps: ReturnType<typeof judgeAll>;
   private readonly blindSpots = new Set<string>();
   private readonly unseenMillis = new Map<string, number>();
+  /** Unlike a judge's, it lasts through the gaps. */
+  private readonly servers = new ServerMemory();
+  private readonly changes: string[] = [];
   private incidents: RecordedIncidents | undefined;
   private lastAt: number | undefined;
   private gapMillis = 0;
@@ -64,6 +69,10 @@ class Reading {
   get notes(): string[] {
     const { recording, lastAt, gapMillis, skimmer } = this;
     return [
+      ...this.changes.slice(0, CHANGES_KEPT),
+      ...(this.changes.length > CHANGES_KEPT
+        ? [`${recording.path} has more changes of server than these.`]
+        : []),
       ...recording.warnings.map((warning) => `${warning}.`),
       ...(lastAt === undefined ? [`${recording.path} has no look in this period.`] : []),
       ...(gapMillis > 0
@@ -103,6 +112,11 @@ class Reading {
       if (failure !== null && !followsGap) addTo(this.unseenMillis, server, millis);
     for (const { what, minor } of verdict.blindSpots)
       if (!minor && this.blindSpots.size < BLIND_SPOTS_KEPT) this.blindSpots.add(what);
+    for (const { summary } of this.servers.next(verdict))
+      if (this.changes.length <= CHANGES_KEPT)
+        this.changes.push(
+          `Seen at ${new Date(takenAt).toISOString().slice(0, 19).replace('T', ' ')} UTC: ${summary}`,
+        );
     this.lastAt = takenAt;
     this.times = [...this.times.slice(1 - UNSETTLED.looks), takenAt];
     const next = this.advance(shared.probed);

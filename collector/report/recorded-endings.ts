@@ -1,6 +1,7 @@
 import { distinct } from '../../agent/collections.js';
 import { nameOf, sessionsOf } from '../graph/describe.js';
 import { ownerOf, type Node } from '../graph/node.js';
+import type { ServerChange } from '../notices/notice.js';
 import { capitalised, listOf } from '../text/words.js';
 import type { Finding, Verdict } from '../verdict/verdict.js';
 import type { Ending } from './report.js';
@@ -20,6 +21,12 @@ function fateOf({ backend, prepared, instance }: Node, { instances }: Verdict): 
   if (backend.transactionStartedAt === null) return 'unseen';
   return same.transactionStartedAt === backend.transactionStartedAt ? 'stayed' : 'ended';
 }
+
+/** For an incident whose server is gone. */
+export const endingBy = ({ kind }: ServerChange): Ending =>
+  kind === 'restarted'
+    ? { kind: 'root-gone', text: 'The server was restarted, which ended all its sessions.' }
+    : { kind: 'unknown', text: 'Another server answered after that, so how it ended is not known.' };
 
 /** How a finding ended, as far as the first look without it shows. Looks cannot tell a commit from a rollback. */
 export function endingOf({ kind, roots, blocked, suspects }: Finding, after: Verdict): Ending {

@@ -7,7 +7,7 @@ import type { Finding, Verdict } from '../verdict/verdict.js';
 import { incidentId, Incidents, type Incident } from '../watch/incidents.js';
 import type { CountedDeadlocks } from './counted-deadlocks.js';
 import type { Course, Courses, RecordedOptions } from './courses.js';
-import { endingOf } from './recorded-endings.js';
+import { endingBy, endingOf } from './recorded-endings.js';
 import { rootsOf } from './recorded-roots.js';
 import { LIMITS } from './report.js';
 import type { Addresses } from './servers.js';
@@ -55,7 +55,13 @@ export class RecordedIncidents {
 
   next(verdict: Verdict): void {
     const { takenAt } = verdict;
-    this.incidents.next(verdict);
+    for (const { incident, lostTo } of this.incidents.next(verdict)) {
+      const followed = this.followed.get(keyOf(incident));
+      if (!lostTo || !followed) continue;
+      this.miss(followed, verdict);
+      followed.course.ending = endingBy(lostTo);
+      this.leave(keyOf(incident), followed);
+    }
     this.shapes.nextLook();
     const open = new Map(this.incidents.open.map((incident) => [keyOf(incident), incident]));
     for (const [key, incident] of open)

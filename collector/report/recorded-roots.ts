@@ -1,5 +1,5 @@
 import { distinct } from '../../agent/collections.js';
-import { nameOf, predicateOf, waitClause } from '../graph/describe.js';
+import { applicationOf, nameOf, predicateOf, waitClause } from '../graph/describe.js';
 import { ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
 import type { Finding } from '../verdict/verdict.js';
 import { LIMITS, type Root, type ShowQuery } from './report.js';
@@ -22,7 +22,7 @@ export function rootsOf(
         {
           name: nameOf(owner),
           pid: owner.backend?.pid ?? null,
-          application: owner.backend?.application || null,
+          application: applicationOf(owner) || null,
           state: stateOf(node),
           statement: shown(owner.backend?.query, showQuery),
           lockStatement: shown(takers[0]?.query, showQuery),

@@ -9,7 +9,7 @@ import { usePostgres } from '../support/servers.js';
 // jsonlog came with PostgreSQL 15, so a test turns it on where it can.
 const SETTINGS = { ...LOGGING, log_destination: 'stderr,csvlog', deadlock_timeout: '50ms' };
 const world = usePostgres(SETTINGS);
-const RINGS = { sizes: [2, 2, 3, 3, 2, 2], rounds: Number(process.env.DEADLOCK_ROUNDS ?? 5) };
+const RINGS = { sizes: [2, 2, 3, 3, 2, 2], rounds: Number(process.env.RING_ROUNDS ?? 5) };
 
 const versionOf = async ({ admin }) =>
   Number((await admin.query('show server_version_num')).rows[0].server_version_num) / 10_000;

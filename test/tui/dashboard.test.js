@@ -56,7 +56,7 @@ describe('on a live server', () => {
     expect([(await b.outcome).code, await c.outcome]).toEqual(['57014', null]);
     await terminal.shows(/NOTICE pid \d+ \(report\) is idle in a transaction/);
     terminal.press('4');
-    await terminal.shows(/Recently resolved .* blocks 2 sessions .* Waiters over time .*⡇/);
+    await terminal.shows(/Recently ended .* blocks 2 sessions .* Waiters over time .*⡇/);
   });
 
   test('f applies the fix in the headline after y, with every step of it', async () => {

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { Alerts } from '../../dist/collector/watch/alerts.js';
 import { freePort } from '../../dist/samples/scratch.js';
-import { temporaryDirectory } from '../support/cli.js';
+import { temporaryDirectory, waitgraph } from '../support/cli.js';
 import { childrenOf, needsPrograms, useFreezer, usePostgres, watch } from '../support/servers.js';
 import { openTerminal } from '../support/terminal.js';
 import { scrape, stageOutage, startWatch, valueOf } from '../support/watching.js';
@@ -52,7 +52,9 @@ async function watchOutage(stage, uri = stage.uri, ...options) {
   await outage.begin();
   await expect.poll(watching.story).toEqual(['opened stuck']);
   const told = () => watching.events().filter(({ status }) => status !== 'no-connection');
-  return { ...watching, ...outage, path, told };
+  const report = async () =>
+    (await watching.stop()) && (await waitgraph(['report', path])).stdout.replace(/\s+/g, ' ');
+  return { ...watching, ...outage, told, report };
 }
 
 test.each([
@@ -60,7 +62,7 @@ test.each([
   ['its standby', () => world.stage.otherServer('standby')],
 ])('a proxy that switches to %s during a hang leaves its fate unknown', async (_, start) => {
   const [other, proxy] = [await start(), await startProxy(world.stage)];
-  const { told } = await watchOutage(world.stage, proxy.uri);
+  const { told, report } = await watchOutage(world.stage, proxy.uri);
   proxy.switchTo(other);
   await expect.poll(() => told().length).toBe(3);
   expect(told().slice(1)).toMatchObject([
@@ -76,6 +78,7 @@ test.each([
       text: expect.stringMatching(/^FATE UNKNOWN/),
     },
   ]);
+  expect(await report()).toMatch(/Ending Another server answered .* UTC: Another server now answers/);
 });
 
 test('a finding whose waiters come and go is not carried over to another server', async () => {
@@ -124,6 +127,7 @@ test.each([
     { event: 'server-changed', status: 'restarted', text: expect.stringContaining(`${words}, which ended`) },
     { serverChange: 'restarted', text: expect.stringMatching(/^ENDED BY A RESTART/) },
   ]);
+  expect(await watching.report()).toMatch(new RegExp(`Ending The server was restarted.* UTC: \\S+ ${words}`));
 });
 
 test('a new cluster on the same port is another server, and not a restart', async () => {

@@ -34,7 +34,7 @@ function resolvedRows({ resolved }: History, filter: string): Row[] {
       ...paragraph([span(`${clockTime(endedAt)} ${label}: `, 'strong'), span(summary)], 9),
       key: `${endedAt} ${summary}`,
     }));
-  return [note('Recently resolved'), ...(rows.length > 0 ? rows : [{ line: [span('None.')] }])];
+  return [note('Recently ended'), ...(rows.length > 0 ? rows : [{ line: [span('None.')] }])];
 }
 
 /** What probes have added up: it includes the waits that began and ended between two looks. */

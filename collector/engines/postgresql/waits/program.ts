@@ -13,7 +13,6 @@ import {
 } from '../../../graph/node.js';
 import { reachable } from '../../../graph/reduce.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
-import { programsOf } from '../../../text/redact.js';
 import { count, listOf } from '../../../text/words.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { farEndOf } from '../far-ends.js';
@@ -119,7 +118,7 @@ class Chain {
     private readonly graph: WaitGraph,
     private readonly origin: Node,
   ) {
-    this.programs = programsOf(origin.backend!);
+    this.programs = origin.backend?.process?.outside?.programs ?? [];
   }
 
   waitFor(wait: OutsideWait): (Pick<Wait, 'kind' | 'on' | 'what'> & Partial<Wait>) | undefined {
