@@ -89,7 +89,7 @@ function summariseBlocking(finding: FindingGraph): string {
   const clients = `${count(queued.length, 'client')} queued for ${pools}`;
   const victims =
     others.length > 0
-      ? `${others.length === 1 && !isClientSession(others[0]!) ? fullLabel(others[0]!) : count(others.length, 'session')}${object ? ` on ${object}` : ''}`
+      ? `${whoAmong(others)}${object ? ` on ${object}` : ''}`
       : `${count(blocked.length, 'process')} of its own query`;
   const fellows = roots.slice(1).filter((other) => !suspects.includes(other));
   const company =
@@ -97,4 +97,14 @@ function summariseBlocking(finding: FindingGraph): string {
       ? `, with ${fellows.length === 1 ? nameOf(fellows[0]!) : `${fellows.length} others`},`
       : '';
   return `${nameOf(root)} ${predicateOf(root)} and${company} blocks ${queued.length === 0 ? victims : others.length === 0 ? clients : `${victims}, and ${clients}`}`;
+}
+
+/** The server's own processes are no sessions. */
+function whoAmong(processes: Node[]): string {
+  const own = processes.filter((node) => !isClientSession(node));
+  const sessions = processes.length - own.length;
+  return listOf([
+    ...(sessions > 0 ? [count(sessions, 'session')] : []),
+    ...(own.length > 1 ? [count(own.length, 'server process')] : own.map(fullLabel)),
+  ]);
 }

@@ -319,5 +319,6 @@ test("a standby's startup process is no session, but the clients behind it are",
     await blockReader(standby);
     await expect.poll(() => guard.look(1)).toEqual([['done', report.pid]]);
     expect(guard.acts[0].reason).toMatch(/^1 session had/);
+    expect(guard.acts[0].incident.finding.summary).toMatch(/blocks 1 session and startup \d+ on/);
   });
 });
