@@ -36,7 +36,7 @@ export interface WatchOptions extends SnapshotOptions {
 
 const DAY_MILLIS = 24 * 3_600_000;
 
-/** Takes two looks, and gives what `waitgraph snapshot --format json` prints. */
+/** Gives what `waitgraph snapshot --format json` prints. */
 export async function snapshot(servers: Servers = [], options: SnapshotOptions = {}): Promise<Report> {
   const verdict = await withMonitor(listOf(servers), monitorOptions(options), (monitor) =>
     monitor.snapshot(),

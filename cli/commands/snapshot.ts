@@ -21,7 +21,7 @@ interface SnapshotOptions extends Reports.ReportOptions, TelemetryOptions, HostO
 
 export function addSnapshot(program: Command): void {
   hostOptions(program.command('snapshot'))
-    .description('take two looks and print one verdict')
+    .description('print one verdict')
     .argument('[server...]', SERVERS)
     .addOption(format().default('text'))
     .addOption(

@@ -2,8 +2,8 @@ import { maskConnectionPasswords } from '../../agent/errors.js';
 import type { Backend } from '../../agent/observation/types.js';
 import { maskPasswords, programsOf, RecentTexts } from './redact.js';
 
-/** A printed command must spell these as the server does. Every other field is masked, so a new one cannot be forgotten. */
-const NAMES = new Set(['server', 'cluster', 'host', 'database', 'user', 'owner', 'gid', 'fifo']);
+/** Connections and printed commands need these as they are. Every other field is masked, so a new one cannot be forgotten. */
+const NAMES = new Set(['server', 'cluster', 'host', 'gid', 'fifo']);
 const STATEMENTS = new Set(['query', 'statement']);
 
 /**

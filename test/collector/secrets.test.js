@@ -167,7 +167,8 @@ test.for([
   'cross-worker',
   'motion-deadlock',
 ])('a secret is masked in whichever field of a look it comes, of %s', (sample) => {
-  const FREE_TEXT = /^(application|object|what|fix|command|commandLine|doing|phase|synchronousNames|later)$/;
+  const FREE_TEXT =
+    /^(application|database|user|object|what|fix|command|commandLine|doing|phase|synchronousNames|later)$/;
   const looks = JSON.parse(JSON.stringify(readCapture(sample)), (key, value) =>
     FREE_TEXT.test(key) && typeof value === 'string' ? `${value} postgres://app:hunter2@db/shop` : value,
   );

@@ -264,7 +264,7 @@ describe('on a live server', () => {
     await server.shutDown();
     await terminal.shows('NO CONNECTION');
     await server.resume();
-    await terminal.shows('Nothing is stuck');
+    await terminal.shows(/^ NOTICE \S+ was restarted, which ended all its sessions/);
   });
 });
 

@@ -1,4 +1,5 @@
 import { execFileSync, spawn } from 'node:child_process';
+import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
@@ -188,10 +189,12 @@ test.for([
 ])('no output or recording has the secret in %s', async (command) => {
   await world.stage.admin.query(`create extension file_fdw; create server files foreign data wrapper file_fdw;
     create foreign table feed(line text) server files options (program ${pg.escapeLiteral(command)})`);
-  await start('table feed');
+  const { pid } = await start('table feed');
   const verdict = await found(/waits for sleep/);
   const look = { takenAt: verdict.takenAt, instances: verdict.instances };
-  expect(JSON.stringify(look)).toContain('hunter2');
+  const { programs } = look.instances[0].backends.find((backend) => backend.pid === pid).process.outside;
+  expect(programs.map((program) => readFileSync(`/proc/${program.pid}/cmdline`)).join()).toContain('hunter2');
+  expect(JSON.stringify(look)).not.toContain('hunter2');
   for (const format of ['text', 'json', 'html', 'dot'])
     expect(report(verdict, { format, keepLiterals: true })).not.toContain('hunter2');
   expect(JSON.stringify(new LookRedactor(true).redact(look))).not.toContain('hunter2');

@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { appendFileSync, chownSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
 import { explainPid } from '../../../dist/collector/verdict/why.js';
 import { beginShutdown, HUNG_SHUTDOWN } from '../../../dist/samples/programs.js';
@@ -8,7 +9,7 @@ import { findPostgres, ScratchPostgres } from '../../../dist/samples/scratch-pos
 import { Stage } from '../../../dist/samples/stage.js';
 import { waitgraph } from '../../support/cli.js';
 import { firstCommand, foundOn, kindsOf, makeFifo } from '../../support/programs.js';
-import { apply, childrenOf, skipUnless, useFreezer, watch } from '../../support/servers.js';
+import { apply, childrenOf, skipUnless, snapshot, useFreezer, watch } from '../../support/servers.js';
 
 skipUnless(findPostgres(), 'no PostgreSQL server is installed');
 const freeze = useFreezer();
@@ -175,4 +176,30 @@ test('a stopped walsender is the root of the commits that wait, and not its stan
     .toBe(true);
   await apply(stage, firstCommand(await foundOn(stage.uri, /^Walsender \d+ is stopped/)));
   expect(await a.outcome).toBeNull();
+});
+
+test.for(['archiver', 'io worker'])('a shutdown waits for a stopped %s', async (type, context) => {
+  const { server } = await ownServer({ archive_mode: 'on', archive_command: 'true' });
+  const find = (name) => childrenOf(server.postmaster.pid).find(({ title }) => title.includes(name));
+  await expect.poll(() => find('archiver')).toBeDefined();
+  context.skip(!find(type), 'I/O workers came with PostgreSQL 18');
+  freeze(find(type).pid);
+  await beginShutdown(server, 'fast');
+  const verdict = await foundOn(server.uri(), new RegExp(`^The shutdown .* ${type} \\d+, which is stopped`));
+  await apply({}, firstCommand(verdict));
+  await expect.poll(() => server.postmaster.exitCode).not.toBeNull();
+});
+
+test('a shutdown whose archiver works through a backlog is no finding', async () => {
+  const { server, admin } = await ownServer({ archive_mode: 'on', archive_command: 'sleep 2' });
+  for (let file = 0; file < 6; file++)
+    await admin.query('select pg_logical_emit_message(false, $$a$$, $$b$$), pg_switch_wal()');
+  await beginShutdown(server, 'fast');
+  // Until a command has followed another, nothing shows that they end.
+  await sleep(4000);
+  for (let run = 0; run < 2; run++)
+    expect(await snapshot(server.uri())).toMatchObject({
+      findings: [],
+      headline: expect.stringContaining('is shutting down'),
+    });
 });
