@@ -6,6 +6,10 @@ import { TCP_TABLES, tcpSockets, unixPeers, unixSockets, type TcpSocket } from '
 /** A search for a socket's owner reads every process's descriptors, so it gives up after this long. */
 export const SEARCH_BUDGET_MILLIS = 250;
 
+/** A connection has no socket of its own until the process that listens has accepted it. */
+const NOT_ACCEPTED = 'socket:[0]';
+const ANY_ADDRESS = /^(0\.0\.0\.0|::)$/;
+
 export interface Outgoing {
   near: string;
   far: string;
@@ -42,11 +46,10 @@ export class SocketTables {
         `${socket.remotePort} ${socket.localPort}`,
         (other) => nearEnd(other) === far && farEnd(other) === near,
       );
-      return {
-        near,
-        far,
-        peerLink: reverse?.link,
-      };
+      const listens = (other: TcpSocket): boolean =>
+        other.listening && (nearEnd(other) === far || ANY_ADDRESS.test(other.localAddress()));
+      const peer = reverse?.link === NOT_ACCEPTED ? this.findTcp(`${socket.remotePort} 0`, listens) : reverse;
+      return { near, far, peerLink: peer?.link };
     }
     if (this.unixTable().get(link) !== '') return null;
     const peers = await this.unixPeers();
