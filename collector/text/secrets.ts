@@ -6,6 +6,8 @@ import { maskPasswords, programsOf, RecentTexts } from './redact.js';
 const NAMES = new Set(['server', 'cluster', 'host', 'gid', 'fifo']);
 const STATEMENTS = new Set(['query', 'statement']);
 
+type Fields = Record<string | number, unknown>;
+
 /**
  * The one place that takes secrets out. Each look passes it before it is judged, whatever engine or file it came from,
  * and so does each event of a log. So nothing that shows a verdict or a report has to mask.
@@ -16,29 +18,26 @@ export class SecretMask {
   /** Changes `data`, which must be plain, and returns it. */
   apply<T extends object>(data: T): T {
     this.statements.age();
-    this.masked(data, '');
+    this.visit(data as Fields, '');
     return data;
   }
 
   /** The items of a list go by the list's name. */
-  private masked(value: unknown, name: string): unknown {
-    if (typeof value === 'string') {
-      if (NAMES.has(name)) return value;
-      return STATEMENTS.has(name) ? this.statements.of(value) : maskConnectionPasswords(value);
-    }
-    if (typeof value !== 'object' || value === null) return value;
-    if (Array.isArray(value)) {
-      for (let index = 0; index < value.length; index++) value[index] = this.masked(value[index], name);
-      return value;
+  private visit(data: Fields, name: string): void {
+    if (Array.isArray(data)) {
+      for (let index = 0; index < data.length; index++) this.mask(data, index, data[index], name);
+      return;
     }
     // The statement may have the only sign that its programs were given a secret.
-    const outside = name === 'backends' && (value as Partial<Backend>).process?.outside;
-    if (outside) outside.programs = programsOf(value as Backend);
-    const fields = value as Record<string, unknown>;
-    for (const key in fields) {
-      const masked = this.masked(fields[key], key);
-      if (masked !== fields[key]) fields[key] = masked;
-    }
-    return value;
+    const outside = name === 'backends' && (data as Partial<Backend>).process?.outside;
+    if (outside) outside.programs = programsOf(data as Backend);
+    for (const key in data) this.mask(data, key, data[key], key);
+  }
+
+  private mask(owner: Fields, key: string | number, value: unknown, name: string): void {
+    if (typeof value === 'object' && value !== null) return this.visit(value as Fields, name);
+    if (typeof value !== 'string' || NAMES.has(name)) return;
+    const masked = STATEMENTS.has(name) ? this.statements.of(value) : maskConnectionPasswords(value);
+    if (masked !== value) owner[key] = masked;
   }
 }

@@ -22,21 +22,25 @@ describe('through a pool of one', () => {
     return PooledStage.open(world.stage, { pgbouncer: { default_pool_size: 1, ...settings } });
   }
   const visit = async (pool, name, ...statements) => (await pool.session(name, statements)).client.end();
+  /** Newer PgBouncers clear the name for a client with none, but still keep it for one that differs only in case. */
   async function leaveName(pool) {
-    await visit(pool, 'migrate');
-    const nameless = await pool.session(undefined, ['begin', 'lock t']);
-    await world.stage.until(
-      `select from pg_stat_activity where pid = ${nameless.pid} and application_name = 'migrate'`,
-    );
-    await blockReader(world.stage);
-    return nameless;
+    for (const name of [undefined, 'MIGRATE']) {
+      await visit(pool, 'migrate');
+      const other = await pool.session(name, ['begin', 'lock t']);
+      if ((await other.client.query('show application_name')).rows[0].application_name === 'migrate') {
+        await blockReader(world.stage);
+        return other;
+      }
+      await other.run('commit');
+    }
+    throw new Error('the pooler left no name behind');
   }
 
   test('a name that is left over matches nothing, where the console is named', async () => {
-    const nameless = await leaveName(await openPool());
+    const other = await leaveName(await openPool());
     await withSqlGuard(world.stage.uris, [END_MIGRATE], doesNothing);
     expect((await snapshot(world.stage.uris)).headline).not.toContain('migrate');
-    await nameless.run('commit');
+    await other.run('commit');
   });
 
   test('nor where the pooler is the other end of the socket', async () => {
@@ -48,9 +52,9 @@ describe('through a pool of one', () => {
   });
 
   test('nor where that is so for a client that runs one statement after another', async () => {
-    const nameless = await leaveName(await openPool());
+    const other = await leaveName(await openPool());
     await withGuard(world.stage.uri, [END_MIGRATE], async ({ look }) =>
-      expect(await look(5, (verdict) => nameless.run('select 1').then(() => verdict))).toEqual([]),
+      expect(await look(5, (verdict) => other.run('select 1').then(() => verdict))).toEqual([]),
     );
   });
 

@@ -55,7 +55,7 @@ const workload = fc.record({
   leavesLock: fc.boolean(),
   stallsWal: fc.boolean(),
   steps: fc.array(fc.tuple(fc.nat(SESSIONS - 1), statement), { minLength: 12, maxLength: 24 }),
-  rules: fc.array(rule, { minLength: 1, maxLength: 3 }),
+  rules: fc.array(rule, { minLength: 3, maxLength: 5 }),
 });
 
 /** A client in a transaction. `hasStopped` tells whether it waits for a lock, or hangs in its commit. */
