@@ -22,6 +22,8 @@ const RETRIED = 'Its waiters give up and come back, so no one wait looks long.';
 const RESTING_MILLIS = 1000;
 /** A look that misses a queue spoils two verdicts. */
 const SECOND_CHANCES = 2;
+/** With more of a queue awake than this, a look has fallen on a turn. */
+const AWAKE_SHARE = 0.1;
 
 /** Turns the shapes in each graph into findings, with what it remembers of their roots. */
 export class FindingWriter {
@@ -61,7 +63,8 @@ export class FindingWriter {
           paused: true as const,
         };
       });
-    const findings = [...present, ...paused, ...this.betweenTurns(graph, present)].sort(worstFirst);
+    const whole = present.filter((finding) => !this.isCaughtAtTurn(graph, finding));
+    const findings = [...whole, ...paused, ...this.betweenTurns(graph, whole)].sort(worstFirst);
     const mayHaveMissed =
       isEarly &&
       findings.length === 0 &&
@@ -106,6 +109,13 @@ export class FindingWriter {
       ) ?? [];
     const freed = new Set(hangs.flatMap(({ blocked }) => blocked.map(({ id }) => id)));
     return { present: [...findings, ...this.queues.next(graph, turning, freed)], doubtful };
+  }
+
+  /** A look that falls on a turn may find some of a queue's waiters back in it, and must not take those for all. */
+  private isCaughtAtTurn({ nodes }: WaitGraph, { key, queue }: Finding): boolean {
+    const before = queue && this.last?.find((finding) => finding.key === key && !finding.paused);
+    const awake = before?.blocked.flatMap(({ id }) => nodes.get(id) ?? []).filter(isAwake) ?? [];
+    return awake.length > Math.max(1, AWAKE_SHARE * (before?.blocked.length ?? 0));
   }
 
   /** At each turn of a row, all its waiters wake for a moment. A look that falls on that moment does not end their queue. */

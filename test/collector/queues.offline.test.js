@@ -1,6 +1,6 @@
 import { fileURLToPath } from 'node:url';
 import { expect, test } from 'vitest';
-import { judgeLooks } from '../../dist/samples/capture.js';
+import { judgeLooks, readCapture } from '../../dist/samples/capture.js';
 import { readLooks } from '../support/recordings.js';
 
 test('on PostgreSQL 13, which does not date waits, a still chain of row waits is blocked by its root', () => {
@@ -10,4 +10,13 @@ test('on PostgreSQL 13, which does not date waits, a still chain of row waits is
   expect(findings).toMatchObject([
     { kind: 'blocked', roots: [{ backend: { application: 'root' } }], blocked: { length: 5 } },
   ]);
+});
+
+test('a look that finds most of a hot row awake at a turn does not shorten its queue', () => {
+  const looks = readCapture('hot-row');
+  const [instance] = looks.at(-1).instances;
+  const awake = new Set(instance.locks.flatMap(({ pid, granted }) => (granted ? [] : pid)).slice(8));
+  instance.locks = instance.locks.filter(({ pid, granted }) => granted || !awake.has(pid));
+  const lengthsIn = (seen) => judgeLooks(seen).findings.map(({ queue }) => queue.length);
+  expect([lengthsIn(looks.slice(0, -1)), lengthsIn(looks)]).toEqual([[38], [38]]);
 });
