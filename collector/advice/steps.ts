@@ -204,10 +204,13 @@ function killCommand({ target, signal }: Step): string {
   return `grep -qsw ${startTicks} /proc/${pid}/stat && kill -${signal} ${maySignal(target) ? '-' : ''}${pid}`;
 }
 
-/** Opening both ends never blocks, and lets go whoever waits to open either. */
+/**
+ * Opening both ends never blocks, and lets go whoever waits to open either. The signal before it takes that process
+ * out of its wait for a moment, in which it would miss the opening.
+ */
 function openCommand({ target }: Step): string {
   const path = quoteForShell(target.fifo!);
-  return `test -p ${path} && true <> ${path}`;
+  return `sleep 1; test -p ${path} && true <> ${path}`;
 }
 
 /** Any other character is written in octal, so that the path survives being shown and pasted. */
