@@ -71,7 +71,11 @@ export class WaiterTally implements Stretch {
           ...group,
           statement: shown(query, showQuery),
           sessions: sessions.size,
-          pids: [...sessions.values()].filter((pid) => pid !== null).slice(0, MOST.pids),
+          // Those that went on at one moment may be in another order in each of a server's logs.
+          pids: [...sessions.values()]
+            .filter((pid) => pid !== null)
+            .slice(0, MOST.pids)
+            .sort((a, b) => a - b),
         },
       ]),
     );

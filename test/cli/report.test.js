@@ -23,9 +23,7 @@ async function playNight(stage, monitor) {
   const hold = async (kind) => {
     const from = seen.length;
     const fits = (kinds) => (kind ? kinds.includes(kind) : kinds.length === 0);
-    await expect
-      .poll(() => seen.slice(from).filter(fits).length, PATIENCE)
-      .toBeGreaterThan(kind === 'contended' ? 1 : 3);
+    await expect.poll(() => seen.slice(from).filter(fits).length, PATIENCE).toBeGreaterThan(3);
   };
   try {
     const actors = {};
