@@ -1,8 +1,6 @@
 import { spawnSync } from 'node:child_process';
-import { chmodSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, readFileSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { setFlagsFromString } from 'node:v8';
-import { Script } from 'node:vm';
 import { buildSync } from 'esbuild';
 
 // Files of sources that have since been deleted must not be packed.
@@ -34,20 +32,5 @@ buildSync({
 const { bin, dependencies } = JSON.parse(readFileSync('package.json', 'utf8'));
 const BUNDLED = ['commander', 'pg', 'string-width'];
 const external = [...Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)), 'pg-native'];
-const [{ text }] = buildSync({
-  ...BUNDLE,
-  entryPoints: ['dist/cli/main.js'],
-  external,
-  write: false,
-}).outputFiles;
-// Code that is run from bytecode cannot use import(), so the launcher lends it its own.
-const command = `(function (__filename, require, importModule) {${text.replace(/\bimport\("/g, 'importModule("')}\n})`;
-buildSync({ ...BUNDLE, entryPoints: ['dist/cli/launch.js'], outfile: bin.waitgraph });
-writeFileSync('dist/bin/command.js', command);
-// Every function is compiled now. The flag must be back as it was, or V8 would refuse the result.
-setFlagsFromString('--no-lazy');
-const script = new Script(command);
-setFlagsFromString('--lazy');
-const { COMMAND_BYTECODE } = await import('../dist/agent/installed.js');
-writeFileSync(COMMAND_BYTECODE, script.createCachedData());
+buildSync({ ...BUNDLE, entryPoints: ['dist/cli/main.js'], outfile: bin.waitgraph, external });
 chmodSync(bin.waitgraph, 0o755);

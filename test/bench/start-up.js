@@ -16,7 +16,7 @@ export const run = () =>
         snapshot - LOOK_GAP_MILLIS,
         bare,
         'ms',
-        4,
+        6,
       ),
     ];
   });
