@@ -3,18 +3,26 @@ import importX, { createNodeResolver } from 'eslint-plugin-import-x';
 import globals from 'globals';
 import typescript from 'typescript-eslint';
 
-const layers = ['agent', 'collector', 'tui', 'cli'];
+/** Each folder may import only from those before it. */
+const LAYERS = ['agent', 'collector', 'tui', 'samples', 'cli'];
+const COLLECTOR = [
+  ...['text', 'graph', 'engines', 'lock-levels', 'plans', 'advice', 'notices', 'verdict'],
+  ...[
+    'activity',
+    'stacks',
+    'tracing',
+    'tracker',
+    'recording',
+    'watch',
+    'guard',
+    'telemetry',
+    'logs',
+    'report',
+  ],
+].map((folder) => `collector/${folder}`);
 
-/** Imports point one way: cli → tui → collector → agent. */
-const layering = layers.slice(0, -1).map((layer, index) => ({
-  files: [`${layer}/**`],
-  rules: {
-    'no-restricted-imports': [
-      'error',
-      { patterns: [...layers.slice(index + 1), 'samples'].map((above) => `**/${above}/**`) },
-    ],
-  },
-}));
+const oneWay = (folders) =>
+  folders.slice(0, -1).map((target, index) => ({ target, from: folders.slice(index + 1) }));
 
 export default typescript.config(
   { ignores: ['dist'] },
@@ -30,9 +38,9 @@ export default typescript.config(
       'import-x/resolver-next': [createNodeResolver({ extensionAlias: { '.js': ['.ts', '.tsx', '.js'] } })],
     },
     rules: {
+      'import-x/no-restricted-paths': ['error', { zones: [...oneWay(LAYERS), ...oneWay(COLLECTOR)] }],
       'import-x/no-cycle': ['error', { includeTypes: true, ignoreExternal: true }],
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
     },
   },
-  layering,
 );

@@ -1,9 +1,9 @@
 import { InputError } from './agent/errors.js';
 import { queryShower } from './collector/text/redact.js';
-import { Alerts } from './collector/watch/alerts.js';
+import { Alerts } from './collector/tracker/alerts.js';
 import { WatchLoop } from './collector/watch/loop.js';
 import { LOOK_GAP_MILLIS } from './collector/watch/monitor.js';
-import { failuresOf, isHopeless } from './collector/watch/reach.js';
+import { failuresOf, isHopeless } from './collector/verdict/reach.js';
 import { openMonitor, withMonitor, type MonitorOptions } from './collector/watch/with-monitor.js';
 import { eventOf } from './tui/reports/events.js';
 import type { Report, WatchEvent } from './tui/reports/json-types.js';

@@ -2,7 +2,7 @@ import { fileURLToPath } from 'node:url';
 import type { Look } from '../agent/observation/types.js';
 import { Recording } from '../collector/recording/reader.js';
 import { Judge } from '../collector/verdict/judge.js';
-import type { Verdict } from '../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../collector/verdict/verdict.js';
 import type { Sample } from './stage.js';
 
 /** A recording of the looks that the agent took at a real server, staged as the sample of the same name. */
@@ -24,10 +24,10 @@ export function readCapture(name: string): Look[] {
 /** Two looks tell all about a hang that stands still. One that moves is told by time. */
 export const needsHistory = ({ finding }: Sample): boolean => finding === 'contended';
 
-export function judgeEach(looks: Look[], stuckAfterMillis?: number): Verdict[] {
+export function judgeEach(looks: Look[], stuckAfterMillis?: number): LinkedVerdict[] {
   const judge = new Judge(stuckAfterMillis);
   return looks.map((look) => judge.next(look));
 }
 
-export const judgeLooks = (looks: Look[], stuckAfterMillis?: number): Verdict =>
+export const judgeLooks = (looks: Look[], stuckAfterMillis?: number): LinkedVerdict =>
   judgeEach(looks, stuckAfterMillis).at(-1)!;

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
-import type { Finding, Verdict } from '../collector/verdict/verdict.js';
+import type { Finding, LinkedVerdict } from '../collector/verdict/verdict.js';
 import { WatchLoop } from '../collector/watch/loop.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../collector/watch/monitor.js';
 import { ScratchPostgres } from './scratch-postgres.js';
@@ -212,8 +212,8 @@ export async function settledVerdict(
   monitor: Monitor,
   { finding }: Pick<Sample, 'finding'>,
   signal?: AbortSignal,
-): Promise<Verdict> {
-  const shapeOf = ({ findings }: Verdict): string =>
+): Promise<LinkedVerdict> {
+  const shapeOf = ({ findings }: LinkedVerdict): string =>
     findings.map(({ kind, roots, blocked }) => [kind, roots.length, blocked.length]).join();
   let verdict = await monitor.snapshot();
   for await (const next of new WatchLoop(monitor, LOOK_GAP_MILLIS).verdicts(signal, PATIENCE_MILLIS)) {

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { expect, test } from 'vitest';
-import { Alerts } from '../dist/collector/watch/alerts.js';
+import { Alerts } from '../dist/collector/tracker/alerts.js';
 import { queryShower } from '../dist/collector/text/redact.js';
 import { judgeEach, readCapture } from '../dist/samples/capture.js';
 import { SAMPLES } from '../dist/samples/index.js';

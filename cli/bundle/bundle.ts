@@ -6,7 +6,7 @@ import type { Node } from '../../collector/graph/node.js';
 import { Encoder } from '../../collector/recording/encoder.js';
 import { saveFrames } from '../../collector/recording/writer.js';
 import type { Stacks } from '../../collector/stacks/stacks.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { explainPid } from '../../collector/verdict/why.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
 import { report } from '../../tui/reports/formats.js';
@@ -19,7 +19,7 @@ interface Subject {
   pid: number;
   /** The processes that have that pid. */
   nodes: Node[];
-  verdict: Verdict;
+  verdict: LinkedVerdict;
   monitor: Monitor;
   takenStacks?: Stacks;
 }
@@ -58,7 +58,7 @@ export async function writeBundle(
 }
 
 /** A grid of slices is headed by its coordinator's query. */
-const withQueriesOf = ({ nodes }: Verdict, stacks: Stacks): Stacks => ({
+const withQueriesOf = ({ nodes }: LinkedVerdict, stacks: Stacks): Stacks => ({
   ...stacks,
   inferred: stacks.inferred.map(({ query, ...rest }) => ({
     ...rest,

@@ -1,6 +1,6 @@
 import { type Command } from 'commander';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
-import { sawAServer } from '../../collector/watch/reach.js';
+import { sawAServer } from '../../collector/verdict/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { EXIT } from '../io/process.js';
 import { SERVERS } from '../options/common.js';

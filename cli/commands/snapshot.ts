@@ -1,9 +1,9 @@
 import { Option, type Command } from 'commander';
 import type * as Reports from '../../tui/reports/formats.js';
 import { InputError } from '../../agent/errors.js';
-import { namedServers, type Verdict } from '../../collector/verdict/verdict.js';
+import { namedServers, withPlans, type LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
-import { sawAServer } from '../../collector/watch/reach.js';
+import { sawAServer } from '../../collector/verdict/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { EXIT, warn } from '../io/process.js';
 import { warnOfFailures } from '../live/failures.js';
@@ -38,7 +38,7 @@ export function addSnapshot(program: Command): void {
 
 const loadReports = (): Promise<typeof Reports> => import('../../tui/reports/formats.js');
 
-async function verdictFor(servers: string[], options: SnapshotOptions): Promise<Verdict> {
+async function verdictFor(servers: string[], options: SnapshotOptions): Promise<LinkedVerdict> {
   const { from, at, stuckAfter } = options;
   if (from !== undefined) {
     if (servers.length > 0) throw new InputError('give either servers or --from, not both');
@@ -58,11 +58,11 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
     options.plan === undefined
       ? undefined
       : await (await import('../analysis/plan.js')).readPlanFile(options.plan);
-  const verdict = await verdictFor(servers, options);
+  let verdict = await verdictFor(servers, options);
   const { report } = await loadReports();
   if (plan) {
     const matches = (await import('../../collector/plans/match.js')).matchPlan(verdict, plan);
-    for (const finding of verdict.findings) finding.plan = matches.get(finding.key) ?? finding.plan;
+    verdict = withPlans(verdict, matches);
     if (matches.size === 0) warn('no finding involves a running Greenplum query, so the plan was not used');
   }
   process.stdout.write(report(verdict, options));

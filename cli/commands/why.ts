@@ -1,9 +1,9 @@
 import { InvalidArgumentError, type Command } from 'commander';
 import { InputError } from '../../agent/errors.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
-import { sawAServer } from '../../collector/watch/reach.js';
+import { sawAServer } from '../../collector/verdict/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import type { WhyReportOptions } from '../../tui/reports/why.js';
 import { EXIT, warn } from '../io/process.js';
@@ -60,7 +60,12 @@ async function why(pid: number, servers: string[], options: WhyOptions): Promise
 }
 
 /** There is no monitor for a recording. */
-async function answer(pid: number, verdict: Verdict, options: WhyOptions, monitor?: Monitor): Promise<void> {
+async function answer(
+  pid: number,
+  verdict: LinkedVerdict,
+  options: WhyOptions,
+  monitor?: Monitor,
+): Promise<void> {
   await monitor?.readPlans(pid);
   const { explainPid } = await import('../../collector/verdict/why.js');
   const { whyReport } = await import('../../tui/reports/why.js');

@@ -1,8 +1,8 @@
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { DashboardOptions } from '../../tui/dashboard/run.js';
 
 /** Ink takes half a second to import, so only the dashboard pays for it. */
-export async function loadDashboard(): Promise<(options: DashboardOptions) => Promise<Verdict>> {
+export async function loadDashboard(): Promise<(options: DashboardOptions) => Promise<LinkedVerdict>> {
   // Both are read on import. React's development build keeps a record of every render,
   // and Ink draws nothing until exit when it believes that it runs in CI.
   process.env.NODE_ENV = 'production';

@@ -1,5 +1,5 @@
 import { InputError } from '../../agent/errors.js';
-import { asPast, type Verdict } from '../../collector/verdict/verdict.js';
+import { asPast, type LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { WatchLoop } from '../../collector/watch/loop.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/watch/monitor.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
@@ -36,7 +36,7 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
 
   const signal = catchEndings();
   const show = async (
-    verdicts: Verdict[],
+    verdicts: LinkedVerdict[],
     source: { monitor: Monitor } | { banner: string },
   ): Promise<void> => {
     const [earlier, first] = [verdicts.slice(0, -1), verdicts.at(-1)!];
@@ -72,7 +72,7 @@ async function stageLive(
   server: ScratchServer,
   options: DemoOptions,
   signal: AbortSignal,
-  show: (verdicts: Verdict[], monitor: Monitor) => Promise<void>,
+  show: (verdicts: LinkedVerdict[], monitor: Monitor) => Promise<void>,
 ): Promise<void> {
   warn(`staging "${sample.name}" on a scratch ${sample.engine} server`);
 

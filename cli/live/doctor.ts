@@ -1,11 +1,11 @@
 import { distinct } from '../../agent/collections.js';
 import { labelOf, resolveTarget } from '../../agent/connect/target.js';
 import { askSignalRights } from '../../agent/sql/signal-rights.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { doctorReport } from '../../tui/reports/doctor.js';
 
 /** Only servers that have just answered are asked again: another failed login could lock an account. */
-export async function examine(servers: string[], verdict: Verdict): Promise<string> {
+export async function examine(servers: string[], verdict: LinkedVerdict): Promise<string> {
   const answered = new Set(
     verdict.instances.filter(({ source, pooler }) => source === 'sql' && !pooler).map(({ server }) => server),
   );

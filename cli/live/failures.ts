@@ -1,15 +1,15 @@
-import { namedServers, type Verdict } from '../../collector/verdict/verdict.js';
-import { failuresOf } from '../../collector/watch/reach.js';
+import { namedServers, type LinkedVerdict } from '../../collector/verdict/verdict.js';
+import { failuresOf } from '../../collector/verdict/reach.js';
 import { warn } from '../io/process.js';
 
-export function warnOfFailures(verdict: Verdict): void {
+export function warnOfFailures(verdict: LinkedVerdict): void {
   for (const failure of failuresOf(verdict)) warn(failure);
 }
 
 /** Says once, when it begins, that a server or one of these parts has failed. */
 export function troubleTeller(
   parts: ({ trouble: string | undefined } | undefined)[],
-): (verdict: Verdict) => void {
+): (verdict: LinkedVerdict) => void {
   let failing = '';
   let troubles: (string | undefined)[] = [];
   return (verdict) => {

@@ -1,11 +1,11 @@
 import type { LiveTelemetry } from '../../collector/telemetry/live.js';
-import { isSerious, type Verdict } from '../../collector/verdict/verdict.js';
+import { isSerious, type LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
-import { Incidents, type IncidentChange } from '../../collector/watch/incidents.js';
+import { Incidents, type IncidentChange } from '../../collector/tracker/incidents.js';
 import { WatchLoop } from '../../collector/watch/loop.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
 import type { ProbeFeed } from '../../collector/watch/probe-feed.js';
-import { isHopeless, sawAServer } from '../../collector/watch/reach.js';
+import { isHopeless, sawAServer } from '../../collector/verdict/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { EXIT, warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
@@ -43,7 +43,7 @@ export async function record(servers: string[], options: RecordOptions): Promise
 }
 
 async function recordFrom(
-  first: Verdict,
+  first: LinkedVerdict,
   { monitor, telemetry, probes }: Parts,
   options: RecordOptions,
   signal: AbortSignal,
@@ -57,7 +57,7 @@ async function recordFrom(
     telemetry?.addEvents(events);
   };
   let sawServer = false;
-  const keep = (verdict: Verdict): void => {
+  const keep = (verdict: LinkedVerdict): void => {
     recorder.add(monitor.looks.at(-1)!, verdict);
     telemetry?.add(verdict);
     keepEvents();

@@ -3,7 +3,7 @@ import type { Look } from '../../agent/observation/types.js';
 import { Recorder } from '../../collector/recording/recorder.js';
 import { Writer } from '../../collector/recording/writer.js';
 import { duration } from '../../collector/text/words.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { warn } from '../io/process.js';
 
 export interface RecordingOptions {
@@ -44,7 +44,7 @@ export class SideRecording {
     this.open = openRecording(options);
   }
 
-  add(look: Look, verdict: Verdict): void {
+  add(look: Look, verdict: LinkedVerdict): void {
     if (!this.open && performance.now() - this.failedAt < RETRY_MILLIS) return;
     try {
       this.open ??= openRecording({ ...this.options, append: true });

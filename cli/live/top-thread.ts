@@ -3,7 +3,7 @@ import { writeSync } from 'node:fs';
 import { parentPort, workerData } from 'node:worker_threads';
 import { InputError, messageOf } from '../../agent/errors.js';
 import { orNothing } from '../../agent/host/proc/process.js';
-import { isHopeless } from '../../collector/watch/reach.js';
+import { isHopeless } from '../../collector/verdict/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { serveDashboard } from '../../tui/dashboard/sources/thread.js';
 import { EXIT, warn } from '../io/process.js';

@@ -1,7 +1,7 @@
 import { Worker } from 'node:worker_threads';
 import { installedFile } from '../../agent/installed.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
-import { sawAServer } from '../../collector/watch/reach.js';
+import { sawAServer } from '../../collector/verdict/reach.js';
 import { ThreadSource } from '../../tui/dashboard/sources/thread.js';
 import { loadDashboard } from '../io/dashboard.js';
 import { EXIT } from '../io/process.js';

@@ -1,17 +1,17 @@
 import { InputError } from '../../agent/errors.js';
 import type { LiveTelemetry } from '../../collector/telemetry/live.js';
 import { listOf } from '../../collector/text/words.js';
-import { namedServers, type Verdict } from '../../collector/verdict/verdict.js';
+import { namedServers, type LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { WatchLoop } from '../../collector/watch/loop.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
-import { isHopeless, sawAServer } from '../../collector/watch/reach.js';
+import { isHopeless, sawAServer } from '../../collector/verdict/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { EXIT, warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
 import { troubleTeller, warnOfFailures } from './failures.js';
 import type { RecordOptions } from './record.js';
 import { SideRecording } from './recording.js';
-import { Sentry, type SentryOptions } from './sentry.js';
+import { Sentry, type SentryOptions } from './alerting.js';
 import { withTelemetry } from './telemetry.js';
 
 export type WatchOptions = SentryOptions & Omit<RecordOptions, 'output'> & { output?: string };
@@ -50,7 +50,7 @@ async function standWatch(
 
   const tellTrouble = troubleTeller([telemetry, recording, new HiddenSessions(monitor)]);
   let sawServer = false;
-  const keep = async (verdict: Verdict): Promise<void> => {
+  const keep = async (verdict: LinkedVerdict): Promise<void> => {
     await sentry.add(verdict);
     recording?.add(monitor.looks.at(-1)!, verdict);
     telemetry?.add(verdict);

@@ -3,7 +3,7 @@ import { parseMoment } from '../../collector/recording/moment.js';
 import { Player } from '../../collector/recording/player.js';
 import { Recording } from '../../collector/recording/reader.js';
 import { duration } from '../../collector/text/words.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { report } from '../../tui/reports/formats.js';
 import { isArchive, withRecordingOf } from '../bundle/archive.js';
 import { loadDashboard } from '../io/dashboard.js';
@@ -37,7 +37,7 @@ export function cursorAt(recording: Recording, at: string | undefined, stuckAfte
   return cursor;
 }
 
-export const recordedVerdict = (path: string, at: string | undefined, stuckAfter: number): Verdict =>
+export const recordedVerdict = (path: string, at: string | undefined, stuckAfter: number): LinkedVerdict =>
   cursorAt(openRecording(path), at, stuckAfter).verdict;
 
 export async function replay(path: string, { at, stuckAfter, ascii }: ReplayOptions): Promise<void> {

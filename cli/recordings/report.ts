@@ -7,7 +7,7 @@ import { Recording } from '../../collector/recording/reader.js';
 import { assembleReport } from '../../collector/report/assemble.js';
 import type { PeriodOptions } from '../../collector/report/period.js';
 import { queryShower } from '../../collector/text/redact.js';
-import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
+import type { Finding, LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { pictureOf } from '../../tui/reports/html-picture.js';
 import { momentSection } from '../../tui/reports/html.js';
 import { postMortemHtml } from '../../tui/reports/post-mortem-html.js';
@@ -62,7 +62,7 @@ export function writeReport(
   recordings: Recording[],
   logs: string[],
   options: PostMortemOptions,
-  moment?: Verdict,
+  moment?: LinkedVerdict,
 ): Promise<void> {
   const { format } = options;
   const showQuery = queryShower(options.keepLiterals);

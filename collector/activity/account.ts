@@ -1,6 +1,6 @@
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import { sampleOf } from './sample.js';
-import { ShapeCache } from './statement-shape.js';
+import { ShapeCache } from '../text/statement-shape.js';
 import { addTo, replaced, UseTable, type Amounts } from './use-table.js';
 
 export interface Stretch {
@@ -34,7 +34,7 @@ export class Pace {
   private last: { takenAt: number; pauseMillis: number } | undefined;
 
   /** The time that a look stands for, which is 0 after a gap. A finding rests on both looks, so it leaves no gap. */
-  millisOf({ takenAt, confirmed, findings }: Verdict): number {
+  millisOf({ takenAt, confirmed, findings }: LinkedVerdict): number {
     const before = this.last;
     const millis = before && confirmed ? Math.max(0, takenAt - before.takenAt) : 0;
     this.last = { takenAt, pauseMillis: millis };
@@ -56,7 +56,7 @@ export class TimeAccount {
   }
 
   /** Takes every verdict, in order. Each stands for the time since the one before, unless that was a gap. */
-  add(verdict: Verdict): void {
+  add(verdict: LinkedVerdict): void {
     const { takenAt, instances } = verdict;
     const millis = this.pace.millisOf(verdict);
     if (millis === 0) return;

@@ -5,7 +5,7 @@ import { isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';
 import { holdersFor, isLockWaiter } from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
 import { listOf } from '../text/words.js';
-import type { Finding, Verdict } from '../verdict/verdict.js';
+import type { Finding, LinkedVerdict } from '../verdict/verdict.js';
 import { queuedClientsIn, sessionIdOf } from './sessions.js';
 import type { Use } from './use.js';
 
@@ -38,7 +38,7 @@ export class Blame {
   private readonly parties = new Map<string, Culprit>();
 
   constructor(
-    verdict: Verdict,
+    verdict: LinkedVerdict,
     private readonly naming: Naming,
   ) {
     const { findings, nodes, instances } = verdict;

@@ -1,10 +1,10 @@
 import { applicationOf } from '../graph/describe.js';
 import { isClientSession, namedServerOf, type Node } from '../graph/node.js';
 import { subjectOf } from '../graph/queues.js';
-import { namedServers, type Verdict } from '../verdict/verdict.js';
+import { namedServers, type LinkedVerdict } from '../verdict/verdict.js';
 import { Blame, type Culprit, type Naming } from './blame.js';
 import { activeSessions, type Doing } from './sessions.js';
-import type { ShapeCache } from './statement-shape.js';
+import type { ShapeCache } from '../text/statement-shape.js';
 import type { Use } from './use.js';
 
 const NOBODY: Culprit = { root: null, rootStatement: null };
@@ -16,14 +16,14 @@ export interface Share extends Pick<Culprit, 'holder' | 'party'> {
   share: number;
 }
 
-const placesIn = (verdict: Verdict): Naming['placeOf'] =>
+const placesIn = (verdict: LinkedVerdict): Naming['placeOf'] =>
   namedServers(verdict).length > 1 ? ({ instance }) => ` on ${namedServerOf(instance)}` : () => '';
 
 export const applicationNameOf = (node: Node): string =>
   applicationOf(node) || (isClientSession(node) ? '(unnamed)' : (node.backend?.type ?? ''));
 
 /** What the active sessions do in one verdict. The shares of each session add up to one. */
-export function sampleOf(verdict: Verdict, shapes: ShapeCache, placeOf = placesIn(verdict)): Share[] {
+export function sampleOf(verdict: LinkedVerdict, shapes: ShapeCache, placeOf = placesIn(verdict)): Share[] {
   const naming: Naming = {
     statementOf: ({ backend }) =>
       backend ? shapes.of(backend.query ?? '') || '(no statement)' : '(queued in the pooler)',

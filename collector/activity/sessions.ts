@@ -4,7 +4,7 @@ import { wantedLock } from '../graph/claims.js';
 import { isHeldUp } from '../graph/describe.js';
 import { isFrozen, isQueuedClient, ownerOf, type Node, type Wait } from '../graph/node.js';
 import { inSameStatement } from '../graph/wait-graph.js';
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import { TIME_KINDS, type TimeKind, type Use } from './use.js';
 
 /** A process, and what it does at the instant of a look. */
@@ -16,7 +16,7 @@ export interface Doing extends Pick<Use, 'kind' | 'wait'> {
 export const sessionIdOf = (node: Node): string => node.session ?? ownerOf(node).session ?? ownerOf(node).id;
 
 /** Each active session once, with those of its processes that set its pace. */
-export function activeSessions(verdict: Verdict): { head: Node; doings: Doing[] }[] {
+export function activeSessions(verdict: LinkedVerdict): { head: Node; doings: Doing[] }[] {
   const sessions = [...groupBy(presentProcesses(verdict), sessionIdOf).values()].flatMap((members) => {
     const head = members.find(({ owner }) => !owner) ?? members[0]!;
     // The executors of an open cursor stay in mid-statement while their session idles.
@@ -32,7 +32,7 @@ export function activeSessions(verdict: Verdict): { head: Node; doings: Doing[] 
   return [...sessions, ...clients];
 }
 
-export const queuedClientsIn = ({ nodes, instances }: Verdict): Node[] =>
+export const queuedClientsIn = ({ nodes, instances }: LinkedVerdict): Node[] =>
   nodes.filter((node) => isQueuedClient(node) && isHeldUp(node) && instances.includes(node.instance));
 
 /** One part that is locked out or stopped holds up the whole query. Parts that wait for each other say the least. */
@@ -42,7 +42,7 @@ function precedenceOf({ kind, node }: Doing): number {
 }
 
 /** A paused finding shows its nodes as they last were, which is not what they do now. */
-function presentProcesses({ nodes, instances }: Verdict): Node[] {
+function presentProcesses({ nodes, instances }: LinkedVerdict): Node[] {
   const present = new Set(instances);
   const backends = new Map<Instance, Map<number, Backend>>();
   return nodes.flatMap((node) => {

@@ -7,8 +7,8 @@ import { quoteLiteral } from '../advice/steps.js';
 import { ageOf, nameOf } from '../graph/describe.js';
 import { ownerOf, type Node } from '../graph/node.js';
 import { count, duration } from '../text/words.js';
-import type { Verdict } from '../verdict/verdict.js';
-import type { Incident } from '../watch/incidents.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
+import type { Incident } from '../tracker/incidents.js';
 import type { Monitor } from '../watch/monitor.js';
 import { Clients, touchesAdvisoryLock, type Client } from './clients.js';
 import { committingAmong, notCommitting } from './commits.js';
@@ -54,7 +54,7 @@ export class Guard {
   }
 
   /** Give it every verdict, as soon as it is made, with the incidents that are then open. */
-  async next(verdict: Verdict, incidents: Incident[]): Promise<Act | undefined> {
+  async next(verdict: LinkedVerdict, incidents: Incident[]): Promise<Act | undefined> {
     if (verdict.past) return undefined;
     this.clients.next(verdict.instances, this.monitor.havePoolersAnswered);
     await this.follow(verdict);
@@ -69,7 +69,7 @@ export class Guard {
     return choice && !isLimited ? this.act(choice) : undefined;
   }
 
-  private async follow({ nodes, instances, takenAt }: Verdict): Promise<void> {
+  private async follow({ nodes, instances, takenAt }: LinkedVerdict): Promise<void> {
     // A finding whose waiters are between two tries keeps nodes of an earlier look.
     const processes = nodes.filter(({ instance, backend }) => backend && instances.includes(instance));
     const isNamed = (node: Node): boolean =>
@@ -79,7 +79,7 @@ export class Guard {
   }
 
   /** The first rule that has come true. Of its sessions, the one nearest the root, whose going may free the rest. */
-  private choose(verdict: Verdict, incidents: Incident[], warnings: Set<string>): Choice | undefined {
+  private choose(verdict: LinkedVerdict, incidents: Incident[], warnings: Set<string>): Choice | undefined {
     const { followers, signals } = this;
     const { leaders } = followers;
     if (leaders.length === 0) return undefined;

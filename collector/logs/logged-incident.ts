@@ -1,7 +1,7 @@
 import { remember } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
 import { addTo } from '../activity/use-table.js';
-import { groupKeyOf, WaiterTally } from '../report/waiter-tally.js';
+import { groupKeyOf, WaiterTally } from '../activity/waiter-tally.js';
 import type { CycleMember } from './events.js';
 import { processKey, type Culprit, type LoggedWait, type Outcome } from './waits.js';
 

@@ -1,12 +1,12 @@
 import { distinct } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
-import { ShapeCache } from '../activity/statement-shape.js';
+import { ShapeCache } from '../text/statement-shape.js';
 import { conflicts } from '../graph/lock-modes.js';
 import { RECOVERY, type CycleMember, type LogEvent, type Want } from './events.js';
 import { LoggedIncident, type Member } from './logged-incident.js';
 import type { LoggedTime } from './logged-time.js';
 import { agreedStatement, isTrackedPart } from './statements.js';
-import { nameOfProcess } from './telling.js';
+import { nameOfProcess } from '../report/log-incidents.js';
 import {
   isRowLock,
   keepLatest,

@@ -1,22 +1,37 @@
 import { distinct } from '../../agent/collections.js';
+import type { FindingGraph } from '../graph/findings.js';
 import type { Node } from '../graph/node.js';
 import type { QuerySlices } from '../graph/slices.js';
-import type { Finding, PlanMatch, Verdict } from '../verdict/verdict.js';
 import type { PlanCheck } from './check.js';
 import type { Remark } from './remark.js';
 import type { SlicedPlan } from './slices.js';
 import type { PlanNode } from './tree.js';
 
-/** By the key of each finding that involves a running Greenplum query. */
+/** What a plan says of one finding. */
+export interface PlanMatch {
+  /** The motions and shared scans that its processes wait on, in the plan's order. Empty if the plan is another query's. */
+  nodes: { label: string; line: number | null; text: string }[];
+  /** The hazards of the plan that are hanging it. */
+  causes: { rule: string; summary: string; avoid: string | null }[];
+  /** Why the plan cannot be that of the finding's query. */
+  mismatch: string | null;
+}
+
+export interface QueriesAndFindings {
+  queries: QuerySlices[];
+  findings: FindingGraph[];
+}
+
+/** For each finding that involves a running Greenplum query. */
 export function matchPlan(
-  { findings, queries }: Pick<Verdict, 'findings' | 'queries'>,
+  { findings, queries }: QueriesAndFindings,
   { plan, hazards }: PlanCheck,
-): Map<string, PlanMatch> {
+): Map<FindingGraph, PlanMatch> {
   const running = queries.map((query) => ({
     processes: processesOf(query),
     mismatch: mismatchOf(plan, query),
   }));
-  const matches = new Map<string, PlanMatch>();
+  const matches = new Map<FindingGraph, PlanMatch>();
   for (const finding of findings) {
     const members = membersOf(finding);
     const involved = running.filter(({ processes }) => processes.some((node) => members.has(node)));
@@ -28,7 +43,7 @@ export function matchPlan(
     const hangs =
       finding.kind === 'orphaned' ||
       finding.cycle.some(({ wait }) => /motion|shared-scan/.test(wait?.kind ?? ''));
-    matches.set(finding.key, {
+    matches.set(finding, {
       nodes: plan.nodes.filter(isWaitedAt).map((node) => describe(plan, node)),
       causes: hazards
         .filter((hazard) => hangs && hazard.level === 'hazard' && isAwaited(hazard, isWaitedAt))
@@ -47,7 +62,7 @@ export function isAwaited({ nodes }: Remark, isWaitedAt: (node: PlanNode) => boo
 
 const processesOf = ({ cells }: QuerySlices): Node[] => cells.flatMap(({ node }) => node ?? []);
 
-const membersOf = ({ roots, blocked }: Finding): Set<Node> => new Set([...roots, ...blocked]);
+const membersOf = ({ roots, blocked }: FindingGraph): Set<Node> => new Set([...roots, ...blocked]);
 
 const labelOf = ({ motion, share }: PlanNode): string | undefined =>
   motion ? `motion ${motion.id}` : share === undefined ? undefined : `shared scan ${share}`;

@@ -2,12 +2,12 @@
 import { groupBy } from '../../agent/collections.js';
 import { InputError } from '../../agent/errors.js';
 import type { RunningPlan, UnreadPlan } from '../../agent/observation/types.js';
+import type { FindingGraph } from '../graph/findings.js';
 import type { Node } from '../graph/node.js';
 import type { Cell, QuerySlices } from '../graph/slices.js';
 import { listOf } from '../text/words.js';
-import type { Verdict } from '../verdict/verdict.js';
 import { checkPlan, type PlanCheck } from './check.js';
-import { isAwaited, matchPlan, mismatchOf } from './match.js';
+import { isAwaited, matchPlan, mismatchOf, type PlanMatch, type QueriesAndFindings } from './match.js';
 import type { Remark } from './remark.js';
 import { checkInputs, NodeMaker, subplanOf, type Plan, type PlanNode } from './tree.js';
 
@@ -35,7 +35,7 @@ const WAITS: Partial<Record<Cell['state'], string>> = {
 const hangs = ({ trouble }: QuerySlices): boolean => trouble === 'deadlock' || trouble === 'orphaned';
 
 /** The coordinator backends of the queries that hang on their own motions or shared scans. */
-export const hungOnTheirPlans = ({ queries }: Pick<Verdict, 'queries'>): Node[] =>
+export const hungOnTheirPlans = ({ queries }: Pick<QueriesAndFindings, 'queries'>): Node[] =>
   queries
     .filter(hangs)
     .filter(
@@ -44,26 +44,26 @@ export const hungOnTheirPlans = ({ queries }: Pick<Verdict, 'queries'>): Node[] 
     )
     .flatMap(({ coordinator }) => (coordinator?.backend!.executor?.memory ? coordinator : []));
 
-/** Tells each such finding which nodes it waits at, and which hazard those are part of. */
-export function addPlanCauses(verdict: Pick<Verdict, 'findings' | 'queries'>): void {
-  for (const session of hungOnTheirPlans(verdict)) {
-    const read = session.backend!.plan;
+/** For each such finding: which nodes it waits at, and which hazard those are part of. */
+export function planCausesOf({ findings, queries }: QueriesAndFindings): Map<FindingGraph, PlanMatch> {
+  const causes = new Map<FindingGraph, PlanMatch>();
+  for (const session of hungOnTheirPlans({ queries })) {
+    const read = session.backend?.plan;
     const check = read && 'nodes' in read && checkOf(read)?.check;
     if (!check) continue;
-    const queries = verdict.queries.filter(({ coordinator }) => coordinator === session);
-    const matches = matchPlan({ findings: verdict.findings, queries }, check);
-    for (const finding of verdict.findings) {
-      const match = matches.get(finding.key);
-      if (!match || match.mismatch || !/deadlock|orphaned/.test(finding.kind)) continue;
+    const own = queries.filter(({ coordinator }) => coordinator === session);
+    for (const [finding, match] of matchPlan({ findings, queries: own }, check)) {
+      if (match.mismatch || !/deadlock|orphaned/.test(finding.kind)) continue;
       // No file has these lines.
-      finding.plan = { ...match, nodes: match.nodes.map((node) => ({ ...node, line: null })) };
+      causes.set(finding, { ...match, nodes: match.nodes.map((node) => ({ ...node, line: null })) });
     }
   }
+  return causes;
 }
 
 /** Undefined if nobody has asked for this session's plan. */
 export function shownPlan(
-  { queries }: Pick<Verdict, 'queries'>,
+  { queries }: Pick<QueriesAndFindings, 'queries'>,
   session: Node,
 ): ShownPlan | UnreadPlan | undefined {
   const read = session.backend?.plan;

@@ -3,8 +3,8 @@ import type { ProbeEvent } from '../../agent/probes/event.js';
 import { ALL_TIME } from '../activity/account.js';
 import { ageOf } from '../graph/describe.js';
 import { Judge } from '../verdict/judge.js';
-import { asPast, type Verdict } from '../verdict/verdict.js';
-import { History } from '../watch/history.js';
+import { asPast, type LinkedVerdict } from '../verdict/verdict.js';
+import { History } from '../tracker/history.js';
 import type { Entry, Recording } from './reader.js';
 import { RecalledTime } from './recalled-time.js';
 import type { Skimmer } from './skimmer.js';
@@ -20,7 +20,7 @@ export class Cursor {
   index = -1;
   /** The first of the looks that led up to it. */
   judgedFrom = 0;
-  verdict!: Verdict;
+  verdict!: LinkedVerdict;
   history!: History;
   private readonly time: RecalledTime;
   private judge!: Judge;
@@ -108,7 +108,7 @@ export function* judgeAll(
   stuckAfterMillis: number | undefined,
   { from, until } = ALL_TIME,
   skimmer?: Skimmer,
-): Generator<{ verdict: Verdict; index: number; followsGap: boolean } | { events: ProbeEvent[] }> {
+): Generator<{ verdict: LinkedVerdict; index: number; followsGap: boolean } | { events: ProbeEvent[] }> {
   let judge: Judge | undefined;
   let hasBegun = false;
   const first = recording.lookAt(from);

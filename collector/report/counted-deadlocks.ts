@@ -2,7 +2,7 @@ import { remember } from '../../agent/collections.js';
 import type { Instance } from '../../agent/observation/types.js';
 import type { Stretch } from '../activity/account.js';
 import { idFrom } from '../telemetry/spans.js';
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import type { Ranking } from './ranking.js';
 import type { Addresses, Server } from './servers.js';
 
@@ -52,7 +52,7 @@ export class CountedDeadlocks {
   private readonly known: KnownDeadlock[] = [];
 
   /** Takes the verdicts of all the recordings, in order of time. */
-  next({ instances, takenAt }: Verdict, addresses: Addresses): void {
+  next({ instances, takenAt }: LinkedVerdict, addresses: Addresses): void {
     for (const instance of instances) {
       if (!instance.deadlocks) continue;
       const counters = new Map(Object.entries(instance.deadlocks));

@@ -1,15 +1,16 @@
 import { remember } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
-import { isHeldUp } from '../graph/describe.js';
 import { sessionIdOf } from '../activity/sessions.js';
+import type { WaiterTally } from '../activity/waiter-tally.js';
+import { isHeldUp } from '../graph/describe.js';
+import type { ShowQuery } from '../text/redact.js';
 import { count } from '../text/words.js';
 import type { Finding } from '../verdict/verdict.js';
 import type { KnownDeadlock } from './counted-deadlocks.js';
 import type { LogOverlap } from './log-overlap.js';
 import { rootsOf } from './recorded-roots.js';
-import { LIMITS, type Ending, type Picture, type Root, type ShowQuery } from './report.js';
+import { LIMITS, type Ending, type Picture, type Root } from './report.js';
 import type { Addresses, Server } from './servers.js';
-import type { WaiterTally } from './waiter-tally.js';
 
 export interface RecordedOptions {
   showQuery: ShowQuery;

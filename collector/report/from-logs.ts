@@ -6,9 +6,10 @@ import { Joiner } from '../logs/joiner.js';
 import { LogFile } from '../logs/log-file.js';
 import type { LoggedTime } from '../logs/logged-time.js';
 import { canBeReadTwice, readInOrder } from '../logs/merge.js';
-import { tell } from '../logs/telling.js';
+import type { ShowQuery } from '../text/redact.js';
+import { tell } from './log-incidents.js';
 import type { LogOverlap } from './log-overlap.js';
-import type { Report, ShowQuery } from './report.js';
+import type { Report } from './report.js';
 
 const extentsOf = (files: LogFile[]): Stretch[] => files.filter(({ from }) => !Number.isNaN(from));
 

@@ -6,7 +6,7 @@ import type { Recording } from '../recording/reader.js';
 import { Skimmer } from '../recording/skimmer.js';
 import { count, duration } from '../text/words.js';
 import { ServerMemory } from '../verdict/server-changes.js';
-import { namedServers, type Verdict } from '../verdict/verdict.js';
+import { namedServers, type LinkedVerdict } from '../verdict/verdict.js';
 import type { CountedDeadlocks } from './counted-deadlocks.js';
 import { Courses, type RecordedOptions } from './courses.js';
 import type { LogOverlap } from './log-overlap.js';
@@ -41,7 +41,7 @@ export const extentOf = ({ startedAt, endedAt }: Recording): Stretch => ({ from:
 /** A period of one recording, which is read a look at a time. */
 class Reading {
   /** Undefined at the end. */
-  upcoming: { verdict: Verdict; followsGap: boolean } | undefined;
+  upcoming: { verdict: LinkedVerdict; followsGap: boolean } | undefined;
   /** Of the last few looks. */
   times: number[] = [];
   private readonly skimmer: Skimmer;

@@ -11,14 +11,14 @@ import { ownerOf, type Node } from '../graph/node.js';
 import { idFrom } from '../telemetry/spans.js';
 import { count, listOf } from '../text/words.js';
 import { Grants } from '../tracing/grants.js';
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import type { CountedDeadlocks } from './counted-deadlocks.js';
 import type { Courses } from './courses.js';
 import type { LogOverlap } from './log-overlap.js';
 import type { RecordedTime } from './recorded-time.js';
 import { LIMITS, type Root } from './report.js';
 import type { Addresses, Server } from './servers.js';
-import { WaiterTally } from './waiter-tally.js';
+import { WaiterTally } from '../activity/waiter-tally.js';
 
 /** Waits for the same thing that are this close belong together. */
 const LINGER_MILLIS = 10_000;
@@ -55,7 +55,7 @@ interface Group {
 class Source {
   readonly grants = new Grants();
   readonly obstacles = new Map<string, LockEvent[]>();
-  verdicts: Verdict[] = [];
+  verdicts: LinkedVerdict[] = [];
 }
 
 const nameOf = ({ pid, application }: Process): string =>
@@ -82,7 +82,7 @@ export class ProbedWaits {
     private readonly period: Stretch,
   ) {}
 
-  next(verdict: Verdict, addresses: Addresses): void {
+  next(verdict: LinkedVerdict, addresses: Addresses): void {
     const source = remember(this.sources, addresses, () => new Source());
     source.verdicts = [...source.verdicts.slice(-1), verdict];
   }

@@ -3,12 +3,12 @@ import { nameOf, sessionsOf } from '../graph/describe.js';
 import { ownerOf, type Node } from '../graph/node.js';
 import type { ServerChange } from '../notices/notice.js';
 import { capitalised, listOf } from '../text/words.js';
-import type { Finding, Verdict } from '../verdict/verdict.js';
+import type { Finding, LinkedVerdict } from '../verdict/verdict.js';
 import type { Ending } from './report.js';
 
 type Fate = 'gone' | 'failed' | 'ended' | 'stayed' | 'unseen';
 
-function fateOf({ backend, prepared, instance }: Node, { instances }: Verdict): Fate {
+function fateOf({ backend, prepared, instance }: Node, { instances }: LinkedVerdict): Fate {
   const now = instances.find(({ server }) => server === instance.server);
   if (!now || now.failure !== null) return 'unseen';
   if (prepared) return now.prepared.some(({ gid }) => gid === prepared.gid) ? 'stayed' : 'ended';
@@ -29,7 +29,7 @@ export const endingBy = ({ kind }: ServerChange): Ending =>
     : { kind: 'unknown', text: 'Another server answered after that, so how it ended is not known.' };
 
 /** How a finding ended, as far as the first look without it shows. Looks cannot tell a commit from a rollback. */
-export function endingOf({ kind, roots, blocked, suspects }: Finding, after: Verdict): Ending {
+export function endingOf({ kind, roots, blocked, suspects }: Finding, after: LinkedVerdict): Ending {
   const servers = new Set([...roots, ...blocked].map(({ instance }) => instance.server));
   if (after.instances.some(({ server, failure }) => servers.has(server) && failure !== null))
     return { kind: 'unknown', text: 'The server could not be seen after that.' };

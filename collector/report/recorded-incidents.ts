@@ -1,17 +1,17 @@
 import { sessionIdOf } from '../activity/sessions.js';
-import { ShapeCache } from '../activity/statement-shape.js';
+import { ShapeCache } from '../text/statement-shape.js';
 import { applicationOf, evidenceOf, isHeldUp, sessionsOf } from '../graph/describe.js';
 import { namedServerOf, ownerOf, type Node } from '../graph/node.js';
 import { isLockWaiter, subjectOf } from '../graph/queues.js';
-import type { Finding, Verdict } from '../verdict/verdict.js';
-import { incidentId, Incidents, type Incident } from '../watch/incidents.js';
+import type { Finding, LinkedVerdict } from '../verdict/verdict.js';
+import { incidentId, Incidents, type Incident } from '../tracker/incidents.js';
 import type { CountedDeadlocks } from './counted-deadlocks.js';
 import type { Course, Courses, RecordedOptions } from './courses.js';
 import { endingBy, endingOf } from './recorded-endings.js';
 import { rootsOf } from './recorded-roots.js';
 import { LIMITS } from './report.js';
 import type { Addresses } from './servers.js';
-import { WaiterTally } from './waiter-tally.js';
+import { WaiterTally } from '../activity/waiter-tally.js';
 
 /** A course as this recording last saw it. */
 interface Followed {
@@ -53,7 +53,7 @@ export class RecordedIncidents {
     private readonly options: RecordedOptions,
   ) {}
 
-  next(verdict: Verdict): void {
+  next(verdict: LinkedVerdict): void {
     const { takenAt } = verdict;
     for (const { incident, lostTo } of this.incidents.next(verdict)) {
       const followed = this.followed.get(keyOf(incident));
@@ -85,7 +85,7 @@ export class RecordedIncidents {
     }
   }
 
-  private follow(key: string, incident: Incident, verdict: Verdict): void {
+  private follow(key: string, incident: Incident, verdict: LinkedVerdict): void {
     const [{ finding }, { takenAt }] = [incident, verdict];
     const statements = this.statementsOf(finding);
     let followed = this.followed.get(key) ?? this.takeOverQueue(key, finding, takenAt);
@@ -196,7 +196,7 @@ export class RecordedIncidents {
   }
 
   /** A victim reports to the counter only once its transaction is over, however long that takes. */
-  private awaitCounts({ instances }: Verdict): void {
+  private awaitCounts({ instances }: LinkedVerdict): void {
     for (const [deadlock, members] of this.uncounted) {
       const instance = instances.find(({ server }) => server === members[0]?.instance.server);
       if (instance?.source !== 'sql' || instance.clock === deadlock.from) continue;
@@ -219,7 +219,7 @@ export class RecordedIncidents {
     Object.assign(followed.course, { lastSeenAt: now, goneAt: Infinity, ending: undefined });
   }
 
-  private miss({ course, finding }: Followed, verdict: Verdict): void {
+  private miss({ course, finding }: Followed, verdict: LinkedVerdict): void {
     // Another recording may have seen it at this very time.
     if (course.ending || (course.lastSeenAt === verdict.takenAt && course.followers > 1)) return;
     course.ending = endingOf(finding, verdict);
@@ -233,7 +233,7 @@ export class RecordedIncidents {
   }
 
   /** A queue that moves is a finding only while its waits are long, but it costs for as long as anyone is in it. */
-  private followQueue(followed: Followed, { nodes, takenAt }: Verdict): boolean {
+  private followQueue(followed: Followed, { nodes, takenAt }: LinkedVerdict): boolean {
     const { queue, blocked } = followed.finding;
     if (!queue) return false;
     const placeOf = ({ instance, backend }: Node): string =>

@@ -1,10 +1,11 @@
 import { distinct } from '../../agent/collections.js';
+import { shown } from '../activity/waiter-tally.js';
 import { applicationOf, nameOf, predicateOf, waitClause } from '../graph/describe.js';
 import { ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
+import type { ShowQuery } from '../text/redact.js';
 import type { Finding } from '../verdict/verdict.js';
-import { LIMITS, type Root, type ShowQuery } from './report.js';
+import { LIMITS, type Root } from './report.js';
 import type { Addresses } from './servers.js';
-import { shown } from './waiter-tally.js';
 
 /** One for each session, however many processes it has, under a key that outlasts a change of its name. */
 export function rootsOf(

@@ -2,13 +2,13 @@ import { groupBy, remember } from '../../agent/collections.js';
 import { Pace, type Stretch } from '../activity/account.js';
 import { sampleOf } from '../activity/sample.js';
 import { sessionIdOf } from '../activity/sessions.js';
-import { ShapeCache } from '../activity/statement-shape.js';
+import { ShapeCache } from '../text/statement-shape.js';
 import { summariseTime, type Cost, type TimeSummary } from '../activity/summary.js';
 import { addTo, replaced, UseTable, type Amounts } from '../activity/use-table.js';
 import type { TimeKind, Use } from '../activity/use.js';
 import { wantedLock } from '../graph/claims.js';
 import type { Node } from '../graph/node.js';
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import type { Courses } from './courses.js';
 import { Peaks } from './peaks.js';
 import type { Addresses, Server } from './servers.js';
@@ -52,7 +52,7 @@ export class RecordedTime {
   }
 
   /** Takes the verdicts of all the recordings, in order of time. */
-  next(verdict: Verdict, addresses: Addresses): void {
+  next(verdict: LinkedVerdict, addresses: Addresses): void {
     const { takenAt: at, instances } = verdict;
     const pace = remember(this.paces, addresses, () => new Pace());
     const own = { from: at - pace.millisOf(verdict), until: at };

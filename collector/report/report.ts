@@ -1,6 +1,7 @@
 /** The post-mortem as plain data, which reads the same whether it came from recordings or from logs. */
 import type { Stretch } from '../activity/account.js';
 import type { Load, TimeSummary } from '../activity/summary.js';
+import type { Waiters } from '../activity/waiter-tally.js';
 import type { Finding } from '../verdict/verdict.js';
 
 export interface Root {
@@ -17,20 +18,6 @@ export interface Root {
   lockNote: string | null;
   /** It is one of several that may have been in the way, and is not accused. */
   isSuspect: boolean;
-}
-
-/** Sessions of one application that ran one statement, but for its literals. */
-export interface Waiters {
-  application: string | null;
-  statement: string | null;
-  waitsFor: string;
-  sessions: number;
-  /** The first few. */
-  pids: number[];
-  sessionMillis: number;
-  longestMillis: number;
-  /** When any of them waited. */
-  stretches: Stretch[];
 }
 
 export interface Ending {
@@ -91,6 +78,4 @@ export interface Report extends Stretch {
   notes: string[];
 }
 
-export const LIMITS = { listed: 200, detailed: 20, roots: 12, statementCharacters: 2000 };
-
-export type ShowQuery = (sql: string) => string;
+export const LIMITS = { listed: 200, detailed: 20, roots: 12 };

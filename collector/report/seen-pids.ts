@@ -1,6 +1,6 @@
 import { remember } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import type { Addresses, Server } from './servers.js';
 
 /** A process may have lived for this long after the last look that saw it. */
@@ -18,7 +18,7 @@ export class SeenPids {
   private readonly logged = new Map<string, Stretch>();
   private readonly confirmed = new Set<Server>();
 
-  next({ instances }: Verdict, addresses: Addresses): void {
+  next({ instances }: LinkedVerdict, addresses: Addresses): void {
     for (const instance of instances) {
       const { backends, clock, source, pooler } = instance;
       if (source !== 'sql' || pooler) continue;

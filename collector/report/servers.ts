@@ -1,6 +1,6 @@
 import type { Instance } from '../../agent/observation/types.js';
 import { namedServerOf, type Node } from '../graph/node.js';
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 
 /** One server or cluster, whichever recordings saw it and by whichever addresses. */
 export interface Server {
@@ -62,7 +62,7 @@ export class Addresses {
   constructor(private readonly servers: Servers) {}
 
   /** Takes each verdict before anything is asked about it. */
-  next({ instances, takenAt }: Verdict): void {
+  next({ instances, takenAt }: LinkedVerdict): void {
     for (const instance of instances) {
       if (namedServerOf(instance) !== instance.server) continue;
       const server = this.servers.identify(instance, this.named.get(instance.server));

@@ -4,7 +4,7 @@ import { rulesOf } from '../engines/engines.js';
 import { ownerOf, type Node } from '../graph/node.js';
 import type { InferredSlices } from '../graph/slices.js';
 import { count } from '../text/words.js';
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import { explain } from '../verdict/why.js';
 
 /** Processes whose stacks are equal. */
@@ -31,7 +31,7 @@ const PLUMBING =
   /^(Wait(EventSet|Latch)|ConditionVariable|PGSemaphore|pg_usleep$|secure_(raw_)?(read|write)$|pq_|socket_|internal_(flush|put))/;
 
 /** The processes of a node's finding, or else of its session. The node itself and the roots come first. */
-export function processesAround(verdict: Verdict, node: Node): Node[] {
+export function processesAround(verdict: LinkedVerdict, node: Node): Node[] {
   const { finding } = explain(verdict, node);
   const members = [
     node,
@@ -47,7 +47,7 @@ export function processesAround(verdict: Verdict, node: Node): Node[] {
   ).filter(({ backend }) => backend);
 }
 
-export function summariseStacks(verdict: Verdict, stacks: Map<Node, Stack>): Stacks {
+export function summariseStacks(verdict: LinkedVerdict, stacks: Map<Node, Stack>): Stacks {
   const all = [...stacks].map(([node, stack]) => ({ node, ...stack }));
   const taken = all.filter((one) => 'frames' in one);
   const refused = all.filter((one) => 'refusal' in one);

@@ -4,11 +4,11 @@ import { within } from '../../agent/errors.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import { queryShower } from '../text/redact.js';
 import { count } from '../text/words.js';
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import { Metrics, whole } from './metrics.js';
 import { SCOPE, Sdk } from './sdk.js';
 import { checkedProtocol, Sender, wantsTraces } from './sender.js';
-import { Tracker } from './tracker.js';
+import { SpanBuilder } from './span-builder.js';
 
 /** Someone has asked us to quit, and should not be kept waiting by a dead endpoint. */
 const EXIT_MILLIS = 3000;
@@ -20,7 +20,7 @@ export class LiveTelemetry {
   private readonly sdk: Sdk;
   private readonly sender: Sender | undefined;
   private readonly metrics: Metrics;
-  private readonly tracker: Tracker;
+  private readonly tracker: SpanBuilder;
 
   constructor(keepLiterals: boolean | undefined, warn: (message: string) => void) {
     const isDisabled = core.getBooleanFromEnv('OTEL_SDK_DISABLED');
@@ -34,7 +34,7 @@ export class LiveTelemetry {
     meter
       .createObservableCounter('waitgraph.spans.dropped', whole('{span}', 'Spans that were not delivered'))
       .addCallback((result) => result.observe(this.dropped));
-    this.tracker = new Tracker({ showQuery: queryShower(keepLiterals), inPieces: true });
+    this.tracker = new SpanBuilder({ showQuery: queryShower(keepLiterals), inPieces: true });
   }
 
   get dropped(): number {
@@ -46,7 +46,7 @@ export class LiveTelemetry {
     return this.dropped > 0 ? `dropped ${count(this.dropped, 'span')}: ${this.sender!.failure}` : undefined;
   }
 
-  add(verdict: Verdict): void {
+  add(verdict: LinkedVerdict): void {
     this.metrics.add(verdict);
     this.sender?.enqueue(this.tracker.next(verdict));
   }

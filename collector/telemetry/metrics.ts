@@ -3,9 +3,9 @@ import { AggregationTemporality, InstrumentType, MetricReader } from '@opentelem
 import { remember } from '../../agent/collections.js';
 import { isHeldUp } from '../graph/describe.js';
 import { namedServerOf, ownerOf } from '../graph/node.js';
-import { namedServers, type Status, type Verdict } from '../verdict/verdict.js';
-import { Alerts, serverOf } from '../watch/alerts.js';
-import { Incidents } from '../watch/incidents.js';
+import { namedServers, type Status, type LinkedVerdict } from '../verdict/verdict.js';
+import { Alerts, serverOf } from '../tracker/alerts.js';
+import { Incidents } from '../tracker/incidents.js';
 import { serverAttributes } from './attributes.js';
 import type { Attributes } from './spans.js';
 
@@ -90,7 +90,7 @@ export class Metrics {
     );
   }
 
-  add(verdict: Verdict): void {
+  add(verdict: LinkedVerdict): void {
     this.addedAt = performance.now();
     this.resetServers(verdict);
     for (const { wait, instance } of verdict.nodes.filter(isHeldUp)) {
@@ -107,7 +107,7 @@ export class Metrics {
     this.countDeadlocks(verdict);
   }
 
-  private resetServers(verdict: Verdict): void {
+  private resetServers(verdict: LinkedVerdict): void {
     const named = namedServers(verdict);
     // After a failover the server has another name.
     for (const known of this.servers.keys())
@@ -129,7 +129,7 @@ export class Metrics {
     }
   }
 
-  private countDeadlocks(verdict: Verdict): void {
+  private countDeadlocks(verdict: LinkedVerdict): void {
     for (const { incident, isNewSeverity } of this.incidents.next(verdict)) {
       const { kind, roots } = incident.finding;
       if (!isNewSeverity || kind !== 'deadlock') continue;

@@ -3,7 +3,7 @@ import { judgeAll } from '../recording/cursor.js';
 import type { Recording } from '../recording/reader.js';
 import { queryShower } from '../text/redact.js';
 import type { TraceSpan } from './spans.js';
-import { Tracker } from './tracker.js';
+import { SpanBuilder } from './span-builder.js';
 
 export interface SpanOptions {
   stuckAfter?: number;
@@ -17,7 +17,7 @@ export function* recordedSpans(
   { stuckAfter, keepLiterals, everyHold }: SpanOptions,
   period?: Stretch,
 ): Generator<TraceSpan> {
-  const tracker = new Tracker({ showQuery: queryShower(keepLiterals), everyHold });
+  const tracker = new SpanBuilder({ showQuery: queryShower(keepLiterals), everyHold });
   for (const step of judgeAll(recording, stuckAfter, period)) {
     if ('events' in step) {
       yield* tracker.addEvents(step.events);

@@ -4,7 +4,7 @@ import { evidenceOf, fullLabel, waitClause } from '../graph/describe.js';
 import { isGroup, isQueuedClient, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
 import { shownActivity } from '../graph/processor.js';
 import { redactLiterals, traceparentOf } from '../text/redact.js';
-import type { Finding, Verdict } from '../verdict/verdict.js';
+import type { Finding, LinkedVerdict } from '../verdict/verdict.js';
 import { holdAttributes, nodeAttributes, placeAttributes, waitAttributes } from './attributes.js';
 import type { SpanEvent, SpanLink, SpanTime, TraceSpan, Track } from './spans.js';
 
@@ -33,7 +33,7 @@ const CYCLE_SHOWN = 100;
 /** A look ends a little after the server read its clock; a difference beyond this is the clocks' own. */
 const LOOK_LATENCY_MILLIS = 2000;
 
-export function localTime({ takenAt }: Verdict, { clock }: Instance, serverTime: number): number {
+export function localTime({ takenAt }: LinkedVerdict, { clock }: Instance, serverTime: number): number {
   const skew = takenAt - clock;
   return serverTime + (skew > -1 && skew < LOOK_LATENCY_MILLIS ? 0 : skew);
 }
@@ -45,7 +45,7 @@ const markedClause = (node: Node): string =>
 
 /** Every span that is open at a verdict, parents first. */
 export function spanStatesOf(
-  verdict: Verdict,
+  verdict: LinkedVerdict,
   previousAt: number,
   showQuery: (sql: string) => string,
 ): SpanState[] {
@@ -61,7 +61,7 @@ class Survey {
   private readonly wantedLocks = new Map<Instance, Map<number | null, Lock>>();
 
   constructor(
-    private readonly verdict: Verdict,
+    private readonly verdict: LinkedVerdict,
     private readonly previousAt: number,
     private readonly showQuery: (sql: string) => string,
   ) {

@@ -196,3 +196,5 @@ export class LookRedactor {
     return fields;
   }
 }
+
+export type ShowQuery = (sql: string) => string;

@@ -2,10 +2,10 @@ import { groupBy } from '../../agent/collections.js';
 import type { Hold } from '../../agent/holds/hold-schema.js';
 import { isGroup, targetsOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 
 /** The processes that wait for a held one, directly or through others. */
-export function behind({ nodes }: Verdict, { pid, server }: Hold): Node[] {
+export function behind({ nodes }: LinkedVerdict, { pid, server }: Hold): Node[] {
   const held = nodes.filter(({ backend, instance }) => backend?.pid === pid && instance.server === server);
   const edges = nodes.flatMap((node) => targetsOf(node).map((target) => ({ node, target })));
   const waitersOf = groupBy(edges, ({ target }) => target);

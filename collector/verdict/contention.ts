@@ -1,5 +1,5 @@
 import { distinct, groupBy, remember } from '../../agent/collections.js';
-import { shapeOf } from '../activity/statement-shape.js';
+import { shapeOf } from '../text/statement-shape.js';
 import { advice } from '../advice/remedies.js';
 import { ruleOf } from '../engines/wait-kinds.js';
 import type { QueueRule } from '../engines/wait-rule.js';

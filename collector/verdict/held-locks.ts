@@ -4,7 +4,7 @@ import { ageOf } from '../graph/describe.js';
 import { conflicts, LOCK_MODES } from '../graph/lock-modes.js';
 import { byArrival, lockOwners } from '../graph/lock-owners.js';
 import type { Node } from '../graph/node.js';
-import type { Verdict } from './verdict.js';
+import type { LinkedVerdict } from './verdict.js';
 
 export interface HeldLock {
   holder: Node;
@@ -32,7 +32,7 @@ function heldFor(holder: Node, { type }: Lock | LockGroup): number | null {
 }
 
 /** Held locks: the longest queues first, then groups, the strongest modes and the oldest. Only those who show them ask. */
-export function heldLocks({ instances, nodes, background }: Verdict): HeldLock[] {
+export function heldLocks({ instances, nodes, background }: LinkedVerdict): HeldLock[] {
   const byId = new Map([...nodes, ...background].map((node) => [node.id, node]));
   const held = instances.flatMap((instance) => {
     const ownerOfLock = lockOwners(byId, instance);

@@ -9,7 +9,7 @@ import type { WaitGraph } from '../graph/wait-graph.js';
 import { endedDeadlocksIn } from '../notices/ended-deadlocks.js';
 import { recent, type EndedDeadlocks, type ServerChange } from '../notices/notice.js';
 import { noticesOf } from '../notices/notices.js';
-import { addPlanCauses } from '../plans/running.js';
+import { planCausesOf } from '../plans/running.js';
 import { SecretMask } from '../text/secrets.js';
 import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
@@ -17,7 +17,7 @@ import { FindingWriter, waitersIn } from './findings.js';
 import { ServerMemory } from './server-changes.js';
 import { statusOf } from './status.js';
 import { TransactionMemory } from './transactions.js';
-import type { Verdict } from './verdict.js';
+import { withPlans, type LinkedVerdict } from './verdict.js';
 
 export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
 /** One torn read must not make an old wait look new. */
@@ -52,7 +52,7 @@ export class Judge {
     return doubtfulWaiters([...this.graphOf(look).nodes.values()]);
   }
 
-  next(look: Look): Verdict {
+  next(look: Look): LinkedVerdict {
     const graph = this.graphOf(look);
     this.built = undefined;
     this.refineAges(graph);
@@ -94,12 +94,11 @@ export class Judge {
         ).length + queuedClientsOf(graph.queuedClients).length,
       queries: distinct(look.instances.map(rulesOf)).flatMap((engine) => engine.queries(graph, findings)),
     };
-    addPlanCauses(facts);
     this.judgedServers = new Set(
       look.instances.filter((instance) => graph.earlier(instance)).map(({ server }) => server),
     );
     this.previous = look;
-    return { ...facts, ...statusOf(facts) };
+    return withPlans({ ...facts, ...statusOf(facts) }, planCausesOf(facts));
   }
 
   /** It takes the secrets out of the look itself. The graph is built again only once the server has answered a doubt. */

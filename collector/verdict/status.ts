@@ -1,8 +1,11 @@
 import type { Instance } from '../../agent/observation/types.js';
 import { count } from '../text/words.js';
-import type { Finding, Status, Verdict } from './verdict.js';
+import type { Finding, Status, LinkedVerdict } from './verdict.js';
 
-type Evidence = Pick<Verdict, 'findings' | 'notices' | 'blindSpots' | 'waiting' | 'instances' | 'confirmed'>;
+type Evidence = Pick<
+  LinkedVerdict,
+  'findings' | 'notices' | 'blindSpots' | 'waiting' | 'instances' | 'confirmed'
+>;
 
 /** It never sounds all clear while something may be hidden. */
 export function statusOf({
@@ -12,7 +15,7 @@ export function statusOf({
   waiting,
   instances,
   confirmed,
-}: Evidence): Pick<Verdict, 'status' | 'headline'> {
+}: Evidence): Pick<LinkedVerdict, 'status' | 'headline'> {
   const [worst] = findings;
   if (worst) {
     const more = findings.length > 1 ? ` (${count(findings.length - 1, 'more finding')})` : '';

@@ -5,16 +5,7 @@ import { isGroup, namedServerOf, ownerOf, targetsOf, type Node, type Timing } fr
 import { reachable } from '../graph/reduce.js';
 import type { QuerySlices } from '../graph/slices.js';
 import type { EndedDeadlocks, Notice, ServerChange } from '../notices/notice.js';
-
-/** What a plan says of one finding. */
-export interface PlanMatch {
-  /** The motions and shared scans that its processes wait on, in the plan's order. Empty if the plan is another query's. */
-  nodes: { label: string; line: number | null; text: string }[];
-  /** The hazards of the plan that are hanging it. */
-  causes: { rule: string; summary: string; avoid: string | null }[];
-  /** Why the plan cannot be that of the finding's query. */
-  mismatch: string | null;
-}
+import type { PlanMatch } from '../plans/match.js';
 
 /** The sessions of one application that run one statement, but for its literals. */
 export interface Party {
@@ -75,7 +66,7 @@ export type Status =
   | 'looking';
 
 /** Plain data. Whoever shows it derives nothing. */
-export interface Verdict {
+export interface LinkedVerdict {
   status: Status;
   /** The verdict in one sentence. */
   headline: string;
@@ -102,22 +93,27 @@ export interface Verdict {
 }
 
 /** Those that the user named, without the parts of a cluster behind them. */
-export const namedServers = ({ instances }: Verdict): Instance[] =>
+export const namedServers = ({ instances }: LinkedVerdict): Instance[] =>
   instances.filter((instance) => namedServerOf(instance) === instance.server);
 
 /** Whether another session waits for this one, which may come from an earlier verdict. */
-export function isBlocking({ nodes }: Verdict, { id }: Node): boolean {
+export function isBlocking({ nodes }: LinkedVerdict, { id }: Node): boolean {
   const others = nodes.filter((node) => node.backend && ownerOf(node).id !== id);
   const awaited = reachable(others.flatMap(targetsOf), (node) => (isGroup(node) ? targetsOf(node) : []));
   return [...awaited].some((node) => ownerOf(node).id === id);
 }
 
 /** By now the pids may belong to others, and the sessions have gone on to other work. */
-export const asPast = (verdict: Verdict): Verdict => ({
+export const asPast = (verdict: LinkedVerdict): LinkedVerdict => ({
   ...verdict,
   past: true,
   findings: verdict.findings.map((finding) => ({
     ...finding,
     remedies: finding.remedies.map((remedy) => ({ ...remedy, commands: [] })),
   })),
+});
+
+export const withPlans = (verdict: LinkedVerdict, plans: Map<FindingGraph, PlanMatch>): LinkedVerdict => ({
+  ...verdict,
+  findings: verdict.findings.map((finding) => ({ ...finding, plan: plans.get(finding) ?? finding.plan })),
 });

@@ -8,7 +8,7 @@ import { reachable } from '../graph/reduce.js';
 import type { QuerySlices } from '../graph/slices.js';
 import { shownPlan, type ShownPlan } from '../plans/running.js';
 import { capitalised, duration } from '../text/words.js';
-import type { Finding, Verdict } from './verdict.js';
+import type { Finding, LinkedVerdict } from './verdict.js';
 
 /** Why one process is where it is. Plain data, whose sentences quote no query. */
 export interface Explanation {
@@ -30,12 +30,12 @@ export interface Explanation {
 }
 
 /** One for each server or segment that has a process with this pid. */
-export const explainPid = (verdict: Verdict, pid: number): Explanation[] =>
+export const explainPid = (verdict: LinkedVerdict, pid: number): Explanation[] =>
   [...verdict.nodes, ...verdict.background]
     .filter(({ backend, program }) => (backend ?? program)?.pid === pid)
     .map((node) => explain(verdict, node));
 
-export function explain(verdict: Verdict, node: Node): Explanation {
+export function explain(verdict: LinkedVerdict, node: Node): Explanation {
   // By id, since a finding whose waiters are between two tries has the nodes of an earlier look.
   const isKin = (other: Node): boolean => ownerOf(other).id === ownerOf(node).id;
   const place = placeOf(verdict, ({ id }) => id === node.id) ?? placeOf(verdict, isKin);
@@ -58,7 +58,7 @@ export function explain(verdict: Verdict, node: Node): Explanation {
 }
 
 function placeOf(
-  { findings }: Verdict,
+  { findings }: LinkedVerdict,
   isWanted: (node: Node) => boolean,
 ): { finding: Finding; member: Node } | undefined {
   for (const finding of findings) {
@@ -92,7 +92,7 @@ function doingOf(node: Node, kin: Node[]): string {
   return age === null ? doing : `has run a statement for ${duration(age)}: it ${doing}`;
 }
 
-function waitersFor({ nodes }: Verdict, kin: Node[]): Node[] {
+function waitersFor({ nodes }: LinkedVerdict, kin: Node[]): Node[] {
   const waiters = new Map<string, Node[]>();
   for (const node of nodes)
     for (const { id } of node.passingHolders ?? targetsOf(node)) remember(waiters, id, () => []).push(node);

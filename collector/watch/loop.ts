@@ -1,7 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Verdict } from '../verdict/verdict.js';
-import { LOOK_GAP_MILLIS, type Monitor } from './monitor.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
+import type { Monitor } from './monitor.js';
 
 export const DEFAULT_INTERVAL_MILLIS = 1000;
 
@@ -23,7 +23,7 @@ export class WatchLoop {
    * The verdict of each further look, until `signal` aborts. A look that is under way by then is still given.
    * It also ends after `forMillis`, but only on a confirmed verdict.
    */
-  async *verdicts(signal?: AbortSignal, forMillis = Infinity): AsyncGenerator<Verdict, void> {
+  async *verdicts(signal?: AbortSignal, forMillis = Infinity): AsyncGenerator<LinkedVerdict, void> {
     const deadline = performance.now() + forMillis;
     const wake = (): void => this.wake.abort();
     signal?.addEventListener('abort', wake);
@@ -34,7 +34,7 @@ export class WatchLoop {
         if (latest?.confirmed && left <= 0) return;
         if (latest) {
           if (latest.confirmed) await pause(Math.min(left, this.intervalMillis), this.wake.signal);
-          if (!(await pause(LOOK_GAP_MILLIS - this.monitor.millisSinceLook, signal))) return;
+          if (!(await pause(this.monitor.lookGapMillis - this.monitor.millisSinceLook, signal))) return;
         }
         const verdict = await this.monitor.next();
         this.wake = new AbortController();
@@ -47,9 +47,9 @@ export class WatchLoop {
   }
 
   /** Brings the next look of a running loop forward, as far as the gap allows. */
-  async lookNow(): Promise<Verdict> {
+  async lookNow(): Promise<LinkedVerdict> {
     this.wake.abort();
-    const [verdict] = (await once(this.looks, 'verdict')) as [Verdict];
+    const [verdict] = (await once(this.looks, 'verdict')) as [LinkedVerdict];
     return verdict;
   }
 }

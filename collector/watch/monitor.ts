@@ -9,11 +9,11 @@ import type { PlanSettings } from '../../agent/sql/plan-settings.js';
 import type { GuardScope } from '../advice/guards.js';
 import { guardFor } from '../advice/steps.js';
 import { ownerOf, type Node } from '../graph/node.js';
-import { addPlanCauses, hungOnTheirPlans } from '../plans/running.js';
+import { hungOnTheirPlans, planCausesOf } from '../plans/running.js';
 import type { Stacks } from '../stacks/stacks.js';
 import type { TraceSelection } from '../tracing/stream.js';
 import { Judge } from '../verdict/judge.js';
-import type { Verdict } from '../verdict/verdict.js';
+import { withPlans, type LinkedVerdict } from '../verdict/verdict.js';
 import { PlanReads } from './plan-reads.js';
 
 /** Long enough for a lost interconnect packet to be sent again, and for any running process to get a core. */
@@ -33,11 +33,12 @@ export class Monitor {
   private lookMillis = 0;
   /** The looks behind the last verdict, the older first. */
   looks: Look[] = [];
-  latest: Verdict | undefined;
+  latest: LinkedVerdict | undefined;
 
   constructor(
     private readonly agents: Agent[],
     stuckAfterMillis?: number,
+    readonly lookGapMillis = LOOK_GAP_MILLIS,
   ) {
     this.judge = new Judge(stuckAfterMillis);
   }
@@ -53,12 +54,12 @@ export class Monitor {
     );
   }
 
-  /** Takes one look. Callers leave at least LOOK_GAP_MILLIS between two, as WatchLoop does. */
-  next(): Promise<Verdict> {
+  /** Takes one look. Callers leave at least `lookGapMillis` between two, as WatchLoop does. */
+  next(): Promise<LinkedVerdict> {
     return this.take('now');
   }
 
-  private async take(names: 'now' | 'later'): Promise<Verdict> {
+  private async take(names: 'now' | 'later'): Promise<LinkedVerdict> {
     const startedAt = performance.now();
     const seen = await Promise.all(
       this.agents.map(async (agent) => (await agent.look(names)).map((instance) => ({ agent, instance }))),
@@ -72,8 +73,7 @@ export class Monitor {
     this.looks = [...this.looks.slice(-1), look];
     const verdict = this.judge.next(look);
     await this.plans.addForHangs(hungOnTheirPlans(verdict));
-    addPlanCauses(verdict);
-    return (this.latest = verdict);
+    return (this.latest = withPlans(verdict, planCausesOf(verdict)));
   }
 
   /** Adds to the last look the plan that the session of each process with this pid is running. */
@@ -83,12 +83,12 @@ export class Monitor {
   }
 
   /** One verdict, from two looks unless they leave it in doubt. `meanwhile` makes use of the first pause. */
-  async snapshot(meanwhile?: () => Promise<unknown>): Promise<Verdict> {
+  async snapshot(meanwhile?: () => Promise<unknown>): Promise<LinkedVerdict> {
     const first = await this.take('later');
     if (first.instances.every(({ source }) => source === 'none')) return first;
-    await Promise.all([sleep(LOOK_GAP_MILLIS - this.millisSinceLook), meanwhile?.()]);
+    await Promise.all([sleep(this.lookGapMillis - this.millisSinceLook), meanwhile?.()]);
     let verdict = await this.next();
-    while (this.judge.isInDoubt) verdict = await sleep(LOOK_GAP_MILLIS).then(() => this.next());
+    while (this.judge.isInDoubt) verdict = await sleep(this.lookGapMillis).then(() => this.next());
     return verdict;
   }
 
@@ -105,7 +105,7 @@ export class Monitor {
   }
 
   /** Pauses, for a moment each, the processes of these nodes' findings, or else of their sessions. */
-  async stacks(verdict: Verdict, around: Node[]): Promise<Stacks> {
+  async stacks(verdict: LinkedVerdict, around: Node[]): Promise<Stacks> {
     const { processesAround, summariseStacks } = await import('../stacks/stacks.js');
     const nodes = distinct(around.flatMap((node) => processesAround(verdict, node)));
     // All agents have the same hosts.

@@ -6,6 +6,8 @@ import { Monitor } from './monitor.js';
 
 export interface MonitorOptions extends HostOptions {
   stuckAfter?: number;
+  /** No user can set it. It is shorter in tests of hangs that stand still. */
+  lookGapMillis?: number;
 }
 
 /** Nothing connects until the first look. `close` may be called more than once. */
@@ -18,6 +20,7 @@ export async function openMonitor(
   const monitor = new Monitor(
     targets.map((target) => new ServerAgent(target, hosts)),
     options.stuckAfter,
+    options.lookGapMillis,
   );
   const close = (): void => {
     monitor.close();

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
 import { sampleOf } from '../../dist/collector/activity/sample.js';
-import { ShapeCache } from '../../dist/collector/activity/statement-shape.js';
+import { ShapeCache } from '../../dist/collector/text/statement-shape.js';
 import { Cursor, judgeAll } from '../../dist/collector/recording/cursor.js';
 import { Encoder } from '../../dist/collector/recording/encoder.js';
 import { Recording } from '../../dist/collector/recording/reader.js';

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { bareBackend } from '../../dist/agent/observation/types.js';
 import { TimeAccount } from '../../dist/collector/activity/account.js';
-import { shapeOf } from '../../dist/collector/activity/statement-shape.js';
+import { shapeOf } from '../../dist/collector/text/statement-shape.js';
 import { loadOverTime, summariseTime } from '../../dist/collector/activity/summary.js';
 import { Cursor } from '../../dist/collector/recording/cursor.js';
 import { Recording } from '../../dist/collector/recording/reader.js';

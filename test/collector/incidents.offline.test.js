@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { Tracker } from '../../dist/collector/telemetry/tracker.js';
+import { SpanBuilder } from '../../dist/collector/telemetry/span-builder.js';
 import { Judge } from '../../dist/collector/verdict/judge.js';
-import { Incidents } from '../../dist/collector/watch/incidents.js';
+import { Incidents } from '../../dist/collector/tracker/incidents.js';
 import { WatchLoop } from '../../dist/collector/watch/loop.js';
 import { LOOK_GAP_MILLIS, Monitor } from '../../dist/collector/watch/monitor.js';
 import { readCapture } from '../../dist/samples/capture.js';
@@ -84,7 +84,7 @@ test('spans stay open while their server is out of sight', () => {
   const lost = { source: 'none', failure: 'unavailable', backends: [], locks: [] };
   for (let second = 1; second <= 5; second++)
     looks.push({ takenAt: last.takenAt + 1000 * second, instances: [{ ...last.instances[0], ...lost }] });
-  const [judge, tracker] = [new Judge(), new Tracker({ showQuery: String })];
+  const [judge, tracker] = [new Judge(), new SpanBuilder({ showQuery: String })];
   expect(looks.flatMap((look) => tracker.next(judge.next(look)))).toEqual([]);
   expect(tracker.finish()).not.toEqual([]);
 });

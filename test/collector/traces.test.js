@@ -1,7 +1,7 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { Judge } from '../../dist/collector/verdict/judge.js';
 import { redactLiterals } from '../../dist/collector/text/redact.js';
-import { Tracker } from '../../dist/collector/telemetry/tracker.js';
+import { SpanBuilder } from '../../dist/collector/telemetry/span-builder.js';
 import { captureFile } from '../../dist/samples/capture.js';
 import { SAMPLES } from '../../dist/samples/index.js';
 import { createTable } from '../../dist/samples/postgres-locks.js';
@@ -32,7 +32,7 @@ function expectWhole(spans, foreignParents = []) {
 }
 
 function track(looks, options) {
-  const [judge, tracker] = [new Judge(), new Tracker({ showQuery: redactLiterals, ...options })];
+  const [judge, tracker] = [new Judge(), new SpanBuilder({ showQuery: redactLiterals, ...options })];
   const steps = [...looks].map((look) => tracker.next(judge.next(look)));
   return { steps, spans: [...steps.flat(), ...tracker.finish()] };
 }

@@ -1,6 +1,6 @@
 import { Guard } from '../../dist/collector/guard/guard.js';
 import { parseRules } from '../../dist/collector/guard/rules.js';
-import { Incidents } from '../../dist/collector/watch/incidents.js';
+import { Incidents } from '../../dist/collector/tracker/incidents.js';
 
 /** A guard whose looks the test takes, with no pause between them. */
 export function guardOn(monitor, rules, options) {

@@ -1,7 +1,7 @@
 import * as ink from 'ink';
 import { stripVTControlCharacters } from 'node:util';
 import { createElement } from 'react';
-import { History } from '../../dist/collector/watch/history.js';
+import { History } from '../../dist/collector/tracker/history.js';
 import { Dashboard } from '../../dist/tui/dashboard/components/dashboard.js';
 import { TerminalContext } from '../../dist/tui/dashboard/components/terminal.js';
 import { handleKey } from '../../dist/tui/dashboard/handlers.js';

@@ -3,7 +3,7 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { expect, onTestFinished, test } from 'vitest';
 import { SideRecording } from '../../dist/cli/live/recording.js';
-import { Sentry } from '../../dist/cli/live/sentry.js';
+import { Sentry } from '../../dist/cli/live/alerting.js';
 import { openMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { findPostgres, ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
 import { freePort } from '../../dist/samples/scratch.js';

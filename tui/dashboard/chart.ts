@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module';
 import { PassThrough, Writable } from 'node:stream';
 import { largest } from '../../agent/collections.js';
-import type { History } from '../../collector/watch/history.js';
+import type { History } from '../../collector/tracker/history.js';
 import { span, type Line } from '../rows/text.js';
 
 interface Screen {

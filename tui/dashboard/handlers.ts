@@ -1,5 +1,5 @@
 import type { Intervention } from '../../agent/agent.js';
-import { assess, headlineFix, type Assessment, type Fix } from '../../collector/advice/intervention.js';
+import { assess, headlineFix, type Assessment, type Fix } from '../../collector/verdict/intervention.js';
 import type { Node } from '../../collector/graph/node.js';
 import type { Row } from '../rows/rows.js';
 import { heldNodes } from './held-nodes.js';

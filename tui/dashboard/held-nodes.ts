@@ -1,5 +1,6 @@
 import type { Node } from '../../collector/graph/node.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 
 /** The processes that `waitgraph hold` keeps. */
-export const heldNodes = (verdict: Verdict): Node[] => verdict.nodes.filter(({ backend }) => backend?.hold);
+export const heldNodes = (verdict: LinkedVerdict): Node[] =>
+  verdict.nodes.filter(({ backend }) => backend?.hold);

@@ -5,7 +5,7 @@ import type { ReactElement } from 'react';
 import { messageOf } from '../../agent/errors.js';
 import type { Stacks } from '../../collector/stacks/stacks.js';
 import { capitalised } from '../../collector/text/words.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { toAscii } from '../rows/text.js';
 import { Dashboard } from './components/dashboard.js';
 import { TerminalContext } from './components/terminal.js';
@@ -27,7 +27,7 @@ const LEAVE_SCREEN = '\x1b[?1049l\x1b[?25h';
 const CLEAR_SCREEN = '\x1b[2J\x1b[H';
 
 /** Runs until the user quits, and returns the last verdict. The caller loads Ink, which only `import()` can. */
-export async function runDashboard(ink: typeof Ink, options: DashboardOptions): Promise<Verdict> {
+export async function runDashboard(ink: typeof Ink, options: DashboardOptions): Promise<LinkedVerdict> {
   const { stdout } = process;
   const { ascii, signal } = options;
   const quit = new AbortController();

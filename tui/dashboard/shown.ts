@@ -1,5 +1,5 @@
-import type { Verdict } from '../../collector/verdict/verdict.js';
-import type { History } from '../../collector/watch/history.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
+import type { History } from '../../collector/tracker/history.js';
 import type { Row } from '../rows/rows.js';
 import type { Line } from '../rows/text.js';
 import type { State } from './state.js';
@@ -12,7 +12,7 @@ export type Origin = 'server' | 'recording' | 'capture';
 
 /** What a source gives the dashboard to show. */
 export interface DashboardInput {
-  verdict: Verdict;
+  verdict: LinkedVerdict;
   history: History;
   origin: Origin;
   /** Says what is on show, when it is not live. */

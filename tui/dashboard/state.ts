@@ -1,8 +1,8 @@
-import type { Assessment, Fix } from '../../collector/advice/intervention.js';
+import type { Assessment, Fix } from '../../collector/verdict/intervention.js';
 import type { Node } from '../../collector/graph/node.js';
 import type { Control } from '../../collector/recording/player.js';
 import type { Stacks } from '../../collector/stacks/stacks.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 
 export type Mode =
   | { name: 'browse' }
@@ -35,7 +35,7 @@ export interface State {
   selected: Selection | null;
   filter: string;
   /** The verdict on show while paused. */
-  frozen: Verdict | null;
+  frozen: LinkedVerdict | null;
   notice: string | null;
   /** Set for the application to carry out. */
   effect?: 'quit' | 'save' | Assessment | Fix | Control | { stacksOf: Node };

@@ -1,11 +1,11 @@
 import { evidenceOf, fullLabel, predicateOf } from '../../collector/graph/describe.js';
 import { targetsOf, type Node } from '../../collector/graph/node.js';
 import { reachable } from '../../collector/graph/reduce.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { ShowQuery } from '../../collector/text/redact.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { headline } from '../rows/headline.js';
 import { printable } from '../rows/printable.js';
 import { fit, plainText, span } from '../rows/text.js';
-import type { ShowQuery } from './json.js';
 
 const QUERY_COLUMNS = 60;
 
@@ -15,13 +15,13 @@ export interface Diagram {
   arrows: { from: string; to: string; label: string; note: string; dashed: boolean }[];
 }
 
-export const involvedIn = ({ findings }: Pick<Verdict, 'findings'>): Set<Node> =>
+export const involvedIn = ({ findings }: Pick<LinkedVerdict, 'findings'>): Set<Node> =>
   reachable(
     [...findings.flatMap(({ roots }) => roots), ...findings.flatMap(({ blocked }) => blocked)],
     targetsOf,
   );
 
-function diagramOf(verdict: Verdict, showQuery: ShowQuery): Diagram {
+function diagramOf(verdict: LinkedVerdict, showQuery: ShowQuery): Diagram {
   const notes = [
     plainText(headline(verdict)).trim(),
     ...verdict.notices.slice(verdict.status === 'notice' ? 1 : 0).map(({ summary }) => `Notice ${summary}`),
@@ -32,7 +32,7 @@ function diagramOf(verdict: Verdict, showQuery: ShowQuery): Diagram {
 
 /** Names are ours (n0, n1, …), so that users' text appears only in escaped labels. */
 export function graphOf(
-  verdict: Pick<Verdict, 'findings'>,
+  verdict: Pick<LinkedVerdict, 'findings'>,
   showQuery: ShowQuery,
   only?: Set<Node>,
 ): Omit<Diagram, 'notes'> {
@@ -74,7 +74,7 @@ export function graphOf(
   };
 }
 
-export function dotReport(verdict: Verdict, showQuery: ShowQuery): string {
+export function dotReport(verdict: LinkedVerdict, showQuery: ShowQuery): string {
   const { notes, boxes, arrows } = diagramOf(verdict, showQuery);
   const escape = (line: string): string => printable(line).replace(/["\\]/g, '\\$&').replaceAll('&', '&amp;');
   const label = (lines: string[]): string => `label="${lines.map(escape).join('\\n')}"`;
@@ -93,7 +93,7 @@ export function dotReport(verdict: Verdict, showQuery: ShowQuery): string {
   ].join('\n');
 }
 
-export function mermaidReport(verdict: Verdict, showQuery: ShowQuery): string {
+export function mermaidReport(verdict: LinkedVerdict, showQuery: ShowQuery): string {
   const { notes, boxes, arrows } = diagramOf(verdict, showQuery);
   // Mermaid reads HTML, Markdown and directives inside labels, so all but plain characters become entities.
   const escape = (line: string): string =>

@@ -5,7 +5,7 @@ import type { Ability, EngineRules } from '../../collector/engines/engine-rules.
 import { rulesOf } from '../../collector/engines/engines.js';
 import { namedServerOf } from '../../collector/graph/node.js';
 import { count } from '../../collector/text/words.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { BLANK, blindSpotRows, type Row } from '../rows/rows.js';
 import { span } from '../rows/text.js';
 import { rowsAsText } from './text.js';
@@ -54,7 +54,10 @@ function signalLines(answer: SignalAnswer): string[] {
 }
 
 /** What can be seen of each server, what cannot, and the fix for each. */
-export function doctorReport({ instances, blindSpots }: Verdict, signalling: SignalAnswer[] = []): string {
+export function doctorReport(
+  { instances, blindSpots }: LinkedVerdict,
+  signalling: SignalAnswer[] = [],
+): string {
   const row = (text: string): Row => ({ line: [span(text)] });
   const rows = [...groupBy(instances, namedServerOf)].flatMap(([server, members]) => {
     const [{ engine }, rules] = [members[0]!, rulesOf(members[0]!)];

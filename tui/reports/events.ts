@@ -1,16 +1,17 @@
-import type { Act } from '../../collector/guard/guard.js';
 import { nameOf } from '../../collector/graph/describe.js';
 import { namedServerOf } from '../../collector/graph/node.js';
+import type { Act } from '../../collector/guard/guard.js';
 import type { ServerChange } from '../../collector/notices/notice.js';
+import type { ShowQuery } from '../../collector/text/redact.js';
 import { duration } from '../../collector/text/words.js';
+import { serverOf, type Alert } from '../../collector/tracker/alerts.js';
+import { incidentId } from '../../collector/tracker/incidents.js';
+import type { OutageChange } from '../../collector/tracker/outages.js';
 import { statusOfFinding } from '../../collector/verdict/status.js';
 import { asPast } from '../../collector/verdict/verdict.js';
-import { serverOf, type Alert } from '../../collector/watch/alerts.js';
-import { incidentId } from '../../collector/watch/incidents.js';
-import type { OutageChange } from '../../collector/watch/outages.js';
 import { printable } from '../rows/printable.js';
 import type { GuardEvent, WatchEvent } from './json-types.js';
-import { reportedFinding, reportedNode, type ShowQuery } from './json.js';
+import { reportedFinding, reportedNode } from './json.js';
 
 /** A queue may have thousands of sessions, and a webhook takes only so much. */
 const NODES_SHOWN = 100;

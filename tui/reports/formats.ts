@@ -1,5 +1,5 @@
 import { queryShower } from '../../collector/text/redact.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { toAscii } from '../rows/text.js';
 import { dotReport, mermaidReport } from './diagrams.js';
 import { htmlReport } from './html.js';
@@ -12,7 +12,7 @@ export interface ReportOptions {
   ascii?: boolean;
 }
 
-export function report(verdict: Verdict, { format, keepLiterals, ascii }: ReportOptions): string {
+export function report(verdict: LinkedVerdict, { format, keepLiterals, ascii }: ReportOptions): string {
   if (format === 'text') return ascii ? toAscii(textReport(verdict)) : textReport(verdict);
   return { json: jsonReport, dot: dotReport, mermaid: mermaidReport, html: htmlReport }[format](
     verdict,

@@ -1,12 +1,12 @@
 import { groupBy } from '../../agent/collections.js';
-import { ShapeCache } from '../../collector/activity/statement-shape.js';
 import { applicationOf, isHeldUp, nameOf, waitClause } from '../../collector/graph/describe.js';
 import { isGroup, targetsOf, type Node } from '../../collector/graph/node.js';
 import type { Picture } from '../../collector/report/report.js';
+import type { ShowQuery } from '../../collector/text/redact.js';
+import { ShapeCache } from '../../collector/text/statement-shape.js';
 import { count } from '../../collector/text/words.js';
 import type { Finding } from '../../collector/verdict/verdict.js';
 import { graphOf, involvedIn } from './diagrams.js';
-import type { ShowQuery } from './json.js';
 
 /** Beyond these a picture cannot be read, and the layout gets slow. */
 const MAX_BOXES = 40;

@@ -1,7 +1,7 @@
 import { groupBy } from '../../agent/collections.js';
 import type { SpanTime, TraceSpan } from '../../collector/telemetry/spans.js';
 import { count } from '../../collector/text/words.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { markup, utc, type Markup } from './html-markup.js';
 import { ticksOver } from './html-ticks.js';
 import { lengthOf } from './post-mortem-words.js';
@@ -25,7 +25,7 @@ function extentOf({ start, end }: TraceSpan): string {
 }
 
 /** A row for each span, under its process: roots first. */
-export function timelineFigure({ findings, takenAt }: Verdict, spans: TraceSpan[]): Markup {
+export function timelineFigure({ findings, takenAt }: LinkedVerdict, spans: TraceSpan[]): Markup {
   const byTrack = groupBy(spans, ({ track }) => track.id);
   const nodes = findings.flatMap(({ roots, blocked }) => [...roots, ...blocked]);
   const ids = new Set(

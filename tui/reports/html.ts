@@ -1,8 +1,9 @@
 import { evidenceOf, fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
 import { ownerOf, type Node, type SeenTransaction } from '../../collector/graph/node.js';
-import { Tracker } from '../../collector/telemetry/tracker.js';
+import { SpanBuilder } from '../../collector/telemetry/span-builder.js';
+import type { ShowQuery } from '../../collector/text/redact.js';
 import { count, duration } from '../../collector/text/words.js';
-import type { Finding, Party, Queue, Verdict } from '../../collector/verdict/verdict.js';
+import type { Finding, LinkedVerdict, Party, Queue } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf, titleOf } from '../rows/finding-rows.js';
 import { headline, serversOf } from '../rows/headline.js';
 import { partyText } from '../rows/queue-rows.js';
@@ -13,7 +14,6 @@ import { codeBlock, markup, section, utc, type Markup } from './html-markup.js';
 import { pictureOf } from './html-picture.js';
 import { page } from './html-style.js';
 import { timelineFigure } from './html-timeline.js';
-import type { ShowQuery } from './json.js';
 
 const MAX_FINDINGS = 20;
 const MAX_SESSIONS = 200;
@@ -21,7 +21,7 @@ const MAX_SESSIONS = 200;
 const more = (items: unknown[], shown: number, noun: string): Markup | false =>
   items.length > shown && markup`<p class="faint">and ${count(items.length - shown, `more ${noun}`)}</p>`;
 
-export function htmlReport(verdict: Verdict, showQuery: ShowQuery): string {
+export function htmlReport(verdict: LinkedVerdict, showQuery: ShowQuery): string {
   return page(
     `waitgraph: ${headline(verdict)[0]!.text.trim()} at ${utc(verdict.takenAt)}`,
     markup`<h1>${headlineOf(verdict)}</h1>\n${bodyOf(verdict, showQuery)}`,
@@ -29,17 +29,17 @@ export function htmlReport(verdict: Verdict, showQuery: ShowQuery): string {
 }
 
 /** One look, as a part of a longer page. */
-export const momentSection = (verdict: Verdict, showQuery: ShowQuery): Markup =>
+export const momentSection = (verdict: LinkedVerdict, showQuery: ShowQuery): Markup =>
   markup`<section id="moment"><h2>At ${utc(verdict.takenAt)}: ${headlineOf(verdict)}</h2>\n${bodyOf(verdict, showQuery)}</section>`;
 
-function headlineOf(verdict: Verdict): Markup {
+function headlineOf(verdict: LinkedVerdict): Markup {
   const [badge, sentence] = headline(verdict);
   return markup`<span class="badge ${badge!.tone}">${badge!.text.trim()}</span>${sentence!.text}`;
 }
 
-function bodyOf(verdict: Verdict, showQuery: ShowQuery): Markup {
+function bodyOf(verdict: LinkedVerdict, showQuery: ShowQuery): Markup {
   const { findings, blindSpots, takenAt } = verdict;
-  const tracker = new Tracker({ showQuery });
+  const tracker = new SpanBuilder({ showQuery });
   const spans = [...tracker.next(verdict), ...tracker.finish()];
   const remedies = findings.slice(0, MAX_FINDINGS).map((finding) => remedyOf(finding, verdict));
   const notices = verdict.notices.map(
@@ -63,7 +63,7 @@ ${
 }${notices.length > 0 && section('Notices', markup`<ul>${notices}</ul>`)}${spots.length > 0 && section('Blind spots', markup`<ul>${spots}</ul>`)}`;
 }
 
-function remedyOf(finding: Finding, verdict: Verdict): Markup {
+function remedyOf(finding: Finding, verdict: LinkedVerdict): Markup {
   const { queue, summary, engineResponse, hints, plan, remedies, prevention } = finding;
   const options = remedies.map((remedy, index) => {
     const commands = remedy.commands.map((command) => {
@@ -93,7 +93,7 @@ function planOf({ mismatch, nodes, causes }: NonNullable<Finding['plan']>): Mark
   return markup`${lines.length > 0 && markup`<p>In the plan:</p><pre>${lines}</pre>`}${causes.map(({ summary, avoid }) => markup`<p>The cause: ${summary} ${avoid}</p>`)}`;
 }
 
-function sessionsTable({ findings }: Verdict, showQuery: ShowQuery): Markup {
+function sessionsTable({ findings }: LinkedVerdict, showQuery: ShowQuery): Markup {
   const sessions = [
     ...new Set(findings.flatMap(({ roots, blocked }) => [...roots, ...blocked].map(ownerOf))),
   ];

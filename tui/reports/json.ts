@@ -2,22 +2,22 @@ import type { Remedy } from '../../collector/advice/remedies.js';
 import { ownerOf, type Node } from '../../collector/graph/node.js';
 import { shownActivity } from '../../collector/graph/processor.js';
 import { shownCommandLine } from '../../collector/text/redact.js';
-import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
+import type { Finding, LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf } from '../rows/finding-rows.js';
 import { printableJson } from '../rows/printable.js';
 import type { Report, ReportedFinding, ReportedNode, ReportedRemedy } from './json-types.js';
 
-export type ShowQuery = (sql: string) => string;
+import type { ShowQuery } from '../../collector/text/redact.js';
 
 const ids = (nodes: readonly Node[]): string[] => nodes.map(({ id }) => id);
 
-const timeBefore = ({ takenAt }: Verdict, millis: number | null): string | null =>
+const timeBefore = ({ takenAt }: LinkedVerdict, millis: number | null): string | null =>
   millis === null ? null : new Date(takenAt - millis).toISOString();
 
-export const jsonReport = (verdict: Verdict, showQuery: ShowQuery): string =>
+export const jsonReport = (verdict: LinkedVerdict, showQuery: ShowQuery): string =>
   `${printableJson(JSON.stringify(reportOf(verdict, showQuery), null, 2))}\n`;
 
-export function reportOf(verdict: Verdict, showQuery: ShowQuery): Report {
+export function reportOf(verdict: LinkedVerdict, showQuery: ShowQuery): Report {
   return {
     format: 1,
     status: verdict.status === 'looking' ? 'unsure' : verdict.status,
@@ -41,7 +41,7 @@ export function reportOf(verdict: Verdict, showQuery: ShowQuery): Report {
   };
 }
 
-export function reportedNode(node: Node, verdict: Verdict, showQuery: ShowQuery): ReportedNode {
+export function reportedNode(node: Node, verdict: LinkedVerdict, showQuery: ShowQuery): ReportedNode {
   const { id, kind, label, instance, backend, prepared, program, pooled, owner, activity, wait } = node;
   const { seen } = ownerOf(node).seen?.lock ? ownerOf(node) : node;
   return {
@@ -111,7 +111,7 @@ export function reportedNode(node: Node, verdict: Verdict, showQuery: ShowQuery)
   };
 }
 
-export function reportedFinding(finding: Finding, verdict: Verdict): ReportedFinding {
+export function reportedFinding(finding: Finding, verdict: LinkedVerdict): ReportedFinding {
   return {
     kind: finding.kind,
     roots: ids(finding.roots),

@@ -1,7 +1,8 @@
 /** The words that the post-mortem's text and its page share. */
 import type { Cost, TimeSummary } from '../../collector/activity/summary.js';
 import type { Dimension } from '../../collector/activity/use.js';
-import type { PastIncident, Report, Root, Waiters } from '../../collector/report/report.js';
+import type { Waiters } from '../../collector/activity/waiter-tally.js';
+import type { PastIncident, Report, Root } from '../../collector/report/report.js';
 import { count, duration, listOf } from '../../collector/text/words.js';
 
 const COSTS_SHOWN = 5;

@@ -1,4 +1,4 @@
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { findingRows, hasSeveralServers } from '../rows/finding-rows.js';
 import { headline, serversOf } from '../rows/headline.js';
 import { noticeRows } from '../rows/notice-rows.js';
@@ -13,7 +13,7 @@ export const rowsAsText = (rows: Row[]): string =>
   rows.map(({ line }) => `${plainText(line).trimEnd()}\n`).join('');
 
 /** Nothing is cut or wrapped, so that commands can be pasted. */
-export function textReport(verdict: Verdict): string {
+export function textReport(verdict: LinkedVerdict): string {
   const options = { fold: FOLD, severalServers: hasSeveralServers(verdict), past: verdict.past };
   const sections: Row[][] = [
     [

@@ -1,6 +1,6 @@
 import type { Stacks } from '../../collector/stacks/stacks.js';
-import { queryShower } from '../../collector/text/redact.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import { queryShower, type ShowQuery } from '../../collector/text/redact.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { Explanation } from '../../collector/verdict/why.js';
 import { runningPlanRows } from '../rows/plan-rows.js';
 import { printableJson } from '../rows/printable.js';
@@ -9,7 +9,7 @@ import { SLICE_LEGEND, sliceRows } from '../rows/slice-rows.js';
 import { span, toAscii } from '../rows/text.js';
 import { whyRows } from '../rows/why-rows.js';
 import type { WhyReport } from './json-types.js';
-import { reportedFinding, reportedNode, reportedRemedy, type ShowQuery } from './json.js';
+import { reportedFinding, reportedNode, reportedRemedy } from './json.js';
 import { reportedStacks, stackReportRows } from './stacks.js';
 import { GRID_COLUMNS, rowsAsText } from './text.js';
 
@@ -23,7 +23,7 @@ export interface WhyReportOptions {
 export function whyReport(
   pid: number,
   explanations: Explanation[],
-  verdict: Verdict,
+  verdict: LinkedVerdict,
   { format, keepLiterals, ascii, takenStacks }: WhyReportOptions,
 ): string {
   if (format === 'json') {
@@ -50,7 +50,7 @@ export function whyReport(
 function whyReportOf(
   pid: number,
   explanations: Explanation[],
-  verdict: Verdict,
+  verdict: LinkedVerdict,
   showQuery: ShowQuery,
 ): WhyReport {
   return {

@@ -4,7 +4,7 @@ import { fullLabel, nameOf, predicateOf, spansServers, waitClause } from '../../
 import { isQueuedClient, namedServerOf, ownerOf, type Node } from '../../collector/graph/node.js';
 import { reachable } from '../../collector/graph/reduce.js';
 import { capitalised, count } from '../../collector/text/words.js';
-import type { Finding, Verdict } from '../../collector/verdict/verdict.js';
+import type { Finding, LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { queueRows } from './queue-rows.js';
 import { matches, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
 import { seenRows } from './seen-rows.js';
@@ -25,7 +25,7 @@ export const PAST_REMEDIES = 'This is the past, so no command is given. At the t
 
 const MAX_DEPTH = 8;
 
-export const hasSeveralServers = ({ instances }: Verdict): boolean =>
+export const hasSeveralServers = ({ instances }: LinkedVerdict): boolean =>
   new Set(instances.map(namedServerOf)).size > 1;
 
 /** A finding as a tree or a cycle, then its ways out. Empty if the filter matches nobody in it. */

@@ -1,7 +1,7 @@
 import { rulesOf } from '../../collector/engines/engines.js';
 import { namedServerOf } from '../../collector/graph/node.js';
 import { count } from '../../collector/text/words.js';
-import { namedServers, type Status, type Verdict } from '../../collector/verdict/verdict.js';
+import { namedServers, type Status, type LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { span, type Line, type Tone } from './text.js';
 
 const TONES: Record<Status, Tone> = {
@@ -17,12 +17,12 @@ const TONES: Record<Status, Tone> = {
   ok: 'good-badge',
 };
 
-export const headline = ({ status, headline: sentence }: Verdict): Line => [
+export const headline = ({ status, headline: sentence }: LinkedVerdict): Line => [
   span(` ${status.replace('-', ' ').toUpperCase()} `, TONES[status]),
   span(` ${sentence}`, 'strong'),
 ];
 
-export function serversOf(verdict: Verdict): string {
+export function serversOf(verdict: LinkedVerdict): string {
   return namedServers(verdict)
     .map((instance) => {
       const { server, engine } = instance;

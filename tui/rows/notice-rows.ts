@@ -1,10 +1,10 @@
 import { fullLabel } from '../../collector/graph/describe.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { matches, paragraph, statementSpans, whoOf, type Row } from './rows.js';
 import { span } from './text.js';
 
 /** Each notice, with the first few sessions that it is about. The one in the headline does not repeat its sentence. */
-export function noticeRows({ notices, status }: Verdict, fold: number, filter = ''): Row[][] {
+export function noticeRows({ notices, status }: LinkedVerdict, fold: number, filter = ''): Row[][] {
   return notices.map(({ kind, nodes, summary, advice }, index) => {
     const wanted = filter ? nodes.filter((node) => matches(node, filter)) : nodes;
     if (filter && wanted.length === 0) return [];

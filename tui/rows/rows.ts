@@ -2,7 +2,7 @@ import { isIdle, type BlindSpot } from '../../agent/observation/types.js';
 import { applicationOf } from '../../collector/graph/describe.js';
 import { ownerOf, type Node, type Timing } from '../../collector/graph/node.js';
 import { duration } from '../../collector/text/words.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { span, type Line } from './text.js';
 
 /** A line of a report or of the dashboard's body. */
@@ -58,7 +58,7 @@ export function blindSpotRows(blindSpots: BlindSpot[]): Row[] {
 const TITLES_SHOWN = 20;
 
 /** The sessions of servers that we could not connect to; the idle ones last. */
-export function titleRows({ nodes }: Verdict): Row[] {
+export function titleRows({ nodes }: LinkedVerdict): Row[] {
   const rank = ({ activity }: Node): number =>
     activity === 'idle in transaction' ? 0 : activity === 'idle' ? 2 : 1;
   const sessions = nodes

@@ -1,7 +1,7 @@
 import { evidenceOf, fullLabel, nameOf, predicateOf, waitClause } from '../../collector/graph/describe.js';
 import { ownerOf, type Node } from '../../collector/graph/node.js';
 import { count, listOf } from '../../collector/text/words.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { Explanation } from '../../collector/verdict/why.js';
 import { hasSeveralServers, PAST_REMEDIES, remedyRows, titleOf } from './finding-rows.js';
 import { indentOf, paragraph, statementSpans, waitedOf, type Row } from './rows.js';
@@ -14,7 +14,7 @@ const WAITERS_NAMED = 5;
 /** One session's explanation, as `why` prints it and the dashboard's details begin. */
 export function whyRows(
   { node, summary, finding, chain, remedy, waiters }: Explanation,
-  verdict: Verdict,
+  verdict: LinkedVerdict,
 ): Row[] {
   const severalServers = hasSeveralServers(verdict);
   const where = (other: Node): string => (severalServers ? ` on ${other.instance.server}` : '');

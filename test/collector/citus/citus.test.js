@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, test } from 'vitest';
 import { sampleOf } from '../../../dist/collector/activity/sample.js';
-import { ShapeCache } from '../../../dist/collector/activity/statement-shape.js';
+import { ShapeCache } from '../../../dist/collector/text/statement-shape.js';
 import { Recording } from '../../../dist/collector/recording/reader.js';
 import { explainPid } from '../../../dist/collector/verdict/why.js';
 import { judgeLooks } from '../../../dist/samples/capture.js';

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { assess } from '../../../dist/collector/advice/intervention.js';
+import { assess } from '../../../dist/collector/verdict/intervention.js';
 import { Judge } from '../../../dist/collector/verdict/judge.js';
 import { captureFile, judgeLooks, readCapture } from '../../../dist/samples/capture.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';

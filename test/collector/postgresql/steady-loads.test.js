@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { Alerts } from '../../../dist/collector/watch/alerts.js';
+import { Alerts } from '../../../dist/collector/tracker/alerts.js';
 import { snapshot } from '../../../dist/index.js';
 import { judgeEach } from '../../../dist/samples/capture.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';

@@ -1,5 +1,5 @@
 import type { ReactElement } from 'react';
-import type { Assessment, Fix } from '../../../collector/advice/intervention.js';
+import type { Assessment, Fix } from '../../../collector/verdict/intervention.js';
 import { fullLabel } from '../../../collector/graph/describe.js';
 import { capitalised } from '../../../collector/text/words.js';
 import { effectOf } from '../../rows/finding-rows.js';

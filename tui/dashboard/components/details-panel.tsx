@@ -2,7 +2,7 @@ import { useMemo, type ReactElement } from 'react';
 import { ageOf, evidenceOf, fullLabel, predicateOf, waitClause } from '../../../collector/graph/describe.js';
 import { ownerOf, type Node } from '../../../collector/graph/node.js';
 import { duration, listOf } from '../../../collector/text/words.js';
-import type { Verdict } from '../../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
 import { explain } from '../../../collector/verdict/why.js';
 import { runningPlanRows } from '../../rows/plan-rows.js';
 import { BLANK, joined, paragraph, queryOf, waitedOf, type Row } from '../../rows/rows.js';
@@ -15,7 +15,7 @@ export function DetailsPanel({
   node,
   verdict,
   ...list
-}: Room & { node: Node; verdict: Verdict; scroll: number }): ReactElement {
+}: Room & { node: Node; verdict: LinkedVerdict; scroll: number }): ReactElement {
   const rows = useMemo(() => {
     const current = [...verdict.nodes, ...verdict.background].find(
       ({ id, backend }) => id === node.id && backend?.startedAt === node.backend?.startedAt,
@@ -70,7 +70,7 @@ function detailsRows(node: Node): Row[] {
   ];
 }
 
-function explanationRows(verdict: Verdict, node: Node): Row[] {
+function explanationRows(verdict: LinkedVerdict, node: Node): Row[] {
   const explanation = explain(verdict, node);
   return joined([whyRows(explanation, verdict), runningPlanRows(explanation.plan), detailsRows(node)]);
 }

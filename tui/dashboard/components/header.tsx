@@ -1,5 +1,5 @@
 import { memo, type ReactElement } from 'react';
-import type { Verdict } from '../../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
 import { hasSeveralServers, reliefText } from '../../rows/finding-rows.js';
 import { headline } from '../../rows/headline.js';
 import { fit, span, wrap, type Line } from '../../rows/text.js';
@@ -12,7 +12,7 @@ export function Header({
   banner,
   columns,
 }: {
-  verdict: Verdict;
+  verdict: LinkedVerdict;
   banner?: Line;
   columns: number;
 }): ReactElement {
@@ -29,7 +29,7 @@ const Headline = memo(function Headline({
   verdict,
   columns,
 }: {
-  verdict: Verdict;
+  verdict: LinkedVerdict;
   columns: number;
 }): ReactElement[] {
   const lines = wrap(headline(verdict), columns, [span(' ')]);
@@ -38,7 +38,7 @@ const Headline = memo(function Headline({
 });
 
 /** The cheapest way out of the worst finding stays in sight, whatever the view. */
-const Fix = memo(function Fix({ verdict }: { verdict: Verdict }): ReactElement | null {
+const Fix = memo(function Fix({ verdict }: { verdict: LinkedVerdict }): ReactElement | null {
   const remedy = verdict.findings[0]?.remedies[0];
   if (!remedy) return null;
   // The same pid may be another session on another server.

@@ -1,5 +1,5 @@
 import { useMemo, type ReactElement } from 'react';
-import type { History } from '../../../collector/watch/history.js';
+import type { History } from '../../../collector/tracker/history.js';
 import { fit } from '../../rows/text.js';
 import { waitersChart } from '../chart.js';
 import { RowList, type RowListProps } from './row-list.js';

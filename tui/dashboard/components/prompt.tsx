@@ -1,5 +1,5 @@
 import type { ReactElement } from 'react';
-import type { Assessment, Fix } from '../../../collector/advice/intervention.js';
+import type { Assessment, Fix } from '../../../collector/verdict/intervention.js';
 import { span, type Line } from '../../rows/text.js';
 import { HINTS } from '../keys.js';
 import type { Shown } from '../shown.js';

@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { messageOf } from '../../../agent/errors.js';
-import { whyOutdated, type Assessment, type Fix } from '../../../collector/advice/intervention.js';
+import { whyOutdated, type Assessment, type Fix } from '../../../collector/verdict/intervention.js';
 import type { Node } from '../../../collector/graph/node.js';
 import { Backlog } from '../../../collector/recording/backlog.js';
 import { Encoder } from '../../../collector/recording/encoder.js';
@@ -8,8 +8,8 @@ import { saveFrames } from '../../../collector/recording/writer.js';
 import type { Stacks } from '../../../collector/stacks/stacks.js';
 import type { LiveTelemetry } from '../../../collector/telemetry/live.js';
 import { duration } from '../../../collector/text/words.js';
-import { isBlocking, type Verdict } from '../../../collector/verdict/verdict.js';
-import { History } from '../../../collector/watch/history.js';
+import { isBlocking, type LinkedVerdict } from '../../../collector/verdict/verdict.js';
+import { History } from '../../../collector/tracker/history.js';
 import { WatchLoop } from '../../../collector/watch/loop.js';
 import type { Monitor } from '../../../collector/watch/monitor.js';
 import type { ProbeFeed } from '../../../collector/watch/probe-feed.js';
@@ -18,9 +18,9 @@ import type { Effect, Source } from './source.js';
 
 export interface LiveOptions {
   /** What to show until the monitor has looked again. */
-  first: Verdict;
+  first: LinkedVerdict;
   /** The verdicts that led up to it. */
-  earlier?: Verdict[];
+  earlier?: LinkedVerdict[];
   monitor: Monitor;
   intervalMillis: number;
   keepLiterals?: boolean;
@@ -29,7 +29,7 @@ export interface LiveOptions {
 }
 
 export class LiveSource implements Source {
-  private verdict: Verdict;
+  private verdict: LinkedVerdict;
   private readonly loop: WatchLoop;
   private readonly encoder: Encoder;
   private readonly backlog = new Backlog();

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import type { Player } from '../../../collector/recording/player.js';
-import type { Verdict } from '../../../collector/verdict/verdict.js';
-import { History } from '../../../collector/watch/history.js';
+import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
+import { History } from '../../../collector/tracker/history.js';
 import { span } from '../../rows/text.js';
 import { LiveSource, type LiveOptions } from './live.js';
 import { ReplaySource } from './replay.js';
@@ -12,7 +12,7 @@ export type SourceOptions =
   | LiveOptions
   | { source: Source }
   | { player: Player }
-  | { first: Verdict; earlier?: Verdict[]; banner: string };
+  | { first: LinkedVerdict; earlier?: LinkedVerdict[]; banner: string };
 
 export function sourceFor(options: SourceOptions): Source {
   if ('source' in options) return options.source;

@@ -5,15 +5,15 @@ import type { MessagePort, Worker } from 'node:worker_threads';
 import { messageOf } from '../../../agent/errors.js';
 import type { ProbeEvent } from '../../../agent/probes/event.js';
 import { capitalised } from '../../../collector/text/words.js';
-import type { Verdict } from '../../../collector/verdict/verdict.js';
-import { History } from '../../../collector/watch/history.js';
+import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
+import { History } from '../../../collector/tracker/history.js';
 import type { DashboardInput } from '../shown.js';
 import { LiveSource, type LiveOptions } from './live.js';
 import { pack, unpack } from './parcels.js';
 import type { Effect, Source } from './source.js';
 
 interface Update {
-  verdict: Verdict;
+  verdict: LinkedVerdict;
   events: ProbeEvent[];
   trouble: string | undefined;
 }
@@ -78,7 +78,7 @@ export async function serveDashboard(port: MessagePort, options: LiveOptions): P
 /** The dashboard's side. */
 export class ThreadSource implements Source {
   /** The first verdict, or undefined if the thread has ended without one. */
-  readonly first: Promise<Verdict | undefined>;
+  readonly first: Promise<LinkedVerdict | undefined>;
   private readonly ended: Promise<unknown>;
   private readonly history = new History();
   private readonly calls = new Map<number, (outcome: Outcome) => void>();
@@ -91,7 +91,9 @@ export class ThreadSource implements Source {
     private readonly hasProbes: boolean,
   ) {
     this.ended = once(thread, 'exit');
-    const shown = new Promise<Verdict>((resolve) => (this.changed = () => resolve(this.latest.verdict)));
+    const shown = new Promise<LinkedVerdict>(
+      (resolve) => (this.changed = () => resolve(this.latest.verdict)),
+    );
     this.first = Promise.race([shown, this.ended.then(() => undefined)]);
     receive<FromThread>(thread, (message) =>
       'update' in message ? this.show(message.update) : this.answer(message.call, message.outcome),

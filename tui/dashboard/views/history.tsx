@@ -1,6 +1,6 @@
 import type { ReactElement } from 'react';
 import { count } from '../../../collector/text/words.js';
-import type { History, ProbeHistory } from '../../../collector/watch/history.js';
+import type { History, ProbeHistory } from '../../../collector/tracker/history.js';
 import { microseconds } from '../../reports/trace.js';
 import { joined, paragraph, type Row } from '../../rows/rows.js';
 import { pad, span, type Line, type Tone } from '../../rows/text.js';

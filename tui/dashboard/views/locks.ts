@@ -1,7 +1,7 @@
 import { fullLabel } from '../../../collector/graph/describe.js';
 import { duration, listOf } from '../../../collector/text/words.js';
 import { heldLocks, type HeldLock } from '../../../collector/verdict/held-locks.js';
-import type { Verdict } from '../../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
 import { matches, paragraph, type Row } from '../../rows/rows.js';
 import { pad, span, type Line } from '../../rows/text.js';
 import { MAX_ITEMS, note, overflow } from './notes.js';
@@ -11,9 +11,9 @@ const QUEUE_SHOWN = 3;
 
 export const LOCKS_VIEW: View = { name: 'Locks', subject: 'held locks', rows: locksRows };
 
-const heldIn = new WeakMap<Verdict, HeldLock[]>();
+const heldIn = new WeakMap<LinkedVerdict, HeldLock[]>();
 
-function summaryNotes({ instances }: Verdict): Row[] {
+function summaryNotes({ instances }: LinkedVerdict): Row[] {
   return instances.flatMap(({ server, clock, lockSummary }) => {
     if (!lockSummary) return [];
     const table = `The lock table${instances.length > 1 ? ` of ${server}` : ''}`;

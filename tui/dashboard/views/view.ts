@@ -1,13 +1,13 @@
 import type { ReactElement } from 'react';
-import type { Verdict } from '../../../collector/verdict/verdict.js';
-import type { History } from '../../../collector/watch/history.js';
+import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
+import type { History } from '../../../collector/tracker/history.js';
 import type { Row } from '../../rows/rows.js';
 import type { RowListProps } from '../components/row-list.js';
 import type { KeyHelp } from '../keys.js';
 
 /** The verdict on show, and what led up to it. */
 export interface Moment {
-  verdict: Verdict;
+  verdict: LinkedVerdict;
   history: History;
 }
 
@@ -32,7 +32,7 @@ export interface View<ViewState = unknown> {
   /** What the help calls it. */
   subject: string;
   /** Its tab is hidden while this is false. */
-  appliesTo?(verdict: Verdict): boolean;
+  appliesTo?(verdict: LinkedVerdict): boolean;
   rows(input: ViewInput<ViewState>): Row[];
   /** Its rows can change while the verdict stays the same. */
   followsHistory?: boolean;

@@ -1,6 +1,6 @@
 import type { ReactElement } from 'react';
 import { fullLabel, predicateOf } from '../../../collector/graph/describe.js';
-import type { Verdict } from '../../../collector/verdict/verdict.js';
+import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
 import { findingRows, hasSeveralServers } from '../../rows/finding-rows.js';
 import { noticeRows } from '../../rows/notice-rows.js';
 import { blindSpotRows, joined, matches, paragraph, titleRows, type Row } from '../../rows/rows.js';
@@ -60,7 +60,7 @@ function waitsRows(input: ViewInput<Folding>): Row[] {
   ]);
 }
 
-function heldRows(verdict: Verdict, filter: string): Row[] {
+function heldRows(verdict: LinkedVerdict, filter: string): Row[] {
   return heldNodes(verdict)
     .filter((node) => !filter || matches(node, filter))
     .slice(0, MAX_ITEMS)

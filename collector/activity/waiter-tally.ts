@@ -1,7 +1,21 @@
 import { remember } from '../../agent/collections.js';
-import type { Stretch } from '../activity/account.js';
-import { OTHERS } from '../activity/use.js';
-import { LIMITS, type ShowQuery, type Waiters } from './report.js';
+import type { ShowQuery } from '../text/redact.js';
+import type { Stretch } from './account.js';
+import { OTHERS } from './use.js';
+
+/** Sessions of one application that ran one statement, but for its literals. */
+export interface Waiters {
+  application: string | null;
+  statement: string | null;
+  waitsFor: string;
+  sessions: number;
+  /** The first few. */
+  pids: number[];
+  sessionMillis: number;
+  longestMillis: number;
+  /** When any of them waited. */
+  stretches: Stretch[];
+}
 
 /** Some waiting by one session. */
 export interface Charge extends Stretch {
@@ -23,14 +37,14 @@ interface Group extends Pick<Charge, 'application' | 'query' | 'waitsFor'> {
   stretches: Stretch[];
 }
 
-const MOST = { groups: 30, sessions: 20_000, pids: 20, stretches: 40 };
+const MOST = { groups: 30, sessions: 20_000, pids: 20, stretches: 40, characters: 2000 };
 
 export const groupKeyOf = ({ application, shape }: Pick<Charge, 'application' | 'shape'>): string =>
   `${application}\0${shape}`;
 
 export const shown = (query: string | null | undefined, showQuery: ShowQuery): string | null =>
   // The copy lets go of the rest of a long text.
-  query ? Buffer.from(showQuery(query).slice(0, LIMITS.statementCharacters)).toString() : null;
+  query ? Buffer.from(showQuery(query).slice(0, MOST.characters)).toString() : null;
 
 /** Who waited in one incident, with like waiters folded, in bounded memory. */
 export class WaiterTally implements Stretch {

@@ -1,19 +1,12 @@
 /** Puts a logged incident into the terms of a report. */
 import { distinct, groupBy } from '../../agent/collections.js';
-import {
-  LIMITS,
-  type Ending,
-  type PastIncident,
-  type Picture,
-  type Root,
-  type ShowQuery,
-  type Waiters,
-} from '../report/report.js';
-import { shown } from '../report/waiter-tally.js';
+import { shown, type Waiters } from '../activity/waiter-tally.js';
+import type { LoggedIncident, LoggedRoot } from '../logs/logged-incident.js';
+import type { Outcome } from '../logs/waits.js';
 import { idFrom } from '../telemetry/spans.js';
+import type { ShowQuery } from '../text/redact.js';
 import { capitalised, count, listOf } from '../text/words.js';
-import type { LoggedIncident, LoggedRoot } from './logged-incident.js';
-import type { Outcome } from './waits.js';
+import { LIMITS, type Ending, type PastIncident, type Picture, type Root } from './report.js';
 
 /** With this many waits behind holders that had queued themselves, and no one holder to blame for most, a queue moves. */
 const TURNS_OF_A_QUEUE = 3;

@@ -5,8 +5,8 @@ import { OUTCOMES, type Outcome } from '../../collector/guard/signals.js';
 import type { Metrics } from '../../collector/telemetry/metrics.js';
 import type { ListenAddress, PrometheusEndpoint } from '../../collector/telemetry/prometheus.js';
 import { queryShower } from '../../collector/text/redact.js';
-import type { Verdict } from '../../collector/verdict/verdict.js';
-import { Alerts } from '../../collector/watch/alerts.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
+import { Alerts } from '../../collector/tracker/alerts.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
 import { Webhook } from '../../collector/watch/webhook.js';
 import { eventOf, guardEventOf } from '../../tui/reports/events.js';
@@ -58,7 +58,7 @@ export class Sentry {
     return sentry;
   }
 
-  async add(verdict: Verdict): Promise<void> {
+  async add(verdict: LinkedVerdict): Promise<void> {
     const showQuery = queryShower(this.options.keepLiterals);
     for (const alert of this.alerts.next(verdict)) this.tell(eventOf(alert, verdict.takenAt, showQuery));
     this.served?.metrics.add(verdict);

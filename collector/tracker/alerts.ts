@@ -1,7 +1,7 @@
 import { namedServerOf } from '../graph/node.js';
 import { recent, type ServerChange } from '../notices/notice.js';
 import { statusOfFinding } from '../verdict/status.js';
-import { isSerious, type Finding, type Status, type Verdict } from '../verdict/verdict.js';
+import { isSerious, type Finding, type Status, type LinkedVerdict } from '../verdict/verdict.js';
 import { Incidents, type Incident, type IncidentChange } from './incidents.js';
 import { Outages, type OutageChange } from './outages.js';
 
@@ -30,7 +30,7 @@ export class Alerts {
     return [...this.told].map(([incident, { status }]) => ({ incident, status }));
   }
 
-  next(verdict: Verdict): Alert[] {
+  next(verdict: LinkedVerdict): Alert[] {
     const alerts: Alert[] = [...this.newChanges(verdict), ...this.outages.next(verdict)];
     for (const { event, incident, lostTo } of this.incidents.next(verdict)) {
       if (event !== 'resolved') alerts.push(...(isSerious(incident.finding) ? this.tell(incident) : []));
@@ -45,7 +45,7 @@ export class Alerts {
   }
 
   /** A balancer may lead each look to another of the same few servers. */
-  private newChanges({ serverChanges, takenAt }: Verdict): Alert[] {
+  private newChanges({ serverChanges, takenAt }: LinkedVerdict): Alert[] {
     const told = recent(this.toldChanges, takenAt);
     const changes = serverChanges.filter(
       ({ kind, identity }) =>

@@ -2,9 +2,9 @@ import type { Intervention } from '../../agent/agent.js';
 import { predicateOf } from '../graph/describe.js';
 import { ownerOf, type Node } from '../graph/node.js';
 import { listOf } from '../text/words.js';
-import { isBlocking, type Verdict } from '../verdict/verdict.js';
-import type { Remedy } from './remedies.js';
-import { guardFor, lossOf, mayHaveWritten, maySignal, whyCancelFails, type Step } from './steps.js';
+import { isBlocking, type LinkedVerdict } from './verdict.js';
+import type { Remedy } from '../advice/remedies.js';
+import { guardFor, lossOf, mayHaveWritten, maySignal, whyCancelFails, type Step } from '../advice/steps.js';
 
 /** What a user should know before acting on a session of their own choice. */
 export interface Assessment {
@@ -18,7 +18,7 @@ export interface Assessment {
 }
 
 /** The assessment, or a sentence that says why waitgraph will not do it. */
-export function assess(verdict: Verdict, node: Node, action: Intervention): Assessment | string {
+export function assess(verdict: LinkedVerdict, node: Node, action: Intervention): Assessment | string {
   if (action === 'release')
     return { action, target: node, blocksOthers: false, consequences: [`It ${predicateOf(node)}.`] };
   const target = ownerOf(node);
@@ -46,7 +46,7 @@ const isRunnable = (step: Step): step is RunnableStep =>
   step.action === 'cancel' || step.action === 'terminate' || step.action === 'release';
 
 /** The fix in the headline, or a sentence that says why waitgraph will not run it. Half of a remedy is never run. */
-export function headlineFix({ findings }: Verdict): Fix | string {
+export function headlineFix({ findings }: LinkedVerdict): Fix | string {
   const remedy = findings[0]?.remedies[0];
   if (!remedy) return 'There is no fix to apply.';
   const { steps } = remedy;
@@ -71,7 +71,7 @@ const identityOf = (steps: Step[]): string =>
     .join('\n');
 
 /** Why a fix that was chosen from an earlier verdict must not run now, or null if it is still a finding's first. */
-export function whyOutdated({ steps }: Fix, { findings }: Verdict): string | null {
+export function whyOutdated({ steps }: Fix, { findings }: LinkedVerdict): string | null {
   const identity = identityOf(steps);
   if (findings.some(({ remedies: [first] }) => first && identityOf(first.steps) === identity)) return null;
   return findings.length > 0 ? 'the fix has changed since you were asked' : 'nobody is blocked now';

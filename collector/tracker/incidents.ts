@@ -3,7 +3,7 @@ import { distinct } from '../../agent/collections.js';
 import { namedServerOf } from '../graph/node.js';
 import type { ServerChange } from '../notices/notice.js';
 import { statusOfFinding } from '../verdict/status.js';
-import { isSerious, type Finding, type Status, type Verdict } from '../verdict/verdict.js';
+import { isSerious, type Finding, type Status, type LinkedVerdict } from '../verdict/verdict.js';
 import { LOOKS_TO_BELIEVE, Presence, serversInSight } from './presence.js';
 
 /** One finding, followed from verdict to verdict. It holds on to a verdict, so copy what must outlast it. */
@@ -13,7 +13,7 @@ export interface Incident {
   readonly openedAt: number;
   /** As it was last seen, with the verdict that it was in. */
   finding: Finding;
-  verdict: Verdict;
+  verdict: LinkedVerdict;
 }
 
 export interface IncidentChange {
@@ -85,7 +85,7 @@ export class Incidents {
     return [...this.following];
   }
 
-  next(verdict: Verdict): IncidentChange[] {
+  next(verdict: LinkedVerdict): IncidentChange[] {
     const changes = verdict.serverChanges.flatMap((change) => this.loseTo(change));
     const findings = verdict.findings.filter((finding) => !this.knowsMoreThan(finding));
     const known = this.match(findings);
@@ -138,7 +138,7 @@ export class Incidents {
     return matches;
   }
 
-  private resolveAllBut(seen: Set<OpenIncident>, verdict: Verdict): IncidentChange[] {
+  private resolveAllBut(seen: Set<OpenIncident>, verdict: LinkedVerdict): IncidentChange[] {
     const inSight = serversInSight(verdict);
     const roots = new Set(verdict.findings.flatMap(rootIds));
     const changes: IncidentChange[] = [];
@@ -155,7 +155,7 @@ export class Incidents {
     return changes;
   }
 
-  private begin(finding: Finding, verdict: Verdict): IncidentChange {
+  private begin(finding: Finding, verdict: LinkedVerdict): IncidentChange {
     const incident = {
       id: incidentId(finding.key, verdict.takenAt),
       openedAt: verdict.takenAt,
@@ -171,7 +171,11 @@ export class Incidents {
 }
 
 /** A turn for the worse counts at once. One for the better may be a torn read, so it must last. */
-function follow(incident: OpenIncident, finding: Finding, verdict: Verdict): IncidentChange | undefined {
+function follow(
+  incident: OpenIncident,
+  finding: Finding,
+  verdict: LinkedVerdict,
+): IncidentChange | undefined {
   Object.assign(incident, { finding, verdict, presence: presenceOf(finding) });
   const [before, now] = [incident.announced, announce(finding)];
   const isNewSeverity = now.severity !== before.severity;

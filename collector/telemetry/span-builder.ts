@@ -1,8 +1,8 @@
 import { isIdle, type Lock } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { Node } from '../graph/node.js';
-import type { Verdict } from '../verdict/verdict.js';
-import { Presence, serversInSight } from '../watch/presence.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
+import { Presence, serversInSight } from '../tracker/presence.js';
 import { ProbeSpans, type Refine } from './probe-spans.js';
 import { localTime, spanStatesOf, statementOf, type Description, type SpanState } from './span-states.js';
 import {
@@ -29,7 +29,7 @@ interface OpenSpan extends SpanIds, Pick<TraceSpan, 'kind' | 'track' | 'error' |
   event?: SpanEvent;
 }
 
-export interface TrackerOptions {
+export interface SpanBuilderOptions {
   showQuery: (sql: string) => string;
   /** Whether what lasts is ended and begun again from time to time, so that it can be seen before it is over. */
   inPieces?: boolean;
@@ -42,18 +42,18 @@ const PIECE_MILLIS = { first: 10_000, later: 30_000 };
 const MAX_LINKS = 128;
 
 /** Follows spans from verdict to verdict, and hands them back as they end. It has no clock and does no I/O. */
-export class Tracker {
+export class SpanBuilder {
   /** Parents come before their children. */
   private readonly open = new Map<string, OpenSpan>();
   private lastAt: number | undefined;
   private cutAt = Infinity;
   private readonly probed: ProbeSpans;
 
-  constructor(private readonly options: TrackerOptions) {
+  constructor(private readonly options: SpanBuilderOptions) {
     this.probed = new ProbeSpans(options.everyHold ?? false);
   }
 
-  next(verdict: Verdict): TraceSpan[] {
+  next(verdict: LinkedVerdict): TraceSpan[] {
     const now = verdict.takenAt;
     const states = spanStatesOf(verdict, this.lastAt ?? now, this.options.showQuery);
     this.lastAt = now;
@@ -167,7 +167,7 @@ export class Tracker {
   }
 
   /** A statement that is no longer stuck may still run, and the server says when it ended unless another began. */
-  private followStatements(verdict: Verdict): void {
+  private followStatements(verdict: LinkedVerdict): void {
     let nodes: Map<string, Node> | undefined;
     for (const span of this.open.values()) {
       if (!span.presence.isMissing || !span.statement) continue;

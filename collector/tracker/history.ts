@@ -3,7 +3,7 @@ import { TimeAccount } from '../activity/account.js';
 import { duration } from '../text/words.js';
 import { Grants } from '../tracing/grants.js';
 import { Totals, type LockTotal } from '../tracing/totals.js';
-import type { Verdict } from '../verdict/verdict.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import { Incidents } from './incidents.js';
 
 /** An incident that is over, or a change of server. */
@@ -59,7 +59,7 @@ export class History {
     for (const event of events) this.probes.add(event);
   }
 
-  add(verdict: Verdict): void {
+  add(verdict: LinkedVerdict): void {
     if (!this.recall) this.account.add(verdict);
     if (this.waiters.push({ at: verdict.takenAt, count: verdict.waiting }) > SAMPLES_KEPT)
       this.waiters.shift();

@@ -1,5 +1,5 @@
-import { redactLiterals } from '../text/redact.js';
-import { tokens } from '../text/sql-tokens.js';
+import { redactLiterals } from './redact.js';
+import { tokens } from './sql-tokens.js';
 
 /** Servers cut a statement at 1 kB by default, at a place that moves with the length of its literals. This comes before it. */
 const SHAPE_CHARACTERS = 800;
