@@ -1,11 +1,10 @@
 import { InputError } from './agent/errors.js';
 import { queryShower } from './collector/text/redact.js';
-import { Alerts } from './collector/tracker/alerts.js';
+import { failuresOf, isHopeless } from './collector/verdict/reach.js';
 import { WatchLoop } from './collector/watch/loop.js';
 import { LOOK_GAP_MILLIS } from './collector/watch/monitor.js';
-import { failuresOf, isHopeless } from './collector/verdict/reach.js';
 import { openMonitor, withMonitor, type MonitorOptions } from './collector/watch/with-monitor.js';
-import { eventOf } from './tui/reports/events.js';
+import { eventsOf } from './tui/reports/events.js';
 import type { Report, WatchEvent } from './tui/reports/json-types.js';
 import { reportOf } from './tui/reports/json.js';
 
@@ -52,15 +51,14 @@ export async function* watch(
   const { signal, keepLiterals } = options;
   const intervalMillis = checkedMillis('intervalMillis', options.intervalMillis, LOOK_GAP_MILLIS);
   const { monitor, close } = await openMonitor(listOf(servers), monitorOptions(options));
-  const alerts = new Alerts();
   // This cuts a slow look short, and leaves nothing open if the caller never asks for another event.
   signal?.addEventListener('abort', close);
   try {
-    for await (const verdict of new WatchLoop(monitor, intervalMillis).verdicts(signal)) {
+    for await (const { verdict, alerts } of new WatchLoop(monitor, intervalMillis).updates(signal)) {
       if (signal?.aborted) return;
       if (!verdict.confirmed && isHopeless(verdict)) throw new Error(failuresOf(verdict).join('\n'));
-      for (const alert of alerts.next(verdict)) {
-        yield asJson(eventOf(alert, verdict.takenAt, queryShower(keepLiterals)));
+      for (const event of eventsOf({ verdict, alerts }, queryShower(keepLiterals))) {
+        yield asJson(event);
         if (signal?.aborted) return;
       }
     }

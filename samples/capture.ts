@@ -1,7 +1,8 @@
 import { fileURLToPath } from 'node:url';
 import type { Look } from '../agent/observation/types.js';
 import { Recording } from '../collector/recording/reader.js';
-import { Judge } from '../collector/verdict/judge.js';
+import { Tracker, type TrackerOptions, type Update } from '../collector/tracker/tracker.js';
+import { linked } from '../collector/verdict/plain.js';
 import type { LinkedVerdict } from '../collector/verdict/verdict.js';
 import type { Sample } from './stage.js';
 
@@ -24,10 +25,13 @@ export function readCapture(name: string): Look[] {
 /** Two looks tell all about a hang that stands still. One that moves is told by time. */
 export const needsHistory = ({ finding }: Sample): boolean => finding === 'contended';
 
-export function judgeEach(looks: Look[], stuckAfterMillis?: number): LinkedVerdict[] {
-  const judge = new Judge(stuckAfterMillis);
-  return looks.map((look) => judge.next(look));
+export function track(looks: Look[], options?: TrackerOptions): Update[] {
+  const tracker = new Tracker(options);
+  return looks.map((look) => tracker.next(look));
 }
+
+export const judgeEach = (looks: Look[], stuckAfterMillis?: number): LinkedVerdict[] =>
+  track(looks, { stuckAfterMillis }).map(({ verdict }) => linked(verdict));
 
 export const judgeLooks = (looks: Look[], stuckAfterMillis?: number): LinkedVerdict =>
   judgeEach(looks, stuckAfterMillis).at(-1)!;

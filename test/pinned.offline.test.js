@@ -1,10 +1,9 @@
 import { createHash } from 'node:crypto';
 import { expect, test } from 'vitest';
-import { Alerts } from '../dist/collector/tracker/alerts.js';
 import { queryShower } from '../dist/collector/text/redact.js';
-import { judgeEach, readCapture } from '../dist/samples/capture.js';
+import { judgeEach, readCapture, track } from '../dist/samples/capture.js';
 import { SAMPLES } from '../dist/samples/index.js';
-import { eventOf } from '../dist/tui/reports/events.js';
+import { eventsOf } from '../dist/tui/reports/events.js';
 import { reportOf } from '../dist/tui/reports/json.js';
 import { looksOf, recordLooks } from './support/recordings.js';
 import { reportOn } from './support/reports.js';
@@ -16,13 +15,6 @@ function hangThatEnds(name) {
   const emptied = (instance) => ({ ...instance, backends: [], locks: [], prepared: [], blockers: {} });
   return [...looksOf([name, 12])].map((look, second) =>
     second < 8 ? look : { ...look, instances: look.instances.map(emptied) },
-  );
-}
-
-function eventsOf(looks) {
-  const alerts = new Alerts();
-  return judgeEach(looks).flatMap((verdict) =>
-    alerts.next(verdict).map((alert) => eventOf(alert, verdict.takenAt, showQuery)),
   );
 }
 
@@ -46,7 +38,9 @@ test.for(SAMPLES)('the looks, events and report of $name are as pinned', async (
   const recording = recordLooks(hangThatEnds(name));
   const lines = [
     ...judgeEach(readCapture(name)).flatMap((verdict) => linesOf('look', reportOf(verdict, showQuery))),
-    ...eventsOf(hangThatEnds(name)).flatMap((event) => linesOf('event', event)),
+    ...track(hangThatEnds(name))
+      .flatMap((update) => eventsOf(update, showQuery))
+      .flatMap((event) => linesOf('event', event)),
     ...linesOf('report', await reportOn(recording)),
   ];
   await expect(`${lines.join('\n').replaceAll(recording, 'FILE')}\n`).toMatchFileSnapshot(

@@ -45,11 +45,13 @@ async function verdictFor(servers: string[], options: SnapshotOptions): Promise<
     return (await import('../recordings/replay.js')).recordedVerdict(from, at, stuckAfter);
   }
   if (at !== undefined) throw new InputError('--at needs --from, with a recording');
-  return withTelemetry(options, async (telemetry) => {
-    const verdict = await withMonitor(servers, options, (monitor) => monitor.snapshot(loadReports));
-    telemetry?.add(verdict);
-    return verdict;
-  });
+  return withTelemetry(options, (telemetry) =>
+    withMonitor(servers, options, async (monitor) => {
+      const verdict = await monitor.snapshot({ meanwhile: loadReports });
+      if (monitor.update) telemetry?.add(monitor.update);
+      return verdict;
+    }),
+  );
 }
 
 export async function snapshot(servers: string[], options: SnapshotOptions): Promise<void> {

@@ -46,7 +46,7 @@ async function why(pid: number, servers: string[], options: WhyOptions): Promise
     if (at !== undefined) throw new InputError('--at needs --from, with a recording');
     if (options.bundle !== undefined) (await import('../bundle/archive.js')).checkNewFile(options.bundle);
     return withMonitor(servers, options, async (monitor) =>
-      answer(pid, await monitor.snapshot(), options, monitor),
+      answer(pid, await monitor.snapshot({ plansOf: pid }), options, monitor),
     );
   }
   if (servers.length > 0) throw new InputError('give either servers or --from, not both');
@@ -66,12 +66,11 @@ async function answer(
   options: WhyOptions,
   monitor?: Monitor,
 ): Promise<void> {
-  await monitor?.readPlans(pid);
   const { explainPid } = await import('../../collector/verdict/why.js');
   const { whyReport } = await import('../../tui/reports/why.js');
   const explanations = explainPid(verdict, pid);
   const nodes = explanations.map(({ node }) => node);
-  const takenStacks = options.stacks ? await monitor?.stacks(verdict, nodes) : undefined;
+  const takenStacks = options.stacks ? await monitor?.stacks(nodes) : undefined;
   process.stdout.write(whyReport(pid, explanations, verdict, { ...options, takenStacks }));
   warnOfFailures(verdict);
   if (explanations.length > 0) {

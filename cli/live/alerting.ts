@@ -5,17 +5,18 @@ import { OUTCOMES, type Outcome } from '../../collector/guard/signals.js';
 import type { Metrics } from '../../collector/telemetry/metrics.js';
 import type { ListenAddress, PrometheusEndpoint } from '../../collector/telemetry/prometheus.js';
 import { queryShower } from '../../collector/text/redact.js';
-import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
-import { Alerts } from '../../collector/tracker/alerts.js';
+import { Tracker, type Update } from '../../collector/tracker/tracker.js';
+import { linked } from '../../collector/verdict/plain.js';
+import type { Subscriber } from '../../collector/watch/loop.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
 import { Webhook } from '../../collector/watch/webhook.js';
-import { eventOf, guardEventOf } from '../../tui/reports/events.js';
+import { eventsOf, guardEventOf } from '../../tui/reports/events.js';
 import type { GuardEvent, WatchEvent } from '../../tui/reports/json-types.js';
 import { printableJson } from '../../tui/rows/printable.js';
 import { readInput } from '../io/input-file.js';
 import { warn } from '../io/process.js';
 
-export interface SentryOptions {
+export interface AlertingOptions {
   format: 'text' | 'json';
   webhook?: string;
   metrics?: ListenAddress;
@@ -29,16 +30,16 @@ const RULES_BYTES = 1 << 20;
 /** Well above the time that a look at a server that does not answer can take. */
 const LATE_LOOK_MILLIS = 30_000;
 
-/** All that `watch` does with a verdict: the guard's action, the events and the metrics. */
-export class Sentry {
-  private readonly alerts = new Alerts();
+/** All that `watch` does with an update: the events, the metrics and the guard's action. */
+export class Alerting implements Subscriber {
   private readonly acts = new Map<Outcome, number>(OUTCOMES.map((outcome) => [outcome, 0]));
   private readonly webhook: Webhook | undefined;
   private guard: Guard | undefined;
   private served: { endpoint: PrometheusEndpoint; metrics: Metrics } | undefined;
 
   private constructor(
-    private readonly options: SentryOptions,
+    private readonly tracker: Tracker,
+    private readonly options: AlertingOptions,
     private readonly print: (line: string) => void,
   ) {
     this.webhook = options.webhook ? new Webhook(options.webhook, warn) : undefined;
@@ -47,26 +48,27 @@ export class Sentry {
   /** Refuses whatever is wrong with the options. It takes no look. */
   static async open(
     monitor: Monitor,
-    options: SentryOptions,
+    options: AlertingOptions,
     print: (line: string) => void,
-  ): Promise<Sentry> {
+  ): Promise<Alerting> {
     const { guard, dryRun, metrics } = options;
     if (dryRun && guard === undefined) throw new InputError('--dry-run needs --guard');
-    const sentry = new Sentry(options, print);
-    if (guard !== undefined) sentry.guard = new Guard(await readRules(guard), monitor, { dryRun, warn });
-    if (metrics) await sentry.serve(metrics);
-    return sentry;
+    const alerting = new Alerting(monitor.tracker, options, print);
+    if (guard !== undefined) alerting.guard = new Guard(await readRules(guard), monitor, { dryRun, warn });
+    if (metrics) await alerting.serve(metrics);
+    return alerting;
   }
 
-  async add(verdict: LinkedVerdict): Promise<void> {
+  async add(update: Update): Promise<void> {
+    const { verdict, incidents } = update;
     const showQuery = queryShower(this.options.keepLiterals);
-    for (const alert of this.alerts.next(verdict)) this.tell(eventOf(alert, verdict.takenAt, showQuery));
-    this.served?.metrics.add(verdict);
-    const act = await this.guard?.next(verdict, this.alerts.incidents.open);
+    for (const event of eventsOf(update, showQuery)) this.tell(event);
+    this.served?.metrics.add(update);
+    const act = await this.guard?.next(linked(verdict), incidents);
     if (!act) return;
     this.acts.set(act.outcome, this.acts.get(act.outcome)! + 1);
-    for (const alert of this.alerts.raise(act.incident))
-      this.tell(eventOf(alert, verdict.takenAt, showQuery));
+    for (const event of eventsOf({ verdict, alerts: this.tracker.raise(act.incident) }, showQuery))
+      this.tell(event);
     this.tell(guardEventOf(act, Date.now(), showQuery));
   }
 

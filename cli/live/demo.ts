@@ -1,9 +1,10 @@
 import { InputError } from '../../agent/errors.js';
-import { asPast, type LinkedVerdict } from '../../collector/verdict/verdict.js';
+import type { Update } from '../../collector/tracker/tracker.js';
+import { linked } from '../../collector/verdict/plain.js';
 import { WatchLoop } from '../../collector/watch/loop.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/watch/monitor.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
-import { judgeEach, needsHistory, readCapture } from '../../samples/capture.js';
+import { needsHistory, readCapture, track } from '../../samples/capture.js';
 import { SAMPLES, scratchServerFor } from '../../samples/index.js';
 import type { ScratchServer } from '../../samples/scratch.js';
 import { settledVerdict, Stage, type Sample } from '../../samples/stage.js';
@@ -36,34 +37,33 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
 
   const signal = catchEndings();
   const show = async (
-    verdicts: LinkedVerdict[],
+    updates: Update[],
     source: { monitor: Monitor } | { banner: string },
   ): Promise<void> => {
-    const [earlier, first] = [verdicts.slice(0, -1), verdicts.at(-1)!];
     if (opensDashboard(options)) {
       await (
         await loadDashboard()
-      )({ first, earlier, ...source, intervalMillis: options.interval, ascii: options.ascii, signal });
+      )({ updates, ...source, intervalMillis: options.interval, ascii: options.ascii, signal });
       return;
     }
     const format = options.format ?? 'text';
     if ('banner' in source && format === 'text') process.stdout.write(`${source.banner}\n\n`);
-    process.stdout.write(report(first, { ...options, format }));
+    process.stdout.write(report(linked(updates.at(-1)!.verdict), { ...options, format }));
   };
 
   const obstacle = sample.obstacle?.();
   const server = obstacle ? undefined : scratchServerFor(sample);
   if (server)
-    return stageLive(sample, server, options, signal, (verdicts, monitor) => show(verdicts, { monitor }));
+    return stageLive(sample, server, options, signal, (updates, monitor) => show(updates, { monitor }));
   const fix = HOW_TO_INSTALL[sample.engine];
   warn(
     obstacle
       ? `this is a capture, since ${obstacle}`
       : `no ${sample.engine} server program was found, so this is a capture; to stage it live: ${fix}`,
   );
-  const verdicts = judgeEach(readCapture(name), options.stuckAfter).map(asPast);
-  await show(verdicts, {
-    banner: `This is a capture from a real ${verdicts.at(-1)!.instances[0]!.engine?.version ?? sample.engine}, not a live server.`,
+  const updates = track(readCapture(name), { stuckAfterMillis: options.stuckAfter, past: true });
+  await show(updates, {
+    banner: `This is a capture from a real ${updates.at(-1)!.look.instances[0]!.engine?.version ?? sample.engine}, not a live server.`,
   });
 }
 
@@ -72,7 +72,7 @@ async function stageLive(
   server: ScratchServer,
   options: DemoOptions,
   signal: AbortSignal,
-  show: (verdicts: LinkedVerdict[], monitor: Monitor) => Promise<void>,
+  show: (updates: Update[], monitor: Monitor) => Promise<void>,
 ): Promise<void> {
   warn(`staging "${sample.name}" on a scratch ${sample.engine} server`);
 
@@ -88,17 +88,18 @@ async function stageLive(
     const stage = await Stage.open(server, 'demo');
     const actors = Object.values(await sample.stage(stage));
     await withMonitor(stage.uris, options, async (monitor) => {
-      const verdicts = [await settledVerdict(monitor, sample, signal)];
+      await settledVerdict(monitor, sample, signal);
+      const updates = [monitor.update!];
       if (needsHistory(sample) && opensDashboard(options))
-        for await (const verdict of new WatchLoop(monitor, LOOK_GAP_MILLIS).verdicts(signal, HISTORY_MILLIS))
-          verdicts.push(verdict);
+        for await (const update of new WatchLoop(monitor, LOOK_GAP_MILLIS).updates(signal, HISTORY_MILLIS))
+          updates.push(update);
       signal.throwIfAborted();
       for (const actor of actors) {
         const failure = !actor.isBusy && (await actor.outcome);
         if (failure) throw new Error(`the sample did not hang on this server: ${failure.message}`);
       }
       signal.removeEventListener('abort', interrupt);
-      await show(verdicts, monitor);
+      await show(updates, monitor);
     });
   } catch (error) {
     if (!signal.aborted) throw error;

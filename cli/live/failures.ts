@@ -1,24 +1,18 @@
-import { namedServers, type LinkedVerdict } from '../../collector/verdict/verdict.js';
-import { failuresOf } from '../../collector/verdict/reach.js';
-import { warn } from '../io/process.js';
+import type { Update } from '../../collector/tracker/tracker.js';
+import type { Verdict } from '../../collector/verdict/plain.js';
+import { failuresOf, isHopeless } from '../../collector/verdict/reach.js';
+import { Monitor } from '../../collector/watch/monitor.js';
+import { EXIT, warn } from '../io/process.js';
 
-export function warnOfFailures(verdict: LinkedVerdict): void {
+export function warnOfFailures(verdict: Pick<Verdict, 'instances'>): void {
   for (const failure of failuresOf(verdict)) warn(failure);
 }
 
-/** Says once, when it begins, that a server or one of these parts has failed. */
-export function troubleTeller(
-  parts: ({ trouble: string | undefined } | undefined)[],
-): (verdict: LinkedVerdict) => void {
-  let failing = '';
-  let troubles: (string | undefined)[] = [];
-  return (verdict) => {
-    const failed = namedServers(verdict)
-      .flatMap(({ server, failure }) => (failure ? server : []))
-      .join();
-    if (failed !== failing) warnOfFailures(verdict);
-    failing = failed;
-    for (const [index, part] of parts.entries()) if (part?.trouble && !troubles[index]) warn(part.trouble);
-    troubles = parts.map((part) => part?.trouble);
-  };
+/** Takes the first look. If every server turns us away, it says why, fails the command and returns nothing. */
+export async function firstLook(monitor: Monitor): Promise<Update | undefined> {
+  const first = await monitor.take();
+  if (!isHopeless(first.verdict)) return first;
+  warnOfFailures(first.verdict);
+  process.exitCode = EXIT.failed;
+  return undefined;
 }

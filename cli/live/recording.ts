@@ -1,9 +1,9 @@
 import { messageOf } from '../../agent/errors.js';
-import type { Look } from '../../agent/observation/types.js';
 import { Recorder } from '../../collector/recording/recorder.js';
 import { Writer } from '../../collector/recording/writer.js';
 import { duration } from '../../collector/text/words.js';
-import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
+import type { Update } from '../../collector/tracker/tracker.js';
+import type { Subscriber } from '../../collector/watch/loop.js';
 import { warn } from '../io/process.js';
 
 export interface RecordingOptions {
@@ -35,7 +35,7 @@ export function openRecording(options: RecordingOptions): Recorder {
 }
 
 /** A recording that must not end the watch when its disk is full. It tries again every minute. */
-export class SideRecording {
+export class SideRecording implements Subscriber {
   trouble: string | undefined;
   private open: Recorder | undefined;
   private failedAt = 0;
@@ -44,7 +44,7 @@ export class SideRecording {
     this.open = openRecording(options);
   }
 
-  add(look: Look, verdict: LinkedVerdict): void {
+  add({ look, verdict }: Update): void {
     if (!this.open && performance.now() - this.failedAt < RETRY_MILLIS) return;
     try {
       this.open ??= openRecording({ ...this.options, append: true });

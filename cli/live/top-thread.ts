@@ -3,11 +3,10 @@ import { writeSync } from 'node:fs';
 import { parentPort, workerData } from 'node:worker_threads';
 import { InputError, messageOf } from '../../agent/errors.js';
 import { orNothing } from '../../agent/host/proc/process.js';
-import { isHopeless } from '../../collector/verdict/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { serveDashboard } from '../../tui/dashboard/sources/thread.js';
 import { EXIT, warn } from '../io/process.js';
-import { warnOfFailures } from './failures.js';
+import { firstLook } from './failures.js';
 import { withProbes } from './probing.js';
 import { withTelemetry } from './telemetry.js';
 import type { TopOptions } from './top.js';
@@ -20,11 +19,9 @@ process.stderr.write = (text: string): boolean => orNothing(() => writeSync(2, t
 try {
   await withTelemetry(options, (telemetry) =>
     withMonitor(servers, options, async (monitor) => {
-      const first = await monitor.next();
-      if (isHopeless(first)) return warnOfFailures(first);
+      if (!(await firstLook(monitor))) return;
       await withProbes(monitor, options, (probes) =>
         serveDashboard(parentPort!, {
-          first,
           monitor,
           probes,
           telemetry,

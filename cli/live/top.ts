@@ -21,7 +21,7 @@ export async function watchInDashboard(servers: string[], options: TopOptions): 
     workerData: { servers, options },
   });
   thread.on('exit', (status) => (process.exitCode ??= status || undefined));
-  const source = new ThreadSource(thread, options.probe ?? false);
+  const source = new ThreadSource(thread);
   const [first, runDashboard] = await Promise.all([source.first, loadDashboard()]);
   if (first) {
     const last = await runDashboard({ source, ascii: options.ascii, signal: catchEndings() }).finally(() =>

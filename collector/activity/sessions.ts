@@ -1,5 +1,4 @@
-import { groupBy, remember } from '../../agent/collections.js';
-import type { Backend, Instance } from '../../agent/observation/types.js';
+import { groupBy } from '../../agent/collections.js';
 import { wantedLock } from '../graph/claims.js';
 import { isHeldUp } from '../graph/describe.js';
 import { isFrozen, isQueuedClient, ownerOf, type Node, type Wait } from '../graph/node.js';
@@ -17,7 +16,8 @@ export const sessionIdOf = (node: Node): string => node.session ?? ownerOf(node)
 
 /** Each active session once, with those of its processes that set its pace. */
 export function activeSessions(verdict: LinkedVerdict): { head: Node; doings: Doing[] }[] {
-  const sessions = [...groupBy(presentProcesses(verdict), sessionIdOf).values()].flatMap((members) => {
+  const processes = verdict.nodes.filter(({ backend }) => backend);
+  const sessions = [...groupBy(processes, sessionIdOf).values()].flatMap((members) => {
     const head = members.find(({ owner }) => !owner) ?? members[0]!;
     // The executors of an open cursor stay in mid-statement while their session idles.
     if (!head.owner && head.backend!.state?.startsWith('idle') && !waitOf(head)) return [];
@@ -32,40 +32,13 @@ export function activeSessions(verdict: LinkedVerdict): { head: Node; doings: Do
   return [...sessions, ...clients];
 }
 
-export const queuedClientsIn = ({ nodes, instances }: LinkedVerdict): Node[] =>
-  nodes.filter((node) => isQueuedClient(node) && isHeldUp(node) && instances.includes(node.instance));
+export const queuedClientsIn = ({ nodes }: LinkedVerdict): Node[] =>
+  nodes.filter((node) => isQueuedClient(node) && isHeldUp(node));
 
 /** One part that is locked out or stopped holds up the whole query. Parts that wait for each other say the least. */
 function precedenceOf({ kind, node }: Doing): number {
   if (kind === 'Lock' || isFrozen(node)) return 0;
   return kind === 'IPC' ? 3 : kind === 'Unseen' ? 2 : 1;
-}
-
-/** A paused finding shows its nodes as they last were, which is not what they do now. */
-function presentProcesses({ nodes, instances }: LinkedVerdict): Node[] {
-  const present = new Set(instances);
-  const backends = new Map<Instance, Map<number, Backend>>();
-  return nodes.flatMap((node) => {
-    if (!node.backend) return [];
-    if (present.has(node.instance)) return node;
-    const instance = instances.find(({ server }) => server === node.instance.server);
-    const backend =
-      instance &&
-      remember(backends, instance, () => new Map(instance.backends.map((one) => [one.pid, one]))).get(
-        node.backend.pid,
-      );
-    return backend
-      ? {
-          ...node,
-          instance,
-          backend,
-          wait: null,
-          activity: undefined,
-          processor: undefined,
-          event: undefined,
-        }
-      : [];
-  });
 }
 
 /** Locks are read a moment after sessions. To count a brief wait that either shows would count it too often. */

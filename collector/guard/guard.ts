@@ -7,8 +7,8 @@ import { quoteLiteral } from '../advice/steps.js';
 import { ageOf, nameOf } from '../graph/describe.js';
 import { ownerOf, type Node } from '../graph/node.js';
 import { count, duration } from '../text/words.js';
+import { findingOf, type Incident } from '../tracker/incidents.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
-import type { Incident } from '../tracker/incidents.js';
 import type { Monitor } from '../watch/monitor.js';
 import { Clients, touchesAdvisoryLock, type Client } from './clients.js';
 import { committingAmong, notCommitting } from './commits.js';
@@ -69,9 +69,8 @@ export class Guard {
     return choice && !isLimited ? this.act(choice) : undefined;
   }
 
-  private async follow({ nodes, instances, takenAt }: LinkedVerdict): Promise<void> {
-    // A finding whose waiters are between two tries keeps nodes of an earlier look.
-    const processes = nodes.filter(({ instance, backend }) => backend && instances.includes(instance));
+  private async follow({ nodes, takenAt }: LinkedVerdict): Promise<void> {
+    const processes = nodes.filter(({ backend }) => backend);
     const isNamed = (node: Node): boolean =>
       isSeenClient(node) && this.rules.some((rule) => seemsNamed(rule, node.backend, this.clients.of(node)));
     const leastMillis = Math.min(...this.rules.map(({ forMillis }) => forMillis));
@@ -186,13 +185,10 @@ function stillWaiting({ instance }: Node, waiters: ClientSession[], needed: numb
 /** That of the first of these sessions that is in one. */
 function incidentOf(sessions: Node[], incidents: Incident[]): Incident | undefined {
   const byMember = new Map(
-    incidents
-      .toSorted((a, b) => a.verdict.takenAt - b.verdict.takenAt)
-      .flatMap((incident) =>
-        [...incident.finding.blocked, ...incident.finding.roots].map(
-          (node) => [ownerOf(node), incident] as const,
-        ),
-      ),
+    incidents.flatMap((incident) => {
+      const { blocked, roots } = findingOf(incident);
+      return [...blocked, ...roots].map((node) => [ownerOf(node), incident] as const);
+    }),
   );
   return sessions.map((session) => byMember.get(session)).find(Boolean);
 }

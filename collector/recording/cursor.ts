@@ -2,9 +2,10 @@ import { largest } from '../../agent/collections.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import { ALL_TIME } from '../activity/account.js';
 import { ageOf } from '../graph/describe.js';
-import { Judge } from '../verdict/judge.js';
-import { asPast, type LinkedVerdict } from '../verdict/verdict.js';
-import { History } from '../tracker/history.js';
+import { History, resolvedBy } from '../tracker/history.js';
+import { Tracker, type Update } from '../tracker/tracker.js';
+import { linked } from '../verdict/plain.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import type { Entry, Recording } from './reader.js';
 import { RecalledTime } from './recalled-time.js';
 import type { Skimmer } from './skimmer.js';
@@ -23,7 +24,7 @@ export class Cursor {
   verdict!: LinkedVerdict;
   history!: History;
   private readonly time: RecalledTime;
-  private judge!: Judge;
+  private tracker!: Tracker;
   private entries!: Iterator<Entry, undefined>;
   private upcoming: Extract<Entry, { kind: 'look' }> | undefined;
 
@@ -47,13 +48,11 @@ export class Cursor {
     const entry = this.peek();
     if (!entry) return false;
     this.upcoming = undefined;
-    if (entry.followsGap) {
-      this.judge = new Judge(this.stuckAfterMillis);
-      this.history.probes?.grants.clear();
-    }
+    if (entry.followsGap) this.history.probes?.grants.clear();
+    const update = this.tracker.next(entry.look, entry.followsGap);
     this.index = entry.index;
-    this.verdict = asPast(this.judge.next(entry.look));
-    this.history.add(this.verdict);
+    this.verdict = linked(update.verdict);
+    this.history.add(this.verdict, resolvedBy(update));
     return true;
   }
 
@@ -86,7 +85,7 @@ export class Cursor {
     this.judgedFrom = index;
     this.entries = this.recording.entries(index);
     this.upcoming = undefined;
-    this.judge = new Judge(this.stuckAfterMillis);
+    this.tracker = new Tracker({ stuckAfterMillis: this.stuckAfterMillis, past: true });
     this.history = new History(() => this.time.upTo(this.index));
     this.step();
   }
@@ -102,14 +101,16 @@ export class Cursor {
   }
 }
 
+export type RecordedUpdate = Update & { index: number; followsGap: boolean };
+
 /** Today's verdict on every look of a period, in order, with the events between them. It seeks to the period's start. */
 export function* judgeAll(
   recording: Recording,
   stuckAfterMillis: number | undefined,
   { from, until } = ALL_TIME,
   skimmer?: Skimmer,
-): Generator<{ verdict: LinkedVerdict; index: number; followsGap: boolean } | { events: ProbeEvent[] }> {
-  let judge: Judge | undefined;
+): Generator<RecordedUpdate | { events: ProbeEvent[] }> {
+  const tracker = new Tracker({ stuckAfterMillis, past: true });
   let hasBegun = false;
   const first = recording.lookAt(from);
   const leadIn = first && new Cursor(recording, stuckAfterMillis, first).judgedFrom;
@@ -123,10 +124,9 @@ export function* judgeAll(
     }
     const { look, index, followsGap } = entry;
     if (look.takenAt > until) return;
-    if (!judge || followsGap) judge = new Judge(stuckAfterMillis);
-    const verdict = judge.next(look);
-    skimmer?.saw(verdict);
+    const update = tracker.next(look, followsGap);
+    skimmer?.saw(update.verdict);
     hasBegun ||= look.takenAt >= from;
-    if (hasBegun) yield { verdict: asPast(verdict), index, followsGap };
+    if (hasBegun) yield { ...update, index, followsGap };
   }
 }

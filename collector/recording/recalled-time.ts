@@ -1,5 +1,6 @@
 import { TimeAccount } from '../activity/account.js';
-import { Judge } from '../verdict/judge.js';
+import { Tracker } from '../tracker/tracker.js';
+import { linked } from '../verdict/plain.js';
 import type { Entry, Recording } from './reader.js';
 
 /** How far back a jump reads, so that it answers in about a second. */
@@ -10,7 +11,7 @@ const STEPS_BACK = 300;
 /** The time that leads up to a place in a recording. It is read only when asked for, and kept while the place stays near. */
 export class RecalledTime {
   private account = new TimeAccount();
-  private judge = new Judge();
+  private tracker = new Tracker();
   private entries: Iterator<Entry, undefined> | undefined;
   private first = 0;
   private last = -1;
@@ -32,6 +33,7 @@ export class RecalledTime {
       from <= this.last && index >= this.last - STEPS_BACK && this.first <= Math.max(0, index - reach / 2);
     if (!this.entries || !isNear) {
       this.account = new TimeAccount();
+      this.tracker = new Tracker({ stuckAfterMillis: this.stuckAfterMillis });
       this.entries = this.recording.entries(from);
       [this.first, this.last] = [from, from - 1];
     }
@@ -39,8 +41,7 @@ export class RecalledTime {
       const { value: entry } = this.entries.next();
       if (!entry) break;
       if (entry.kind !== 'look') continue;
-      if (entry.followsGap || entry.index === this.first) this.judge = new Judge(this.stuckAfterMillis);
-      this.account.add(this.judge.next(entry.look));
+      this.account.add(linked(this.tracker.next(entry.look, entry.followsGap).verdict));
       this.last = entry.index;
     }
     return this.account;

@@ -1,5 +1,5 @@
 import type { Look } from '../../agent/observation/types.js';
-import type { LinkedVerdict } from '../verdict/verdict.js';
+import type { Verdict } from '../verdict/plain.js';
 import { abridged, mayBeAbridged } from './abridge.js';
 import { Backlog } from './backlog.js';
 import { Encoder, type Encoded } from './encoder.js';
@@ -35,7 +35,7 @@ export class Recorder {
   }
 
   /** A busy look with no finding is kept back until the next, and is abridged if that has no finding either. */
-  add(look: Look, { findings }: Pick<LinkedVerdict, 'findings'>): void {
+  add(look: Look, { findings }: Pick<Verdict, 'findings'>): void {
     const isQuiet = findings.length === 0;
     this.release(isQuiet ? look : undefined);
     if (isQuiet && mayBeAbridged(look)) this.pending = { before: this.last, look, events: [] };
@@ -62,7 +62,7 @@ export class Recorder {
     for (const [batch, time] of events) this.addEvents(batch, time);
   }
 
-  private encode(look: Look, findings: LinkedVerdict['findings']): void {
+  private encode(look: Look, findings: Verdict['findings']): void {
     const time = look.takenAt;
     if (this.aroundMillis !== undefined && findings.some(({ stuck, kind }) => stuck || kind === 'deadlock')) {
       this.writeUntil = time + this.aroundMillis;

@@ -1,6 +1,6 @@
 import type { Instance, Look } from '../../agent/observation/types.js';
 import type { Stretch } from '../activity/account.js';
-import type { LinkedVerdict } from '../verdict/verdict.js';
+import type { Verdict } from '../verdict/plain.js';
 import { FLEETING_MILLIS } from './abridge.js';
 import type { Recording } from './reader.js';
 
@@ -15,7 +15,7 @@ export class Skimmer {
   skipped = 0;
   private readonly isLong: boolean;
   private nextMark = 0;
-  private last: LinkedVerdict | undefined;
+  private last: Verdict | undefined;
 
   constructor(
     private readonly recording: Recording,
@@ -24,7 +24,7 @@ export class Skimmer {
     this.isLong = recording.lookAt(period.until) - recording.lookAt(period.from) >= FEWEST_LOOKS;
   }
 
-  saw(verdict: LinkedVerdict): void {
+  saw(verdict: Verdict): void {
     this.last = verdict;
   }
 

@@ -1,12 +1,12 @@
 import { distinct } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
 import { addTo } from '../activity/use-table.js';
-import { judgeAll } from '../recording/cursor.js';
+import { judgeAll, type RecordedUpdate } from '../recording/cursor.js';
 import type { Recording } from '../recording/reader.js';
 import { Skimmer } from '../recording/skimmer.js';
 import { count, duration } from '../text/words.js';
-import { ServerMemory } from '../verdict/server-changes.js';
-import { namedServers, type LinkedVerdict } from '../verdict/verdict.js';
+import { linked } from '../verdict/plain.js';
+import { namedServers } from '../verdict/verdict.js';
 import type { CountedDeadlocks } from './counted-deadlocks.js';
 import { Courses, type RecordedOptions } from './courses.js';
 import type { LogOverlap } from './log-overlap.js';
@@ -41,15 +41,13 @@ export const extentOf = ({ startedAt, endedAt }: Recording): Stretch => ({ from:
 /** A period of one recording, which is read a look at a time. */
 class Reading {
   /** Undefined at the end. */
-  upcoming: { verdict: LinkedVerdict; followsGap: boolean } | undefined;
+  upcoming: RecordedUpdate | undefined;
   /** Of the last few looks. */
   times: number[] = [];
   private readonly skimmer: Skimmer;
   private readonly steps: ReturnType<typeof judgeAll>;
   private readonly blindSpots = new Set<string>();
   private readonly unseenMillis = new Map<string, number>();
-  /** Unlike a judge's, it lasts through the gaps. */
-  private readonly servers = new ServerMemory();
   private readonly changes: string[] = [];
   private incidents: RecordedIncidents | undefined;
   private lastAt: number | undefined;
@@ -94,7 +92,8 @@ class Reading {
   step(shared: Shared): void {
     if (!this.upcoming) return;
     const { addresses, recording, period } = this;
-    const { verdict, followsGap } = this.upcoming;
+    const { followsGap } = this.upcoming;
+    const verdict = linked(this.upcoming.verdict);
     const { takenAt } = verdict;
     const millis = takenAt - (this.lastAt ?? takenAt);
     if (followsGap) this.gapMillis += millis;
@@ -105,14 +104,14 @@ class Reading {
       followsGap ? takenAt : period.from,
       this.options,
     );
-    this.incidents.next(verdict);
+    this.incidents.next(this.upcoming);
     for (const part of [shared.time, shared.counted, shared.probed, shared.seen])
       part?.next(verdict, addresses);
     for (const { server, failure } of verdict.instances)
       if (failure !== null && !followsGap) addTo(this.unseenMillis, server, millis);
     for (const { what, minor } of verdict.blindSpots)
       if (!minor && this.blindSpots.size < BLIND_SPOTS_KEPT) this.blindSpots.add(what);
-    for (const { summary } of this.servers.next(verdict))
+    for (const { summary } of verdict.serverChanges)
       if (this.changes.length <= CHANGES_KEPT)
         this.changes.push(
           `Seen at ${new Date(takenAt).toISOString().slice(0, 19).replace('T', ' ')} UTC: ${summary}`,

@@ -1,17 +1,19 @@
 import { sessionIdOf } from '../activity/sessions.js';
-import { ShapeCache } from '../text/statement-shape.js';
+import { WaiterTally } from '../activity/waiter-tally.js';
 import { applicationOf, evidenceOf, isHeldUp, sessionsOf } from '../graph/describe.js';
 import { namedServerOf, ownerOf, type Node } from '../graph/node.js';
 import { isLockWaiter, subjectOf } from '../graph/queues.js';
-import type { Finding, LinkedVerdict } from '../verdict/verdict.js';
-import { incidentId, Incidents, type Incident } from '../tracker/incidents.js';
+import type { RecordedUpdate } from '../recording/cursor.js';
+import { ShapeCache } from '../text/statement-shape.js';
+import { findingOf, incidentId, type Incident } from '../tracker/incidents.js';
+import { linked } from '../verdict/plain.js';
+import { headOf, shownNodes, type Finding, type LinkedVerdict } from '../verdict/verdict.js';
 import type { CountedDeadlocks } from './counted-deadlocks.js';
 import type { Course, Courses, RecordedOptions } from './courses.js';
 import { endingBy, endingOf } from './recorded-endings.js';
 import { rootsOf } from './recorded-roots.js';
 import { LIMITS } from './report.js';
 import type { Addresses } from './servers.js';
-import { WaiterTally } from '../activity/waiter-tally.js';
 
 /** A course as this recording last saw it. */
 interface Followed {
@@ -24,7 +26,6 @@ interface Followed {
 const REFILL_MILLIS = 10_000;
 
 const keyOf = ({ id, finding }: Incident): string => (finding.queue ? finding.key : id);
-const headOf = ({ roots, blocked }: Finding): Node => roots[0] ?? blocked[0]!;
 
 const RANKS = { contended: 0, blocked: 1, orphaned: 2, deadlock: 3 };
 const isNoMilder = (a: Finding, b: Finding): boolean =>
@@ -38,12 +39,13 @@ const isAnotherDeadlock = ({ deadlock }: Course, statements: string[]): boolean 
 
 /** Follows the incidents in an unbroken run of one recording's verdicts, and charges each with the waiting that it caused. */
 export class RecordedIncidents {
-  private readonly incidents = new Incidents();
   private readonly followed = new Map<string, Followed>();
   private readonly shapes = new ShapeCache();
   /** Deadlocks that the server may not have counted yet, each with its members. */
   private readonly uncounted = new Map<NonNullable<Course['deadlock']>, Node[]>();
   private lastAt: number | undefined;
+  /** The end of the gap that this run follows. What began before it may have been reported already, with its id. */
+  private resumedAt = -Infinity;
 
   /** Waiting before `from` is not charged. */
   constructor(
@@ -53,9 +55,11 @@ export class RecordedIncidents {
     private readonly options: RecordedOptions,
   ) {}
 
-  next(verdict: LinkedVerdict): void {
+  next(update: RecordedUpdate): void {
+    const verdict = linked(update.verdict);
     const { takenAt } = verdict;
-    for (const { incident, lostTo } of this.incidents.next(verdict)) {
+    if (update.followsGap) this.resumedAt = takenAt;
+    for (const { incident, lostTo } of update.changes) {
       const followed = this.followed.get(keyOf(incident));
       if (!lostTo || !followed) continue;
       this.miss(followed, verdict);
@@ -63,9 +67,10 @@ export class RecordedIncidents {
       this.leave(keyOf(incident), followed);
     }
     this.shapes.nextLook();
-    const open = new Map(this.incidents.open.map((incident) => [keyOf(incident), incident]));
+    const open = new Map(update.incidents.map((incident) => [keyOf(incident), incident]));
     for (const [key, incident] of open)
-      if (incident.verdict === verdict && !incident.finding.paused) this.follow(key, incident, verdict);
+      if (incident.verdict === update.verdict && !incident.finding.paused)
+        this.follow(key, incident, verdict);
     for (const [key, followed] of this.followed) {
       if (followed.seenAt === takenAt || this.followQueue(followed, verdict)) continue;
       this.miss(followed, verdict);
@@ -86,7 +91,7 @@ export class RecordedIncidents {
   }
 
   private follow(key: string, incident: Incident, verdict: LinkedVerdict): void {
-    const [{ finding }, { takenAt }] = [incident, verdict];
+    const [finding, { takenAt }] = [findingOf(incident), verdict];
     const statements = this.statementsOf(finding);
     let followed = this.followed.get(key) ?? this.takeOverQueue(key, finding, takenAt);
     const isRepeat = followed !== undefined && isAnotherDeadlock(followed.course, statements);
@@ -95,7 +100,9 @@ export class RecordedIncidents {
       this.leave(key, followed);
     }
     if (!followed || isRepeat) {
-      const course = this.known(finding, statements, takenAt) ?? this.begin(finding, takenAt);
+      const id =
+        isRepeat || incident.openedAt < this.resumedAt ? incidentId(finding.key, takenAt) : incident.id;
+      const course = this.known(finding, statements, takenAt) ?? this.begin(id, finding, takenAt);
       this.shared.courses.join(course);
       this.followed.set(key, (followed = { course, finding, seenAt: takenAt }));
     }
@@ -161,9 +168,9 @@ export class RecordedIncidents {
     );
   }
 
-  private begin(finding: Finding, now: number): Course {
+  private begin(id: string, finding: Finding, now: number): Course {
     return {
-      id: incidentId(finding.key, now),
+      id,
       server: this.addresses.serverOf(headOf(finding).instance),
       openedAt: now,
       lastSeenAt: now,
@@ -233,19 +240,19 @@ export class RecordedIncidents {
   }
 
   /** A queue that moves is a finding only while its waits are long, but it costs for as long as anyone is in it. */
-  private followQueue(followed: Followed, { nodes, takenAt }: LinkedVerdict): boolean {
+  private followQueue(followed: Followed, verdict: LinkedVerdict): boolean {
     const { queue, blocked } = followed.finding;
     if (!queue) return false;
     const placeOf = ({ instance, backend }: Node): string =>
       `${namedServerOf(instance)} ${backend?.database}`;
-    const waiters = nodes.filter(
+    const waiters = shownNodes(verdict).filter(
       (node) =>
         isHeldUp(node) &&
         placeOf(node) === placeOf(blocked[0]!) &&
         (isLockWaiter(node) ? subjectOf(node)?.name : node.wait?.object) === queue.object,
     );
     if (waiters.length < 2) return false;
-    this.see(followed, waiters, takenAt);
+    this.see(followed, waiters, verdict.takenAt);
     return true;
   }
 

@@ -1,27 +1,18 @@
 import { ValueType, type Meter, type MetricOptions, type ObservableGauge } from '@opentelemetry/api';
-import { AggregationTemporality, InstrumentType, MetricReader } from '@opentelemetry/sdk-metrics';
 import { remember } from '../../agent/collections.js';
 import { isHeldUp } from '../graph/describe.js';
 import { namedServerOf, ownerOf } from '../graph/node.js';
-import { namedServers, type Status, type LinkedVerdict } from '../verdict/verdict.js';
-import { Alerts, serverOf } from '../tracker/alerts.js';
-import { Incidents } from '../tracker/incidents.js';
+import type { Incident } from '../tracker/incidents.js';
+import type { Update } from '../tracker/tracker.js';
+import { linked } from '../verdict/plain.js';
+import { statusOfFinding } from '../verdict/status.js';
+import { namedServers, type LinkedVerdict, type Status } from '../verdict/verdict.js';
 import { serverAttributes } from './attributes.js';
 import type { Attributes } from './spans.js';
 
 /** A backend may sit on its counters for 10 s, and older servers are asked for them only that often. */
 const COUNTER_LAG_MILLIS = 25_000;
 const SERIOUS: Status[] = ['deadlock', 'orphaned', 'stuck', 'contended'];
-
-// A cumulative reader repeats a gauge's last value for ever, and the readers that the environment sets up take no
-// option for that. To a gauge, delta means only that what was not observed is left out.
-// eslint-disable-next-line @typescript-eslint/unbound-method
-const { selectAggregationTemporality } = MetricReader.prototype;
-MetricReader.prototype.selectAggregationTemporality = function (type) {
-  return type === InstrumentType.OBSERVABLE_GAUGE
-    ? AggregationTemporality.DELTA
-    : selectAggregationTemporality.call(this, type);
-};
 
 interface ServerFigures {
   attributes: Attributes;
@@ -45,8 +36,7 @@ export const whole = (unit: string, description: string): MetricOptions => ({
 /** The figures of the latest verdict, for the SDK to collect when it likes. What is not known now is left out. */
 export class Metrics {
   private readonly servers = new Map<string, ServerFigures>();
-  private readonly incidents = new Incidents();
-  private readonly alerts = new Alerts();
+  private raised: Incident[] = [];
   private blindSpots = 0;
   private addedAt = -Infinity;
 
@@ -71,10 +61,10 @@ export class Metrics {
           result.observe(up, Number(isUp), attributes);
           result.observe(deadlocks, figures.deadlocks, attributes);
           const isKnown = isFresh && figures.answers > 1;
-          const raised = this.alerts.raised.filter(({ incident }) => serverOf(incident.finding) === server);
+          const raised = this.raised.filter((incident) => incident.server === server);
           for (const status of SERIOUS) {
             // An incident stays open while its server is out of sight, but nothing says that anyone is still stuck.
-            const open = raised.filter((alert) => alert.status === status).length;
+            const open = raised.filter(({ finding }) => statusOfFinding(finding) === status).length;
             if (isKnown || (isUp && open > 0))
               result.observe(incidents, open, { ...attributes, 'waitgraph.status': status });
           }
@@ -90,7 +80,8 @@ export class Metrics {
     );
   }
 
-  add(verdict: LinkedVerdict): void {
+  add(update: Update): void {
+    const verdict = linked(update.verdict);
     this.addedAt = performance.now();
     this.resetServers(verdict);
     for (const { wait, instance } of verdict.nodes.filter(isHeldUp)) {
@@ -103,8 +94,8 @@ export class Metrics {
       for (const node of paused ? [] : [...roots, ...blocked])
         if (isHeldUp(node)) this.servers.get(namedServerOf(node.instance))?.blocked.add(ownerOf(node).id);
     this.blindSpots = verdict.blindSpots.filter(({ minor }) => !minor).length;
-    this.alerts.next(verdict);
-    this.countDeadlocks(verdict);
+    this.raised = update.raised;
+    this.countDeadlocks(update);
   }
 
   private resetServers(verdict: LinkedVerdict): void {
@@ -129,16 +120,15 @@ export class Metrics {
     }
   }
 
-  private countDeadlocks(verdict: LinkedVerdict): void {
-    for (const { incident, isNewSeverity } of this.incidents.next(verdict)) {
-      const { kind, roots } = incident.finding;
-      if (!isNewSeverity || kind !== 'deadlock') continue;
-      const figures = this.servers.get(namedServerOf(roots[0]!.instance));
+  private countDeadlocks({ verdict, changes, incidents }: Update): void {
+    for (const { incident, isNewSeverity } of changes) {
+      if (!isNewSeverity || incident.finding.kind !== 'deadlock') continue;
+      const figures = this.servers.get(incident.server);
       if (!figures) continue;
       figures.deadlocks++;
       figures.counted.set(incident.id, verdict.takenAt);
     }
-    const open = new Set(this.incidents.open.map(({ id }) => id));
+    const open = new Set(incidents.map(({ id }) => id));
     for (const { counted } of this.servers.values())
       for (const [id, seenAt] of counted) {
         if (open.has(id)) counted.set(id, verdict.takenAt);

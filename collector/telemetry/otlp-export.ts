@@ -22,7 +22,7 @@ export async function sendSpans(spans: Iterable<TraceSpan>, log: (message: strin
   if (core.getBooleanFromEnv('OTEL_SDK_DISABLED'))
     throw new Error('nothing was sent: OTEL_SDK_DISABLED is set');
   if (!wantsTraces()) throw new Error('nothing was sent: OTEL_TRACES_EXPORTER is none');
-  const sender = new Sender(new Sdk({ withMetrics: false, log }));
+  const sender = new Sender(new Sdk({ log }));
   for (const batch of batches(spans, sender.batchSpans)) {
     await sender.send(batch);
     if (sender.dropped > 0)
@@ -37,7 +37,7 @@ export async function sendSpans(spans: Iterable<TraceSpan>, log: (message: strin
 export function* otlpJson(spans: Iterable<TraceSpan>, log: (message: string) => void): Generator<string> {
   // That switch is about sending.
   delete process.env.OTEL_SDK_DISABLED;
-  const sdk = new Sdk({ withMetrics: false, log });
+  const sdk = new Sdk({ log });
   let separator = '';
   yield '{"resourceSpans":[';
   for (const batch of batches(spans, JSON_BATCH_SPANS)) {

@@ -2,12 +2,25 @@ import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
 import type { Meter } from '@opentelemetry/api';
 import { PrometheusExporter } from '@opentelemetry/exporter-prometheus';
-import { MeterProvider } from '@opentelemetry/sdk-metrics';
+import { AggregationTemporality, InstrumentType, MeterProvider } from '@opentelemetry/sdk-metrics';
 import { messageOf } from '../../agent/errors.js';
 
 export interface ListenAddress {
   host: string;
   port: number;
+}
+
+/** A cumulative reader repeats a gauge's last value for ever. To a gauge, delta means only that what was not observed is left out. */
+export const temporalityOf = (
+  type: InstrumentType,
+  usual = AggregationTemporality.CUMULATIVE,
+): AggregationTemporality =>
+  type === InstrumentType.OBSERVABLE_GAUGE ? AggregationTemporality.DELTA : usual;
+
+export class PrometheusReader extends PrometheusExporter {
+  override selectAggregationTemporality(type: InstrumentType): AggregationTemporality {
+    return temporalityOf(type);
+  }
 }
 
 /** Serves the metrics of `meter` at /metrics. */
@@ -17,7 +30,7 @@ export class PrometheusEndpoint {
 
   constructor() {
     // The exporter's own server turns every request away when it listens on an IPv6 address.
-    const exporter = new PrometheusExporter({
+    const exporter = new PrometheusReader({
       preventServerStart: true,
       withoutScopeInfo: true,
       withoutTargetInfo: true,

@@ -2,8 +2,9 @@ import type { Stretch } from '../activity/account.js';
 import { judgeAll } from '../recording/cursor.js';
 import type { Recording } from '../recording/reader.js';
 import { queryShower } from '../text/redact.js';
-import type { TraceSpan } from './spans.js';
+import { linked } from '../verdict/plain.js';
 import { SpanBuilder } from './span-builder.js';
+import type { TraceSpan } from './spans.js';
 
 export interface SpanOptions {
   stuckAfter?: number;
@@ -17,14 +18,14 @@ export function* recordedSpans(
   { stuckAfter, keepLiterals, everyHold }: SpanOptions,
   period?: Stretch,
 ): Generator<TraceSpan> {
-  const tracker = new SpanBuilder({ showQuery: queryShower(keepLiterals), everyHold });
+  const spans = new SpanBuilder({ showQuery: queryShower(keepLiterals), everyHold });
   for (const step of judgeAll(recording, stuckAfter, period)) {
     if ('events' in step) {
-      yield* tracker.addEvents(step.events);
+      yield* spans.addEvents(step.events);
       continue;
     }
-    if (step.followsGap) yield* tracker.finish();
-    yield* tracker.next(step.verdict);
+    if (step.followsGap) yield* spans.finish();
+    yield* spans.next(linked(step.verdict));
   }
-  yield* tracker.finish();
+  yield* spans.finish();
 }

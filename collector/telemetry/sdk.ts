@@ -9,6 +9,7 @@ import {
   type HrTime,
   type SpanContext,
 } from '@opentelemetry/api';
+import type { MetricReader } from '@opentelemetry/sdk-metrics';
 import { core, NodeSDK, resources } from '@opentelemetry/sdk-node';
 import { AlwaysOnSampler, type ReadableSpan } from '@opentelemetry/sdk-trace';
 import { format } from 'node:util';
@@ -17,8 +18,8 @@ import { attributesOf, type SpanIds, type TraceSpan } from './spans.js';
 export const SCOPE = 'waitgraph';
 
 export interface SdkOptions {
-  /** Whether to set up the readers of metrics that the environment asks for. */
-  withMetrics: boolean;
+  /** It is called once the SDK's log has a listener. */
+  metricReaders?: () => MetricReader[];
   /** Gets the SDK's own log, as far as OTEL_LOG_LEVEL asks for it. */
   log: (message: string) => void;
 }
@@ -41,7 +42,7 @@ export class Sdk {
   private ids!: SpanIds;
   private ended: ReadableSpan[] = [];
 
-  constructor({ withMetrics, log }: SdkOptions) {
+  constructor({ metricReaders, log }: SdkOptions) {
     this.listenToLog(log);
     const done = (): Promise<void> => Promise.resolve();
     this.sdk = new NodeSDK({
@@ -62,7 +63,7 @@ export class Sdk {
         },
       ],
       logRecordProcessors: [],
-      ...(!withMetrics && { metricReaders: [] }),
+      metricReaders: metricReaders?.() ?? [],
     });
     this.sdk.start();
   }

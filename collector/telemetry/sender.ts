@@ -7,11 +7,10 @@ import { InputError, messageOf, within } from '../../agent/errors.js';
 import type { Sdk } from './sdk.js';
 import type { TraceSpan } from './spans.js';
 
-const EXPORTERS = new Map<string, new () => SpanExporter>([
-  ['http/protobuf', ProtobufExporter],
-  ['http/json', JsonExporter],
-  ['grpc', GrpcExporter],
-]);
+const EXPORTERS = { 'http/protobuf': ProtobufExporter, 'http/json': JsonExporter, grpc: GrpcExporter };
+type Protocol = keyof typeof EXPORTERS;
+const isProtocol = (name: string): name is Protocol => Object.hasOwn(EXPORTERS, name);
+
 /** One piece of a queue of 5,000 waiters. */
 const QUEUE_SPANS = 16_384;
 const BATCH_SPANS = 256;
@@ -27,13 +26,14 @@ function setting(
 }
 
 /** The SDK would fall back to its default for what it cannot read, and so send to a place that nobody chose. */
-export function checkedProtocol(signal: 'TRACES' | 'METRICS'): string {
+export function checkedProtocol(signal: 'TRACES' | 'METRICS'): Protocol {
   const { variable, value: protocol = 'http/protobuf' } = setting(signal, 'PROTOCOL');
-  if (!EXPORTERS.has(protocol)) throw new InputError(`${variable} must be http/protobuf, http/json or grpc`);
+  if (!isProtocol(protocol)) throw new InputError(`${variable} must be http/protobuf, http/json or grpc`);
   const endpoint = setting(signal, 'ENDPOINT');
+  if (!endpoint.value) return protocol;
   const url =
-    protocol === 'grpc' && !endpoint.value?.includes('://') ? `http://${endpoint.value}` : endpoint.value;
-  if (endpoint.value && !(/^https?:\/\//i.test(url!) && URL.canParse(url!)))
+    protocol === 'grpc' && !endpoint.value.includes('://') ? `http://${endpoint.value}` : endpoint.value;
+  if (!/^https?:\/\//i.test(url) || !URL.canParse(url))
     throw new InputError(`${endpoint.variable} must be a URL that starts with http:// or https://`);
   return protocol;
 }
@@ -46,7 +46,7 @@ export function wantsTraces(): boolean {
   return true;
 }
 
-const positive = (variable: string, fallback: number): number => {
+export const positive = (variable: string, fallback: number): number => {
   const value = Math.floor(core.getNumberFromEnv(variable) ?? 0);
   return value > 0 ? value : fallback;
 };
@@ -60,7 +60,7 @@ export class Sender {
   readonly batchSpans = positive('OTEL_BSP_MAX_EXPORT_BATCH_SIZE', BATCH_SPANS);
   private readonly queueSpans = positive('OTEL_BSP_MAX_QUEUE_SIZE', QUEUE_SPANS);
   private readonly exportMillis = positive('OTEL_BSP_EXPORT_TIMEOUT', EXPORT_MILLIS);
-  private readonly exporter = new (EXPORTERS.get(checkedProtocol('TRACES'))!)();
+  private readonly exporter: SpanExporter = new EXPORTERS[checkedProtocol('TRACES')]();
   private readonly queue: TraceSpan[] = [];
   private sending: Promise<void> | undefined;
   private inFlight = 0;

@@ -1,51 +1,42 @@
-import { namedServerOf } from '../graph/node.js';
 import { recent, type ServerChange } from '../notices/notice.js';
+import type { Verdict } from '../verdict/plain.js';
 import { statusOfFinding } from '../verdict/status.js';
-import { isSerious, type Finding, type Status, type LinkedVerdict } from '../verdict/verdict.js';
-import { Incidents, type Incident, type IncidentChange } from './incidents.js';
+import { isSerious } from '../verdict/verdict.js';
+import type { Incident, IncidentChange } from './incidents.js';
 import { Outages, type OutageChange } from './outages.js';
 
 export type Alert =
   Pick<IncidentChange, 'event' | 'incident' | 'lostTo'> | OutageChange | { change: ServerChange };
 
-/** The named server of its first root, or of its first waiter. */
-export const serverOf = ({ roots, blocked }: Finding): string =>
-  namedServerOf((roots[0] ?? blocked[0]!).instance);
-
-const rootsOf = ({ roots }: Finding): string =>
-  roots
-    .map(({ id }) => id)
-    .sort()
-    .join();
+/** An incident is told of again when this changes. */
+const gistOf = ({ finding }: Incident): string =>
+  `${statusOfFinding(finding)} ${finding.roots.toSorted().join()}`;
 
 /** What someone on call hears of: the incidents that have become serious, and the servers that change or do not answer. */
 export class Alerts {
-  readonly incidents = new Incidents();
   private readonly outages = new Outages();
-  private readonly told = new Map<Incident, { status: Status; roots: string }>();
+  private readonly told = new Map<string, Incident>();
   private toldChanges: ServerChange[] = [];
 
-  /** The open incidents that have been told of, each with the status that it was last told with. */
-  get raised(): { incident: Incident; status: Status }[] {
-    return [...this.told].map(([incident, { status }]) => ({ incident, status }));
+  get raised(): Incident[] {
+    return [...this.told.values()];
   }
 
-  next(verdict: LinkedVerdict): Alert[] {
+  next(verdict: Verdict, changes: IncidentChange[]): Alert[] {
     const alerts: Alert[] = [...this.newChanges(verdict), ...this.outages.next(verdict)];
-    for (const { event, incident, lostTo } of this.incidents.next(verdict)) {
+    for (const { event, incident, lostTo } of changes) {
       if (event !== 'resolved') alerts.push(...(isSerious(incident.finding) ? this.tell(incident) : []));
-      else if (this.told.delete(incident)) alerts.push({ event, incident, lostTo });
+      else if (this.told.delete(incident.id)) alerts.push({ event, incident, lostTo });
     }
     return alerts;
   }
 
-  /** Opens an incident that is not serious yet, because something has been done about it. */
   raise(incident: Incident): Alert[] {
-    return this.told.has(incident) ? [] : this.tell(incident);
+    return this.told.has(incident.id) ? [] : this.tell(incident);
   }
 
   /** A balancer may lead each look to another of the same few servers. */
-  private newChanges({ serverChanges, takenAt }: LinkedVerdict): Alert[] {
+  private newChanges({ serverChanges, takenAt }: Verdict): Alert[] {
     const told = recent(this.toldChanges, takenAt);
     const changes = serverChanges.filter(
       ({ kind, identity }) =>
@@ -56,10 +47,9 @@ export class Alerts {
   }
 
   private tell(incident: Incident): Alert[] {
-    const before = this.told.get(incident);
-    const now = { status: statusOfFinding(incident.finding), roots: rootsOf(incident.finding) };
-    if (before?.status === now.status && before.roots === now.roots) return [];
-    this.told.set(incident, now);
+    const before = this.told.get(incident.id);
+    if (before && gistOf(before) === gistOf(incident)) return [];
+    this.told.set(incident.id, incident);
     return [{ event: before ? 'changed' : 'opened', incident }];
   }
 }

@@ -4,7 +4,7 @@ import { duration } from '../text/words.js';
 import { Grants } from '../tracing/grants.js';
 import { Totals, type LockTotal } from '../tracing/totals.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
-import { Incidents } from './incidents.js';
+import type { Update } from './tracker.js';
 
 /** An incident that is over, or a change of server. */
 export interface Resolved {
@@ -18,6 +18,22 @@ const FATES = { restarted: ', ended by a restart', replaced: ', fate unknown', p
 
 const SAMPLES_KEPT = 600;
 const RESOLVED_KEPT = 100;
+
+/** What has come to an end with this update, in order. */
+export const resolvedBy = ({ changes, verdict }: Update): Resolved[] => [
+  ...changes
+    .filter(({ event }) => event === 'resolved')
+    .map(({ incident: { finding, verdict: last }, lostTo }) => ({
+      label: `${finding.kind} for ${duration(finding.lastedMillis)}${lostTo ? FATES[lostTo.kind] : ''}`,
+      summary: finding.summary,
+      endedAt: last.takenAt,
+    })),
+  ...verdict.serverChanges.map(({ kind, summary, at }) => ({
+    label: `server ${kind}`,
+    summary,
+    endedAt: at,
+  })),
+];
 
 /** What probes have reported. */
 export class ProbeHistory {
@@ -44,7 +60,6 @@ export class History {
   /** Newest first. */
   readonly resolved: Resolved[] = [];
   probes: ProbeHistory | undefined;
-  private readonly incidents = new Incidents();
   private readonly account = new TimeAccount();
 
   /** A recording has more to `recall` than the verdicts that were added. */
@@ -59,17 +74,11 @@ export class History {
     for (const event of events) this.probes.add(event);
   }
 
-  add(verdict: LinkedVerdict): void {
+  add(verdict: LinkedVerdict, resolved: Resolved[] = []): void {
     if (!this.recall) this.account.add(verdict);
     if (this.waiters.push({ at: verdict.takenAt, count: verdict.waiting }) > SAMPLES_KEPT)
       this.waiters.shift();
-    for (const { event, incident, lostTo } of this.incidents.next(verdict)) {
-      const { kind, summary, lastedMillis } = incident.finding;
-      const label = `${kind} for ${duration(lastedMillis)}${lostTo ? FATES[lostTo.kind] : ''}`;
-      if (event === 'resolved') this.resolved.unshift({ label, summary, endedAt: incident.verdict.takenAt });
-    }
-    for (const { kind, summary, at } of verdict.serverChanges)
-      this.resolved.unshift({ label: `server ${kind}`, summary, endedAt: at });
+    for (const each of resolved) this.resolved.unshift(each);
     this.resolved.splice(RESOLVED_KEPT);
   }
 }

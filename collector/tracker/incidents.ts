@@ -2,8 +2,9 @@ import { createHash } from 'node:crypto';
 import { distinct } from '../../agent/collections.js';
 import { namedServerOf } from '../graph/node.js';
 import type { ServerChange } from '../notices/notice.js';
+import { linked, type PlainFinding, type Verdict } from '../verdict/plain.js';
 import { statusOfFinding } from '../verdict/status.js';
-import { isSerious, type Finding, type Status, type LinkedVerdict } from '../verdict/verdict.js';
+import { headOf, isSerious, type Finding, type Status } from '../verdict/verdict.js';
 import { LOOKS_TO_BELIEVE, Presence, serversInSight } from './presence.js';
 
 /** One finding, followed from verdict to verdict. It holds on to a verdict, so copy what must outlast it. */
@@ -11,10 +12,15 @@ export interface Incident {
   /** The same looks give the same ids, live or recorded. */
   readonly id: string;
   readonly openedAt: number;
+  /** The named server of its first root, or of its first waiter. */
+  readonly server: string;
   /** As it was last seen, with the verdict that it was in. */
-  finding: Finding;
-  verdict: LinkedVerdict;
+  readonly finding: PlainFinding;
+  readonly verdict: Verdict;
 }
+
+export const findingOf = ({ finding, verdict }: Pick<Incident, 'finding' | 'verdict'>): Finding =>
+  linked(verdict).findings[verdict.findings.indexOf(finding)]!;
 
 export interface IncidentChange {
   event: 'opened' | 'changed' | 'resolved';
@@ -32,7 +38,9 @@ interface Announced {
   roots: Set<string>;
 }
 
-interface OpenIncident extends Incident {
+interface OpenIncident {
+  latest: Incident;
+  finding: Finding;
   presence: Presence;
   announced: Announced;
   /** For how many verdicts it has been milder than announced. */
@@ -73,26 +81,31 @@ const NAMINGS: { ofFinding: (finding: Finding) => string[]; ofIncident?: (last: 
 export const incidentId = (key: string, openedAt: number): string =>
   createHash('sha256').update(`${key} ${openedAt}`).digest('hex').slice(0, 12);
 
-/**
- * The one place that decides when an incident opens, changes and resolves.
- * It has no clock and does no I/O, so recorded looks give the same changes as live ones.
- */
+/** Decides when an incident opens, changes and resolves. */
 export class Incidents {
   private readonly following = new Set<OpenIncident>();
 
   /** Oldest first. */
   get open(): Incident[] {
-    return [...this.following];
+    return [...this.following].map(({ latest }) => latest);
   }
 
-  next(verdict: LinkedVerdict): IncidentChange[] {
+  next(verdict: Verdict): IncidentChange[] {
     const changes = verdict.serverChanges.flatMap((change) => this.loseTo(change));
-    const findings = verdict.findings.filter((finding) => !this.knowsMoreThan(finding));
-    const known = this.match(findings);
+    if (verdict.findings.length + this.following.size === 0) return changes;
+    const sightings = new Map(
+      linked(verdict).findings.map((finding, index) => [finding, verdict.findings[index]!]),
+    );
+    for (const finding of sightings.keys()) if (this.knowsMoreThan(finding)) sightings.delete(finding);
+    const known = this.match([...sightings.keys()]);
     changes.push(...this.resolveAllBut(new Set(known.values()), verdict));
-    for (const finding of findings) {
+    for (const [finding, plainFinding] of sightings) {
       const incident = known.get(finding);
-      const change = incident ? follow(incident, finding, verdict) : this.begin(finding, verdict);
+      const { id = incidentId(finding.key, verdict.takenAt), openedAt = verdict.takenAt } =
+        incident?.latest ?? {};
+      const server = namedServerOf(headOf(finding).instance);
+      const latest = { id, openedAt, server, finding: plainFinding, verdict };
+      const change = incident ? follow(incident, finding, latest) : this.begin(finding, latest);
       if (change) changes.push(change);
     }
     return changes;
@@ -105,7 +118,12 @@ export class Incidents {
       serversOf(finding).includes(change.formerServer),
     );
     for (const incident of lost) this.following.delete(incident);
-    return lost.map((incident) => ({ event: 'resolved', incident, isNewSeverity: false, lostTo: change }));
+    return lost.map(({ latest }) => ({
+      event: 'resolved',
+      incident: latest,
+      isNewSeverity: false,
+      lostTo: change,
+    }));
   }
 
   /** A glimpse adds nothing to an incident that was serious when its server stopped answering. */
@@ -113,7 +131,7 @@ export class Incidents {
     if (!isGlimpse(glimpse)) return false;
     const isOnItsServer = (finding: Finding): boolean =>
       glimpse.roots.every(({ instance }) => serversOf(finding).includes(instance.server));
-    return this.open.some(
+    return [...this.following].some(
       ({ finding }) => isSerious(finding) && !isGlimpse(finding) && isOnItsServer(finding),
     );
   }
@@ -138,9 +156,9 @@ export class Incidents {
     return matches;
   }
 
-  private resolveAllBut(seen: Set<OpenIncident>, verdict: LinkedVerdict): IncidentChange[] {
+  private resolveAllBut(seen: Set<OpenIncident>, verdict: Verdict): IncidentChange[] {
     const inSight = serversInSight(verdict);
-    const roots = new Set(verdict.findings.flatMap(rootIds));
+    const roots = new Set(verdict.findings.flatMap((finding) => finding.roots));
     const changes: IncidentChange[] = [];
     for (const incident of this.following) {
       if (seen.has(incident)) continue;
@@ -150,38 +168,31 @@ export class Incidents {
       else incident.presence.miss(inSight);
       if (!incident.presence.isOver) continue;
       this.following.delete(incident);
-      changes.push({ event: 'resolved', incident, isNewSeverity: false });
+      changes.push({ event: 'resolved', incident: incident.latest, isNewSeverity: false });
     }
     return changes;
   }
 
-  private begin(finding: Finding, verdict: LinkedVerdict): IncidentChange {
-    const incident = {
-      id: incidentId(finding.key, verdict.takenAt),
-      openedAt: verdict.takenAt,
+  private begin(finding: Finding, latest: Incident): IncidentChange {
+    this.following.add({
+      latest,
       finding,
-      verdict,
       presence: presenceOf(finding),
       announced: announce(finding),
       milderFor: 0,
-    };
-    this.following.add(incident);
-    return { event: 'opened', incident, isNewSeverity: true };
+    });
+    return { event: 'opened', incident: latest, isNewSeverity: true };
   }
 }
 
 /** A turn for the worse counts at once. One for the better may be a torn read, so it must last. */
-function follow(
-  incident: OpenIncident,
-  finding: Finding,
-  verdict: LinkedVerdict,
-): IncidentChange | undefined {
-  Object.assign(incident, { finding, verdict, presence: presenceOf(finding) });
+function follow(incident: OpenIncident, finding: Finding, latest: Incident): IncidentChange | undefined {
+  Object.assign(incident, { finding, latest, presence: presenceOf(finding) });
   const [before, now] = [incident.announced, announce(finding)];
   const isNewSeverity = now.severity !== before.severity;
   const isWorse = now.urgency > before.urgency || [...now.roots].some((id) => !before.roots.has(id));
   incident.milderFor = isNewSeverity || now.roots.size < before.roots.size ? incident.milderFor + 1 : 0;
   if (!isWorse && incident.milderFor < LOOKS_TO_BELIEVE) return undefined;
   Object.assign(incident, { announced: now, milderFor: 0 });
-  return { event: 'changed', incident, isNewSeverity };
+  return { event: 'changed', incident: latest, isNewSeverity };
 }

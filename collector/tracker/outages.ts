@@ -1,7 +1,8 @@
-import { namedServers, type LinkedVerdict } from '../verdict/verdict.js';
+import type { Verdict } from '../verdict/plain.js';
+import { reasonOf } from '../verdict/reach.js';
+import { namedServers } from '../verdict/verdict.js';
 import { incidentId } from './incidents.js';
 import { Presence, serversInSight } from './presence.js';
-import { reasonOf } from '../verdict/reach.js';
 
 /** A named server that does not answer. It is an incident of its own. */
 export interface Outage {
@@ -24,7 +25,7 @@ export class Outages {
   private readonly following = new Map<string, { outage: Outage; presence: Presence }>();
   private failedBefore = new Set<string>();
 
-  next(verdict: LinkedVerdict): OutageChange[] {
+  next(verdict: Verdict): OutageChange[] {
     const failed = namedServers(verdict).filter(({ failure }) => failure);
     const changes: OutageChange[] = [];
     for (const instance of failed) {

@@ -1,4 +1,5 @@
-import { namedServers, type LinkedVerdict } from '../verdict/verdict.js';
+import type { Verdict } from '../verdict/plain.js';
+import { namedServers } from '../verdict/verdict.js';
 
 /** A finding can miss one verdict to a torn read, which spoils two. */
 export const LOOKS_TO_BELIEVE = 3;
@@ -6,7 +7,7 @@ export const LOOKS_TO_BELIEVE = 3;
 type Sight = (server: string) => boolean;
 
 /** A server that is no longer listed has been replaced, as by a failover, and will never be seen to recover. */
-export function serversInSight(verdict: LinkedVerdict): Sight {
+export function serversInSight(verdict: Pick<Verdict, 'instances'>): Sight {
   const answers = new Map(verdict.instances.map(({ server, failure }) => [server, failure === null]));
   const someAnswers = namedServers(verdict).some(({ failure }) => failure === null);
   return (server) => answers.get(server) ?? someAnswers;

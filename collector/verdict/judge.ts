@@ -3,13 +3,11 @@ import type { Look } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { queuedClientsOf } from '../graph/describe.js';
 import { doubtfulWaiters } from '../graph/findings.js';
-import { targetsOf, type Node, type Timing } from '../graph/node.js';
-import { reachable } from '../graph/reduce.js';
+import type { Node, Timing } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { endedDeadlocksIn } from '../notices/ended-deadlocks.js';
 import { recent, type EndedDeadlocks, type ServerChange } from '../notices/notice.js';
 import { noticesOf } from '../notices/notices.js';
-import { planCausesOf } from '../plans/running.js';
 import { SecretMask } from '../text/secrets.js';
 import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
@@ -17,13 +15,13 @@ import { FindingWriter, waitersIn } from './findings.js';
 import { ServerMemory } from './server-changes.js';
 import { statusOf } from './status.js';
 import { TransactionMemory } from './transactions.js';
-import { withPlans, type LinkedVerdict } from './verdict.js';
+import type { LinkedVerdict } from './verdict.js';
 
 export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
 /** One torn read must not make an old wait look new. */
 const WAIT_MEMORY_MILLIS = 10_000;
 
-/** Turns a series of looks into verdicts. It has no clock and does no I/O, so recorded looks get the same verdicts. */
+/** The tracker's first stage, which judges an unbroken series of looks. Its verdicts share nodes with its memory. */
 export class Judge {
   private previous: Look | undefined;
   private built: { graph: WaitGraph; answers: number } | undefined;
@@ -33,11 +31,13 @@ export class Judge {
   private readonly findings: FindingWriter;
   private readonly transactions = new TransactionMemory();
   private readonly mask = new SecretMask();
-  private readonly servers = new ServerMemory();
   private recentDeadlocks: EndedDeadlocks[] = [];
   private recentChanges: ServerChange[] = [];
 
-  constructor(private readonly stuckAfterMillis = DEFAULT_STUCK_AFTER_MILLIS) {
+  constructor(
+    private readonly stuckAfterMillis = DEFAULT_STUCK_AFTER_MILLIS,
+    private readonly servers = new ServerMemory(),
+  ) {
     this.findings = new FindingWriter(stuckAfterMillis);
   }
 
@@ -67,13 +67,7 @@ export class Judge {
     const notices = this.previous
       ? noticesOf({ graph, stuckAfterMillis, recentDeadlocks, recentChanges }, findings)
       : [];
-    // A finding whose waiters are between two tries shows them as they last were.
-    const paused = reachable(
-      findings.flatMap(({ paused, roots, blocked }) => (paused ? [...roots, ...blocked] : [])),
-      targetsOf,
-    );
-    const nodes = new Map([...graph.nodes, ...[...paused].map((node) => [node.id, node] as const)]);
-    const involved = new Set([...waiters, ...paused, ...notices.flatMap((notice) => notice.nodes)]);
+    const involved = new Set([...waiters, ...notices.flatMap((notice) => notice.nodes)]);
     const isShown = (node: Node): boolean =>
       involved.has(node) || Boolean(node.backend?.database || node.session);
     const facts = {
@@ -81,7 +75,7 @@ export class Judge {
       instances: look.instances,
       confirmed: this.previous !== undefined,
       past: false,
-      nodes: [...nodes.values()].filter(isShown),
+      nodes: [...graph.nodes.values()].filter(isShown),
       background: graph.processes.filter((node) => !isShown(node)),
       findings,
       notices,
@@ -98,7 +92,7 @@ export class Judge {
       look.instances.filter((instance) => graph.earlier(instance)).map(({ server }) => server),
     );
     this.previous = look;
-    return withPlans({ ...facts, ...statusOf(facts) }, planCausesOf(facts));
+    return { ...facts, ...statusOf(facts) };
   }
 
   /** It takes the secrets out of the look itself. The graph is built again only once the server has answered a doubt. */

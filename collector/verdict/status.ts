@@ -61,7 +61,7 @@ function phaseOf({ server, phase, backends }: Instance): string {
   return `${server} is ${isStopping ? 'shutting down' : 'starting up'}${work}.`;
 }
 
-export function statusOfFinding({ kind, stuck }: Finding): Status {
+export function statusOfFinding({ kind, stuck }: Pick<Finding, 'kind' | 'stuck'>): Status {
   if (kind === 'deadlock' || kind === 'contended') return kind;
   return !stuck ? 'waiting' : kind === 'orphaned' ? 'orphaned' : 'stuck';
 }

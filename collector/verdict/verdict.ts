@@ -49,8 +49,12 @@ export interface Finding extends FindingGraph {
   stuck: boolean;
 }
 
+/** Its first root, or its first waiter. */
+export const headOf = ({ roots, blocked }: Finding): Node => roots[0] ?? blocked[0]!;
+
 /** Worth waking someone for. */
-export const isSerious = ({ stuck, kind }: Finding): boolean => stuck || kind === 'deadlock';
+export const isSerious = ({ stuck, kind }: Pick<Finding, 'stuck' | 'kind'>): boolean =>
+  stuck || kind === 'deadlock';
 
 /** The headline's word. `looking` is the state after a single look. */
 export type Status =
@@ -65,7 +69,7 @@ export type Status =
   | 'no-connection'
   | 'looking';
 
-/** Plain data. Whoever shows it derives nothing. */
+/** A verdict whose nodes refer to each other directly. */
 export interface LinkedVerdict {
   status: Status;
   /** The verdict in one sentence. */
@@ -76,6 +80,7 @@ export interface LinkedVerdict {
   confirmed: boolean;
   /** It comes from a recording, so its remedies have no commands. */
   past: boolean;
+  /** The sessions of this look, and all else that takes part in a wait. */
   nodes: Node[];
   /** The server's own processes that take no part in a wait. */
   background: Node[];
@@ -93,24 +98,33 @@ export interface LinkedVerdict {
 }
 
 /** Those that the user named, without the parts of a cluster behind them. */
-export const namedServers = ({ instances }: LinkedVerdict): Instance[] =>
+export const namedServers = ({ instances }: Pick<LinkedVerdict, 'instances'>): Instance[] =>
   instances.filter((instance) => namedServerOf(instance) === instance.server);
 
+/** The verdict's nodes as a reader is told of them: those of a paused finding are as they last were. */
+export function shownNodes({ nodes, findings }: LinkedVerdict): Node[] {
+  const paused = findings.flatMap(({ paused, roots, blocked }) => (paused ? [...roots, ...blocked] : []));
+  if (paused.length === 0) return nodes;
+  return [...new Map([...nodes, ...reachable(paused, targetsOf)].map((node) => [node.id, node])).values()];
+}
+
 /** Whether another session waits for this one, which may come from an earlier verdict. */
-export function isBlocking({ nodes }: LinkedVerdict, { id }: Node): boolean {
-  const others = nodes.filter((node) => node.backend && ownerOf(node).id !== id);
+export function isBlocking(verdict: LinkedVerdict, { id }: Node): boolean {
+  const others = shownNodes(verdict).filter((node) => node.backend && ownerOf(node).id !== id);
   const awaited = reachable(others.flatMap(targetsOf), (node) => (isGroup(node) ? targetsOf(node) : []));
   return [...awaited].some((node) => ownerOf(node).id === id);
 }
+
+export const withoutCommands = (finding: Finding): Finding => ({
+  ...finding,
+  remedies: finding.remedies.map((remedy) => ({ ...remedy, commands: [] })),
+});
 
 /** By now the pids may belong to others, and the sessions have gone on to other work. */
 export const asPast = (verdict: LinkedVerdict): LinkedVerdict => ({
   ...verdict,
   past: true,
-  findings: verdict.findings.map((finding) => ({
-    ...finding,
-    remedies: finding.remedies.map((remedy) => ({ ...remedy, commands: [] })),
-  })),
+  findings: verdict.findings.map(withoutCommands),
 });
 
 export const withPlans = (verdict: LinkedVerdict, plans: Map<FindingGraph, PlanMatch>): LinkedVerdict => ({

@@ -8,7 +8,7 @@ import { reachable } from '../graph/reduce.js';
 import type { QuerySlices } from '../graph/slices.js';
 import { shownPlan, type ShownPlan } from '../plans/running.js';
 import { capitalised, duration } from '../text/words.js';
-import type { Finding, LinkedVerdict } from './verdict.js';
+import { shownNodes, type Finding, type LinkedVerdict } from './verdict.js';
 
 /** Why one process is where it is. Plain data, whose sentences quote no query. */
 export interface Explanation {
@@ -31,7 +31,7 @@ export interface Explanation {
 
 /** One for each server or segment that has a process with this pid. */
 export const explainPid = (verdict: LinkedVerdict, pid: number): Explanation[] =>
-  [...verdict.nodes, ...verdict.background]
+  [...shownNodes(verdict), ...verdict.background]
     .filter(({ backend, program }) => (backend ?? program)?.pid === pid)
     .map((node) => explain(verdict, node));
 
@@ -40,14 +40,15 @@ export function explain(verdict: LinkedVerdict, node: Node): Explanation {
   const isKin = (other: Node): boolean => ownerOf(other).id === ownerOf(node).id;
   const place = placeOf(verdict, ({ id }) => id === node.id) ?? placeOf(verdict, isKin);
   const finding = place?.finding ?? null;
-  const kin = verdict.nodes.filter(isKin);
+  const nodes = shownNodes(verdict);
+  const kin = nodes.filter(isKin);
   return {
     node,
     summary: `${capitalised(nameOf(node))} ${doingOf(node, kin)}.`,
     finding,
     chain: place ? chainFrom(place.member, place.finding).filter(({ id }) => id !== node.id) : [],
     remedy: finding?.remedies[0] ?? null,
-    waiters: waitersFor(verdict, kin).filter((session) => !isKin(session)),
+    waiters: waitersFor(nodes, kin).filter((session) => !isKin(session)),
     plan: shownPlan(verdict, ownerOf(node)) ?? null,
     slices:
       verdict.queries.findLast(
@@ -92,7 +93,7 @@ function doingOf(node: Node, kin: Node[]): string {
   return age === null ? doing : `has run a statement for ${duration(age)}: it ${doing}`;
 }
 
-function waitersFor({ nodes }: LinkedVerdict, kin: Node[]): Node[] {
+function waitersFor(nodes: Node[], kin: Node[]): Node[] {
   const waiters = new Map<string, Node[]>();
   for (const node of nodes)
     for (const { id } of node.passingHolders ?? targetsOf(node)) remember(waiters, id, () => []).push(node);

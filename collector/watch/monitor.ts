@@ -9,11 +9,12 @@ import type { PlanSettings } from '../../agent/sql/plan-settings.js';
 import type { GuardScope } from '../advice/guards.js';
 import { guardFor } from '../advice/steps.js';
 import { ownerOf, type Node } from '../graph/node.js';
-import { hungOnTheirPlans, planCausesOf } from '../plans/running.js';
+import { hungOnTheirPlans } from '../plans/running.js';
 import type { Stacks } from '../stacks/stacks.js';
 import type { TraceSelection } from '../tracing/stream.js';
-import { Judge } from '../verdict/judge.js';
-import { withPlans, type LinkedVerdict } from '../verdict/verdict.js';
+import { Tracker, type Update } from '../tracker/tracker.js';
+import { linked } from '../verdict/plain.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import { PlanReads } from './plan-reads.js';
 
 /** Long enough for a lost interconnect packet to be sent again, and for any running process to get a core. */
@@ -21,26 +22,37 @@ export const LOOK_GAP_MILLIS = 500;
 /** The admin database of every PgBouncer. */
 const CONSOLE = 'pgbouncer';
 const QUESTIONS_PER_ROUND = 16;
-const QUESTION_ROUNDS = 3;
 const QUESTION_BUDGET_MILLIS = 1000;
 
-/** Drives the agents and hands their looks to the judge. This is where the collector's I/O is. */
+interface SnapshotOptions {
+  /** Makes use of the first pause. */
+  meanwhile?: () => Promise<unknown>;
+  /** A pid. The last look also gets the plan that its session is running. */
+  plansOf?: number;
+}
+
+/** Drives the agents and hands their looks to the tracker. This is where the collector's I/O is. */
 export class Monitor {
-  private readonly judge: Judge;
+  readonly tracker: Tracker;
   private readonly agentOfServer = new Map<string, Agent>();
   private readonly plans = new PlanReads((server) => this.agentOfServer.get(server)!);
   private lookedAt = 0;
   private lookMillis = 0;
   /** The looks behind the last verdict, the older first. */
   looks: Look[] = [];
-  latest: LinkedVerdict | undefined;
+  /** What the last look brought. */
+  update: Update | undefined;
 
   constructor(
     private readonly agents: Agent[],
     stuckAfterMillis?: number,
     readonly lookGapMillis = LOOK_GAP_MILLIS,
   ) {
-    this.judge = new Judge(stuckAfterMillis);
+    this.tracker = new Tracker({ stuckAfterMillis });
+  }
+
+  get latest(): LinkedVerdict | undefined {
+    return this.update && linked(this.update.verdict);
   }
 
   get millisSinceLook(): number {
@@ -55,11 +67,12 @@ export class Monitor {
   }
 
   /** Takes one look. Callers leave at least `lookGapMillis` between two, as WatchLoop does. */
-  next(): Promise<LinkedVerdict> {
-    return this.take('now');
+  async next(): Promise<LinkedVerdict> {
+    return linked((await this.take()).verdict);
   }
 
-  private async take(names: 'now' | 'later'): Promise<LinkedVerdict> {
+  /** The same, with all that the look has brought. */
+  async take(names: 'now' | 'later' = 'now', plansOf?: number): Promise<Update> {
     const startedAt = performance.now();
     const seen = await Promise.all(
       this.agents.map(async (agent) => (await agent.look(names)).map((instance) => ({ agent, instance }))),
@@ -69,27 +82,28 @@ export class Monitor {
     const unique = withoutRepeats(withConsolesApart(seen.flat()));
     for (const { agent, instance } of unique) this.agentOfServer.set(instance.server, agent);
     const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
-    await this.confirmQueues(look);
+    const update = await this.tracker.nextAsking(look, {
+      blockers: (waiters) => this.addBlockers(waiters),
+      plans: async (draft) => {
+        await this.plans.addForHangs(hungOnTheirPlans(draft));
+        if (plansOf === undefined || this.tracker.isInDoubt) return;
+        const asked = draft.nodes.filter(({ backend }) => backend?.pid === plansOf);
+        await Promise.all(asked.map((node) => this.plans.add(ownerOf(node))));
+      },
+    });
     this.looks = [...this.looks.slice(-1), look];
-    const verdict = this.judge.next(look);
-    await this.plans.addForHangs(hungOnTheirPlans(verdict));
-    return (this.latest = withPlans(verdict, planCausesOf(verdict)));
+    return (this.update = update);
   }
 
-  /** Adds to the last look the plan that the session of each process with this pid is running. */
-  async readPlans(pid: number): Promise<void> {
-    const nodes = this.latest?.nodes.filter(({ backend }) => backend?.pid === pid) ?? [];
-    await Promise.all(nodes.map((node) => this.plans.add(ownerOf(node))));
-  }
-
-  /** One verdict, from two looks unless they leave it in doubt. `meanwhile` makes use of the first pause. */
-  async snapshot(meanwhile?: () => Promise<unknown>): Promise<LinkedVerdict> {
-    const first = await this.take('later');
-    if (first.instances.every(({ source }) => source === 'none')) return first;
+  /** One verdict, from two looks unless they leave it in doubt. */
+  async snapshot({ meanwhile, plansOf }: SnapshotOptions = {}): Promise<LinkedVerdict> {
+    let { verdict } = await this.take('later');
+    if (verdict.instances.every(({ source }) => source === 'none')) return linked(verdict);
     await Promise.all([sleep(this.lookGapMillis - this.millisSinceLook), meanwhile?.()]);
-    let verdict = await this.next();
-    while (this.judge.isInDoubt) verdict = await sleep(this.lookGapMillis).then(() => this.next());
-    return verdict;
+    for (; ; await sleep(this.lookGapMillis)) {
+      ({ verdict } = await this.take('now', plansOf));
+      if (!this.tracker.isInDoubt) return linked(verdict);
+    }
   }
 
   /** False if the target is no longer as it was seen, or fails one of the further `conditions` on pg_stat_activity. */
@@ -105,7 +119,8 @@ export class Monitor {
   }
 
   /** Pauses, for a moment each, the processes of these nodes' findings, or else of their sessions. */
-  async stacks(verdict: LinkedVerdict, around: Node[]): Promise<Stacks> {
+  async stacks(around: Node[]): Promise<Stacks> {
+    const verdict = this.latest!;
     const { processesAround, summariseStacks } = await import('../stacks/stacks.js');
     const nodes = distinct(around.flatMap((node) => processesAround(verdict, node)));
     // All agents have the same hosts.
@@ -153,16 +168,14 @@ export class Monitor {
     return within(QUESTION_BUDGET_MILLIS + this.lookMillis, answer, 'no answer');
   }
 
-  /** An answer can change the graph and raise new doubts, hence the rounds. Unanswered doubts stay guesses. */
-  private async confirmQueues(look: Look): Promise<void> {
-    for (let round = 0; round < QUESTION_ROUNDS; round++) {
-      const doubts = this.judge.doubts(look).filter(({ instance }) => namesBlockers(instance));
-      if (doubts.length === 0) return;
-      const questions = [...groupBy(doubts, (node) => node.instance)].map(async ([instance, nodes]) => {
+  private async addBlockers(waiters: Node[]): Promise<boolean> {
+    const answerable = waiters.filter(({ instance }) => namesBlockers(instance));
+    const answers = await Promise.allSettled(
+      [...groupBy(answerable, (node) => node.instance)].map(async ([instance, nodes]) => {
         Object.assign(instance.blockers, await this.askBlockers(instance, nodes));
-      });
-      if ((await Promise.allSettled(questions)).some(({ status }) => status === 'rejected')) return;
-    }
+      }),
+    );
+    return answers.length > 0 && answers.every(({ status }) => status === 'fulfilled');
   }
 }
 

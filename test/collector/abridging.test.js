@@ -6,6 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
 import { sampleOf } from '../../dist/collector/activity/sample.js';
 import { ShapeCache } from '../../dist/collector/text/statement-shape.js';
+import { linked } from '../../dist/collector/verdict/plain.js';
 import { Cursor, judgeAll } from '../../dist/collector/recording/cursor.js';
 import { Encoder } from '../../dist/collector/recording/encoder.js';
 import { Recording } from '../../dist/collector/recording/reader.js';
@@ -48,7 +49,7 @@ test("a busy server's recording is abridged, and gives the live findings and use
     if (index === 12) await a.run('begin', 'lock t').then(() => b.block('table t'));
     if (index === 15) await a.run('commit');
   });
-  const replayed = [...judgeAll(new Recording(path))].map(({ verdict }) => verdict);
+  const replayed = [...judgeAll(new Recording(path))].map(({ verdict }) => linked(verdict));
   const shapes = new ShapeCache();
   const gist = (verdict) => ({
     findings: verdict.findings.map(({ summary }) => summary),

@@ -2,11 +2,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { SpanBuilder } from '../../dist/collector/telemetry/span-builder.js';
-import { Judge } from '../../dist/collector/verdict/judge.js';
+import { plain } from '../../dist/collector/verdict/plain.js';
 import { Incidents } from '../../dist/collector/tracker/incidents.js';
 import { WatchLoop } from '../../dist/collector/watch/loop.js';
 import { LOOK_GAP_MILLIS, Monitor } from '../../dist/collector/watch/monitor.js';
-import { readCapture } from '../../dist/samples/capture.js';
+import { judgeEach, readCapture } from '../../dist/samples/capture.js';
 
 const KINDS = { waiting: 'blocked', stuck: 'blocked', deadlock: 'deadlock' };
 
@@ -20,7 +20,7 @@ function verdictOf(look, takenAt) {
     roots: [...roots].map((id) => ({ id, instance })),
     blocked: [],
   }));
-  return { takenAt, instances: [instance], findings, serverChanges: [] };
+  return plain({ takenAt, instances: [instance], findings, serverChanges: [] });
 }
 
 /** Each change as its look's index, its event, and the number of its incident. */
@@ -84,9 +84,9 @@ test('spans stay open while their server is out of sight', () => {
   const lost = { source: 'none', failure: 'unavailable', backends: [], locks: [] };
   for (let second = 1; second <= 5; second++)
     looks.push({ takenAt: last.takenAt + 1000 * second, instances: [{ ...last.instances[0], ...lost }] });
-  const [judge, tracker] = [new Judge(), new SpanBuilder({ showQuery: String })];
-  expect(looks.flatMap((look) => tracker.next(judge.next(look)))).toEqual([]);
-  expect(tracker.finish()).not.toEqual([]);
+  const spans = new SpanBuilder({ showQuery: String });
+  expect(judgeEach(looks).flatMap((verdict) => spans.next(verdict))).toEqual([]);
+  expect(spans.finish()).not.toEqual([]);
 });
 
 test('the loop looks early when asked, but never within the gap, and once for all who ask', async () => {

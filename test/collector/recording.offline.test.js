@@ -5,6 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { deflateRawSync, gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { InputError } from '../../dist/agent/errors.js';
+import { linked } from '../../dist/collector/verdict/plain.js';
 import { Cursor, judgeAll } from '../../dist/collector/recording/cursor.js';
 import { applyDelta, difference } from '../../dist/collector/recording/delta.js';
 import { Encoder } from '../../dist/collector/recording/encoder.js';
@@ -95,7 +96,7 @@ describe('the encoding', () => {
     ['foreign-tables', 4],
   ])('the format-1 recording of %s still shows its deadlock of %i', ([name, members]) => {
     const path = fileURLToPath(new URL(`../recordings/format-1-${name}.wgr`, import.meta.url));
-    const { findings } = [...judgeAll(new Recording(path))].at(-1).verdict;
+    const { findings } = linked([...judgeAll(new Recording(path))].at(-1).verdict);
     expect(findings).toMatchObject([{ kind: 'deadlock', roots: { length: members } }]);
     expect(findings[0].cycle.map(({ wait }) => wait.evidence)).not.toContain('inferred');
   });
@@ -345,7 +346,7 @@ describe('moving about', () => {
 
   test('a seek gives the verdict that playing from the start gives', () => {
     const recording = open();
-    const verdicts = [...judgeAll(recording)].map(({ verdict }) => verdict);
+    const verdicts = [...judgeAll(recording)].map(({ verdict }) => linked(verdict));
     const cursor = new Cursor(recording, undefined, 0);
     for (const index of [1339, 600, 599, 619, 0, 1, 1325, 1200, 591])
       expect(report(cursor.seek(index) ?? cursor.verdict, { format: 'json' })).toBe(

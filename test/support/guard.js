@@ -1,10 +1,9 @@
 import { Guard } from '../../dist/collector/guard/guard.js';
 import { parseRules } from '../../dist/collector/guard/rules.js';
-import { Incidents } from '../../dist/collector/tracker/incidents.js';
 
 /** A guard whose looks the test takes, with no pause between them. */
 export function guardOn(monitor, rules, options) {
-  const [incidents, acts, warnings] = [new Incidents(), [], []];
+  const [acts, warnings] = [[], []];
   const guard = new Guard(parseRules(JSON.stringify(rules)), monitor, {
     warn: (text) => warnings.push(text),
     ...options,
@@ -12,8 +11,7 @@ export function guardOn(monitor, rules, options) {
   async function look(times, alter = (verdict) => verdict) {
     while (times-- > 0) {
       const verdict = await alter(await monitor.next());
-      incidents.next(verdict);
-      const act = await guard.next(verdict, incidents.open);
+      const act = await guard.next(verdict, monitor.update.incidents);
       if (act) acts.push(act);
     }
     return acts.map(({ outcome, target }) => [outcome, target.backend.pid]);

@@ -4,7 +4,6 @@ import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { Alerts } from '../../dist/collector/tracker/alerts.js';
 import { freePort } from '../../dist/samples/scratch.js';
 import { temporaryDirectory, waitgraph } from '../support/cli.js';
 import { childrenOf, needsPrograms, useFreezer, usePostgres, watch } from '../support/servers.js';
@@ -103,13 +102,13 @@ test('a finding whose waiters come and go is not carried over to another server'
 
 test('a balancer that alternates between two servers is told of once for each', async () => {
   const [other, proxy] = [await twin(), await startProxy(world.stage)];
-  const [alerts, told] = [new Alerts(), []];
+  const told = [];
   await watch(proxy.uri, async (monitor) => {
     await monitor.next();
     for (const stage of [other, world.stage, other, world.stage]) {
       proxy.switchTo(stage);
       await expect.poll(async () => (await monitor.next()).serverChanges).toHaveLength(1);
-      told.push(alerts.next(monitor.latest).length);
+      told.push(monitor.update.alerts.length);
     }
   });
   expect(told).toEqual([1, 1, 0, 0]);

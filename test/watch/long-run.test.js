@@ -3,7 +3,7 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { expect, onTestFinished, test } from 'vitest';
 import { SideRecording } from '../../dist/cli/live/recording.js';
-import { Sentry } from '../../dist/cli/live/alerting.js';
+import { Alerting } from '../../dist/cli/live/alerting.js';
 import { openMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { findPostgres, ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
 import { freePort } from '../../dist/samples/scratch.js';
@@ -43,11 +43,11 @@ test(
       metrics: { host: '127.0.0.1', port },
       guard: rulesFile([{ action: 'terminate', application: 'holder', for: '1h' }]),
     };
-    const sentry = await Sentry.open(monitor, options, (line) => {
+    const alerting = await Alerting.open(monitor, options, (line) => {
       const { id, event, status } = JSON.parse(line);
       lives.set(id, `${lives.get(id) ?? status} ${event}`);
     });
-    onTestFinished(() => sentry.close());
+    onTestFinished(() => alerting.close());
     const recording = new SideRecording({
       output: join(temporaryDirectory(), 'night.wgr'),
       maxSize: 1e9,
@@ -56,9 +56,9 @@ test(
     onTestFinished(() => recording.close());
     async function look(times) {
       while (times-- > 0) {
-        const verdict = await monitor.next();
-        await sentry.add(verdict);
-        recording.add(monitor.looks.at(-1), verdict);
+        const update = await monitor.take();
+        await alerting.add(update);
+        recording.add(update);
       }
     }
 

@@ -10,7 +10,7 @@ import { PrometheusEndpoint } from '../../dist/collector/telemetry/prometheus.js
 import { watch } from '../../dist/index.js';
 import { freePort } from '../../dist/samples/scratch.js';
 import { temporaryDirectory, waitgraph } from '../support/cli.js';
-import { snapshot, usePostgres } from '../support/servers.js';
+import { usePostgres, watch } from '../support/servers.js';
 import { rulesFile, scrape, stageOutage, startWatch, startWebhook, valueOf } from '../support/watching.js';
 
 const world = usePostgres();
@@ -145,12 +145,13 @@ test('figures are not served once looks have stopped coming', async () => {
   const [endpoint, port] = [new PrometheusEndpoint(), await freePort()];
   onTestFinished(() => endpoint.close());
   await endpoint.listen({ host: '127.0.0.1', port });
-  const [metrics, verdict] = [new Metrics(endpoint.meter, 1000), await snapshot(world.stage.uri)];
+  const metrics = new Metrics(endpoint.meter, 1000);
+  const update = await watch(world.stage.uri, (monitor) => monitor.take());
   const figures = async () => {
     const page = await scrape(port);
     return ['up', 'waiters', 'blind_spots'].map((name) => valueOf(page, `waitgraph_${name}`));
   };
-  await expect.poll(() => (metrics.add(verdict), figures())).toEqual([1, 0, 0]);
+  await expect.poll(() => (metrics.add(update), figures())).toEqual([1, 0, 0]);
   await expect.poll(figures).toEqual([0, undefined, undefined]);
 });
 

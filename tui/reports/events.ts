@@ -4,11 +4,13 @@ import type { Act } from '../../collector/guard/guard.js';
 import type { ServerChange } from '../../collector/notices/notice.js';
 import type { ShowQuery } from '../../collector/text/redact.js';
 import { duration } from '../../collector/text/words.js';
-import { serverOf, type Alert } from '../../collector/tracker/alerts.js';
-import { incidentId } from '../../collector/tracker/incidents.js';
+import type { Alert } from '../../collector/tracker/alerts.js';
+import { findingOf, incidentId } from '../../collector/tracker/incidents.js';
 import type { OutageChange } from '../../collector/tracker/outages.js';
+import type { Update } from '../../collector/tracker/tracker.js';
+import { linked } from '../../collector/verdict/plain.js';
 import { statusOfFinding } from '../../collector/verdict/status.js';
-import { asPast } from '../../collector/verdict/verdict.js';
+import { withoutCommands } from '../../collector/verdict/verdict.js';
 import { printable } from '../rows/printable.js';
 import type { GuardEvent, WatchEvent } from './json-types.js';
 import { reportedFinding, reportedNode } from './json.js';
@@ -23,17 +25,20 @@ const MARKUP = /[<>@*`~]|&(?=#?\w+;)|\](?=\()|:(?=\/\/)|(?<![\p{L}\p{N}_])_(?=.*
 const chatLine = (text: string): string =>
   printable(text).replace(MARKUP, (mark) => String.fromCharCode(mark.charCodeAt(0) + 0xfee0));
 
-/** `time` is that of the verdict that brought the alert. */
-export function eventOf(alert: Alert, time: number, showQuery: ShowQuery): WatchEvent {
+export const eventsOf = (
+  { alerts, verdict }: Pick<Update, 'alerts' | 'verdict'>,
+  showQuery: ShowQuery,
+): WatchEvent[] => alerts.map((alert) => eventOf(alert, verdict.takenAt, showQuery));
+
+function eventOf(alert: Alert, time: number, showQuery: ShowQuery): WatchEvent {
   if ('outage' in alert) return outageEvent(alert, time);
   if ('change' in alert) return changeEvent(alert.change);
   const { event, incident, lostTo } = alert;
-  const { id, verdict } = incident;
+  const { id, server } = incident;
+  const verdict = linked(incident.verdict);
   const isOver = event === 'resolved';
-  const finding = isOver
-    ? asPast({ ...verdict, findings: [incident.finding] }).findings[0]!
-    : incident.finding;
-  const [status, server] = [statusOfFinding(finding), serverOf(finding)];
+  const finding = isOver ? withoutCommands(findingOf(incident)) : findingOf(incident);
+  const status = statusOfFinding(finding);
   const lasted = duration(Math.max(finding.lastedMillis, verdict.takenAt - incident.openedAt));
   const head = isOver
     ? endingOf(`on ${server} after ${lasted}`, lostTo)
@@ -113,6 +118,6 @@ export function guardEventOf(
     outcome,
     rule: number,
     reason,
-    nodes: [reportedNode(target, incident.verdict, showQuery)],
+    nodes: [reportedNode(target, linked(incident.verdict), showQuery)],
   };
 }

@@ -39,8 +39,8 @@ function headlineOf(verdict: LinkedVerdict): Markup {
 
 function bodyOf(verdict: LinkedVerdict, showQuery: ShowQuery): Markup {
   const { findings, blindSpots, takenAt } = verdict;
-  const tracker = new SpanBuilder({ showQuery });
-  const spans = [...tracker.next(verdict), ...tracker.finish()];
+  const builder = new SpanBuilder({ showQuery });
+  const spans = [...builder.next(verdict), ...builder.finish()];
   const remedies = findings.slice(0, MAX_FINDINGS).map((finding) => remedyOf(finding, verdict));
   const notices = verdict.notices.map(
     ({ summary, advice }) =>

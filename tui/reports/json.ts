@@ -1,13 +1,11 @@
 import type { Remedy } from '../../collector/advice/remedies.js';
 import { ownerOf, type Node } from '../../collector/graph/node.js';
 import { shownActivity } from '../../collector/graph/processor.js';
-import { shownCommandLine } from '../../collector/text/redact.js';
-import type { Finding, LinkedVerdict } from '../../collector/verdict/verdict.js';
+import { shownCommandLine, type ShowQuery } from '../../collector/text/redact.js';
+import { shownNodes, type Finding, type LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf } from '../rows/finding-rows.js';
 import { printableJson } from '../rows/printable.js';
 import type { Report, ReportedFinding, ReportedNode, ReportedRemedy } from './json-types.js';
-
-import type { ShowQuery } from '../../collector/text/redact.js';
 
 const ids = (nodes: readonly Node[]): string[] => nodes.map(({ id }) => id);
 
@@ -29,7 +27,7 @@ export function reportOf(verdict: LinkedVerdict, showQuery: ShowQuery): Report {
       source,
       version: engine?.version ?? null,
     })),
-    nodes: verdict.nodes.map((node) => reportedNode(node, verdict, showQuery)),
+    nodes: shownNodes(verdict).map((node) => reportedNode(node, verdict, showQuery)),
     findings: verdict.findings.map((finding) => reportedFinding(finding, verdict)),
     notices: verdict.notices.map(({ kind, nodes, summary, advice }) => ({
       kind,

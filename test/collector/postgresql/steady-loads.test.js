@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { Alerts } from '../../../dist/collector/tracker/alerts.js';
 import { snapshot } from '../../../dist/index.js';
-import { judgeEach } from '../../../dist/samples/capture.js';
+import { track } from '../../../dist/samples/capture.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { extraStage, usePostgres, watch } from '../../support/servers.js';
 import { snapshotOf } from '../../support/snapshots.js';
@@ -51,9 +50,8 @@ test(
       const odd = snapshots.filter(({ status }) => status !== load.status).map(({ headline }) => headline);
       expect.soft(odd, JSON.stringify(load)).toEqual([]);
 
-      const alerts = new Alerts();
-      const events = judgeEach(looks.filter((_, at) => at % 2 === 0)).flatMap((verdict) =>
-        alerts.next(verdict).map(({ event, incident }) => `${event} ${incident.finding.kind}`),
+      const events = track(looks.filter((_, at) => at % 2 === 0)).flatMap(({ alerts }) =>
+        alerts.map(({ event, incident }) => `${event} ${incident.finding.kind}`),
       );
       expect
         .soft(load.status === 'ok' ? [[]] : [[], ['opened contended']], JSON.stringify(load))

@@ -2,7 +2,7 @@ import { useMemo, type ReactElement } from 'react';
 import { ageOf, evidenceOf, fullLabel, predicateOf, waitClause } from '../../../collector/graph/describe.js';
 import { ownerOf, type Node } from '../../../collector/graph/node.js';
 import { duration, listOf } from '../../../collector/text/words.js';
-import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
+import { shownNodes, type LinkedVerdict } from '../../../collector/verdict/verdict.js';
 import { explain } from '../../../collector/verdict/why.js';
 import { runningPlanRows } from '../../rows/plan-rows.js';
 import { BLANK, joined, paragraph, queryOf, waitedOf, type Row } from '../../rows/rows.js';
@@ -17,7 +17,7 @@ export function DetailsPanel({
   ...list
 }: Room & { node: Node; verdict: LinkedVerdict; scroll: number }): ReactElement {
   const rows = useMemo(() => {
-    const current = [...verdict.nodes, ...verdict.background].find(
+    const current = [...shownNodes(verdict), ...verdict.background].find(
       ({ id, backend }) => id === node.id && backend?.startedAt === node.backend?.startedAt,
     );
     return current

@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { messageOf } from '../../../agent/errors.js';
-import { whyOutdated, type Assessment, type Fix } from '../../../collector/verdict/intervention.js';
+import type { ProbeEvent } from '../../../agent/probes/event.js';
 import type { Node } from '../../../collector/graph/node.js';
 import { Backlog } from '../../../collector/recording/backlog.js';
 import { Encoder } from '../../../collector/recording/encoder.js';
@@ -8,19 +8,18 @@ import { saveFrames } from '../../../collector/recording/writer.js';
 import type { Stacks } from '../../../collector/stacks/stacks.js';
 import type { LiveTelemetry } from '../../../collector/telemetry/live.js';
 import { duration } from '../../../collector/text/words.js';
-import { isBlocking, type LinkedVerdict } from '../../../collector/verdict/verdict.js';
-import { History } from '../../../collector/tracker/history.js';
+import type { Update } from '../../../collector/tracker/tracker.js';
+import { whyOutdated, type Assessment, type Fix } from '../../../collector/verdict/intervention.js';
+import { isBlocking } from '../../../collector/verdict/verdict.js';
 import { WatchLoop } from '../../../collector/watch/loop.js';
 import type { Monitor } from '../../../collector/watch/monitor.js';
 import type { ProbeFeed } from '../../../collector/watch/probe-feed.js';
 import { clockTime, localDate } from '../chart.js';
-import type { Effect, Source } from './source.js';
+import { newsOf, type News } from './news.js';
+import type { Effect } from './source.js';
 
 export interface LiveOptions {
-  /** What to show until the monitor has looked again. */
-  first: LinkedVerdict;
-  /** The verdicts that led up to it. */
-  earlier?: LinkedVerdict[];
+  /** It has taken its first look. */
   monitor: Monitor;
   intervalMillis: number;
   keepLiterals?: boolean;
@@ -28,38 +27,30 @@ export interface LiveOptions {
   probes?: ProbeFeed;
 }
 
-export class LiveSource implements Source {
-  private verdict: LinkedVerdict;
+/** Watches for a dashboard, in its thread or in another, and does what the user asks for. */
+export class LiveWatch {
   private readonly loop: WatchLoop;
   private readonly encoder: Encoder;
   private readonly backlog = new Backlog();
   private stacks: Promise<Stacks> | undefined;
 
-  constructor(
-    private readonly options: LiveOptions,
-    private readonly history = new History(),
-  ) {
+  constructor(private readonly options: LiveOptions) {
     this.loop = new WatchLoop(options.monitor, options.intervalMillis);
     this.encoder = new Encoder(options.keepLiterals ?? false);
     for (const look of options.monitor.looks.slice(0, -1)) this.backlog.add(this.encoder.look(look, false));
-    for (const verdict of options.earlier ?? []) this.history.add(verdict);
-    this.verdict = options.first;
-    this.keep();
   }
 
-  view(): ReturnType<Source['view']> {
-    const { verdict, history } = this;
-    const { probes, telemetry } = this.options;
-    return { verdict, history, origin: 'server', trouble: probes?.trouble ?? telemetry?.trouble };
-  }
-
-  async run(changed: () => void, signal: AbortSignal): Promise<void> {
-    for await (const verdict of this.loop.verdicts(signal)) {
-      this.verdict = verdict;
-      this.keep();
-      if (signal.aborted) return;
-      changed();
-    }
+  /** It begins with the monitor's last look. */
+  run(show: (news: News) => void, signal: AbortSignal): Promise<void> {
+    const { telemetry, probes } = this.options;
+    const after = (update: Update, events: ProbeEvent[] | undefined): void => {
+      const { look, verdict } = update;
+      this.backlog.add(this.encoder.look(look, verdict.findings.length > 0));
+      if (events?.length) this.backlog.add(this.encoder.events(events, look.takenAt));
+      if (!signal.aborted)
+        show({ ...newsOf(update), events, trouble: probes?.trouble ?? telemetry?.trouble });
+    };
+    return this.loop.publish([telemetry], { probes, signal, after });
   }
 
   async carryOut(effect: Effect): Promise<string | Stacks | undefined> {
@@ -71,23 +62,9 @@ export class LiveSource implements Source {
 
   /** A key that is held down must not pause the same processes over and over. */
   private async takeStacks(node: Node): Promise<string | Stacks> {
-    this.stacks ??= this.options.monitor
-      .stacks(this.verdict, [node])
-      .finally(() => (this.stacks = undefined));
+    this.stacks ??= this.options.monitor.stacks([node]).finally(() => (this.stacks = undefined));
     const stacks = await this.stacks;
     return stacks.groups.length + stacks.refusals.length > 0 ? stacks : `No stack: ${node.label} is gone.`;
-  }
-
-  private keep(): void {
-    const { monitor, telemetry, probes } = this.options;
-    this.history.add(this.verdict);
-    this.backlog.add(this.encoder.look(monitor.looks.at(-1)!, this.verdict.findings.length > 0));
-    telemetry?.add(this.verdict);
-    if (!probes) return;
-    const events = probes.take();
-    if (events.length > 0) this.backlog.add(this.encoder.events(events, this.verdict.takenAt));
-    this.history.addEvents(events);
-    telemetry?.addEvents(events);
   }
 
   private save(): string {

@@ -1,33 +1,38 @@
 import { once } from 'node:events';
 import type { Player } from '../../../collector/recording/player.js';
-import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
 import { History } from '../../../collector/tracker/history.js';
+import type { Update } from '../../../collector/tracker/tracker.js';
+import { linked } from '../../../collector/verdict/plain.js';
 import { span } from '../../rows/text.js';
-import { LiveSource, type LiveOptions } from './live.js';
+import { LiveWatch, type LiveOptions } from './live.js';
+import { newsOf, withNews } from './news.js';
 import { ReplaySource } from './replay.js';
 import type { Source } from './source.js';
 
-/** With a `banner`, `first` is all there is, and the banner says why. */
+/** The `updates` so far. With a `banner` they are all there is, and the banner says why. */
 export type SourceOptions =
-  | LiveOptions
-  | { source: Source }
-  | { player: Player }
-  | { first: LinkedVerdict; earlier?: LinkedVerdict[]; banner: string };
+  { source: Source } | { player: Player } | ({ updates: Update[] } & (LiveOptions | { banner: string }));
 
 export function sourceFor(options: SourceOptions): Source {
   if ('source' in options) return options.source;
-  if ('monitor' in options) return new LiveSource(options);
   if ('player' in options) return new ReplaySource(options.player);
   const history = new History();
-  for (const verdict of [...(options.earlier ?? []), options.first]) history.add(verdict);
+  let input = options.updates.map((update) => withNews(history, newsOf(update))).at(-1)!;
+  if ('banner' in options)
+    return {
+      view: () => ({ ...input, origin: 'capture', banner: [span(` ${options.banner}`, 'warn')] }),
+      run: (_changed, ended) => once(ended, 'abort'),
+      carryOut: () => Promise.resolve(undefined),
+    };
+  const watch = new LiveWatch(options);
   return {
-    view: () => ({
-      verdict: options.first,
-      history,
-      origin: 'capture',
-      banner: [span(` ${options.banner}`, 'warn')],
-    }),
-    run: (_changed, ended) => once(ended, 'abort'),
-    carryOut: () => Promise.resolve(undefined),
+    view: () => input,
+    run: (changed, ended) =>
+      watch.run((news) => {
+        if (linked(news.verdict) === input.verdict) return;
+        input = withNews(history, news);
+        changed();
+      }, ended),
+    carryOut: (effect) => watch.carryOut(effect),
   };
 }

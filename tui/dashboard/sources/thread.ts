@@ -5,21 +5,17 @@ import type { MessagePort, Worker } from 'node:worker_threads';
 import { messageOf } from '../../../agent/errors.js';
 import type { ProbeEvent } from '../../../agent/probes/event.js';
 import { capitalised } from '../../../collector/text/words.js';
+import { History, type Resolved } from '../../../collector/tracker/history.js';
 import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
-import { History } from '../../../collector/tracker/history.js';
 import type { DashboardInput } from '../shown.js';
-import { LiveSource, type LiveOptions } from './live.js';
+import { LiveWatch, type LiveOptions } from './live.js';
+import { withNews, type News } from './news.js';
 import { pack, unpack } from './parcels.js';
 import type { Effect, Source } from './source.js';
 
-interface Update {
-  verdict: LinkedVerdict;
-  events: ProbeEvent[];
-  trouble: string | undefined;
-}
 type Outcome = Awaited<ReturnType<Source['carryOut']>>;
 
-type FromThread = { update: Update } | { call: number; outcome: Outcome };
+type FromThread = { news: News } | { call: number; outcome: Outcome };
 type ToThread = { call: number; effect: Effect } | { shown: true } | { end: true };
 
 /** A dashboard whose terminal is blocked must not make verdicts pile up. */
@@ -41,38 +37,30 @@ function receive<T>(port: MessagePort | Worker, handle: (message: T) => unknown)
   });
 }
 
-/** The history is kept by the thread that shows it. */
-class Outbox extends History {
-  events: ProbeEvent[] = [];
-  override add(): void {}
-  override addEvents(events: ProbeEvent[]): void {
-    this.events = events;
-  }
-}
-
 /** The thread's side. It returns once the dashboard has ended. */
 export async function serveDashboard(port: MessagePort, options: LiveOptions): Promise<void> {
-  const [outbox, ending] = [new Outbox(), new AbortController()];
-  const source = new LiveSource(options, outbox);
+  const [watch, ending] = [new LiveWatch(options), new AbortController()];
   let [unshown, lost] = [0, 0];
-  const publish = (): void => {
-    const { verdict, trouble } = source.view();
-    if (unshown >= MOST_UNSHOWN) return void (lost += outbox.events.length);
-    const gap: ProbeEvent[] = lost > 0 ? [{ event: 'lost', time: verdict.takenAt, count: lost }] : [];
+  const resolved: Resolved[] = [];
+  const show = (news: News): void => {
+    resolved.push(...news.resolved);
+    if (unshown >= MOST_UNSHOWN) return void (lost += news.events?.length ?? 0);
+    const gap: ProbeEvent[] = lost > 0 ? [{ event: 'lost', time: news.verdict.takenAt, count: lost }] : [];
     [unshown, lost] = [unshown + 1, 0];
-    send(port, { update: { verdict, trouble, events: [...gap, ...outbox.events] } });
+    send(port, {
+      news: { ...news, resolved: resolved.splice(0), events: news.events && [...gap, ...news.events] },
+    });
   };
   receive<ToThread>(port, (message) => {
     if ('shown' in message) unshown--;
     else if ('end' in message) ending.abort();
     else
-      void source
+      void watch
         .carryOut(message.effect)
         .catch((error: unknown) => `${capitalised(messageOf(error))}.`)
         .then((outcome) => send(port, { call: message.call, outcome }));
   });
-  publish();
-  await Promise.race([source.run(publish, ending.signal), once(ending.signal, 'abort')]);
+  await Promise.race([watch.run(show, ending.signal), once(ending.signal, 'abort')]);
 }
 
 /** The dashboard's side. */
@@ -83,30 +71,22 @@ export class ThreadSource implements Source {
   private readonly history = new History();
   private readonly calls = new Map<number, (outcome: Outcome) => void>();
   private callCount = 0;
-  private latest!: Update;
+  private latest!: DashboardInput;
   private changed!: () => void;
 
-  constructor(
-    private readonly thread: Worker,
-    private readonly hasProbes: boolean,
-  ) {
+  constructor(private readonly thread: Worker) {
     this.ended = once(thread, 'exit');
     const shown = new Promise<LinkedVerdict>(
       (resolve) => (this.changed = () => resolve(this.latest.verdict)),
     );
     this.first = Promise.race([shown, this.ended.then(() => undefined)]);
     receive<FromThread>(thread, (message) =>
-      'update' in message ? this.show(message.update) : this.answer(message.call, message.outcome),
+      'news' in message ? this.show(message.news) : this.answer(message.call, message.outcome),
     );
   }
 
   view(): DashboardInput {
-    return {
-      verdict: this.latest.verdict,
-      trouble: this.latest.trouble,
-      history: this.history,
-      origin: 'server',
-    };
+    return this.latest;
   }
 
   run(changed: () => void): Promise<unknown> {
@@ -126,11 +106,10 @@ export class ThreadSource implements Source {
     await this.ended;
   }
 
-  private async show(update: Update): Promise<void> {
-    this.history.add(update.verdict);
-    if (this.hasProbes) this.history.addEvents(update.events);
+  private async show(news: News): Promise<void> {
+    const input = withNews(this.history, news);
     await nextTurn();
-    this.latest = update;
+    this.latest = input;
     this.changed();
     send(this.thread, { shown: true });
   }

@@ -1,0 +1,159 @@
+/**
+ * A verdict is handed out as plain data, in which a node is named by its id and an instance by its server.
+ * Whoever walks its graph asks for `linked`, which follows those names once.
+ */
+import type { Instance } from '../../agent/observation/types.js';
+import type { Node } from '../graph/node.js';
+import type { Finding, LinkedVerdict } from './verdict.js';
+
+export type ById<T> = T extends Node | Instance
+  ? string
+  : T extends Map<infer Key, infer Value>
+    ? [ById<Key>, ById<Value>][]
+    : T extends object
+      ? { [Field in keyof T]: ById<T[Field]> }
+      : T;
+
+type Plain<T> = { readonly [Field in keyof T]: ById<T[Field]> };
+
+/** What the names in a verdict stand for, all from one look. */
+interface Named {
+  readonly instances: Instance[];
+  readonly allNodes: Plain<Node>[];
+}
+
+/** The names in a paused finding stand for what is in its `lastSeen`. */
+export type PlainFinding = Plain<Finding> & { readonly lastSeen?: Named };
+
+type Summary = Omit<LinkedVerdict, 'instances' | 'findings'>;
+
+/** It is never changed, and survives JSON and a thread boundary as it is. */
+export interface Verdict extends Plain<Summary>, Named {
+  readonly findings: PlainFinding[];
+}
+
+/** Where a type has links. The compiler refuses a table that leaves one out. */
+type LinksIn<T> = {
+  [Field in keyof T as T[Field] extends ById<T[Field]> ? never : Field]-?: LinkOf<NonNullable<T[Field]>>;
+};
+type LinkOf<T> = T extends readonly (infer Item)[]
+  ? LinkOf<Item>
+  : T extends Node
+    ? 'node'
+    : T extends Instance
+      ? 'instance'
+      : T extends Map<Node, Node[]>
+        ? 'tree'
+        : LinksIn<T>;
+
+const NODE: LinksIn<Node> = {
+  instance: 'instance',
+  wait: { on: 'node', queue: { holders: 'node', ahead: 'node' }, later: 'node', perhaps: 'node' },
+  owner: 'node',
+  caller: 'node',
+  sender: 'node',
+  pooled: { pooler: 'instance' },
+  obstacles: 'node',
+  passingHolders: 'node',
+};
+
+const FINDING: LinksIn<Finding> = {
+  roots: 'node',
+  blocked: 'node',
+  cycle: 'node',
+  suspects: 'node',
+  behind: 'tree',
+  remedies: { steps: { target: 'node' } },
+  queue: { holders: 'node' },
+};
+
+const SUMMARY: LinksIn<Summary> = {
+  nodes: 'node',
+  background: 'node',
+  notices: { nodes: 'node' },
+  queries: { coordinator: 'node', cells: { node: 'node' } },
+};
+
+type LinkKind = 'node' | 'instance' | 'tree';
+type Links = { [field: string]: LinkKind | Links };
+type Converters = Record<LinkKind, (link: never) => unknown>;
+
+/** Replaces each link in `copy`. What else is in it is shared with the original. */
+function convert<Result>(copy: object, links: Links, converters: Converters): Result {
+  const fields = copy as Record<string, object | null | undefined>;
+  for (const field in links) {
+    const [value, link] = [fields[field], links[field]];
+    if (!value || !link) continue;
+    const convertOne =
+      typeof link === 'string'
+        ? (converters[link] as (item: object) => object)
+        : (item: object): object => convert({ ...item }, link, converters);
+    fields[field] = Array.isArray(value) && link !== 'tree' ? value.map(convertOne) : convertOne(value);
+  }
+  return copy as Result;
+}
+
+/** Gives names to what `write` converts, and returns all that those names lead to. */
+function naming<T>(write: (toName: Converters) => T): [T, Named] {
+  const [nodes, instances] = [new Set<Node>(), new Set<Instance>()];
+  const node = (one: Node): string => (nodes.add(one), one.id);
+  const toName = {
+    node,
+    instance: (one: Instance) => (instances.add(one), one.server),
+    tree: (tree: Map<Node, Node[]>) => [...tree].map(([parent, below]) => [node(parent), below.map(node)]),
+  };
+  const written = write(toName);
+  const allNodes: Plain<Node>[] = [];
+  // The set grows while it is read.
+  for (const one of nodes) allNodes.push(convert({ ...one }, NODE, toName));
+  return [written, { allNodes, instances: [...instances] }];
+}
+
+function following({ allNodes, instances }: Named): Converters {
+  const nodes = new Map<string, object>();
+  for (const one of allNodes) nodes.set(one.id, { ...one });
+  const servers = new Map(instances.map((one) => [one.server, one]));
+  const node = (id: string): unknown => nodes.get(id);
+  const follow = {
+    node,
+    instance: (server: string) => servers.get(server),
+    tree: (tree: PlainFinding['behind']) =>
+      new Map(tree.map(([parent, below]) => [node(parent), below.map(node)])),
+  };
+  for (const one of nodes.values()) convert(one, NODE, follow);
+  return follow;
+}
+
+export function plain({ instances, findings, ...summary }: LinkedVerdict): Verdict {
+  const findingWith = (toName: Converters, finding: Finding): PlainFinding =>
+    convert({ ...finding }, FINDING, toName);
+  const paused = (finding: Finding): PlainFinding => {
+    const [written, lastSeen] = naming((toName) => findingWith(toName, finding));
+    return { ...written, lastSeen };
+  };
+  const [written, { allNodes }] = naming((toName) => ({
+    ...convert<Plain<Summary>>(summary, SUMMARY, toName),
+    findings: findings.map((finding) => (finding.paused ? paused(finding) : findingWith(toName, finding))),
+  }));
+  return { ...written, instances, allNodes };
+}
+
+const views = new WeakMap<Verdict, LinkedVerdict>();
+
+/** One verdict always gives the same view, so nodes can be compared by identity. */
+export function linked(verdict: Verdict): LinkedVerdict {
+  let view = views.get(verdict);
+  if (!view) {
+    const { allNodes, instances, findings, ...summary } = verdict;
+    const follow = following({ allNodes, instances });
+    view = {
+      ...convert<Summary>(summary, SUMMARY, follow),
+      instances,
+      findings: findings.map(({ lastSeen, ...finding }) =>
+        convert(finding, FINDING, lastSeen ? following(lastSeen) : follow),
+      ),
+    };
+    views.set(verdict, view);
+  }
+  return view;
+}
