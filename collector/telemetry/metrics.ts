@@ -2,10 +2,9 @@ import { ValueType, type Meter, type MetricOptions, type ObservableGauge } from 
 import { remember } from '../../agent/collections.js';
 import { isHeldUp } from '../graph/describe.js';
 import { namedServerOf, ownerOf } from '../graph/node.js';
-import type { Incident } from '../tracker/incidents.js';
+import type { Raised } from '../tracker/alerts.js';
 import type { Update } from '../tracker/tracker.js';
 import { linked } from '../verdict/plain.js';
-import { statusOfFinding } from '../verdict/status.js';
 import { namedServers, type LinkedVerdict, type Status } from '../verdict/verdict.js';
 import { serverAttributes } from './attributes.js';
 import type { Attributes } from './spans.js';
@@ -36,7 +35,7 @@ export const whole = (unit: string, description: string): MetricOptions => ({
 /** The figures of the latest verdict, for the SDK to collect when it likes. What is not known now is left out. */
 export class Metrics {
   private readonly servers = new Map<string, ServerFigures>();
-  private raised: Incident[] = [];
+  private raised: Raised[] = [];
   private blindSpots = 0;
   private addedAt = -Infinity;
 
@@ -64,7 +63,7 @@ export class Metrics {
           const raised = this.raised.filter((incident) => incident.server === server);
           for (const status of SERIOUS) {
             // An incident stays open while its server is out of sight, but nothing says that anyone is still stuck.
-            const open = raised.filter(({ finding }) => statusOfFinding(finding) === status).length;
+            const open = raised.filter((incident) => incident.status === status).length;
             if (isKnown || (isUp && open > 0))
               result.observe(incidents, open, { ...attributes, 'waitgraph.status': status });
           }

@@ -1,24 +1,27 @@
 import { recent, type ServerChange } from '../notices/notice.js';
 import type { Verdict } from '../verdict/plain.js';
 import { statusOfFinding } from '../verdict/status.js';
-import { isSerious } from '../verdict/verdict.js';
+import { isSerious, type Status } from '../verdict/verdict.js';
 import type { Incident, IncidentChange } from './incidents.js';
 import { Outages, type OutageChange } from './outages.js';
 
 export type Alert =
   Pick<IncidentChange, 'event' | 'incident' | 'lostTo'> | OutageChange | { change: ServerChange };
 
-/** An incident is told of again when this changes. */
-const gistOf = ({ finding }: Incident): string =>
-  `${statusOfFinding(finding)} ${finding.roots.toSorted().join()}`;
+/** An open incident as its last alert had it. It is told of again when this changes. */
+export interface Raised {
+  server: string;
+  status: Status;
+  roots: string;
+}
 
 /** What someone on call hears of: the incidents that have become serious, and the servers that change or do not answer. */
 export class Alerts {
   private readonly outages = new Outages();
-  private readonly told = new Map<string, Incident>();
+  private readonly told = new Map<string, Raised>();
   private toldChanges: ServerChange[] = [];
 
-  get raised(): Incident[] {
+  get raised(): Raised[] {
     return [...this.told.values()];
   }
 
@@ -47,9 +50,11 @@ export class Alerts {
   }
 
   private tell(incident: Incident): Alert[] {
-    const before = this.told.get(incident.id);
-    if (before && gistOf(before) === gistOf(incident)) return [];
-    this.told.set(incident.id, incident);
+    const { id, server, finding } = incident;
+    const before = this.told.get(id);
+    const now = { server, status: statusOfFinding(finding), roots: finding.roots.toSorted().join() };
+    if (before?.status === now.status && before.roots === now.roots) return [];
+    this.told.set(id, now);
     return [{ event: before ? 'changed' : 'opened', incident }];
   }
 }

@@ -5,7 +5,7 @@ import { Judge } from '../verdict/judge.js';
 import { plain, type Verdict } from '../verdict/plain.js';
 import { ServerMemory } from '../verdict/server-changes.js';
 import { asPast, withPlans, type LinkedVerdict } from '../verdict/verdict.js';
-import { Alerts, type Alert } from './alerts.js';
+import { Alerts, type Alert, type Raised } from './alerts.js';
 import { Incidents, type Incident, type IncidentChange } from './incidents.js';
 
 /** All that one look has brought, as plain data. */
@@ -18,8 +18,8 @@ export interface Update {
   readonly alerts: Alert[];
   /** Those that are open, the oldest first. */
   readonly incidents: Incident[];
-  /** Those of them that an alert has told of, each as it was then. */
-  readonly raised: Incident[];
+  /** Those of them that an alert has told of. */
+  readonly raised: Raised[];
 }
 
 /** What a live server can be asked. The answers go into the look, so that its recording gets the same verdict. */
