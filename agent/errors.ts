@@ -3,6 +3,9 @@ export class InputError extends Error {}
 
 export class TimeoutError extends Error {}
 
+/** A server has answered, with an error. */
+export class RefusedError extends Error {}
+
 export function codeOf(error: unknown): string {
   return error instanceof Error && 'code' in error ? String(error.code) : '';
 }

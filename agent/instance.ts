@@ -1,18 +1,17 @@
 import pg from 'pg';
 import type { Endpoint } from './connect/endpoint-schema.js';
+import { labelOf } from './connect/endpoint.js';
 import { Link } from './connect/link.js';
+import type { ClientConnection } from './connect/open.js';
 import { isPoolerFull, queuedInPooler } from './connect/poolers.js';
-import { labelOf, type Target } from './connect/target.js';
+import { targetVia, type Target } from './connect/target.js';
 import { codeOf, InputError, messageOf, TimeoutError } from './errors.js';
-import type { Inspection } from './host/inspection-schema.js';
+import type { ObservedInstance } from './host/inspection.js';
 import { findLocalServer, serverProcesses } from './host/proc/postmaster.js';
 import { stuckAmong, suspectsAmong } from './host/proc/stuck-monitors.js';
 import { startupsAreQueued } from './host/proc/titles.js';
 import type { BlindSpot, Instance } from './observation/types.js';
-import type { Session } from './sql/session.js';
-
-/** What a connection showed, and when by `performance.now()`. */
-export type ObservedInstance = Pick<Inspection, 'instance' | 'address'> & { readAt?: number };
+import { dialectOf, type Session } from './sql/session.js';
 
 export interface ReadFailure {
   error: unknown;
@@ -55,7 +54,7 @@ export async function refuseIfConnectionsHang(
 export class InstanceWatcher {
   readonly link: Link<Session>;
   /** The one that was last read, which may have ended since. */
-  lastSession: Session | undefined;
+  private lastSession: Session | undefined;
   private rejection: { reading: ReadFailure; at: number } | undefined;
 
   constructor(
@@ -81,6 +80,13 @@ export class InstanceWatcher {
     }
   }
 
+  /** Connects to another database of this server, once it has answered. */
+  async openDatabase(target: Target, database: string, signal: AbortSignal): Promise<ClientConnection> {
+    const { endpoint, lastSession } = this;
+    if (!lastSession) throw new Error('the server has not answered yet');
+    return dialectOf(lastSession).openDatabase(targetVia(target, endpoint, database), endpoint, signal);
+  }
+
   /** The instance with nothing seen in it. */
   blank(): Instance {
     return {
@@ -101,14 +107,18 @@ export class InstanceWatcher {
     };
   }
 
-  observeFailure({ error, rejected }: ReadFailure): ObservedInstance {
-    const failure = rejected ? 'rejected' : 'unavailable';
-    const phase = phaseOf(error);
+  blindSpotOf({ error }: ReadFailure): BlindSpot {
+    return queuedInPooler(error, this.endpoint) ?? unreachable(error);
+  }
+
+  observeFailure(reading: ReadFailure): ObservedInstance {
+    const failure = reading.rejected ? 'rejected' : 'unavailable';
+    const phase = phaseOf(reading.error);
     return {
       instance: {
         ...this.blank(),
         failure,
-        blindSpots: [queuedInPooler(error, this.endpoint) ?? unreachable(error)],
+        blindSpots: [this.blindSpotOf(reading)],
         ...(phase && { phase }),
       },
       address: { endpoint: this.endpoint },

@@ -1,22 +1,26 @@
+import type { Endpoint } from './connect/endpoint-schema.js';
 import { openConnection } from './connect/open.js';
-import type { Target, Endpoint } from './connect/target.js';
+import type { Target } from './connect/target.js';
 import type { Newcomer } from './engines/driver.js';
 import { DRIVERS } from './engines/drivers.js';
 import { InputError } from './errors.js';
+import { InstanceWatcher, refuseIfConnectionsHang } from './instance.js';
 import { readSettings, type Session } from './sql/session.js';
 
+const CONNECT_TIMEOUT_MILLIS = 4000;
+
+/** The connection to a server that the user named. */
+export const watchNamedServer = (target: Target): InstanceWatcher =>
+  new InstanceWatcher(target.endpoints[0], (signal) => openSession(target, signal), CONNECT_TIMEOUT_MILLIS);
+
 /** Opens the first endpoint that answers and suits `target_session_attrs`. */
-export async function openSession(
-  target: Target,
-  signal: AbortSignal,
-  beforeConnecting: (endpoint: Endpoint) => Promise<void>,
-): Promise<Session> {
+export async function openSession(target: Target, signal: AbortSignal): Promise<Session> {
   const wanted = target.parameters.target_session_attrs || 'any';
   let failure: unknown;
   for (const kind of wanted === 'prefer-standby' ? ['standby', 'any'] : [wanted]) {
     for (const endpoint of target.endpoints) {
       try {
-        await beforeConnecting(endpoint);
+        await refuseIfConnectionsHang(endpoint, target);
         const session = await openRecognised(target, endpoint, signal);
         if (suits(session.settings, kind)) return session;
         await session.client.end();

@@ -1,5 +1,5 @@
+import type { Socket } from 'node:net';
 import { TimeoutError } from '../errors.js';
-import type { ClientConnection } from './open.js';
 import { unlessSilent } from './silence.js';
 
 const ANSWER_TIMEOUT_MILLIS = 3000;
@@ -10,7 +10,7 @@ const ANSWER_TIMEOUT_MILLIS = 3000;
  * A backend that is stuck in start-up or in a query does not notice that its client has gone, and keeps
  * its slot. So what misses a deadline is left running, and nothing new starts until it has ended.
  */
-export class Link<C extends ClientConnection> {
+export class Link<C extends { socket: Socket; client: { end(): Promise<void> } }> {
   private connection: C | undefined;
   private overdue: TimeoutError | undefined;
   private turn: Promise<unknown> = Promise.resolve();
@@ -25,11 +25,12 @@ export class Link<C extends ClientConnection> {
   use<T>(work: (connection: C) => Promise<T>, timeoutMillis = ANSWER_TIMEOUT_MILLIS): Promise<T> {
     const result = this.turn.then(async () => {
       if (this.overdue) throw this.overdue;
-      if (!this.connection || this.connection.socket.destroyed) {
+      let { connection } = this;
+      if (!connection || connection.socket.destroyed) {
         const opening = this.open(this.closing.signal).then((opened) => (this.connection = opened));
-        await this.bounded(opening, this.connectTimeoutMillis, 'no connection');
+        connection = await this.bounded(opening, this.connectTimeoutMillis, 'no connection');
       }
-      return this.bounded(work(this.connection!), timeoutMillis, 'no answer');
+      return this.bounded(work(connection), timeoutMillis, 'no answer');
     });
     this.turn = result.catch(() => undefined);
     return result;

@@ -1,11 +1,12 @@
 import { isIP, Socket } from 'node:net';
-import pg from 'pg';
 import { codeOf, InputError, messageOf } from '../errors.js';
 import type { Endpoint } from './endpoint-schema.js';
+import { isSocket } from './endpoint.js';
 import { noteLogin } from './poolers.js';
 import { noteAnswer } from './silence.js';
-import { isSocket, passwordFor, type Target } from './target.js';
+import { passwordFor, type Target } from './target.js';
 import { tlsChoices, type TlsChoice } from './tls.js';
+import pg from 'pg';
 
 export const APPLICATION_NAME = 'waitgraph';
 

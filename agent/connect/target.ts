@@ -6,8 +6,6 @@ import { KEYWORDS, parseConninfo, type Parameters } from './conninfo.js';
 import type { Endpoint } from './endpoint-schema.js';
 import { readPassword, readService } from './user-files.js';
 
-export type { Endpoint };
-
 export interface Target {
   /** Tried in order. */
   endpoints: [Endpoint, ...Endpoint[]];
@@ -47,13 +45,7 @@ const MAY_BE_EMPTY = ['ssl_min_protocol_version', 'ssl_max_protocol_version'];
 export const sslModeOf = ({ sslmode, sslrootcert }: Parameters): string =>
   sslmode ?? (sslrootcert === 'system' ? 'verify-full' : 'prefer');
 
-export const isSocket = (endpoint: Endpoint): boolean => endpoint.address.startsWith('/');
 export const socketPath = (directory: string, port: number): string => join(directory, `.s.PGSQL.${port}`);
-export const isLoopback = (host: string): boolean => /^(localhost|127\.[\d.]+|::1)$/.test(host);
-
-export function labelOf({ host, port }: Endpoint): string {
-  return `${host.includes(':') ? `[${host}]` : host}:${port}`;
-}
 
 /** Applies libpq's precedence: the string, then its service, then the environment, then defaults. */
 export function resolveTarget(conninfo: string, env: NodeJS.ProcessEnv = process.env): Target {
@@ -130,3 +122,10 @@ export function passwordFor(target: Target, endpoint: Endpoint): string | undefi
     target.fallbackPassword?.()
   );
 }
+
+/** For another database or server, which may take the password that let us in at `via`. */
+export const targetVia = (target: Target, via: Endpoint, database = target.database): Target => ({
+  ...target,
+  database,
+  fallbackPassword: () => passwordFor(target, via),
+});

@@ -3,7 +3,9 @@ import { isIP } from 'node:net';
 import { join } from 'node:path';
 import { checkServerIdentity, type ConnectionOptions, type SecureVersion } from 'node:tls';
 import { InputError } from '../errors.js';
-import { isSocket, sslModeOf, type Target, type Endpoint } from './target.js';
+import type { Endpoint } from './endpoint-schema.js';
+import { isSocket } from './endpoint.js';
+import { sslModeOf, type Target } from './target.js';
 
 export type TlsChoice = ConnectionOptions | false;
 

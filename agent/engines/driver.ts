@@ -1,12 +1,12 @@
-/** All that the agent knows of an engine. Each has a folder here, and a line in drivers.ts. */
+/** What differs between the engines that speak PostgreSQL's protocol. Each has a folder, and a line in drivers.ts. */
 import type { ClientConnection } from '../connect/open.js';
 import type { Target } from '../connect/target.js';
-import type { InstanceWatcher, ObservedInstance, Reading } from '../instance.js';
+import type { ObservedInstance } from '../host/inspection.js';
+import type { InstanceWatcher, Reading } from '../instance.js';
 import type { Backend, BlindSpot, Engine, Instance } from '../observation/types.js';
 import type { PlanDialect } from '../plans/tree.js';
 import type { Profile } from '../probes/profile.js';
 import type { Session } from '../sql/session.js';
-import type { SignalAction } from '../sql/signal.js';
 import type { LockRow } from '../sql/views.js';
 
 /** `Facts` is what one look reads from the named server. The agent only carries it from `read` to `watch`. */
@@ -24,8 +24,6 @@ export interface EngineDriver<Facts extends object = object> {
   read(session: Session): Promise<Facts>;
   /** Called once the named server has answered. */
   watch(target: Target, named: InstanceWatcher, session: Session): ServerWatch<Facts>;
-  askBlockers(session: Session, pids: number[]): Promise<Record<number, number[]>>;
-  signal(session: Session, action: SignalAction, guard: string): Promise<boolean>;
   /** Absent if it has no backends to read on its host. */
   host?: HostSupport;
   /** Absent if it cannot be traced or held. */
@@ -45,10 +43,10 @@ export interface Newcomer {
 export interface ServerWatch<Facts extends object = object> {
   /** The hosts of all its instances, if the server lists them. */
   readonly hostNames: string[];
+  /** Of the instances other than the named one. */
+  readonly watchers: InstanceWatcher[];
   /** Never throws. The named server comes first. */
   observe(reading: Reading<Facts>, names: 'now' | 'later'): Promise<ObservedInstance[]>;
-  /** Of an instance other than the named one. */
-  watcherOf(server: string): InstanceWatcher | undefined;
   close(): void;
 }
 

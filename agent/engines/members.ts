@@ -1,7 +1,8 @@
 /** What the engines share whose catalog lists a cluster's other instances. */
 import { existsSync } from 'node:fs';
 import type { Endpoint } from '../connect/endpoint-schema.js';
-import { isLoopback, isSocket, socketPath } from '../connect/target.js';
+import { isLoopback, isSocket } from '../connect/endpoint.js';
+import { socketPath } from '../connect/target.js';
 
 export const MEMBER_CONNECT_TIMEOUT_MILLIS = 2500;
 export const MEMBER_LIST_LIFETIME_MILLIS = 5000;

@@ -1,9 +1,8 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { labelOf } from '../connect/target.js';
+import { labelOf } from '../connect/endpoint.js';
 import { driverOf } from '../engines/drivers.js';
 import { codeOf, within } from '../errors.js';
-import { refuseIfConnectionsHang } from '../instance.js';
 import { openSession } from '../open-session.js';
 import { HOLD_APPLICATION } from '../probes/server-facts.js';
 import { dialectOf, type Session } from '../sql/session.js';
@@ -64,7 +63,7 @@ export async function lockAndHold(
 }
 
 async function open({ target }: LockRequest, signal: AbortSignal): Promise<Session> {
-  const session = await openSession(target, signal, (endpoint) => refuseIfConnectionsHang(endpoint, target));
+  const session = await openSession(target, signal);
   return driverOf(session.engine).sessionForLocking?.(target, session, signal) ?? session;
 }
 

@@ -1,13 +1,12 @@
 import { distinct, groupBy } from '../collections.js';
-import { isLoopback, isSocket } from '../connect/target.js';
+import { isLoopback, isSocket } from '../connect/endpoint.js';
 import { InputError, messageOf } from '../errors.js';
-import type { ObservedInstance } from '../instance.js';
 import type { BlindSpot, Instance, PlanReading } from '../observation/types.js';
 import type { PlanRequest } from '../plans/request-schema.js';
 import { LOCAL_HOST, type ProbeHost } from '../probes/host.js';
 import type { RemoteAgent } from '../remote/client.js';
 import { addHolds } from './held-backends.js';
-import type { Inspecting, Address, Inspection } from './inspection.js';
+import type { Address, Inspecting, Inspection, ObservedInstance } from './inspection.js';
 import { HostInspector } from './inspector.js';
 import type { Stack } from './stacks/stack-schema.js';
 

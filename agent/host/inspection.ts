@@ -3,6 +3,9 @@ import { findLocalServer, postmasterOf } from './proc/postmaster.js';
 
 export type * from './inspection-schema.js';
 
+/** What a connection showed, and when by `performance.now()`. */
+export type ObservedInstance = Pick<Inspection, 'instance' | 'address'> & { readAt?: number };
+
 /** The side of a host that adds what only it can see. */
 export interface Inspecting {
   /** For each address: this machine's id if the server is here, or null. */

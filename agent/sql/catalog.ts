@@ -1,10 +1,11 @@
-import { ServerAgent } from '../agent.js';
-import type { Target } from '../connect/target.js';
+import { labelOf } from '../connect/endpoint.js';
+import { resolveTarget, type Target } from '../connect/target.js';
 import { driverOf } from '../engines/drivers.js';
+import { PostgresqlAgent } from '../engines/postgresql/agent.js';
 import { codeOf, InputError, messageOf } from '../errors.js';
 import type { InstanceWatcher } from '../instance.js';
-import { watchNamedServer } from '../named-server.js';
 import type { Engine, Instance, Lock } from '../observation/types.js';
+import { watchNamedServer } from '../open-session.js';
 import type { Names } from './names.js';
 import { namesOn, observeSql, readSql } from './reading.js';
 import { observeRows } from './rows.js';
@@ -25,28 +26,33 @@ export interface Relation {
 
 /** What tracing and holding ask a server through SQL: ids for names, and names for ids. */
 export class Catalog {
+  readonly target: Target;
   private readonly watcher: InstanceWatcher;
   private readonly names: Names;
   private asked = new Set<string>();
   private askedSince = performance.now();
 
-  constructor(readonly target: Target) {
-    this.watcher = watchNamedServer(target);
-    this.names = namesOn(target, this.watcher);
+  constructor(
+    private readonly given: string,
+    env?: NodeJS.ProcessEnv,
+  ) {
+    this.target = resolveTarget(given, env);
+    this.watcher = watchNamedServer(this.target);
+    this.names = namesOn(this.target, this.watcher);
   }
 
   /** The server and the instances behind it, and the id of the database that was named. */
   async survey(): Promise<{ engine: Engine; instances: Instance[]; database: number }> {
     const reading = await this.watcher.read(readSql);
-    const { instance } = observeSql(this.watcher, reading, this.names);
     if ('error' in reading) {
-      const { what, fix } = instance.blindSpots[0]!;
-      throw new Error(`${instance.server}: ${what.replace(/; showing.*/, '')}; ${fix}`);
+      const { what, fix } = this.watcher.blindSpotOf(reading);
+      throw new Error(`${labelOf(this.watcher.endpoint)}: ${what}; ${fix}`);
     }
+    const { instance } = observeSql(this.watcher, reading, this.names);
     const { engine } = reading.session;
     const { database } = reading.views.self;
     if (!driverOf(engine).isCluster) return { engine, instances: [instance], database };
-    const agent = new ServerAgent(this.target);
+    const agent = new PostgresqlAgent(this.given, this.target);
     return { engine, instances: await agent.look().finally(() => agent.close()), database };
   }
 

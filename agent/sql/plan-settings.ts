@@ -1,14 +1,6 @@
+import type { PlanSettings } from '../agent.js';
 import type { Backend } from '../observation/types.js';
 import { select, type Session } from './session.js';
-
-/** What a bug report says of a server. */
-export interface PlanSettings {
-  version: string;
-  /** As our own session has them. */
-  settings: Record<string, string>;
-  /** Those that ALTER ROLE or ALTER DATABASE set. Null stands for all. */
-  overrides: { role: string | null; database: string | null; name: string; value: string }[];
-}
 
 /** Named one by one or by family, so that no setting that may hold a secret gets in. */
 const SHAPING = new RegExp(

@@ -1,6 +1,8 @@
+import { isLoopback } from '../connect/endpoint.js';
 import { isPooled, ownConnectionSpots } from '../connect/poolers.js';
-import { isLoopback, passwordFor, type Target } from '../connect/target.js';
-import type { InstanceWatcher, ObservedInstance, Reading } from '../instance.js';
+import type { Target } from '../connect/target.js';
+import type { ObservedInstance } from '../host/inspection.js';
+import type { InstanceWatcher, Reading } from '../instance.js';
 import { describeGroup, type BlindSpot, type Instance } from '../observation/types.js';
 import { Names } from './names.js';
 import { HIDDEN_QUERY, observeRows } from './rows.js';
@@ -66,13 +68,8 @@ export function observeSql(
 }
 
 /** The names of a watched server's objects, in any of its databases. */
-export function namesOn(target: Target, watcher: InstanceWatcher): Names {
-  return new Names((database, signal) => {
-    const { endpoint, lastSession } = watcher;
-    const other = { ...target, database, fallbackPassword: () => passwordFor(target, endpoint) };
-    return dialectOf(lastSession!).openDatabase(other, endpoint, signal);
-  });
-}
+export const namesOn = (target: Target, watcher: InstanceWatcher): Names =>
+  new Names((database, signal) => watcher.openDatabase(target, database, signal));
 
 function connectionSlotsOf({ settings }: Session): number {
   const count = (name: string): number => Number(settings.get(name) ?? 0);

@@ -1,6 +1,7 @@
-import { labelOf, type Target } from '../connect/target.js';
+import { labelOf } from '../connect/endpoint.js';
+import type { Target } from '../connect/target.js';
 import { messageOf } from '../errors.js';
-import { watchNamedServer } from '../named-server.js';
+import { watchNamedServer } from '../open-session.js';
 import { dialectOf, select, type Session } from './session.js';
 
 /** Whose backends the connected role may cancel and terminate. */

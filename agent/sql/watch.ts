@@ -1,6 +1,7 @@
 import type { Target } from '../connect/target.js';
 import type { ServerWatch } from '../engines/driver.js';
-import type { InstanceWatcher, ObservedInstance, Reading } from '../instance.js';
+import type { ObservedInstance } from '../host/inspection.js';
+import type { InstanceWatcher, Reading } from '../instance.js';
 import type { Names } from './names.js';
 import { namesOn, observeSql, type SqlFacts } from './reading.js';
 import { RowLockers } from './row-lockers.js';
@@ -35,6 +36,10 @@ export class SqlWatch implements ServerWatch<SqlFacts> {
     return this.members?.hostNames ?? [];
   }
 
+  get watchers(): InstanceWatcher[] {
+    return this.members?.watchers ?? [];
+  }
+
   async observe(reading: Reading<SqlFacts>, names: 'now' | 'later'): Promise<ObservedInstance[]> {
     const answered = 'views' in reading;
     const members = await this.members?.read(answered);
@@ -55,10 +60,6 @@ export class SqlWatch implements ServerWatch<SqlFacts> {
     const named = observeSql(this.watcher, reading, this.names);
     named.instance.blindSpots.push(...unnamed);
     return members?.observe(named, this.names) ?? [named];
-  }
-
-  watcherOf(server: string): InstanceWatcher | undefined {
-    return this.members?.watcherOf(server);
   }
 
   close(): void {

@@ -1,4 +1,3 @@
-import { resolveTarget } from '../../agent/connect/target.js';
 import { coordinatesSessions } from '../../agent/engines/drivers.js';
 import { InputError } from '../../agent/errors.js';
 import type { Hold, HoldRequest, StopPoint, StopRequest } from '../../agent/holds/hold-schema.js';
@@ -45,13 +44,12 @@ async function takeLock(server: string | undefined, options: HoldOptions): Promi
   if (!object) throw new InputError('a hold needs a target: --relation or --advisory');
   if (others.length > 0 || (options.mode ?? []).length > 1)
     throw new InputError('a hold takes one lock in one mode; start another for the next');
-  const target = resolveTarget(server ?? '');
-  const catalog = new Catalog(target);
+  const catalog = new Catalog(server ?? '');
   const lock = await lockStatement(catalog, object, options.mode?.[0]).finally(() => catalog.close());
   if (options.printScript) return void process.stdout.write(`${lock.statement};\n`);
   await run(await probeHosts(server, options), server ?? '', options, {
     kind: 'lock',
-    target,
+    target: catalog.target,
     ...lock,
     patienceMillis: options.lockTimeout,
     leaseMillis: options.for,

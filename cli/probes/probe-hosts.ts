@@ -1,5 +1,4 @@
-import { ServerAgent } from '../../agent/agent.js';
-import { resolveTarget } from '../../agent/connect/target.js';
+import { agentFor } from '../../agent/engines/agents.js';
 import { InputError } from '../../agent/errors.js';
 import { Hosts } from '../../agent/host/hosts.js';
 import { LOCAL_HOST, type ProbeHost } from '../../agent/probes/host.js';
@@ -11,7 +10,7 @@ export async function hostsFor(server: string | undefined, options: HostOptions)
   const plan = await agentPlan(options);
   const hosts = new Hosts(plan);
   if (plan?.discovers) {
-    const agent = new ServerAgent(resolveTarget(server ?? ''), hosts);
+    const agent = agentFor(server ?? '')(hosts);
     await agent.look().finally(() => agent.close());
   }
   return hosts;

@@ -1,4 +1,3 @@
-import { resolveTarget } from '../../agent/connect/target.js';
 import { InputError } from '../../agent/errors.js';
 import type { ProbeHost } from '../../agent/probes/host.js';
 import { Catalog } from '../../agent/sql/catalog.js';
@@ -31,7 +30,7 @@ export async function withSelection(
     ...options,
     profile: options.profile === undefined ? undefined : await loadProfile(options.profile),
   };
-  const catalog = options.process ? undefined : new Catalog(resolveTarget(server ?? ''));
+  const catalog = options.process ? undefined : new Catalog(server ?? '');
   try {
     const resolved = catalog
       ? await resolveForServer(catalog, selection, purpose)

@@ -1,11 +1,8 @@
-import { isLoopback, labelOf, passwordFor, type Target } from '../../connect/target.js';
+import { isLoopback } from '../../connect/endpoint.js';
+import { targetVia, type Target } from '../../connect/target.js';
 import { messageOf, within } from '../../errors.js';
-import {
-  InstanceWatcher,
-  refuseIfConnectionsHang,
-  type ObservedInstance,
-  type Reading,
-} from '../../instance.js';
+import type { ObservedInstance } from '../../host/inspection.js';
+import { InstanceWatcher, refuseIfConnectionsHang, type Reading } from '../../instance.js';
 import { isIdle, type BlindSpot, type Engine, type Instance } from '../../observation/types.js';
 import { readSql, type SqlFacts } from '../../sql/reading.js';
 import type { Session } from '../../sql/session.js';
@@ -45,8 +42,12 @@ export class CitusCluster implements ServerWatch<SqlFacts> {
     this.metadata = new Metadata(target, named);
   }
 
+  get watchers(): InstanceWatcher[] {
+    return [...this.others.values()].map(({ watcher }) => watcher);
+  }
+
   get hostNames(): string[] {
-    return [this.named, ...[...this.others.values()].map(({ watcher }) => watcher)].flatMap(({ endpoint }) =>
+    return [this.named, ...this.watchers].flatMap(({ endpoint }) =>
       endpoint.host === this.named.endpoint.host ? 'localhost' : endpoint.host,
     );
   }
@@ -82,10 +83,6 @@ export class CitusCluster implements ServerWatch<SqlFacts> {
     named.blindSpots.push(...unlistedParts(list, named));
     await this.nameShards(instances, list.database, answered);
     return observed;
-  }
-
-  watcherOf(server: string): InstanceWatcher | undefined {
-    return [...this.others.values()].find(({ watcher }) => labelOf(watcher.endpoint) === server)?.watcher;
   }
 
   close(): void {
@@ -130,7 +127,7 @@ export class CitusCluster implements ServerWatch<SqlFacts> {
     const sharesHost =
       isLoopback(row.host) || nodes.some(({ group, host }) => group === ownGroup && host === row.host);
     const endpoint = memberEndpoint(via, row.host, row.port, sharesHost);
-    const target = { ...this.target, database, fallbackPassword: () => passwordFor(this.target, via) };
+    const target = targetVia(this.target, via, database);
     const open = async (signal: AbortSignal): Promise<Session> => {
       await refuseIfConnectionsHang(endpoint, target);
       return openNode(target, endpoint, row.group, signal);

@@ -1,8 +1,8 @@
 import { Link } from '../../connect/link.js';
 import type { ClientConnection } from '../../connect/open.js';
-import { passwordFor, type Target } from '../../connect/target.js';
+import type { Target } from '../../connect/target.js';
 import type { InstanceWatcher } from '../../instance.js';
-import { dialectOf, select } from '../../sql/session.js';
+import { select } from '../../sql/session.js';
 import { MEMBER_CONNECT_TIMEOUT_MILLIS } from '../members.js';
 
 export interface NodeRow {
@@ -77,13 +77,9 @@ export class Metadata {
   private moveTo(database: string | undefined): void {
     if (database === this.elsewhere?.database) return;
     this.close();
-    const open = (signal: AbortSignal): Promise<ClientConnection> => {
-      const { endpoint, lastSession } = this.named;
-      const fallbackPassword = (): string | undefined => passwordFor(this.target, endpoint);
-      const there = { ...this.target, database: database!, fallbackPassword };
-      return dialectOf(lastSession!).openDatabase(there, endpoint, signal);
-    };
-    this.elsewhere =
-      database === undefined ? undefined : { database, link: new Link(open, MEMBER_CONNECT_TIMEOUT_MILLIS) };
+    this.elsewhere = undefined;
+    if (database === undefined) return;
+    const open = this.named.openDatabase.bind(this.named, this.target, database);
+    this.elsewhere = { database, link: new Link(open, MEMBER_CONNECT_TIMEOUT_MILLIS) };
   }
 }

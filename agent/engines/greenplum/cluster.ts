@@ -1,13 +1,8 @@
-import type { Endpoint } from '../../connect/endpoint-schema.js';
 import { Link } from '../../connect/link.js';
-import { labelOf, passwordFor, type Target } from '../../connect/target.js';
+import { passwordFor, type Target } from '../../connect/target.js';
 import { InputError, messageOf, TimeoutError } from '../../errors.js';
-import {
-  InstanceWatcher,
-  refuseIfConnectionsHang,
-  type ObservedInstance,
-  type Reading,
-} from '../../instance.js';
+import type { ObservedInstance } from '../../host/inspection.js';
+import { InstanceWatcher, refuseIfConnectionsHang, type Reading } from '../../instance.js';
 import type { BlindSpot, Engine } from '../../observation/types.js';
 import type { Names } from '../../sql/names.js';
 import { observeSql, readSql, type SqlFacts } from '../../sql/reading.js';
@@ -134,13 +129,13 @@ export class Cluster implements Members {
     return [coordinator, ...segments];
   }
 
-  watcherOf(server: string): InstanceWatcher | undefined {
-    return [...this.segments.values()].find(({ watcher }) => labelOf(watcher.endpoint) === server)?.watcher;
+  get watchers(): InstanceWatcher[] {
+    return [...this.segments.values()].map(({ watcher }) => watcher);
   }
 
   close(): void {
     this.relay.close();
-    for (const { watcher } of this.segments.values()) watcher.link.close();
+    for (const { link } of this.watchers) link.close();
   }
 
   /** Follows failovers and expansions. While the catalog cannot be read, the last list stands. */
@@ -159,7 +154,7 @@ export class Cluster implements Members {
           .filter(({ role }) => role === 'm')
           .map(({ content, address, port }) => [content, `${address}:${port}`]),
       );
-      const coordinatorRow = rows.find((row) => row.content === COORDINATOR);
+      const coordinatorHost = rows.find((row) => row.content === COORDINATOR)?.hostname;
       this.hostNames = rows.map(({ hostname }) => hostname);
       const old = this.segments;
       this.segments = new Map(
@@ -167,7 +162,7 @@ export class Cluster implements Members {
           .filter((row) => row.content >= 0)
           .map((row) => {
             const key = JSON.stringify(row);
-            return [key, old.get(key) ?? this.watch(row.content, this.endpointOf(row, coordinatorRow))];
+            return [key, old.get(key) ?? this.watch(row, coordinatorHost)];
           }),
       );
       for (const [key, { watcher }] of old) if (!this.segments.has(key)) watcher.link.close();
@@ -181,14 +176,8 @@ export class Cluster implements Members {
     }
   }
 
-  private endpointOf(
-    { hostname, address, port }: SegmentRow,
-    coordinatorRow: SegmentRow | undefined,
-  ): Endpoint {
-    return memberEndpoint(this.coordinator.endpoint, address, port, hostname === coordinatorRow?.hostname);
-  }
-
-  private watch(content: number, endpoint: Endpoint): Segment {
+  private watch({ content, hostname, address, port }: SegmentRow, coordinatorHost?: string): Segment {
+    const endpoint = memberEndpoint(this.coordinator.endpoint, address, port, hostname === coordinatorHost);
     const open = async (signal: AbortSignal): Promise<Session> => {
       await refuseIfConnectionsHang(endpoint, this.target);
       const session = await openGreenplum(this.target, endpoint, this.engine.family, 'utility', signal);

@@ -1,7 +1,5 @@
 import type { BlindSpot, Engine } from '../../observation/types.js';
 import { readSql, type SqlFacts } from '../../sql/reading.js';
-import { signalBackend } from '../../sql/signal.js';
-import { readBlockers } from '../../sql/views.js';
 import { SqlWatch } from '../../sql/watch.js';
 import type { EngineDriver } from '../driver.js';
 import type { Adapter } from './adapter.js';
@@ -33,8 +31,6 @@ export const GREENPLUM_DRIVER: EngineDriver<SqlFacts> = {
     const content = Number(settings.get('gp_contentid') ?? COORDINATOR);
     return new SqlWatch(target, named, new Cluster(target, named, engine, content));
   },
-  askBlockers: readBlockers,
-  signal: signalBackend,
   host: {
     unseen: OTHER_HOST,
     memoryReader: ({ cluster, engine }) =>

@@ -1,5 +1,6 @@
+import type { Endpoint } from '../../connect/endpoint-schema.js';
 import { openConnection, type ClientConnection } from '../../connect/open.js';
-import type { Target, Endpoint } from '../../connect/target.js';
+import type { Target } from '../../connect/target.js';
 import type { Engine } from '../../observation/types.js';
 import type { Dialect } from '../../sql/dialect.js';
 import {

@@ -1,4 +1,3 @@
-import { InputError } from '../../errors.js';
 import type { InstanceWatcher } from '../../instance.js';
 import type { EngineDriver, ServerWatch } from '../driver.js';
 import { readConsole, recogniseConsole, type ConsoleFacts } from './console.js';
@@ -8,6 +7,7 @@ function watchConsole(watcher: InstanceWatcher): ServerWatch<ConsoleFacts> {
   const pools = new PoolReader();
   return {
     hostNames: [],
+    watchers: [],
     observe(reading) {
       if ('error' in reading) return Promise.resolve([watcher.observeFailure(reading)]);
       const instance = {
@@ -19,12 +19,9 @@ function watchConsole(watcher: InstanceWatcher): ServerWatch<ConsoleFacts> {
       };
       return Promise.resolve([{ instance, address: { endpoint: watcher.endpoint } }]);
     },
-    watcherOf: () => undefined,
     close: () => undefined,
   };
 }
-
-const refuse = (): Promise<never> => Promise.reject(new InputError('PgBouncer has no backends of its own'));
 
 export const PGBOUNCER_DRIVER: EngineDriver<ConsoleFacts> = {
   name: 'PgBouncer',
@@ -33,6 +30,4 @@ export const PGBOUNCER_DRIVER: EngineDriver<ConsoleFacts> = {
   recognise: recogniseConsole,
   read: readConsole,
   watch: (_target, named) => watchConsole(named),
-  askBlockers: refuse,
-  signal: refuse,
 };

@@ -1,7 +1,5 @@
 import type { BlindSpot } from '../../observation/types.js';
 import { readSql, type SqlFacts } from '../../sql/reading.js';
-import { signalBackend } from '../../sql/signal.js';
-import { readBlockers } from '../../sql/views.js';
 import { SqlWatch } from '../../sql/watch.js';
 import type { EngineDriver } from '../driver.js';
 import { POSTGRESQL_PROFILES } from './profiles.js';
@@ -21,8 +19,6 @@ export const POSTGRESQL_DRIVER: EngineDriver<SqlFacts> = {
   recognise: recognisePostgresql,
   read: readSql,
   watch: (target, named) => new SqlWatch(target, named),
-  askBlockers: readBlockers,
-  signal: signalBackend,
   host: { unseen: NOT_LOCAL, plans: async () => (await import('../../plans/tree.js')).POSTGRESQL_PLANS },
   probes: {
     profiles: POSTGRESQL_PROFILES,

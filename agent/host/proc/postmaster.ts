@@ -1,5 +1,9 @@
+import { lookup } from 'node:dns/promises';
+import { statSync } from 'node:fs';
+import { networkInterfaces } from 'node:os';
 import type { Endpoint } from '../../connect/endpoint-schema.js';
-import { isLoopback, isSocket, socketPath } from '../../connect/target.js';
+import { isLoopback, isSocket } from '../../connect/endpoint.js';
+import { socketPath } from '../../connect/target.js';
 import { within } from '../../errors.js';
 import type { OwnBackend } from '../inspection-schema.js';
 import {
@@ -12,9 +16,6 @@ import {
   type ProcessStat,
 } from './process.js';
 import { tcpSockets, unixSockets } from './sockets.js';
-import { lookup } from 'node:dns/promises';
-import { statSync } from 'node:fs';
-import { networkInterfaces } from 'node:os';
 
 const AGE_TOLERANCE_MILLIS = 2000;
 const DNS_TIMEOUT_MILLIS = 500;

@@ -1,0 +1,10 @@
+import type { Agent } from '../agent.js';
+import { resolveTarget } from '../connect/target.js';
+import type { Hosts } from '../host/hosts.js';
+import { PostgresqlAgent } from './postgresql/agent.js';
+
+/** Reads what the user typed, or throws InputError. The hosts come second, because making them starts programs. */
+export function agentFor(given: string): (hosts: Hosts) => Agent {
+  const target = resolveTarget(given);
+  return (hosts) => new PostgresqlAgent(given, target, hosts);
+}
