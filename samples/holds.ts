@@ -1,5 +1,4 @@
 import { EventEmitter, once } from 'node:events';
-import { resolveTarget } from '../agent/connect/target.js';
 import { holdOnHost } from '../agent/holds/run.js';
 import { probeObstacle } from '../agent/probes/obstacles.js';
 import { Catalog } from '../agent/sql/catalog.js';
@@ -23,7 +22,7 @@ export const HELD_REFRESH: Sample & { obstacle(): string | undefined; tidy(): Pr
   async stage(stage) {
     await createTable(stage);
     await stage.admin.query('create materialized view totals as select sum(v) from t');
-    const catalog = new Catalog(resolveTarget(stage.uri, {}));
+    const catalog = new Catalog(stage.uri, {});
     const selection = { relation: ['totals'], mode: ['AccessExclusiveLock'] };
     const resolved = await resolveForServer(catalog, selection, 'hold').finally(() => catalog.close());
 

@@ -1,6 +1,6 @@
 /** A pooled connection keeps the name, and the session's locks, of clients that have long gone on to other work. */
+import type { SignalAction } from '../../agent/agent.js';
 import type { Backend, Instance } from '../../agent/observation/types.js';
-import type { SignalAction } from '../../agent/sql/signal.js';
 import { timestamp } from '../advice/guards.js';
 import { quoteLiteral } from '../advice/steps.js';
 import { hasUnreadLocks, lockGroupsOf, locksOf } from '../graph/claims.js';

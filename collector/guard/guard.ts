@@ -1,5 +1,4 @@
-import pg from 'pg';
-import { messageOf } from '../../agent/errors.js';
+import { messageOf, RefusedError } from '../../agent/errors.js';
 import { isIdle, type Backend } from '../../agent/observation/types.js';
 import { micros } from '../../agent/sql/views.js';
 import { timestamp } from '../advice/guards.js';
@@ -128,7 +127,7 @@ export class Guard {
       );
       return wasSent ? ['done'] : ['missed', 'it has ended or moved on'];
     } catch (error) {
-      return error instanceof pg.DatabaseError
+      return error instanceof RefusedError
         ? ['refused', `the server refused: ${messageOf(error)}`]
         : ['failed', `the server did not answer: ${messageOf(error)}`];
     }

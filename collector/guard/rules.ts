@@ -1,7 +1,7 @@
 import { z } from 'zod';
+import type { SignalAction } from '../../agent/agent.js';
 import { InputError, messageOf } from '../../agent/errors.js';
 import type { Backend } from '../../agent/observation/types.js';
-import type { SignalAction } from '../../agent/sql/signal.js';
 import { millisIn } from '../text/durations.js';
 
 const FIELDS = ['application', 'user', 'database', 'state'] as const;

@@ -1,4 +1,4 @@
-import type { SignalAction } from '../../agent/sql/signal.js';
+import type { SignalAction } from '../../agent/agent.js';
 import type { Node } from '../graph/node.js';
 
 export const ACTIONS_A_MINUTE = 6;

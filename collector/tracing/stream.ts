@@ -1,5 +1,4 @@
 import { groupBy } from '../../agent/collections.js';
-import type { Target } from '../../agent/connect/target.js';
 import type { Engine } from '../../agent/observation/types.js';
 import type { LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 import { LOCAL_HOST, type ProbeHost } from '../../agent/probes/host.js';
@@ -33,13 +32,13 @@ export function traceRequest(
 
 /** Streams a server's events, with their objects named, until `signal` aborts. It throws one sentence and the fix. */
 export async function traceServer(
-  target: Target,
+  server: string,
   selection: TraceSelection,
   listener: TraceListener<ProbeEvent>,
   signal: AbortSignal,
   hosts: ProbeHost[] = [LOCAL_HOST],
 ): Promise<void> {
-  const catalog = new Catalog(target);
+  const catalog = new Catalog(server);
   try {
     const resolved = await resolveForServer(catalog, selection, 'trace');
     await traceNaming(catalog, resolved, traceRequest(resolved, selection), listener, signal, hosts);

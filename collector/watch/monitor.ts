@@ -1,11 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Agent, Intervention } from '../../agent/agent.js';
+import type { Agent, Intervention, PlanSettings } from '../../agent/agent.js';
 import { distinct, groupBy } from '../../agent/collections.js';
 import { within } from '../../agent/errors.js';
 import type { Instance, Look } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { TraceListener } from '../../agent/probes/request.js';
-import type { PlanSettings } from '../../agent/sql/plan-settings.js';
 import type { GuardScope } from '../advice/guards.js';
 import { guardFor } from '../advice/steps.js';
 import { ownerOf, type Node } from '../graph/node.js';
@@ -19,8 +18,6 @@ import { PlanReads } from './plan-reads.js';
 
 /** Long enough for a lost interconnect packet to be sent again, and for any running process to get a core. */
 export const LOOK_GAP_MILLIS = 500;
-/** The admin database of every PgBouncer. */
-const CONSOLE = 'pgbouncer';
 const QUESTIONS_PER_ROUND = 16;
 const QUESTION_BUDGET_MILLIS = 1000;
 
@@ -59,10 +56,10 @@ export class Monitor {
     return performance.now() - this.lookedAt;
   }
 
-  /** In the last look. A console that has never answered is known by the name of its database. */
+  /** In the last look. */
   get havePoolersAnswered(): boolean {
     return (this.latest?.instances ?? []).every(
-      ({ server, failure }) => !failure || this.agentOfServer.get(server)?.target.database !== CONSOLE,
+      ({ server, failure }) => !failure || !this.agentOfServer.get(server)?.isPooler,
     );
   }
 
@@ -145,9 +142,9 @@ export class Monitor {
     const ending = AbortSignal.any([signal, failure.signal]);
     await Promise.all(
       distinct(this.agentOfServer.size > 0 ? this.agentOfServer.values() : this.agents).map(
-        async ({ target, hosts }) =>
+        async ({ given, hosts }) =>
           // An agent that cannot be used is a blind spot of every look already.
-          traceServer(target, selection, listener, ending, await hosts.probeHosts(() => undefined)).catch(
+          traceServer(given, selection, listener, ending, await hosts.probeHosts(() => undefined)).catch(
             (error: unknown) => failure.abort(error),
           ),
       ),
@@ -159,17 +156,21 @@ export class Monitor {
     for (const agent of this.agents) agent.close();
   }
 
-  /** What pg_blocking_pids says of the first few of these waiters. */
+  /** What the server says of the first few of these waiters. */
   async askBlockers(instance: Instance, waiters: Node[]): Promise<Record<number, number[]>> {
-    if (!namesBlockers(instance)) return {};
+    if (!this.namesBlockers(instance)) return {};
     const pids = waiters.slice(0, QUESTIONS_PER_ROUND).map((node) => node.backend!.pid);
     const answer = this.agentOfServer.get(instance.server)!.askBlockers(instance.server, pids);
     // A distant server is as slow to answer a question as it was to be looked at.
     return within(QUESTION_BUDGET_MILLIS + this.lookMillis, answer, 'no answer');
   }
 
+  private namesBlockers(instance: Instance): boolean {
+    return this.agentOfServer.get(instance.server)?.namesBlockers(instance) ?? false;
+  }
+
   private async addBlockers(waiters: Node[]): Promise<boolean> {
-    const answerable = waiters.filter(({ instance }) => namesBlockers(instance));
+    const answerable = waiters.filter(({ instance }) => this.namesBlockers(instance));
     const answers = await Promise.allSettled(
       [...groupBy(answerable, (node) => node.instance)].map(async ([instance, nodes]) => {
         Object.assign(instance.blockers, await this.askBlockers(instance, nodes));
@@ -179,16 +180,12 @@ export class Monitor {
   }
 }
 
-/** Greenplum 6 has no pg_blocking_pids. */
-const namesBlockers = ({ source, engine }: Instance): boolean =>
-  source === 'sql' && engine!.versionNumber >= 90600;
-
 /** A pooler's console has the address of any server that is watched through that pooler. */
 function withConsolesApart<T extends { agent: Agent; instance: Instance }>(sightings: T[]): T[] {
   for (const { agent, instance } of sightings) {
     const isShared = (other: T): boolean =>
-      other.instance.server === instance.server && other.agent.target.database !== agent.target.database;
-    if (instance.pooler && sightings.some(isShared)) instance.server += `/${agent.target.database}`;
+      other.instance.server === instance.server && other.agent.qualifier !== agent.qualifier;
+    if (instance.pooler && sightings.some(isShared)) instance.server += `/${agent.qualifier}`;
   }
   return sightings;
 }

@@ -9,10 +9,6 @@ const UNASKED_MILLIS = 3000;
 /** Many sessions may hang on the same query, and a few of them explain it. */
 const MAX_UNASKED = 8;
 
-/** Nobody should be told to install symbols for one of these. */
-const WITHOUT_PLAN =
-  /^\s*(alter|drop|(auto)?vacuum|analyze|lock|truncate|reindex|cluster|commit|start_replication|create (unique )?index)\b[^;]*(;\s*)?$/i;
-
 const keyOf = ({ id, backend }: Node): string => `${id} ${backend!.queryStartedAt}`;
 
 /** Puts the plans of running statements into their backends' observations. */
@@ -22,8 +18,9 @@ export class PlanReads {
   constructor(private readonly agentOf: (server: string) => Agent) {}
 
   async add(session: Node): Promise<void> {
-    if (session.backend?.state === 'active' && !WITHOUT_PLAN.test(session.backend.query ?? ''))
-      session.backend.plan = await (this.ofHangs.get(keyOf(session)) ?? this.read(session));
+    const { instance, backend } = session;
+    if (backend && this.agentOf(instance.server).mayHavePlan(backend))
+      backend.plan = await (this.ofHangs.get(keyOf(session)) ?? this.read(session));
   }
 
   /** Each is read once for as long as it hangs. An answer that is late goes into a later look. */
@@ -45,22 +42,8 @@ export class PlanReads {
     );
   }
 
-  private async read({ instance, backend }: Node): Promise<PlanReading> {
-    const { server, engine, postmaster } = instance;
-    const { pid, queryStartedAt: startedAt } = backend!;
-    if (!postmaster)
-      return {
-        unread: 'its process is not visible here',
-        fix: "run waitgraph on the server's host, or add --ssh",
-      };
-    if (!engine || instance.source !== 'sql' || startedAt === null)
-      return { unread: 'the server has not said which statement it runs', fix: null };
-    const answer = this.agentOf(server).hosts.readPlan(server, {
-      engine,
-      postmaster: postmaster.pid,
-      pid,
-      startedAt,
-    });
+  private read({ instance, backend }: Node): Promise<PlanReading> {
+    const answer = this.agentOf(instance.server).readPlan(instance, backend!);
     return within(ASKED_MILLIS, answer, 'no answer').catch((error: unknown) => ({
       unread: messageOf(error),
       fix: null,

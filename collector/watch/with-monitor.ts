@@ -1,5 +1,4 @@
-import { ServerAgent } from '../../agent/agent.js';
-import { resolveTarget } from '../../agent/connect/target.js';
+import { agentFor } from '../../agent/engines/agents.js';
 import { Hosts } from '../../agent/host/hosts.js';
 import { agentPlan, type HostOptions } from './agent-plan.js';
 import { Monitor } from './monitor.js';
@@ -15,10 +14,10 @@ export async function openMonitor(
   servers: readonly string[],
   options: MonitorOptions,
 ): Promise<{ monitor: Monitor; close: () => void }> {
-  const targets = (servers.length > 0 ? [...new Set(servers)] : ['']).map((server) => resolveTarget(server));
+  const makers = (servers.length > 0 ? [...new Set(servers)] : ['']).map(agentFor);
   const hosts = new Hosts(await agentPlan(options));
   const monitor = new Monitor(
-    targets.map((target) => new ServerAgent(target, hosts)),
+    makers.map((make) => make(hosts)),
     options.stuckAfter,
     options.lookGapMillis,
   );

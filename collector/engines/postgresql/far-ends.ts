@@ -1,5 +1,5 @@
 import { distinct, groupBy } from '../../../agent/collections.js';
-import { isLoopback } from '../../../agent/connect/target.js';
+import { isLoopback } from '../../../agent/connect/endpoint.js';
 import {
   isIdle,
   type Connection,

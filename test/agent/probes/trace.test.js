@@ -1,7 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
-import { resolveTarget } from '../../../dist/agent/connect/target.js';
 import { probeEventSchema } from '../../../dist/agent/probes/event.js';
 import { traceServer } from '../../../dist/collector/tracing/stream.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
@@ -25,12 +24,9 @@ describe('the life of a lock', () => {
     if (OBSTACLE || !findPostgres()) return;
     await new Promise((armed, fail) => {
       const listener = { armed, events: (batch) => events.push(...batch) };
-      tracing = traceServer(
-        resolveTarget(world.server.uri(), {}),
-        { application: ['subject'] },
-        listener,
-        ending.signal,
-      ).catch(fail);
+      tracing = traceServer(world.server.uri(), { application: ['subject'] }, listener, ending.signal).catch(
+        fail,
+      );
     });
   });
   afterAll(() => (ending.abort(), tracing));
