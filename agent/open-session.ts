@@ -1,7 +1,7 @@
 import type { Endpoint } from './connect/endpoint-schema.js';
 import { openConnection } from './connect/open.js';
 import type { Target } from './connect/target.js';
-import type { Newcomer } from './engines/driver.js';
+import type { NewConnection } from './engines/driver.js';
 import { DRIVERS } from './engines/drivers.js';
 import { InputError } from './errors.js';
 import { InstanceWatcher, refuseIfConnectionsHang } from './instance.js';
@@ -37,14 +37,14 @@ export async function openSession(target: Target, signal: AbortSignal): Promise<
 async function openRecognised(target: Target, endpoint: Endpoint, signal: AbortSignal): Promise<Session> {
   const connection = await openConnection(target, endpoint, '', signal);
   let shown: Promise<Map<string, string>> | undefined;
-  const newcomer: Newcomer = {
+  const opened: NewConnection = {
     target,
     connection,
     signal,
     settings: () => (shown ??= readSettings(connection)),
   };
   for (const driver of DRIVERS) {
-    const session = await driver.recognise(newcomer);
+    const session = await driver.recognise(opened);
     if (session) return session;
   }
   await connection.client.end();

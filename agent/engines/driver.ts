@@ -16,7 +16,7 @@ export interface EngineDriver<Facts extends object = object> {
   /** Whether a trace or a hold reaches the instances behind the named one too. */
   isCluster: boolean;
   /** Undefined if the server is not this engine. Otherwise it takes the connection over, and may replace it. */
-  recognise(newcomer: Newcomer): Promise<Session | undefined>;
+  recognise(opened: NewConnection): Promise<Session | undefined>;
   /** True if this server is of this engine, and must get its time limits at start-up rather than by SET. */
   needsLimitsAtStartUp?(connection: ClientConnection): boolean;
   /** Exchanges a watching session for one that can take a lock, where the two differ. */
@@ -31,7 +31,7 @@ export interface EngineDriver<Facts extends object = object> {
 }
 
 /** A new connection to a server whose engine is not known yet. Nothing has been sent since start-up. */
-export interface Newcomer {
+export interface NewConnection {
   target: Target;
   connection: ClientConnection;
   signal: AbortSignal;

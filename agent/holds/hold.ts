@@ -1,10 +1,10 @@
-/** The types of holds, without their schemas, and how a command and its guardian keep in touch. */
+/** The types of holds, without their schemas, and how a command and its supervisor keep in touch. */
 import type { Hold, HoldEvent, HoldRequest } from './hold-schema.js';
 
 export type * from './hold-schema.js';
 
 export interface ListedHold extends Hold {
-  /** Its guardian is dead or frozen, or the lease is over: only `waitgraph release` will end it. */
+  /** Its supervisor is dead or frozen, or the lease is over: only `waitgraph release` will end it. */
   expired: boolean;
 }
 
@@ -12,8 +12,9 @@ export interface ListedHold extends Hold {
 export const BEAT_MILLIS = 250;
 const MISSED_BEATS = 12;
 
-export type ToGuardian = { message: 'start'; id: string; request: HoldRequest } | { message: 'beat' | 'end' };
-export type FromGuardian =
+export type ToSupervisor =
+  { message: 'start'; id: string; request: HoldRequest } | { message: 'beat' | 'end' };
+export type FromSupervisor =
   | { message: 'beat' }
   | { message: 'event'; event: HoldEvent }
   | { message: 'done'; failure: { text: string; isInput: boolean } | null };

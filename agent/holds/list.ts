@@ -11,7 +11,7 @@ import {
   type Trap,
 } from './records.js';
 
-/** The time that a guardian may take to act on the end of a lease. */
+/** The time that a supervisor may take to act on the end of a lease. */
 const GRACE_MILLIS = 1000;
 /** In no system call, or in x86-64's for return probes. It captures the program counter. */
 const AT_A_PROBE = /^(?:-1|335) .* (\S+)$/;
@@ -75,8 +75,8 @@ export function unreported({ id, armed }: HoldRecord, all: HoldRecord[]): HeldPr
   );
 }
 
-export function isGuarded({ guardian }: HoldRecord): boolean {
-  const stat = statOf(guardian);
+export function isSupervised(record: HoldRecord): boolean {
+  const stat = statOf(record.guardian);
   return stat !== undefined && !isStopped(stat);
 }
 
@@ -85,12 +85,12 @@ export function listHolds(): ListedHold[] {
   try {
     const records = [...ownRecords(), ...rootRecords()];
     return records.flatMap((record) => {
-      const guarded = isGuarded(record);
-      // A lock that was taken through SQL goes with its guardian's connection.
+      const supervised = isSupervised(record);
+      // A lock that was taken through SQL goes with its supervisor's connection.
       const held = record.held.filter((one) => (one.process ? isStillStopped(one) : statOf(record.guardian)));
-      return [...held, ...(guarded ? [] : unreported(record, records))].map(({ hold }) => ({
+      return [...held, ...(supervised ? [] : unreported(record, records))].map(({ hold }) => ({
         ...hold,
-        expired: !guarded || Date.now() > hold.leaseEndsAt + GRACE_MILLIS,
+        expired: !supervised || Date.now() > hold.leaseEndsAt + GRACE_MILLIS,
       }));
     });
   } catch {

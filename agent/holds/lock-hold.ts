@@ -11,10 +11,10 @@ import type { Hold, HoldEvent, LockRequest } from './hold.js';
 import { removeRecord, writeRecord, type HoldRecord } from './records.js';
 
 const ANSWER_MILLIS = 4000;
-/** The server ends the session this long after the lease, should the guardian be frozen or cut off. */
+/** The server ends the session this long after the lease, should the supervisor be frozen or cut off. */
 const BACKSTOP_MILLIS = 2000;
 
-/** The guardian's work for a lock that it takes itself. Whatever ends the guardian also ends its connection. */
+/** The supervisor's work for a lock that it takes itself. Whatever ends the supervisor also ends its connection. */
 export async function lockAndHold(
   record: HoldRecord,
   request: LockRequest,

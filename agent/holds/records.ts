@@ -1,4 +1,4 @@
-/** Each guardian keeps one file, from which its hold can be found and undone should it die. */
+/** Each supervisor keeps one file, from which its hold can be found and undone should it die. */
 import {
   chmodSync,
   lstatSync,
@@ -40,6 +40,7 @@ export interface Trap extends Pick<Hold, 'server' | 'serverStartedAt' | 'segment
 
 export interface HoldRecord {
   id: string;
+  /** The supervisor, by the name that format 1 stores. */
   guardian: Identity;
   /** Written before the probes are loaded, and dropped once all that they stopped is in `held`. */
   armed?: { bpftrace: Identity; traps: Trap[]; moment: StopPoint; since: number; leaseMillis: number };

@@ -3,7 +3,7 @@ import { readProc } from '../host/proc/process.js';
 import { isStopped } from '../observation/types.js';
 import { signalProcess, statOf, type Identity } from '../probes/processes.js';
 import type { Hold, Released } from './hold.js';
-import { candidatesOf, isGuarded, isStillStopped, listHolds, unreported } from './list.js';
+import { candidatesOf, isSupervised, isStillStopped, listHolds, unreported } from './list.js';
 import { ownRecords, removeRecord, rootRecords, type HeldProcess, type HoldRecord } from './records.js';
 
 const POLL_MILLIS = 10;
@@ -35,7 +35,7 @@ export async function findUnreported(record: HoldRecord): Promise<HeldProcess[]>
   await sleep(2 * POLL_MILLIS);
   const find = (): HeldProcess[] => unreported(record, [record, ...ownRecords()]);
   const isRival = (other: HoldRecord): boolean =>
-    other.id !== record.id && other.armed !== undefined && isGuarded(other);
+    other.id !== record.id && other.armed !== undefined && isSupervised(other);
   // Another hold may have caught it this instant.
   if (find().length > 0 && ownRecords().some(isRival)) await sleep(CLAIM_MILLIS);
   return find();
@@ -47,11 +47,11 @@ async function kill(process: Identity): Promise<void> {
 
 const recordOf = (id: string): HoldRecord | undefined => ownRecords().find((record) => record.id === id);
 
-/** Does the work of a guardian that is dead or does not answer. Returns the processes that it resumed. */
+/** Does the work of a supervisor that is dead or does not answer. Returns the processes that it resumed. */
 export async function takeOver(id: string): Promise<Hold[]> {
-  const guardian = recordOf(id)?.guardian;
-  if (guardian) await kill(guardian);
-  // Read again, as the guardian may have added to it.
+  const supervisor = recordOf(id)?.guardian;
+  if (supervisor) await kill(supervisor);
+  // Read again, as the supervisor may have added to it.
   const record = recordOf(id);
   if (!record) return [];
   if (record.armed) await kill(record.armed.bpftrace);
@@ -62,7 +62,7 @@ export async function takeOver(id: string): Promise<Hold[]> {
 
 async function end(record: HoldRecord): Promise<Hold[]> {
   const listed = listHolds().filter(({ id }) => id === record.id);
-  if (isGuarded(record) && signalProcess(record.guardian, 'SIGTERM'))
+  if (isSupervised(record) && signalProcess(record.guardian, 'SIGTERM'))
     await eventually(() => !statOf(record.guardian));
   const resumed = await takeOver(record.id);
   return [...listed, ...resumed.filter(({ pid }) => !listed.some((hold) => hold.pid === pid))];
@@ -77,8 +77,8 @@ export async function releaseHolds(only?: { id?: string; pid: number }): Promise
       .filter(isMeant)
       .map(async (record) => {
         const one = record.held.find(({ hold, process }) => process && hold.pid === only?.pid);
-        // The guardian notices, and goes on with its other processes.
-        if (one && isGuarded(record)) return { released: resume(one) ? [one.hold] : [], wasArmed: false };
+        // The supervisor notices, and goes on with its other processes.
+        if (one && isSupervised(record)) return { released: resume(one) ? [one.hold] : [], wasArmed: false };
         const wasArmed = record.armed !== undefined && statOf(record.guardian) !== undefined;
         return { released: await end(record), wasArmed };
       }),

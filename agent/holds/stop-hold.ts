@@ -22,7 +22,7 @@ export async function stopProgram(request: StopRequest): Promise<string> {
   return stopScript(request, Binary.of((await locate(request.subject)).hosts, request.profile)).text;
 }
 
-/** The guardian's work for a hold that stops processes. `signal.reason` says why it ends early. */
+/** The supervisor's work for a hold that stops processes. `signal.reason` says why it ends early. */
 export async function stopAndHold(
   record: HoldRecord,
   request: StopRequest,
@@ -42,7 +42,7 @@ export async function stopAndHold(
     elsewhere,
     missing: script.missing,
   };
-  await new Catcher(record, request, hosts, emit).run(script, traps, armed, signal);
+  await new StopHold(record, request, hosts, emit).run(script, traps, armed, signal);
 }
 
 function trapsOf(request: StopRequest, binary: Binary): Trap[] {
@@ -62,7 +62,7 @@ function trapsOf(request: StopRequest, binary: Binary): Trap[] {
     });
 }
 
-class Catcher {
+class StopHold {
   private readonly reports: ProbeRecord[] = [];
   /** On a clock that cannot be set. */
   private readonly heldAt = new Map<HeldProcess, number>();

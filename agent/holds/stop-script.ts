@@ -224,7 +224,7 @@ class StopProbes {
     return conditions ? this.writer.expressions.test(conditions) : '0';
   }
 
-  /** Two processors can pass the count together; the guardian resumes the extra process at once. */
+  /** Two processors can pass the count together; the supervisor resumes the extra process at once. */
   private stop(isSafe: string, fields: string[]): Code {
     if (isSafe === '0') return [];
     const { writer, request } = this;

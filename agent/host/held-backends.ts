@@ -8,7 +8,7 @@ const isOn = (hold: ListedHold, { postmaster, identity }: Instance): boolean =>
   (hold.postmaster === postmaster?.pid && postmaster.machine === machineId()) ||
   (identity?.startsWith(`${hold.serverStartedAt}/`) ?? false);
 
-/** Marks the backends that `waitgraph hold` keeps, and names every hold on this host that nobody guards. */
+/** Marks the backends that `waitgraph hold` keeps, and names every hold on this host that nobody supervises. */
 export function addHolds(instances: Instance[]): void {
   for (const hold of listHolds()) {
     const { id, pid, state, expired } = hold;

@@ -54,7 +54,7 @@ export function carriedLocks(
     );
   };
   /** As `pg_blocking_pids` names it. */
-  const partyOf = ({ pid }: LockRow): number => {
+  const blockerPidOf = ({ pid }: LockRow): number => {
     const backend = backends.get(pid!);
     return (backend?.backend_type === 'parallel worker' ? backend.leader_pid : undefined) ?? pid ?? 0;
   };
@@ -76,15 +76,15 @@ export function carriedLocks(
     const inTheWay = new Set(answers);
     // One that has run since may have let go, by an unlock or a rollback to a savepoint.
     const isSure = (row: LockRow): boolean =>
-      isAtRest(row) || waiting.has(row.pid) || inTheWay.has(partyOf(row));
+      isAtRest(row) || waiting.has(row.pid) || inTheWay.has(blockerPidOf(row));
     const holders = rows.filter(({ granted }) => granted);
     if (answers.length > 0) for (const row of holders) if (!isSure(row)) kept.delete(row);
     const isUnchanged = holders.every(
       (row) => kept.has(row) && (isSure(row) || isOld(backends.get(row.pid!)?.state_change ?? null)),
     );
-    const parties = new Set(rows.filter((row) => kept.has(row)).map(partyOf));
+    const remaining = new Set(rows.filter((row) => kept.has(row)).map(blockerPidOf));
     for (const row of waiters)
-      if (!(blockers.byWaiter[row.pid!]?.every((pid) => parties.has(pid)) ?? isUnchanged)) kept.delete(row);
+      if (!(blockers.byWaiter[row.pid!]?.every((pid) => remaining.has(pid)) ?? isUnchanged)) kept.delete(row);
   }
   // A tuple lock is given up with the wait for its row.
   const waited = new Set(table.locks.filter(({ granted }) => !granted).map(({ pid }) => pid));

@@ -10,7 +10,7 @@ export interface Dialect {
   /** Whether to ask about row lockers, safe snapshots, replication and progress. */
   hasWaitDetails: boolean;
   /** Whether a large lock table may be summarised, and `pg_blocking_pids` stand in for it between reads. */
-  rationsLocks: boolean;
+  summarisesLocks: boolean;
   /** Selects the `oid` and `name` of each resource queue. */
   resourceQueues?: string;
   /** Settings that shape plans, and that SHOW ALL leaves out. */

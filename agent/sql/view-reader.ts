@@ -3,7 +3,7 @@ import { codeOf } from '../errors.js';
 import { activitySource } from './activity-source.js';
 import type { Blockers } from './carried-locks.js';
 import { DeadlockCounters, type CounterRow } from './deadlock-counters.js';
-import { LockRation } from './lock-ration.js';
+import { LockReadBudget } from './lock-budget.js';
 import {
   SUMMARY_SETTINGS,
   SUMMARY_TIMEOUT_MILLIS,
@@ -37,37 +37,37 @@ type Sessions = Omit<OwnViews, 'locks'>;
 export class ViewReader {
   readonly deadlocks: DeadlockCounters;
   private readonly texts: QueryTexts;
-  private readonly ration: LockRation | undefined;
+  private readonly budget: LockReadBudget | undefined;
   /** Blockers that began to wait too late to be among the oldest waiters, as the one that closes a cycle does. */
   private followed: number[] = [];
 
   constructor(private readonly session: Session) {
     this.deadlocks = new DeadlockCounters(session);
     this.texts = new QueryTexts(session);
-    if (dialectOf(session).rationsLocks) this.ration = new LockRation(session);
+    if (dialectOf(session).summarisesLocks) this.budget = new LockReadBudget(session);
   }
 
   async read(): Promise<OwnViews> {
-    const { ration } = this;
-    if (!ration) return this.readWhole('');
-    if (ration.plan === 'whole') {
+    const { budget } = this;
+    if (!budget) return this.readWhole('');
+    if (budget.plan === 'whole') {
       const views = await this.readWhole(`limit ${WHOLE_TABLE_ROWS + 2}`).catch((error: unknown) => {
-        if (codeOf(error) === QUERY_CANCELED) ration.foundLarge();
+        if (codeOf(error) === QUERY_CANCELED) budget.foundLarge();
         throw error;
       });
       // Our own lock is one of the rows.
       if (views.locks.length <= WHOLE_TABLE_ROWS) return views;
-      ration.foundLarge();
+      budget.foundLarge();
     }
-    if (ration.plan === 'blockers') {
-      const { views, shouldRead } = await this.readBetween(ration);
+    if (budget.plan === 'blockers') {
+      const { views, shouldRead } = await this.readBetween(budget);
       if (!shouldRead) return views;
     }
     const askedAt = performance.now();
-    return this.readSummary(ration).catch(async (error: unknown) => {
+    return this.readSummary(budget).catch(async (error: unknown) => {
       if (codeOf(error) !== QUERY_CANCELED) throw error;
-      ration.charge(performance.now() - askedAt);
-      return (await this.readBetween(ration)).views;
+      budget.charge(performance.now() - askedAt);
+      return (await this.readBetween(budget)).views;
     });
   }
 
@@ -76,7 +76,7 @@ export class ViewReader {
     return { ...sessions, locks: rows.filter(({ pid }) => pid !== sessions.self.pid) };
   }
 
-  private async readSummary(ration: LockRation): Promise<OwnViews> {
+  private async readSummary(budget: LockReadBudget): Promise<OwnViews> {
     this.session.allowSilence(SUMMARY_TIMEOUT_MILLIS);
     const { sessions, rows, blockers, startedAt } = await this.readWith<SummaryRow>(
       `${SUMMARY_SETTINGS}; ${summaryQuery(this.session)}`,
@@ -84,16 +84,16 @@ export class ViewReader {
     );
     const table = tableOf(rows.filter(({ pid }) => pid !== sessions.self.pid));
     if (table.groups.length === 0 && table.locks.length <= WHOLE_TABLE_ROWS) {
-      ration.foundSmall();
+      budget.foundSmall();
       return { ...sessions, locks: table.locks };
     }
-    ration.charge(sessions.clock - startedAt, { table, readAt: startedAt });
-    return withCarriedLocks(ration, sessions, blockers, true).views;
+    budget.charge(sessions.clock - startedAt, { table, readAt: startedAt });
+    return withCarriedLocks(budget, sessions, blockers, true).views;
   }
 
-  private async readBetween(ration: LockRation): Promise<{ views: OwnViews; shouldRead: boolean }> {
+  private async readBetween(budget: LockReadBudget): Promise<{ views: OwnViews; shouldRead: boolean }> {
     const { sessions, blockers } = await this.readWith('select where false', true);
-    return withCarriedLocks(ration, sessions, blockers, false);
+    return withCarriedLocks(budget, sessions, blockers, false);
   }
 
   /** The rows of `locks`, and all else that a look needs, in one round trip. */
@@ -172,12 +172,12 @@ export class ViewReader {
 }
 
 function withCarriedLocks(
-  ration: LockRation,
+  budget: LockReadBudget,
   sessions: Sessions,
   blockers: Blockers,
   isFresh: boolean,
 ): { views: OwnViews; shouldRead: boolean } {
-  const { locks, groups, readAt, shouldRead } = ration.carry(sessions, blockers);
+  const { locks, groups, readAt, shouldRead } = budget.carry(sessions, blockers);
   return {
     views: { ...sessions, locks, summary: { readAt, groups, isFresh, blockers: blockers.byWaiter } },
     shouldRead,

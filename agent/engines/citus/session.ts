@@ -4,7 +4,7 @@ import type { Target } from '../../connect/target.js';
 import { InputError } from '../../errors.js';
 import type { Engine } from '../../observation/types.js';
 import { readSettings, select, type Session } from '../../sql/session.js';
-import type { Newcomer } from '../driver.js';
+import type { NewConnection } from '../driver.js';
 import { postgresqlDialect, postgresqlEngine, recognisePostgresql } from '../postgresql/session.js';
 
 /** Citus hides shards from `pg_class`, and their locks would have no names. */
@@ -13,10 +13,10 @@ const showingShards = (connection: ClientConnection): ClientConnection => ({
   localSettings: 'set local citus.override_table_visibility = off;',
 });
 
-export async function recogniseCitus(newcomer: Newcomer): Promise<Session | undefined> {
-  if (!(await newcomer.settings()).has('citus.version')) return undefined;
-  const { settings } = await recognisePostgresql(newcomer);
-  return citusSession(newcomer.connection, settings);
+export async function recogniseCitus(opened: NewConnection): Promise<Session | undefined> {
+  if (!(await opened.settings()).has('citus.version')) return undefined;
+  const { settings } = await recognisePostgresql(opened);
+  return citusSession(opened.connection, settings);
 }
 
 /** Behind a tunnel or a container's port, an address from the metadata may lead to some other server. */

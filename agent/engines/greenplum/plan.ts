@@ -29,9 +29,9 @@ export function readPlanOutline(inspector: Inspector, adapter: Adapter, address:
       if (type) outline.motions[motion.get('motionID')] = type;
     }
     for (const { share, role, slice } of adapter.shareRoles(inspector, tag, node)) {
-      const parties = (outline.shares[share] ??= { producer: null, consumers: [] });
-      if (role === 'producer') parties.producer = slice;
-      else if (!parties.consumers.includes(slice)) parties.consumers.push(slice);
+      const slices = (outline.shares[share] ??= { producer: null, consumers: [] });
+      if (role === 'producer') slices.producer = slice;
+      else if (!slices.consumers.includes(slice)) slices.consumers.push(slice);
     }
   }
   return outline;

@@ -11,7 +11,7 @@ import {
   STATEMENT_TIMEOUT_MILLIS,
   type Session,
 } from '../../sql/session.js';
-import type { Newcomer } from '../driver.js';
+import type { NewConnection } from '../driver.js';
 import { postgresqlDialect, postgresqlEngine, WAIT_EVENT_COLUMNS } from '../postgresql/session.js';
 
 export const COORDINATOR = -1;
@@ -34,9 +34,9 @@ const HIDDEN_SETTINGS = [
 export const announcesGreenplum = ({ announced }: ClientConnection): boolean =>
   announced.has('gp_server_version');
 
-export async function recogniseGreenplum(newcomer: Newcomer): Promise<Session | undefined> {
-  const { target, connection, signal } = newcomer;
-  const settings = await (announcesGreenplum(connection) ? settingsOf(connection) : newcomer.settings());
+export async function recogniseGreenplum(opened: NewConnection): Promise<Session | undefined> {
+  const { target, connection, signal } = opened;
+  const settings = await (announcesGreenplum(connection) ? settingsOf(connection) : opened.settings());
   if (!settings.has('gp_contentid')) return undefined;
   const engine = engineOf(settings);
   if (engine.versionNumber < 90400) return refuseAsTooOld(connection, engine);
@@ -105,7 +105,7 @@ function greenplumDialect(engine: Engine, settings: Map<string, string>): Dialec
     activityColumns: ['sess_id', 'rsgid::oid', 'rsgname', ...waits],
     lockColumns: ['mppsessionid', 'gp_segment_id'],
     hasWaitDetails: false,
-    rationsLocks: false,
+    summarisesLocks: false,
     resourceQueues: 'select oid, rsqname as name from pg_resqueue',
     hiddenSettings: family === 'greenplum6' ? HIDDEN_SETTINGS : [],
     // Our start-up options have replaced the user's path, and made the session read-only.

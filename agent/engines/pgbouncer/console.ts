@@ -1,5 +1,5 @@
 import type { Session } from '../../sql/session.js';
-import type { Newcomer } from '../driver.js';
+import type { NewConnection } from '../driver.js';
 
 /** A row of SHOW CLIENTS or SHOW SERVERS. Its times are in whole seconds, in PgBouncer's own time zone. */
 export interface SocketRow {
@@ -71,7 +71,7 @@ const markRepeats = (users: UserRow[]): UserRow[] =>
   }));
 
 /** Only the console announces such a version. Any other database of a PgBouncer announces its server's. */
-export function recogniseConsole({ connection }: Newcomer): Promise<Session | undefined> {
+export function recogniseConsole({ connection }: NewConnection): Promise<Session | undefined> {
   const [, version, major, minor] =
     /^((\d+)\.(\d+).*)\/bouncer$/.exec(connection.announced.get('server_version') ?? '') ?? [];
   if (!version) return Promise.resolve(undefined);

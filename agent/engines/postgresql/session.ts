@@ -2,16 +2,16 @@ import { openConnection } from '../../connect/open.js';
 import type { Engine } from '../../observation/types.js';
 import type { Dialect } from '../../sql/dialect.js';
 import { millisOf, refuseAsTooOld, type Session } from '../../sql/session.js';
-import type { Newcomer } from '../driver.js';
+import type { NewConnection } from '../driver.js';
 
 /** The releases from which `pg_signal_backend` no longer reaches autovacuum workers. */
 const FIRST_TO_SHIELD_AUTOVACUUM: Record<number, number> = { 13: 130013, 14: 140010, 15: 150005, 16: 160001 };
 
-export async function recognisePostgresql(newcomer: Newcomer): Promise<Session> {
-  const settings = await newcomer.settings();
+export async function recognisePostgresql(opened: NewConnection): Promise<Session> {
+  const settings = await opened.settings();
   const engine = postgresqlEngine(settings);
-  if (!(engine.versionNumber >= 130000)) return refuseAsTooOld(newcomer.connection, engine);
-  return { ...newcomer.connection, settings, engine, dialect: postgresqlDialect(engine, settings) };
+  if (!(engine.versionNumber >= 130000)) return refuseAsTooOld(opened.connection, engine);
+  return { ...opened.connection, settings, engine, dialect: postgresqlDialect(engine, settings) };
 }
 
 export const postgresqlEngine = (settings: Map<string, string>): Engine => ({
@@ -28,7 +28,7 @@ export const postgresqlDialect = ({ versionNumber }: Engine, settings: Map<strin
   activityColumns: [...WAIT_EVENT_COLUMNS, 'leader_pid'],
   lockColumns: [],
   hasWaitDetails: true,
-  rationsLocks: true,
+  summarisesLocks: true,
   searchPath: settings.get('search_path')!,
   // Read committed keeps no snapshot, which would hold back vacuum.
   lockingTransaction: 'isolation level read committed',

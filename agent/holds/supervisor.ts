@@ -1,16 +1,16 @@
 import { once } from 'node:events';
 import { InputError, messageOf } from '../errors.js';
 import { identify } from '../probes/processes.js';
-import { Watchdog, type FromGuardian, type ToGuardian, type HoldEvent } from './hold.js';
+import { Watchdog, type FromSupervisor, type ToSupervisor, type HoldEvent } from './hold.js';
 import { prepareDirectory } from './records.js';
 
 /**
- * The whole life of the guardian process, which owns a hold. It has a session of its own, so nothing that is
+ * The whole life of the supervisor process, which owns a hold. It has a session of its own, so nothing that is
  * sent to waitgraph's process group reaches it, and it lets go as soon as waitgraph is gone or silent.
  */
-export async function guard(): Promise<never> {
-  process.title = 'waitgraph guardian';
-  const send = (message: FromGuardian): Promise<unknown> =>
+export async function supervise(): Promise<never> {
+  process.title = 'waitgraph supervisor';
+  const send = (message: FromSupervisor): Promise<unknown> =>
     new Promise((resolve) => process.send!(message, undefined, undefined, resolve));
   const ending = new AbortController();
   const watchdog = new Watchdog(
@@ -22,8 +22,8 @@ export async function guard(): Promise<never> {
     process.on(name, () => ending.abort('it was released on request'));
   const start = await Promise.race([
     once(ending.signal, 'abort').then(() => undefined),
-    new Promise<ToGuardian & { message: 'start' }>((resolve) =>
-      process.on('message', (received: ToGuardian) => {
+    new Promise<ToSupervisor & { message: 'start' }>((resolve) =>
+      process.on('message', (received: ToSupervisor) => {
         watchdog.feed();
         if (received.message === 'start') resolve(received);
         if (received.message === 'end') ending.abort('the command was interrupted');
@@ -44,7 +44,7 @@ export async function guard(): Promise<never> {
 }
 
 async function hold(
-  { id, request }: ToGuardian & { message: 'start' },
+  { id, request }: ToSupervisor & { message: 'start' },
   emit: (event: HoldEvent) => void,
   signal: AbortSignal,
 ): Promise<void> {

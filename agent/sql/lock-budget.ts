@@ -24,7 +24,7 @@ function hasRoomForMany({ settings }: Session): boolean {
 }
 
 /** Decides how each look learns about one server's locks, and keeps the last read of a large table for the looks between. */
-export class LockRation {
+export class LockReadBudget {
   private isLarge: boolean;
   private table: LockTable = { locks: [], groups: [] };
   private readAt: number | null = null;
