@@ -76,7 +76,7 @@ export function whyCancelFails(session: Node): string | null {
     : null;
 }
 
-/** A hold is ended through its guardian, which also takes its probes away. */
+/** A hold is ended through its supervisor, which also takes its probes away. */
 export const stepToResume = (target: Node): Step => ({
   action: target.backend?.hold ? 'release' : 'resume',
   target,

@@ -239,7 +239,7 @@ describe('probes through an agent', () => {
   let stage;
   const stopped = () => network.beta.processes().filter(({ state }) => state.startsWith('T'));
   const leftOver = () =>
-    network.beta.processes().filter(({ title }) => /bpftrace|waitgraph agent|guardian/.test(title));
+    network.beta.processes().filter(({ title }) => /bpftrace|waitgraph agent|supervisor/.test(title));
 
   beforeAll(async () => {
     if (!canMakeHosts || !findPostgres()) return;

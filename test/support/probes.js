@@ -46,7 +46,7 @@ export function prober(extra = {}) {
     return Object.assign(command, {
       prints: (pattern) => expect.poll(text, { interval: 5, timeout: 60_000 }).toMatch(pattern),
       events: () => command.output.stdout.split('\n').slice(0, -1).map(JSON.parse),
-      /** Its descendants: the guardian and bpftrace of a hold, or the bpftrace of a trace. */
+      /** Its descendants: the supervisor and bpftrace of a hold, or the bpftrace of a trace. */
       helpers: () => childPids(command.child.pid).flatMap((pid) => [pid, ...childPids(pid)]),
       interrupt: () => (signal(-command.child.pid, 'SIGINT'), command.ended),
     });

@@ -70,7 +70,7 @@ describe('a hold through SQL', () => {
   test.each([
     ['waitgraph is killed', (hold) => signal(-hold.child.pid, 'SIGKILL')],
     ['waitgraph release is run', (hold, probes) => probes.run('release')],
-    ['waitgraph and its guardian are frozen', (hold) => freeze(...hold.helpers(), hold.child.pid), '1s'],
+    ['waitgraph and its supervisor are frozen', (hold) => freeze(...hold.helpers(), hold.child.pid), '1s'],
   ])('lets go of an advisory lock when %s', async (_, act, lease = '10m') => {
     const probes = prober();
     const waiter = await actor();
@@ -280,14 +280,14 @@ describe('a hold with probes', () => {
       const probes = prober();
       const victim = await actor();
       const hold = await armOn(probes, ...args);
-      const [guardian, bpftrace] = hold.helpers();
+      const [supervisor, bpftrace] = hold.helpers();
       // A frozen bpftrace draws out the instant between the stop and its report.
       if (!isReported) signal(bpftrace, 'SIGSTOP');
       victim.start('begin; lock t; commit');
       await expect.poll(() => isStopped(victim.pid), { interval: 5 }).toBe(true);
       if (isReported) await hold.prints(/^holding/m);
       else expect(hold.output.stdout).not.toContain('holding');
-      return { probes, victim, hold, guardian, bpftrace, waitgraph: hold.child.pid };
+      return { probes, victim, hold, supervisor, bpftrace, waitgraph: hold.child.pid };
     }
 
     function killTogether(...pids) {
@@ -308,15 +308,15 @@ describe('a hold with probes', () => {
         ({ waitgraph }) => signal(-waitgraph, 'SIGKILL'),
       ],
       ['waitgraph is frozen', true, ({ waitgraph }) => signal(-waitgraph, 'SIGSTOP')],
-      ['the guardian is killed', true, ({ guardian }) => signal(guardian, 'SIGKILL')],
-      ['the guardian is frozen', true, ({ guardian }) => signal(guardian, 'SIGSTOP')],
+      ['the supervisor is killed', true, ({ supervisor }) => signal(supervisor, 'SIGKILL')],
+      ['the supervisor is frozen', true, ({ supervisor }) => signal(supervisor, 'SIGSTOP')],
       ['bpftrace is killed before it reports', false, ({ bpftrace }) => signal(bpftrace, 'SIGKILL')],
       ['bpftrace stays frozen', false, () => undefined],
     ])('when %s', async (_, isReported, act) => {
       const caught = await catchOne({ isReported });
       act(caught);
       await expect.poll(() => caught.victim.isBusy).toBe(false);
-      await haveEnded([caught.guardian, caught.bpftrace]);
+      await haveEnded([caught.supervisor, caught.bpftrace]);
       expect(await caught.victim.outcome).toBe(null);
     });
 
@@ -325,8 +325,8 @@ describe('a hold with probes', () => {
       ['before the report', { isReported: false }],
       ['before the report of an acquire', { isReported: false, args: ['--on-acquire', ...ON_T.slice(1)] }],
     ])('on waitgraph release, and no other does, when all three die %s', async (_, options) => {
-      const { probes, victim, waitgraph, guardian, bpftrace } = await catchOne(options);
-      await killTogether(waitgraph, guardian, bpftrace);
+      const { probes, victim, waitgraph, supervisor, bpftrace } = await catchOne(options);
+      await killTogether(waitgraph, supervisor, bpftrace);
       const bystander = (await actor()).start('do $$ begin loop end loop; end $$');
       await sleep(50);
       freeze(bystander.pid);
@@ -341,7 +341,7 @@ describe('a hold with probes', () => {
     });
 
     test('but release leaves a reused pid alone, and trusts no record that others could write', async () => {
-      const { probes, victim, waitgraph, guardian, bpftrace } = await catchOne();
+      const { probes, victim, waitgraph, supervisor, bpftrace } = await catchOne();
       onTestFinished(() => signal(victim.pid, 'SIGCONT'));
       const directory = probes.env.WAITGRAPH_STATE_DIR;
       const path = join(
@@ -349,7 +349,7 @@ describe('a hold with probes', () => {
         readdirSync(directory).find((name) => name.endsWith('.json')),
       );
       await expect.poll(() => JSON.parse(readFileSync(path, 'utf8')).armed).toBe(undefined);
-      await killTogether(waitgraph, guardian, bpftrace);
+      await killTogether(waitgraph, supervisor, bpftrace);
       try {
         chmodSync(path, 0o666);
         expect((await probes.run('release')).stdout).toBe('nothing is held\n');
