@@ -13,7 +13,7 @@ import { startupsAreQueued } from './host/proc/titles.js';
 import type { BlindSpot, Instance } from './observation/types.js';
 import { dialectOf, type Session } from './sql/session.js';
 
-export interface ReadFailure {
+interface ReadFailure {
   error: unknown;
   rejected: boolean;
 }

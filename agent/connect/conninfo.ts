@@ -1,4 +1,5 @@
 import { InputError } from '../errors.js';
+import { groupsOf } from '../patterns.js';
 
 export type Parameters = Record<string, string>;
 
@@ -54,8 +55,8 @@ export const KEYWORDS: ReadonlyMap<string, string | null> = new Map(
 
 /** Reads a URI, a keyword string or a database name. */
 export function parseConninfo(text: string): Parameters {
-  const uri = /^postgres(?:ql)?:\/\/(.*)$/s.exec(text.trim());
-  if (uri) return parseUri(uri[1]!);
+  const uri = groupsOf(1, /^postgres(?:ql)?:\/\/(.*)$/s, text.trim());
+  if (uri) return parseUri(uri[0]);
   if (/:\/|:.*@/.test(text) && !/^\s*\w+\s*=/.test(text)) {
     throw new InputError('a connection URI must start with postgresql://');
   }
@@ -78,34 +79,36 @@ function parseKeywords(text: string): Parameters {
   const parameters: Parameters = {};
   const pair = /\s*([^\s=]+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|(?!')((?:\\.|[^\s\\])*))\s*/sy;
   while (pair.lastIndex < text.length) {
-    const match = pair.exec(text);
-    if (!match) {
+    const groups = groupsOf(1, pair, text);
+    if (!groups) {
       throw new InputError("bad connection string: write keyword=value, or keyword='a value with spaces'");
     }
-    set(parameters, match[1]!, (match[2] ?? match[3]!).replace(/\\(.)/gs, '$1'));
+    const [keyword, quoted, bare = ''] = groups;
+    set(parameters, keyword, (quoted ?? bare).replace(/\\(.)/gs, '$1'));
   }
   return parameters;
 }
 
 function parseUri(rest: string): Parameters {
-  const [, user, password, hosts, dbname, query] =
+  const [, user, password, hosts = '', dbname, query] =
     /^(?:([^:/?]*)(?::([^/]*))?@)?([^/?]*)(?:\/([^?]*))?(?:\?(.*))?$/s.exec(rest)!;
-  const endpoints = hosts!.split(',').map((host) => /^(?:\[([^\]]+)\]|([^:]*))(?::(\d*))?$/.exec(host));
+  const endpoints = hosts.split(',').map((host) => /^(?:\[([^\]]+)\]|([^:]*))(?::(\d*))?$/.exec(host));
   if (dbname?.includes('@') || endpoints.includes(null)) {
     throw new InputError('bad connection URI: check the host and port, and write / in a password as %2F');
   }
   const parameters: Parameters = {};
-  const host = endpoints.map((match) => match![1] ?? match![2]).join(',');
-  const port = endpoints.map((match) => match![3] ?? '').join(',');
+  const host = endpoints.map((match) => match?.[1] ?? match?.[2]).join(',');
+  const port = endpoints.map((match) => match?.[3] ?? '').join(',');
   for (const [keyword, value] of Object.entries({ user, password, host, port, dbname })) {
     if (value) parameters[keyword] = percentDecode(value);
   }
   const fromQuery: Parameters = {};
   for (const pair of query ? query.split('&') : []) {
-    const [, keyword, value] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
-    if (keyword === undefined) throw new InputError('bad connection URI: a parameter has no "="');
+    const groups = groupsOf(2, /^([^=]+)=(.*)$/s, pair);
+    if (!groups) throw new InputError('bad connection URI: a parameter has no "="');
+    const [keyword, value] = groups;
     if (keyword === 'ssl' && value === 'true') fromQuery.sslmode = 'require';
-    else set(fromQuery, percentDecode(keyword), percentDecode(value!));
+    else set(fromQuery, percentDecode(keyword), percentDecode(value));
   }
   return { ...parameters, ...fromQuery };
 }

@@ -18,7 +18,7 @@ export interface Target {
 }
 
 /** Where Debian and Red Hat, and where source builds, put the socket. */
-const SOCKET_DIRECTORIES = ['/var/run/postgresql', '/tmp'];
+const SOCKET_DIRECTORIES: [string, string] = ['/var/run/postgresql', '/tmp'];
 const TLS_VERSIONS = ['TLSv1', 'TLSv1.1', 'TLSv1.2', 'TLSv1.3'];
 const CHOICES: Record<string, string[]> = {
   sslmode: ['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full'],
@@ -108,7 +108,7 @@ function endpointsOf(parameters: Parameters): Target['endpoints'] {
       hosts[index] ||
       addresses[index] ||
       (SOCKET_DIRECTORIES.find((directory) => existsSync(socketPath(directory, port))) ??
-        SOCKET_DIRECTORIES[0]!);
+        SOCKET_DIRECTORIES[0]);
     return { host, address: addresses[index] || host, port };
   }) as Target['endpoints'];
 }

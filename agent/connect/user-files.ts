@@ -1,5 +1,6 @@
 import { existsSync, readFileSync, statSync } from 'node:fs';
 import { InputError } from '../errors.js';
+import { groupsOf } from '../patterns.js';
 import { KEYWORDS, type Parameters } from './conninfo.js';
 
 const MAX_FILE_BYTES = 10_000_000;
@@ -56,10 +57,11 @@ export function readPassword(
   const unescape = (text: string): string => text.replace(/\\(.)/g, '$1');
   const accepted = [wanted.hosts, [String(wanted.port)], [wanted.database], [wanted.user]];
   for (const line of readLines(path)) {
-    const fields = line.startsWith('#') ? undefined : entry.exec(line)?.slice(1);
-    if (fields && accepted.every((values, i) => fields[i] === '*' || values.includes(unescape(fields[i]!)))) {
-      return unescape(fields[4]!);
-    }
+    const fields = line.startsWith('#') ? undefined : groupsOf(5, entry, line);
+    const isAccepted = (values: string[], text: string | undefined): boolean =>
+      text !== undefined && (text === '*' || values.includes(unescape(text)));
+    if (fields && accepted.every((values, index) => isAccepted(values, fields[index])))
+      return unescape(fields[4]);
   }
   return undefined;
 }

@@ -71,7 +71,7 @@ export interface MemoryReader {
   read(postmaster: number, instance: Instance): BlindSpot[];
 }
 
-export interface ProbeSupport {
+interface ProbeSupport {
   profiles: Profile[];
   profileName(engine: Engine): string;
   /** The columns of `pg_locks` for the engine's own types of lock, from the four fields of a tag. */
@@ -79,7 +79,7 @@ export interface ProbeSupport {
   sessions?: DistributedSessions;
 }
 
-export type TagFields = [number, number, number, number];
+type TagFields = [number, number, number, number];
 
 /** How probes follow a session whose work runs in executors on other instances. */
 export interface DistributedSessions {

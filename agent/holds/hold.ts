@@ -9,7 +9,7 @@ export interface ListedHold extends Hold {
 }
 
 /** The two sides tell each other at every beat that they are running. */
-export const BEAT_MILLIS = 250;
+const BEAT_MILLIS = 250;
 const MISSED_BEATS = 12;
 
 export type ToSupervisor =

@@ -1,6 +1,7 @@
+import { readProc, threadsOf, type ProcessStat } from '../host/proc/process.js';
 import { isStopped } from '../observation/types.js';
-import { readProc, type ProcessStat } from '../host/proc/process.js';
-import { childrenOf, innermostPid, statOf, threadsOf } from '../probes/processes.js';
+import { groupsOfEach } from '../patterns.js';
+import { innermostPid, scanChildren, statOf } from '../probes/processes.js';
 import type { ListedHold } from './hold.js';
 import {
   ownRecords,
@@ -30,13 +31,13 @@ export function isStillStopped({ process, position }: HeldProcess): boolean {
 
 export function candidatesOf(trap: Trap): ProcessStat[] {
   const owner = statOf(trap.owner);
-  return !owner ? [] : trap.server === null ? [owner] : childrenOf([owner.pid]);
+  return !owner ? [] : trap.server === null ? [owner] : scanChildren(owner.pid);
 }
 
 /** On x86-64 since Linux 6.11, a return probe fires in a page of the kernel's own, and the process stops there. */
 export function trampolinesOf(pid: number): Place[] {
-  const pages = (readProc(`${pid}/maps`) ?? '').matchAll(/^(\w+)-(\w+) .* \[uprobes\]$/gm);
-  return [...pages].map(([, first, end]) => [parseInt(first!, 16), parseInt(end!, 16) - 1]);
+  const pages = groupsOfEach(2, /^(\w+)-(\w+) .* \[uprobes\]$/gm, readProc(`${pid}/maps`) ?? '');
+  return [...pages].map(([first, end]) => [parseInt(first, 16), parseInt(end, 16) - 1]);
 }
 
 function restsIn(trap: Trap, pid: number): boolean {
@@ -51,7 +52,7 @@ function restsIn(trap: Trap, pid: number): boolean {
 export function unreported({ id, armed }: HoldRecord, all: HoldRecord[]): HeldProcess[] {
   if (!armed) return [];
   const claimed = new Set(
-    all.flatMap(({ held }) => held.filter(isStillStopped).map(({ process }) => process!.pid)),
+    all.flatMap(({ held }) => held.filter(isStillStopped).map(({ process }) => process?.pid)),
   );
   return armed.traps.flatMap((trap) =>
     candidatesOf(trap)

@@ -5,7 +5,7 @@ import { driverOf } from '../engines/drivers.js';
 import { codeOf, within } from '../errors.js';
 import { openSession } from '../open-session.js';
 import { HOLD_APPLICATION } from '../probes/server-facts.js';
-import { dialectOf, type Session } from '../sql/session.js';
+import { dialectOf, onlyRow, type Session } from '../sql/session.js';
 import { micros } from '../sql/views.js';
 import type { Hold, HoldEvent, LockRequest } from './hold.js';
 import { removeRecord, writeRecord, type HoldRecord } from './records.js';
@@ -90,7 +90,7 @@ async function takeLock(
       `select pg_catalog.pg_backend_pid() as pid, ${micros('pg_catalog.pg_postmaster_start_time()')} as started`,
     );
     await client.query(statement);
-    return rows[0]!;
+    return onlyRow(rows);
   };
   try {
     return await within(patienceMillis + 2 * ANSWER_MILLIS, take(), 'no answer');

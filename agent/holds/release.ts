@@ -18,7 +18,7 @@ export async function eventually(isDone: () => boolean, millis = PATIENCE_MILLIS
 }
 
 export const resume = (held: HeldProcess): boolean =>
-  isStillStopped(held) && signalProcess(held.process!, 'SIGCONT');
+  held.process !== null && isStillStopped(held) && signalProcess(held.process, 'SIGCONT');
 
 function hasStopPending(pid: number): boolean {
   const masks = (readProc(`${pid}/status`) ?? '').matchAll(/^(?:Sig|Shd)Pnd:\s*(\w+)/gm);

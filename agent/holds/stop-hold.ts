@@ -107,10 +107,10 @@ class StopHold {
       bpftrace.load();
       while (!signal.aborted && !this.failure && !(disarming && record.held.length === 0)) {
         await sleep(POLL_MILLIS);
-        while (this.reports.length > 0) await this.take(this.reports.shift()!, !disarming);
+        await this.takeReports(() => !disarming);
         this.releaseThoseDue();
         if (!traps.some(({ owner }) => statOf(owner)) && this.caught === 0)
-          this.failure ??= new Error(`${traps[0]!.server ?? 'the process'} ended before anything was caught`);
+          this.failure ??= new Error(`${traps[0]?.server ?? 'the process'} ended before anything was caught`);
         const isLate = performance.now() - (armedAt ?? Infinity) > request.patienceMillis;
         if (isLate && this.caught === 0)
           this.failure ??= new Error('nothing was caught in the time that --wait allows');
@@ -131,6 +131,10 @@ class StopHold {
       removeRecord(record.id);
     }
     if (this.failure && !signal.aborted) throw this.failure;
+  }
+
+  private async takeReports(isWanted: () => boolean): Promise<void> {
+    for (let report; (report = this.reports.shift());) await this.take(report, isWanted());
   }
 
   private async take(report: ProbeRecord, isWanted: boolean): Promise<void> {
@@ -188,7 +192,11 @@ class StopHold {
     for (const held of [...this.record.held]) {
       const isDue = performance.now() - this.heldAt.get(held)! >= this.request.leaseMillis;
       if (!isDue && isStillStopped(held)) continue;
-      const reason = resume(held) ? 'the lease ended' : statOf(held.process!) ? 'it was resumed' : 'it ended';
+      const reason = resume(held)
+        ? 'the lease ended'
+        : held.process && statOf(held.process)
+          ? 'it was resumed'
+          : 'it ended';
       this.record.held = this.record.held.filter((other) => other !== held);
       this.announce(held, reason);
       writeRecord(this.record);
@@ -205,7 +213,7 @@ class StopHold {
   }
 
   private async resumeUnreported(): Promise<void> {
-    while (this.reports.length > 0) await this.take(this.reports.shift()!, false);
+    await this.takeReports(() => false);
     (await findUnreported(this.record)).forEach(resume);
     delete this.record.armed;
     if (this.record.held.length > 0) writeRecord(this.record);

@@ -53,11 +53,10 @@ export function restingPlaces(request: StopRequest, binary: Binary, pid: number)
 function safeFilter({ profile, filter, subject }: StopRequest): Filter {
   if (!('process' in subject) && !filter.objects && !namesProcesses(filter))
     throw new InputError('a hold needs a target: --relation, --advisory, --pid, --session or --application');
-  const safe = profile.stoppable?.map((name) => profile.types![name]!);
-  if (safe && filter.types?.some((type) => !safe.includes(type)))
-    throw new InputError(
-      `it is safe to stop a process only at these lock types: ${profile.stoppable!.join(', ')}`,
-    );
+  const { stoppable, types } = profile;
+  const safe = stoppable?.map((name) => types![name]!);
+  if (stoppable && filter.types?.some((type) => !safe?.includes(type)))
+    throw new InputError(`it is safe to stop a process only at these lock types: ${stoppable.join(', ')}`);
   return { ...filter, types: filter.types ?? safe };
 }
 

@@ -41,7 +41,7 @@ export class Hosts {
   private readonly owners = new Map<string, Inspecting>();
 
   constructor(private readonly plan?: AgentPlan) {
-    for (const host of distinct(plan?.hosts ?? [])) this.remotes.set(host, plan!.start(host, true));
+    if (plan) for (const host of distinct(plan.hosts)) this.remotes.set(host, plan.start(host, true));
   }
 
   get agents(): RemoteAgent[] {
@@ -103,13 +103,13 @@ export class Hosts {
 
   /** From the host that inspected this server last. */
   async readPlan(server: string, request: PlanRequest): Promise<PlanReading> {
-    const owner = this.agents.find((agent) => agent === this.owners.get(server));
+    const owner = this.agentOf(server);
     return owner ? owner.readPlan(request) : (await import('../plans/read.js')).readRunningPlan(request);
   }
 
   /** False if the hold had ended already. */
   async release(server: string, id: string, pid: number): Promise<boolean> {
-    const owner = this.agents.find((agent) => agent === this.owners.get(server));
+    const owner = this.agentOf(server);
     for (const host of owner ? [owner.probes, LOCAL_HOST] : [LOCAL_HOST]) {
       const { released, forbidden } = await host.release({ id, pid });
       if (released.length > 0) return true;
@@ -122,28 +122,30 @@ export class Hosts {
   async stacks(processes: { instance: Instance; pid: number }[]): Promise<Stack[]> {
     const { takeStacks } = await import('./stacks/take.js');
     const unseen = { refusal: 'its host cannot be seen; run waitgraph there, or add --ssh' };
-    const stacks = new Map<object, Stack>();
-    const visible = processes.filter(({ instance }) => instance.postmaster);
-    const agentOf = ({ server }: Instance): RemoteAgent | undefined =>
-      this.agents.find((agent) => agent === this.owners.get(server));
+    const stacks: Stack[] = processes.map(() => unseen);
+    const visible = processes.flatMap(({ instance: { server, postmaster }, pid }, index) =>
+      postmaster
+        ? { server, index, asked: { machine: postmaster.machine, postmaster: postmaster.pid, pid } }
+        : [],
+    );
     await Promise.all(
-      [...groupBy(visible, ({ instance }) => agentOf(instance))].map(async ([agent, own]) => {
-        const request = own.map(({ instance: { postmaster }, pid }) => ({
-          machine: postmaster!.machine,
-          postmaster: postmaster!.pid,
-          pid,
-        }));
+      [...groupBy(visible, ({ server }) => this.agentOf(server))].map(async ([agent, own]) => {
+        const request = own.map(({ asked }) => asked);
         const taken = await (agent ? agent.stacks(request) : takeStacks(request)).catch((error: unknown) =>
           own.map(() => ({ refusal: messageOf(error) })),
         );
-        for (const [index, one] of own.entries()) stacks.set(one, taken[index]!);
+        for (const [at, { index }] of own.entries()) stacks[index] = taken[at]!;
       }),
     );
-    return processes.map((one) => stacks.get(one) ?? unseen);
+    return stacks;
   }
 
   close(): void {
     for (const agent of this.remotes.values()) agent.close();
+  }
+
+  private agentOf(server: string): RemoteAgent | undefined {
+    return this.agents.find((agent) => agent === this.owners.get(server));
   }
 
   /** An agent comes before this process, as it may have been given more rights. */

@@ -86,7 +86,8 @@ function addBackground(instance: Instance, postmaster: number): void {
 function addTitles(instance: Instance, postmaster: number): void {
   instance.source = 'titles';
   instance.backends = backendsFromTitles(childrenOfPostmaster(postmaster), instance.clock);
-  const failure = instance.blindSpots[0]!;
+  const [failure] = instance.blindSpots;
+  if (!failure) return;
   failure.what += '; showing what process titles say';
   if (instance.phase)
     failure.fix = `connect again once it has ${instance.phase.name === 'stopping' ? 'been started again' : 'started'}`;

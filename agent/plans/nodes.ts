@@ -2,7 +2,6 @@ import type { Inspector, Struct } from '../host/binary/program.js';
 import { bounded, TornRead } from '../host/proc/memory.js';
 
 const MAX_LIST_LENGTH = 1_000_000;
-const PAGE_BYTES = 4096;
 
 /** The cells of a List, which is linked until PostgreSQL 12 and an array after. */
 export function listCells(inspector: Inspector, address: number): Struct[] {
@@ -22,23 +21,12 @@ export const listItems = (inspector: Inspector, list: number): number[] =>
 export const listIntegers = (inspector: Inspector, list: number): number[] =>
   listCells(inspector, list).map((cell) => valueOf(cell, 'int_value'));
 
-/** Up to `limit` bytes of a C string, without touching a page past its end. */
-export function stringAt({ memory }: Inspector, address: number, limit = 64): Buffer {
-  let bytes = Buffer.alloc(0);
-  while (bytes.length < limit && !bytes.includes(0)) {
-    const at = address + bytes.length;
-    const length = Math.min(limit - bytes.length, PAGE_BYTES - (at % PAGE_BYTES));
-    bytes = Buffer.concat([bytes, memory.bytes(at, length)]);
-  }
-  return bytes.includes(0) ? bytes.subarray(0, bytes.indexOf(0)) : bytes;
-}
-
 /** The word for an enumeration's value, from a table by the constants' names. */
-export const wordFor = (
+export const wordFor = <Word>(
   inspector: Inspector,
-  words: Record<string, string>,
+  words: Record<string, Word>,
   value: number,
-): string | undefined => Object.entries(words).find(([constant]) => inspector.is(value, constant))?.[1];
+): Word | undefined => Object.entries(words).find(([constant]) => inspector.is(value, constant))?.[1];
 
 export function requiredWord(inspector: Inspector, words: Record<string, string>, value: number): string {
   const word = wordFor(inspector, words, value);

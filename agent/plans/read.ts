@@ -1,10 +1,10 @@
 import { remember } from '../collections.js';
 import { driverOf } from '../engines/drivers.js';
-import { codeOf, messageOf } from '../errors.js';
+import { messageOf } from '../errors.js';
 import type { DebugInfo } from '../host/binary/debug-info.js';
 import { Inspector, MissingDebugInfo } from '../host/binary/program.js';
 import { symbolAdvice } from '../host/binary/symbol-advice.js';
-import { TornRead } from '../host/proc/memory.js';
+import { isTornOrGone, lacksPtrace, PTRACE_FIX, TornRead } from '../host/proc/memory.js';
 import { isSafeToRead } from '../host/proc/process.js';
 import { LIVE_PROCESSES, type ProcessSource } from '../host/process-source.js';
 import { MAX_RUNNING_PLAN_DEPTH, MAX_RUNNING_PLAN_NODES } from '../observation/limits.js';
@@ -47,9 +47,7 @@ export async function readRunningPlan(
       return readSteadily(new Inspector(memory, program), dialect, startedAt);
     });
   } catch (error) {
-    return error instanceof TornRead || /^(ENOENT|ESRCH)$/.test(codeOf(error))
-      ? ENDED
-      : obstacleOf(error, pid);
+    return isTornOrGone(error) ? ENDED : obstacleOf(error, pid);
   }
 }
 
@@ -78,12 +76,7 @@ function readSteadily(inspector: Inspector, dialect: PlanDialect, startedAt: num
 }
 
 function obstacleOf(error: unknown, pid: number): UnreadPlan {
-  if (/^(EACCES|EPERM)$/.test(codeOf(error))) {
-    return unread(
-      'there is no permission to read process memory',
-      "run waitgraph as root, or as the server's user where kernel.yama.ptrace_scope is 0",
-    );
-  }
+  if (lacksPtrace(error)) return unread('there is no permission to read process memory', PTRACE_FIX);
   if (!(error instanceof MissingDebugInfo)) return unread(messageOf(error));
   return unread(
     `the postgres binary lacks debug symbols (${error.message})`,

@@ -1,7 +1,7 @@
 import type { Inspector, Struct } from '../host/binary/program.js';
 import { bounded, TornRead } from '../host/proc/memory.js';
 import { decodeText } from '../sql/encoding.js';
-import { listItems, stringAt } from './nodes.js';
+import { listItems } from './nodes.js';
 
 const MAX_CACHED_RELATIONS = 1 << 20;
 const POINTER_BYTES = 8;
@@ -22,12 +22,12 @@ export class Relations {
   ) {
     this.entries = listItems(inspector, statement.get('rtable'));
     const encoding = inspector.struct('pg_enc2name', inspector.pointer('DatabaseEncoding'));
-    this.encoding = stringAt(inspector, encoding.get('name')).toString();
+    this.encoding = inspector.memory.string(encoding.get('name')).toString();
     this.cached = cachedRelations(inspector);
   }
 
   text = (address: number, limit?: number): string =>
-    decodeText(stringAt(this.inspector, address, limit), this.encoding);
+    decodeText(this.inspector.memory.string(address, limit), this.encoding);
 
   name = (oid: number): string => quoted(this.cachedName(oid) ?? `oid ${oid}`);
 
@@ -40,9 +40,9 @@ export class Relations {
         this.text(this.inspector.struct('Alias', entry.get(field)).get('aliasname'));
       const wanted = entry.get('alias') ? given('alias') : (this.objectOf(entry) ?? given('eref'));
       let alias = wanted;
-      while (repeats.has(alias)) {
-        repeats.set(wanted, repeats.get(wanted)! + 1);
-        alias = `${wanted}_${repeats.get(wanted)}`;
+      for (let count = repeats.get(wanted); count !== undefined && repeats.has(alias);) {
+        repeats.set(wanted, ++count);
+        alias = `${wanted}_${count}`;
       }
       repeats.set(alias, 0);
       this.aliases.set(index, alias);

@@ -1,6 +1,5 @@
 import type { Inspector, Struct } from '../host/binary/program.js';
 import { bounded } from '../host/proc/memory.js';
-import { stringAt } from './nodes.js';
 
 const MAX_CONTEXTS = 10_000;
 /** An EState is the first thing allocated in its memory context, after the headers of the context, block and chunk. */
@@ -35,7 +34,7 @@ export function findExecution(inspector: Inspector): Execution | undefined {
   const state = states.at(-1);
   if (!state) return undefined;
   const [own, sent] = [portal.get('sourceText'), inspector.pointer('debug_query_string')];
-  const text = (at: number): Buffer => stringAt(inspector, at, COMPARED_BYTES);
+  const text = (at: number): Buffer => inspector.memory.string(at, COMPARED_BYTES);
   return { state, nested: own !== sent && (sent === 0 || !text(own).equals(text(sent))) };
 }
 
@@ -44,7 +43,7 @@ function childrenNamed(inspector: Inspector, parent: number, name: string): numb
   let address = inspector.struct('MemoryContextData', parent).get('firstchild');
   for (let seen = 0; address !== 0; bounded(++seen, MAX_CONTEXTS)) {
     const context = inspector.struct('MemoryContextData', address);
-    if (stringAt(inspector, context.get('name')).toString() === name) found.push(address);
+    if (inspector.memory.string(context.get('name')).toString() === name) found.push(address);
     address = context.get('nextchild');
   }
   return found;

@@ -1,10 +1,11 @@
+import { distinct, groupBy, remember } from '../collections.js';
 import { returnAddresses } from '../host/binary/calls.js';
 import { readDebugInfo } from '../host/binary/debug-info.js';
-import { ElfFile, type ElfSymbol } from '../host/binary/elf.js';
+import { withElf, type ElfFile, type ElfSymbol } from '../host/binary/elf.js';
 import type { StructLayout } from '../host/binary/layouts.js';
-import { distinct, groupBy, remember } from '../collections.js';
+import type { MappedFile } from '../host/proc/process.js';
+import { mappingOf, type Host } from './locate.js';
 import { valuesIn } from './profile-values.js';
-import { mappingOf, type Host, type Mapping } from './locate.js';
 import type { Point, Profile } from './profile.js';
 import { SERVER_VARIABLES } from './server-facts.js';
 
@@ -22,7 +23,7 @@ export class Binary {
   readonly name: string;
   private readonly files = new Map<
     string,
-    { mapping: Mapping; functions: Map<string, number> } | undefined
+    { mapping: MappedFile; functions: Map<string, number> } | undefined
   >();
   private ranges: ElfSymbol[] | undefined;
   private layouts: Record<string, StructLayout> | undefined;
@@ -30,12 +31,12 @@ export class Binary {
   private constructor(
     /** Each with its place among all hosts, and the address that it has mapped the executable at. */
     readonly hosts: (Host & { index: number; base: number })[],
-    private readonly mapping: Mapping,
+    private readonly mapping: MappedFile,
     readonly profile: Profile,
   ) {
     this.name = mapping.installedAt;
     const names = [...SERVER_VARIABLES, ...valuesIn(profile).flatMap(({ variable }) => variable ?? [])];
-    withElf(mapping, (elf) => {
+    withElf(mapping.path, (elf) => {
       for (const [name, address] of Object.entries(elf.variables(names)))
         this.variables.set(name, address - elf.linkedAt);
     });
@@ -62,21 +63,20 @@ export class Binary {
   sitesOf({ function: pattern, library }: Pick<Point, 'function' | 'library'>): FunctionEntry[] {
     const file = this.file(library);
     if (!file) return [];
-    const names = pattern.endsWith('*')
-      ? // The compiler's copies, such as f.cold and f.isra.0, do not take the function's arguments.
-        [...file.functions.keys()].filter(
-          (name) => name.startsWith(pattern.slice(0, -1)) && /^\w+$/.test(name),
-        )
-      : [pattern].filter((name) => file.functions.has(name));
-    const sites = names.map((name) => ({ path: file.mapping.path, name, offset: file.functions.get(name)! }));
+    // The compiler's copies, such as f.cold and f.isra.0, do not take the function's arguments.
+    const isNamed = (name: string): boolean =>
+      pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) && /^\w+$/.test(name) : name === pattern;
+    const sites: FunctionEntry[] = [];
+    for (const [name, offset] of file.functions)
+      if (isNamed(name)) sites.push({ path: file.mapping.path, name, offset });
     return [...new Map(sites.map((site) => [site.offset, site])).values()];
   }
 
   /** For each function of the executable, the offsets that its calls return to. */
   returnsOf(names: string[]): number[][] {
-    const { functions } = this.file(undefined)!;
-    return withElf(this.mapping, (elf) => {
-      const addresses = names.map((name) => (functions.get(name) ?? NaN) + elf.linkedAt);
+    const functions = this.file(undefined)?.functions;
+    return withElf(this.mapping.path, (elf) => {
+      const addresses = names.map((name) => (functions?.get(name) ?? NaN) + elf.linkedAt);
       const found = returnAddresses(elf, addresses);
       return addresses.map((address) => found.get(address)!.map((to) => to - elf.linkedAt));
     });
@@ -86,9 +86,7 @@ export class Binary {
   nameAt(host: number, address: number): string | undefined {
     const base = this.hosts.find(({ index }) => index === host)?.base;
     if (base === undefined) return undefined;
-    this.ranges ??= withElf(this.mapping, (elf) =>
-      elf.functionRanges().map(([name, at, size]): ElfSymbol => [name, at - elf.linkedAt, size]),
-    );
+    this.ranges ??= withElf(this.mapping.path, rangesIn);
     const offset = address - base;
     const found = this.ranges.find(([, start, size]) => offset >= start && offset < start + size);
     return found && `${found[0]}+${offset - found[1]}`;
@@ -108,22 +106,15 @@ export class Binary {
 
   private file(
     library: string | undefined,
-  ): { mapping: Mapping; functions: Map<string, number> } | undefined {
+  ): { mapping: MappedFile; functions: Map<string, number> } | undefined {
     return remember(this.files, library ?? '', () => {
       const mapping = library ? mappingOf(this.hosts[0]!.pid, library) : this.mapping;
       if (!mapping) return undefined;
-      const offsets = (elf: ElfFile): [string, number][] =>
-        [...elf.functions()].map(([name, address]) => [name, address - elf.linkedAt]);
-      return { mapping, functions: new Map(withElf(mapping, offsets)) };
+      const ranges = withElf(mapping.path, rangesIn);
+      return { mapping, functions: new Map(ranges.map(([name, offset]) => [name, offset])) };
     });
   }
 }
 
-function withElf<T>({ path }: Mapping, work: (elf: ElfFile) => T): T {
-  const elf = new ElfFile(path);
-  try {
-    return work(elf);
-  } finally {
-    elf.close();
-  }
-}
+const rangesIn = (elf: ElfFile): ElfSymbol[] =>
+  elf.functionRanges().map(([name, at, size]) => [name, at - elf.linkedAt, size]);

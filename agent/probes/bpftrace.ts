@@ -5,8 +5,6 @@ import { codeOf } from '../errors.js';
 import { failureOf, notInstalled, program } from './obstacles.js';
 import type { Script } from './script.js';
 
-export { probeObstacle, requirePrivilege } from './obstacles.js';
-
 const EXIT_PATIENCE_MILLIS = 2000;
 const DETACH_MILLIS = 200;
 const MAP_KEYS = '32768';

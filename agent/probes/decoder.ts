@@ -50,7 +50,7 @@ export class Decoder {
     else if (word === 'tick') return this.tick(Number(rest[0]));
     else if (word === 'Lost') this.loseRecords(Number(rest[0]));
     else if (word === 'uncounted') this.loseCounts(Number(rest[0]));
-    else if (word!.startsWith('@counts')) this.count(line.slice(line.indexOf('[')).match(/-?\d+/g) ?? []);
+    else if (line.startsWith('@counts')) this.count(line.slice(line.indexOf('[')).match(/-?\d+/g) ?? []);
     else if (/^\s+\S/.test(line) && this.last) this.addFrame(this.last, line.trim());
     return undefined;
   }

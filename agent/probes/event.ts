@@ -17,7 +17,7 @@ const common = {
   stack: z.array(z.string()).optional(),
 };
 
-export const lockEventSchema = z.object({
+const lockEventSchema = z.object({
   /** `get` is the request. `cancel` ends a request that was not granted. */
   event: z.enum(['get', 'wait', 'grant', 'cancel', 'release']),
   ...common,
@@ -38,7 +38,7 @@ export const lockEventSchema = z.object({
   reason: z.string().optional(),
 });
 
-export const flowEventSchema = z.object({
+const flowEventSchema = z.object({
   event: z.enum(['send', 'recv', 'eos', 'stop']),
   ...common,
   /** `motion 2`, or `tuple queue`. */
@@ -53,7 +53,7 @@ export const flowEventSchema = z.object({
 });
 
 /** What was held at this time has no `release`, as the lost events may have included it. */
-export const lostEventSchema = z.object({ event: z.literal('lost'), time: z.number(), count: z.int() });
+const lostEventSchema = z.object({ event: z.literal('lost'), time: z.number(), count: z.int() });
 
 export const probeEventSchema = z.discriminatedUnion('event', [
   lockEventSchema,

@@ -4,7 +4,7 @@ import type { LockEvent } from './event.js';
 import type { Point, Profile } from './profile.js';
 import type { ProbeRecord } from './script.js';
 
-export type LockChange = ProbedLock & Pick<LockEvent, 'event' | 'waitedUs' | 'heldUs' | 'reason'>;
+type LockChange = ProbedLock & Pick<LockEvent, 'event' | 'waitedUs' | 'heldUs' | 'reason'>;
 
 interface Held {
   id: string;
@@ -122,13 +122,13 @@ export class HeldLocks {
     const id = this.idOf(fields);
     const scope = Number(fields[4]);
     const mayBeRefused = fields[5] === '1';
-    const isNew = (thread.held.get(id)?.since ?? null) === null;
-    if (isNew) {
+    let held = thread.held.get(id);
+    const isNew = !held || held.since === null;
+    if (!held || isNew) {
       const enqueue = probedLockOf(this.profile, fields);
       const since = mayBeRefused ? null : micros;
-      thread.held.set(id, { id, enqueue, group: scope >> 1, since, session: 0, levels: [0] });
+      thread.held.set(id, (held = { id, enqueue, group: scope >> 1, since, session: 0, levels: [0] }));
     }
-    const held = thread.held.get(id)!;
     thread.asked = { held, forSession: scope % 2 === 1 };
     count(thread.asked, 1);
     if (mayBeRefused) thread.trying = thread.asked;

@@ -3,10 +3,19 @@ import { basename } from 'node:path';
 import { remember } from '../collections.js';
 import { coordinatesSessions } from '../engines/drivers.js';
 import { codeOf, InputError } from '../errors.js';
-import { ElfFile } from '../host/binary/elf.js';
-import { ProcessMemory } from '../host/proc/memory.js';
+import { withElf, type ElfFile } from '../host/binary/elf.js';
+import { withMemory } from '../host/proc/memory.js';
 import { findLocalServer } from '../host/proc/postmaster.js';
-import { allProcesses, isSafeToRead, readProc, readProcLink, readStat } from '../host/proc/process.js';
+import {
+  allProcesses,
+  isSafeToRead,
+  isServerProcess,
+  mappedFiles,
+  orNothing,
+  readProc,
+  readStat,
+  type MappedFile,
+} from '../host/proc/process.js';
 import { innermostPid } from './processes.js';
 import type { Subject, WantedInstance } from './request.js';
 
@@ -27,40 +36,18 @@ export interface Host {
   onlyForSessions?: boolean;
 }
 
-export interface Mapping {
-  /** Leads to the file that is running, even in a container or after an upgrade has replaced it. */
-  path: string;
-  installedAt: string;
-  /** Equal for one file. */
-  identity: string;
-  /** Where its start is mapped. */
-  start: number;
-}
-
 /** The executable of a process, or one of its libraries. */
-export function mappingOf(pid: number, library?: string): Mapping | undefined {
-  const executable = readProcLink(`${pid}/exe`);
-  for (const [, start, end, identity, file] of (readProc(`${pid}/maps`) ?? '').matchAll(
-    /^0*(\w+)-0*(\w+) \S+ 0+ (\S+ \d+) +(\/.*)$/gm,
-  )) {
-    const installedAt = file!.replace(/ \(deleted\)$/, '');
-    if (library ? basename(installedAt).startsWith(library) : file === executable) {
-      const path = library ? `/proc/${pid}/map_files/${start}-${end}` : `/proc/${pid}/exe`;
-      return { path, installedAt, identity: identity!, start: parseInt(start!, 16) };
-    }
-  }
-  return undefined;
-}
+export const mappingOf = (pid: number, library?: string): MappedFile | undefined =>
+  mappedFiles(pid).find((file) =>
+    library ? basename(file.installedAt).startsWith(library) : file.isExecutable,
+  );
 
-export interface Located {
+interface Located {
   hosts: Host[];
   /** The instances that were asked for: those on this host, and the others. */
   servers: string[];
   elsewhere: string[];
 }
-
-export const notVisible = (server: string): Error =>
-  new Error(`the processes of ${server} are not visible here; run waitgraph on its host, as root`);
 
 export async function search(subject: Subject): Promise<Located> {
   if ('process' in subject) return { hosts: [bareProcess(subject.process)], servers: [], elsewhere: [] };
@@ -80,7 +67,10 @@ export async function search(subject: Subject): Promise<Located> {
 
 export async function locate(subject: Subject): Promise<Located> {
   const located = await search(subject);
-  if ('instances' in subject && located.servers.length === 0) throw notVisible(located.elsewhere[0]!);
+  if ('instances' in subject && located.servers.length === 0)
+    throw new Error(
+      `the processes of ${located.elsewhere[0]} are not visible here; run waitgraph on its host, as root`,
+    );
   return located;
 }
 
@@ -114,33 +104,27 @@ async function findAmong(
 
 /** The start time of each postmaster whose memory we may read. A port proves nothing, as it may be a tunnel's. */
 function localPostmasters(): Map<number, number> {
-  const servers = allProcesses().filter((stat) => /^(postgres|postmaster)/.test(stat.command));
+  const servers = allProcesses().filter(isServerProcess);
   const pids = new Set(servers.map(({ pid }) => pid));
   const symbols = new Map<string, { postmaster: number; time: number }>();
   const postmasters = new Map<number, number>();
   for (const { pid } of servers.filter((stat) => !pids.has(stat.parent) && isSafeToRead(stat))) {
-    let memory: ProcessMemory | undefined;
-    try {
-      const { path, identity, start } = mappingOf(pid)!;
-      const { postmaster, time } = remember(symbols, identity, () => offsetsIn(path));
-      memory = new ProcessMemory(pid);
-      if (memory.int32(start + postmaster) === innermostPid(pid))
-        postmasters.set(pid, memory.pointer(start + time) + POSTGRES_EPOCH_MICROS);
-    } catch {
-      // It is another user's, another program of a like name, or gone.
-    } finally {
-      memory?.close();
-    }
+    const mapping = mappingOf(pid);
+    if (!mapping) continue;
+    const { path, identity, start } = mapping;
+    // It may be another user's, another program of a like name, or gone.
+    orNothing(() =>
+      withMemory(pid, (memory) => {
+        const { postmaster, time } = remember(symbols, identity, () => withElf(path, offsetsIn));
+        if (memory.int32(start + postmaster) === innermostPid(pid))
+          postmasters.set(pid, memory.pointer(start + time) + POSTGRES_EPOCH_MICROS);
+      }),
+    );
   }
   return postmasters;
 }
 
-function offsetsIn(path: string): { postmaster: number; time: number } {
-  const elf = new ElfFile(path);
-  try {
-    const { PostmasterPid = NaN, PgStartTime = NaN } = elf.variables(['PostmasterPid', 'PgStartTime']);
-    return { postmaster: PostmasterPid - elf.linkedAt, time: PgStartTime - elf.linkedAt };
-  } finally {
-    elf.close();
-  }
+function offsetsIn(elf: ElfFile): { postmaster: number; time: number } {
+  const { PostmasterPid = NaN, PgStartTime = NaN } = elf.variables(['PostmasterPid', 'PgStartTime']);
+  return { postmaster: PostmasterPid - elf.linkedAt, time: PgStartTime - elf.linkedAt };
 }

@@ -4,7 +4,7 @@ export const numbered = (names: string[], first = 0): Record<string, number> =>
   Object.fromEntries(names.map((name, index) => [name, first + index]));
 
 /** A LOCKTAG is 16 bytes, of which the last two are its type and its lock method. */
-export const tagAt = (argument: number): { key: Value[]; type: Value } => ({
+const tagAt = (argument: number): { key: Value[]; type: Value } => ({
   key: [
     { argument, path: [0] },
     { argument, path: [8] },

@@ -1,4 +1,3 @@
-import { readdirSync } from 'node:fs';
 import { allProcesses, readProc, readProcLink, readStat, type ProcessStat } from '../host/proc/process.js';
 
 /** The kernel gives this number to the namespace whose pids probes see. */
@@ -37,21 +36,14 @@ export function innermostPid(pid: number): number {
   return Number(/^NSpid:.*\s(\d+)$/m.exec(readProc(`${pid}/status`) ?? '')?.[1] ?? pid);
 }
 
-export function threadsOf(pid: number): number[] {
-  try {
-    return readdirSync(`/proc/${pid}/task`).map(Number);
-  } catch {
-    return [];
-  }
-}
-
-export const childrenOf = (parents: number[]): ProcessStat[] =>
-  allProcesses().filter(({ parent }) => parents.includes(parent));
+/** By a scan of all processes, which needs no list of children from the kernel. */
+export const scanChildren = (pid: number): ProcessStat[] =>
+  allProcesses().filter(({ parent }) => parent === pid);
 
 /** Finds a postmaster's child by the pid that the server calls it. */
 export function childKnownAs(postmaster: number, serverPid: number): ProcessStat | undefined {
   if (innermostPid(postmaster) !== postmaster)
-    return childrenOf([postmaster]).find(({ pid }) => innermostPid(pid) === serverPid);
+    return scanChildren(postmaster).find(({ pid }) => innermostPid(pid) === serverPid);
   const stat = readStat(serverPid);
   return stat?.parent === postmaster ? stat : undefined;
 }

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { remember } from '../collections.js';
+import { groupsOfEach } from '../patterns.js';
 import type { Binary, FunctionEntry } from './binary.js';
 import { all, any, Expressions, integer, load, oneOf } from './expressions.js';
 import { POSTGRES_EPOCH_MICROS, ROUNDING_MICROS } from './locate.js';
@@ -188,7 +189,8 @@ export function lockMatches({ objects, types, modes }: Filter): string {
 /** bpftrace 0.17 takes a map's type from its first use in the text, which must therefore set it. */
 function declareMaps(text: string): Code {
   const keys = new Map<string, number>();
-  for (const [, name, key] of text.matchAll(/(@\w+)\[([^\]]*)\]/g)) keys.set(name!, key!.split(',').length);
+  for (const [name, key] of groupsOfEach(2, /(@\w+)\[([^\]]*)\]/g, text))
+    keys.set(name, key.split(',').length);
   const settings = [...keys].map(([name, length]) => `${name}[${Array(length).fill(0).join(', ')}] = 0;`);
   return settings.length > 0 ? when('nsecs == 0', settings) : [];
 }

@@ -1,5 +1,5 @@
 import type { Binary } from './binary.js';
-import { all, integer, oneOf } from './expressions.js';
+import { all, integer } from './expressions.js';
 import type { Point, PointOf, Profile } from './profile.js';
 import { namesLocks, type Filter, type TraceRequest } from './request.js';
 import {
@@ -59,8 +59,9 @@ const mayMatch = ({ type }: PointOf<'wait'>, filter: Filter): boolean =>
 
 /** A shortcut's functions are small, so it is taken only if the compiler has left calls to all of them. */
 function withShortcut({ points, shortcut, types = {} }: Profile, filter: Filter, binary: Binary): Point[] {
-  const covered = shortcut?.types.map((name) => types[name]);
-  if (!shortcut || !wantedTypes(filter)?.every((type) => covered!.includes(type))) return points;
+  if (!shortcut) return points;
+  const covered = shortcut.types.map((name) => types[name]);
+  if (!wantedTypes(filter)?.every((type) => covered.includes(type))) return points;
   if (binary.returnsOf(shortcut.points.map((point) => point.function)).some((calls) => calls.length === 0))
     return points;
   const replaced = new Set(shortcut.points.map(({ event }) => event));
@@ -219,7 +220,7 @@ class TraceProbes {
     );
     writer.onReturn(
       point,
-      when(oneOf(call(0), [code + 1])!, [
+      when(`${call(0)} == ${integer(code + 1)}`, [
         read(details.map((_, index) => call(index + 2))),
         assign({ took: `(int64)(nsecs / 1000) - ${call(1)}` }),
         saved.map((_, index) => forget(calls, slot(index))),

@@ -70,6 +70,6 @@ export async function traceHost(
   if (last.length > 0) listener.events(last);
   if (signal.aborted) return;
   if (!haveEnded()) throw failure!;
-  if (hosts[0]!.server !== null)
-    throw new Error(`${hosts[0]!.server} has shut down; trace it again once it is up`);
+  const server = hosts[0]?.server;
+  if (server) throw new Error(`${server} has shut down; trace it again once it is up`);
 }

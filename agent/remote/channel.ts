@@ -49,7 +49,7 @@ export class Channel {
   private readonly child: ChildProcessWithoutNullStreams;
   private readonly pending = new Map<number, Pending>();
   private readonly watchdogs = new Set<Watchdog>();
-  private readonly timers: NodeJS.Timeout[];
+  private readonly timers: [start: NodeJS.Timeout, keepAlive: NodeJS.Timeout];
   private settleOpening!: () => void;
   private runtime: ReadStream | undefined;
   private lastId = 0;
@@ -178,7 +178,7 @@ export class Channel {
   private sendRuntime(): void {
     this.runtime = createReadStream(process.execPath)
       .on('error', (error) => this.fail(messageOf(error)))
-      .on('data', () => this.timers[0]!.refresh());
+      .on('data', () => this.timers[0].refresh());
     this.runtime.pipe(this.child.stdin, { end: false });
   }
 

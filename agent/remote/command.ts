@@ -40,7 +40,7 @@ export function parseTemplate(template: string): string[] {
   const word = /(?:[^\s'"]|'[^']*'|"[^"]*")+/g;
   if (template.replace(word, '').trim()) throw new InputError('--agent-command has an unclosed quote');
   const words = (template.match(word) ?? []).map((text) => text.replace(/'([^']*)'|"([^"]*)"/g, '$1$2'));
-  if (words.length === 0 || words[0]!.includes('{host}'))
+  if (words[0]?.includes('{host}') !== false)
     throw new InputError('--agent-command must begin with a program');
   return words;
 }

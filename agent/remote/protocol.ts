@@ -5,7 +5,7 @@ import { z } from 'zod';
 export const PROTOCOL = 3;
 export const KEEP_ALIVE_MILLIS = 15_000;
 /** Bounds the memory that one agent can take; an answer lists only one host's processes. */
-export const MAX_LINE_BYTES = 64 << 20;
+const MAX_LINE_BYTES = 64 << 20;
 
 export const CALLS = [
   'locate',

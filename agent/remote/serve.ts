@@ -60,7 +60,7 @@ export async function serve(services: Services, signal?: AbortSignal): Promise<v
     await new Promise<void>((resolve, reject) => {
       abandoned = setTimeout(resolve, ABANDONED_MILLIS);
       const onLine = (line: string): void => {
-        abandoned!.refresh();
+        abandoned?.refresh();
         try {
           receive(line);
         } catch (error) {

@@ -19,7 +19,9 @@ export function carriedLocks(
   { activity, prepared }: Pick<Views, 'activity' | 'prepared'>,
   blockers: Blockers,
 ): LockTable {
-  const backends = new Map(activity.map((row) => [row.pid, row]));
+  const backends = new Map<number | null, ActivityRow>(activity.map((row) => [row.pid, row]));
+  const answerFor = ({ pid }: LockRow): number[] | undefined =>
+    pid === null ? undefined : blockers.byWaiter[pid];
   const isOld = (time: Micros | null): boolean => (toMillis(time) ?? 0) < readAt;
   const named = new Set(Object.values(blockers.byWaiter).flat());
   const xids = new Set(prepared.map(({ transaction }) => transaction));
@@ -41,21 +43,23 @@ export function carriedLocks(
     if (type === 'advisory' && (named.has(pid) || transaction.endsWith('/0'))) return true;
     return backend.xact_start !== null && isOld(backend.xact_start) && OUTLASTS_STATEMENTS.test(type);
   };
-  const mayWait = ({ pid, locktype }: LockRow): boolean => {
-    const backend = backends.get(pid!);
-    const isNamed = pid! in blockers.byWaiter;
+  const mayWait = (row: LockRow): boolean => {
+    const backend = backends.get(row.pid);
+    const isNamed = answerFor(row) !== undefined;
     if (!backend || isHidden(backend)) return isNamed;
-    return isOld(backend.query_start) && backend.wait_event === locktype && (isNamed || !blockers.isComplete);
+    return (
+      isOld(backend.query_start) && backend.wait_event === row.locktype && (isNamed || !blockers.isComplete)
+    );
   };
   const isAtRest = ({ pid }: LockRow): boolean => {
-    const backend = backends.get(pid!);
+    const backend = backends.get(pid);
     return (
       pid === null || (isOld(backend?.state_change ?? null) && Boolean(backend?.state?.startsWith('idle')))
     );
   };
   /** As `pg_blocking_pids` names it. */
   const blockerPidOf = ({ pid }: LockRow): number => {
-    const backend = backends.get(pid!);
+    const backend = backends.get(pid);
     return (backend?.backend_type === 'parallel worker' ? backend.leader_pid : undefined) ?? pid ?? 0;
   };
 
@@ -72,7 +76,7 @@ export function carriedLocks(
   const waiting = new Set([...kept].filter(({ granted }) => !granted).map(({ pid }) => pid));
   for (const rows of queues.values()) {
     const waiters = rows.filter((row) => !row.granted && kept.has(row));
-    const answers = waiters.flatMap(({ pid }) => blockers.byWaiter[pid!] ?? []);
+    const answers = waiters.flatMap((row) => answerFor(row) ?? []);
     const inTheWay = new Set(answers);
     // One that has run since may have let go, by an unlock or a rollback to a savepoint.
     const isSure = (row: LockRow): boolean =>
@@ -80,11 +84,11 @@ export function carriedLocks(
     const holders = rows.filter(({ granted }) => granted);
     if (answers.length > 0) for (const row of holders) if (!isSure(row)) kept.delete(row);
     const isUnchanged = holders.every(
-      (row) => kept.has(row) && (isSure(row) || isOld(backends.get(row.pid!)?.state_change ?? null)),
+      (row) => kept.has(row) && (isSure(row) || isOld(backends.get(row.pid)?.state_change ?? null)),
     );
     const remaining = new Set(rows.filter((row) => kept.has(row)).map(blockerPidOf));
     for (const row of waiters)
-      if (!(blockers.byWaiter[row.pid!]?.every((pid) => remaining.has(pid)) ?? isUnchanged)) kept.delete(row);
+      if (!(answerFor(row)?.every((pid) => remaining.has(pid)) ?? isUnchanged)) kept.delete(row);
   }
   // A tuple lock is given up with the wait for its row.
   const waited = new Set(table.locks.filter(({ granted }) => !granted).map(({ pid }) => pid));

@@ -22,12 +22,13 @@ const LABELS: Record<string, string> = {
 const decoders = new Map<string, InstanceType<typeof TextDecoder>>();
 
 function labelOf(encoding: string): string {
-  if (encoding in LABELS) return LABELS[encoding]!;
   if (encoding.startsWith('WIN')) return `windows-${encoding.slice(3)}`;
   return encoding.startsWith('ISO_8859_') ? `iso-8859-${encoding.slice(9)}` : 'utf-8';
 }
 
 /** Text stays in the encoding of the database that wrote it, whichever database reads it. */
 export function decodeText(bytes: Buffer, encoding = 'UTF8'): string {
-  return remember(decoders, encoding, () => new TextDecoder(labelOf(encoding))).decode(bytes);
+  return remember(decoders, encoding, () => new TextDecoder(LABELS[encoding] ?? labelOf(encoding))).decode(
+    bytes,
+  );
 }

@@ -1,15 +1,14 @@
-import pg from 'pg';
+import type pg from 'pg';
 import { openConnection, type ClientConnection } from '../connect/open.js';
 import type { Target } from '../connect/target.js';
 import { DRIVERS } from '../engines/drivers.js';
 import { codeOf, InputError, messageOf, within } from '../errors.js';
+import { FIRST_USER_OID } from './views.js';
 
 const LOCK_TIMEOUT_MILLIS = 50;
 const PLANNING_TIMEOUT_MILLIS = 5000;
 const CONNECT_TIMEOUT_MILLIS = 10_000;
 const LIMITS = { statement_timeout: PLANNING_TIMEOUT_MILLIS, lock_timeout: LOCK_TIMEOUT_MILLIS };
-/** Objects that initdb made have lower ids. */
-const FIRST_USER_OID = 16384;
 
 /** The text of EXPLAIN VERBOSE for one statement, which is planned in a read-only transaction and never run. */
 export async function explain(target: Target, query: string, foldFunctions: boolean): Promise<string> {
@@ -80,7 +79,7 @@ function thenRollBack(
         wire.sync();
         wire.stream.uncork();
       },
-      handleDataRow: ({ fields }: { fields: string[] }) => rows.push(fields[0]!),
+      handleDataRow: ({ fields }: { fields: [string] }) => rows.push(fields[0]),
       handleCommandComplete: () => undefined,
       handleError: reject,
       handleReadyForQuery: () => resolve(rows),
@@ -140,10 +139,11 @@ function calledWithConstants(trees: string): number[] {
   const open: { id?: number; hasColumn: boolean }[] = [];
   for (const [token, id] of trees.matchAll(/\\[^]|\{VAR\b|[{}]|:(?:op)?funcid\s+(\d+)/g)) {
     if (token.startsWith('{')) open.push({ hasColumn: token === '{VAR' });
-    if (id && open.length > 0) open.at(-1)!.id = Number(id);
     const closed = token === '}' && open.pop();
+    const inner = open.at(-1);
+    if (id && inner) inner.id = Number(id);
     if (!closed) continue;
-    if (closed.hasColumn && open.length > 0) open.at(-1)!.hasColumn = true;
+    if (closed.hasColumn && inner) inner.hasColumn = true;
     if (!closed.hasColumn && closed.id) called.add(closed.id);
   }
   return [...called];

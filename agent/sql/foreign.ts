@@ -28,7 +28,7 @@ export function addForeignServers(backends: Map<number, Backend>, locks: LockRow
     if (waitEvent && !waitEvent.name.startsWith('Dblink')) {
       locksOf ??= groupBy(locks, (row) => row.pid);
       const options = (locksOf.get(pid) ?? []).map(names.serverOptions).filter((list) => list !== null);
-      servers.push(...[...groupBy(options, String).values()].map(([same]) => wrapperServer(same!)));
+      servers.push(...[...new Map(options.map((list) => [String(list), list])).values()].map(wrapperServer));
     }
     if (servers.length > 0) backend.foreignServers = servers;
   }

@@ -77,7 +77,8 @@ export class LockReadBudget {
         : // Their locks say which table they vacuum, and which foreign server they wait for.
           /^(Buffer(Pin)?|Extension)$/.test(type ?? '') &&
           state === 'active' &&
-          toMillis(query_start)! > (readAt ?? 0);
+          query_start !== null &&
+          toMillis(query_start) > (readAt ?? 0);
     // Either the waiter or its blocker may be what lasts.
     this.unexplained = new Set(
       views.activity

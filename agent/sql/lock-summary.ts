@@ -80,14 +80,9 @@ export function tableOf(rows: SummaryRow[]): LockTable {
   return {
     locks: rows.filter(({ count }) => count === null),
     groups: rows
-      .filter(({ count }) => count !== null)
-      .map(({ locktype, mode, pid, virtualtransaction, count }) => ({
-        type: locktype,
-        mode,
-        pid,
-        transaction: virtualtransaction,
-        count: count!,
-      }))
+      .flatMap(({ locktype: type, mode, pid, virtualtransaction: transaction, count }) =>
+        count === null ? [] : { type, mode, pid, transaction, count },
+      )
       .sort((a, b) => b.count - a.count),
   };
 }

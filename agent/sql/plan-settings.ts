@@ -1,6 +1,6 @@
 import type { PlanSettings } from '../agent.js';
 import type { Backend } from '../observation/types.js';
-import { select, type Session } from './session.js';
+import { onlyRow, select, type Session } from './session.js';
 
 /** Named one by one or by family, so that no setting that may hold a secret gets in. */
 const SHAPING = new RegExp(
@@ -27,21 +27,21 @@ export async function readPlanSettings(session: Session, backend: Backend): Prom
   if (!dialect) return { version: engine.version, settings: {}, overrides: [] };
   const { hiddenSettings = [] } = dialect;
   const columns = ['version()', ...hiddenSettings.map((name) => `current_setting('${name}') as ${name}`)];
-  const [[first], rows] = await select<[Record<string, string>, OverrideRow]>(
+  const [first, rows] = await select<[Record<string, string> & { version: string }, OverrideRow]>(
     session,
     `select ${columns.join(', ')}`,
     OVERRIDES,
   );
-  const { version, ...hidden } = first!;
+  const { version, ...hidden } = onlyRow(first);
   const settings = [...session.settings, ...Object.entries(hidden)].filter(([name]) => SHAPING.test(name));
   return {
-    version: version!,
+    version,
     settings: Object.fromEntries(settings.sort()),
     overrides: rows.flatMap(({ role, database, assignment }) => {
-      const [name, ...value] = assignment.split('=');
+      const [name = assignment, ...value] = assignment.split('=');
       const applies =
         (role ?? backend.user) === backend.user && (database ?? backend.database) === backend.database;
-      return SHAPING.test(name!) && applies ? { role, database, name: name!, value: value.join('=') } : [];
+      return SHAPING.test(name) && applies ? { role, database, name, value: value.join('=') } : [];
     }),
   };
 }

@@ -23,8 +23,8 @@ export interface SqlFacts {
 const readers = new WeakMap<Session, ViewReader>();
 
 export async function readSql(session: Session): Promise<SqlFacts> {
-  if (!readers.has(session)) readers.set(session, new ViewReader(session));
-  const reader = readers.get(session)!;
+  const reader = readers.get(session) ?? new ViewReader(session);
+  readers.set(session, reader);
   const views = await reader.read();
   const readAt = performance.now();
   const details = await readWaitDetails(session, views);

@@ -57,12 +57,12 @@ export class RowLockers {
         .map(tableOf),
     );
     const unread = rows
-      .filter((row) => row.tuple && !closed.has(tableOf(row.tuple)))
+      .filter((row): row is Required<SharedRow> => row.tuple !== undefined && !closed.has(tableOf(row.tuple)))
       // Only a look that has read a large lock table knows that the row's table is open, and the next is far off.
       .filter((row) => (summary?.isFresh ?? before.has(keyOf(row))) && known.get(keyOf(row)) === undefined)
       .slice(0, ROWS_READ_PER_LOOK);
     return async (inDatabase) => {
-      for (const [database, same] of groupBy(unread, ({ tuple }) => tuple!.database!)) {
+      for (const [database, same] of groupBy(unread, ({ tuple }) => tuple.database!)) {
         for (const row of same) known.set(keyOf(row), null);
         await inDatabase(database, async (connection) => {
           for (const row of same) known.set(keyOf(row), await readLockers(connection, row));
@@ -91,7 +91,7 @@ function sharedRows(locks: LockRow[]): SharedRow[] {
       : [];
   if (sharing.length === 0) return [];
   const xidLocks = locks.filter(({ locktype, granted }) => locktype === 'transactionid' && granted);
-  const xidOf = new Map(xidLocks.map((row) => [row.virtualtransaction, row.transactionid!]));
+  const xidOf = new Map(xidLocks.map((row) => [row.virtualtransaction, row.transactionid]));
   const transactionOf = new Map(xidLocks.map((row) => [row.transactionid, row.virtualtransaction]));
   const [sharersOf, sharedBy] = [groupBy(sharing, tableOf), groupBy(sharing, ({ pid }) => pid)];
   const writersOf = groupBy(
@@ -105,7 +105,7 @@ function sharedRows(locks: LockRow[]): SharedRow[] {
 
   return waits.flatMap(({ pid, transactionid, virtualtransaction }) => {
     const tuple = tupleOf.get(pid);
-    const queue = tuple ? queues.get(rowOf(tuple))! : [];
+    const queue = (tuple && queues.get(rowOf(tuple))) ?? [];
     const holder = transactionOf.get(transactionid);
     const isHolder = (row: LockRow): boolean => row.virtualtransaction === holder;
     // Only a DELETE and the like conflict with the key-share locks that can stand beside a writer's.
@@ -122,17 +122,17 @@ function sharedRows(locks: LockRow[]): SharedRow[] {
         queued.has(row.virtualtransaction) ? [] : (xidOf.get(row.virtualtransaction) ?? []),
       ),
     ).sort();
-    const waiters = tuple ? queue.map((row) => row.pid!) : [pid!];
-    return possible.length > 0 ? { tuple, waiters, awaited: transactionid!, possible } : [];
+    const waiters = (tuple ? queue : [{ pid }]).flatMap((row) => row.pid ?? []);
+    return possible.length > 0 && transactionid ? { tuple, waiters, awaited: transactionid, possible } : [];
   });
 }
 
 /** Null if the role may not read the table, or the answer does not fit the wait. */
 async function readLockers(
   connection: ClientConnection,
-  { tuple, awaited }: SharedRow,
+  { tuple, awaited }: Required<SharedRow>,
 ): Promise<Lockers | null> {
-  const { relation, page, tuple: item } = tuple!;
+  const { relation, page, tuple: item } = tuple;
   const [[table]] = await select<[{ name: string; span: number }]>(
     connection,
     `select oid::regclass::text as name, mxid_age(relminmxid) as span from pg_class
@@ -153,7 +153,7 @@ async function readLockers(
       where locked.ctid = '(${page},${item})'`,
   );
   if (!rows.some(({ xid }) => xid === awaited)) return rows[0]?.xmax === awaited ? [] : null;
-  return rows
-    .filter(({ open }) => open)
-    .map(({ xid, mode }) => ({ xid: xid!, mode: MEMBER_MODES[mode] ?? 'unknown' }));
+  return rows.flatMap(({ open, xid, mode }) =>
+    open && xid ? { xid, mode: MEMBER_MODES[mode] ?? 'unknown' } : [],
+  );
 }

@@ -1,3 +1,4 @@
+import { remember } from '../collections.js';
 import { bareBackend, type Backend, type Instance, type Lock } from '../observation/types.js';
 import { decodeText } from './encoding.js';
 import { addForeignServers } from './foreign.js';
@@ -28,8 +29,8 @@ export function observeRows(
       continue;
     }
     // A backend takes locks before it appears in pg_stat_activity.
-    if (!backends.has(row.pid)) backends.set(row.pid, bareBackend(row.pid));
-    backends.get(row.pid)!.session ??= sessionOf(row.mppsessionid);
+    const { pid } = row;
+    remember(backends, pid, () => bareBackend(pid)).session ??= sessionOf(row.mppsessionid);
   }
   for (const field of ['snapshotBlockers', 'progress', 'rowLockers'] as const)
     for (const [pid, value] of Object.entries<unknown>(views[field] ?? {}))
@@ -46,7 +47,7 @@ export function observeRows(
       transaction: preparedTransactions.get(row.transaction) ?? null,
       database: names.database(row.dbid),
       owner: names.role(row.ownerid),
-      preparedAt: toMillis(row.prepared)!,
+      preparedAt: toMillis(row.prepared),
     })),
   };
 }

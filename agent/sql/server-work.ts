@@ -1,5 +1,5 @@
 import type { Archiving, Checkpoint, Instance } from '../observation/types.js';
-import { millisOf, select, type Session } from './session.js';
+import { millisOf, onlyRow, select, type Session } from './session.js';
 import { micros, toMillis, type Micros, type Views } from './views.js';
 
 export type ServerWork = Pick<Instance, 'checkpoint' | 'archiving'>;
@@ -42,8 +42,8 @@ async function readCheckpoint(session: Session, { activity }: Views): Promise<Ch
       txid_snapshot_xmax(txid_current_snapshot()) as "nextXid",
       ${micros('coalesce(pg_stat_get_snapshot_timestamp(), clock_timestamp())')} as "countedAt"`,
   );
-  const now = rows[0]!;
-  const countedAt = toMillis(now.countedAt)!;
+  const now = onlyRow(rows);
+  const countedAt = toMillis(now.countedAt);
   const checkpointer = activity.find(({ backend_type }) => backend_type === 'checkpointer');
   const mark = `${now.written} ${checkpointer?.wait_event}`;
   const before = checkpoints.get(session);
@@ -67,7 +67,7 @@ async function readArchiving(session: Session): Promise<Archiving> {
         last_failed_wal as file, has_function_privilege('pg_ls_archive_statusdir()', 'execute') as "mayList"
       from pg_stat_get_archiver()`,
   );
-  const { archived, failed, file, mayList } = rows[0]!;
+  const { archived, failed, file, mayList } = onlyRow(rows);
   const [[oldest]] = mayList
     ? await select<[{ since: Micros | null }]>(
         session,
@@ -77,6 +77,6 @@ async function readArchiving(session: Session): Promise<Archiving> {
   return {
     archivedAt: toMillis(archived),
     pendingSince: toMillis(oldest?.since ?? null),
-    failure: file === null || failed === null ? null : { file, at: toMillis(failed)! },
+    failure: file === null || failed === null ? null : { file, at: toMillis(failed) },
   };
 }

@@ -33,6 +33,12 @@ export async function select<Rows extends object[]>(
   return results.slice(-statements.length).map((result) => result.rows as object[]) as never;
 }
 
+/** Of a statement that always gives a row. */
+export function onlyRow<Row>([row]: Row[]): Row {
+  if (!row) throw new Error('the server gave no row');
+  return row;
+}
+
 export function dialectOf({ dialect, engine }: Session): Dialect {
   if (!dialect) throw new InputError(`${engine.version} takes no SQL`);
   return dialect;
@@ -61,5 +67,6 @@ export async function refuseAsTooOld({ client }: ClientConnection, { version }: 
 export function millisOf(shown: string | undefined): number | null {
   const units: Record<string, number> = { ms: 1, s: 1000, min: 60_000, h: 3_600_000, d: 86_400_000 };
   const [, amount, unit = ''] = /^(\d+)(\w+)$/.exec(shown ?? '') ?? [];
-  return unit in units ? Number(amount) * units[unit]! : null;
+  const millis = units[unit];
+  return millis ? Number(amount) * millis : null;
 }

@@ -2,10 +2,10 @@ import { labelOf } from '../connect/endpoint.js';
 import type { Target } from '../connect/target.js';
 import { messageOf } from '../errors.js';
 import { watchNamedServer } from '../open-session.js';
-import { dialectOf, select, type Session } from './session.js';
+import { dialectOf, onlyRow, select, type Session } from './session.js';
 
 /** Whose backends the connected role may cancel and terminate. */
-export interface SignalRights {
+interface SignalRights {
   /** Quoted where SQL needs it. */
   role: string;
   /** The signalling functions that it may not execute. */
@@ -24,7 +24,7 @@ const SIGNAL_BACKEND = 'pg_signal_backend';
 const SIGNAL_AUTOVACUUM = 'pg_signal_autovacuum_worker';
 
 async function readSignalRights(session: Session): Promise<SignalRights> {
-  const [[self], predefined, revoked] = await select<
+  const [self, predefined, revoked] = await select<
     [{ role: string; superuser: boolean }, { name: string; held: boolean }, { name: string }]
   >(
     session,
@@ -39,7 +39,7 @@ async function readSignalRights(session: Session): Promise<SignalRights> {
     SIGNAL_BACKEND,
     dialectOf(session).shieldsAutovacuum ? SIGNAL_AUTOVACUUM : SIGNAL_BACKEND,
   ].map((role) => predefined.find(({ name }) => name === role));
-  const { role, superuser } = self!;
+  const { role, superuser } = onlyRow(self);
   return {
     role,
     revoked: revoked.map(({ name }) => name),
@@ -53,15 +53,12 @@ async function readSignalRights(session: Session): Promise<SignalRights> {
 /** Never throws: the catalogs that say it may be locked. */
 export async function askSignalRights(target: Target): Promise<SignalAnswer> {
   const watcher = watchNamedServer(target);
-  let { endpoint } = watcher;
   try {
-    const rights = await watcher.link.use((session) => {
-      ({ endpoint } = session);
-      return readSignalRights(session);
-    });
-    return { server: labelOf(endpoint), rights };
-  } catch (error) {
-    return { server: labelOf(endpoint), failure: messageOf(error) };
+    const reading = await watcher.read(async (session) => ({ rights: await readSignalRights(session) }));
+    const server = labelOf(watcher.endpoint);
+    return 'error' in reading
+      ? { server, failure: messageOf(reading.error) }
+      : { server, rights: reading.rights };
   } finally {
     watcher.link.close();
   }

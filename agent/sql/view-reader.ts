@@ -13,7 +13,7 @@ import {
   type SummaryRow,
 } from './lock-summary.js';
 import { QueryTexts } from './query-texts.js';
-import { dialectOf, select, type Session } from './session.js';
+import { dialectOf, onlyRow, select, type Session } from './session.js';
 import {
   activityColumns,
   lockQuery,
@@ -130,16 +130,11 @@ export class ViewReader {
       ...(counters ? [counters] : []),
     );
     const [answers = []] = results.splice(0, asking.length) as Answer[][];
-    const [activity, prepared, [own], counted] = results as [
-      ActivityRow[],
-      PreparedRow[],
-      Own[],
-      CounterRow[],
-    ];
+    const [activity, prepared, own, counted] = results as [ActivityRow[], PreparedRow[], Own[], CounterRow[]];
     if (counters) deadlocks.note(counted);
-    const { pid, began, now, started, standby, address } = own!;
+    const { pid, began, now, started, standby, address } = onlyRow(own);
     lookedAt.set(session, began);
-    const [startedAt, clock] = [toMillis(began)!, toMillis(now)!];
+    const [startedAt, clock] = [toMillis(began), toMillis(now)];
     const self = activity.find((row) => row.pid === pid)!;
     const others = activity.filter((row) => row !== self);
     texts.complete(others);

@@ -5,8 +5,12 @@ import { dialectOf, select, type Session } from './session.js';
 /** Microseconds, as text: exact, and free of DateStyle and time zones. */
 export type Micros = string;
 export const micros = (column: string): string => `(extract(epoch from ${column}) * 1000000)::bigint`;
-export const toMillis = (value: Micros | null): number | null =>
-  value === null ? null : Number(value) / 1000;
+
+export function toMillis(value: Micros): number;
+export function toMillis(value: Micros | null): number | null;
+export function toMillis(value: Micros | null): number | null {
+  return value === null ? null : Number(value) / 1000;
+}
 
 /** Objects that initdb made have lower ids. */
 export const FIRST_USER_OID = 16384;
@@ -58,22 +62,14 @@ export interface LockRow {
   mppsessionid?: number;
 }
 
+const TAG_COLUMNS = [
+  ...(['locktype', 'database', 'relation', 'page', 'tuple'] as const),
+  ...(['virtualxid', 'transactionid', 'classid', 'objid', 'objsubid'] as const),
+];
+
 /** Equal for all rows about one lockable object. */
 export function tagOf(row: LockRow): string {
-  const { locktype, database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid } =
-    row;
-  return [
-    locktype,
-    database,
-    relation,
-    page,
-    tuple,
-    virtualxid,
-    transactionid,
-    classid,
-    objid,
-    objsubid,
-  ].join('/');
+  return TAG_COLUMNS.map((column) => row[column]).join('/');
 }
 
 export interface PreparedRow {

@@ -2,7 +2,7 @@ import type { Backend, Replication } from '../observation/types.js';
 import { catalogsAreFree } from './names.js';
 import { mayReportProgress, readProgress } from './progress.js';
 import { readServerWork, type ServerWork } from './server-work.js';
-import { dialectOf, millisOf, select, type Session } from './session.js';
+import { dialectOf, millisOf, onlyRow, select, type Session } from './session.js';
 import { readBlockers, type ActivityRow, type OwnViews, type Views } from './views.js';
 
 /** Each question takes a lock that serializable transactions need. */
@@ -59,7 +59,7 @@ function progressOfWaiters(session: Session, { locks }: Views): BackendDetails['
 
 async function readReplication(session: Session): Promise<Replication> {
   const bytes = (position: string): string => `(${position} - '0/0')::float8`;
-  const [[own], senders, activeSlots, subscribers] = await select<
+  const [own, senders, activeSlots, subscribers] = await select<
     [
       { position: number | null; names: string; delay: string },
       Replication['senders'][number],
@@ -77,7 +77,7 @@ async function readReplication(session: Session): Promise<Replication> {
     'select slot_name as name, active_pid as pid from pg_get_replication_slots() where active_pid is not null',
     'select subid as subscription, pid from pg_stat_get_subscription(null) where pid is not null',
   );
-  const { position, names, delay } = own!;
+  const { position, names, delay } = onlyRow(own);
   return {
     position,
     synchronousNames: names,

@@ -35,7 +35,7 @@ export function trace(server: string | undefined, options: TraceOptions): Promis
     const events = (batch: ProbeEvent[]): void => {
       let [text, lost] = ['', 0];
       for (const event of batch) {
-        totals!.add(event);
+        totals?.add(event);
         // Every line of JSON is the event of some process.
         if (isJson && event.event === 'lost') lost += event.count;
         else text += isJson ? eventAsJson(event) : eventAsText(event);

@@ -13,5 +13,5 @@ export const CITUS_DRIVER: EngineDriver<SqlFacts> = {
   recognise: recogniseCitus,
   watch: (target, named, { engine }) => new CitusCluster(target, named, engine),
   // One that was stopped between two commands still looks idle.
-  host: { ...POSTGRESQL_DRIVER.host!, mattersWhileIdle: (backend) => originOf(backend) !== undefined },
+  host: { ...POSTGRESQL_DRIVER.host, mattersWhileIdle: (backend) => originOf(backend) !== undefined },
 };

@@ -2,7 +2,7 @@ import { Link } from '../../connect/link.js';
 import type { ClientConnection } from '../../connect/open.js';
 import type { Target } from '../../connect/target.js';
 import type { InstanceWatcher } from '../../instance.js';
-import { select } from '../../sql/session.js';
+import { onlyRow, select } from '../../sql/session.js';
 import { MEMBER_CONNECT_TIMEOUT_MILLIS } from '../members.js';
 
 export interface NodeRow {
@@ -60,10 +60,10 @@ export class Metadata {
       otherDatabases: others.map(({ name }) => name).sort(),
     };
     if (!chosen) return { ...list, ownGroup: 0, nodes: [] };
-    const [nodes, [local]] = await this.use((connection) =>
+    const [nodes, local] = await this.use((connection) =>
       select<[NodeRow, { groupid: number }]>(connection, NODES, 'select groupid from pg_dist_local_group'),
     );
-    return { ...list, ownGroup: local!.groupid, nodes };
+    return { ...list, ownGroup: onlyRow(local).groupid, nodes };
   }
 
   use<T>(work: (connection: ClientConnection) => Promise<T>): Promise<T> {

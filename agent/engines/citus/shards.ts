@@ -1,6 +1,7 @@
 import { distinct } from '../../collections.js';
 import type { ClientConnection } from '../../connect/open.js';
 import type { Instance, Lock } from '../../observation/types.js';
+import { groupsOf } from '../../patterns.js';
 import { select } from '../../sql/session.js';
 
 const NAME_LIFETIME_MILLIS = 30_000;
@@ -12,11 +13,12 @@ const OWN_LOCK = /^advisory\/.*\/(\d+)\/(\d+)\/([458])$/;
 const [SHARD_METADATA, COLOCATED_METADATA] = ['4', '8'];
 
 function shardIdIn({ tag, object }: Lock): string | undefined {
-  const [, high, low, kind] = OWN_LOCK.exec(tag) ?? [];
-  if (!kind) return SHARD_RELATION.exec(object)?.[4];
+  const own = groupsOf(3, OWN_LOCK, tag);
+  if (!own) return SHARD_RELATION.exec(object)?.[4];
+  const [high, low, kind] = own;
   return kind === COLOCATED_METADATA
     ? undefined
-    : String(BigInt.asIntN(64, (BigInt(high!) << 32n) | BigInt(low!)));
+    : String(BigInt.asIntN(64, (BigInt(high) << 32n) | BigInt(low)));
 }
 
 /** Names the locks on shards by their distributed tables, which is how users know them. */
@@ -58,9 +60,12 @@ export class ShardNames {
       lock.type = 'shard';
       lock.object = `${isPlacement ? 'the placement of' : 'writes to'} ${what}`;
     } else if (table) {
-      const [, part, relationKind, stem, , quote] = SHARD_RELATION.exec(lock.object)!;
       // Citus shortens a long name to make room for the id.
-      lock.object = `${part}${relationKind} ${relationKind === 'table' ? table : stem! + quote!}`;
+      lock.object = lock.object.replace(
+        SHARD_RELATION,
+        (_, part: string, type: string, stem: string, _id, quote: string) =>
+          `${part}${type} ${type === 'table' ? table : stem + quote}`,
+      );
     }
     if (table) lock.shard = shard;
   }

@@ -7,8 +7,6 @@ export type Transport = 'udp' | 'tcp';
 
 /** All that differs between the generations of the engine. */
 export interface Adapter {
-  /** Whether it has been run against a live cluster. */
-  tested: boolean;
   /** Shared libraries that hold part of the interconnect. */
   libraries: string[];
   wanted: Wanted;
@@ -17,7 +15,6 @@ export interface Adapter {
   /** Where a transport's own struct embeds the fields that all transports have. */
   entryPrefix: string;
   connectionPrefix: string;
-  listItems(inspector: Inspector, list: number): number[];
   motionType(inspector: Inspector, motion: Struct): MotionType | null;
   /** The part that a plan node has in a cross-slice shared scan. */
   shareRoles(inspector: Inspector, tag: number, node: number): ShareRole[];
@@ -28,13 +25,11 @@ export interface Adapter {
   ): { open: number[]; wait: ShareWait | null };
 }
 
-export interface ShareRole {
+interface ShareRole {
   share: number;
   role: ShareWait['role'];
   slice: number;
 }
-
-export const MAX_LIST_LENGTH = 100_000;
 
 /** Plan nodes with children besides `lefttree` and `righttree`, and the field that holds them. */
 export const PLAN_LISTS = {

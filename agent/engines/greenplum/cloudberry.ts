@@ -1,4 +1,4 @@
-import { MAX_LIST_LENGTH, wantedWith, type Adapter } from './adapter.js';
+import { wantedWith, type Adapter } from './adapter.js';
 import { greenplum7, GREENPLUM7_WANTED } from './greenplum7.js';
 
 /** Written against the source; not run. Each transport extends the common structs, in a shared library. */
@@ -16,12 +16,4 @@ export const cloudberry: Adapter = {
   connectionType: { udp: 'MotionConnUDP', tcp: 'MotionConnTCP' },
   entryPrefix: 'entry.',
   connectionPrefix: 'mConn.',
-
-  /** Lists are arrays since PostgreSQL 13. */
-  listItems(inspector, address) {
-    if (address === 0) return [];
-    const list = inspector.struct('List', address);
-    const cells = inspector.array('ListCell', list.get('elements'), list.get('length'), MAX_LIST_LENGTH);
-    return cells.map((cell) => cell.get('ptr_value'));
-  },
 };

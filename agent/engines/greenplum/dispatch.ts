@@ -6,7 +6,7 @@ import { checkedPeer } from './interconnect.js';
 const MAX_STATEMENTS = 1000;
 const MAX_EXECUTORS = 1_000_000;
 
-export interface DispatchState {
+interface DispatchState {
   dispatches: ExecutorMemory['dispatches'];
   awaited: Peer[];
 }

@@ -33,8 +33,10 @@ export const GREENPLUM_DRIVER: EngineDriver<SqlFacts> = {
   },
   host: {
     unseen: OTHER_HOST,
-    memoryReader: ({ cluster, engine }) =>
-      cluster ? new ExecutorReader(ADAPTERS[engine!.family]!) : undefined,
+    memoryReader({ cluster, engine }) {
+      const adapter = engine && ADAPTERS[engine.family];
+      return cluster && adapter ? new ExecutorReader(adapter) : undefined;
+    },
     plans: async () => (await import('./running-plan.js')).GREENPLUM_PLANS,
     // A segment's only client is its coordinator.
     isInternal: ({ segment }) => (segment ?? COORDINATOR) !== COORDINATOR,

@@ -1,9 +1,9 @@
 import { remember } from '../../collections.js';
-import { codeOf, messageOf } from '../../errors.js';
+import { messageOf } from '../../errors.js';
 import type { DebugInfo } from '../../host/binary/debug-info.js';
 import { Inspector, MissingDebugInfo, type Program } from '../../host/binary/program.js';
 import { symbolAdvice } from '../../host/binary/symbol-advice.js';
-import { TornRead } from '../../host/proc/memory.js';
+import { isTornOrGone, lacksPtrace, PTRACE_FIX } from '../../host/proc/memory.js';
 import { isSafeToRead } from '../../host/proc/process.js';
 import type { TcpSocket } from '../../host/proc/sockets.js';
 import type { Sleep } from '../../host/proc/syscall.js';
@@ -69,18 +69,18 @@ export class ExecutorReader implements MemoryReader {
       const stat = backend.session !== null && backend.state !== 'idle' && this.source.readStat(backend.pid);
       if (!stat) continue;
       const title = parseTitle(this.source.readTitle(stat));
-      backend.executor = { command: title?.command ?? null, slice: title?.slice ?? null };
+      const facts: ExecutorFacts = { command: title?.command ?? null, slice: title?.slice ?? null };
+      backend.executor = facts;
       const spillBytes = this.spillOf(backend.pid, counted);
-      if (spillBytes > 0) backend.executor.spillBytes = spillBytes;
+      if (spillBytes > 0) facts.spillBytes = spillBytes;
       if (program instanceof Error || !isSafeToRead(stat)) continue;
       try {
         this.source.withMemory(backend.pid, (memory) =>
-          this.readProcess(new Inspector(memory, program), backend, backend.executor!, list),
+          this.readProcess(new Inspector(memory, program), backend, facts, list),
         );
       } catch (error) {
-        if (!(error instanceof TornRead) && !/^(ENOENT|ESRCH)$/.test(codeOf(error)))
-          obstacle = error as Error;
-        else if (hasLayouts(program)) backend.executor.memory = TORN;
+        if (!isTornOrGone(error)) obstacle = error as Error;
+        else if (hasLayouts(program)) facts.memory = TORN;
       }
     }
     if (!(program instanceof Error) && !hasLayouts(program)) obstacle = new MissingDebugInfo('DWARF types');
@@ -218,12 +218,8 @@ function blindSpotFor(obstacle: Error, postmaster: number): BlindSpot {
       fix: 'set gp_interconnect_type to udpifc or tcp',
     };
   }
-  if (/^(EACCES|EPERM)$/.test(codeOf(obstacle))) {
-    return {
-      what: `${unseen}: no permission to read process memory`,
-      fix: "run waitgraph as root, or as the server's user where kernel.yama.ptrace_scope is 0",
-    };
-  }
+  if (lacksPtrace(obstacle))
+    return { what: `${unseen}: no permission to read process memory`, fix: PTRACE_FIX };
   const reason =
     obstacle instanceof MissingDebugInfo
       ? `the postgres binary has no symbols for ${obstacle.message}`

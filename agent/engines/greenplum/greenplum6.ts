@@ -1,10 +1,9 @@
-import { MAX_LIST_LENGTH, wantedWith, type Adapter } from './adapter.js';
+import { wantedWith, type Adapter } from './adapter.js';
 
 /** gpcdb2.sisc_<segment>_<session>_<command>_<share>_ready, and _done. */
 const SHARE_FIFO = /gpcdb2\.sisc_-?\d+_\d+_\d+_(\d+)_(ready|done)( \(deleted\))?$/;
 
 export const greenplum6: Adapter = {
-  tested: true,
   libraries: [],
   wanted: wantedWith({
     structs: ['ChunkTransportStateEntry', 'MotionConn', 'Material', 'Sort'],
@@ -14,12 +13,6 @@ export const greenplum6: Adapter = {
   connectionType: { udp: 'MotionConn', tcp: 'MotionConn' },
   entryPrefix: '',
   connectionPrefix: '',
-
-  listItems(inspector, list) {
-    if (list === 0) return [];
-    const cells = inspector.chain('ListCell', inspector.struct('List', list).get('head'), MAX_LIST_LENGTH);
-    return cells.map((cell) => cell.get('data.ptr_value'));
-  },
 
   motionType(inspector, motion) {
     if (!inspector.is(motion.get('motionType'), 'MOTIONTYPE_FIXED')) return 'redistribute';

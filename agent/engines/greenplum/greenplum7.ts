@@ -1,6 +1,7 @@
 import type { Struct } from '../../host/binary/program.js';
 import { bounded } from '../../host/proc/memory.js';
 import type { MotionType } from '../../observation/types.js';
+import { wordFor } from '../../plans/nodes.js';
 import { wantedWith, type Adapter } from './adapter.js';
 import { greenplum6 } from './greenplum6.js';
 
@@ -22,17 +23,12 @@ export const GREENPLUM7_WANTED = {
 /** Written against the source; not run. The interconnect is Greenplum 6's, and shared scans are new. */
 export const greenplum7: Adapter = {
   ...greenplum6,
-  tested: false,
   wanted: wantedWith({
     ...GREENPLUM7_WANTED,
     structs: [...GREENPLUM7_WANTED.structs, 'ChunkTransportStateEntry', 'MotionConn'],
   }),
 
-  motionType(inspector, motion) {
-    return (
-      Object.entries(MOTION_TYPES).find(([name]) => inspector.is(motion.get('motionType'), name))?.[1] ?? null
-    );
-  },
+  motionType: (inspector, motion) => wordFor(inspector, MOTION_TYPES, motion.get('motionType')) ?? null,
 
   shareRoles(inspector, tag, address) {
     if (!inspector.is(tag, 'T_ShareInputScan')) return [];

@@ -10,7 +10,7 @@ const MAX_CONNECTIONS = 100_000;
 const MAX_PID = 1 << 22;
 
 /** One statement's or cursor's connections in one process. */
-export interface Interconnect {
+interface Interconnect {
   id: number;
   plannedStatement: number;
   chunksMoved: string;

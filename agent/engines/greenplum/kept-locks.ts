@@ -4,7 +4,7 @@ import type { SqlFacts } from '../../sql/reading.js';
 import { select } from '../../sql/session.js';
 
 /** For each process that waits for a relation: whether the engine's detector takes that lock to last to the end. */
-export type KeptLocks = Map<number, boolean>;
+export type KeptLocks = Map<number | null, boolean>;
 
 /** Tables are locked on the coordinator first, so a segment seldom has such a wait, and is asked only then. */
 export async function readKeptLocks(
@@ -32,7 +32,7 @@ export async function readKeptLocks(
 
 /** The engine keeps the mark on the lock, not on each holder. */
 export function markKeptLocks(locks: Lock[], kept: KeptLocks): void {
-  const asked = locks.filter(({ type, granted, pid }) => type === 'relation' && !granted && kept.has(pid!));
-  const byTag = new Map(asked.map(({ tag, pid }) => [tag, kept.get(pid!)!]));
+  const asked = locks.filter(({ type, granted, pid }) => type === 'relation' && !granted && kept.has(pid));
+  const byTag = new Map(asked.map(({ tag, pid }) => [tag, kept.get(pid)]));
   for (const lock of locks) if (byTag.has(lock.tag)) lock.heldToEnd = byTag.get(lock.tag);
 }

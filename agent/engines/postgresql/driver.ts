@@ -1,7 +1,7 @@
 import type { BlindSpot } from '../../observation/types.js';
 import { readSql, type SqlFacts } from '../../sql/reading.js';
 import { SqlWatch } from '../../sql/watch.js';
-import type { EngineDriver } from '../driver.js';
+import type { EngineDriver, HostSupport } from '../driver.js';
 import { POSTGRESQL_PROFILES } from './profiles.js';
 import { recognisePostgresql } from './session.js';
 
@@ -12,7 +12,7 @@ const NOT_LOCAL: BlindSpot = {
   minor: true,
 };
 
-export const POSTGRESQL_DRIVER: EngineDriver<SqlFacts> = {
+export const POSTGRESQL_DRIVER: EngineDriver<SqlFacts> & { host: HostSupport } = {
   name: 'PostgreSQL',
   families: ['postgresql'],
   isCluster: false,

@@ -14,7 +14,7 @@ export function returnAddresses(
   const start = elf.addressOf('.text');
   if (architecture === 'arm64') {
     for (let at = 0; at + 4 <= code.length; at += 4) {
-      if (code[at + 3]! >> 2 === ARM_BRANCH_WITH_LINK)
+      if (code.readUInt8(at + 3) >> 2 === ARM_BRANCH_WITH_LINK)
         found.get(start + at + ((code.readInt32LE(at) << 6) >> 4))?.push(start + at + 4);
     }
   } else {

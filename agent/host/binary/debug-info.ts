@@ -68,7 +68,11 @@ type Open = (path: string) => ElfFile;
 function withFiles<T>(work: (open: Open) => T): T {
   const opened: ElfFile[] = [];
   try {
-    return work((path) => opened[opened.push(new ElfFile(path)) - 1]!);
+    return work((path) => {
+      const file = new ElfFile(path);
+      opened.push(file);
+      return file;
+    });
   } finally {
     for (const file of opened) file.close();
   }

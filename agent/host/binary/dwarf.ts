@@ -140,8 +140,11 @@ export class Dwarf {
     private readonly shared?: Dwarf,
   ) {
     this.info = elf.section('.debug_info');
-    for (let start = 0; start < this.info.length; start = this.units.at(-1)!.end)
-      this.units.push(this.readUnit(start));
+    for (let start = 0; start < this.info.length;) {
+      const unit = this.readUnit(start);
+      this.units.push(unit);
+      start = unit.end;
+    }
   }
 
   /** The root entry of each unit, in this file and then in the shared one. */
@@ -164,8 +167,9 @@ export class Dwarf {
         continue;
       }
       if (depth === 1) yield entry;
-      const canSkip = entry.sibling !== undefined && entry.sibling >= entry.end;
-      at = canSkip ? entry.sibling! : entry.end;
+      const { sibling } = entry;
+      const canSkip = sibling !== undefined && sibling >= entry.end;
+      at = canSkip ? sibling : entry.end;
       if (entry.hasChildren && !canSkip) depth += 1;
     }
   }

@@ -106,11 +106,7 @@ export class ElfFile {
     return found;
   }
 
-  /** The linked address of every function that has a symbol. */
-  functions(): Map<string, number> {
-    return new Map(this.functionRanges().map(([name, address]) => [name, address]));
-  }
-
+  /** Every function that has a symbol, at its linked address. */
   functionRanges(): ElfSymbol[] {
     return [...this.symbols(STT_FUNC)];
   }
@@ -128,7 +124,7 @@ export class ElfFile {
       const text = this.section(strings);
       for (let at = 0; at + SYMBOL_BYTES <= symbols.length; at += SYMBOL_BYTES) {
         const defined = symbols.readUInt16LE(at + 6) !== 0;
-        if (defined && (symbols[at + 4]! & 0xf) === type)
+        if (defined && (symbols.readUInt8(at + 4) & 0xf) === type)
           yield [cString(text, symbols.readUInt32LE(at)), u64(symbols, at + 8), u64(symbols, at + 16)];
       }
     }
@@ -147,5 +143,14 @@ export class ElfFile {
     const bytes = Buffer.alloc(length);
     readSync(this.fd, bytes, 0, length, offset);
     return bytes;
+  }
+}
+
+export function withElf<T>(path: string, work: (elf: ElfFile) => T): T {
+  const elf = new ElfFile(path);
+  try {
+    return work(elf);
+  } finally {
+    elf.close();
   }
 }

@@ -43,14 +43,15 @@ export function readLayouts(dwarf: Dwarf, structs: readonly string[], constants:
         }
       } else if (
         (entry.tag === TAG.struct || entry.tag === TAG.typedef) &&
-        missingStructs.has(entry.name?.() ?? '')
+        entry.name &&
+        missingStructs.has(entry.name())
       ) {
         const struct = withoutAliases(entry);
         if (!struct?.byteSize || struct.isDeclaration || !isComposite(struct)) continue;
         const fields: [string, Field][] = [];
         collectFields(struct, '', 0, 0, fields);
-        layouts.structs[entry.name!()] = { size: struct.byteSize, fields: Object.fromEntries(fields) };
-        missingStructs.delete(entry.name!());
+        layouts.structs[entry.name()] = { size: struct.byteSize, fields: Object.fromEntries(fields) };
+        missingStructs.delete(entry.name());
       }
     }
   }

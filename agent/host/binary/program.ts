@@ -1,6 +1,7 @@
 import { basename } from 'node:path';
+import { remember } from '../../collections.js';
 import { bounded, TornRead, type ProcessMemory } from '../proc/memory.js';
-import { readProc, readProcLink } from '../proc/process.js';
+import { mappedFiles } from '../proc/process.js';
 import { readDebugInfo, type DebugInfo, type Wanted } from './debug-info.js';
 import type { StructLayout } from './layouts.js';
 
@@ -19,18 +20,13 @@ export function loadProgram(
   wanted: Wanted,
   cache: Map<string, DebugInfo>,
 ): Program {
-  const executable = readProcLink(`${pid}/exe`);
   const program: Program = { variables: {}, structs: {}, constants: {} };
-  for (const [, start, inode, path] of (readProc(`${pid}/maps`) ?? '').matchAll(
-    /^(\w+)-\w+ \S+ 0+ (\S+ \d+) +(\/.*)$/gm,
-  )) {
-    if (path !== executable && !libraries.includes(basename(path!))) continue;
-    // /proc/PID/exe is still the running binary after an upgrade has replaced the file.
-    const file = path === executable ? `/proc/${pid}/exe` : `/proc/${pid}/root${path}`;
-    const info = cache.get(inode!) ?? readDebugInfo(file, path!.replace(/ \(deleted\)$/, ''), wanted);
-    cache.set(inode!, info);
-    for (const [name, offset] of Object.entries(info.variables))
-      program.variables[name] ??= parseInt(start!, 16) + offset;
+  for (const { path, installedAt, isExecutable, isReplaced, identity, start } of mappedFiles(pid)) {
+    if (!isExecutable && (isReplaced || !libraries.includes(basename(installedAt)))) continue;
+    // Only root may open a library by its mapping.
+    const file = isExecutable ? path : `/proc/${pid}/root${installedAt}`;
+    const info = remember(cache, identity, () => readDebugInfo(file, installedAt, wanted));
+    for (const [name, offset] of Object.entries(info.variables)) program.variables[name] ??= start + offset;
     Object.assign(program.structs, info.structs);
     Object.assign(program.constants, info.constants);
   }
@@ -83,7 +79,13 @@ export class Inspector {
     required(this.layout(type).fields, name, `${type}.`).offset;
 
   struct(type: string, address: number): Struct {
-    return this.array(type, address, 1, 1)[0]!;
+    const layout = this.layout(type);
+    return new Struct(
+      type,
+      layout,
+      this.memory.bytes(address, bounded(layout.size, MAX_ARRAY_BYTES)),
+      address,
+    );
   }
 
   array(type: string, address: number, count: number, limit: number): Struct[] {
@@ -99,9 +101,11 @@ export class Inspector {
   /** Follows `next` pointers until null. */
   chain(type: string, head: number, limit: number): Struct[] {
     const items: Struct[] = [];
-    for (let address = head; address !== 0; address = items.at(-1)!.get('next')) {
+    for (let address = head; address !== 0;) {
       if (items.length === limit) throw new TornRead('endless list');
-      items.push(this.struct(type, address));
+      const item = this.struct(type, address);
+      items.push(item);
+      address = item.get('next');
     }
     return items;
   }

@@ -1,6 +1,5 @@
-import { codeOf } from '../../errors.js';
 import type { Connection } from '../../observation/types.js';
-import { withMemory } from './memory.js';
+import { lacksPtrace, withMemory } from './memory.js';
 import { openFiles, readProc, readProcLink } from './process.js';
 import { epollSet, readSleep, type Sleep } from './syscall.js';
 
@@ -23,7 +22,7 @@ export function awaitedSockets(pid: number): AwaitedSockets {
       'yes',
     );
   } catch (error) {
-    return /^(EACCES|EPERM)$/.test(codeOf(error)) ? awaitedSocketsWithoutPtrace(pid) : new Map();
+    return lacksPtrace(error) ? awaitedSocketsWithoutPtrace(pid) : new Map();
   }
 }
 

@@ -48,14 +48,15 @@ export class ConnectionFinder {
     const outgoing: typeof this.outgoing = new Map();
     for (const backend of instance.backends) {
       const sockets = socketsOf(backend, instance);
-      if (sockets) backend.process!.connections = [];
-      for (const [link, awaited] of sockets ?? []) {
+      if (!sockets || !backend.process) continue;
+      const connections: Connection[] = (backend.process.connections = []);
+      for (const [link, awaited] of sockets) {
         const known = this.outgoing.get(link);
         const ends = known === undefined ? await tables.outgoing(link) : known;
         outgoing.set(link, ends);
         if (!ends || (awaited === 'perhaps' && leadsToAnotherService(ends))) continue;
         const connection: Connection = { near: ends.near, far: ends.far, awaited };
-        backend.process!.connections!.push(connection);
+        connections.push(connection);
         // The search is spent only on a connection that has lasted from one look to the next.
         if (known?.peerLink)
           wanted.push({ link: known.peerLink, found: (owner) => (connection.peer = owner) });
@@ -63,10 +64,11 @@ export class ConnectionFinder {
     }
     const clientLinks: typeof this.clientLinks = new Map();
     for (const backend of clientsWanted()) {
-      const key = `${backend.pid} ${backend.startedAt}`;
+      const { pid, startedAt, process } = backend;
+      const key = `${pid} ${startedAt}`;
       const link = this.clientLinks.has(key) ? this.clientLinks.get(key) : await tables.clientLink(backend);
       clientLinks.set(key, link);
-      if (link) wanted.push({ link, found: (owner) => (backend.process!.client = owner) });
+      if (link && process) wanted.push({ link, found: (owner) => (process.client = owner) });
     }
 
     const links = wanted.map(({ link }) => link);

@@ -32,18 +32,18 @@ export class LastingWaits {
     const { postmaster, port, backends } = instance;
     if (!postmaster || !port) return;
     const tables = new SocketTables(postmaster.pid, port);
-    await this.programs.addTo(instance, tables, isInternal);
+    await this.programs.addTo(backends, postmaster.pid, tables, isInternal);
     if (isInternal) return;
     const lasting = backends.filter((backend) => this.hasLasted(backend));
     const waitsForInterrupts = ({ pid, waitEvent, process }: Backend): boolean =>
       waitEvent?.name === 'ProcSignalBarrier' ||
       (/^(LWLock|Buffer)$/.test(waitEvent?.type ?? '') &&
-        process!.sleeps === this.earlier.get(pid)!.process?.sleeps);
+        process?.sleeps === this.earlier.get(pid)?.process?.sleeps);
     if (lasting.some(waitsForInterrupts)) this.readInterrupts(postmaster.pid, backends);
     const staying = backends.filter((backend) => this.hasStayed(backend));
     const isFirstLook = this.earlier.size === 0;
     this.earlier = new Map(backends.map((backend) => [backend.pid, backend]));
-    await this.traffic.addTo(instance);
+    await this.traffic.addTo(instance, port);
     instance.blindSpots.push(
       ...(await this.connections.read(tables, instance, () => clientsThatMatter(lasting, staying))),
     );
@@ -108,7 +108,7 @@ function clientsThatMatter(lasting: Backend[], staying: Backend[]): Backend[] {
   const waiters = busy.filter(
     ({ waitEvent, process }) =>
       /^(Lock|Buffer|IPC SafeSnapshot)/.test(`${waitEvent?.type} ${waitEvent?.name}`) ||
-      process!.connections?.length,
+      process?.connections?.length,
   );
   const holders = [
     sessions.filter(isIdle),

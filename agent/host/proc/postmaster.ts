@@ -9,6 +9,7 @@ import type { OwnBackend } from '../inspection-schema.js';
 import {
   ageMillis,
   allProcesses,
+  isServerProcess,
   openFiles,
   readProc,
   readStat,
@@ -32,12 +33,10 @@ function shared<T>(scan: () => T): () => T {
   };
 }
 
-export const serverProcesses = shared(() =>
-  allProcesses().filter((stat) => /^(postgres|postmaster)/.test(stat.command)),
-);
+export const serverProcesses = shared(() => allProcesses().filter(isServerProcess));
 const listeningSockets = shared(() => tcpSockets('self').filter((socket) => socket.listening));
 
-export interface LocalServer {
+interface LocalServer {
   postmaster: ProcessStat;
   children: ProcessStat[];
 }

@@ -1,5 +1,6 @@
 import { readdirSync, readFileSync, readlinkSync, statSync } from 'node:fs';
 import type { ProcessFacts } from '../../observation/types.js';
+import { groupsOf, groupsOfEach } from '../../patterns.js';
 
 /** USER_HZ is 100 on every architecture that Linux runs PostgreSQL on. */
 const TICK_MILLIS = 10;
@@ -14,6 +15,18 @@ export interface ProcessStat {
   cpuMillis: number;
   startTicks: number;
   startedAfterBootMillis: number;
+}
+
+export interface MappedFile {
+  /** Leads to the file that is running, even in a container or after an upgrade has replaced it. */
+  path: string;
+  installedAt: string;
+  isExecutable: boolean;
+  isReplaced: boolean;
+  /** Equal for one file. */
+  identity: string;
+  /** Where its start is mapped. */
+  start: number;
 }
 
 /** Processes end and permissions differ, so any read under /proc may give nothing. */
@@ -34,13 +47,14 @@ const numberedEntries = (path: string): number[] =>
   (orNothing(() => readdirSync(`/proc/${path}`)) ?? []).map(Number).filter(Number.isInteger);
 
 export function readStat(pid: number): ProcessStat | undefined {
-  const [, command, rest] = /^\d+ \((.*)\) (.*)$/s.exec(readProc(`${pid}/stat`) ?? '') ?? [];
-  if (command === undefined) return undefined;
-  const fields = rest!.split(' ');
+  const groups = groupsOf(3, /^\d+ \((.*)\) ((\S).*)$/s, readProc(`${pid}/stat`) ?? '');
+  if (!groups) return undefined;
+  const [command, rest, state] = groups;
+  const fields = rest.split(' ');
   return {
     pid,
     command,
-    state: fields[0]!,
+    state,
     parent: Number(fields[1]),
     group: Number(fields[2]),
     threads: Number(fields[17]),
@@ -61,8 +75,12 @@ export const machineId = (): string =>
 
 export const allProcesses = (): ProcessStat[] => numberedEntries('').flatMap((pid) => readStat(pid) ?? []);
 
+export const isServerProcess = ({ command }: ProcessStat): boolean => /^(postgres|postmaster)/.test(command);
+
+export const threadsOf = (pid: number): number[] => numberedEntries(`${pid}/task`);
+
 export const childrenOf = (pid: number): number[] =>
-  numberedEntries(`${pid}/task`).flatMap((thread) =>
+  threadsOf(pid).flatMap((thread) =>
     (readProc(`${pid}/task/${thread}/children`)?.match(/\d+/g) ?? []).map(Number),
   );
 
@@ -95,3 +113,21 @@ export function openFiles(pid: number): Map<number, string> {
 
 export const openFileSize = (pid: number, fd: number): number =>
   orNothing(() => statSync(`/proc/${pid}/fd/${fd}`).size) ?? 0;
+
+/** The files whose start a process has mapped. */
+export function mappedFiles(pid: number): MappedFile[] {
+  const executable = readProcLink(`${pid}/exe`);
+  const lines = groupsOfEach(
+    4,
+    /^0*(\w+)-0*(\w+) \S+ 0+ (\S+ \d+) +(\/.*)$/gm,
+    readProc(`${pid}/maps`) ?? '',
+  );
+  return Array.from(lines, ([start, end, identity, file]) => ({
+    path: file === executable ? `/proc/${pid}/exe` : `/proc/${pid}/map_files/${start}-${end}`,
+    installedAt: file.replace(/ \(deleted\)$/, ''),
+    isExecutable: file === executable,
+    isReplaced: file.endsWith(' (deleted)'),
+    identity,
+    start: parseInt(start, 16),
+  }));
+}

@@ -1,16 +1,22 @@
 import { constants } from 'node:os';
-import type { Backend, Connection, Instance, OutsideWait, Program } from '../../observation/types.js';
-import { isIdle } from '../../observation/types.js';
+import {
+  isIdle,
+  type Backend,
+  type Connection,
+  type OutsideWait,
+  type Program,
+} from '../../observation/types.js';
 import { awaitedSockets, marked } from './awaited-sockets.js';
 import {
   ageMillis,
   allProcesses,
   childrenOf,
-  isSafeToRead,
+  isServerProcess,
   openFiles,
   processFacts,
   readProc,
   readStat,
+  readTitle,
   type ProcessStat,
 } from './process.js';
 import { FIRST_OWN_DESCRIPTOR, isAnonymous, isOpenFor, pipeSleepOf } from './sleeping-on.js';
@@ -37,24 +43,27 @@ export class ProgramFinder {
   private movement = new Map<number, Movement>();
 
   /** `withSockets` also follows the sockets of executors, which nothing else does. */
-  async addTo(instance: Instance, tables: SocketTables, withSockets: boolean): Promise<void> {
-    [this.searchedBefore, this.searched, this.searchMillis] = [
-      this.searched,
-      new Map<string, ProcessStat[]>(),
-      0,
-    ];
+  async addTo(
+    backends: Backend[],
+    postmaster: number,
+    tables: SocketTables,
+    withSockets: boolean,
+  ): Promise<void> {
+    this.searchedBefore = this.searched;
+    this.searched = new Map();
+    this.searchMillis = 0;
     const before = this.movement;
     this.movement = new Map();
-    for (const backend of instance.backends) {
+    for (const backend of backends) {
       const { pid, process, executor } = backend;
       if (process?.state !== 'S' || isIdle(backend) || !mayBeOnPipe(backend) || executor?.memory?.wait)
         continue;
       if (this.movement.size >= WAITERS_FOLLOWED) break;
       const wait =
-        this.pipeWait(pid, pid, instance.postmaster!.pid) ??
+        this.pipeWait(pid, pid, postmaster) ??
         (withSockets && executor?.memory ? await this.socketWait(pid, tables, false) : undefined);
       if (!wait) continue;
-      const programs = await this.follow(pid, wait, instance, tables);
+      const programs = await this.follow(pid, wait, postmaster, tables);
       const now = performance.now();
       const movement = nextMovement(before.get(pid), process.sleeps, wait, programs, now);
       this.movement.set(pid, movement);
@@ -72,7 +81,7 @@ export class ProgramFinder {
   private async follow(
     backend: number,
     wait: OutsideWait,
-    instance: Instance,
+    postmaster: number,
     tables: SocketTables,
   ): Promise<Program[]> {
     const started = descendantsOf(backend);
@@ -81,11 +90,9 @@ export class ProgramFinder {
     for (const pid of pending) {
       const stat = programs.length < PROGRAMS_FOLLOWED ? readStat(pid) : undefined;
       // A process of a server is that server's to describe, and must never be offered for killing.
-      if (!stat || stat.state === 'Z' || /^(postgres|postmaster)/.test(stat.command)) continue;
+      if (!stat || stat.state === 'Z' || isServerProcess(stat)) continue;
       const next =
-        stat.state === 'S'
-          ? await this.waitOfProgram(stat, backend, instance.postmaster!.pid, tables)
-          : undefined;
+        stat.state === 'S' ? await this.waitOfProgram(stat, backend, postmaster, tables) : undefined;
       programs.push({
         ...describe(stat, backend),
         isOwn: started.includes(pid) || stat.group === backend,
@@ -207,7 +214,7 @@ function nextMovement(
   now: number,
 ): Movement {
   const woke = earlier ? sleeps - earlier.sleeps : 0;
-  const isTimer = call === 'socket' && woke === 1 && now - earlier!.wokeAt >= SOCKET_TIMER_MILLIS;
+  const isTimer = earlier && call === 'socket' && woke === 1 && now - earlier.wokeAt >= SOCKET_TIMER_MILLIS;
   const wakes = earlier && (woke === 0 || isTimer) ? earlier.wakes : sleeps;
   const mark = [wakes, ...programs.map((one) => `${one.pid}:${one.bytesRead + one.bytesWritten}`)].join();
   return {
@@ -236,9 +243,7 @@ function describe(stat: ProcessStat, backend: number): Omit<Program, 'isOwn'> {
   const io = readProc(`${pid}/io`) ?? '';
   const counter = (name: string): number => Number(new RegExp(`^${name}: (\\d+)`, 'm').exec(io)?.[1] ?? 0);
   const ignored = parseInt(/^SigIgn:\s*\w*(\w{4})$/m.exec(readProc(`${pid}/status`) ?? '')?.[1] ?? '0', 16);
-  const line = isSafeToRead(stat)
-    ? (readProc(`${pid}/cmdline`) ?? '').replaceAll('\0', ' ').trim().replace(EXPORTS, '')
-    : '';
+  const line = readTitle(stat).replace(EXPORTS, '');
   return {
     pid,
     command,

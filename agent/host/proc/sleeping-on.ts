@@ -1,18 +1,16 @@
-import { codeOf } from '../../errors.js';
-import { withMemory } from './memory.js';
+import { posix } from 'node:path';
+import { lacksPtrace, withMemory } from './memory.js';
 import { openFiles, orNothing, readProc, readProcLink } from './process.js';
 import { readBlockingCall } from './syscall.js';
-import { posix } from 'node:path';
 
 /** What a process sleeps in, where that takes another process to end. */
-export type PipeSleep =
+type PipeSleep =
   /** A pipe's link is `pipe:[1234]`, and a FIFO's is its path. */
   { call: 'read' | 'write'; links: string[] } | { call: 'open'; path: string | undefined } | { call: 'exit' };
 
 /** Lower descriptors of a server's process lead to its log. */
 export const FIRST_OWN_DESCRIPTOR = 3;
 const MAX_PATH_BYTES = 4096;
-const PAGE_BYTES = 4096;
 const [O_WRONLY, O_RDONLY, O_ACCMODE] = [1, 0, 3];
 
 export const isAnonymous = (link: string): boolean => link.startsWith('pipe:');
@@ -39,9 +37,7 @@ export function pipeSleepOf(pid: number, firstDescriptor: number): PipeSleep | u
     const link = argument >= firstDescriptor && readProcLink(`${pid}/fd/${argument}`);
     return link && (isInPipe || isAnonymous(link)) ? { call, links: [link] } : undefined;
   } catch (error) {
-    return /^(EACCES|EPERM)$/.test(codeOf(error))
-      ? pipeSleepWithoutPtrace(pid, firstDescriptor, sleepsIn)
-      : undefined;
+    return lacksPtrace(error) ? pipeSleepWithoutPtrace(pid, firstDescriptor, sleepsIn) : undefined;
   }
 }
 
@@ -61,12 +57,7 @@ export function pipeSleepWithoutPtrace(
 }
 
 function pathAt(pid: number, address: number): string | undefined {
-  const bytes = withMemory(pid, (memory) => {
-    // The page after the text may not be mapped.
-    const head = memory.bytes(address, PAGE_BYTES - (address % PAGE_BYTES));
-    return head.includes(0) ? head : memory.bytes(address, MAX_PATH_BYTES);
-  });
-  const path = bytes.toString('utf8', 0, bytes.indexOf(0));
+  const path = withMemory(pid, (memory) => memory.string(address, MAX_PATH_BYTES)).toString();
   const directory = path.startsWith('/') ? '/' : readProcLink(`${pid}/cwd`);
   return (path && directory && posix.resolve(directory, path)) || undefined;
 }

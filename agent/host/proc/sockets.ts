@@ -1,5 +1,6 @@
 import { SocketAddress } from 'node:net';
 import { promisify } from 'node:util';
+import { groupsOfEach, hasAtLeast } from '../../patterns.js';
 import { readProc } from './process.js';
 
 export interface TcpSocket {
@@ -26,19 +27,20 @@ export const TCP_TABLES = ['tcp', 'tcp6'];
 /** The TCP sockets of a process's network namespace. */
 export function tcpSockets(pid: number | 'self', tables = TCP_TABLES): TcpSocket[] {
   const lines = tables.flatMap((file) => (readProc(`${pid}/net/${file}`) ?? '').split('\n').slice(1, -1));
-  return lines.map((line) => {
-    const [, address, localPort, remote, remotePort, state, , unread, timer, , retransmits, , , inode] = line
-      .trim()
-      .split(/:?\s+|:/);
+  return lines.flatMap((line) => {
+    const fields: (string | undefined)[] = line.trim().split(/:?\s+|:/);
+    if (!hasAtLeast(14, fields)) return [];
+    const [, address, localPort, remote, remotePort, state, , unread, timer, , retransmits, , , inode] =
+      fields;
     return {
       link: `socket:[${inode}]`,
-      localAddress: () => formatAddress(address!),
-      localPort: parseInt(localPort!, 16),
-      remoteAddress: () => formatAddress(remote!),
-      remotePort: parseInt(remotePort!, 16),
+      localAddress: () => formatAddress(address),
+      localPort: parseInt(localPort, 16),
+      remoteAddress: () => formatAddress(remote),
+      remotePort: parseInt(remotePort, 16),
       listening: state === STATE_LISTEN,
-      unreadBytes: parseInt(unread!, 16),
-      retransmitting: timer === TIMER_RETRANSMIT && parseInt(retransmits!, 16) > 0,
+      unreadBytes: parseInt(unread, 16),
+      retransmitting: timer === TIMER_RETRANSMIT && parseInt(retransmits, 16) > 0,
     };
   });
 }
@@ -73,6 +75,6 @@ export const socketLink = (inode: string): string => `socket:[${Number(inode) >>
 
 /** The other end of each connected Unix socket. */
 export async function unixPeers(): Promise<Map<string, string>> {
-  const lines = (await runSs('-xn')).matchAll(/ (-?\d+) +\* (-?\d+) *$/gm);
-  return new Map([...lines].map(([, own, peer]) => [socketLink(own!), socketLink(peer!)]));
+  const lines = groupsOfEach(2, / (-?\d+) +\* (-?\d+) *$/gm, await runSs('-xn'));
+  return new Map([...lines].map(([own, peer]) => [socketLink(own), socketLink(peer)]));
 }

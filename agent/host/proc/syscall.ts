@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { groupsOfEach } from '../../patterns.js';
 import { bounded, type ProcessMemory } from './memory.js';
 import { readProc } from './process.js';
 
@@ -61,9 +62,9 @@ const BLOCKING_CALLS: Record<string, Record<number, [BlockingCall, number]>> = {
 
 /** Throws EACCES or EPERM without ptrace permission. */
 export function readBlockingCall(pid: number): { call: BlockingCall; argument: number } | undefined {
-  const [number, ...values] = readFileSync(`/proc/${pid}/syscall`, 'utf8').split(' ').map(Number);
-  const found = BLOCKING_CALLS[process.arch]?.[number!];
-  return found && { call: found[0], argument: values[found[1]]! };
+  const [number, ...values] = readFileSync(`/proc/${pid}/syscall`, 'utf8').split(' ');
+  const found = BLOCKING_CALLS[process.arch]?.[Number(number)];
+  return found && { call: found[0], argument: Number(values[found[1]]) };
 }
 
 export function readSleep(memory: ProcessMemory): Sleep {
@@ -75,8 +76,9 @@ export function decodeSleep(
   architecture: string,
   read: (file: 'syscall' | 'wchan') => string | undefined,
 ): Sleep {
-  const [number, first = 0, second = 0, third = 0] = (read('syscall') ?? 'running').split(' ').map(Number);
-  const call = CALLS[architecture]?.[number!];
+  const [number, ...values] = (read('syscall') ?? 'running').split(' ');
+  const [first = 0, second = 0, third = 0] = values.map(Number);
+  const call = CALLS[architecture]?.[Number(number)];
   switch (call === 'restart' && restartsPoll(second, () => read('wchan')) ? 'poll' : call) {
     case 'read':
       return { readable: [first], writable: [] };
@@ -106,8 +108,12 @@ function restartsPoll(second: number, sleepsIn: () => string | undefined): boole
 }
 
 export function epollSet(pid: number, descriptor: number): Sleep {
-  const entries = (readProc(`${pid}/fdinfo/${descriptor}`) ?? '').matchAll(/^tfd:\s*(\d+) events:\s*(\w+)/gm);
-  return byEvents([...entries].map(([, fd, events]) => ({ fd: Number(fd), events: parseInt(events!, 16) })));
+  const entries = groupsOfEach(
+    2,
+    /^tfd:\s*(\d+) events:\s*(\w+)/gm,
+    readProc(`${pid}/fdinfo/${descriptor}`) ?? '',
+  );
+  return byEvents([...entries].map(([fd, events]) => ({ fd: Number(fd), events: parseInt(events, 16) })));
 }
 
 function byEvents(entries: { fd: number; events: number }[]): Sleep {
@@ -132,5 +138,7 @@ function pollEntries(
 function descriptorSet(memory: ProcessMemory, address: number, count: number): number[] {
   if (address === 0 || count === 0) return [];
   const bits = memory.bytes(address, Math.ceil(bounded(count, MAX_DESCRIPTORS) / 8));
-  return Array.from({ length: count }, (_, fd) => fd).filter((fd) => bits[fd >> 3]! & (1 << (fd & 7)));
+  return Array.from({ length: count }, (_, fd) => fd).filter(
+    (fd) => bits.readUInt8(fd >> 3) & (1 << (fd & 7)),
+  );
 }

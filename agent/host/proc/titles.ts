@@ -1,7 +1,8 @@
 import { bareBackend, type Backend } from '../../observation/types.js';
+import { groupsOf } from '../../patterns.js';
 import { ageMillis, readTitle, type ProcessStat } from './process.js';
 
-export interface Title {
+interface Title {
   user: string;
   database: string;
   client: string;
@@ -19,18 +20,18 @@ const TITLE =
 
 /** Null for the titles of background processes. */
 export function parseTitle(text: string): Title | null {
-  const match = TITLE.exec(text);
-  if (!match || / wal ?sender /.test(text)) return null;
-  const [, user, database, client, session, command, slice, activity, waiting] = match;
+  const groups = groupsOf(3, TITLE, text);
+  if (!groups || / wal ?sender /.test(text)) return null;
+  const [user, database, client, session, command, slice, activity = '', waiting] = groups;
   const number = (digits: string | undefined): number | null => (digits ? Number(digits) : null);
   return {
-    user: user!,
-    database: database!,
-    client: client!,
+    user,
+    database,
+    client,
     session: number(session),
     command: number(command),
     slice: number(slice),
-    activity: activity!,
+    activity,
     waitsForLock: waiting !== undefined,
   };
 }
