@@ -1,6 +1,6 @@
 import { statSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { probeObstacle } from '../../dist/agent/probes/bpftrace.js';
+import { probeObstacle } from '../../dist/agent/probes/obstacles.js';
 import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { GREENPLUM_SAMPLES } from '../../dist/samples/greenplum-hangs.js';
 import { createTable } from '../../dist/samples/postgres-locks.js';

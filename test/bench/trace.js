@@ -2,7 +2,7 @@ import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { probeObstacle } from '../../dist/agent/probes/bpftrace.js';
+import { probeObstacle } from '../../dist/agent/probes/obstacles.js';
 import { line, MAIN, median, repeat, withServer } from './measure.js';
 
 const ROUNDS = Number(process.env.TRACE_ROUNDS ?? 9);

@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, onTestFinished } from 'vitest';
-import { probeObstacle } from '../../dist/agent/probes/bpftrace.js';
+import { probeObstacle } from '../../dist/agent/probes/obstacles.js';
 import { readStat } from '../../dist/agent/host/proc/process.js';
 import { startWaitgraph, temporaryDirectory, waitgraph } from './cli.js';
 import { skipUnless } from './servers.js';

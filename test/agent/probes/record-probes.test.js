@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { probeObstacle } from '../../../dist/agent/probes/bpftrace.js';
+import { probeObstacle } from '../../../dist/agent/probes/obstacles.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { startWaitgraph, waitgraph } from '../../support/cli.js';
 import { spansInJson, startReceiver } from '../../support/otlp.js';

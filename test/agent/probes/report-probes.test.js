@@ -1,7 +1,7 @@
 import { copyFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
-import { probeObstacle } from '../../../dist/agent/probes/bpftrace.js';
+import { probeObstacle } from '../../../dist/agent/probes/obstacles.js';
 import { startWaitgraph } from '../../support/cli.js';
 import { deadlockLoad } from '../../support/deadlocks.js';
 import { createTables, LOGGING, logsOf } from '../../support/night.js';
