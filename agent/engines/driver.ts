@@ -42,9 +42,9 @@ export interface NewConnection {
 /** What is kept between the looks at one named server and at those behind it. */
 export interface ServerWatch<Facts extends object = object> {
   /** The hosts of all its instances, if the server lists them. */
-  readonly hostNames: string[];
+  readonly hostNames?: string[];
   /** Of the instances other than the named one. */
-  readonly watchers: InstanceWatcher[];
+  readonly watchers?: InstanceWatcher[];
   /** Never throws. The named server comes first. */
   observe(reading: Reading<Facts>, names: 'now' | 'later'): Promise<ObservedInstance[]>;
   close(): void;

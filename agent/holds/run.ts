@@ -2,13 +2,8 @@ import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { InputError } from '../errors.js';
 import { installedFile, ONE_FILE_AGENT } from '../installed.js';
-import {
-  Watchdog,
-  type FromSupervisor,
-  type ToSupervisor,
-  type HoldEvent,
-  type HoldRequest,
-} from './hold.js';
+import { Watchdog, type FromSupervisor, type ToSupervisor } from './hold.js';
+import type { HoldEvent, HoldRequest } from './hold-schema.js';
 import { takeOver } from './release.js';
 
 /**

@@ -35,13 +35,8 @@ export async function stopAndHold(
   const script = stopScript(request, binaries);
   const traps = binaries.flatMap((binary) => trapsOf(request, binary));
   if (signal.aborted) return;
-  const armed: HoldEvent = {
-    event: 'armed',
-    probes: script.probes,
-    servers,
-    elsewhere,
-    missing: script.missing,
-  };
+  const { probes, missing } = script;
+  const armed: HoldEvent = { event: 'armed', probes, servers, elsewhere, missing };
   await new StopHold(record, request, hosts, emit).run(script, traps, armed, signal);
 }
 

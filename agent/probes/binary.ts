@@ -16,15 +16,14 @@ export interface FunctionEntry {
   offset: number;
 }
 
+type LoadedFile = { mapping: MappedFile; functions: Map<string, number> };
+
 /** One executable with its libraries, and the probed processes that run it. */
 export class Binary {
   /** Offsets from where the start of the executable is mapped. */
   readonly variables = new Map<string, number>();
   readonly name: string;
-  private readonly files = new Map<
-    string,
-    { mapping: MappedFile; functions: Map<string, number> } | undefined
-  >();
+  private readonly files = new Map<string, LoadedFile | undefined>();
   private ranges: ElfSymbol[] | undefined;
   private layouts: Record<string, StructLayout> | undefined;
 
@@ -104,9 +103,7 @@ export class Binary {
     return Object.hasOwn(this.layouts, struct) ? this.layouts[struct] : undefined;
   }
 
-  private file(
-    library: string | undefined,
-  ): { mapping: MappedFile; functions: Map<string, number> } | undefined {
+  private file(library: string | undefined): LoadedFile | undefined {
     return remember(this.files, library ?? '', () => {
       const mapping = library ? mappingOf(this.hosts[0]!.pid, library) : this.mapping;
       if (!mapping) return undefined;

@@ -1,4 +1,11 @@
-import { allProcesses, readProc, readProcLink, readStat, type ProcessStat } from '../host/proc/process.js';
+import {
+  allProcesses,
+  orNothing,
+  readProc,
+  readProcLink,
+  readStat,
+  type ProcessStat,
+} from '../host/proc/process.js';
 
 /** The kernel gives this number to the namespace whose pids probes see. */
 const INITIAL_PID_NAMESPACE = 'pid:[4026531836]';
@@ -23,13 +30,8 @@ export function statOf({ pid, started }: Identity): ProcessStat | undefined {
 }
 
 /** Says whether that very process was still there. */
-export function signalProcess(identity: Identity, signal: NodeJS.Signals): boolean {
-  try {
-    return statOf(identity) !== undefined && process.kill(identity.pid, signal);
-  } catch {
-    return false;
-  }
-}
+export const signalProcess = (identity: Identity, signal: NodeJS.Signals): boolean =>
+  statOf(identity) !== undefined && orNothing(() => process.kill(identity.pid, signal)) === true;
 
 /** The pid that a process knows itself by, which differs from ours if it runs in a container. */
 export function innermostPid(pid: number): number {

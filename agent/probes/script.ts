@@ -141,13 +141,8 @@ export class ProbeWriter {
   }
 
   /** From inside a container, or without the kernel's types, a child is known by its postmaster's variables. */
-  private inheritedFrom({
-    pid,
-    startedAt,
-    coordinatorStartedAt,
-    segment,
-    base,
-  }: Binary['hosts'][number]): string {
+  private inheritedFrom(host: Binary['hosts'][number]): string {
+    const { pid, startedAt, coordinatorStartedAt, segment, base } = host;
     const at = (variable: string, offset = 0): string =>
       integer(base + this.binary.variables.get(variable)! + offset);
     const hasStartedAt = (micros: number): string =>

@@ -43,9 +43,7 @@ export async function traceHost(
   const bpftrace = new Bpftrace(script, (line) => {
     const events = decoder.read(line);
     if (!events) return;
-    if (!isArmed) {
-      listener.armed({ probes: script.probes, servers, elsewhere, missing: script.missing });
-    }
+    if (!isArmed) listener.armed({ probes: script.probes, servers, elsewhere, missing: script.missing });
     isArmed = true;
     if (events.length > 0) listener.events(events);
     if (haveEnded()) end();

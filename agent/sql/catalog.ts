@@ -6,8 +6,8 @@ import { codeOf, InputError, messageOf } from '../errors.js';
 import type { InstanceWatcher } from '../instance.js';
 import type { Engine, Instance, Lock } from '../observation/types.js';
 import { watchNamedServer } from '../open-session.js';
-import type { Names } from './names.js';
-import { namesOn, observeSql, readSql } from './reading.js';
+import { Names } from './names.js';
+import { observeSql, readSql } from './reading.js';
 import { observeRows } from './rows.js';
 import { dialectOf, select } from './session.js';
 import type { LockRow } from './views.js';
@@ -38,7 +38,7 @@ export class Catalog {
   ) {
     this.target = resolveTarget(given, env);
     this.watcher = watchNamedServer(this.target);
-    this.names = namesOn(this.target, this.watcher);
+    this.names = new Names((database, signal) => this.watcher.openDatabase(this.target, database, signal));
   }
 
   /** The server and the instances behind it, and the id of the database that was named. */

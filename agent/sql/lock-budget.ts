@@ -25,7 +25,7 @@ function hasRoomForMany({ settings }: Session): boolean {
 
 /** Decides how each look learns about one server's locks, and keeps the last read of a large table for the looks between. */
 export class LockReadBudget {
-  private isLarge: boolean;
+  isLarge: boolean;
   private table: LockTable = { locks: [], groups: [] };
   private readAt: number | null = null;
   /** By `performance.now()`: when the reads so far are within their share, and how long the last one takes to be. */
@@ -45,14 +45,6 @@ export class LockReadBudget {
   get plan(): 'whole' | 'summary' | 'blockers' {
     if (!this.isLarge) return 'whole';
     return performance.now() >= this.dueAt ? 'summary' : 'blockers';
-  }
-
-  foundLarge(): void {
-    this.isLarge = true;
-  }
-
-  foundSmall(): void {
-    this.isLarge = false;
   }
 
   /** Pays for a read, and keeps its result if it had one. */

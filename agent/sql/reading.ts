@@ -1,10 +1,9 @@
 import { isLoopback } from '../connect/endpoint.js';
 import { isPooled, ownConnectionSpots } from '../connect/poolers.js';
-import type { Target } from '../connect/target.js';
 import type { ObservedInstance } from '../host/inspection.js';
 import type { InstanceWatcher, Reading } from '../instance.js';
 import { describeGroup, type BlindSpot, type Instance } from '../observation/types.js';
-import { Names } from './names.js';
+import type { Names } from './names.js';
 import { HIDDEN_QUERY, observeRows } from './rows.js';
 import { dialectOf, type Session } from './session.js';
 import { readSystemId } from './system-id.js';
@@ -66,10 +65,6 @@ export function observeSql(
   };
   return { instance, address: { backend: { pid, clientPort, ageMillis: views.clock - startedAt } }, readAt };
 }
-
-/** The names of a watched server's objects, in any of its databases. */
-export const namesOn = (target: Target, watcher: InstanceWatcher): Names =>
-  new Names((database, signal) => watcher.openDatabase(target, database, signal));
 
 function connectionSlotsOf({ settings }: Session): number {
   const count = (name: string): number => Number(settings.get(name) ?? 0);

@@ -52,12 +52,12 @@ export class ViewReader {
     if (!budget) return this.readWhole('');
     if (budget.plan === 'whole') {
       const views = await this.readWhole(`limit ${WHOLE_TABLE_ROWS + 2}`).catch((error: unknown) => {
-        if (codeOf(error) === QUERY_CANCELED) budget.foundLarge();
+        if (codeOf(error) === QUERY_CANCELED) budget.isLarge = true;
         throw error;
       });
       // Our own lock is one of the rows.
       if (views.locks.length <= WHOLE_TABLE_ROWS) return views;
-      budget.foundLarge();
+      budget.isLarge = true;
     }
     if (budget.plan === 'blockers') {
       const { views, shouldRead } = await this.readBetween(budget);
@@ -84,7 +84,7 @@ export class ViewReader {
     );
     const table = tableOf(rows.filter(({ pid }) => pid !== sessions.self.pid));
     if (table.groups.length === 0 && table.locks.length <= WHOLE_TABLE_ROWS) {
-      budget.foundSmall();
+      budget.isLarge = false;
       return { ...sessions, locks: table.locks };
     }
     budget.charge(sessions.clock - startedAt, { table, readAt: startedAt });

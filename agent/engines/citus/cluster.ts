@@ -57,14 +57,13 @@ export class CitusCluster implements ServerWatch<SqlFacts> {
     if (answered) await this.refreshList();
     const { list } = this;
     const others = [...this.others.values()];
-    const observed = (
-      await Promise.all([
-        this.own.observe(reading, names),
-        ...others.map(async ({ watcher, watch }) => watch.observe(await watcher.read(readSql), names)),
-      ])
-    ).flat();
+    const [[own], ...members] = await Promise.all([
+      this.own.observe(reading, names),
+      ...others.map(async ({ watcher, watch }) => watch.observe(await watcher.read(readSql), names)),
+    ]);
+    const observed = [own, ...members.flat()];
     const instances = observed.map(({ instance }) => instance);
-    const named = instances[0]!;
+    const named = own.instance;
     if (!list) {
       named.blindSpots.push({
         what: `the other nodes are unknown: ${this.listFailure}`,

@@ -53,19 +53,17 @@ export class ShardNames {
     const shard = shardIdIn(lock);
     const table = shard && this.tables.get(shard);
     const [, , low, kind] = OWN_LOCK.exec(lock.tag) ?? [];
+    const relation = groupsOf(5, SHARD_RELATION, lock.object);
     if (kind) {
       const what = table ? `table ${table}` : shard ? `shard ${shard}` : `shards of colocation group ${low}`;
       const isPlacement = kind === SHARD_METADATA || kind === COLOCATED_METADATA;
       // Unlike an application's advisory lock, it always ends with its transaction.
       lock.type = 'shard';
       lock.object = `${isPlacement ? 'the placement of' : 'writes to'} ${what}`;
-    } else if (table) {
+    } else if (table && relation) {
+      const [part, type, stem, , quote] = relation;
       // Citus shortens a long name to make room for the id.
-      lock.object = lock.object.replace(
-        SHARD_RELATION,
-        (_, part: string, type: string, stem: string, _id, quote: string) =>
-          `${part}${type} ${type === 'table' ? table : stem + quote}`,
-      );
+      lock.object = `${part}${type} ${type === 'table' ? table : stem + quote}`;
     }
     if (table) lock.shard = shard;
   }

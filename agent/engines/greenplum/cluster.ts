@@ -4,12 +4,12 @@ import { InputError, messageOf, TimeoutError } from '../../errors.js';
 import type { ObservedInstance } from '../../host/inspection.js';
 import { InstanceWatcher, refuseIfConnectionsHang, type Reading } from '../../instance.js';
 import type { BlindSpot, Engine } from '../../observation/types.js';
-import type { Names } from '../../sql/names.js';
 import { observeSql, readSql, type SqlFacts } from '../../sql/reading.js';
 import { observeRows } from '../../sql/rows.js';
 import { select, type Session } from '../../sql/session.js';
 import type { Views } from '../../sql/views.js';
-import type { Members, MembersReading } from '../../sql/watch.js';
+import { SqlWatch } from '../../sql/watch.js';
+import type { ServerWatch } from '../driver.js';
 import { MEMBER_CONNECT_TIMEOUT_MILLIS, MEMBER_LIST_LIFETIME_MILLIS, memberEndpoint } from '../members.js';
 import { readSegmentViews } from './coordinator-views.js';
 import { markKeptLocks, readKeptLocks, type KeptLocks } from './kept-locks.js';
@@ -38,8 +38,8 @@ interface SegmentReading extends Segment {
   keptLocks?: KeptLocks;
 }
 
-/** The segments of one Greenplum cluster, each over its own utility-mode connection. */
-export class Cluster implements Members {
+/** One Greenplum cluster. Each segment is read over its own utility-mode connection. */
+export class Cluster implements ServerWatch<SqlFacts> {
   /** The names of its hosts, as its catalog has them. */
   hostNames: string[] = [];
   private segments = new Map<string, Segment>();
@@ -47,6 +47,7 @@ export class Cluster implements Members {
   private listedAt = -Infinity;
   private relayFailure: { reason: string; at: number } | undefined;
   private troubles: BlindSpot[] = [];
+  private readonly own: SqlWatch;
   private readonly relay: Link<Session>;
   private readonly target: Target;
 
@@ -57,21 +58,12 @@ export class Cluster implements Members {
     /** -1, unless the user pointed at one segment in utility mode. */
     private readonly content: number,
   ) {
+    this.own = new SqlWatch(target, coordinator);
     this.target = { ...target, fallbackPassword: () => passwordFor(target, coordinator.endpoint) };
     this.relay = new Link(
       (signal) => openGreenplum(target, coordinator.endpoint, engine.family, 'dispatch', signal),
       MEMBER_CONNECT_TIMEOUT_MILLIS,
     );
-  }
-
-  async read(coordinatorAnswers: boolean): Promise<MembersReading> {
-    const segments = await this.readSegments(coordinatorAnswers);
-    return {
-      views: segments.flatMap(({ reading, relayed }) =>
-        'views' in reading ? reading.views : (relayed ?? []),
-      ),
-      observe: (coordinator, names) => this.observe(coordinator, segments, names),
-    };
   }
 
   private async readSegments(coordinatorAnswers: boolean): Promise<SegmentReading[]> {
@@ -95,12 +87,13 @@ export class Cluster implements Members {
     return readings;
   }
 
-  /** The coordinator first. */
-  private observe(
-    coordinator: ObservedInstance,
-    readings: SegmentReading[],
-    names: Names,
-  ): ObservedInstance[] {
+  async observe(own: Reading<SqlFacts>, when: 'now' | 'later'): Promise<ObservedInstance[]> {
+    const readings = await this.readSegments('views' in own);
+    const views = readings.flatMap(({ reading, relayed }) =>
+      'views' in reading ? reading.views : (relayed ?? []),
+    );
+    const [coordinator] = await this.own.observe(own, when, views);
+    const { names } = this.own;
     const cluster = coordinator.instance.server;
     const enrol = ({ instance }: ObservedInstance, segment: number): void => {
       const mirror = this.mirrors.get(segment);
@@ -134,6 +127,7 @@ export class Cluster implements Members {
   }
 
   close(): void {
+    this.own.close();
     this.relay.close();
     for (const { link } of this.watchers) link.close();
   }

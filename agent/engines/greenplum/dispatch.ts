@@ -18,11 +18,8 @@ interface DispatchState {
 export function readDispatchState(inspector: Inspector, sleep: Sleep): DispatchState {
   const polled = new Set([...sleep.readable, ...sleep.writable]);
   const state: DispatchState = { dispatches: [], awaited: [] };
-  for (const handle of inspector.chain(
-    'dispatcher_handle_t',
-    inspector.pointer('open_dispatcher_handles'),
-    MAX_STATEMENTS,
-  )) {
+  const first = inspector.pointer('open_dispatcher_handles');
+  for (const handle of inspector.chain('dispatcher_handle_t', first, MAX_STATEMENTS)) {
     const dispatcher = handle.get('dispatcherState');
     const address = dispatcher && inspector.struct('CdbDispatcherState', dispatcher).get('primaryResults');
     if (!address) continue;

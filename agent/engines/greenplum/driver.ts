@@ -1,6 +1,5 @@
 import type { BlindSpot, Engine } from '../../observation/types.js';
 import { readSql, type SqlFacts } from '../../sql/reading.js';
-import { SqlWatch } from '../../sql/watch.js';
 import type { EngineDriver } from '../driver.js';
 import type { Adapter } from './adapter.js';
 import { cloudberry } from './cloudberry.js';
@@ -27,10 +26,8 @@ export const GREENPLUM_DRIVER: EngineDriver<SqlFacts> = {
   needsLimitsAtStartUp: announcesGreenplum,
   sessionForLocking: dispatchingSession,
   read: readSql,
-  watch(target, named, { engine, settings }) {
-    const content = Number(settings.get('gp_contentid') ?? COORDINATOR);
-    return new SqlWatch(target, named, new Cluster(target, named, engine, content));
-  },
+  watch: (target, named, { engine, settings }) =>
+    new Cluster(target, named, engine, Number(settings.get('gp_contentid') ?? COORDINATOR)),
   host: {
     unseen: OTHER_HOST,
     memoryReader({ cluster, engine }) {

@@ -35,13 +35,8 @@ export const greenplum7: Adapter = {
     const scan = inspector.struct('ShareInputScan', address);
     if (!scan.get('cross_slice')) return [];
     const slice = scan.get('this_slice_id');
-    return [
-      {
-        share: scan.get('share_id'),
-        role: slice === scan.get('producer_slice_id') ? 'producer' : 'consumer',
-        slice,
-      },
-    ];
+    const role = slice === scan.get('producer_slice_id') ? 'producer' : 'consumer';
+    return [{ share: scan.get('share_id'), role, slice }];
   },
 
   /** Both sides sleep on one condition variable: consumers until `ready` is set, the producer after. */

@@ -73,16 +73,8 @@ export function readInterconnects(
       if (id !== index + 1 || !(field('valid') || (sending && transport === 'tcp'))) return [];
       const type = adapter.connectionType[transport];
       const connections = inspector.array(type, field('conns'), field('numConns'), MAX_CONNECTIONS);
-      return [
-        {
-          interconnect,
-          id,
-          sending,
-          merging: Boolean(nodes[index]?.get('preserve_order')),
-          entry,
-          connections,
-        },
-      ];
+      const merging = Boolean(nodes[index]?.get('preserve_order'));
+      return [{ interconnect, id, sending, merging, entry, connections }];
     });
     return {
       id: interconnect,

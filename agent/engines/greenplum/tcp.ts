@@ -2,7 +2,7 @@ import type { Inspector, Struct } from '../../host/binary/program.js';
 import type { TcpSocket } from '../../host/proc/sockets.js';
 import type { Sleep } from '../../host/proc/syscall.js';
 import type { ListPeers } from '../../observation/peer-lists.js';
-import type { Peer } from '../../observation/types.js';
+import type { Peer, SendWait } from '../../observation/types.js';
 import type { Adapter } from './adapter.js';
 import { backlogOf, checkedPeer, type MotionState, type OpenMotion } from './interconnect.js';
 
@@ -36,31 +36,20 @@ export function readTcpState(
     const awaited = full.length > 0 ? full : among(readable);
     if (awaited.length === 0) continue;
     const progress = awaited.map((connection) => field(connection, 'recvBytes')).join('/');
-    if (!sending) {
-      return {
-        wait: { kind: 'receive', interconnect, motion, merging, senders: list(awaited.map(peerOf)) },
-        progress,
-        backlog,
-      };
-    }
-    // A sender that only reads has sent everything, and waits for each receiver to close its end.
-    const receivers = list(awaited.map(peerOf));
-    const unacknowledged = list(
-      awaited.filter((connection) => socket(connection)?.retransmitting).map(peerOf),
-    );
-    return {
-      wait: {
-        kind: 'send',
-        interconnect,
-        motion,
-        endOfStream: full.length === 0,
-        needs: 'all',
-        receivers,
-        unacknowledged,
-      },
-      progress,
-      backlog,
+    const peers = list(awaited.map(peerOf));
+    if (!sending)
+      return { wait: { kind: 'receive', interconnect, motion, merging, senders: peers }, progress, backlog };
+    const wait: SendWait = {
+      kind: 'send',
+      interconnect,
+      motion,
+      // A sender that only reads has sent everything, and waits for each receiver to close its end.
+      endOfStream: full.length === 0,
+      needs: 'all',
+      receivers: peers,
+      unacknowledged: list(awaited.filter((connection) => socket(connection)?.retransmitting).map(peerOf)),
     };
+    return { wait, progress, backlog };
   }
   return { wait: null, progress: '', backlog };
 }

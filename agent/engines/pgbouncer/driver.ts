@@ -6,8 +6,6 @@ import { PoolReader } from './pools.js';
 function watchConsole(watcher: InstanceWatcher): ServerWatch<ConsoleFacts> {
   const pools = new PoolReader();
   return {
-    hostNames: [],
-    watchers: [],
     observe(reading) {
       if ('error' in reading) return Promise.resolve([watcher.observeFailure(reading)]);
       const instance = {

@@ -18,11 +18,7 @@ export function returnAddresses(
         found.get(start + at + ((code.readInt32LE(at) << 6) >> 4))?.push(start + at + 4);
     }
   } else {
-    for (
-      let at = code.indexOf(X86_CALL);
-      at >= 0 && at + 5 <= code.length;
-      at = code.indexOf(X86_CALL, at + 1)
-    )
+    for (let at = -1; (at = code.indexOf(X86_CALL, at + 1)) >= 0 && at + 5 <= code.length;)
       found.get(start + at + 5 + code.readInt32LE(at + 1))?.push(start + at + 5);
   }
   return found;

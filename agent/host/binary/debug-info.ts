@@ -4,6 +4,7 @@ import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { distinct } from '../../collections.js';
+import { orNothing } from '../proc/process.js';
 import { fromDebuginfod } from './debuginfod.js';
 import { Dwarf } from './dwarf.js';
 import { cString, ElfFile, type ElfSymbol } from './elf.js';
@@ -133,12 +134,8 @@ function cacheFileOf(binary: ElfFile, wanted: Wanted): string | null {
 }
 
 function readCache(path: string): DebugInfo | undefined {
-  try {
-    const info = JSON.parse(readFileSync(path, 'utf8')) as DebugInfo;
-    return info.variables && info.structs && info.constants ? info : undefined;
-  } catch {
-    return undefined;
-  }
+  const info = orNothing(() => JSON.parse(readFileSync(path, 'utf8')) as DebugInfo | null);
+  return info?.variables && info.structs && info.constants ? info : undefined;
 }
 
 function writeCache(path: string, info: DebugInfo): void {

@@ -197,23 +197,14 @@ export class Dwarf {
     const cursor = new Cursor(this.section('.debug_abbrev'), offset);
     const table = new Map<number, Abbreviation>();
     for (let code = cursor.leb(); code !== 0; code = cursor.leb()) {
-      const abbreviation: Abbreviation = {
-        tag: cursor.leb(),
-        hasChildren: cursor.fixed(1) !== 0,
-        attributes: [],
-      };
-      for (
-        let name = cursor.leb(), form = cursor.leb();
-        name !== 0;
-        name = cursor.leb(), form = cursor.leb()
-      ) {
-        abbreviation.attributes.push({
-          name,
-          form,
-          implicit: form === FORM.implicitConst ? cursor.leb(true) : 0,
-        });
+      const [tag, hasChildren] = [cursor.leb(), cursor.fixed(1) !== 0];
+      const attributes: Abbreviation['attributes'] = [];
+      for (;;) {
+        const [name, form] = [cursor.leb(), cursor.leb()];
+        if (name === 0) break;
+        attributes.push({ name, form, implicit: form === FORM.implicitConst ? cursor.leb(true) : 0 });
       }
-      table.set(code, abbreviation);
+      table.set(code, { tag, hasChildren, attributes });
     }
     return table;
   }

@@ -11,6 +11,7 @@ import {
   allProcesses,
   isServerProcess,
   openFiles,
+  orNothing,
   readProc,
   readStat,
   readTitle,
@@ -46,17 +47,14 @@ interface LocalServer {
  * Ages are compared rather than start times, so that the two clocks need not agree. Like hosts can have
  * backends of one pid and age, so the title must show our connection's port too.
  */
-export function postmasterOf({
-  pid,
-  ageMillis: backendAgeMillis,
-  clientPort,
-}: OwnBackend): number | undefined {
+export function postmasterOf(backend: OwnBackend): number | undefined {
+  const { pid, clientPort } = backend;
   const stat = readStat(pid);
   const title = stat ? readTitle(stat) : '';
   const client = clientPort === -1 ? '[local]' : `(${clientPort})`;
   if (!stat || !title.startsWith('postgres') || !title.includes(client) || inOtherPidNamespace(pid))
     return undefined;
-  return Math.abs(ageMillis(stat) - backendAgeMillis) <= AGE_TOLERANCE_MILLIS ? stat.parent : undefined;
+  return Math.abs(ageMillis(stat) - backend.ageMillis) <= AGE_TOLERANCE_MILLIS ? stat.parent : undefined;
 }
 
 function inOtherPidNamespace(pid: number): boolean {
@@ -82,12 +80,8 @@ export const childrenOfPostmaster = (pid: number): ProcessStat[] =>
 function unixListeners({ address, port }: Endpoint): string[] {
   // By inode, since /var/run and /run are one directory.
   const identify = (path: string): string | undefined => {
-    try {
-      const { dev, ino } = statSync(path);
-      return `${dev}:${ino}`;
-    } catch {
-      return undefined;
-    }
+    const stat = orNothing(() => statSync(path));
+    return stat && `${stat.dev}:${stat.ino}`;
   };
   const wanted = identify(socketPath(address, port));
   return [...(wanted ? unixSockets('self') : [])]

@@ -84,11 +84,8 @@ export const childrenOf = (pid: number): number[] =>
     (readProc(`${pid}/task/${thread}/children`)?.match(/\d+/g) ?? []).map(Number),
   );
 
-export function processFacts({
-  pid,
-  state,
-  cpuMillis,
-}: ProcessStat): Pick<ProcessFacts, 'state' | 'cpuMillis' | 'sleeps'> {
+export function processFacts(stat: ProcessStat): Pick<ProcessFacts, 'state' | 'cpuMillis' | 'sleeps'> {
+  const { pid, state, cpuMillis } = stat;
   const sleeps = /^voluntary_ctxt_switches:\s*(\d+)/m.exec(readProc(`${pid}/status`) ?? '')?.[1];
   return { state, cpuMillis, sleeps: Number(sleeps ?? 0) };
 }

@@ -9,6 +9,7 @@ export interface Sleep {
   writable: number[];
 }
 
+type Polled = { fd: number; events: number };
 type Call = 'read' | 'write' | 'poll' | 'select' | 'epoll' | 'restart';
 
 // Each kind lists its variants: recvfrom, sendto, ppoll, pselect6, epoll_pwait.
@@ -116,17 +117,13 @@ export function epollSet(pid: number, descriptor: number): Sleep {
   return byEvents([...entries].map(([fd, events]) => ({ fd: Number(fd), events: parseInt(events, 16) })));
 }
 
-function byEvents(entries: { fd: number; events: number }[]): Sleep {
+function byEvents(entries: Polled[]): Sleep {
   const having = (event: number): number[] =>
     entries.filter(({ events }) => events & event).map(({ fd }) => fd);
   return { readable: having(POLLIN), writable: having(POLLOUT) };
 }
 
-function pollEntries(
-  memory: ProcessMemory,
-  address: number,
-  count: number,
-): { fd: number; events: number }[] {
+function pollEntries(memory: ProcessMemory, address: number, count: number): Polled[] {
   if (count === 0) return [];
   const bytes = memory.bytes(address, bounded(count, MAX_DESCRIPTORS) * POLLFD_BYTES);
   return Array.from({ length: count }, (_, index) => ({
