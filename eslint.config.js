@@ -43,4 +43,9 @@ export default typescript.config(
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
     },
   },
+  {
+    files: ['**/*.ts', '**/*.tsx'],
+    ignores: ['agent/engines/{postgresql,greenplum,citus,pgbouncer}/**', 'samples/**'],
+    rules: { 'no-restricted-imports': ['error', { name: 'pg', message: 'Transport belongs to an engine.' }] },
+  },
 );
