@@ -1,7 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import { holdOnHost } from '../agent/holds/run.js';
 import { probeObstacle } from '../agent/probes/obstacles.js';
-import { Catalog } from '../agent/sql/catalog.js';
+import { Catalog } from '../agent/engines/postgresql/sql/catalog.js';
 import { resolveForServer } from '../collector/tracing/selection.js';
 import { createTable } from './postgres-locks.js';
 import type { Sample } from './stage.js';

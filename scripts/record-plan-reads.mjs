@@ -1,6 +1,6 @@
 // Holds statements in mid-run, and records what the agent reads to get their plans, with the engine's own EXPLAIN:
 // GPHOME=... WAITGRAPH_PG_DEBUG_BIN=... node scripts/record-plan-reads.mjs
-import { readRunningPlan } from '../dist/agent/plans/read.js';
+import { readRunningPlan } from '../dist/agent/engines/postgresql/plans/read.js';
 import { withMonitor } from '../dist/collector/watch/with-monitor.js';
 import { findGreenplum, ScratchGreenplum } from '../dist/samples/scratch-greenplum.js';
 import { ScratchPostgres } from '../dist/samples/scratch-postgres.js';

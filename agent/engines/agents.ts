@@ -1,5 +1,5 @@
 import type { Agent } from '../agent.js';
-import { resolveTarget } from '../connect/target.js';
+import { resolveTarget } from './postgresql/connect/target.js';
 import type { Hosts } from '../host/hosts.js';
 import { PostgresqlAgent } from './postgresql/agent.js';
 

@@ -2,7 +2,7 @@ import { distinct, groupBy } from '../collections.js';
 import { isLoopback, isSocket } from '../connect/endpoint.js';
 import { InputError, messageOf } from '../errors.js';
 import type { BlindSpot, Instance, PlanReading } from '../observation/types.js';
-import type { PlanRequest } from '../plans/request-schema.js';
+import type { PlanRequest } from '../engines/postgresql/plans/request-schema.js';
 import { LOCAL_HOST, type ProbeHost } from '../probes/host.js';
 import type { RemoteAgent } from '../remote/client.js';
 import { addHolds } from './held-backends.js';
@@ -104,7 +104,9 @@ export class Hosts {
   /** From the host that inspected this server last. */
   async readPlan(server: string, request: PlanRequest): Promise<PlanReading> {
     const owner = this.agentOf(server);
-    return owner ? owner.readPlan(request) : (await import('../plans/read.js')).readRunningPlan(request);
+    return owner
+      ? owner.readPlan(request)
+      : (await import('../engines/postgresql/plans/read.js')).readRunningPlan(request);
   }
 
   /** False if the hold had ended already. */

@@ -1,6 +1,6 @@
 import { remember } from '../collections.js';
-import type { MemoryReader } from '../engines/driver.js';
-import { driverOf, hostSupportFor } from '../engines/drivers.js';
+import type { MemoryReader } from '../engines/postgresql/family/driver.js';
+import { driverOf, hostSupportFor } from '../engines/postgresql/family/drivers.js';
 import { bareBackend, isIdle, isStopped, type Instance } from '../observation/types.js';
 import { addHolds } from './held-backends.js';
 import type { Address, Inspection } from './inspection-schema.js';

@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import { basename } from 'node:path';
 import { remember } from '../collections.js';
-import { coordinatesSessions } from '../engines/drivers.js';
+import { coordinatesSessions } from '../engines/postgresql/family/drivers.js';
 import { codeOf, InputError } from '../errors.js';
 import { withElf, type ElfFile } from '../host/binary/elf.js';
 import { withMemory } from '../host/proc/memory.js';

@@ -1,4 +1,4 @@
-import { driverOf, DRIVERS } from '../engines/drivers.js';
+import { driverOf, DRIVERS } from '../engines/postgresql/family/drivers.js';
 import type { Engine } from '../observation/types.js';
 import type { Profile } from './profile.js';
 

@@ -1,6 +1,6 @@
 /** What a server process says of itself. No profile can change this, as the safety of holds rests on it. */
-import type { DistributedSessions } from '../engines/driver.js';
-import { DISTRIBUTED_SESSIONS } from '../engines/drivers.js';
+import type { DistributedSessions } from '../engines/postgresql/family/driver.js';
+import { DISTRIBUTED_SESSIONS } from '../engines/postgresql/family/drivers.js';
 import { all, any, integer, oneOf, textIs, type Expressions } from './expressions.js';
 import type { Filter } from './request.js';
 

@@ -6,7 +6,7 @@ import { HOST_BUDGET_MILLIS } from '../host/stacks/take.js';
 import { planReadingSchema } from '../observation/running-plan.js';
 import { instanceSchema, parseWith } from '../observation/schema.js';
 import type { Instance, PlanReading } from '../observation/types.js';
-import type { PlanRequest } from '../plans/request-schema.js';
+import type { PlanRequest } from '../engines/postgresql/plans/request-schema.js';
 import type { ProbeHost } from '../probes/host.js';
 import { Channel } from './channel.js';
 import type { AgentCommand } from './command.js';

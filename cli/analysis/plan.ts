@@ -1,6 +1,6 @@
-import { resolveTarget } from '../../agent/connect/target.js';
+import { resolveTarget } from '../../agent/engines/postgresql/connect/target.js';
 import { InputError } from '../../agent/errors.js';
-import { explain } from '../../agent/sql/explain.js';
+import { explain } from '../../agent/engines/postgresql/sql/explain.js';
 import { checkPlan, type PlanCheck } from '../../collector/plans/check.js';
 import { readPlans } from '../../collector/plans/read.js';
 import { MAX_PLAN_BYTES } from '../../collector/plans/tree.js';

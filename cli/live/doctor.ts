@@ -1,7 +1,7 @@
 import { distinct } from '../../agent/collections.js';
 import { labelOf } from '../../agent/connect/endpoint.js';
-import { resolveTarget } from '../../agent/connect/target.js';
-import { askSignalRights } from '../../agent/sql/signal-rights.js';
+import { resolveTarget } from '../../agent/engines/postgresql/connect/target.js';
+import { askSignalRights } from '../../agent/engines/postgresql/sql/signal-rights.js';
 import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { doctorReport } from '../../tui/reports/doctor.js';
 

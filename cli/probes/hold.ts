@@ -1,8 +1,8 @@
-import { coordinatesSessions } from '../../agent/engines/drivers.js';
+import { coordinatesSessions } from '../../agent/engines/postgresql/family/drivers.js';
 import { InputError } from '../../agent/errors.js';
 import type { Hold, HoldRequest, StopPoint, StopRequest } from '../../agent/holds/hold-schema.js';
 import type { ProbeHost } from '../../agent/probes/host.js';
-import { Catalog } from '../../agent/sql/catalog.js';
+import { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
 import { count } from '../../collector/text/words.js';
 import { holdAmong, scriptsOf } from '../../collector/tracing/hosts.js';
 import { lockStatement } from '../../collector/tracing/lock-request.js';

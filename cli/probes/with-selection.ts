@@ -1,6 +1,6 @@
 import { InputError } from '../../agent/errors.js';
 import type { ProbeHost } from '../../agent/probes/host.js';
-import { Catalog } from '../../agent/sql/catalog.js';
+import { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
 import {
   resolveForProcess,
   resolveForServer,

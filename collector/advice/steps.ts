@@ -1,6 +1,6 @@
 import { distinct } from '../../agent/collections.js';
 import { isIdle, isStopped } from '../../agent/observation/types.js';
-import { SIGNAL_FUNCTIONS } from '../../agent/sql/signal.js';
+import { SIGNAL_FUNCTIONS } from '../../agent/engines/postgresql/sql/signal.js';
 import type { ShellSignal } from '../engines/wait-rule.js';
 import { hasUnreadLocks, lockGroupsOf, locksOf } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';

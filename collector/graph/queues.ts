@@ -1,6 +1,6 @@
 import { distinct } from '../../agent/collections.js';
 import type { Backend, Lock } from '../../agent/observation/types.js';
-import { isNotifyLock, NOTIFY_LOCK } from '../../agent/sql/names.js';
+import { isNotifyLock, NOTIFY_LOCK } from '../../agent/engines/postgresql/sql/names.js';
 import { redactLiterals } from '../text/redact.js';
 import { lockGroupsOf, locksOf, tagColumns, wantedLock } from './claims.js';
 import { ageOf } from './describe.js';

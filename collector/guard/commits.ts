@@ -4,7 +4,7 @@
  * block commits under its own text. So a session is signalled only where it is known not to be.
  */
 import { isIdle } from '../../agent/observation/types.js';
-import { NOTIFY_LOCK } from '../../agent/sql/names.js';
+import { NOTIFY_LOCK } from '../../agent/engines/postgresql/sql/names.js';
 import { mayHaveWritten, quoteLiteral } from '../advice/steps.js';
 import { wantedLock } from '../graph/claims.js';
 import { isFrozen, isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';

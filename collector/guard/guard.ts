@@ -1,6 +1,6 @@
 import { messageOf, RefusedError } from '../../agent/errors.js';
 import { isIdle, type Backend } from '../../agent/observation/types.js';
-import { micros } from '../../agent/sql/views.js';
+import { micros } from '../../agent/engines/postgresql/sql/views.js';
 import { timestamp } from '../advice/guards.js';
 import { quoteLiteral } from '../advice/steps.js';
 import { ageOf, nameOf } from '../graph/describe.js';

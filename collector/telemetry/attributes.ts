@@ -1,5 +1,5 @@
 import type { Instance, Lock } from '../../agent/observation/types.js';
-import { relationNameIn } from '../../agent/sql/names.js';
+import { relationNameIn } from '../../agent/engines/postgresql/sql/names.js';
 import { evidenceOf, predicateOf } from '../graph/describe.js';
 import type { Node } from '../graph/node.js';
 import type { Finding } from '../verdict/verdict.js';

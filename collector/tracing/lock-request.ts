@@ -1,6 +1,6 @@
 import { InputError } from '../../agent/errors.js';
 import type { LockRequest } from '../../agent/holds/hold-schema.js';
-import type { Catalog } from '../../agent/sql/catalog.js';
+import type { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
 import { LOCK_MODES } from '../graph/lock-modes.js';
 import { entryOf } from './selection.js';
 

@@ -1,5 +1,5 @@
 /** Turns what the user named into the numbers that a host is asked to probe for. */
-import { coordinatesSessions, driverOf, DRIVERS } from '../../agent/engines/drivers.js';
+import { coordinatesSessions, driverOf, DRIVERS } from '../../agent/engines/postgresql/family/drivers.js';
 import { InputError } from '../../agent/errors.js';
 import type { Engine, Instance } from '../../agent/observation/types.js';
 import { RELATION_TYPES } from '../../agent/probes/lock-manager.js';
@@ -13,8 +13,8 @@ import type {
   WantedInstance,
 } from '../../agent/probes/request-schema.js';
 import { HOLD_APPLICATION, OWN_APPLICATION } from '../../agent/probes/server-facts.js';
-import type { Catalog } from '../../agent/sql/catalog.js';
-import { advisoryKey, relationKey, rowOfTag } from '../../agent/sql/locktag.js';
+import type { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
+import { advisoryKey, relationKey, rowOfTag } from '../../agent/engines/postgresql/sql/locktag.js';
 
 /** Named as the command's options are. Any entry of a list may match. */
 export interface Selection {

@@ -4,8 +4,8 @@ import type { LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 import { LOCAL_HOST, type ProbeHost } from '../../agent/probes/host.js';
 import type { ProbeRequest, TraceRequest } from '../../agent/probes/request-schema.js';
 import { namesLocks, namesProcesses, type TraceListener } from '../../agent/probes/request.js';
-import { Catalog } from '../../agent/sql/catalog.js';
-import { rowOfTag } from '../../agent/sql/locktag.js';
+import { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
+import { rowOfTag } from '../../agent/engines/postgresql/sql/locktag.js';
 import { traceAmong } from './hosts.js';
 import { resolveForServer, type ResolvedSelection, type Selection } from './selection.js';
 

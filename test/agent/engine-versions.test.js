@@ -4,7 +4,7 @@ import { readDispatchState } from '../../dist/agent/engines/greenplum/dispatch.j
 import { greenplum6 } from '../../dist/agent/engines/greenplum/greenplum6.js';
 import { withMemory } from '../../dist/agent/host/proc/memory.js';
 import { openFiles, readStat } from '../../dist/agent/host/proc/process.js';
-import { rowOfTag } from '../../dist/agent/sql/locktag.js';
+import { rowOfTag } from '../../dist/agent/engines/postgresql/sql/locktag.js';
 import { EVENT_CLASSES } from '../../dist/collector/engines/wait-kinds.js';
 import { analyst, createTables } from '../../dist/samples/greenplum-hangs.js';
 import { useGreenplum } from '../support/servers.js';

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { TornRead } from '../../dist/agent/host/proc/memory.js';
 import { planReadingSchema } from '../../dist/agent/observation/running-plan.js';
-import { readRunningPlan } from '../../dist/agent/plans/read.js';
+import { readRunningPlan } from '../../dist/agent/engines/postgresql/plans/read.js';
 import { checkPlan } from '../../dist/collector/plans/check.js';
 import { readPlans } from '../../dist/collector/plans/read.js';
 import { shownPlan } from '../../dist/collector/plans/running.js';

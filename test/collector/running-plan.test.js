@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { readRunningPlan } from '../../dist/agent/plans/read.js';
+import { readRunningPlan } from '../../dist/agent/engines/postgresql/plans/read.js';
 import { ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
 import { QUERIES, SMALL_BUFFERS, TABLES } from '../plans/queries.js';
 import {

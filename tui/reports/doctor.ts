@@ -1,6 +1,6 @@
 import { groupBy } from '../../agent/collections.js';
 import type { Engine, Instance } from '../../agent/observation/types.js';
-import type { SignalAnswer } from '../../agent/sql/signal-rights.js';
+import type { SignalAnswer } from '../../agent/engines/postgresql/sql/signal-rights.js';
 import type { Ability, EngineRules } from '../../collector/engines/engine-rules.js';
 import { rulesOf } from '../../collector/engines/engines.js';
 import { namedServerOf } from '../../collector/graph/node.js';

@@ -1,5 +1,5 @@
 import stringWidth from 'string-width';
-import { coordinatesSessions } from '../../agent/engines/drivers.js';
+import { coordinatesSessions } from '../../agent/engines/postgresql/family/drivers.js';
 import type { FlowEvent, LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 import type { Armed } from '../../agent/probes/request-schema.js';
 import { count, listOf } from '../../collector/text/words.js';

@@ -1,14 +1,18 @@
 import { isLoopback } from '../../connect/endpoint.js';
-import { targetVia, type Target } from '../../connect/target.js';
+import { targetVia, type Target } from '../postgresql/connect/target.js';
 import { messageOf, within } from '../../errors.js';
 import type { ObservedInstance } from '../../host/inspection.js';
-import { InstanceWatcher, refuseIfConnectionsHang, type Reading } from '../../instance.js';
+import { InstanceWatcher, refuseIfConnectionsHang, type Reading } from '../postgresql/family/instance.js';
 import { isIdle, type BlindSpot, type Engine, type Instance } from '../../observation/types.js';
-import { readSql, type SqlFacts } from '../../sql/reading.js';
-import type { Session } from '../../sql/session.js';
-import { SqlWatch } from '../../sql/watch.js';
-import type { ServerWatch } from '../driver.js';
-import { MEMBER_CONNECT_TIMEOUT_MILLIS, MEMBER_LIST_LIFETIME_MILLIS, memberEndpoint } from '../members.js';
+import { readSql, type SqlFacts } from '../postgresql/sql/reading.js';
+import type { Session } from '../postgresql/sql/session.js';
+import { SqlWatch } from '../postgresql/sql/watch.js';
+import type { ServerWatch } from '../postgresql/family/driver.js';
+import {
+  MEMBER_CONNECT_TIMEOUT_MILLIS,
+  MEMBER_LIST_LIFETIME_MILLIS,
+  memberEndpoint,
+} from '../postgresql/family/members.js';
 import { Metadata, type NodeList, type NodeRow } from './metadata.js';
 import { UNLISTED_NODE } from './origin.js';
 import { openNode } from './session.js';

@@ -1,5 +1,5 @@
-import type { SqlFacts } from '../../sql/reading.js';
-import type { EngineDriver } from '../driver.js';
+import type { SqlFacts } from '../postgresql/sql/reading.js';
+import type { EngineDriver } from '../postgresql/family/driver.js';
 import { POSTGRESQL_DRIVER } from '../postgresql/driver.js';
 import { CitusCluster } from './cluster.js';
 import { originOf } from './origin.js';

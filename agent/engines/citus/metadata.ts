@@ -1,9 +1,9 @@
 import { Link } from '../../connect/link.js';
-import type { ClientConnection } from '../../connect/open.js';
-import type { Target } from '../../connect/target.js';
-import type { InstanceWatcher } from '../../instance.js';
-import { onlyRow, select } from '../../sql/session.js';
-import { MEMBER_CONNECT_TIMEOUT_MILLIS } from '../members.js';
+import type { ClientConnection } from '../postgresql/connect/open.js';
+import type { Target } from '../postgresql/connect/target.js';
+import type { InstanceWatcher } from '../postgresql/family/instance.js';
+import { onlyRow, select } from '../postgresql/sql/session.js';
+import { MEMBER_CONNECT_TIMEOUT_MILLIS } from '../postgresql/family/members.js';
 
 export interface NodeRow {
   id: number;

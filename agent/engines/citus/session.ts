@@ -1,10 +1,10 @@
 import type { Endpoint } from '../../connect/endpoint-schema.js';
-import { openConnection, type ClientConnection } from '../../connect/open.js';
-import type { Target } from '../../connect/target.js';
+import { openConnection, type ClientConnection } from '../postgresql/connect/open.js';
+import type { Target } from '../postgresql/connect/target.js';
 import { InputError } from '../../errors.js';
 import type { Engine } from '../../observation/types.js';
-import { readSettings, select, type Session } from '../../sql/session.js';
-import type { NewConnection } from '../driver.js';
+import { readSettings, select, type Session } from '../postgresql/sql/session.js';
+import type { NewConnection } from '../postgresql/family/driver.js';
 import { postgresqlDialect, postgresqlEngine, recognisePostgresql } from '../postgresql/session.js';
 
 /** Citus hides shards from `pg_class`, and their locks would have no names. */

@@ -1,8 +1,8 @@
 import { distinct } from '../../collections.js';
-import type { ClientConnection } from '../../connect/open.js';
+import type { ClientConnection } from '../postgresql/connect/open.js';
 import type { Instance, Lock } from '../../observation/types.js';
 import { groupsOf } from '../../patterns.js';
-import { select } from '../../sql/session.js';
+import { select } from '../postgresql/sql/session.js';
 
 const NAME_LIFETIME_MILLIS = 30_000;
 

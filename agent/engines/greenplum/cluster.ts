@@ -1,16 +1,20 @@
 import { Link } from '../../connect/link.js';
-import { passwordFor, type Target } from '../../connect/target.js';
+import { passwordFor, type Target } from '../postgresql/connect/target.js';
 import { InputError, messageOf, TimeoutError } from '../../errors.js';
 import type { ObservedInstance } from '../../host/inspection.js';
-import { InstanceWatcher, refuseIfConnectionsHang, type Reading } from '../../instance.js';
+import { InstanceWatcher, refuseIfConnectionsHang, type Reading } from '../postgresql/family/instance.js';
 import type { BlindSpot, Engine } from '../../observation/types.js';
-import { observeSql, readSql, type SqlFacts } from '../../sql/reading.js';
-import { observeRows } from '../../sql/rows.js';
-import { select, type Session } from '../../sql/session.js';
-import type { Views } from '../../sql/views.js';
-import { SqlWatch } from '../../sql/watch.js';
-import type { ServerWatch } from '../driver.js';
-import { MEMBER_CONNECT_TIMEOUT_MILLIS, MEMBER_LIST_LIFETIME_MILLIS, memberEndpoint } from '../members.js';
+import { observeSql, readSql, type SqlFacts } from '../postgresql/sql/reading.js';
+import { observeRows } from '../postgresql/sql/rows.js';
+import { select, type Session } from '../postgresql/sql/session.js';
+import type { Views } from '../postgresql/sql/views.js';
+import { SqlWatch } from '../postgresql/sql/watch.js';
+import type { ServerWatch } from '../postgresql/family/driver.js';
+import {
+  MEMBER_CONNECT_TIMEOUT_MILLIS,
+  MEMBER_LIST_LIFETIME_MILLIS,
+  memberEndpoint,
+} from '../postgresql/family/members.js';
 import { readSegmentViews } from './coordinator-views.js';
 import { markKeptLocks, readKeptLocks, type KeptLocks } from './kept-locks.js';
 import { COORDINATOR, openGreenplum } from './session.js';

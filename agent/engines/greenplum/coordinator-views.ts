@@ -1,5 +1,5 @@
 import { groupBy } from '../../collections.js';
-import type { Session } from '../../sql/session.js';
+import type { Session } from '../postgresql/sql/session.js';
 import {
   activityColumns,
   lockQuery,
@@ -9,7 +9,7 @@ import {
   type LockRow,
   type Micros,
   type Views,
-} from '../../sql/views.js';
+} from '../postgresql/sql/views.js';
 
 type OnSegment<Row> = Row & { gp_segment_id: number };
 

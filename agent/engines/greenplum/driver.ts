@@ -1,6 +1,6 @@
 import type { BlindSpot, Engine } from '../../observation/types.js';
-import { readSql, type SqlFacts } from '../../sql/reading.js';
-import type { EngineDriver } from '../driver.js';
+import { readSql, type SqlFacts } from '../postgresql/sql/reading.js';
+import type { EngineDriver } from '../postgresql/family/driver.js';
 import type { Adapter } from './adapter.js';
 import { cloudberry } from './cloudberry.js';
 import { Cluster } from './cluster.js';

@@ -19,7 +19,7 @@ import type {
   Instance,
   PlanOutline,
 } from '../../observation/types.js';
-import type { MemoryReader } from '../driver.js';
+import type { MemoryReader } from '../postgresql/family/driver.js';
 import type { Adapter, Transport } from './adapter.js';
 import { readDispatchState } from './dispatch.js';
 import { readInterconnects } from './interconnect.js';

@@ -1,7 +1,7 @@
 import type { Struct } from '../../host/binary/program.js';
 import { bounded } from '../../host/proc/memory.js';
 import type { MotionType } from '../../observation/types.js';
-import { wordFor } from '../../plans/nodes.js';
+import { wordFor } from '../postgresql/plans/nodes.js';
 import { wantedWith, type Adapter } from './adapter.js';
 import { greenplum6 } from './greenplum6.js';
 

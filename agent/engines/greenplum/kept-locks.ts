@@ -1,7 +1,7 @@
-import type { InstanceWatcher, Reading } from '../../instance.js';
+import type { InstanceWatcher, Reading } from '../postgresql/family/instance.js';
 import type { Lock } from '../../observation/types.js';
-import type { SqlFacts } from '../../sql/reading.js';
-import { select } from '../../sql/session.js';
+import type { SqlFacts } from '../postgresql/sql/reading.js';
+import { select } from '../postgresql/sql/session.js';
 
 /** For each process that waits for a relation: whether the engine's detector takes that lock to last to the end. */
 export type KeptLocks = Map<number | null, boolean>;

@@ -1,7 +1,7 @@
 import type { Inspector } from '../../host/binary/program.js';
 import { bounded } from '../../host/proc/memory.js';
 import type { PlanOutline } from '../../observation/types.js';
-import { listItems } from '../../plans/nodes.js';
+import { listItems } from '../postgresql/plans/nodes.js';
 import { PLAN_LISTS, type Adapter } from './adapter.js';
 
 const MAX_NODES = 100_000;

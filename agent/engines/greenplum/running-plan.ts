@@ -1,11 +1,11 @@
 import type { Struct } from '../../host/binary/program.js';
 import { TornRead } from '../../host/proc/memory.js';
 import type { RunningPlanNode } from '../../observation/types.js';
-import { COMMANDS, PLAN_NODES, wantedForPlans } from '../../plans/node-types.js';
-import { listCells, listItems, requiredWord, wordFor } from '../../plans/nodes.js';
-import { OMITTED } from '../../plans/subplan-calls.js';
-import type { PlanStruct } from '../../plans/titles.js';
-import { PlanNotStarted, type PlanDialect, type PlanInMemory } from '../../plans/tree.js';
+import { COMMANDS, PLAN_NODES, wantedForPlans } from '../postgresql/plans/node-types.js';
+import { listCells, listItems, requiredWord, wordFor } from '../postgresql/plans/nodes.js';
+import { OMITTED } from '../postgresql/plans/subplan-calls.js';
+import type { PlanStruct } from '../postgresql/plans/titles.js';
+import { PlanNotStarted, type PlanDialect, type PlanInMemory } from '../postgresql/plans/tree.js';
 
 const NODES: Record<string, string> = {
   ...PLAN_NODES,

@@ -1,8 +1,8 @@
 import type { Endpoint } from '../../connect/endpoint-schema.js';
-import { openConnection, type ClientConnection } from '../../connect/open.js';
-import type { Target } from '../../connect/target.js';
+import { openConnection, type ClientConnection } from '../postgresql/connect/open.js';
+import type { Target } from '../postgresql/connect/target.js';
 import type { Engine } from '../../observation/types.js';
-import type { Dialect } from '../../sql/dialect.js';
+import type { Dialect } from '../postgresql/sql/dialect.js';
 import {
   LOCK_TIMEOUT_MILLIS,
   millisOf,
@@ -10,8 +10,8 @@ import {
   refuseAsTooOld,
   STATEMENT_TIMEOUT_MILLIS,
   type Session,
-} from '../../sql/session.js';
-import type { NewConnection } from '../driver.js';
+} from '../postgresql/sql/session.js';
+import type { NewConnection } from '../postgresql/family/driver.js';
 import { postgresqlDialect, postgresqlEngine, WAIT_EVENT_COLUMNS } from '../postgresql/session.js';
 
 export const COORDINATOR = -1;

@@ -1,5 +1,5 @@
-import type { Session } from '../../sql/session.js';
-import type { NewConnection } from '../driver.js';
+import type { Session } from '../postgresql/sql/session.js';
+import type { NewConnection } from '../postgresql/family/driver.js';
 
 /** A row of SHOW CLIENTS or SHOW SERVERS. Its times are in whole seconds, in PgBouncer's own time zone. */
 export interface SocketRow {

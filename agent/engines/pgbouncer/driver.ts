@@ -1,5 +1,5 @@
-import type { InstanceWatcher } from '../../instance.js';
-import type { EngineDriver, ServerWatch } from '../driver.js';
+import type { InstanceWatcher } from '../postgresql/family/instance.js';
+import type { EngineDriver, ServerWatch } from '../postgresql/family/driver.js';
 import { readConsole, recogniseConsole, type ConsoleFacts } from './console.js';
 import { PoolReader } from './pools.js';
 

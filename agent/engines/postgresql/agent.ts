@@ -3,18 +3,18 @@ import type { Agent, Intervention, PlanSettings } from '../../agent.js';
 import { distinct } from '../../collections.js';
 import { isLoopback, isSocket, labelOf } from '../../connect/endpoint.js';
 import type { Link } from '../../connect/link.js';
-import type { Target } from '../../connect/target.js';
+import type { Target } from './connect/target.js';
 import { RefusedError } from '../../errors.js';
 import { Hosts } from '../../host/hosts.js';
-import type { InstanceWatcher } from '../../instance.js';
+import type { InstanceWatcher } from './family/instance.js';
 import { dropRepeatedLists } from '../../observation/peer-lists.js';
 import type { Backend, Instance, PlanReading } from '../../observation/types.js';
-import { watchNamedServer } from '../../open-session.js';
-import type { Session } from '../../sql/session.js';
-import { signalBackend } from '../../sql/signal.js';
-import { readBlockers } from '../../sql/views.js';
-import type { EngineDriver, ServerWatch } from '../driver.js';
-import { driverOf } from '../drivers.js';
+import { watchNamedServer } from './family/open-session.js';
+import type { Session } from './sql/session.js';
+import { signalBackend } from './sql/signal.js';
+import { readBlockers } from './sql/views.js';
+import type { EngineDriver, ServerWatch } from './family/driver.js';
+import { driverOf } from './family/drivers.js';
 
 /** The admin database of every PgBouncer. */
 const CONSOLE = 'pgbouncer';
@@ -122,7 +122,7 @@ export class PostgresqlAgent implements Agent {
   }
 
   async planSettings(server: string, backend: Backend): Promise<PlanSettings> {
-    const { readPlanSettings } = await import('../../sql/plan-settings.js');
+    const { readPlanSettings } = await import('./sql/plan-settings.js');
     return this.linkTo(server).use((session) => readPlanSettings(session, backend));
   }
 

@@ -1,7 +1,7 @@
 import type { BlindSpot } from '../../observation/types.js';
-import { readSql, type SqlFacts } from '../../sql/reading.js';
-import { SqlWatch } from '../../sql/watch.js';
-import type { EngineDriver, HostSupport } from '../driver.js';
+import { readSql, type SqlFacts } from './sql/reading.js';
+import { SqlWatch } from './sql/watch.js';
+import type { EngineDriver, HostSupport } from './family/driver.js';
 import { POSTGRESQL_PROFILES } from './profiles.js';
 import { recognisePostgresql } from './session.js';
 
@@ -19,7 +19,7 @@ export const POSTGRESQL_DRIVER: EngineDriver<SqlFacts> & { host: HostSupport } =
   recognise: recognisePostgresql,
   read: readSql,
   watch: (target, named) => new SqlWatch(target, named),
-  host: { unseen: NOT_LOCAL, plans: async () => (await import('../../plans/tree.js')).POSTGRESQL_PLANS },
+  host: { unseen: NOT_LOCAL, plans: async () => (await import('./plans/tree.js')).POSTGRESQL_PLANS },
   probes: {
     profiles: POSTGRESQL_PROFILES,
     profileName: ({ versionNumber }) => `postgresql-${Math.floor(versionNumber / 10000)}`,

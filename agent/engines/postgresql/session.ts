@@ -1,8 +1,8 @@
-import { openConnection } from '../../connect/open.js';
+import { openConnection } from './connect/open.js';
 import type { Engine } from '../../observation/types.js';
-import type { Dialect } from '../../sql/dialect.js';
-import { millisOf, refuseAsTooOld, type Session } from '../../sql/session.js';
-import type { NewConnection } from '../driver.js';
+import type { Dialect } from './sql/dialect.js';
+import { millisOf, refuseAsTooOld, type Session } from './sql/session.js';
+import type { NewConnection } from './family/driver.js';
 
 /** The releases from which `pg_signal_backend` no longer reaches autovacuum workers. */
 const FIRST_TO_SHIELD_AUTOVACUUM: Record<number, number> = { 13: 130013, 14: 140010, 15: 150005, 16: 160001 };

@@ -1,5 +1,5 @@
 import { remember } from '../../collections.js';
-import { hostSupportFor } from '../../engines/drivers.js';
+import { hostSupportFor } from '../../engines/postgresql/family/drivers.js';
 import type { Backend, BlindSpot, Connection, Instance, LocalProcess } from '../../observation/types.js';
 import { awaitedSockets, marked, type AwaitedSockets } from './awaited-sockets.js';
 import { openFiles, type ProcessStat } from './process.js';

@@ -3,7 +3,7 @@ import { statSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
 import type { Endpoint } from '../../connect/endpoint-schema.js';
 import { isLoopback, isSocket } from '../../connect/endpoint.js';
-import { socketPath } from '../../connect/target.js';
+import { socketPath } from '../../engines/postgresql/connect/target.js';
 import { within } from '../../errors.js';
 import type { OwnBackend } from '../inspection-schema.js';
 import {

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { APPLICATION_NAME } from '../../connect/open.js';
-import type { Target } from '../../connect/target.js';
+import { APPLICATION_NAME } from '../../engines/postgresql/connect/open.js';
+import type { Target } from '../../engines/postgresql/connect/target.js';
 import type { DebugInfo } from '../binary/debug-info.js';
 import { Inspector, loadProgram } from '../binary/program.js';
 import { withMemory } from './memory.js';

@@ -4,7 +4,7 @@ import {
   awaitedSockets,
   awaitedSocketsWithoutPtrace,
 } from '../../../dist/agent/host/proc/awaited-sockets.js';
-import { addForeignServers } from '../../../dist/agent/sql/foreign.js';
+import { addForeignServers } from '../../../dist/agent/engines/postgresql/sql/foreign.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { createBigTable, endFarEndsOnClose, linkTo } from '../../../dist/samples/postgres-unseen.js';
 import { blocked } from '../../support/answers.js';

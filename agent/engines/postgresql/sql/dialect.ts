@@ -1,0 +1,28 @@
+import type { Endpoint } from '../../../connect/endpoint-schema.js';
+import type { ClientConnection } from '../connect/open.js';
+import type { Target } from '../connect/target.js';
+
+/** All that the shared SQL must know of one engine. */
+export interface Dialect {
+  /** Columns of `pg_stat_get_activity` and of `pg_lock_status`, beyond those that every engine has. */
+  activityColumns: string[];
+  lockColumns: string[];
+  /** Whether to ask about row lockers, safe snapshots, replication and progress. */
+  hasWaitDetails: boolean;
+  /** Whether a large lock table may be summarised, and `pg_blocking_pids` stand in for it between reads. */
+  summarisesLocks: boolean;
+  /** Selects the `oid` and `name` of each resource queue. */
+  resourceQueues?: string;
+  /** Settings that shape plans, and that SHOW ALL leaves out. */
+  hiddenSettings?: string[];
+  /** The user's, for reading a name as their SQL would. */
+  searchPath: string;
+  /** What follows `begin` in a transaction that takes a lock. */
+  lockingTransaction: string;
+  /** Whether autovacuum workers are beyond the reach of `pg_signal_backend`. */
+  shieldsAutovacuum: boolean;
+  /** How a role comes to see other users' activity. */
+  hiddenActivityFix: string;
+  /** Connects to another database of the same instance, to read its catalogs. */
+  openDatabase(target: Target, endpoint: Endpoint, signal: AbortSignal): Promise<ClientConnection>;
+}

@@ -1,0 +1,144 @@
+import { remember } from '../../../collections.js';
+import { bareBackend, type Backend, type Instance, type Lock } from '../../../observation/types.js';
+import { decodeText } from './encoding.js';
+import { addForeignServers } from './foreign.js';
+import { isNotifyLock, NOTIFY_LOCK, type Names } from './names.js';
+import { tagOf, toMillis, type ActivityRow, type LockRow, type Views } from './views.js';
+import type { BackendDetails } from './wait-details.js';
+
+export const HIDDEN_QUERY = '<insufficient privilege>';
+
+/** Greenplum 6 has only these three reasons, where later engines have wait events. */
+const WAITING_REASONS: Record<string, Backend['waitEvent']> = {
+  lock: { type: 'Lock', name: 'lock' },
+  replication: { type: 'IPC', name: 'SyncRep' },
+  resgroup: { type: 'ResourceGroup', name: 'ResourceGroup' },
+};
+
+/** Turns the rows of the views into an observation, the same for every engine. */
+export function observeRows(
+  views: Views & BackendDetails,
+  names: Names,
+): Pick<Instance, 'clock' | 'backends' | 'locks' | 'prepared' | 'replication'> {
+  const backends = new Map(views.activity.map((row) => [row.pid, backendOf(row, names)]));
+  const preparedTransactions = new Map<string | null, string>();
+  for (const row of views.locks) {
+    if (row.pid === null) {
+      if (row.locktype === 'transactionid')
+        preparedTransactions.set(row.transactionid, row.virtualtransaction);
+      continue;
+    }
+    // A backend takes locks before it appears in pg_stat_activity.
+    const { pid } = row;
+    remember(backends, pid, () => bareBackend(pid)).session ??= sessionOf(row.mppsessionid);
+  }
+  for (const field of ['snapshotBlockers', 'progress', 'rowLockers'] as const)
+    for (const [pid, value] of Object.entries<unknown>(views[field] ?? {}))
+      Object.assign(backends.get(Number(pid)) ?? {}, { [field]: value });
+  addForeignServers(backends, views.locks, names);
+  return {
+    ...(views.replication && { replication: views.replication }),
+    clock: views.clock,
+    backends: [...backends.values()],
+    locks: views.locks.map((row) => lockOf(row, names)),
+    prepared: views.prepared.map((row) => ({
+      gid: decodeText(row.gid, names.encoding(row.dbid)),
+      xid: row.transaction,
+      transaction: preparedTransactions.get(row.transaction) ?? null,
+      database: names.database(row.dbid),
+      owner: names.role(row.ownerid),
+      preparedAt: toMillis(row.prepared),
+    })),
+  };
+}
+
+const sessionOf = (id: number | null | undefined): number | null => (id && id > 0 ? id : null);
+
+function backendOf(row: ActivityRow, names: Names): Backend {
+  const query = row.query && decodeText(row.query, names.encoding(row.datid));
+  return {
+    pid: row.pid,
+    type: row.backend_type ?? null,
+    database: names.database(row.datid),
+    user: names.role(row.usesysid),
+    application: row.application_name || null,
+    client: row.client_addr
+      ? `${row.client_addr}:${row.client_port}`
+      : row.client_port === -1
+        ? 'local socket'
+        : null,
+    state: row.state,
+    query: query || null,
+    waitEvent: row.wait_event_type
+      ? { type: row.wait_event_type, name: row.wait_event ?? '' }
+      : (WAITING_REASONS[row.waiting_reason ?? ''] ?? null),
+    startedAt: toMillis(row.backend_start),
+    transactionStartedAt: toMillis(row.xact_start),
+    queryStartedAt: toMillis(row.query_start),
+    stateChangedAt: toMillis(row.state_change),
+    hasTransactionId: row.has_xid,
+    // Parallel apply workers have a leader too, but share no locks with it.
+    leaderPid: row.backend_type === 'parallel worker' ? (row.leader_pid ?? null) : null,
+    session: sessionOf(row.sess_id),
+    resourceGroup: row.rsgid ? { id: row.rsgid, name: row.rsgname ?? String(row.rsgid) } : null,
+    ...(names.isSuperuser(row.usesysid) && { superuser: true }),
+    ...(row.backend_xmin !== null && { xmin: Number(row.backend_xmin) }),
+  };
+}
+
+function lockOf(row: LockRow, names: Names): Lock {
+  return {
+    tag: tagOf(row),
+    type: row.locktype,
+    object: describeObject(row, names),
+    mode: row.mode,
+    granted: row.granted,
+    pid: row.pid,
+    transaction: row.virtualtransaction,
+    waitStartedAt: toMillis(row.waitstart ?? null),
+  };
+}
+
+function describeObject(row: LockRow, names: Names): string {
+  const relation = (): string => names.object(row) ?? `relation ${row.relation}`;
+  switch (row.locktype) {
+    case 'relation':
+      return relation();
+    case 'extend':
+      return `the right to extend ${relation()}`;
+    case 'page':
+      return `page ${row.page} of ${relation()}`;
+    case 'tuple':
+      return `row (${row.page},${row.tuple}) of ${relation()}`;
+    case 'append-only segment file':
+      return `segment file ${row.classid} of ${relation()}`;
+    case 'transactionid':
+      return `transaction ${row.transactionid}`;
+    case 'virtualxid':
+      return `virtual transaction ${row.virtualxid}`;
+    case 'distributed xid':
+      return `distributed transaction ${row.transactionid}`;
+    case 'spectoken':
+    case 'speculative token':
+      return `a speculative insert of transaction ${row.transactionid ?? row.classid}`;
+    case 'applytransaction':
+      return `remote transaction ${row.transactionid} of subscription ${row.objid}`;
+    case 'frozenid':
+      return `the frozen xid of database ${names.database(row.database) ?? row.database}`;
+    case 'resource queue':
+      return `resource queue ${names.queue(row.objid) ?? row.objid}`;
+    case 'advisory':
+      return `advisory lock ${advisoryKey(row)}`;
+    case 'object':
+      if (isNotifyLock(row)) return NOTIFY_LOCK;
+      return names.object(row) ?? `object ${row.objid} of catalog ${row.classid}`;
+    default:
+      return `${row.locktype} ${[row.classid, row.objid, row.objsubid].join('/')}`;
+  }
+}
+
+/** The key as the application passed it: pg_locks shows it as two unsigned halves. */
+function advisoryKey({ classid, objid, objsubid }: LockRow): string {
+  if (objsubid === 2) return `(${classid! | 0}, ${objid! | 0})`;
+  return String(BigInt.asIntN(64, (BigInt(classid!) << 32n) | BigInt(objid!)));
+}
