@@ -6,12 +6,8 @@ export const FLEETING_MILLIS = 1000;
 /** Half the shortest time between looks. A queue with only shorter waits is not timed. */
 const SLOW_WAIT_MILLIS = 250;
 
-const backendsOf = (look: Look | undefined, { server }: Instance): Map<number, Backend> =>
-  new Map(
-    look?.instances
-      .find((other) => other.server === server)
-      ?.backends.map((backend) => [backend.pid, backend]),
-  );
+/** An abridged session's locks name no transaction. */
+export const isAbridged = ({ pid, transaction }: Lock): boolean => pid !== null && transaction === '';
 
 const isYoung = ({ executor, transactionStartedAt, queryStartedAt }: Backend, { clock }: Instance): boolean =>
   !executor && clock - (transactionStartedAt ?? queryStartedAt ?? -Infinity) < FLEETING_MILLIS;
@@ -45,20 +41,21 @@ function queuedIn({ locks }: Instance): (number | null)[] {
  */
 export function abridged(before: Look | undefined, look: Look, after: Look): Look {
   const instances = look.instances.map((instance) => {
-    const neighbours = [backendsOf(before, instance), backendsOf(after, instance)];
+    const [earlier, later] = [before, after].map((other) =>
+      other?.instances.find(({ server }) => server === instance.server),
+    );
+    if (!later?.backends.length) return instance;
+    const neighbours = [earlier, later].map(
+      (one) => new Map(one?.backends.map((other) => [other.pid, other])),
+    );
     const isFleeting = (backend: Backend): boolean =>
       isYoung(backend, instance) &&
       !neighbours.some((others) => isSameWork(backend, others.get(backend.pid)));
     const fleeting = new Set<number | null>(instance.backends.filter(isFleeting).map(({ pid }) => pid));
-    const [earlier, later] = [before, after].map((other) =>
-      other?.instances.find(({ server }) => server === instance.server),
-    );
     // A queue's pace is read from when each of its members joined it.
     if ([earlier, instance, later].some((one) => one && hasSlowQueue(one)))
       for (const pid of queuedIn(instance)) fleeting.delete(pid);
-    return fleeting.size < FEWEST_FLEETING || neighbours[1]!.size === 0
-      ? instance
-      : withoutDetail(instance, fleeting);
+    return fleeting.size < FEWEST_FLEETING ? instance : withoutDetail(instance, fleeting);
   });
   return { ...look, instances };
 }

@@ -8,7 +8,7 @@ const costOf = ({ bytes }: Encoded): number => bytes.length + BYTES_PER_FRAME;
 
 /** The latest frames, in bounded memory. It forgets whole blocks, so that what is left can be read. */
 export class Backlog {
-  private blocks: Encoded[][] = [];
+  private blocks: [Encoded, ...Encoded[]][] = [];
   private bytes = 0;
   /** Whether anything was forgotten since the last `take`. */
   hasForgotten = false;
@@ -16,14 +16,15 @@ export class Backlog {
   constructor(private readonly keptMillis = Infinity) {}
 
   add(frame: Encoded): void {
-    if (frame.startsBlock || this.blocks.length === 0) this.blocks.push([]);
-    this.blocks.at(-1)!.push(frame);
+    const last = this.blocks.at(-1);
+    if (last && !frame.startsBlock) last.push(frame);
+    else this.blocks.push([frame]);
     this.bytes += costOf(frame);
     while (
       this.blocks[1] &&
-      (this.bytes > MAX_BYTES || frame.time - this.blocks[1][0]!.time >= this.keptMillis)
+      (this.bytes > MAX_BYTES || frame.time - this.blocks[1][0].time >= this.keptMillis)
     ) {
-      for (const old of this.blocks.shift()!) this.bytes -= costOf(old);
+      for (const old of this.blocks.splice(0, 1).flat()) this.bytes -= costOf(old);
       this.hasForgotten = true;
     }
   }

@@ -2,6 +2,7 @@ import type { Look } from '../../agent/observation/types.js';
 import { LookRedactor } from '../text/redact.js';
 import { difference } from './delta.js';
 import { BlockCodec, frameBytes, KIND } from './format.js';
+import { packLocks, type PackedLook } from './packed-locks.js';
 
 export interface Encoded {
   bytes: Buffer;
@@ -17,7 +18,7 @@ const BLOCK_BYTES = 32 * 2 ** 20;
 /** Turns looks and events into frames. Nothing gets in without being redacted. */
 export class Encoder {
   private readonly redactor: LookRedactor;
-  private block: { codec: BlockCodec; last: Look; looks: number; startedAt: number } | undefined;
+  private block: { codec: BlockCodec; last: PackedLook; looks: number; startedAt: number } | undefined;
 
   constructor(
     keepLiterals: boolean,
@@ -31,14 +32,14 @@ export class Encoder {
   }
 
   look(seen: Look, marked: boolean): Encoded {
-    const look = this.redactor.redact(seen);
-    const time = look.takenAt;
+    const time = seen.takenAt;
     const { block: old } = this;
     const continues =
       old &&
       old.looks < BLOCK_LOOKS &&
       old.codec.bytes < BLOCK_BYTES &&
       time - old.startedAt < this.blockMillis;
+    const look = packLocks(this.redactor.redact(seen), continues ? old.last : undefined);
     const block = continues ? old : { codec: new BlockCodec(), last: look, looks: 0, startedAt: time };
     const body = block.codec.pack(continues ? (difference(block.last, look) ?? {}) : look);
     this.block = { ...block, last: look, looks: block.looks + 1 };

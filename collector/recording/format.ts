@@ -60,8 +60,8 @@ export function* readFrames(fd: number, start: number, end: number): Generator<F
     if (!bytes || bytes.readUInt32LE(0) !== crc32(bytes.subarray(4))) return;
     at += bytes.length;
     yield {
-      kind: bytes[8]!,
-      marked: (bytes[9]! & 1) === 1,
+      kind: bytes.readUInt8(8),
+      marked: (bytes.readUInt8(9) & 1) === 1,
       time: bytes.readUIntLE(10, 6),
       body: bytes.subarray(HEAD_BYTES),
       next: at,
@@ -89,7 +89,8 @@ export function* readPastDamage(
   for (let from = at; from < end; from = Math.max(at, from + READ_BYTES)) {
     const length = readSync(fd, window, 0, Math.min(window.length, end - from), from);
     for (let offset = 0; offset < READ_BYTES && offset + HEAD_BYTES <= length; offset++) {
-      if (window[offset + 8] !== KIND.whole || window[offset + 9]! > 1 || from + offset < at) continue;
+      if (window[offset + 8] !== KIND.whole || window.readUInt8(offset + 9) > 1 || from + offset < at)
+        continue;
       const frameEnd = from + offset + HEAD_BYTES + window.readUInt32LE(offset + 4);
       if (frameEnd > end || window.readUIntLE(offset + 10, 6) > LATEST_TIME) continue;
       if ((bytesToTry -= frameEnd - from - offset) < 0) return;
@@ -111,7 +112,9 @@ export class BlockCodec {
   pack(value: unknown): Buffer {
     const text = Buffer.from(JSON.stringify(value));
     if (this.bytes + text.length >= MAX_BLOCK_BYTES) throw new Error('a look is too large to record');
-    const body = deflateRawSync(text, { dictionary: this.dictionary });
+    // Up to level 7 the search ends at a match of 128 bytes, which is less than one session. A large look is not worth the time.
+    const level = text.length <= WINDOW_BYTES ? 8 : undefined;
+    const body = deflateRawSync(text, { dictionary: this.dictionary, level });
     this.remember(text);
     return body;
   }

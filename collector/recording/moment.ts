@@ -26,9 +26,10 @@ export function parseMoment(given: string, extent: Extent): number {
       : [{ time: text.startsWith('-') ? endedAt - offset : startedAt + offset, slack: 0 }];
   const inside = candidates.filter(({ time, slack }) => time + slack >= startedAt && time <= endedAt);
   const range = `the recording runs from ${iso(startedAt)} to ${iso(endedAt)}`;
-  if (inside.length === 0) throw new InputError(`there is no look at "${text}": ${range}`);
+  const [only] = inside;
+  if (!only) throw new InputError(`there is no look at "${text}": ${range}`);
   if (inside.length > 1) throw new InputError(`"${text}" needs a date: ${range}`);
-  return inside[0]!.time + inside[0]!.slack;
+  return only.time + only.slack;
 }
 
 /** Every time near the extent that a reading of the clock may mean. */
@@ -39,7 +40,7 @@ export function clockTimes(text: string, { startedAt, endedAt }: Extent): { time
   // With no zone, Date reads it as local time.
   const on = (day: string): number =>
     Date.parse(
-      `${day}T${hour!.padStart(2, '0')}:${minute}:${second}.${(fraction ?? '').padEnd(3, '0').slice(0, 3)}${zone}`,
+      `${day}T${hour?.padStart(2, '0')}:${minute}:${second}.${(fraction ?? '').padEnd(3, '0').slice(0, 3)}${zone}`,
     );
   // Date would take 30 February for a day in March.
   if (!match || Number.isNaN(on(date ?? '2000-01-01')) || (date && !iso(Date.parse(date)).startsWith(date))) {

@@ -57,7 +57,7 @@ export function openPart(path: string): Part {
     const hasFirstLine = text.startsWith(FIRST_LINE.toString());
     if (!hasFirstLine && (id === undefined || formatIn(text) > FORMAT))
       throw new InputError(`${path} ${whyUnreadable(text)}`);
-    if (id !== undefined) return { path, fd, size, id, start: frame!.next, isDamaged: !hasFirstLine };
+    if (frame && id !== undefined) return { path, fd, size, id, start: frame.next, isDamaged: !hasFirstLine };
     const [first] = readPastDamage(fd, FIRST_LINE.length, size);
     if (first?.kind !== KIND.whole)
       throw new InputError(`${path} is cut short or damaged before its first look`);

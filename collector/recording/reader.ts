@@ -1,11 +1,12 @@
 import { closeSync } from 'node:fs';
 import { InputError, messageOf } from '../../agent/errors.js';
-import { parseLook, parseWith } from '../../agent/observation/schema.js';
+import { parseWith } from '../../agent/observation/schema.js';
 import type { Look } from '../../agent/observation/types.js';
 import { probeEventSchema, type ProbeEvent } from '../../agent/probes/event.js';
 import { count } from '../text/words.js';
 import { applyDelta } from './delta.js';
 import { BlockCodec, KIND, readFrames, readPastDamage, type FileFrame } from './format.js';
+import { unpackLook } from './packed-locks.js';
 import { earlierParts, openPart, type Part } from './parts.js';
 
 export type Entry =
@@ -36,6 +37,7 @@ export interface Run {
 const eventsSchema = probeEventSchema.array();
 const eventsIn = ({ body }: FileFrame): ProbeEvent[] =>
   parseWith(eventsSchema, new BlockCodec().unpack(body), 'list of events');
+const changedWhileRead = ({ path }: Part): Error => new Error(`${path} changed while it was being read`);
 const isLook = ({ kind }: FileFrame): boolean => kind === KIND.whole || kind === KIND.change;
 
 /** An open recording with its rotated parts. Only an index of its blocks is held in memory. */
@@ -87,8 +89,9 @@ export class Recording {
   bytesOfLook(index: number): number {
     const { part, start, end } = this.blocks[this.blockOf(index)]!;
     const [frame] = readFrames(part.fd, start, end);
+    if (!frame) throw changedWhileRead(part);
     const codec = new BlockCodec();
-    this.checked(part, index, () => codec.unpack(frame!.body));
+    this.checked(part, index, () => codec.unpack(frame.body));
     return codec.bytes;
   }
 
@@ -110,13 +113,13 @@ export class Recording {
             return frame.kind === KIND.whole ? unpacked : applyDelta(value, unpacked);
           });
           if (index < from || !this.checked(part, index, () => isWanted(index, value as Look))) continue;
-          const look = this.checked(part, index, () => parseLook(value));
+          const look = this.checked(part, index, () => unpackLook(value));
           yield { kind: 'look', index, look, followsGap: this.followsGap(index) };
         } else if (frame.kind === KIND.events && index >= from) {
           yield { kind: 'events', events: this.checked(part, index, () => eventsIn(frame)) };
         }
       }
-      if (reached < end) throw new Error(`${part.path} changed while it was being read`);
+      if (reached < end) throw changedWhileRead(part);
     }
   }
 

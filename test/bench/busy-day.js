@@ -9,9 +9,9 @@ import { line, MAIN, runNode, withDirectory, withServer } from './measure.js';
 
 const DAY = 86_400;
 const LOADS = [
-  ['pgbench at 500 transactions a second', ['-R', '500'], 50],
-  ['pgbench -S, flat out', ['-S'], 50],
-  ['pgbench flat out, with most sessions in lock queues', [], undefined],
+  ['pgbench at 500 transactions a second', ['-R', '500']],
+  ['pgbench -S, flat out', ['-S']],
+  ['pgbench flat out, with most sessions in lock queues', []],
 ];
 
 function looksIn(path) {
@@ -53,7 +53,7 @@ export const run = () =>
       await once(pgbench('-i', '-s', '5'), 'exit');
       const lines = [];
       const recordings = [];
-      for (const [index, [name, flags, limit]] of LOADS.entries()) {
+      for (const [index, [name, flags]] of LOADS.entries()) {
         const path = join(directory, `${index}.wgr`);
         const load = pgbench('-c', '50', '-T', '300', ...flags);
         await sleep(2000);
@@ -67,9 +67,7 @@ export const run = () =>
           ({ look }) => encoder.look(look, false).bytes.length,
         );
         const bytes = (changes.reduce((a, b) => a + b) / changes.length + whole / 600) * DAY;
-        lines.push(
-          line(`Recording 50 sessions of ${name}: a day, to 50 MB`, bytes / 1e6, 50, 'MB', limit && 1),
-        );
+        lines.push(line(`Recording 50 sessions of ${name}: a day, to 50 MB`, bytes / 1e6, 50, 'MB', 1));
       }
 
       const day = join(directory, 'day.wgr');

@@ -52,6 +52,41 @@ describe('the encoding', () => {
     expect(readLooks(recordLooks(looks, { keepLiterals: true }))).toEqual(looks);
   });
 
+  test("an abridged session's locks come back as they went in, each session's in their order", () => {
+    const [look] = looksOf(['lock-queue', 1]);
+    const [instance] = look.instances;
+    const number = fc.constantFrom('0', '1', '01', '16384', '9'.repeat(20), '9'.repeat(21));
+    const text = fc
+      .array(fc.oneof(number, fc.constantFrom('/', '/', ',', '.', '#', '#0', 'é', '$&')))
+      .map((parts) => parts.join(''));
+    const lock = fc.record({
+      tag: fc.oneof(
+        text,
+        fc.array(number).map((columns) => columns.join('/')),
+      ),
+      type: fc.constant('tuple'),
+      object: text,
+      mode: fc.constantFrom('ShareLock', 'ExclusiveLock'),
+      granted: fc.boolean(),
+      pid: fc.constantFrom(...instance.backends.map(({ pid }) => pid)),
+      transaction: fc.constant(''),
+      waitStartedAt: fc.constantFrom(null, Math.floor(instance.clock), START),
+    });
+    const byPid = ({ instances }) => instances[0].locks.toSorted((a, b) => a.pid - b.pid);
+    const comeBack = (tables) => {
+      const looks = tables.map((locks) => ({ ...look, instances: [{ ...instance, locks }] }));
+      const [path, encoder] = [temporaryFile(), new Encoder(true)];
+      saveFrames(
+        path,
+        looks.map((one) => encoder.look(one, false)),
+      );
+      expect(readLooks(path).map(byPid)).toEqual(looks.map(byPid));
+    };
+    fc.assert(fc.property(fc.array(fc.array(lock), { minLength: 1, maxLength: 4 }), comeBack), seeded);
+    const many = fc.sample(lock, { seed: 1, numRuns: 2000 });
+    comeBack([many.slice(0, 400), many.slice(400, 800), many, many.slice(0, 5)]);
+  });
+
   test('a day of a quiet server with 100 idle sessions is under 10 MB', () => {
     let random = 1;
     const noise = (most) => (random = (random * 48271) % 2147483647) % most;
@@ -239,6 +274,16 @@ describe('a damaged file', () => {
       }),
       seeded,
     );
+  });
+
+  test('packed locks cannot fill the memory, or be of no kind', () => {
+    const [{ instances }] = looksOf(['deadlock', 1]);
+    const kinds = [{ ...instances[0].locks[0], object: 'x'.repeat(2 ** 20) }];
+    const withRows = (rows) =>
+      opened(temporaryFile(), withChange({ instances: [1, [0, 1, { packedLocks: [0, { kinds, rows }] }]] }));
+    expect(withRows('A')).toBeDefined();
+    expect(withRows('A'.repeat(300))).toBeUndefined();
+    expect(withRows('B')).toBeUndefined();
   });
 
   test('a change cannot multiply a look', () => {
