@@ -8,7 +8,7 @@ import { line, MAIN, median, repeat, withDirectory, withServer } from './measure
 import { onTerminal } from './terminal.js';
 
 /** Each changes the screen: moving in the waits, opening details, and switching among the views. */
-const KEYS = ['j', 'j', 'k', '\r', '\r', '3', '2', '4', '1', 'j'];
+const KEYS = ['j', 'j', 'k', '\r', '\r', '5', '2', '3', '1', 'j'];
 
 const WAITERS = 5000;
 
@@ -50,7 +50,7 @@ const live = () =>
       [stage.uri],
       300,
       new RegExp(`${WAITERS} waiting[^]*q quit`),
-      KEYS.map((key) => (key === '3' ? '5' : key)),
+      KEYS.map((key) => (key === '5' ? '4' : key)),
     );
     const slowest = times.sort((a, b) => a - b)[Math.ceil(times.length * 0.99) - 1];
     return line(

@@ -5,7 +5,7 @@ import type { Row } from '../rows/rows.js';
 import { heldNodes } from './held-nodes.js';
 import { ACTION_KEYS, movement, REPLAY_KEYS } from './keys.js';
 import { select, selectedIndex } from './selection.js';
-import type { Origin, Shown } from './shown.js';
+import type { Origin, Shown, Stop } from './shown.js';
 import type { Mode, State } from './state.js';
 import type { Viewport } from './viewport.js';
 
@@ -57,7 +57,7 @@ export function handleKey(current: State, press: Press): State {
   return switchView(state, press) ?? passToView(state, press, row) ?? browse(state, press, row);
 }
 
-function moveSelection(state: State, move: number, stops: Row[]): State {
+function moveSelection(state: State, move: number, stops: Stop[]): State {
   const index = selectedIndex(state, stops);
   const next = index < 0 && Math.abs(move) === 1 ? (state.selected?.index ?? 0) : index + move;
   return { ...state, selected: select(stops, clamp(next, stops.length - 1)) ?? state.selected };
@@ -66,9 +66,9 @@ function moveSelection(state: State, move: number, stops: Row[]): State {
 function switchView(state: State, { key, shown: { tabs, view } }: Press): State | undefined {
   const step = { tab: 1, right: 1, left: tabs.length - 1 }[key];
   const next = step
-    ? tabs[(tabs.findIndex((tab) => tab.view === view) + step) % tabs.length]
-    : tabs.find(({ number }) => String(number) === key);
-  return next && { ...state, view: next.view.name, selected: null };
+    ? tabs[(tabs.indexOf(view) + step) % tabs.length]
+    : tabs.find((_, index) => String(index + 1) === key);
+  return next && { ...state, view: next.name, selected: null };
 }
 
 function passToView(state: State, { key, shown }: Press, row: Row | undefined): State | undefined {

@@ -34,7 +34,8 @@ export function loadChart(loads: Load[], rows: number): Line[] {
     const line = [span(`${label.padStart(SCALE_COLUMNS - 2)} │`, 'faint')];
     for (const column of columns) {
       const { text, tone } = column[rows - 1 - row] ?? EMPTY;
-      if (line.at(-1)!.tone === tone) line.at(-1)!.text += text;
+      const last = line.at(-1);
+      if (last?.tone === tone) last.text += text;
       else line.push({ text, tone });
     }
     return line;

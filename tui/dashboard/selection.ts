@@ -1,6 +1,6 @@
 import type { Node } from '../../collector/graph/node.js';
 import type { Row } from '../rows/rows.js';
-import type { Shown } from './shown.js';
+import type { Shown, Stop } from './shown.js';
 import type { State } from './state.js';
 
 /** A pid can come back as another session. */
@@ -15,9 +15,9 @@ export function selectedIndex({ selected }: State, stops: Row[]): number {
   return index >= 0 || selected.backend === undefined ? index : stops.findIndex(isSame);
 }
 
-export function select(stops: Row[], index: number): State['selected'] {
+export function select(stops: Stop[], index: number): State['selected'] {
   const row = stops[index];
-  return row ? { key: row.key!, backend: backendOf(row), index } : null;
+  return row ? { key: row.key, backend: backendOf(row), index } : null;
 }
 
 /**

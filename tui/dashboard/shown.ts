@@ -21,20 +21,17 @@ export interface DashboardInput {
   trouble?: string;
 }
 
-/** A view keeps its number while others are hidden. */
-export interface Tab {
-  number: number;
-  view: View;
-}
+/** A row that can be selected. */
+export type Stop = Row & { key: string };
 
 /** What the components draw, and what a key acts on. While paused, its verdict is the frozen one. */
 export interface Shown extends DashboardInput {
-  tabs: Tab[];
+  /** The views that apply. They are numbered from 1. */
+  tabs: View[];
   view: View;
   viewState: unknown;
   rows: Row[];
-  /** The rows that can be selected. */
-  stops: Row[];
+  stops: Stop[];
 }
 
 export function shownOf(
@@ -45,10 +42,8 @@ export function shownOf(
   views = VIEWS,
 ): Shown {
   const verdict = state.frozen ?? input.verdict;
-  const tabs = views
-    .map((view, index) => ({ number: index + 1, view }))
-    .filter(({ view }) => view.appliesTo?.(verdict) ?? true);
-  const { view } = tabs.find((tab) => tab.view.name === state.view) ?? tabs[0]!;
+  const tabs = views.filter((view) => view.appliesTo?.(verdict) ?? true);
+  const view = tabs.find(({ name }) => name === state.view) ?? views[0];
   const viewState = state.viewStates[view.name] ?? view.initialState;
   const { history } = input;
   const rows = rowsOf(view, {
@@ -59,7 +54,7 @@ export function shownOf(
     height,
     viewState,
   });
-  const stops = rows.filter(({ key }) => key !== undefined);
+  const stops = rows.filter((row): row is Stop => row.key !== undefined);
   return { ...input, verdict, tabs, view, viewState, rows, stops };
 }
 

@@ -33,10 +33,11 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
   const drawing = new Drawing(finding, options);
   const { queue, roots, blocked } = finding;
   const heads = queue ? blocked : roots;
-  if (!heads.some((head) => drawing.isShown(head))) return [];
+  const [head] = heads;
+  if (!head || !heads.some(drawing.isShown)) return [];
   const tone = finding.stuck || finding.kind === 'deadlock' ? 'bad' : 'warn';
   const title = titleOf(finding);
-  const where = options.severalServers && !spansServers(heads) ? ` on ${heads[0]!.instance.server}` : '';
+  const where = options.severalServers && !spansServers(heads) ? ` on ${head.instance.server}` : '';
   return [
     paragraph(
       [
@@ -178,9 +179,7 @@ class Drawing {
       ];
     });
     const folded = roots.slice(this.options.fold);
-    return folded.length > 0
-      ? [...rows, this.foldRow('', `and ${count(folded.length, 'more root')}`, folded[0]!)]
-      : rows;
+    return [...rows, ...this.foldRows(`and ${count(folded.length, 'more root')}`, folded[0])];
   }
 
   deadlock(): Row[] {
@@ -208,8 +207,8 @@ class Drawing {
         },
       ];
     });
-    if (drawn.length < cycle.length)
-      rows.push(this.foldRow('└──── ', `through ${cycle.length - drawn.length} more`, cycle.at(-1)!));
+    const folded = cycle.slice(drawn.length);
+    rows.push(...this.foldRows(`└──── through ${folded.length} more`, folded.at(-1)));
     const inCycle = new Set(cycle);
     const others = roots.filter((node) => !inCycle.has(node) && this.isShown(node));
     const behind = roots.flatMap((root) => this.children(root));
@@ -241,9 +240,7 @@ class Drawing {
       ];
     });
     const folded = reachable(nodes.slice(limit), (node) => (withChildren ? this.children(node) : []));
-    return folded.size > 0
-      ? [...rows, this.foldRow(`${prefix}└─ `, `and ${folded.size} more`, nodes[limit]!)]
-      : rows;
+    return [...rows, ...this.foldRows(`${prefix}└─ and ${folded.size} more`, nodes[limit])];
   }
 
   private nodeRows(node: Node, line: Line, under: string): Row[] {
@@ -267,7 +264,8 @@ class Drawing {
   }
 
   private waitSpans(node: Node): Line {
-    const wait = node.wait!;
+    const { wait } = node;
+    if (!wait) return [];
     const clause = wait.queue?.holders.length === 0 ? `is queued for ${wait.what}` : waitClause(node);
     const notes = [
       !node.owner || wait.kind === 'lock' ? waitedOf(node) : '',
@@ -277,9 +275,9 @@ class Drawing {
   }
 
   private name(node: Node): string {
-    const ownSession =
-      ownerOf(this.finding.roots[0]!) === node.owner &&
-      this.finding.cycle.every((member) => ownerOf(member) === node.owner);
+    const { roots, cycle } = this.finding;
+    const isOwn = (member: Node): boolean => ownerOf(member) === node.owner;
+    const ownSession = roots.slice(0, 1).some(isOwn) && cycle.every(isOwn);
     if (isQueuedClient(node)) return nameOf(node);
     const isElsewhere = this.spansServers && node.backend;
     return ownSession && node.wait
@@ -287,8 +285,8 @@ class Drawing {
       : fullLabel(node) + (isElsewhere ? ` on ${node.instance.server}` : '');
   }
 
-  private foldRow(prefix: string, text: string, first: Node): Row {
-    return { line: [span(prefix + text, 'faint')], key: `${this.keyOf(first)} fold` };
+  private foldRows(text: string, hidden: Node | undefined): Row[] {
+    return hidden ? [{ line: [span(text, 'faint')], key: `${this.keyOf(hidden)} fold` }] : [];
   }
 
   private keyOf = (node: Node): string => `${this.finding.key} ${node.id}`;

@@ -23,7 +23,7 @@ export function runningPlanRows(plan: ShownPlan | UnreadPlan | null): Row[] {
       ],
     })),
     ...hazards.flatMap(({ rule, summary, nodes, avoid, caused }) => {
-      const cited = nodes.map(({ line }) => line!).sort((a, b) => a - b);
+      const cited = nodes.flatMap(({ line }) => line ?? []).sort((a, b) => a - b);
       const lead = `${caused ? 'The cause' : 'A hazard'} (${rule}, lines ${cited.join(', ')}): `;
       return [
         paragraph([span(lead, caused ? 'bad' : 'warn'), span(summary)], 2),

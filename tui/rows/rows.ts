@@ -28,7 +28,7 @@ export function statementSpans(node: Node): Line {
   if (node.program) return [span(node.program.commandLine, 'code')];
   const query = node.owner && node.wait ? null : queryOf(ownerOf(node));
   if (!query) return [];
-  const when = node.wait ? '' : isIdle(node.backend!) ? 'last statement: ' : 'now running: ';
+  const when = node.wait ? '' : node.backend && isIdle(node.backend) ? 'last statement: ' : 'now running: ';
   return [span(when, 'faint'), span(query, 'code')];
 }
 
@@ -62,11 +62,13 @@ export function titleRows({ nodes }: LinkedVerdict): Row[] {
   const rank = ({ activity }: Node): number =>
     activity === 'idle in transaction' ? 0 : activity === 'idle' ? 2 : 1;
   const sessions = nodes
-    .filter(({ backend, instance }) => backend && instance.source === 'titles')
-    .sort((a, b) => rank(a) - rank(b));
+    .flatMap((node) =>
+      node.backend && node.instance.source === 'titles' ? { node, backend: node.backend } : [],
+    )
+    .sort((a, b) => rank(a.node) - rank(b.node));
   if (sessions.length === 0) return [];
-  const rows = sessions.slice(0, TITLES_SHOWN).map((node): Row => {
-    const { pid, type, query, state, waitEvent, process } = node.backend!;
+  const rows = sessions.slice(0, TITLES_SHOWN).map(({ node, backend }): Row => {
+    const { pid, type, query, state, waitEvent, process } = backend;
     const doing = [
       type !== 'client backend' && type,
       query ?? state ?? process?.doing,

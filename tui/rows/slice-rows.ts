@@ -112,14 +112,17 @@ const MEASURES: [string, (load: SegmentLoad) => number | null, (amount: number) 
 function loadRows({ loads, laggard }: QuerySlices, columns: number[]): Row[] {
   return MEASURES.flatMap(([label, measure, write]) => {
     const amounts = new Map(
-      loads.flatMap((load) => (measure(load) === null ? [] : [[load.segment, measure(load)!]])),
+      loads.flatMap((load) => {
+        const amount = measure(load);
+        return amount === null ? [] : [[load.segment, amount]];
+      }),
     );
     if (amounts.size === 0) return [];
     const rest = [...amounts].flatMap(([segment, amount]) => (columns.includes(segment) ? [] : amount));
-    const cell = (segment: number): Line =>
-      amounts.has(segment)
-        ? [span(`  ${write(amounts.get(segment)!)}`, segment === laggard ? 'warn' : 'faint')]
-        : [];
+    const cell = (segment: number): Line => {
+      const amount = amounts.get(segment);
+      return amount === undefined ? [] : [span(`  ${write(amount)}`, segment === laggard ? 'warn' : 'faint')];
+    };
     return {
       line: [
         ...pad([span(label, 'faint')], LABEL_COLUMNS),

@@ -86,7 +86,7 @@ export function wrap(line: Line, width: number, indent: Line = []): Line[] {
 }
 
 const ASCII = new Map(
-  [...'─│┌└├▶▼◀…·●▁▂▃▄▅▆▇█'].map((glyph, index) => [glyph, '-|+`+>v<~-*_.-=+*##'[index]!]),
+  [...'─│┌└├▶▼◀…·●▁▂▃▄▅▆▇█'].map((glyph, index) => [glyph, '-|+`+>v<~-*_.-=+*##'.charAt(index)]),
 );
 
 /** Keeps every column where it was. */

@@ -50,7 +50,7 @@ export function whyRows(
       ? [
           ...chain.slice(0, LINKS_SHOWN - 1).flatMap(link),
           { line: [span(`└▶ through ${skipped} more`, 'faint')] },
-          ...link(chain.at(-1)!),
+          ...chain.slice(-1).flatMap(link),
         ]
       : chain.flatMap(link)),
     ...(node.backend
@@ -67,7 +67,7 @@ export function whyRows(
     ...(finding ? [paragraph([span(titleOf(finding), 'bad'), span(`  ${finding.summary}`)], 2)] : []),
     ...(finding?.engineResponse ? [paragraph([span(finding.engineResponse, 'warn')])] : []),
     ...(remedy && verdict.past ? [paragraph([span(PAST_REMEDIES, 'faint')])] : []),
-    ...(remedy ? remedyRows(remedy, 0, finding!.key, severalServers) : []),
+    ...(finding && remedy ? remedyRows(remedy, 0, finding.key, severalServers) : []),
   ];
 }
 

@@ -31,10 +31,10 @@ export function Dashboard({ state, shown, columns, height, onKeys, onViewport }:
   // The body gets the room that the bars leave, and must know it to choose the rows in sight.
   const body = useRef<DOMElement>(null);
   const [bodyHeight, setBodyHeight] = useState(height);
-  useLayoutEffect(() => setBodyHeight(ink.measureElement(body.current!).height));
+  useLayoutEffect(() => void (body.current && setBodyHeight(ink.measureElement(body.current).height)));
   return (
     <Box flexDirection="column" width={columns} height={height}>
-      <Header verdict={shown.verdict} banner={shown.banner} columns={columns} />
+      <Header shown={shown} columns={columns} />
       <Tabs tabs={shown.tabs} current={shown.view} />
       <Box ref={body} flexDirection="column" flexGrow={1} flexBasis={0} minHeight={1} overflowY="hidden">
         <Body state={state} shown={shown} room={{ columns, height: bodyHeight, onViewport }} />

@@ -29,8 +29,10 @@ export function DetailsPanel({
 
 function detailsRows(node: Node): Row[] {
   const { backend, prepared, wait, instance } = node;
-  const age = (since: number | null | undefined): string | false =>
-    ageOf(node, since) !== null && duration(ageOf(node, since)!);
+  const age = (since: number | null | undefined): string | false => {
+    const millis = ageOf(node, since);
+    return millis !== null && duration(millis);
+  };
   const query = queryOf(ownerOf(node));
   const caption =
     node.contended && !wait

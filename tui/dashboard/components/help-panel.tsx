@@ -13,13 +13,13 @@ export const HelpPanel = ({ shown, ...list }: Room & { shown: Shown; scroll: num
 const helpRows = ({ origin, tabs }: Shown): Row[] => [
   { line: [span('Keys', 'strong')] },
   ...fieldRows([
-    [`${tabs.map(({ number }) => number).join(' ')}, Tab`, tabs.map(({ view }) => view.subject).join(', ')],
+    [`${tabs.map((_, index) => index + 1).join(' ')}, Tab`, tabs.map((view) => view.subject).join(', ')],
     ['Up Down, j k', 'select; also PgUp, PgDn, Home and End'],
     ['Enter', 'details of the selection'],
     ['/', 'filter by pid, user, application, object or query; Esc clears it'],
     ...(origin === 'recording' ? REPLAY_HELP : LIVE_HELP),
     ['q', 'quit'],
-    ...tabs.flatMap(({ view }) => view.keyHelp ?? []),
+    ...tabs.flatMap((view) => view.keyHelp ?? []),
   ]),
   BLANK,
   paragraph([

@@ -24,12 +24,11 @@ const wrapped = new WeakMap<Row, { columns: number; lines: Line[] }>();
 
 /** The same lines every time, so that those that stay in place are not rendered again. */
 function linesOf(row: Row, columns: number): Line[] {
-  if (wrapped.get(row)?.columns !== columns)
-    wrapped.set(row, {
-      columns,
-      lines: row.indent ? wrap(row.line, columns - GUTTER, row.indent) : [row.line],
-    });
-  return wrapped.get(row)!.lines;
+  const known = wrapped.get(row);
+  if (known?.columns === columns) return known.lines;
+  const lines = row.indent ? wrap(row.line, columns - GUTTER, row.indent) : [row.line];
+  wrapped.set(row, { columns, lines });
+  return lines;
 }
 
 export const filledHeight = ({ rows, columns, height }: RowListProps): number =>

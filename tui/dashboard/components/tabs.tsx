@@ -1,15 +1,14 @@
 import type { ReactElement } from 'react';
 import { span } from '../../rows/text.js';
-import type { Tab } from '../shown.js';
 import type { View } from '../views/view.js';
 import { Bar, Box, Spans, useTerminal } from './terminal.js';
 
-export function Tabs({ tabs, current }: { tabs: Tab[]; current: View }): ReactElement {
+export function Tabs({ tabs, current }: { tabs: View[]; current: View }): ReactElement {
   const { ascii, color } = useTerminal();
-  const labels = tabs.map(({ number, view }) =>
+  const labels = tabs.map((view, index) =>
     view === current
-      ? span(`[${number} ${view.name}]`, 'current')
-      : span(` ${number} ${view.name} `, 'faint'),
+      ? span(`[${index + 1} ${view.name}]`, 'current')
+      : span(` ${index + 1} ${view.name} `, 'faint'),
   );
   return (
     <Bar>

@@ -50,13 +50,6 @@ export const Spans = memo(function Spans({ line }: { line: Line }): ReactElement
   );
 });
 
-/** A part of a line that keeps its width while the others shrink. */
-export const Fixed = ({ line }: { line: Line }): ReactElement => (
-  <Box flexShrink={0}>
-    <Spans line={line} />
-  </Box>
-);
-
 export const Bar = ({ children }: { children: ReactNode }): ReactElement => (
   <Box height={1} flexShrink={0}>
     {children}

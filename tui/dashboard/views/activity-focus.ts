@@ -62,8 +62,8 @@ export function focusAfter(
   switch (key) {
     case 'enter': {
       const dimension = DIMENSIONS.find((one) => selected?.key?.startsWith(rowKey(one, '')));
-      if (!dimension || narrowed.some((step) => step.dimension === dimension)) return focus;
-      const name = selected!.key!.slice(rowKey(dimension, '').length);
+      if (!selected?.key || !dimension || narrowed.some((step) => step.dimension === dimension)) return focus;
+      const name = selected.key.slice(rowKey(dimension, '').length);
       return { ...focus, narrowed: [...narrowed, { dimension, name }] };
     }
     case 'escape':

@@ -58,7 +58,7 @@ function activityRows(input: ViewInput<Focus>): Row[] {
   const shown = focus.expanded ? undefined : fairShares(summary, room);
   const secondsColumns = figure(summary.sessionMillis / 1000).length + 1;
   return DIMENSIONS.flatMap((dimension) =>
-    summary.top[dimension].slice(0, shown?.get(dimension) ?? EXPANDED_ROWS).map((cost, rank) => ({
+    summary.top[dimension].slice(0, shown?.(dimension) ?? EXPANDED_ROWS).map((cost, rank) => ({
       key: rowKey(dimension, cost.name),
       line: [
         span((rank === 0 ? capitalised(dimension) : '').padEnd('application '.length), 'faint'),
@@ -76,17 +76,15 @@ const nameSpans = (dimension: Dimension, { name, statement }: Cost): Line => [
 ];
 
 /** How many rows each list gets. Each has its first, and the rest of the room goes to whatever cost the most. */
-function fairShares({ top }: TimeSummary, room: number): Map<Dimension, number> {
-  const shares = new Map(DIMENSIONS.map((dimension) => [dimension, 0]));
+function fairShares({ top }: TimeSummary, room: number): (dimension: Dimension) => number {
   const candidates = DIMENSIONS.flatMap((dimension) =>
     top[dimension].slice(0, room).map(({ sessionMillis }, rank) => ({
       dimension,
       worth: rank === 0 ? Number.MAX_VALUE : sessionMillis,
     })),
   );
-  for (const { dimension } of candidates.sort((a, b) => b.worth - a.worth).slice(0, room))
-    shares.set(dimension, shares.get(dimension)! + 1);
-  return shares;
+  const chosen = candidates.sort((a, b) => b.worth - a.worth).slice(0, room);
+  return (dimension) => chosen.filter((row) => row.dimension === dimension).length;
 }
 
 function ActivityLayout(props: ViewProps<Focus>): ReactElement {

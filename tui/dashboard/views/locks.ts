@@ -29,8 +29,9 @@ function summaryNotes({ instances }: LinkedVerdict): Row[] {
 function locksRows({ verdict, history: { probes }, filter, width }: ViewInput): Row[] {
   const isWanted = ({ holder, object, mode }: HeldLock): boolean =>
     `${object} ${mode}`.toLowerCase().includes(filter.toLowerCase()) || matches(holder, filter);
-  if (!heldIn.has(verdict)) heldIn.set(verdict, heldLocks(verdict));
-  const locks = filter ? heldIn.get(verdict)!.filter(isWanted) : heldIn.get(verdict)!;
+  const held = heldIn.get(verdict) ?? heldLocks(verdict);
+  heldIn.set(verdict, held);
+  const locks = filter ? held.filter(isWanted) : held;
   const summaries = summaryNotes(verdict);
   if (locks.length === 0) return filter || summaries.length > 0 ? summaries : [note('No locks are held.')];
   const holderColumns = Math.max(16, Math.floor(width / 4));

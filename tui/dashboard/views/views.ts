@@ -5,5 +5,8 @@ import { SLICES_VIEW } from './slices.js';
 import type { View } from './view.js';
 import { WAITS_VIEW } from './waits.js';
 
-/** In the order of their tabs. The first is shown at the start, and must always apply. */
-export const VIEWS: View[] = [WAITS_VIEW, LOCKS_VIEW, SLICES_VIEW, HISTORY_VIEW, ACTIVITY_VIEW];
+/**
+ * In the order of their tabs. The first is shown at the start, and must always apply. Those that may not apply go last, so that
+ * the others keep their numbers.
+ */
+export const VIEWS: [View, ...View[]] = [WAITS_VIEW, LOCKS_VIEW, HISTORY_VIEW, ACTIVITY_VIEW, SLICES_VIEW];
