@@ -5,7 +5,7 @@ import { screen } from '../support/screen.js';
 
 function activity(looks, keys = [], options = {}) {
   const verdicts = judgeEach(looks);
-  return screen(verdicts.at(-1), { earlier: verdicts.slice(0, -1), keys: ['5', ...keys], ...options }).join(
+  return screen(verdicts.at(-1), { earlier: verdicts.slice(0, -1), keys: ['4', ...keys], ...options }).join(
     '\n',
   );
 }
@@ -47,6 +47,6 @@ test('the filter narrows the chart too', () => {
 test.for(['format-1', 'format-1-foreign-tables', 'format-1-motion-deadlock'])(
   '%s has its activity',
   (name) => {
-    expect(activity(readLooks(`test/recordings/${name}.wgr`))).toMatch(/\[5 Activity\][^]*Root .*pid \d+/);
+    expect(activity(readLooks(`test/recordings/${name}.wgr`))).toMatch(/\[4 Activity\][^]*Root .*pid \d+/);
   },
 );

@@ -55,7 +55,7 @@ describe('on a live server', () => {
     terminal.press('y');
     expect([(await b.outcome).code, await c.outcome]).toEqual(['57014', null]);
     await terminal.shows(/NOTICE pid \d+ \(report\) is idle in a transaction/);
-    terminal.press('4');
+    terminal.press('3');
     await terminal.shows(/Recently ended .* blocks 2 sessions .* Waiters over time .*⡇/);
   });
 
@@ -191,7 +191,7 @@ describe('on a live server', () => {
     await rich.shows(/┌─▶ pid .* │ ▼ waits for row \(0,\d\) of table public.t .* └──── waits for row/);
     await plain.shows(/\+-> pid .* \| v waits for row .* `---- waits for row/);
     expect(rich.screen('-e')).toContain('\x1b[');
-    plain.press('4');
+    plain.press('3');
     await plain.shows('Waiters over time');
     expect(plain.screen('-e')).toMatch(/^[ -~\n]*$/);
     plain.resize(30, 12);
@@ -272,7 +272,7 @@ test('the captured motion deadlock shows its cycle and its slices, labelled as a
   const terminal = openTerminal(['demo', 'motion-deadlock']);
   await terminal.shows('slice 3 on seg1 waits for motion 1, while motion 2 has filled its queue');
   await terminal.shows(/This is a capture .* Greenplum will not detect this.* ┌─▶ slice .* └──── waits/);
-  terminal.press('3');
+  terminal.press('5');
   await terminal.shows(/coordinator seg0 ▼ seg1 seg2 slice 0 receiving m3 .* ● receiving m1/);
   terminal.press('c');
   await terminal.shows('no server to act on');

@@ -217,7 +217,7 @@ describe('the dashboard', () => {
     await terminal.shows('STUCK');
     proxy.switchTo(other);
     await terminal.shows(/NOTICE Another server now answers .* What became of the one before is not known/);
-    terminal.press('4');
+    terminal.press('3');
     await terminal.shows(/server replaced: Another server .* blocked for \S+, fate unknown: pid/);
   });
 });

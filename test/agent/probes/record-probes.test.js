@@ -80,7 +80,7 @@ test('probes give a hold its exact times, and a brief wait a span that links to 
 
   const terminal = openTerminal(['replay', path, '--at', 'end']);
   await terminal.shows('REPLAY');
-  terminal.press('4');
+  terminal.press('3');
   await terminal.shows(/Seen by probes .* AccessShare on table public.t 2 /);
 });
 
@@ -89,7 +89,7 @@ test('the dashboard counts brief waits, and gives a lock its own age', async () 
   const terminal = openTerminal([world.stage.uri, '--interval', '500ms', '--probe-all']);
   await terminal.shows('Nothing is stuck');
   await briefWait();
-  terminal.press('4');
+  terminal.press('3');
   await terminal.shows(/Seen by probes .* AccessShare on table public.t 1 [\d.]+[um]?s/);
   const a = await world.stage.session('report', 'begin', 'lock t');
   terminal.press('2');
