@@ -25,6 +25,8 @@ export type DashboardOptions = SourceOptions & {
 const ENTER_SCREEN = '\x1b[?1049h\x1b[H';
 const LEAVE_SCREEN = '\x1b[?1049l\x1b[?25h';
 const CLEAR_SCREEN = '\x1b[2J\x1b[H';
+/** For this long after a key, another is likely. A new verdict then shares its frame, and does not hold it up. */
+const TYPING_MILLIS = 250;
 
 /** Runs until the user quits, and returns the last verdict. The caller loads Ink, which only `import()` can. */
 export async function runDashboard(ink: typeof Ink, options: DashboardOptions): Promise<LinkedVerdict> {
@@ -37,6 +39,9 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
   let state = INITIAL_STATE;
   let shown: Shown;
   let viewport: Viewport = { pageRows: 1, maxScroll: 0 };
+  let pressedAt = -Infinity;
+  let frame: NodeJS.Immediate | undefined;
+  let putOff: NodeJS.Timeout | undefined;
 
   const screen = (): ReactElement => {
     const columns = stdout.columns || 80;
@@ -59,9 +64,20 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
   };
   const update = (next: State): void => {
     state = next;
-    if (!ended.aborted) app.rerender(screen());
+    const element = screen();
+    clearTimeout(putOff);
+    // All the keys that have come meanwhile get one frame.
+    clearImmediate(frame);
+    frame = setImmediate(() => ended.aborted || app.rerender(element));
+  };
+  const onChange = (): void => {
+    const millis = pressedAt + TYPING_MILLIS - performance.now();
+    if (millis <= 0) return update(state);
+    clearTimeout(putOff);
+    putOff = setTimeout(() => update(state), millis).unref();
   };
   const onKeys = (keys: string[]): void => {
+    pressedAt = performance.now();
     for (const key of keys) {
       const { effect, ...next } = handleKey(state, { key, pasted: keys.length > 1, shown, viewport });
       update(next);
@@ -86,6 +102,8 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
     stdout: ascii ? withAsciiEllipsis(stdout) : stdout,
     exitOnCtrlC: false,
     patchConsole: false,
+    // Ink's own limit would make a key that follows a frame wait for 34 ms.
+    maxFps: Infinity,
   });
   stdout.on('resize', onResize);
   try {
@@ -94,7 +112,7 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
     );
     // Printed where it happens, a crash would vanish with the alternate screen.
     const crashed = once(process, 'uncaughtException').then(([error]) => Promise.reject(error as Error));
-    await Promise.race([aborted, crashed, app.waitUntilExit(), source.run(() => update(state), ended)]);
+    await Promise.race([aborted, crashed, app.waitUntilExit(), source.run(onChange, ended)]);
     return source.view(0).verdict;
   } finally {
     quit.abort();

@@ -25,14 +25,18 @@ export type Line = Span[];
 export const span = (text: string, tone: Tone = 'plain'): Span => ({ text: printable(text), tone });
 
 export const plainText = (line: Line): string => line.map(({ text }) => text).join('');
-export const widthOf = (line: Line): number => stringWidth(plainText(line));
+
+/** ASCII and the characters that we draw with take one column each. To measure any other text is slow. */
+const NARROW = /^[ -~·…─-▟▶▼◀●\u2800-\u28ff]*$/;
+const columnsOf = (text: string): number => (NARROW.test(text) ? text.length : stringWidth(text));
+export const widthOf = (line: Line): number => columnsOf(plainText(line));
 
 const segmenter = new Intl.Segmenter();
 
 /** The longest start of `text` that fits, never splitting a character. */
 function take(text: string, width: number): string {
   const start = text.slice(0, Math.max(0, width) + 1);
-  if (/^[ -~]*$/.test(start)) return start.slice(0, Math.max(0, width));
+  if (NARROW.test(start)) return start.slice(0, Math.max(0, width));
   let used = 0;
   for (const { segment, index } of segmenter.segment(text.slice(0, 16 * (width + 1)))) {
     used += stringWidth(segment);
@@ -52,7 +56,7 @@ function split(line: Line, width: number): [Line, Line] {
         [{ text: text.slice(head.length), tone }, ...line.slice(index + 1)],
       ];
     }
-    room -= stringWidth(head);
+    room -= columnsOf(head);
   }
   return [line, []];
 }
@@ -76,7 +80,7 @@ export function wrap(line: Line, width: number, indent: Line = []): Line[] {
     const lastSpace =
       tail.length > 0 ? (plainText(head) + plainText(tail.slice(0, 1)).charAt(0)).lastIndexOf(' ') : -1;
     if (lastSpace > room / 3) {
-      [head, tail] = split(rest, stringWidth(plainText(head).slice(0, lastSpace)));
+      [head, tail] = split(rest, columnsOf(plainText(head).slice(0, lastSpace)));
       tail = tail.map((part, index) => (index === 0 ? { ...part, text: part.text.replace(/^ /, '') } : part));
     }
     lines.push([...prefix, ...head]);
