@@ -25,37 +25,38 @@ const BYTES_PER_LOCK = 100;
 /** An advisory lock may be held for long, and then costs nothing where it is. */
 const isPackable = (lock: Lock): boolean => isAbridged(lock) && !(lock.granted && lock.type === 'advisory');
 
-function split({ pid, ...lock }: Lock, now: number): { pid: Lock['pid']; kind: Kind; numbers: string[] } {
+/** A lock as its numbers, and the JSON of its kind. */
+type Split = Pick<Lock, 'pid'> & { kind: string; numbers: string[] };
+
+function split({ pid, ...lock }: Lock, now: number): Split {
   const { tag, object, waitStartedAt } = lock;
   const isShared = (number: string): boolean => number.length <= 20 && tag.split('/').includes(number);
   const numbers = (tag + object).includes('#') ? [] : distinct(object.match(/\d+/g) ?? []).filter(isShared);
   const blanked = (text: string): string =>
     text.replace(/\d+/g, (number) => (numbers.includes(number) ? `#${numbers.indexOf(number)}` : number));
   const since = waitStartedAt === null ? null : waitStartedAt - now;
-  return {
-    pid,
-    numbers,
-    kind: { ...lock, tag: blanked(tag), object: blanked(object), waitStartedAt: since },
-  };
+  const kind: Kind = { ...lock, tag: blanked(tag), object: blanked(object), waitStartedAt: since };
+  return { pid, numbers, kind: JSON.stringify(kind) };
 }
 
 /** Kinds keep the places that they had in `before`, so that they need not be written again. */
 export function packLocks(look: Look, before: PackedLook | undefined): PackedLook {
   const instances = look.instances.map((instance, index) => {
     const locks = instance.locks.filter(isPackable).map((lock) => split(lock, Math.floor(instance.clock)));
-    const byText = (kinds: Kind[]): Map<string, Kind> =>
-      new Map(kinds.map((kind) => [JSON.stringify(kind), kind]));
-    const needed = byText(locks.map(({ kind }) => kind));
-    if (needed.size === 0 || needed.size > MOST_KINDS) return instance;
-    const known = before?.instances[index]?.packedLocks?.kinds ?? [];
-    const kinds = new Map([...byText(known.length + needed.size > MOST_KINDS ? [] : known), ...needed]);
-    const places = [...kinds.keys()];
-    const textOf = ({ kind, numbers }: (typeof locks)[number]): string =>
-      String.fromCharCode(FIRST_CODE + places.indexOf(JSON.stringify(kind))) + numbers.join('.');
+    const needed = distinct(locks.map(({ kind }) => kind));
+    if (needed.length === 0 || needed.length > MOST_KINDS) return instance;
+    const known = before?.instances[index]?.packedLocks?.kinds.map((kind) => JSON.stringify(kind)) ?? [];
+    const kinds = known.length + needed.length > MOST_KINDS ? needed : distinct([...known, ...needed]);
+    const textOf = ({ kind, numbers }: Split): string =>
+      String.fromCharCode(FIRST_CODE + kinds.indexOf(kind)) + numbers.join('.');
     const byPid = groupBy(locks, ({ pid }) => pid);
     const rows = instance.backends.map(({ pid }) => byPid.get(pid)?.map(textOf).join('')).join();
     const rest = instance.locks.filter((lock) => !isPackable(lock));
-    return { ...instance, locks: rest, packedLocks: { kinds: [...kinds.values()], rows } };
+    return {
+      ...instance,
+      locks: rest,
+      packedLocks: { kinds: kinds.map((kind) => JSON.parse(kind) as Kind), rows },
+    };
   });
   return { ...look, instances };
 }
