@@ -1,5 +1,5 @@
 import type { LinkedVerdict } from '../verdict/verdict.js';
-import { sampleOf } from './sample.js';
+import { sampleOf, type Share } from './sample.js';
 import { ShapeCache } from '../text/statement-shape.js';
 import { addTo, replaced, UseTable, type Amounts } from './use-table.js';
 
@@ -43,6 +43,17 @@ export class Pace {
   }
 }
 
+export type Sample = Pick<Share, 'use' | 'share'>[];
+
+/** The costly part of adding a verdict to an account, as little and plain data, so that another thread can do it. */
+export function summedSampleOf(verdict: LinkedVerdict, shapes: ShapeCache): Sample {
+  const table = new UseTable();
+  const shares: Amounts = new Map();
+  shapes.nextLook();
+  for (const { use, share } of sampleOf(verdict, shapes)) addTo(shares, table.intern(use), share);
+  return [...shares].map(([use, share]) => ({ use, share }));
+}
+
 /** Where the sessions' time went, over any number of looks, in bounded memory. It has no clock and does no I/O. */
 export class TimeAccount {
   private readonly tiers = TIERS.map((tier) => ({ ...tier, slots: [] as Slot[] }));
@@ -56,7 +67,7 @@ export class TimeAccount {
   }
 
   /** Takes every verdict, in order. Each stands for the time since the one before, unless that was a gap. */
-  add(verdict: LinkedVerdict): void {
+  add(verdict: LinkedVerdict, sample?: Sample): void {
     const { takenAt, instances } = verdict;
     const millis = this.pace.millisOf(verdict);
     if (millis === 0) return;
@@ -64,7 +75,7 @@ export class TimeAccount {
     if (instances.every(({ source }) => source === 'none')) return;
     this.shapes.nextLook();
     const uses: Amounts = new Map();
-    for (const { use, share } of sampleOf(verdict, this.shapes))
+    for (const { use, share } of sample ?? sampleOf(verdict, this.shapes))
       addTo(uses, this.table.intern(use), share * millis);
     this.push(0, { from: takenAt - millis, until: takenAt, watchedMillis: millis, uses });
     if (this.table.size > 2 * MOST_USES.inAll) this.sweep();
