@@ -1,5 +1,5 @@
 import type { ProbeEvent } from '../../agent/probes/event.js';
-import { TimeAccount } from '../activity/account.js';
+import { TimeAccount, type Sample } from '../activity/account.js';
 import { duration } from '../text/words.js';
 import { Grants } from '../tracing/grants.js';
 import { Totals, type LockTotal } from '../tracing/totals.js';
@@ -74,8 +74,8 @@ export class History {
     for (const event of events) this.probes.add(event);
   }
 
-  add(verdict: LinkedVerdict, resolved: Resolved[] = []): void {
-    if (!this.recall) this.account.add(verdict);
+  add(verdict: LinkedVerdict, resolved: Resolved[] = [], sample?: Sample): void {
+    if (!this.recall) this.account.add(verdict, sample);
     if (this.waiters.push({ at: verdict.takenAt, count: verdict.waiting }) > SAMPLES_KEPT)
       this.waiters.shift();
     for (const each of resolved) this.resolved.unshift(each);

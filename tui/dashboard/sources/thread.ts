@@ -4,8 +4,11 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { MessagePort, Worker } from 'node:worker_threads';
 import { messageOf } from '../../../agent/errors.js';
 import type { ProbeEvent } from '../../../agent/probes/event.js';
+import { summedSampleOf } from '../../../collector/activity/account.js';
+import { ShapeCache } from '../../../collector/text/statement-shape.js';
 import { capitalised } from '../../../collector/text/words.js';
 import { History, type Resolved } from '../../../collector/tracker/history.js';
+import { linked } from '../../../collector/verdict/plain.js';
 import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
 import type { DashboardInput } from '../shown.js';
 import { LiveWatch, type LiveOptions } from './live.js';
@@ -42,14 +45,15 @@ export async function serveDashboard(port: MessagePort, options: LiveOptions): P
   const [watch, ending] = [new LiveWatch(options), new AbortController()];
   let [unshown, lost] = [0, 0];
   const resolved: Resolved[] = [];
+  const shapes = new ShapeCache();
   const show = (news: News): void => {
     resolved.push(...news.resolved);
     if (unshown >= MOST_UNSHOWN) return void (lost += news.events?.length ?? 0);
     const gap: ProbeEvent[] = lost > 0 ? [{ event: 'lost', time: news.verdict.takenAt, count: lost }] : [];
     [unshown, lost] = [unshown + 1, 0];
-    send(port, {
-      news: { ...news, resolved: resolved.splice(0), events: news.events && [...gap, ...news.events] },
-    });
+    const events = news.events && [...gap, ...news.events];
+    const sample = summedSampleOf(linked(news.verdict), shapes);
+    send(port, { news: { ...news, resolved: resolved.splice(0), sample, events } });
   };
   receive<ToThread>(port, (message) => {
     if ('shown' in message) unshown--;
@@ -115,7 +119,7 @@ export class ThreadSource implements Source {
   }
 
   private answer(call: number, outcome: Outcome): void {
-    this.calls.get(call)!(outcome);
+    this.calls.get(call)?.(outcome);
     this.calls.delete(call);
   }
 }
