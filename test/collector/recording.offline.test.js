@@ -11,6 +11,7 @@ import { applyDelta, difference } from '../../dist/collector/recording/delta.js'
 import { Encoder } from '../../dist/collector/recording/encoder.js';
 import { frameBytes, KIND } from '../../dist/collector/recording/format.js';
 import { parseMoment } from '../../dist/collector/recording/moment.js';
+import { packLocks, unpackLook } from '../../dist/collector/recording/packed-locks.js';
 import { Player } from '../../dist/collector/recording/player.js';
 import { Recording } from '../../dist/collector/recording/reader.js';
 import { saveFrames, Writer } from '../../dist/collector/recording/writer.js';
@@ -75,12 +76,9 @@ describe('the encoding', () => {
     const byPid = ({ instances }) => instances[0].locks.toSorted((a, b) => a.pid - b.pid);
     const comeBack = (tables) => {
       const looks = tables.map((locks) => ({ ...look, instances: [{ ...instance, locks }] }));
-      const [path, encoder] = [temporaryFile(), new Encoder(true)];
-      saveFrames(
-        path,
-        looks.map((one) => encoder.look(one, false)),
-      );
-      expect(readLooks(path).map(byPid)).toEqual(looks.map(byPid));
+      let packed;
+      for (const one of looks)
+        expect(byPid(unpackLook(copy((packed = packLocks(one, packed)))))).toEqual(byPid(one));
     };
     fc.assert(fc.property(fc.array(fc.array(lock), { minLength: 1, maxLength: 4 }), comeBack), seeded);
     const many = fc.sample(lock, { seed: 1, numRuns: 2000 });
