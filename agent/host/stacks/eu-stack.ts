@@ -13,7 +13,7 @@ const STATUS = { timedOut: 124, notFound: 127 };
  * under a shell that outlives us, limits its time, and resumes the process unless eu-stack came to its own end.
  * The substitution ends only once eu-stack has, even if `timeout` is killed first.
  */
-const GUARD = `
+const SUPERVISOR = `
   trap '' HUP INT QUIT TERM TSTP PIPE
   command -v eu-stack >/dev/null || exit ${STATUS.notFound}
   frames=$(timeout -s KILL ${PAUSE_LIMIT_SECONDS} eu-stack -1 -m -b -n ${MAX_FRAMES} -p "$1" 2>&1)
@@ -26,7 +26,7 @@ const FRAME = /^#\d+ +0x\w+(?: (.*?))??(?: - (.*))?(?:\n +\[\w+\]@\w+\+(\w+))?$/
 
 /** Pauses the process while its main thread is unwound. `program` is its executable, as /proc names it. */
 export async function runEuStack(pid: number, program: string): Promise<Stack> {
-  const guard = spawn('/bin/sh', ['-c', GUARD, 'waitgraph-stack', String(pid)], {
+  const guard = spawn('/bin/sh', ['-c', SUPERVISOR, 'waitgraph-stack', String(pid)], {
     detached: true,
     stdio: ['ignore', 'pipe', 'pipe'],
     // Without DEBUGINFOD_URLS it asks no server, and so no download can lengthen the pause.
