@@ -3,9 +3,18 @@ export function remember<K, V>(cache: Map<K, V>, key: K, create: () => V): V {
   return cache.get(key) as V;
 }
 
-export function groupBy<K, V>(items: Iterable<V>, keyOf: (item: V) => K): Map<K, V[]> {
-  const groups = new Map<K, V[]>();
-  for (const item of items) remember(groups, keyOf(item), () => []).push(item);
+export type NonEmpty<T> = [T, ...T[]];
+
+export const isNonEmpty = <T>(items: T[]): items is NonEmpty<T> => items.length > 0;
+
+export function groupBy<K, V>(items: Iterable<V>, keyOf: (item: V) => K): Map<K, NonEmpty<V>> {
+  const groups = new Map<K, NonEmpty<V>>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
   return groups;
 }
 

@@ -243,6 +243,7 @@ export const backendSchema = z.object({
   plan: planReadingSchema.optional(),
 });
 export type Backend = z.infer<typeof backendSchema>;
+export type WaitEvent = NonNullable<Backend['waitEvent']>;
 
 const lock = z.object({
   /** Equal for all rows about one lockable object. */

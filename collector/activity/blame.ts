@@ -1,7 +1,15 @@
 import { distinct, groupBy, remember } from '../../agent/collections.js';
 import { wantedLock } from '../graph/claims.js';
 import { nameOf, sessionsOf } from '../graph/describe.js';
-import { isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';
+import {
+  hasWait,
+  isGroup,
+  ownerOf,
+  targetsOf,
+  waitersAmong,
+  type Node,
+  type Waiting,
+} from '../graph/node.js';
 import { holdersFor, isLockWaiter } from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
 import { listOf } from '../text/words.js';
@@ -13,7 +21,7 @@ export interface Culprit extends Pick<Use, 'root' | 'rootStatement'> {
   /** Set where it stands for one holder. `isRoot` once a finding names that holder. */
   holder?: { node: Node; isRoot: boolean };
   /** For sessions that take turns: `root` without their statement. */
-  party?: string;
+  sessionGroup?: string;
 }
 
 /** How a look's sessions are put into words. */
@@ -26,16 +34,16 @@ export interface Naming {
 
 /** More than these in one waiter's way are named together, which keeps the work linear. */
 const MOST_CULPRITS = 8;
-const CROWD: Culprit = { root: 'many sessions at once', rootStatement: null };
+const MANY: Culprit = { root: 'many sessions at once', rootStatement: null };
 /** How many moving queues in a row blame is passed through. */
 const MOST_QUEUES = 32;
 
 /** Passes the blame for each wait in one verdict along the graph. */
 export class Blame {
   private readonly ofSession = new Map<string, Culprit[]>();
-  private readonly queueOfSession = new Map<string, Node[]>();
+  private readonly queueOfSession = new Map<string, Waiting[]>();
   private readonly ofQueue = new Map<Node[], Culprit[]>();
-  private readonly parties = new Map<string, Culprit>();
+  private readonly sessionGroups = new Map<string, Culprit>();
 
   constructor(
     verdict: LinkedVerdict,
@@ -45,10 +53,10 @@ export class Blame {
     for (const finding of findings)
       if (!finding.paused && finding.kind !== 'contended') this.addFinding(finding);
     const present = new Set(instances);
-    const waiters = nodes.filter((node) => isLockWaiter(node) && present.has(node.instance));
+    const waiters = nodes.filter(hasWait).filter((node) => isLockWaiter(node) && present.has(node.instance));
     for (const queue of groupBy(
       [...waiters, ...queuedClientsIn(verdict)],
-      (node) => `${node.instance.server} ${wantedLock(node)?.tag ?? node.wait?.object ?? node.id}`,
+      (node) => `${node.instance.server} ${wantedLock(node)?.tag ?? node.wait.object ?? node.id}`,
     ).values())
       for (const node of queue) this.queueOfSession.set(sessionIdOf(node), queue);
   }
@@ -61,7 +69,7 @@ export class Blame {
   }
 
   /** The holders of a queue that moves are about to leave, so their pids mean nothing. */
-  private behind(queue: Node[], depth: number): Culprit[] {
+  private behind(queue: Waiting[], depth: number): Culprit[] {
     if (!this.ofQueue.has(queue)) {
       // Queues that are read as they move may seem to form a cycle.
       this.ofQueue.set(queue, []);
@@ -70,11 +78,13 @@ export class Blame {
         holders.flatMap((node) => {
           const further = this.culpritsOf(node, depth + 1);
           if (further.length > 0) return further;
-          const party = this.partyOf(node);
-          return holders.length > MOST_CULPRITS ? party : { ...party, holder: { node, isRoot: false } };
+          const sessionGroup = this.sessionGroupOf(node);
+          return holders.length > MOST_CULPRITS
+            ? sessionGroup
+            : { ...sessionGroup, holder: { node, isRoot: false } };
         }),
       );
-      this.ofQueue.set(queue, culprits.length > MOST_CULPRITS ? [CROWD] : culprits);
+      this.ofQueue.set(queue, culprits.length > MOST_CULPRITS ? [MANY] : culprits);
     }
     return this.ofQueue.get(queue)!;
   }
@@ -85,7 +95,7 @@ export class Blame {
         remember(this.ofSession, session, () => []).push(culprit);
     };
     if (kind === 'deadlock') {
-      const members = sessionsOf(roots).sort((a, b) => a.backend!.pid - b.backend!.pid);
+      const members = sessionsOf(roots).sort((a, b) => a.backend.pid - b.backend.pid);
       const names = members.map((member) => nameOf(member) + this.naming.placeOf(member));
       return charge([...roots, ...blocked], { root: `deadlock of ${listOf(names)}`, rootStatement: null });
     }
@@ -95,26 +105,22 @@ export class Blame {
     const accused = this.grouped(roots.filter((root) => !unproven.has(root)));
     if (accused.size === 1 && suspects.length === 0) return charge(blocked, [...accused.keys()][0]!);
     // Roots that share one waiter are one finding, but each answers only for those who are behind it.
-    const members = new Set(blocked);
-    const waiters = new Map<Node, Node[]>();
-    for (const node of reachable(blocked, (waiter) => targetsOf(waiter).filter(isGroup)))
-      for (const target of targetsOf(node)) remember(waiters, target, () => []).push(node);
-    for (const [culprit, nodes] of accused) {
-      const behind = [...reachable(nodes, (node) => waiters.get(node) ?? [])];
+    const members = new Set<Node>(blocked);
+    const waitersOf = waitersAmong(reachable<Node>(blocked, (waiter) => targetsOf(waiter).filter(isGroup)));
+    for (const [culprit, nodes] of accused)
       charge(
-        behind.filter((node) => members.has(node)),
+        [...reachable(nodes, waitersOf)].filter((node) => members.has(node)),
         culprit,
       );
-    }
   }
 
-  /** By session if they are few, or else by party. */
+  /** By session if they are few, or else by group. */
   private grouped(roots: Node[]): Map<Culprit, Node[]> {
     const sessions = groupBy(roots, ownerOf);
     if (sessions.size <= MOST_CULPRITS)
       return new Map([...sessions].map(([owner, nodes]) => [this.single(owner), nodes]));
-    const parties = groupBy(roots, (root) => this.partyOf(ownerOf(root)));
-    return parties.size <= MOST_CULPRITS ? parties : new Map([[CROWD, roots]]);
+    const sessionGroups = groupBy(roots, (root) => this.sessionGroupOf(ownerOf(root)));
+    return sessionGroups.size <= MOST_CULPRITS ? sessionGroups : new Map([[MANY, roots]]);
   }
 
   private single(node: Node): Culprit {
@@ -125,10 +131,12 @@ export class Blame {
     };
   }
 
-  private partyOf(node: Node): Culprit {
+  private sessionGroupOf(node: Node): Culprit {
     const { naming } = this;
-    const party = node.backend && `${naming.applicationOf(node)} sessions${naming.placeOf(node)}`;
-    const root = party ? `${party}: ${naming.statementOf(node)}` : node.label + naming.placeOf(node);
-    return remember(this.parties, root, () => ({ root, rootStatement: null, party }));
+    const sessionGroup = node.backend && `${naming.applicationOf(node)} sessions${naming.placeOf(node)}`;
+    const root = sessionGroup
+      ? `${sessionGroup}: ${naming.statementOf(node)}`
+      : node.label + naming.placeOf(node);
+    return remember(this.sessionGroups, root, () => ({ root, rootStatement: null, sessionGroup }));
   }
 }

@@ -1,16 +1,16 @@
+import { subjectOf } from '../engines/locks.js';
 import { applicationOf } from '../graph/describe.js';
 import { isClientSession, namedServerOf, type Node } from '../graph/node.js';
-import { subjectOf } from '../graph/queues.js';
+import type { ShapeCache } from '../text/statement-shape.js';
 import { namedServers, type LinkedVerdict } from '../verdict/verdict.js';
 import { Blame, type Culprit, type Naming } from './blame.js';
-import { activeSessions, type Doing } from './sessions.js';
-import type { ShapeCache } from '../text/statement-shape.js';
+import { activeSessions, type ActivePart } from './sessions.js';
 import type { Use } from './use.js';
 
 const NOBODY: Culprit = { root: null, rootStatement: null };
 
 /** A part of one session's time in one look. */
-export interface Share extends Pick<Culprit, 'holder' | 'party'> {
+export interface Share extends Pick<Culprit, 'holder' | 'sessionGroup'> {
   head: Node;
   use: Use;
   share: number;
@@ -30,28 +30,28 @@ export function sampleOf(verdict: LinkedVerdict, shapes: ShapeCache, placeOf = p
     applicationOf: applicationNameOf,
     placeOf,
   };
-  const objectOf = ({ node, kind }: Doing, { backend }: Node): string | null => {
+  const objectOf = ({ node, kind }: ActivePart, { backend }: Node): string | null => {
     const name = (kind === 'Lock' ? subjectOf(node)?.name : undefined) ?? node.wait?.object;
     return name ? `${name}${backend?.database ? ` in ${backend.database}` : ''}${placeOf(node)}` : null;
   };
   const blame = new Blame(verdict, naming);
   const sample: Share[] = [];
-  for (const { head, doings } of activeSessions(verdict)) {
+  for (const { head, parts } of activeSessions(verdict)) {
     const [statement, application] = [naming.statementOf(head), naming.applicationOf(head)];
-    for (const doing of doings) {
-      const { kind, wait } = doing;
+    for (const part of parts) {
+      const { kind, wait } = part;
       // Locks are read a moment after sessions, so the graph may have a wait that had not begun at this instant.
-      const isHeldUp = kind === 'Lock' || kind === 'Pool' || (kind !== 'CPU' && !doing.node.wait?.passing);
-      const object = isHeldUp ? objectOf(doing, head) : null;
+      const isHeldUp = kind === 'Lock' || kind === 'Pool' || (kind !== 'CPU' && !part.node.wait?.passing);
+      const object = isHeldUp ? objectOf(part, head) : null;
       const blamed = isHeldUp ? blame.culpritsOf(head) : [];
       const culprits = blamed.length > 0 ? blamed : [NOBODY];
-      for (const { root, rootStatement, holder, party } of culprits)
+      for (const { root, rootStatement, holder, sessionGroup } of culprits)
         sample.push({
           head,
           holder,
-          party,
+          sessionGroup,
           use: { kind, wait, statement, application, object, root, rootStatement },
-          share: 1 / doings.length / culprits.length,
+          share: 1 / parts.length / culprits.length,
         });
     }
   }

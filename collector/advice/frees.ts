@@ -1,12 +1,22 @@
 import { distinct, groupBy, remember } from '../../agent/collections.js';
 import type { Lock } from '../../agent/observation/types.js';
+import { rulesOf } from '../engines/engines.js';
+import { holdsAdvisoryLock, lockKindOf, wantedKindOf } from '../engines/locks.js';
 import { ruleOf } from '../engines/wait-kinds.js';
-import { locksOf, wantedLock } from '../graph/claims.js';
+import { locksOf } from '../graph/claims.js';
 import { queuedClientsOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { isFrozen, isGroup, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
+import {
+  isFrozen,
+  isGroup,
+  isProcess,
+  isWaiter,
+  ownerOf,
+  targetsOf,
+  type Node,
+  type Process,
+} from '../graph/node.js';
 import { reachable, stuckNodes, type Need } from '../graph/reduce.js';
-import { commitsByItself, takesOnlyTransactionLocks } from '../graph/statements.js';
 
 /** What a remedy does to the graph. */
 export interface Change {
@@ -16,7 +26,7 @@ export interface Change {
   resumed?: Node[];
 }
 
-export interface Relief {
+export interface Freed {
   /** How many other sessions go on, with nothing more from any client. */
   frees: number;
   /** How many more go on if those ahead of them commit, and nobody unseen is in their way. */
@@ -33,10 +43,10 @@ interface Goal {
 const waitersOf = ({ kind, roots, blocked }: FindingGraph): Node[] =>
   (kind === 'deadlock' ? [...roots, ...blocked] : blocked).filter(isWaiter);
 
-export function reliefOf(finding: FindingGraph, change: Change): Relief {
+export function freedBy(finding: FindingGraph, change: Change): Freed {
   const ended = new Set([...(change.terminated ?? []), ...(change.cancelled ?? [])]);
   const others = waitersOf(finding).filter(
-    (node) => node.backend && node.backend.type !== 'postmaster' && !ended.has(ownerOf(node)),
+    (node) => node.backend && node.backend.pid !== node.instance.postmaster?.pid && !ended.has(ownerOf(node)),
   );
   const queued = queuedClientsOf(waitersOf(finding));
   const most = sessionsOf(others).length + queued.length;
@@ -76,7 +86,7 @@ function stuckAmong(
     new Set(cancelled),
     new Set(resumed),
   ];
-  const behindTupleLock = rowHolders(finding);
+  const behindFirstInLine = rowHolders(finding);
   const roots = new Set(finding.roots);
   const goals = {
     progress: new Map<Node, Goal>(),
@@ -92,8 +102,8 @@ function stuckAmong(
       return isStrict && demand === 'unlock' && survivors.has(node) && holdsAdvisoryLock(node)
         ? 'never'
         : met;
-    if (isGroup(node)) return { needs: node.wait!.needs, on: node.wait!.on.map(goal(demand)) };
-    if (demand !== 'progress' && node.backend) {
+    if (isGroup(node) && node.wait) return { needs: node.wait.needs, on: node.wait.on.map(goal(demand)) };
+    if (demand !== 'progress' && isProcess(node)) {
       if (isStrict && !letsGo(node, demand)) return 'never';
       if (!node.wait && !node.owner && !running.has(node)) return 'never';
       return {
@@ -107,12 +117,12 @@ function stuckAmong(
     const next =
       ruleOf(node)!.endsOn === 'progress'
         ? 'progress'
-        : wantedLock(node)?.type === 'advisory'
+        : wantedKindOf(node) === 'advisory'
           ? 'unlock'
           : 'commit';
     const on = [
       ...wait.on,
-      ...behindTupleLock(node),
+      ...behindFirstInLine(node),
       ...(wait.later ?? []),
       ...(isStrict ? (wait.perhaps ?? []) : []),
     ];
@@ -134,13 +144,13 @@ function stuckAmong(
   return waiters.filter((node) => stuck.has(goal('progress')(node)));
 }
 
-const holdsAdvisoryLock = ({ contended }: Node): boolean =>
-  contended?.some(({ type }) => type === 'advisory') ?? false;
-
 /** A session that gets its lock inside a transaction block keeps all that it holds, until its client says more. */
-function letsGo(node: Node, demand: Demand): boolean {
+function letsGo(node: Process, demand: Demand): boolean {
   const session = ownerOf(node);
-  if (demand === 'unlock' && (holdsAdvisoryLock(node) || !takesOnlyTransactionLocks(session))) return false;
+  const commitsByItself = (one: Process): boolean => rulesOf(one.instance).statements.commitsByItself(one);
+  const { statements } = rulesOf(session.instance);
+  if (demand === 'unlock' && (holdsAdvisoryLock(node) || !statements.takesOnlyTransactionLocks(session)))
+    return false;
   return (
     session.wait?.kind === 'standby' ||
     commitsByItself(session) ||
@@ -148,18 +158,19 @@ function letsGo(node: Node, demand: Demand): boolean {
   );
 }
 
-/** A tuple lock is only the first place in a row's queue: whoever gets it next waits for the same transactions. */
+/** Whoever gets the first place in a row's queue next waits for the same transactions. */
 function rowHolders(finding: FindingGraph): (node: Node) => readonly Node[] {
-  const tupleLock = (node: Node): Lock | undefined => locksOf(node).find(({ type }) => type === 'tuple');
-  const rowOf = (node: Node): string => `${node.instance.server} ${tupleLock(node)?.tag}`;
+  const placeInLine = (node: Node): Lock | undefined =>
+    locksOf(node).find((lock) => lockKindOf(node, lock) === 'row queue');
+  const rowOf = (node: Node): string => `${node.instance.server} ${placeInLine(node)?.tag}`;
   const firstInLine = new Map(
     [...finding.roots, ...finding.blocked]
-      .filter((node) => tupleLock(node)?.granted)
+      .filter((node) => placeInLine(node)?.granted)
       .map((node) => [rowOf(node), node]),
   );
   return (node) => {
     const isKnown = node.backend?.rowLockers?.some(({ mode }) => mode !== 'unknown');
-    if (isKnown || tupleLock(node)?.granted !== false) return [];
+    if (isKnown || placeInLine(node)?.granted !== false) return [];
     return firstInLine.get(rowOf(node))?.wait?.on.filter((target) => target !== node) ?? [];
   };
 }

@@ -1,9 +1,10 @@
 import { groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
+import { rulesOf } from '../engines/engines.js';
 import { wordsAmong } from '../engines/wait-kinds.js';
 import { fullLabel, processLabel, queuedClientsOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
-import type { Node } from '../graph/node.js';
+import { isProcess, type Node, type Process } from '../graph/node.js';
 import { sleepsOnFutex } from '../graph/processor.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { listOf } from '../text/words.js';
@@ -26,10 +27,10 @@ export function hintsFor(graph: WaitGraph, finding: FindingGraph): string[] {
 }
 
 function sleepsInCode({ roots }: FindingGraph): string[] {
-  const sleeper = roots.find(sleepsOnFutex);
+  const sleeper = roots.filter(isProcess).find(sleepsOnFutex);
   if (!sleeper) return [];
   return [
-    `A sleep on a futex with no wait event is usually on a mutex of an extension or a library. To see the code, run waitgraph why ${sleeper.backend!.pid} --stacks.`,
+    `A sleep on a futex with no wait event is usually on a mutex of an extension or a library. To see the code, run waitgraph why ${sleeper.backend.pid} --stacks.`,
   ];
 }
 
@@ -49,10 +50,10 @@ function wantsSecondConnection({ roots, blocked }: FindingGraph): string[] {
 
 function moreToFollow({ blocked }: FindingGraph): string[] {
   const waiter = blocked.find(
-    ({ wait }) => wait!.perhaps ?? wait!.later?.some((node) => !wait!.on.includes(node)),
+    ({ wait }) => wait.perhaps ?? wait.later?.some((node) => !wait.on.includes(node)),
   );
   if (!waiter) return [];
-  const { on, later = [], perhaps = [] } = waiter.wait!;
+  const { on, later = [], perhaps = [] } = waiter.wait;
   const next = [...later.filter((node) => !on.includes(node)), ...perhaps];
   return [
     `More may follow: ${waiter.label} waits for transactions one at a time, and could go on to wait for ${listOf(next.map(fullLabel))}.`,
@@ -61,19 +62,18 @@ function moreToFollow({ blocked }: FindingGraph): string[] {
 
 /** A session that idles with locks may be waiting for its own client, which waits for a session behind it. */
 function oneClientOnBothSides(graph: WaitGraph, { roots, blocked, suspects }: FindingGraph): string[] {
-  const clientKey = ({ instance, backend }: Node): string =>
-    `${instance.postmaster?.machine} ${backend!.process?.client?.pid}`;
+  const clientKey = ({ instance, backend }: Process): string =>
+    `${instance.postmaster?.machine} ${backend.process?.client?.pid}`;
   const waiters = sessionsOf(blocked);
   const byClient = groupBy(waiters, clientKey);
-  const idle = sessionsOf(roots).filter(
-    (root) => isIdle(root.backend!) && root.backend!.process?.client && !suspects.includes(root),
-  );
+  const idle = sessionsOf(roots).filter((root) => isIdle(root.backend) && !suspects.includes(root));
   return idle
     .flatMap((root) => {
-      const client = root.backend!.process!.client!;
+      const client = root.backend.process?.client;
+      if (!client) return [];
       const opener = graph.localProcess(root.instance, client.pid);
       if (opener && waiters.includes(opener))
-        return `The client of ${root.label} is ${opener.label} itself, through dblink or a foreign table, so it is unlikely ever to end that transaction.`;
+        return `The client of ${root.label} is ${opener.label} itself, through ${rulesOf(root.instance).words.links}, so it is unlikely ever to end that transaction.`;
       const siblings = byClient.get(clientKey(root))?.filter((waiter) => waiter !== root) ?? [];
       if (siblings.length === 0 || isRelay(client)) return [];
       return `${listOf([root, ...siblings].map(({ label }) => label))} belong to the same client process (${processLabel(client)}). If it waits for one before it goes on with ${root.label}, it has deadlocked itself.`;

@@ -1,22 +1,22 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
+import { mayHaveWritten } from '../engines/locks.js';
 import { ruleOf, wordsAmong } from '../engines/wait-kinds.js';
 import { ageOf, CHECK_STORAGE, fullLabel, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';
+import { isGroup, isProcess, ownerOf, targetsOf, type Node, type Process } from '../graph/node.js';
 import { sleepsOnFutex, sleepsUnexplained } from '../graph/processor.js';
 import { reachable } from '../graph/reduce.js';
-import { isMaintenance } from '../graph/statements.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { capitalised, listOf } from '../text/words.js';
-import { reliefOf, type Relief } from './frees.js';
+import { freedBy, type Freed } from './frees.js';
 import { waitersBetween } from './same-client.js';
 import {
   actionOf,
   commandFor,
+  effectOf,
   lossOf,
-  mayHaveWritten,
   maySignal,
   NOTHING,
   stepToClear,
@@ -27,7 +27,7 @@ import {
   type Step,
 } from './steps.js';
 
-export interface Remedy extends Relief {
+export interface Remedy extends Freed {
   /** An instruction, without a full stop. */
   title: string;
   /** Empty where the fix is outside the database. */
@@ -35,7 +35,7 @@ export interface Remedy extends Relief {
   /** The first of `actions`, which is usually the only one. */
   action: RemedyAction | null;
   actions: RemedyAction[];
-  /** What `actions` stand for, with what their guards need. */
+  /** What `actions` stand for, with what their preconditions need. */
   steps: Step[];
   loses: string | null;
 }
@@ -55,7 +55,7 @@ export const advice = (title: string): Remedy => ({
 /** Each trial of a victim costs one reduction of the graph. */
 const VICTIMS_TRIED = 8;
 
-const helps = ({ frees, mayFree }: Relief): boolean => frees + mayFree > 0;
+const helps = ({ frees, mayFree }: Freed): boolean => frees + mayFree > 0;
 
 const inDoubt = (remedy: Remedy): Remedy => ({
   ...remedy,
@@ -70,8 +70,8 @@ export function remediesFor(graph: WaitGraph, finding: FindingGraph, isRetried: 
   const wider = wordsAmong([...finding.cycle, ...finding.blocked], 'moreRoom').map(advice);
   if (finding.kind === 'deadlock') {
     const endings = planner.breakCycle();
-    const isDeaf = endings[0]?.steps.some(({ target }) => ruleOf(target)?.ignoresSignals);
-    return isDeaf && wider.length > 0 ? [...wider, ...endings.map(inDoubt)] : [...endings, ...wider];
+    const ignoresSignals = endings[0]?.steps.some(({ target }) => ruleOf(target)?.ignoresSignals);
+    return ignoresSignals && wider.length > 0 ? [...wider, ...endings.map(inDoubt)] : [...endings, ...wider];
   }
   const forRoots = planner
     .endRoots()
@@ -97,18 +97,18 @@ class Planner {
 
   breakCycle(): Remedy[] {
     const { cycle } = this.finding;
-    // Ending a program's own session may pass for the end of its data, and let a partial load commit.
+    // SignalEffect a program's own session may pass for the end of its data, and let a partial load commit.
     const isPoorVictim = (session: Node): number =>
       Number(
         session.obstacles !== undefined ||
           (ruleOf(session)?.ignoresSignals ?? session.servesProgram ?? false),
       );
     // Nobody should lose work on a guess while there is a member whose part is certain.
-    const guessed = new Set(cycle.flatMap(({ wait }) => (wait!.evidence === 'inferred' ? wait!.on : [])));
+    const guessed = new Set(cycle.flatMap(({ wait }) => (wait.evidence === 'inferred' ? wait.on : [])));
     const isGuessed = (session: Node): number => Number(guessed.has(session));
-    const hasWritten = (session: Node): number => Number(mayHaveWritten(session));
-    const age = (session: Node): number =>
-      ageOf(session, session.backend!.transactionStartedAt) ?? Number.MAX_VALUE;
+    const hasWritten = (session: Process): number => Number(mayHaveWritten(session));
+    const age = (session: Process): number =>
+      ageOf(session, session.backend.transactionStartedAt) ?? Number.MAX_VALUE;
     const candidates = sessionsOf(cycle)
       .filter(maySignal)
       .sort(
@@ -120,7 +120,7 @@ class Planner {
       );
     const [victim] = candidates
       .slice(0, VICTIMS_TRIED)
-      .map((session) => ({ session, ...reliefOf(this.finding, { terminated: [session] }) }))
+      .map((session) => ({ session, ...freedBy(this.finding, { terminated: [session] }) }))
       .sort(
         (a, b) =>
           isPoorVictim(a.session) - isPoorVictim(b.session) ||
@@ -152,7 +152,9 @@ class Planner {
   letWorkFinish(): Remedy[] {
     const { roots, blocked } = this.finding;
     const isRunning = ({ activity, backend }: Node): boolean =>
-      /^(working|sleeping)$/.test(activity ?? '') && backend!.state === 'active' && !backend!.hold;
+      (activity === 'working' || activity === 'sleeping') && backend?.state === 'active' && !backend.hold;
+    const isMaintenance = (session: Node): boolean =>
+      rulesOf(session.instance).statements.isMaintenance(session);
     const workers = sessionsOf(roots);
     const waiters = sessionsOf(blocked).filter((session) => !workers.includes(session));
     if (waiters.length === 0 || !waiters.every(isMaintenance) || !roots.every(isRunning)) return [];
@@ -165,7 +167,7 @@ class Planner {
   freeOwnClient(): Remedy[] {
     const between = waitersBetween(this.finding).filter(maySignal);
     if (between.length === 0) return [];
-    const remedy = this.remedy(between.map((target) => ({ action: 'cancel', target, scope: 'statement' })));
+    const remedy = this.remedy(between.map(stepToCancel));
     return helps(remedy)
       ? [{ ...remedy, title: `${remedy.title}, so that the client at the root can finish its work` }]
       : [];
@@ -174,7 +176,7 @@ class Planner {
   /** Those who conflict with no holder wait only for others ahead in the queue, who have done no work under the lock. */
   openQueue(): Remedy[] {
     const isOnlyQueued = (node: Node): boolean => node.wait?.queue?.holders.length === 0;
-    const ahead = reachable(this.finding.blocked.filter(isOnlyQueued), (node) =>
+    const ahead = reachable<Node>(this.finding.blocked.filter(isOnlyQueued), (node) =>
       isGroup(node) || isOnlyQueued(node) ? targetsOf(node) : [],
     );
     const gates = sessionsOf(
@@ -205,7 +207,7 @@ class Planner {
         commands: nodes.flatMap(({ instance, explanation }) =>
           explanation?.command ? { server: instance.server, shell: false, ...explanation.command } : [],
         ),
-        ...(bringsBack && { ...reliefOf(this.finding, { resumed: nodes }), loses: NOTHING }),
+        ...(bringsBack && { ...freedBy(this.finding, { resumed: nodes }), loses: NOTHING }),
       });
     }
     if (suspects.size > 0) remedies.push(...this.spareSuspects());
@@ -227,22 +229,17 @@ class Planner {
     const title = `Find out which of ${listOf(suspects.map(fullLabel))} it is before you end any: only one of them need be in the way`;
     const waiters = sessionsOf(
       blocked.filter(
-        (node) => node.wait!.candidates && ruleOf(node)!.cure(suspects[0]!, true) === 'cancel waiters',
+        (node) => node.wait.candidates && ruleOf(node)!.cure(suspects[0]!, true) === 'cancel waiters',
       ),
     ).filter(maySignal);
-    return [
-      ...(waiters.length > 0
-        ? [this.remedy(waiters.map((target) => ({ action: 'cancel', target, scope: 'statement' })))]
-        : []),
-      advice(title),
-    ];
+    return [...(waiters.length > 0 ? [this.remedy(waiters.map(stepToCancel))] : []), advice(title)];
   }
 
   private stepsFor(root: Node): Step[] {
     const behind = this.finding.behind.get(root) ?? [];
     // A program's waiters may be behind the rest of its pipeline.
     const nearest = [
-      ...reachable(behind, (node) => (node.program ? (this.finding.behind.get(node) ?? []) : [])),
+      ...reachable<Node>(behind, (node) => (node.program ? (this.finding.behind.get(node) ?? []) : [])),
     ];
     const waiting = sessionsOf(nearest).filter(maySignal);
     const cure = (behind[0] && ruleOf(behind[0])?.cure(root, false)) ?? 'holder';
@@ -254,16 +251,17 @@ class Planner {
           maySignal(session) ? this.stepToEnd(session) : (session.obstacles ?? []).map(stepToClear),
         );
     if (cure === 'terminate waiters') return waiting.map(stepToTerminate);
-    if (cure === 'cancel waiters')
-      return waiting.map((target) => ({ action: 'cancel', target, scope: 'statement' }));
+    if (cure === 'cancel waiters') return waiting.map(stepToCancel);
     if (root.prepared)
-      return rulesOf(root.instance).preparedAdvice(root) ? [] : [{ action: 'roll back', target: root }];
+      return rulesOf(root.instance).commands.preparedAdvice(root)
+        ? []
+        : [{ action: 'roll back', target: root }];
     // No signal ends a process in I/O. Releasing a hold costs nothing, so nothing else is offered for one.
-    if (!root.backend || root.activity === 'in I/O' || root.backend.hold) return [];
+    if (!isProcess(root) || root.activity === 'in I/O' || root.backend.hold) return [];
     return maySignal(ownerOf(root)) ? [this.stepToEnd(ownerOf(root))] : [];
   }
 
-  private stepToEnd(session: Node): Step {
+  private stepToEnd(session: Process): Step {
     return whyCancelFails(session) || session.instance.source === 'titles'
       ? stepToTerminate(session)
       : { action: 'cancel', target: session };
@@ -275,7 +273,8 @@ class Planner {
     const mayKeepLocks = ({ action, target }: Step): boolean =>
       action === 'cancel' &&
       target.wait?.kind !== 'standby' &&
-      target.backend!.type !== 'autovacuum worker' &&
+      isProcess(target) &&
+      !effectOf(target).cancelIsEnough &&
       this.graph.sessionOf(target).some((member) => member.contended);
     if (!steps.some(mayKeepLocks)) return [first];
     const harder = steps.map((step): Step =>
@@ -288,8 +287,9 @@ class Planner {
   private remedy(steps: Step[], ended: Node[] = [], condition = ''): Remedy {
     const signalled = distinct(
       steps
-        .filter(({ action, target }) => /^(cancel|terminate|kill)$/.test(action) && target.backend)
-        .map(({ target }) => target),
+        .filter(({ action }) => /^(cancel|terminate|kill)$/.test(action))
+        .map(({ target }) => target)
+        .filter(isProcess),
     );
     // A stopped process acts on no signal until it is resumed.
     const resumes = signalled
@@ -299,12 +299,10 @@ class Planner {
     const clearings = signalled
       .filter(canBeWoken)
       .flatMap(({ obstacles = [] }) => obstacles.map(stepToClear));
-    const byAction = new Map(
-      [...groupBy([...steps, ...resumes, ...clearings], (step) => step.action)].map(([action, same]) => [
-        action,
-        [...new Map(same.map((step) => [step.target, step])).values()],
-      ]),
+    const once = new Map(
+      [...steps, ...resumes, ...clearings].map((step) => [`${step.action} ${step.target.id}`, step]),
     );
+    const byAction = groupBy(once.values(), (step) => step.action);
     const targets = (action: Step['action']): Node[] =>
       byAction.get(action)?.map(({ target }) => target) ?? [];
     const reason =
@@ -315,7 +313,7 @@ class Planner {
     const losses = distinct([...byAction.values()].map(lossOf));
     const actions = [...byAction.values()].flat().map(actionOf);
     // A hold that idles is a lock taken through SQL, and its transaction ends with it.
-    const isLockHold = ({ backend }: Node): boolean => isIdle(backend!);
+    const isLockHold = ({ backend }: Node): boolean => backend !== undefined && isIdle(backend);
     return {
       title: capitalised(condition + phrases.join(' and ')) + (reason ? ` (${reason})` : ''),
       commands: [...byAction].flatMap(([action, same]) =>
@@ -323,10 +321,10 @@ class Planner {
           commandFor,
         ),
       ),
-      action: actions[0]!,
+      action: actions[0] ?? null,
       actions,
       steps: [...byAction.values()].flat(),
-      ...reliefOf(this.finding, {
+      ...freedBy(this.finding, {
         terminated: [
           ...ended,
           ...targets('terminate'),
@@ -345,9 +343,11 @@ class Planner {
 const canBeWoken = ({ obstacles = [] }: Node): boolean =>
   obstacles.every(({ program, fifo }) => program ?? fifo);
 
+const stepToCancel = (target: Node): Step => ({ action: 'cancel', target, scope: 'statement' });
+
 /** A server that takes no connections takes no SQL either. */
-const stepToTerminate = (target: Node): Step =>
-  target.backend!.process?.startTicks !== undefined
+const stepToTerminate = (target: Process): Step =>
+  target.backend.process?.startTicks !== undefined
     ? { action: 'kill', target, signal: 'TERM' }
     : { action: 'terminate', target };
 
@@ -359,20 +359,13 @@ function adviceFor(root: Node): string | null {
     );
   if (root.kind === 'prepared')
     return (
-      rulesOf(root.instance).preparedAdvice(root) ??
-      (root.prepared
-        ? null
-        : 'Find its gid in pg_prepared_xacts, and commit or roll it back as its owner or a superuser')
+      rulesOf(root.instance).commands.preparedAdvice(root) ??
+      (root.prepared ? null : rulesOf(root.instance).words.findPrepared)
     );
-  if (root.kind !== 'backend') return root.gone ? null : root.explanation?.advice || null;
+  if (!isProcess(root)) return root.gone ? null : root.explanation?.advice || null;
   if (root.activity === 'in I/O') return `For ${fullLabel(root)}, ${CHECK_STORAGE}`;
   if (root.activity === 'stopped') return null;
   if (root.explanation?.advice) return root.explanation.advice;
-  if (root.backend!.type === 'checkpointer')
-    return 'Wait for the checkpoint; with log_checkpoints on, the log says how it goes';
-  if (root.backend!.type === 'startup')
-    return 'End the transaction on the primary whose lock this standby is replaying; never signal the startup process';
-  return maySignal(ownerOf(root))
-    ? null
-    : `Wait for the ${root.backend!.type}, or stop it through the feature that runs it`;
+  const { instead } = effectOf(ownerOf(root));
+  return instead ? (effectOf(root).instead ?? instead) : null;
 }

@@ -1,8 +1,9 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import { isIdle, type LocalProcess } from '../../agent/observation/types.js';
+import { contendedKindsOf, holdsAdvisoryLock } from '../engines/locks.js';
 import { applicationOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { ownerOf, type Node } from '../graph/node.js';
+import { isProcess, ownerOf, type Node, type Process, type Waiting } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 
 /** These carry the connections of many programs, so sharing one says nothing. */
@@ -13,49 +14,47 @@ export const isRelay = ({ command }: LocalProcess): boolean =>
 
 /** Behind a pooler, the backend's own client is the pooler. */
 export const clientHostOf = ({ pooled, backend }: Node): string =>
-  (pooled ? pooled.address : backend!.client)?.replace(/:\d+$/, '') ?? 'local';
+  (pooled ? pooled.address : backend?.client)?.replace(/:\d+$/, '') ?? 'local';
 
 /** Equal for the connections that look like one program's. */
 export const programOf = (node: Node): string =>
-  [clientHostOf(node), node.pooled?.pid, (node.pooled ?? node.backend!).user, applicationOf(node)].join('\0');
+  [clientHostOf(node), node.pooled?.pid, (node.pooled ?? node.backend)?.user, applicationOf(node)].join('\0');
 
-function haveOneClient(root: Node, waiter: Node): boolean {
-  const [own, other] = [root.backend!, waiter.backend!];
+function haveOneClient(root: Process, waiter: Process): boolean {
+  const [own, other] = [root.backend, waiter.backend];
   const [process, otherProcess] = [own.process?.client, other.process?.client];
   if (root.instance !== waiter.instance) return false;
   if (process && otherProcess && !isRelay(process)) return process.pid === otherProcess.pid;
   if (root.pooled?.pid && waiter.pooled?.pid) return root.pooled.pid === waiter.pooled.pid;
   // An address and a login prove little, but ending the holder of an advisory lock lets a second one in.
-  const guardsWork = own.state === 'idle' && root.contended?.every(({ type }) => type === 'advisory');
-  return guardsWork === true && clientHostOf(root) === clientHostOf(waiter) && own.user === other.user;
+  const protectsWork =
+    own.state === 'idle' && root.contended && contendedKindsOf(root).every((kind) => kind === 'advisory');
+  return protectsWork === true && clientHostOf(root) === clientHostOf(waiter) && own.user === other.user;
 }
 
 /** The waiters that stand directly before a session whose client also has the idle root at the head of its chain. */
-export function waitersBetween({ roots, behind }: FindingGraph): Node[] {
-  const idle = roots.filter(({ backend }) => backend && isIdle(backend));
+export function waitersBetween({ roots, behind }: FindingGraph): Process[] {
+  const idle = roots.filter(isProcess).filter(({ backend }) => isIdle(backend));
   return distinct(
     idle.flatMap((root) => {
       const chain = reachable(behind.get(root) ?? [], (node) => behind.get(node) ?? []);
-      const bySession = groupBy(chain, ownerOf);
+      const bySession = groupBy([...chain].filter(isProcess), ownerOf);
       // Those in one queue take their turns in any case.
-      const standsBetween = (node: Node): boolean =>
+      const standsBetween = (node: Waiting): boolean =>
         (behind.get(node) ?? []).some(
           (next) =>
-            next.backend &&
+            isProcess(next) &&
             ownerOf(next) !== ownerOf(node) &&
-            next.wait!.what !== node.wait!.what &&
+            next.wait.what !== node.wait.what &&
             haveOneClient(root, ownerOf(next)),
         );
-      const isOwn = (session: Node): boolean =>
-        session.backend!.process?.client?.pid === root.backend!.process?.client?.pid;
-      const guardsWork = root.contended?.some(({ type }) => type === 'advisory') ?? false;
+      const isOwn = (session: Process): boolean =>
+        session.backend.process?.client?.pid === root.backend.process?.client?.pid;
+      const protectsWork = holdsAdvisoryLock(root);
       return [...bySession]
         .filter(
           ([session, parts]) =>
-            session.backend &&
-            session !== root &&
-            (guardsWork || !isOwn(session)) &&
-            parts.some(standsBetween),
+            session !== root && (protectsWork || !isOwn(session)) && parts.some(standsBetween),
         )
         .map(([session]) => session);
     }),

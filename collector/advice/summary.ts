@@ -11,7 +11,14 @@ import {
   waitClause,
 } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { isClientSession, isQueuedClient, targetsOf, type Node } from '../graph/node.js';
+import {
+  hasWait,
+  isClientSession,
+  isQueuedClient,
+  targetsOf,
+  type Node,
+  type Waiting,
+} from '../graph/node.js';
 import { capitalised, count, listOf } from '../text/words.js';
 
 const CLAUSES_SHOWN = 2;
@@ -20,15 +27,14 @@ const CLAUSES_SHOWN = 2;
 export function summarise(finding: FindingGraph): string {
   const { kind, cycle, roots, blocked } = finding;
   // The order of a queue is often a guess, but no root or cycle rests on an unconfirmed one.
-  const isGuess = ({ wait }: Node): boolean => wait!.evidence === 'inferred' && !wait!.queue;
-  const awaits = (node: Node, root: Node): boolean =>
-    node.wait!.on.includes(root) || (isQueuedClient(node) && targetsOf(node.wait!.on[0]!).includes(root));
+  const isGuess = ({ wait }: Waiting): boolean => wait.evidence === 'inferred' && !wait.queue;
+  const awaits = (node: Waiting, root: Node): boolean =>
+    node.wait.on.includes(root) || (isQueuedClient(node) && targetsOf(node.wait.on[0]!).includes(root));
+  const [root] = roots;
   const guessed =
     kind === 'deadlock'
       ? cycle.some(isGuess)
-      : roots[0]!.backend &&
-        !roots[0]!.contended &&
-        blocked.every((node) => !awaits(node, roots[0]!) || isGuess(node));
+      : root?.backend && !root.contended && blocked.every((node) => !awaits(node, root) || isGuess(node));
   const sentence = kind === 'deadlock' ? summariseDeadlock(finding) : summariseBlocking(finding);
   return `${capitalised(sentence)}${guessed ? ' (inferred)' : ''}.`;
 }
@@ -46,8 +52,8 @@ function summariseDeadlock(finding: FindingGraph): string {
   const tail =
     behind.length > 0 ? `, and ${listOf(behind)} ${others + queued > 1 ? 'wait' : 'waits'} behind` : '';
   if (sessions.length > 1) {
-    const objects = distinct(cycle.flatMap(({ wait }) => wait!.object ?? []));
-    return `${listOf(sessions.map(nameOf))} wait for each other${routeOf(roots, cycle)}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
+    const objects = distinct(cycle.flatMap(({ wait }) => wait.object ?? []));
+    return `${listOf(sessions.map(nameOf))} wait for each other${routeOf(roots.filter(hasWait), cycle)}${objects.length > 0 ? `, over ${listOf(objects, 2)}` : ''}${tail}`;
   }
   const [session] = sessions;
   const clauses = cycle.slice(0, CLAUSES_SHOWN).map((node) => `${node.label} ${waitClause(node)}`);
@@ -59,7 +65,7 @@ function summariseDeadlock(finding: FindingGraph): string {
   return (particular ?? `${fullLabel(session)} is deadlocked with itself: ${clauses.join(', and ')}`) + tail;
 }
 
-function routeOf(members: Node[], cycle: Node[]): string {
+function routeOf(members: Waiting[], cycle: Node[]): string {
   if (spansServers(members)) return ' across servers';
   const across = rulesOf(members[0]!.instance).routeAcross(members);
   if (across) return ` ${across}`;
@@ -83,7 +89,7 @@ function summariseBlocking(finding: FindingGraph): string {
   }
   const rootSessions = new Set(sessionsOf(roots));
   const others = sessions.filter((session) => !rootSessions.has(session));
-  const object = blocked.find(({ backend, wait }) => backend && wait!.object)?.wait!.object;
+  const object = blocked.find(({ backend, wait }) => backend && wait.object)?.wait.object;
   const queued = queuedClientsOf(blocked);
   const pools = listOf(distinct(queued.map(({ pooled }) => pooled!.pool)), 2);
   const clients = `${count(queued.length, 'client')} queued for ${pools}`;

@@ -1,9 +1,148 @@
+/**
+ * What the core asks of an engine, besides its kinds of waits. The core itself knows only the words of an observation:
+ * the type `client backend`, the states `active` and `idle…`, and the types of wait events, such as `Lock` and `IO`.
+ */
+import type { SignalAction } from '../../agent/agent.js';
 import type { Frame } from '../../agent/host/stacks/stack-schema.js';
-import type { BlindSpot, Engine, Instance, Lock } from '../../agent/observation/types.js';
+import type {
+  BlindSpot,
+  Engine,
+  Instance,
+  Lock,
+  PreparedTransaction,
+} from '../../agent/observation/types.js';
 import type { FindingGraph } from '../graph/findings.js';
-import type { Activity, Node } from '../graph/node.js';
+import type { Activity, Node, Process, Waiting } from '../graph/node.js';
 import type { InferredSlices, QuerySlices } from '../graph/slices.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
+
+/**
+ * `transaction`: whoever waits for it wants a row that this transaction has written. `row queue`: only the first place
+ * in line for such a row. `advisory`: an application's own, which may outlast a transaction. `presence`: every
+ * transaction has one from its start, and no statement takes it.
+ */
+export type LockKind = 'transaction' | 'row queue' | 'advisory' | 'presence' | 'other';
+
+/** What sessions queue for, as a person would name it. The name stays the same from turn to turn. */
+export interface QueueSubject {
+  kind: 'rows' | 'object';
+  name: string;
+}
+
+export interface LockRules {
+  /** The weakest first. */
+  modes: string[];
+  conflicts(mode: string, other: string): boolean;
+  kindOf(lock: Pick<Lock, 'type'>): LockKind;
+  /** Transactions hold these on themselves, so they are news only when someone waits. */
+  isOwnIdentity(lock: Lock): boolean;
+  mayHaveWritten(session: Process): boolean;
+  /** Who must go on before `holder` gives up a lock. */
+  keeperOf(graph: WaitGraph, holder: Node, lock: Lock): Node;
+  subjectOf(waiter: Node): QueueSubject | undefined;
+  /** The listed locks of `holder` that came with the row which `waiter` wants. */
+  locksOfRow(holder: Node, waiter: Node): Lock[];
+}
+
+/** What the text of a statement says. */
+export interface StatementRules {
+  /** It runs work that no user is waiting for. */
+  isMaintenance(session: Node): boolean;
+  /** Whether its transaction is known to end with its statement, with nothing more from its client. */
+  commitsByItself(session: Process): boolean;
+  /** It runs a statement whose advisory locks all end with the transaction. */
+  takesOnlyTransactionLocks(session: Node): boolean;
+  asksForAdvisoryLock(query: string): boolean;
+  rollsBack(query: string): boolean;
+  couldTake(query: string, lock: Lock): boolean;
+}
+
+/** What a signal is meant to end: the locks that a session holds, its place in a queue, or its statement. */
+export type SignalScope = 'holder' | 'queued' | 'statement';
+
+export interface CommandText {
+  text: string;
+  /** Null if it can be run in any. */
+  database: string | null;
+  /** The right to signal other sessions is not enough for it. */
+  superuser?: true;
+  /** Only this role or a superuser may run it. Null if the role's name could not be read. */
+  owner?: string | null;
+}
+
+/** How ending one process differs from ending a client's ordinary statement. */
+export interface SignalEffect {
+  /** For a process that must not be signalled: what to do instead. */
+  instead?: string;
+  whyCancelFails?: string;
+  /** It has no savepoint, and cannot catch a cancel. */
+  cancelIsEnough?: boolean;
+  /** In place of its statement and transaction. */
+  loses?: string;
+  /** Completes "… and may leave". */
+  mayLeave?: string;
+}
+
+export interface CommandRules {
+  effectOf(process: Process): SignalEffect;
+  /** A condition that holds for as long as the session is in the way, whatever it runs meanwhile, and no longer. */
+  preconditionOf(session: Process, scope: SignalScope): string;
+  /** For sessions of one server. It does nothing to one whose precondition no longer holds. */
+  signal(action: SignalAction, targets: { session: Process; precondition: string }[]): CommandText;
+  rollBack(transaction: PreparedTransaction): CommandText;
+  rollBackLoses: string;
+  /** What to do about a prepared transaction, where it must not be rolled back by hand. */
+  preparedAdvice(transaction: Node): string | null;
+}
+
+/** What the engine will do by itself, in whole sentences. */
+export interface DetectorRules {
+  /** Where that does not depend on its deadlock detectors. */
+  ownResponse(finding: FindingGraph): string | null;
+  /** Whether one part's own detector sees this cycle, though it is drawn through other instances. */
+  isLocalCycle(cycle: Waiting[]): boolean;
+  /** For a deadlock that the detector of this instance sees. */
+  localResponse(instance: Instance, members: Waiting[], lastedMillis: number): string;
+  /** What a detector that spans the cluster will do about a deadlock whose waits it can all follow. */
+  globalResponse(deadlock: FindingGraph): string | null;
+}
+
+/** The engine's names for things, and its own advice. Events are named as in `IO/DataFileRead`. */
+export interface Words {
+  /** What a process that shows this event is doing, to follow "is". */
+  activityIn(event: string): string | undefined;
+  /** What it means that most sessions show this event, and what usually helps. */
+  crowdIn(event: string): { meaning: string; advice: string } | undefined;
+  /** What helps a queue for a lock that moves but does not drain. `holders` have their turn at this instant. */
+  queueAdvice(waiter: Node, holders: Node[]): string[];
+  /** What an open transaction holds, to follow "holds". Undefined if it is in nobody's way, and cannot be. */
+  holdingsOf(transaction: Node): string | undefined;
+  noticeAdvice: Record<'idle-transaction' | 'connection-slots' | 'pool-exhausted', string>;
+  /** For a prepared transaction whose name is not known. */
+  findPrepared: string;
+  /** The application name of its interactive client. */
+  shell: string;
+  /** The ways in which a session connects to a server itself. */
+  links: string;
+}
+
+/** What the server checks again as the guard signals, since the look is a moment old. */
+export interface Recheck {
+  /** What shows that the backend still serves the client that the rule names. */
+  sameClient?: 'application' | 'transaction' | 'state';
+  sameState: boolean;
+  notIdle: boolean;
+  /** At least `needed` of these, on its own server, still run the same statements. */
+  waiters: Process[];
+  needed: number;
+}
+
+/** What the guard needs before it signals anyone. */
+export interface GuardSupport {
+  mayBeCommitting(process: Process): boolean;
+  /** Further preconditions. They also fail if the target has begun to commit. */
+  preconditionsOf(target: Process, recheck: Recheck): string[];
+}
 
 /** What `doctor` checks of each instance. */
 export interface Ability {
@@ -18,25 +157,22 @@ export interface StackRules {
   inferSlices(query: QuerySlices, stacks: Map<Node, Frame[]>): InferredSlices | null;
 }
 
-/** All that the collector needs to know about one engine, besides its kinds of waits. */
 export interface EngineRules {
   /** Joins the processes of these instances into sessions, and names them. */
   identify(graph: WaitGraph, instances: Instance[]): void;
   /** What a process in mid-statement does. */
-  activityOf(graph: WaitGraph, node: Node): Activity;
-  /** Whether every wait of this process shows as a wait event or as a socket of its own making. */
-  reportsAllWaits(node: Node): boolean;
-  /** The types of locks that are another kind of wait than `lock`. */
-  otherLockTypes: string[];
-  /** Who must go on before `holder` gives up a lock. */
-  keeperOf(graph: WaitGraph, holder: Node, lock: Lock): Node;
-  /** Whether the processes of a session that spans instances never wait for each other's locks. */
-  sessionSharesLocks: boolean;
-  /** Where each instance has one standby that the engine manages: what it is called, and its node. */
-  mirror: { noun: string; of(graph: WaitGraph, instance: Instance): Node } | null;
+  activityOf(graph: WaitGraph, node: Process): Activity;
   /** Removes the waits that hold nobody up. Runs before the last pass. */
   prune(graph: WaitGraph): void;
   queries(graph: WaitGraph, findings: FindingGraph[]): QuerySlices[];
+
+  locks: LockRules;
+  statements: StatementRules;
+  commands: CommandRules;
+  detectors: DetectorRules;
+  words: Words;
+  /** Without it, the guard leaves this engine's sessions alone. */
+  guard?: GuardSupport;
   stacks?: StackRules;
 
   /** The name of an instance that is a part of a cluster, and not the one that users connect to. */
@@ -44,15 +180,7 @@ export interface EngineRules {
   /** What such parts are called. */
   partNoun: string;
   /** Completes "… wait for each other", if the members of a deadlock wait on more than one part. */
-  routeAcross(members: Node[]): string | null;
-  /** Whether one part's own detector sees this cycle, though it is drawn through other instances. */
-  isLocalCycle(cycle: Node[]): boolean;
-  /** What a detector that spans the cluster will do about a deadlock whose waits it can all follow. */
-  globalResponse(deadlock: FindingGraph): string | null;
-  /** What to do about a prepared transaction, where it must not be rolled back by hand. */
-  preparedAdvice(transaction: Node): string | null;
-  /** Whether reading pg_locks asks no other server, and so cannot hang with one. */
-  hasLocalLockView: boolean;
+  routeAcross(members: Waiting[]): string | null;
 
   abilities: Ability[];
   /** The newest release that we know of its product, if this one is newer. */

@@ -3,9 +3,11 @@ import { CITUS } from './citus/rules.js';
 import type { EngineRules } from './engine-rules.js';
 import { GREENPLUM } from './greenplum/rules.js';
 import { PGBOUNCER } from './pgbouncer/rules.js';
-import { POSTGRESQL } from './postgresql/rules.js';
+import { POSTGRESQL, type PostgresRules } from './postgresql/rules.js';
 
-const ENGINES: Record<Engine['family'], EngineRules> = {
+type Family = Engine['family'];
+
+const POSTGRES_FAMILY = {
   postgresql: POSTGRESQL,
   citus: CITUS,
   greenplum6: GREENPLUM,
@@ -14,5 +16,13 @@ const ENGINES: Record<Engine['family'], EngineRules> = {
   pgbouncer: PGBOUNCER,
 };
 
+const ENGINES: Record<Family, EngineRules> = { ...POSTGRES_FAMILY };
+
 /** A server that has never answered is known only by its process titles, which PostgreSQL's rules read. */
-export const rulesOf = ({ engine }: Instance): EngineRules => ENGINES[engine?.family ?? 'postgresql'];
+const familyOf = ({ engine }: Instance): Family => engine?.family ?? 'postgresql';
+
+export const rulesOf = (instance: Instance): EngineRules => ENGINES[familyOf(instance)];
+
+/** For PostgreSQL's kinds of waits, which see every instance of a look. Undefined for an engine of another family. */
+export const postgresRulesOf = (instance: Instance): PostgresRules | undefined =>
+  (POSTGRES_FAMILY as Partial<Record<Family, PostgresRules>>)[familyOf(instance)];

@@ -1,6 +1,4 @@
-import type { Backend } from '../../agent/observation/types.js';
-
-type WaitEvent = Backend['waitEvent'];
+import type { WaitEvent } from '../../agent/observation/schema.js';
 
 /** Wait events, and what a rule knows of each. */
 export class EventTable<T = true> {
@@ -18,7 +16,7 @@ export class EventTable<T = true> {
     this.byType = new Map(Object.entries(types));
   }
 
-  of(event: WaitEvent): T | undefined {
+  of(event: WaitEvent | null): T | undefined {
     if (!event) return undefined;
     // A lock may have the name of an event of another type.
     const named = event.type.endsWith('Lock') ? undefined : this.byName.get(event.name.toLowerCase());

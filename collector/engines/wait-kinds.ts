@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import type { EventClass, Node, WaitKind } from '../graph/node.js';
+import type { EventClass, Node, Waiting, WaitKind } from '../graph/node.js';
 import { WORKER } from './citus/worker-wait.js';
 import { COORDINATOR } from './distributed/coordinator.js';
 import { EventTable } from './events.js';
@@ -31,7 +31,7 @@ import { UNKNOWN } from './postgresql/waits/unknown.js';
 import type { WaitRule } from './wait-rule.js';
 
 /** In each pass, waits are looked for in this order. Where several kinds have words for one finding, the later speaks. */
-export const WAIT_RULES: Record<Exclude<WaitKind, 'group'>, WaitRule> = {
+export const WAIT_RULES = {
   lock: LOCK,
   program: PROGRAM,
   'resource-queue': RESOURCE_QUEUE,
@@ -60,6 +60,12 @@ export const WAIT_RULES: Record<Exclude<WaitKind, 'group'>, WaitRule> = {
   unknown: UNKNOWN,
 };
 
+declare module '../graph/node.js' {
+  interface WaitKinds extends Record<keyof typeof WAIT_RULES, true> {
+    group: true;
+  }
+}
+
 export const ruleOf = ({ wait }: Node): WaitRule | undefined =>
   wait && wait.kind !== 'group' ? WAIT_RULES[wait.kind] : undefined;
 
@@ -72,8 +78,8 @@ export function rulesAmong(nodes: Node[]): WaitRule[] {
 }
 
 /** What one waiter of each kind among these has to say. */
-export const wordsAmong = (nodes: Node[], part: 'hint' | 'moreRoom'): string[] =>
-  [...groupBy(nodes, ruleOf)].flatMap(([rule, [waiter]]) => rule?.[part]?.(waiter!) ?? []);
+export const wordsAmong = (nodes: Waiting[], part: 'hint' | 'moreRoom'): string[] =>
+  [...groupBy(nodes, ruleOf)].flatMap(([rule, [waiter]]) => rule?.[part]?.(waiter) ?? []);
 
 function classesBy(part: 'byName' | 'byType'): Record<string, EventClass> {
   const claimed = Object.entries(WAIT_RULES).flatMap(([kind, { events }]) =>

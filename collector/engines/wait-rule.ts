@@ -1,5 +1,5 @@
 import type { FindingGraph } from '../graph/findings.js';
-import type { Node, Timing } from '../graph/node.js';
+import type { Node, Process, Timing, Waiting } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import type { EventTable } from './events.js';
 
@@ -19,10 +19,10 @@ export interface QueueRule {
   /** What one of those who queue is called. */
   noun: string;
   /** What it queues for, as a person would name it. Those with one name in one place are in one queue. */
-  subjectOf(waiter: Node): { name: string; place: string } | undefined;
-  timeInQueue(waiter: Node): { millis: number; timing: Timing };
+  subjectOf(waiter: Waiting): { name: string; place: string } | undefined;
+  timeInQueue(waiter: Waiting): { millis: number; timing: Timing };
   /** `holders` have their turn at this instant. A hint replaces the one that says that nobody need be ended. */
-  advise(waiter: Node, holders: Node[]): { remedies: string[]; hint?: string };
+  advise(waiter: Waiting, holders: Node[]): { remedies: string[]; hint?: string };
 }
 
 /** All that waitgraph knows about one kind of wait. */
@@ -43,19 +43,19 @@ export interface WaitRule {
   prevention(deadlock: FindingGraph): string | null;
 
   /** Replaces the plain words for one session that is deadlocked with itself. */
-  describeDeadlock?(deadlock: FindingGraph, session: Node): string | null;
+  describeDeadlock?(deadlock: FindingGraph, session: Process): string | null;
   /** Replaces the plain words for a finding whose root `waiter` waits for. */
-  describeBlocking?(finding: FindingGraph, waiter: Node): string | null;
+  describeBlocking?(finding: FindingGraph, waiter: Waiting): string | null;
   /** Replaces the words for any `blocked` finding that has this wait, however far from the root. */
   describeWhole?(finding: FindingGraph): string | null;
   /** A signal that ends this wait whoever holds it up. It is offered last. */
-  lastResort?(waiter: Node): { title: string; signal: ShellSignal; loses: string } | null;
+  lastResort?(waiter: Waiting): { title: string; signal: ShellSignal; loses: string } | null;
   /** Absent if its waiters do not take turns, and so are never `contended`. */
   queue?: QueueRule;
   /** A sentence for any finding in which `waiter` has this wait. */
-  hint?(waiter: Node): string | null;
+  hint?(waiter: Waiting): string | null;
   /** How to let more through at once, which ends nobody and leaves the cause. */
-  moreRoom?(waiter: Node): string | null;
+  moreRoom?(waiter: Waiting): string | null;
   /** What the engine does when the peer is gone, if it does anything. */
   recovery?: string;
   /** A process in this wait may not act on a signal. */

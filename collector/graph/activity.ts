@@ -1,9 +1,9 @@
 import { isIdle, isStopped } from '../../agent/observation/types.js';
-import type { Activity, Node } from './node.js';
+import type { Activity, Process } from './node.js';
 
 /** What a process does, where that reads the same on every engine. */
-export function plainActivityOf(node: Node): Activity | undefined {
-  const backend = node.backend!;
+export function plainActivityOf(node: Process): Activity | undefined {
+  const backend = node.backend;
   const [process, earlier] = [backend.process, node.earlier?.process];
   // A debugger or strace stops a process for an instant at a time.
   if (isStopped(process) && isStopped(earlier)) return 'stopped';

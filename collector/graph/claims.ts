@@ -4,7 +4,7 @@ import type { Node } from './node.js';
 
 const indexes = new WeakMap<Instance, Map<number | null, Lock[]>>();
 
-/** The rows of pg_locks that a process holds or wants. */
+/** The locks that a process holds or wants. */
 export function locksOf({ instance, backend }: Node): Lock[] {
   let index = indexes.get(instance);
   if (!index) indexes.set(instance, (index = groupBy(instance.locks, ({ pid }) => pid)));
@@ -32,25 +32,19 @@ export const hasUnreadLocks = ({ instance: { lockSummary }, backend, prepared }:
   lockSummary !== undefined &&
   (backend?.stateChangedAt ?? prepared?.preparedAt ?? 0) >= (lockSummary.readAt ?? 0);
 
-const TAG_COLUMNS = [
-  'locktype',
-  'database',
-  'relation',
-  'page',
-  'tuple',
-  'virtualxid',
-  'transactionid',
-  'classid',
-  'objid',
-  'objsubid',
-] as const;
+export const locksHeldBy = (node: Node): Lock[] =>
+  node.backend
+    ? locksOf(node)
+    : node.instance.locks.filter(
+        ({ pid, transaction }) => pid === null && transaction === node.prepared?.transaction,
+      );
 
-/** A tag is these columns of pg_locks, joined by slashes. A virtual transaction id has one of its own, so it is not split. */
-export function tagColumns({ tag, type }: Lock): Partial<Record<(typeof TAG_COLUMNS)[number], number>> {
-  const values = type === 'virtualxid' ? [] : tag.split('/');
-  return Object.fromEntries(
-    TAG_COLUMNS.flatMap((column, index) =>
-      /^\d+$/.test(values[index] ?? '') ? [[column, Number(values[index])]] : [],
+/** Equal for all the locks of a look that are on one object. */
+export const objectKeyOf = ({ server }: Instance, { tag }: Lock): string => `${server} ${tag}`;
+
+export const wantedOn = (instances: Instance[]): Set<string> =>
+  new Set(
+    instances.flatMap((instance) =>
+      instance.locks.flatMap((lock) => (lock.granted ? [] : objectKeyOf(instance, lock))),
     ),
   );
-}

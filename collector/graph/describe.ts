@@ -1,7 +1,18 @@
 import { distinct } from '../../agent/collections.js';
+import type { Instance } from '../../agent/observation/schema.js';
 import type { LocalProcess } from '../../agent/observation/types.js';
 import { duration, listOf } from '../text/words.js';
-import { isClientSession, isQueuedClient, isWaiter, namedServerOf, ownerOf, type Node } from './node.js';
+import { eventName } from './lasting.js';
+import {
+  isClientSession,
+  isProcess,
+  isQueuedClient,
+  isWaiter,
+  namedServerOf,
+  ownerOf,
+  type Node,
+  type Process,
+} from './node.js';
 import { processorWords, sleepsUnexplained } from './processor.js';
 
 export function ageOf({ instance }: Node, time: number | null | undefined): number | null {
@@ -11,11 +22,10 @@ export function ageOf({ instance }: Node, time: number | null | undefined): numb
 export const CHECK_STORAGE = "check its storage and the kernel's log; no signal ends this state";
 
 /** The sessions that these nodes belong to, by their leader or coordinator backend. */
-export const sessionsOf = (nodes: Node[]): Node[] =>
-  distinct(nodes.filter((node) => node.backend).map(ownerOf));
+export const sessionsOf = (nodes: Node[]): Process[] => distinct(nodes.filter(isProcess).map(ownerOf));
 
 /** One that a backend opened, as with dblink, is counted as that backend. */
-export const queuedClientsOf = (nodes: Node[]): Node[] =>
+export const queuedClientsOf = <T extends Node>(nodes: T[]): T[] =>
   nodes.filter((node) => isQueuedClient(node) && !node.caller);
 
 /** A process or a queued client that waits. Groups and other stand-ins do not count. */
@@ -43,39 +53,40 @@ export function stateOf(node: Node): string {
     const age = ageOf(node, since);
     return age === null ? text : `${text} for ${duration(age)}`;
   };
-  const inEvent = (): string => `waiting on ${backend!.waitEvent!.type}/${backend!.waitEvent!.name}`;
-  if (backend?.hold) {
+  if (node.kind === 'prepared') return lasting('undecided', prepared?.preparedAt);
+  if (!backend) return node.kind === 'standby' ? 'not confirming commits' : 'stalled';
+  const inEvent = backend.waitEvent && `waiting on ${eventName(backend.waitEvent)}`;
+  if (backend.hold) {
     const { state, leftMillis } = backend.hold;
     return `${state} (${leftMillis === null ? 'an expired hold' : `a hold, ${duration(leftMillis)} left`})`;
   }
   switch (node.activity) {
     case 'idle':
-      return lasting('idle', backend!.state === 'idle' ? backend!.stateChangedAt : null);
+      return lasting('idle', backend.state === 'idle' ? backend.stateChangedAt : null);
     case 'idle in transaction':
       return lasting(
-        backend!.state!.includes('aborted') ? 'idle in a failed transaction' : 'idle in a transaction',
-        backend!.stateChangedAt,
+        backend.state?.includes('aborted') ? 'idle in a failed transaction' : 'idle in a transaction',
+        backend.stateChangedAt,
       );
     case 'working':
-      if (backend!.state === null) return backend!.waitEvent ? inEvent() : processorWords(node);
+      if (backend.state === null) return inEvent ?? processorWords(node);
       if (sleepsUnexplained(node) || node.processor === 'starved') {
-        const age = ageOf(node, backend!.queryStartedAt);
+        const age = ageOf(node, backend.queryStartedAt);
         return processorWords(node) + (age === null ? '' : ` in a ${duration(age)} old statement`);
       }
-      return lasting('running a statement', backend!.queryStartedAt);
+      return lasting('running a statement', backend.queryStartedAt);
     case 'sleeping':
       return 'sleeping';
     case 'waiting':
-      return inEvent();
+      return inEvent ?? 'waiting';
     case 'stopped':
-      return backend!.process!.state === 't' ? 'stopped by a debugger' : 'stopped by a signal';
+      return backend.process?.state === 't' ? 'stopped by a debugger' : 'stopped by a signal';
     case 'in I/O':
-      return `stuck in uninterruptible I/O${backend!.waitEvent?.type === 'IO' ? ` (${backend!.waitEvent.name})` : ''}`;
+      return `stuck in uninterruptible I/O${backend.waitEvent?.type === 'IO' ? ` (${backend.waitEvent.name})` : ''}`;
     case 'unseen':
       return 'in a state that cannot be seen';
     case undefined:
-      if (node.kind === 'prepared') return lasting('undecided', prepared?.preparedAt);
-      return node.kind === 'standby' ? 'not confirming commits' : 'stalled';
+      return 'stalled';
   }
 }
 
@@ -99,7 +110,7 @@ export function evidenceOf({ wait }: Node, target?: Node): 'observed' | 'inferre
 export const processLabel = ({ command, pid }: LocalProcess): string => `${command}, pid ${pid}`;
 
 /** `version` is the product's name and then its number. */
-export const productOf = (version: string): string => version.split(' ')[0]!;
+export const productOf = ({ engine }: Instance): string => engine?.version.split(' ')[0] ?? 'The engine';
 
 /** For a headline: whoever is paged knows their applications, and no pids. */
 export function nameOf(node: Node): string {

@@ -1,23 +1,33 @@
-import { distinct, groupBy, remember } from '../../agent/collections.js';
-import { isFrozen, isGroup, ownerOf, sessionKey, targetsOf, type Node } from './node.js';
+import { distinct, groupBy, remember, type NonEmpty } from '../../agent/collections.js';
+import {
+  hasWait,
+  isFrozen,
+  isGroup,
+  ownerOf,
+  sessionKey,
+  targetsOf,
+  waitersAmong,
+  type Node,
+  type Waiting,
+} from './node.js';
 import { deadlocks, reachable, shortestCycle, stuckNodes, type Need, type NeedOf } from './reduce.js';
 
 /** The shape of a finding, before any words. */
 export interface FindingGraph {
   kind: 'deadlock' | 'blocked' | 'orphaned' | 'contended';
   roots: Node[];
-  blocked: Node[];
-  cycle: Node[];
+  blocked: Waiting[];
+  cycle: Waiting[];
   /** Roots that are only candidates for what some wait is on. They are listed, but never accused. */
   suspects: Node[];
   /** A spanning tree: each blocked node is under the one nearest the roots that it waits for. */
-  behind: Map<Node, Node[]>;
+  behind: Map<Node, Waiting[]>;
 }
 
 /** The waits that stood still through both looks. No other may make a deadlock. */
 export const everyEdge: NeedOf<Node> = ({ wait }) => (wait?.passing ? null : wait);
 const holderEdges = (node: Node): Need<Node> | null =>
-  everyEdge(node) && (node.wait!.queue ? { needs: 'all', on: node.wait!.queue.holders } : node.wait);
+  everyEdge(node) && (node.wait?.queue ? { needs: 'all', on: node.wait.queue.holders } : node.wait);
 const certainEdges: NeedOf<Node> = (node) => (node.wait?.queue?.certain ? everyEdge : holderEdges)(node);
 const real = (nodes: Iterable<Node>): Node[] => [...nodes].filter((node) => !isGroup(node));
 
@@ -25,7 +35,7 @@ const real = (nodes: Iterable<Node>): Node[] => [...nodes].filter((node) => !isG
 function findDeadlocks(
   nodes: Node[],
   queueEdges: NeedOf<Node>,
-): { members: Node[]; cycle: Node[]; edges: NeedOf<Node> }[] {
+): { members: Node[]; cycle: Waiting[]; edges: NeedOf<Node> }[] {
   const hard = deadlocks(nodes, holderEdges);
   const taken = new Set(real(hard.flat()));
   const soft = deadlocks(
@@ -34,7 +44,7 @@ function findDeadlocks(
   );
   const describe = (edges: NeedOf<Node>) => (members: Node[]) => ({
     members: real(members),
-    cycle: shortestCycle(members, edges, isGroup),
+    cycle: shortestCycle(members, edges, isGroup).filter(hasWait),
     edges,
   });
   return [...hard.map(describe(holderEdges)), ...soft.map(describe(queueEdges))];
@@ -55,10 +65,7 @@ export function doubtfulWaiters(nodes: Node[]): Node[] {
 }
 
 export function findingsIn(nodes: Node[]): FindingGraph[] {
-  const waiters = new Map<Node, Node[]>();
-  for (const node of nodes)
-    for (const target of targetsOf(node)) remember(waiters, target, () => []).push(node);
-  const waitersOf = (node: Node): Node[] => waiters.get(node) ?? [];
+  const waitersOf = waitersAmong(nodes);
   /** The distributed session that all of these are part of, if there is one. A missing peer is part of its waiters'. */
   const queryOf = (members: Node[]): string | undefined => {
     const processes = members.flatMap((node) =>
@@ -68,7 +75,7 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
     return other === undefined && session ? session : undefined;
   };
   // A query hangs in the same way on every segment, and has one cure.
-  const byQuery = <T>(parts: T[], membersOf: (part: T) => Node[]): T[][] => [
+  const byQuery = <T>(parts: T[], membersOf: (part: T) => Node[]): NonEmpty<T>[] => [
     ...groupBy(parts, (part) => queryOf(membersOf(part)) ?? part).values(),
   ];
 
@@ -88,27 +95,27 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
     (node) => node.gone ?? isHung(node),
   );
   // Whoever has only just joined a queue behind these will not get through either.
-  const hasJoined = (node: Node): boolean =>
-    node.wait!.passing ?? (isGroup(node) && node.wait!.needs === 'all');
-  const stuckWaitersOf = (node: Node): Node[] =>
+  const hasJoined = (node: Waiting): boolean =>
+    node.wait.passing ?? (isGroup(node) && node.wait.needs === 'all');
+  const stuckWaitersOf = (node: Node): Waiting[] =>
     waitersOf(node).filter((waiter) => stuck.has(waiter) || hasJoined(waiter));
 
   const findings = byQuery(cycles, ({ members }) => members).map((same) =>
     grow(
       'deadlock',
       same.flatMap(({ members }) => members),
-      same[0]!.cycle,
+      same[0].cycle,
       stuckWaitersOf,
     ),
   );
   // While one executor waits for a lock, the others of its query that still work are not why it is stuck.
   const lockedOut = new Set(nodes.filter((node) => node.wait?.kind === 'lock').map(ownerOf));
   const isBystander = (node: Node): boolean =>
-    (node.owner !== undefined || waitersOf(node).every(({ wait }) => wait!.delegated === 'to workers')) &&
+    (node.owner !== undefined || waitersOf(node).every(({ wait }) => wait.delegated === 'to workers')) &&
     lockedOut.has(ownerOf(node)) &&
     !node.contended &&
     !isFrozen(node);
-  const ends = nodes.filter((node) => !node.wait && waiters.has(node) && !isBystander(node));
+  const ends = nodes.filter((node) => !node.wait && waitersOf(node).length > 0 && !isBystander(node));
   const rootsOf = (some: Node[], next: (node: Node) => Node[]): Node[][] =>
     byQuery(joinedByWaiters(some, next), (roots) => roots).map((same) => same.flat());
   const missing = ends.filter((node) => node.gone && !deadlockedQueries.has(queryOf([node]) ?? ''));
@@ -122,9 +129,9 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
       .filter(sessionKey)
       .map(ownerOf),
   );
-  const freeableWaitersOf = (node: Node): Node[] =>
+  const freeableWaitersOf = (node: Node): Waiting[] =>
     waitersOf(node).filter((waiter) => !doomed.has(ownerOf(waiter)));
-  const isOnlyALink = ({ wait, contended }: Node): boolean => !!wait!.atRest && !!contended;
+  const isOnlyALink = ({ wait, contended }: Waiting): boolean => !!wait.atRest && !!contended;
   const present = ends.filter((node) => !node.gone);
   for (const roots of rootsOf(present, freeableWaitersOf)) {
     const finding = grow('blocked', roots, [], roots.some(isFrozen) ? waitersOf : freeableWaitersOf);
@@ -145,7 +152,7 @@ function isJustRunning({ roots, blocked }: FindingGraph): boolean {
     activity === 'unseen' ||
     (owner !== undefined && activity !== 'sleeping' && activity !== 'stopped' && activity !== 'in I/O');
   const sessions = new Set(processes.map((node) => node.session ?? ownerOf(node)));
-  const isOneRequest = sessions.size === 1 || blocked.every(({ wait }) => wait!.delegated);
+  const isOneRequest = sessions.size === 1 || blocked.every(({ wait }) => wait.delegated);
   return isOneRequest && roots.some(isBusy);
 }
 
@@ -166,12 +173,12 @@ function joinedByWaiters(ends: Node[], waitersOf: (node: Node) => Node[]): Node[
 function grow(
   kind: FindingGraph['kind'],
   roots: Node[],
-  cycle: Node[],
-  waitersOf: (node: Node) => Node[],
+  cycle: Waiting[],
+  waitersOf: (node: Node) => Waiting[],
 ): FindingGraph {
   const seen = new Set(roots);
   const order = [...roots];
-  const behind = new Map<Node, Node[]>();
+  const behind = new Map<Node, Waiting[]>();
   for (const parent of order) {
     const hops = [parent];
     for (const hop of hops) {
@@ -196,10 +203,10 @@ function grow(
   return {
     kind,
     roots: kind === 'deadlock' ? roots : roots.toSorted(worstFirst),
-    blocked: order.slice(roots.length),
+    blocked: order.slice(roots.length).filter(hasWait),
     cycle,
     suspects:
-      kind === 'blocked' ? roots.filter((root) => waitersOf(root).every(({ wait }) => wait!.candidates)) : [],
+      kind === 'blocked' ? roots.filter((root) => waitersOf(root).every(({ wait }) => wait.candidates)) : [],
     behind,
   };
 }

@@ -1,26 +1,34 @@
-import { isFrozen, statementWait, type Node, type Wait, type WaitKind } from './node.js';
+import type { WaitEvent } from '../../agent/observation/schema.js';
+import {
+  isFrozen,
+  statementWait,
+  type Node,
+  type Process,
+  type Wait,
+  type WaitKind,
+  type WithEvent,
+} from './node.js';
 import { hasSameWaitEvent, type WaitGraph } from './wait-graph.js';
 
-export const eventName = ({ backend }: Node): string =>
-  `${backend!.waitEvent!.type}/${backend!.waitEvent!.name}`;
+export const eventName = ({ type, name }: WaitEvent): string => `${type}/${name}`;
 
 /** A process that no rule has given a wait yet, and that showed one event in both looks. */
-export const isUnexplained = (node: Node): boolean =>
-  !node.wait && !isFrozen(node) && node.backend!.waitEvent !== null && hasSameWaitEvent(node);
+export const isUnexplained = (node: Process): boolean =>
+  !node.wait && !isFrozen(node) && node.backend.waitEvent !== null && hasSameWaitEvent(node);
 
-export function waitingFor(graph: WaitGraph, kind: WaitKind): Node[] {
+export function waitingFor(graph: WaitGraph, kind: WaitKind): WithEvent[] {
   return graph.withEvents.filter((node) => node.event === kind && isUnexplained(node));
 }
 
 /** A busy process can show one event in every look. Only the kernel can tell that it slept right through. */
 export function neverWoke({ backend, earlier }: Node): boolean {
-  const [now, before] = [backend!.process, earlier?.process];
+  const [now, before] = [backend?.process, earlier?.process];
   return now?.state === 'S' && before?.state === 'S' && now.sleeps === before.sleeps;
 }
 
 /** A wait that a statement may enter many times, so that each sleep is a new one. */
-export function sleepWait(node: Node, wait: Parameters<typeof statementWait>[1]): Wait {
-  const { queryStartedAt, process } = node.backend!;
+export function sleepWait(node: Process, wait: Parameters<typeof statementWait>[1]): Wait {
+  const { queryStartedAt, process } = node.backend;
   return statementWait(node, { signature: `${wait.kind} ${queryStartedAt} ${process?.sleeps}`, ...wait });
 }
 

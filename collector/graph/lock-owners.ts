@@ -1,13 +1,14 @@
 import { remember } from '../../agent/collections.js';
 import type { Instance, Lock, PreparedTransaction } from '../../agent/observation/types.js';
 import type { Node } from './node.js';
+import { WaitGraph } from './wait-graph.js';
 
 interface Arrival {
   lock: Lock;
   node: Node;
 }
 
-/** The process or prepared transaction that a row of pg_locks belongs to. */
+/** The process or prepared transaction that a lock belongs to. */
 export function lockOwners(
   nodes: Map<string, Node>,
   instance: Instance,
@@ -19,7 +20,10 @@ export function lockOwners(
       : nodes.get(`${instance.server}/${pid}`)!;
 }
 
-export function preparedNode(
+export const preparedNodesOf = ({ nodes }: WaitGraph, instance: Instance): Node[] =>
+  instance.prepared.map((one) => preparedNode(nodes, instance, one.transaction ?? one.xid, one));
+
+function preparedNode(
   nodes: Map<string, Node>,
   instance: Instance,
   key: string,
@@ -30,7 +34,7 @@ export function preparedNode(
   return remember(nodes, id, () => ({ id, kind: 'prepared', label, instance, wait: null, prepared }));
 }
 
-/** Before PostgreSQL 14 there is no waitstart, and the statement's start is the best guess. */
+/** Where the server does not date waits, the statement's start is the best guess. */
 export function byArrival(a: Arrival, b: Arrival): number {
   const arrival = ({ lock, node }: Arrival): number =>
     lock.waitStartedAt ?? node.backend?.queryStartedAt ?? 0;

@@ -1,3 +1,5 @@
+import { remember } from '../../agent/collections.js';
+import type { WaitEvent } from '../../agent/observation/schema.js';
 import type { Backend, Instance, Lock, PreparedTransaction, Program } from '../../agent/observation/types.js';
 import type { Need } from './reduce.js';
 
@@ -18,17 +20,17 @@ export interface Node {
   instance: Instance;
   wait: Wait | null;
   /** The leader or coordinator backend of a worker or executor. */
-  owner?: Node;
+  owner?: Process;
   /** It is a parallel worker, and shares its owner's locks. */
   isWorker?: true;
   /** Equal for all the processes of a session that spans several instances. */
   session?: string;
   /** The backend that waits for this one's answer, over dblink or the like. */
-  caller?: Node;
+  caller?: Process;
   /** For a backend, the client that a pooler lets it serve. For a `client` node, that client while it queues. */
   pooled?: PooledClient;
   /** For a `standby` node: the walsender that serves it. */
-  sender?: Node;
+  sender?: Process;
   backend?: Backend;
   /** The same process in the look before. */
   earlier?: Backend;
@@ -62,6 +64,18 @@ export interface Node {
   explanation?: { state: string; advice: string; command?: { database: string; text: string } };
 }
 
+/** A process of a server. */
+export interface Process extends Node {
+  backend: Backend;
+}
+
+/** One that shows a wait event. */
+export type WithEvent = Process & { backend: { waitEvent: WaitEvent } };
+
+export type Pooled = Node & { pooled: PooledClient };
+
+export type Waiting<T extends Node = Node> = T & { wait: Wait };
+
 export interface PooledClient {
   /** Null on a Unix socket, which has the pid of the client's process instead. */
   address: string | null;
@@ -88,7 +102,7 @@ export interface SeenTransaction {
   lock: 'marked' | 'before' | 'between' | null;
 }
 
-/** The file of each kind of wait adds its name here, so that the registry cannot forget it. */
+/** The registry of waits adds its names here, so that no wait can have a kind without a rule. */
 export interface WaitKinds {
   group: true;
 }
@@ -137,7 +151,10 @@ export interface Wait extends Need<Node> {
 export const DIRECT_TARGETS = 4;
 
 export const isGroup = (node: Node): boolean => node.kind === 'group';
-export const ownerOf = (node: Node): Node => node.owner ?? node;
+export const isProcess = <T extends Node>(node: T): node is T & Process => node.backend !== undefined;
+export const hasEvent = (node: Process): node is WithEvent => node.backend.waitEvent !== null;
+export const ownerOf = <T extends Node>(node: T): T | Process => node.owner ?? node;
+export const isPooled = (node: Node): node is Pooled => node.pooled !== undefined;
 export const isQueuedClient = ({ kind, pooled }: Node): boolean => kind === 'client' && pooled !== undefined;
 export const isClientSession = ({ backend }: Node): boolean =>
   (backend?.type ?? 'client backend') === 'client backend';
@@ -147,9 +164,8 @@ export const sessionKey = ({ session }: Node): string => session ?? '';
 export const isFrozen = ({ activity }: Node): boolean => activity === 'stopped' || activity === 'in I/O';
 /** The server that the user named, which an instance is or is part of. */
 export const namedServerOf = ({ cluster, server }: Instance): string => cluster ?? server;
+export const hasWait = <T extends Node>(node: T): node is Waiting<T> => node.wait !== null;
 export const isWaiter = ({ wait }: Node): boolean => wait !== null && !wait.atRest;
-export const hasWait = (nodes: Node[], ...kinds: WaitKind[]): boolean =>
-  nodes.some(({ wait }) => wait && kinds.includes(wait.kind));
 export const targetsOf = (node: Node): readonly Node[] => node.wait?.on ?? [];
 
 /** A wait of the process's current statement, whose own start the server does not record. */
@@ -163,4 +179,12 @@ export function statementWait(node: Node, wait: Pick<Wait, 'kind' | 'on' | 'what
     signature: `${startedAt} ${wait.what} ${node.backend?.executor?.memory?.progress}`,
     ...wait,
   };
+}
+
+/** For each node, those among `nodes` that wait for it directly. */
+export function waitersAmong(nodes: Iterable<Node>): (target: Node) => Waiting[] {
+  const waiters = new Map<Node, Waiting[]>();
+  for (const node of nodes)
+    if (hasWait(node)) for (const target of node.wait.on) remember(waiters, target, () => []).push(node);
+  return (target) => waiters.get(target) ?? [];
 }

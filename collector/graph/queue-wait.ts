@@ -1,11 +1,11 @@
 import { distinct, groupBy, largest } from '../../agent/collections.js';
 import { ageOf } from './describe.js';
-import type { Node, Timing } from './node.js';
+import { isProcess, type Node, type Process, type Timing, type Waiting } from './node.js';
 import { FIRM_MILLIS, hadWaited, hasMovedOn, hasStatementOf, isInBlock, stayedInQueue } from './queues.js';
 import { inSameStatement, type WaitGraph } from './wait-graph.js';
 
 export interface Queued {
-  node: Node;
+  node: Waiting;
   millis: number;
   timing: Timing;
 }
@@ -52,7 +52,10 @@ export function showsHandOver(graph: WaitGraph, waiters: Node[], holders: Node[]
   const wasInTheWay = (holder: Node): boolean => {
     const { lockSummary, blockers = {} } = graph.earlier(holder.instance) ?? {};
     if (!lockSummary || hadWaited(holder)) return false;
-    return !hasMovedOn(holder) || Object.values(blockers).some((pids) => pids.includes(holder.backend!.pid));
+    return (
+      !hasMovedOn(holder) ||
+      Object.values(blockers).some((pids) => pids.some((pid) => pid === holder.backend?.pid))
+    );
   };
   return [...waiters, ...holders].some(hadWaited) && !holders.some(wasInTheWay);
 }
@@ -62,17 +65,17 @@ export function showsHandOver(graph: WaitGraph, waiters: Node[], holders: Node[]
  * as it is left, so each is one turn, or several if some have come and gone unseen.
  */
 export function arrivalGaps(members: Queued[], holders: Node[], gapMillis: number): number[] {
-  const waiters = members.map(({ node }) => node).filter(({ backend }) => backend);
+  const waiters = members.map(({ node }) => node).filter(isProcess);
   const [first] = waiters;
   if (!first) return [];
   const staying = members.filter(({ node }) => stayedInQueue(node));
   const newcomers = waiters.filter((node) => !stayedInQueue(node));
-  const present = holders.filter(({ backend }) => backend);
+  const present = holders.filter(isProcess);
 
   /** When it joined, if the look before saw it wait or have a turn that is now over. */
   const joinedBefore = (node: Node): number | null | undefined =>
     hadWaited(node)
-      ? node.earlier!.queryStartedAt
+      ? node.earlier?.queryStartedAt
       : hasMovedOn(node)
         ? node.earlier?.transactionStartedAt
         : null;
@@ -85,18 +88,18 @@ export function arrivalGaps(members: Queued[], holders: Node[], gapMillis: numbe
     present.some((node) => hadWaited(node) && !hasMovedOn(node));
   if (!isOneQueue) return [];
 
-  const joinedSince = (holder: Node): number | null => {
-    const { queryStartedAt, transactionStartedAt } = holder.backend!;
+  const joinedSince = (holder: Process): number | null => {
+    const { queryStartedAt, transactionStartedAt } = holder.backend;
     if (!hasMovedOn(holder)) return null;
     if (hasStatementOf(holder, first)) return queryStartedAt;
-    return isInBlock(holder.backend!) ? transactionStartedAt : null;
+    return isInBlock(holder.backend) ? transactionStartedAt : null;
   };
   const agesOf = (node: Node, since: number | null): number[] =>
     distinct([joinedBefore(node), since]).flatMap((time) => ageOf(node, time) ?? []);
   const ages = [
     ...staying.map(({ millis }) => millis),
     // A statement that was doing something else in the look before may have joined at any time since.
-    ...newcomers.flatMap((node) => agesOf(node, inSameStatement(node) ? null : node.backend!.queryStartedAt)),
+    ...newcomers.flatMap((node) => agesOf(node, inSameStatement(node) ? null : node.backend.queryStartedAt)),
     ...present.flatMap((node) => agesOf(node, joinedSince(node))),
   ].sort((a, b) => a - b);
   return ages

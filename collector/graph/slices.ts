@@ -1,5 +1,5 @@
 import type { FindingGraph } from './findings.js';
-import type { Node } from './node.js';
+import type { Node, Process } from './node.js';
 
 /** `stalled`: its wait cannot be read, and it uses no processor. `unseen`: not even that can be told. */
 export type CellState =
@@ -39,7 +39,7 @@ export interface SegmentLoad {
 export interface QuerySlices {
   session: number;
   command: number | null;
-  coordinator: Node | null;
+  coordinator: Process | null;
   cells: Cell[];
   /** The one segment that holds the others up, if there is one. */
   laggard: number | null;

@@ -1,6 +1,6 @@
 import { groupBy, remember } from '../../agent/collections.js';
 import type { Backend, BlindSpot, Instance, Look } from '../../agent/observation/types.js';
-import { sessionKey, type Node, type NodeKind } from './node.js';
+import { hasEvent, sessionKey, type Node, type NodeKind, type Process, type WithEvent } from './node.js';
 
 /** Start times taken from /proc are only this exact. */
 const SAME_START_MILLIS = 100;
@@ -10,18 +10,19 @@ const BUSY_SHARE_OF_A_CORE = 0.1;
 /** Two consecutive looks, indexed, and the graph that the kinds of waits build from them. */
 export class WaitGraph {
   readonly nodes = new Map<string, Node>();
-  readonly processes: Node[] = [];
+  readonly processes: Process[] = [];
   /** Those who wait in a pooler, and have no process yet. */
   readonly queuedClients: Node[] = [];
-  readonly withEvents: Node[];
+  readonly withEvents: WithEvent[];
   readonly blindSpots: (BlindSpot & { instance: Instance })[] = [];
   /** The processes of each session that spans several instances. */
-  readonly sessions = new Map<string, Node[]>();
+  readonly sessions = new Map<string, Process[]>();
   private readonly earlierInstances: Map<string, Instance>;
-  private readonly byInstance = new Map<Instance, Node[]>();
+  private readonly byInstance = new Map<Instance, Process[]>();
+  private readonly byPid = new Map<string, Map<number, Process>>();
   private readonly derived = new Map<unknown, unknown>();
   readonly gapMillis: number;
-  private byClient: Map<string | null, Node[]> | undefined;
+  private byClient: Map<string | null, Process[]> | undefined;
 
   constructor(
     before: Look | undefined,
@@ -33,7 +34,7 @@ export class WaitGraph {
       const earlier = new Map(this.earlier(instance)?.backends.map((backend) => [backend.pid, backend]));
       for (const backend of instance.backends) this.addProcess(instance, backend, earlier.get(backend.pid));
     }
-    this.withEvents = this.processes.filter(({ backend }) => backend!.waitEvent);
+    this.withEvents = this.processes.filter(hasEvent);
   }
 
   /** Works something out once for this graph, however many rules ask. */
@@ -49,20 +50,20 @@ export class WaitGraph {
       : undefined;
   }
 
-  process(instance: Instance, pid: number): Node | undefined {
-    return this.nodes.get(`${instance.server}/${pid}`);
+  process(instance: Instance, pid: number): Process | undefined {
+    return this.byPid.get(instance.server)?.get(pid);
   }
 
-  processesOf(instance: Instance): readonly Node[] {
+  processesOf(instance: Instance): readonly Process[] {
     return this.byInstance.get(instance) ?? [];
   }
 
-  ofType(instance: Instance, type: string): Node | undefined {
-    return this.processesOf(instance).find(({ backend }) => backend!.type === type);
+  ofType(instance: Instance, type: string): Process | undefined {
+    return this.processesOf(instance).find(({ backend }) => backend.type === type);
   }
 
   /** The process, of any watched server, that has this pid on the host of `neighbour`. */
-  localProcess(neighbour: Instance, pid: number): Node | undefined {
+  localProcess(neighbour: Instance, pid: number): Process | undefined {
     const machine = neighbour.postmaster?.machine;
     return this.now.instances
       .filter(({ postmaster }) => postmaster && postmaster.machine === machine)
@@ -71,15 +72,15 @@ export class WaitGraph {
   }
 
   /** The backends whose client is at this `address:port`. */
-  withClient(client: string): Node[] {
+  withClient(client: string): Process[] {
     this.byClient ??= groupBy(
       this.processes.filter(({ owner }) => !owner),
-      ({ backend }) => backend!.client,
+      ({ backend }) => backend.client,
     );
     return this.byClient.get(client) ?? [];
   }
 
-  sessionOf(node: Node): Node[] {
+  sessionOf(node: Process): Process[] {
     return this.sessions.get(sessionKey(node)) ?? [node];
   }
 
@@ -123,7 +124,7 @@ export class WaitGraph {
       candidate &&
       ((ticks !== undefined && ticks === candidate.process?.startTicks) ||
         Math.abs((candidate.startedAt ?? 0) - (backend.startedAt ?? 0)) < SAME_START_MILLIS);
-    const node: Node = {
+    const node: Process = {
       id: `${instance.server}/${backend.pid}`,
       kind: 'backend',
       label: `pid ${backend.pid}`,
@@ -139,6 +140,7 @@ export class WaitGraph {
     };
     this.nodes.set(node.id, node);
     this.processes.push(node);
+    remember(this.byPid, instance.server, () => new Map()).set(backend.pid, node);
     remember(this.byInstance, instance, () => []).push(node);
   }
 }
@@ -146,11 +148,11 @@ export class WaitGraph {
 export function inSameStatement({ backend, earlier }: Node): boolean {
   return (
     earlier !== undefined &&
-    earlier.queryStartedAt === backend!.queryStartedAt &&
-    earlier.state === backend!.state
+    earlier.queryStartedAt === backend?.queryStartedAt &&
+    earlier.state === backend.state
   );
 }
 
-export function hasSameWaitEvent(node: Node): boolean {
-  return inSameStatement(node) && node.backend!.waitEvent?.name === node.earlier!.waitEvent?.name;
+export function hasSameWaitEvent(node: Process): boolean {
+  return inSameStatement(node) && node.backend.waitEvent?.name === node.earlier?.waitEvent?.name;
 }

@@ -1,8 +1,8 @@
 /** A pooled connection keeps the name, and the session's locks, of clients that have long gone on to other work. */
 import type { SignalAction } from '../../agent/agent.js';
 import type { Backend, Instance } from '../../agent/observation/types.js';
-import { timestamp } from '../advice/guards.js';
-import { quoteLiteral } from '../advice/steps.js';
+import type { Recheck } from '../engines/engine-rules.js';
+import { lockKindOf } from '../engines/locks.js';
 import { hasUnreadLocks, lockGroupsOf, locksOf } from '../graph/claims.js';
 import type { Node } from '../graph/node.js';
 import type { ClientSession } from './followers.js';
@@ -17,8 +17,8 @@ export interface Client {
   nameDoubt?: string;
   /** Why a lock that outlasts transactions may be another client's. */
   lockDoubt?: string;
-  /** On pg_stat_activity: the backend still serves this client. */
-  conditions: string[];
+  /** The backend serves this client for as long as this stays the same. */
+  proof?: Recheck['sameClient'];
 }
 
 /** What the looks have shown of one connection. */
@@ -66,15 +66,12 @@ export class Clients {
   of(node: ClientSession): Client {
     const { backend } = node;
     const doubt = doubtOf(this.byServer.get(node.instance.server)?.get(keyOf(backend)));
-    if (!doubt) {
-      const { application } = backend;
-      return { application, conditions: [`application_name = ${quoteLiteral(application ?? '')}`] };
-    }
+    if (!doubt) return { application: backend.application, proof: 'application' };
     const turn = node.pooled && sameTurn(backend, node.earlier);
     const keepsConnection = turn && this.poolModes.get(backend.pid) === 'session';
     return {
       application: turn ? (node.pooled?.application ?? null) : null,
-      conditions: turn ? [turn] : [],
+      proof: turn,
       ...(!turn && { nameDoubt: `${doubt}, so its name may be an earlier client's` }),
       ...(!keepsConnection && { lockDoubt: `${doubt}, so an advisory lock on it may be another client's` }),
     };
@@ -91,12 +88,11 @@ function doubtOf(connection: Connection | undefined): string | undefined {
  * The console and the server are not read at one instant. The console's word is about this transaction if that began
  * before the last look but one, and is still there when the signal is sent.
  */
-function sameTurn(now: Backend, earlier: Backend | undefined): string | undefined {
+function sameTurn(now: Backend, earlier: Backend | undefined): Client['proof'] {
   const { transactionStartedAt, stateChangedAt } = now;
   if (transactionStartedAt !== null && transactionStartedAt === earlier?.transactionStartedAt)
-    return `xact_start = ${timestamp(transactionStartedAt)}`;
-  if (stateChangedAt !== null && stateChangedAt === earlier?.stateChangedAt)
-    return `state_change = ${timestamp(stateChangedAt)}`;
+    return 'transaction';
+  if (stateChangedAt !== null && stateChangedAt === earlier?.stateChangedAt) return 'state';
   return undefined;
 }
 
@@ -106,5 +102,8 @@ export function touchesAdvisoryLock(node: Node, action: SignalAction): boolean {
     action === 'cancel'
       ? (node.contended ?? [])
       : [...locksOf(node).filter(({ granted }) => granted), ...lockGroupsOf(node)];
-  return locks.some(({ type }) => type === 'advisory') || (action === 'terminate' && hasUnreadLocks(node));
+  return (
+    locks.some((lock) => lockKindOf(node, lock) === 'advisory') ||
+    (action === 'terminate' && hasUnreadLocks(node))
+  );
 }

@@ -1,10 +1,10 @@
 import { remember } from '../../agent/collections.js';
-import { isIdle, type Backend } from '../../agent/observation/types.js';
+import { isIdle } from '../../agent/observation/types.js';
 import { ageOf } from '../graph/describe.js';
-import { isClientSession, isGroup, ownerOf, type Node } from '../graph/node.js';
+import { isClientSession, isGroup, ownerOf, type Node, type Process } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 
-export type ClientSession = Node & { backend: Backend & { state: string } };
+export type ClientSession = Process & { backend: { state: string } };
 
 /** Only clients are counted or signalled. A process whose state is hidden from our role may be anything. */
 export const isSeenClient = (node: Node): node is ClientSession =>

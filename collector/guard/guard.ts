@@ -1,16 +1,15 @@
 import { messageOf, RefusedError } from '../../agent/errors.js';
 import { isIdle, type Backend } from '../../agent/observation/types.js';
-import { micros } from '../../agent/engines/postgresql/sql/views.js';
-import { timestamp } from '../advice/guards.js';
-import { quoteLiteral } from '../advice/steps.js';
+import type { GuardSupport, Recheck } from '../engines/engine-rules.js';
+import { rulesOf } from '../engines/engines.js';
 import { ageOf, nameOf } from '../graph/describe.js';
-import { ownerOf, type Node } from '../graph/node.js';
+import { isProcess, ownerOf, type Node } from '../graph/node.js';
+import { reachable } from '../graph/reduce.js';
 import { count, duration } from '../text/words.js';
 import { findingOf, type Incident } from '../tracker/incidents.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
 import type { Monitor } from '../watch/monitor.js';
 import { Clients, touchesAdvisoryLock, type Client } from './clients.js';
-import { committingAmong, notCommitting } from './commits.js';
 import { Followers, isSeenClient, stillMillis, type ClientSession } from './followers.js';
 import { QueueOrder } from './queue-order.js';
 import { namesSession, type GuardRule } from './rules.js';
@@ -28,7 +27,11 @@ export interface Act {
   reason: string;
 }
 
-type Choice = Pick<Act, 'rule' | 'target' | 'incident'> & { client: Client; waiters: ClientSession[] };
+type Choice = Pick<Act, 'rule' | 'target' | 'incident'> & {
+  client: Client;
+  waiters: ClientSession[];
+  support: GuardSupport;
+};
 
 export interface GuardOptions {
   dryRun?: boolean;
@@ -94,14 +97,14 @@ export class Guard {
 
     for (const rule of this.rules)
       for (const target of candidates) {
-        const client = this.clients.of(target);
-        if (!seemsNamed(rule, target.backend, client) || !hasStateLasted(rule, target)) continue;
+        const [client, support] = [this.clients.of(target), rulesOf(target.instance).guard];
+        if (!support || !seemsNamed(rule, target.backend, client) || !hasStateLasted(rule, target)) continue;
         if (signals.hasHad(target, rule.action)) continue;
         const waiters = followers.behind(target, rule.forMillis, leaving).filter(isSeenClient);
         const incident = waiters.length >= rule.blocking && incidentOf([target, ...waiters], incidents);
         if (!incident) continue;
         const objection = committing.has(target) ? 'it may be committing' : objectionTo(rule, target, client);
-        if (!objection) return { rule, target, incident, client, waiters };
+        if (!objection) return { rule, target, incident, client, waiters, support };
         warnings.add(`rule ${rule.number} names ${nameOf(target)}, but ${objection}`);
       }
     return undefined;
@@ -123,7 +126,7 @@ export class Guard {
         choice.target,
         choice.rule.action,
         undefined,
-        stillTrue(choice),
+        choice.support.preconditionsOf(choice.target, recheckOf(choice)),
       );
       return wasSent ? ['done'] : ['missed', 'it has ended or moved on'];
     } catch (error) {
@@ -150,35 +153,27 @@ function objectionTo(rule: GuardRule, target: ClientSession, client: Client): st
   return touchesAdvisoryLock(target, rule.action) ? client.lockDoubt : undefined;
 }
 
-/** What the server checks again as it signals, since the look is a moment old. */
-function stillTrue({ rule, target, client, waiters }: Choice): string[] {
-  const { state, stateChangedAt } = target.backend;
-  return [
-    ...(rule.patterns.application ? client.conditions : []),
-    ...(rule.patterns.state
-      ? [`state = ${quoteLiteral(state)}`, `state_change = ${timestamp(stateChangedAt ?? 0)}`]
-      : []),
-    ...(rule.action === 'cancel' ? ["state NOT LIKE 'idle%'"] : []),
-    ...notCommitting(target),
-    ...stillWaiting(target, waiters, rule.blocking),
-  ];
+/** The sessions that may be committing or preparing, on their own server or through a process that works for them. */
+function committingAmong(nodes: Node[]): Set<Node> {
+  const committing = nodes
+    .filter(isProcess)
+    .filter((node) => rulesOf(node.instance).guard?.mayBeCommitting(node) ?? true);
+  return reachable(committing, (node) => [ownerOf(node), node.caller ?? node]);
 }
 
-/** Those on other servers cannot be checked from here. */
-function stillWaiting({ instance }: Node, waiters: ClientSession[], needed: number): string[] {
-  const here = waiters.flatMap((node) => {
-    const { pid, queryStartedAt } = node.backend;
-    return node.instance === instance && queryStartedAt !== null
-      ? `${pid} ${Math.round(queryStartedAt * 1000)}`
-      : [];
-  });
-  const neededHere = needed - (waiters.length - here.length);
-  if (neededHere <= 0) return [];
-  const listed = `'{${here.slice(0, neededHere + SPARE_WAITERS).join()}}'`;
-  return [
-    `(SELECT count(*) FROM pg_stat_get_activity(NULL) WHERE state = 'active'
-      AND pid || ' ' || ${micros('query_start')} = ANY (${listed})) >= ${neededHere}`,
-  ];
+function recheckOf({ rule, target, client, waiters }: Choice): Recheck {
+  // Those on other servers cannot be checked from here.
+  const here = waiters.filter(
+    ({ instance, backend }) => instance === target.instance && backend.queryStartedAt !== null,
+  );
+  const needed = Math.max(0, rule.blocking - (waiters.length - here.length));
+  return {
+    sameClient: rule.patterns.application && client.proof,
+    sameState: rule.patterns.state !== undefined,
+    notIdle: rule.action === 'cancel',
+    waiters: here.slice(0, needed + SPARE_WAITERS),
+    needed,
+  };
 }
 
 /** That of the first of these sessions that is in one. */

@@ -5,7 +5,7 @@ import type { Backend } from '../../agent/observation/types.js';
 import { millisIn } from '../text/durations.js';
 
 const FIELDS = ['application', 'user', 'database', 'state'] as const;
-/** Those of pg_stat_activity. */
+/** Those that an observation can have. */
 const STATES = [
   'active',
   'idle',

@@ -1,4 +1,5 @@
 import type { SignalAction } from '../../agent/agent.js';
+import { holdsAdvisoryLock } from '../engines/locks.js';
 import type { Node } from '../graph/node.js';
 
 export const ACTIONS_A_MINUTE = 6;
@@ -23,9 +24,9 @@ const connectionOf = ({ id, backend }: Node): string => `${id} ${backend?.starte
 
 /** Work ends with its transaction, or when a statement that queues tries again. An advisory lock may outlast both. */
 function isSameWork(signal: Signal, node: Node): boolean {
-  const { backend, wait, contended } = node;
+  const { backend, wait } = node;
   if (signal.connection !== connectionOf(node)) return false;
-  if (contended?.some(({ type }) => type === 'advisory')) return true;
+  if (holdsAdvisoryLock(node)) return true;
   const hasTriedAgain = wait?.kind === 'lock' && signal.statement !== backend?.queryStartedAt;
   return signal.transaction === backend?.transactionStartedAt && !hasTriedAgain;
 }

@@ -1,5 +1,5 @@
 import { InputError } from '../../agent/errors.js';
-import { conflicts, LOCK_MODES } from '../graph/lock-modes.js';
+import { conflicts, LOCK_MODES } from '../engines/postgresql/lock-modes.js';
 
 export const MAX_ASSIGNMENTS = 100_000;
 

@@ -1,5 +1,5 @@
 import { InputError } from '../../agent/errors.js';
-import { conflicts, LOCK_MODES } from '../graph/lock-modes.js';
+import { conflicts, LOCK_MODES } from '../engines/postgresql/lock-modes.js';
 import { maskPasswords } from '../text/redact.js';
 import { DML_CLASSES, mustSerialise, type DmlClass } from './dml.js';
 import type { Setup } from './setups.js';

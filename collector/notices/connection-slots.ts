@@ -1,5 +1,6 @@
 import { groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
+import { rulesOf } from '../engines/engines.js';
 import { freeSlotsOf, takesSlot } from '../graph/connection-slots.js';
 import { namedServerOf } from '../graph/node.js';
 import { listOf } from '../text/words.js';
@@ -12,21 +13,24 @@ const LAST_SHARE = 0.1;
 export const connectionSlots: NoticeCheck = ({ graph }) =>
   graph.now.instances.flatMap((instance) => {
     const [slots, free] = [instance.connectionSlots, freeSlotsOf(instance)];
-    if (!slots || free! > slots * LAST_SHARE || namedServerOf(instance) !== instance.server) return [];
-    const sessions = graph
-      .processesOf(instance)
-      .filter(({ backend, owner }) => !owner && takesSlot(backend!));
+    if (
+      !slots ||
+      free === undefined ||
+      free > slots * LAST_SHARE ||
+      namedServerOf(instance) !== instance.server
+    )
+      return [];
+    const sessions = graph.processesOf(instance).filter(({ backend, owner }) => !owner && takesSlot(backend));
     const clients = [...groupBy(sessions, clientNameOf)].sort((a, b) => b[1].length - a[1].length);
     const shares = clients.map(([name, own]) => {
-      const idle = own.filter(({ backend }) => isIdle(backend!)).length;
+      const idle = own.filter(({ backend }) => isIdle(backend)).length;
       return `${name} has ${own.length}${idle > 0 ? ` (${idle} idle)` : ''}`;
     });
-    const taken = free === 0 ? `All ${slots}` : `${slots - free!} of the ${slots}`;
+    const taken = free === 0 ? `All ${slots}` : `${slots - free} of the ${slots}`;
     return {
       kind: 'connection-slots',
       nodes: clients.flatMap(([, own]) => own),
       summary: `${taken} ordinary connection slots of ${instance.server} are taken: ${listOf(shares, 2)}.`,
-      advice:
-        'With none left, only roles that have reserved slots can connect. Close idle connections or shrink the largest pool; raising max_connections needs a restart.',
+      advice: rulesOf(instance).words.noticeAdvice['connection-slots'],
     };
   });

@@ -4,15 +4,14 @@ import type { WaitGraph } from '../graph/wait-graph.js';
 import { count, listOf } from '../text/words.js';
 import type { EndedDeadlocks, NoticeCheck } from './notice.js';
 
-const SHOWN_MILLIS = 60_000;
-
 /** The deadlocks that each server's own detector has ended since the look before, by its counters. */
 export function endedDeadlocksIn(graph: WaitGraph): EndedDeadlocks[] {
   return graph.now.instances.flatMap((instance) => {
     const before = graph.earlier(instance)?.deadlocks;
-    return Object.entries((before && instance.deadlocks) ?? {}).flatMap(([database, total]) => {
+    if (!before) return [];
+    return Object.entries(instance.deadlocks ?? {}).flatMap(([database, total]) => {
       // A counter that has gone down was reset.
-      const earlier = Object.hasOwn(before!, database) ? before![database]! : 0;
+      const earlier = Object.hasOwn(before, database) ? before[database]! : 0;
       const ended = total < earlier ? total : total - earlier;
       return ended > 0
         ? { server: namedServerOf(instance), database, count: ended, at: graph.now.takenAt }
@@ -20,9 +19,6 @@ export function endedDeadlocksIn(graph: WaitGraph): EndedDeadlocks[] {
     });
   });
 }
-
-export const stillShown = (ended: EndedDeadlocks[], now: number): EndedDeadlocks[] =>
-  ended.filter(({ at }) => now - at < SHOWN_MILLIS);
 
 /** They come and go between looks, so the counter is all that shows them. */
 export const endedDeadlocks: NoticeCheck = ({ recentDeadlocks }) => {

@@ -1,8 +1,9 @@
 import { groupBy } from '../../agent/collections.js';
 import { clientHostOf, programOf } from '../advice/same-client.js';
+import { rulesOf } from '../engines/engines.js';
 import { takesSlot } from '../graph/connection-slots.js';
 import { ageOf } from '../graph/describe.js';
-import type { Node } from '../graph/node.js';
+import type { Process } from '../graph/node.js';
 import { count, duration } from '../text/words.js';
 import { olderThan, type NoticeCheck } from './notice.js';
 
@@ -10,8 +11,8 @@ import { olderThan, type NoticeCheck } from './notice.js';
 const SMALLEST_POOL = 3;
 
 /** As a person would know it: "checkout at 10.0.0.5". */
-export function clientNameOf(node: Node): string {
-  const { application, user, client } = node.backend!;
+export function clientNameOf(node: Process): string {
+  const { application, user, client } = node.backend;
   const host = client === null ? 'local' : clientHostOf(node);
   return `${application || `user ${user}`}${host === 'local' ? '' : ` at ${host}`}`;
 }
@@ -22,36 +23,35 @@ export const exhaustedPools: NoticeCheck = ({ graph, sessions, stuckAfterMillis 
     olderThan(
       stuckAfterMillis,
       sessions.filter(
-        ({ activity, backend, earlier, pooled }) =>
+        ({ activity, backend, earlier, pooled, instance }) =>
           activity === 'idle in transaction' &&
-          backend!.stateChangedAt === earlier!.stateChangedAt &&
-          // A pool that we see speaks for itself, and each psql is a client of its own.
+          backend.stateChangedAt === earlier?.stateChangedAt &&
+          // A pool that we see speaks for itself, and each shell is a client of its own.
           !pooled &&
-          !backend!.hold &&
-          backend!.application !== 'psql',
+          !backend.hold &&
+          backend.application !== rulesOf(instance).words.shell,
       ),
-      ({ backend }) => backend!.stateChangedAt,
+      ({ backend }) => backend.stateChangedAt,
     ),
   );
   if (idle.size < SMALLEST_POOL) return [];
   const clients = groupBy(
-    graph.processes.filter(({ backend, owner }) => !owner && takesSlot(backend!)),
-    (node) => `${node.instance.server} ${node.backend!.database} ${programOf(node)}`,
+    graph.processes.filter(({ backend, owner }) => !owner && takesSlot(backend)),
+    (node) => `${node.instance.server} ${node.backend.database} ${programOf(node)}`,
   );
   const full = [...clients.values()]
     .filter((own) => own.length >= SMALLEST_POOL && own.every((node) => idle.has(node)))
     .sort((a, b) => b.length - a.length);
   const [worst] = full;
   if (!worst) return [];
-  const millis = Math.min(...worst.map((node) => ageOf(node, node.backend!.stateChangedAt)!));
+  const millis = Math.min(...worst.map((node) => ageOf(node, node.backend.stateChangedAt)!));
   const others = full.length > 1 ? ` The same goes for ${count(full.length - 1, 'other client')}.` : '';
   return [
     {
       kind: 'pool-exhausted',
       nodes: full.flat(),
-      summary: `All ${worst.length} sessions of ${clientNameOf(worst[0]!)} have idled in transactions for ${duration(millis)}, so its pool may be exhausted.${others}`,
-      advice:
-        'If each transaction waits for a second connection, the application has deadlocked itself: terminate one session to let the others go on, and have each request use one connection. If this client is a PgBouncer, name its admin database too.',
+      summary: `All ${worst.length} sessions of ${clientNameOf(worst[0])} have idled in transactions for ${duration(millis)}, so its pool may be exhausted.${others}`,
+      advice: `If each transaction waits for a second connection, the application has deadlocked itself: terminate one session to let the others go on, and have each request use one connection. ${rulesOf(worst[0].instance).words.noticeAdvice['pool-exhausted']}`,
     },
   ];
 };

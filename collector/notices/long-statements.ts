@@ -1,28 +1,24 @@
-import { busyWith } from '../graph/busy.js';
+import { busyWith } from '../advice/busy.js';
 import { ageOf, nameOf } from '../graph/describe.js';
 import { inSameStatement } from '../graph/wait-graph.js';
-import { count, duration } from '../text/words.js';
-import { olderThan, type NoticeCheck } from './notice.js';
+import { duration } from '../text/words.js';
+import { olderThan, othersToo, type NoticeCheck } from './notice.js';
 
 export const longStatements: NoticeCheck = ({ graph, sessions, stuckAfterMillis }) => {
-  const running = sessions.filter((node) => node.backend!.state === 'active' && inSameStatement(node));
-  const nodes = olderThan(stuckAfterMillis, running, ({ backend }) => backend!.queryStartedAt);
+  const running = sessions.filter((node) => node.backend.state === 'active' && inSameStatement(node));
+  const nodes = olderThan(stuckAfterMillis, running, ({ backend }) => backend.queryStartedAt);
   const [oldest] = nodes;
   if (!oldest) return [];
-  const age = duration(ageOf(oldest, oldest.backend!.queryStartedAt)!);
-  const doing = busyWith(
+  const age = duration(ageOf(oldest, oldest.backend.queryStartedAt)!);
+  const work = busyWith(
     oldest,
     graph.processes.filter(({ owner }) => owner === oldest),
   );
-  const others =
-    nodes.length > 1
-      ? ` ${count(nodes.length - 1, 'other statement')} ${nodes.length > 2 ? 'have' : 'has'} run for long too.`
-      : '';
   return [
     {
       kind: 'long-statement',
       nodes,
-      summary: `${nameOf(oldest)} has run a statement for ${age}: it is ${doing}.${others}`,
+      summary: `${nameOf(oldest)} has run a statement for ${age}: it is ${work}.${othersToo(nodes, 'statement', 'run')}`,
       advice: null,
     },
   ];

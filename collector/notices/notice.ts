@@ -1,6 +1,7 @@
 import { ageOf } from '../graph/describe.js';
-import type { Node } from '../graph/node.js';
+import type { Node, Process } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
+import { count } from '../text/words.js';
 
 /** What is no finding, but is not fine either. A notice never pages. */
 export interface Notice {
@@ -35,7 +36,7 @@ export interface NoticeContext {
   recentChanges: ServerChange[];
   graph: WaitGraph;
   /** The users' sessions that no finding accounts for. */
-  sessions: Node[];
+  sessions: Process[];
   stuckAfterMillis: number;
 }
 
@@ -48,11 +49,17 @@ export const recent = <T extends { at: number }>(happenings: T[], now: number): 
   happenings.filter(({ at }) => now - at < SHOWN_MILLIS);
 
 /** Those whose age has reached the limit, the oldest first. */
-export function olderThan(
+export function olderThan<T extends Node>(
   limitMillis: number,
-  nodes: Node[],
-  since: (node: Node) => number | null | undefined,
-): Node[] {
-  const age = (node: Node): number => ageOf(node, since(node)) ?? -1;
+  nodes: T[],
+  since: (node: T) => number | null | undefined,
+): T[] {
+  const age = (node: T): number => ageOf(node, since(node)) ?? -1;
   return nodes.filter((node) => age(node) >= limitMillis).sort((a, b) => age(b) - age(a));
 }
+
+/** For a notice that names only the first of its nodes. It begins with a space, unless it is empty. */
+export const othersToo = ({ length }: Node[], noun: string, verb: string): string =>
+  length > 1
+    ? ` ${count(length - 1, `other ${noun}`)} ${length > 2 ? 'have' : 'has'} ${verb} for long too.`
+    : '';

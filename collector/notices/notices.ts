@@ -33,7 +33,7 @@ export function noticesOf(
     (node) =>
       !node.owner &&
       node.earlier &&
-      node.backend!.database &&
+      node.backend.database &&
       isClientSession(node) &&
       !accounted.has(node.id),
   );

@@ -27,15 +27,15 @@ export class Joins {
 
   /**
    * ORCA makes a Materialize eager only where a nested loop above it has a motion streaming on its outer side,
-   * which is what `guarded` says.
+   * which is what `isBesideStream` says.
    */
-  private followOrca(node: PlanNode, guarded: boolean): void {
+  private followOrca(node: PlanNode, isBesideStream: boolean): void {
     const { kind, motion, inputs, subplans, title } = node;
-    const isEager = kind === 'materialize' && (node.eager ?? guarded);
+    const isEager = kind === 'materialize' && (node.eager ?? isBesideStream);
     const blocks = isEager || title.startsWith('Sort');
     for (const [index, input] of inputs.entries()) {
-      const isGuardedHere = kind === 'nested loop' && index === 1 && this.streaming.has(inputs[0]!);
-      this.followOrca(input, isGuardedHere || (guarded && !blocks && !motion));
+      const startsBesideStream = kind === 'nested loop' && index === 1 && this.streaming.has(inputs[0]!);
+      this.followOrca(input, startsBesideStream || (isBesideStream && !blocks && !motion));
     }
     for (const subplan of subplans) this.followOrca(subplan, true);
     if (isEager) this.eager.add(node);

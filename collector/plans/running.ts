@@ -42,7 +42,7 @@ export const hungOnTheirPlans = ({ queries }: Pick<QueriesAndFindings, 'queries'
       ({ trouble, cells }) =>
         trouble === 'orphaned' || cells.some((cell) => cell.inCycle && WAITS[cell.state]),
     )
-    .flatMap(({ coordinator }) => (coordinator?.backend!.executor?.memory ? coordinator : []));
+    .flatMap(({ coordinator }) => (coordinator?.backend.executor?.memory ? coordinator : []));
 
 /** For each such finding: which nodes it waits at, and which hazard those are part of. */
 export function planCausesOf({ findings, queries }: QueriesAndFindings): Map<FindingGraph, PlanMatch> {
@@ -74,7 +74,7 @@ export function shownPlan(
   // A session with open cursors has several queries.
   const own = queries.filter((query) => query.coordinator === session && !mismatchOf(check.plan, query));
   const query =
-    own.length === 1 ? own[0] : own.find(({ command }) => command === session.backend!.executor?.command);
+    own.length === 1 ? own[0] : own.find(({ command }) => command === session.backend?.executor?.command);
   const waits = query ? waitsAt(check, query) : new Map<PlanNode, string[]>();
   const byLine = new Map([...waits].map(([{ line }, words]) => [line, words]));
   const isHung = query !== undefined && hungOnTheirPlans({ queries: [query] }).length > 0;
@@ -97,7 +97,7 @@ function waitsAt({ plan }: PlanCheck, { cells }: QuerySlices): Map<PlanNode, str
     waiting,
     ({ slice, state, subject }) => `${slice} ${state} ${subject}`,
   ).values()) {
-    const { slice, state, subject } = alike[0]!;
+    const { slice, state, subject } = alike[0];
     const node = plan.nodes.find((candidate) =>
       state === 'sharing'
         ? candidate.share === subject && plan.sliceOf(candidate).id === slice

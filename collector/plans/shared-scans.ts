@@ -123,8 +123,8 @@ function squelched(
     if (node.kind === 'materialize' && node.parent?.kind !== 'shared scan') shield ??= node;
     if (node.kind === 'shared scan' && !crossing.has(node) && plan.optimizer === 'orca') shield ??= node;
     // A limit reads a first row, and so starts the producer below it.
-    const isUnguarded = shield && node.kind !== 'limit';
-    if (!reason || (note && !isUnguarded)) continue;
+    const isShielded = shield && node.kind !== 'limit';
+    if (!reason || (note && !isShielded)) continue;
     const remark: Remark = {
       ...hazard({
         summary: `The producer of shared scan ${id} is ${reason}.`,
@@ -137,7 +137,7 @@ function squelched(
       }),
       rule: 'squelched-producer',
     };
-    if (isUnguarded) {
+    if (isShielded) {
       const summary = `${remark.summary} The engine runs a squelched producer, but the squelch stops at the ${shield!.kind} above this one.`;
       return { ...remark, summary, versions: SEEN };
     }

@@ -1,7 +1,7 @@
 import { InputError } from '../../agent/errors.js';
 import type { LockRequest } from '../../agent/holds/hold-schema.js';
+import { LOCK_MODES } from '../engines/postgresql/lock-modes.js';
 import type { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
-import { LOCK_MODES } from '../graph/lock-modes.js';
 import { entryOf } from './selection.js';
 
 const MODES = Object.fromEntries(LOCK_MODES.map((mode, index) => [mode, index + 1]));

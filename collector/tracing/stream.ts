@@ -85,7 +85,7 @@ export async function traceNaming(
 async function nameObjects(catalog: Catalog, family: Engine['family'], events: ProbeEvent[]): Promise<void> {
   const isLock = (event: ProbeEvent): event is LockEvent => 'key' in event && event.type !== 'barrier';
   const groups = [...groupBy(events.filter(isLock), ({ key }) => key[0] + key[1]).values()];
-  const locks = await catalog.describe(groups.map(([first]) => rowOfTag(first!.type, first!.key, family)));
+  const locks = await catalog.describe(groups.map(([first]) => rowOfTag(first.type, first.key, family)));
   for (const [index, { object, tag }] of locks.entries())
     for (const event of groups[index]!) Object.assign(event, { object, tag });
 }

@@ -1,5 +1,6 @@
 import { createHistogram, type RecordableHistogram } from 'node:perf_hooks';
 import { remember } from '../../agent/collections.js';
+import { withPartsMerged } from '../../agent/engines/postgresql/sql/lock-object.js';
 import type { FlowEvent, LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 
 /** Past this many, further objects are summed by their type. */
@@ -75,7 +76,7 @@ export class Totals {
   }
 
   private addLock({ event, type, object: name, mode, waitedUs = 0, heldUs }: LockEvent): void {
-    let object = PASSING[type] ?? name.replace(/^(row|page) \S+ of /, '$1s of ');
+    let object = PASSING[type] ?? withPartsMerged(name);
     if (this.sums.size >= MAX_OBJECTS && !this.sums.has(`${mode} ${object}`)) object = `other ${type} locks`;
     const sums = remember(this.sums, `${mode} ${object}`, (): Sums => ({
       object,

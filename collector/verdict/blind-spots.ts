@@ -39,7 +39,7 @@ export function blindSpotsOf(
     });
   }
   return [...groupBy(spots, ({ what, fix }) => what + fix).values()].map((same) => {
-    const { what, fix, minor } = same[0]!;
+    const { what, fix, minor } = same[0];
     const names = same.map(({ instance }) => {
       const part = rulesOf(instance).partName(instance);
       return part === null ? instance.server : same.length > 1 ? part : `${part} (${instance.server})`;
@@ -53,7 +53,7 @@ function frozenProcesses(graph: WaitGraph): WaitGraph['blindSpots'] {
   const frozen = graph.processes.filter(isFrozen);
   const awaited = new Set(frozen.length > 0 ? [...graph.nodes.values()].flatMap(targetsOf) : []);
   return frozen
-    .filter((other) => !awaited.has(other) && other.backend!.hold?.leftMillis !== null)
+    .filter((other) => !awaited.has(other) && other.backend.hold?.leftMillis !== null)
     .map((node) => ({
       instance: node.instance,
       what: `${fullLabel(node)} ${predicateOf(node)}${node.instance.failure ? '' : ', though no other process waits for it'}`,

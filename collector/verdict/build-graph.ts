@@ -11,7 +11,7 @@ import { WaitGraph } from '../graph/wait-graph.js';
 export function buildGraph(before: Look | undefined, now: Look): WaitGraph {
   const graph = new WaitGraph(before, now);
   const engines = groupBy(now.instances, rulesOf);
-  for (const node of graph.withEvents) node.event = EVENT_CLASSES.of(node.backend!.waitEvent);
+  for (const node of graph.withEvents) node.event = EVENT_CLASSES.of(node.backend.waitEvent);
   for (const [engine, instances] of engines) engine.identify(graph, instances);
   for (const node of graph.processes) {
     node.processor = processorUseOf(node, graph.gapMillis);

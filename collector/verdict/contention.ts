@@ -1,10 +1,9 @@
-import { distinct, groupBy, remember } from '../../agent/collections.js';
-import { shapeOf } from '../text/statement-shape.js';
+import { distinct, groupBy, remember, type NonEmpty } from '../../agent/collections.js';
 import { advice } from '../advice/remedies.js';
 import { ruleOf } from '../engines/wait-kinds.js';
 import type { QueueRule } from '../engines/wait-rule.js';
 import { applicationOf, sessionsOf } from '../graph/describe.js';
-import { ownerOf, targetsOf, type Node } from '../graph/node.js';
+import { ownerOf, targetsOf, type Node, type Waiting } from '../graph/node.js';
 import {
   arrivalGaps,
   lastWaitOf,
@@ -27,10 +26,11 @@ import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
 import { codeTagsIn } from '../text/code-tags.js';
 import { redactKeepingTags } from '../text/redact.js';
 import { tokens } from '../text/sql-tokens.js';
+import { shapeOf } from '../text/statement-shape.js';
 import { count, duration, listOf } from '../text/words.js';
-import type { Finding, Party, Queue } from './verdict.js';
+import type { Finding, Queue, StatementGroup } from './verdict.js';
 
-const PARTIES_SHOWN = 3;
+const GROUPS_SHOWN = 3;
 const TAGS_SHOWN = 2;
 const TAKES_TURNS = 'Ending a session will not help, because the next one takes its place.';
 /** A queue that is contended stays so until its wait is below this, so that one near the limit does not come and go. */
@@ -49,7 +49,7 @@ interface KnownQueue {
 
 type Member = Queued & { rule: QueueRule; name: string; key: string };
 
-function memberOf(node: Node): Member[] {
+function memberOf(node: Waiting): Member[] {
   const rule = ruleOf(node)?.queue;
   const subject = rule?.subjectOf(node);
   if (!rule || !subject) return [];
@@ -65,7 +65,7 @@ export class QueueMemory {
   constructor(private readonly stuckAfterMillis: number) {}
 
   /** Whether `holder` is one of those who take turns with `waiters`, and if so, whether their waits are long. */
-  queueOf(holder: Node, waiters: Node[], now: number): { isContended: boolean } | undefined {
+  queueOf(holder: Node, waiters: Waiting[], now: number): { isContended: boolean } | undefined {
     const known = waiters
       .flatMap(memberOf)
       .map(({ key }) => this.queues.get(key))
@@ -77,7 +77,7 @@ export class QueueMemory {
    * The queues that move but do not drain, among waiters whose holders keep changing. Call it once for each look.
    * `freed` has the ids of those who were behind a holder that would not leave. Its end is no turn.
    */
-  next(graph: WaitGraph, waiters: Node[], freed: Set<string>): Finding[] {
+  next(graph: WaitGraph, waiters: Waiting[], freed: Set<string>): Finding[] {
     const now = graph.now.takenAt;
     for (const [key, { turnedAt, sessions }] of this.queues) {
       if (now - turnedAt > REMEMBERED_MILLIS) this.queues.delete(key);
@@ -88,7 +88,12 @@ export class QueueMemory {
     );
   }
 
-  private follow(graph: WaitGraph, key: string, members: Member[], freed: Set<string>): Finding | undefined {
+  private follow(
+    graph: WaitGraph,
+    key: string,
+    members: NonEmpty<Member>,
+    freed: Set<string>,
+  ): Finding | undefined {
     const now = graph.now.takenAt;
     const known = this.queues.get(key);
     const waiters = members.map(({ node }) => node);
@@ -142,26 +147,26 @@ const wasContended = (known: KnownQueue | undefined, now: number): boolean =>
   known !== undefined && now - known.contendedAt < FIRM_MILLIS;
 
 function contentionOf(
-  members: Member[],
+  members: NonEmpty<Member>,
   holders: Node[],
   waitMillis: number,
   stuckAfterMillis: number,
 ): Finding {
   members.sort((a, b) => b.millis - a.millis);
-  const [{ rule, name, key, millis: lastedMillis, timing }] = members as [Member];
+  const [{ node: first, rule, name, key, millis: lastedMillis, timing }] = members;
   for (const { node, millis, timing: own } of members)
-    Object.assign(node.wait!, { waitedMillis: millis, timing: own });
+    Object.assign(node.wait, { waitedMillis: millis, timing: own });
   const blocked = members.map(({ node }) => node);
   const sessions = distinct(blocked.map(ownerOf));
-  const { hint = TAKES_TURNS, remedies } = rule.advise(blocked[0]!, holders);
+  const { hint = TAKES_TURNS, remedies } = rule.advise(first, holders);
   const queue: Queue = {
     object: name,
     length: sessions.length,
     longestMillis: lastedMillis,
     medianMillis: members[Math.floor(members.length / 2)]!.millis,
     holders,
-    waiting: partiesOf(sessions),
-    holding: partiesOf(holders),
+    waiting: groupByStatement(sessions),
+    holding: groupByStatement(holders),
   };
   const isAhead = lastedMillis < CONTENDED_MILLIS && waitMillis >= CONTENDED_MILLIS;
   return {
@@ -189,16 +194,16 @@ function contentionOf(
   };
 }
 
-function partiesOf(sessions: Node[]): Party[] {
+function groupByStatement(sessions: Node[]): StatementGroup[] {
   const shapes = new Map<string, string>();
   const queryOf = ({ backend }: Node): string => backend?.query ?? '';
   const shape = (node: Node): string => remember(shapes, queryOf(node), () => shapeOf(queryOf(node)));
   return [...groupBy(sessions, (node) => `${applicationOf(node)} ${shape(node)}`).values()]
     .sort((a, b) => b.length - a.length)
-    .slice(0, PARTIES_SHOWN)
+    .slice(0, GROUPS_SHOWN)
     .map((same) => ({
-      statement: [shape(same[0]!), ...commonestTags(same.map(queryOf))].join(' '),
-      application: applicationOf(same[0]!),
+      statement: [shape(same[0]), ...commonestTags(same.map(queryOf))].join(' '),
+      application: applicationOf(same[0]),
       sessions: same.length,
     }));
 }

@@ -1,47 +1,47 @@
 import { largest } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
+import { rulesOf } from '../engines/engines.js';
+import {
+  contendedKindsOf,
+  holdsAdvisoryLock,
+  lockKindOf,
+  timeInQueue,
+  wantedKindOf,
+} from '../engines/locks.js';
 import { locksOf, wantedLock } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
-import { isFrozen, type Node } from '../graph/node.js';
-import {
-  CONTENDED_MILLIS,
-  hasMovedOn,
-  hasStatementOf,
-  isInBlock,
-  isLockWaiter,
-  timeInQueue,
-} from '../graph/queues.js';
+import { hasWait, isFrozen, isProcess, type Node, type Process, type Waiting } from '../graph/node.js';
+import { CONTENDED_MILLIS, hasMovedOn, hasStatementOf, isInBlock, isLockWaiter } from '../graph/queues.js';
 import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
 
 /** A shorter pause in a transaction is no sign that it has stood in a queue. */
 const SHORTEST_TURN_MILLIS = 250;
-/** Few migrations have a shorter `lock_timeout`. */
+/** Few migrations have a shorter timeout for their locks. */
 const SHORTEST_TRY_MILLIS = 50;
 
-export const holdsForSession = ({ contended }: Node): boolean =>
-  contended?.some(({ type }) => type === 'advisory') ?? false;
-
 /** The lock table does not say whether an advisory lock is the session's, or has been given up and taken again. */
-export const mayHaveRetaken = (holder: Node, waiters: Node[]): boolean =>
-  holdsForSession(holder) && waiters.every(({ wait }) => wait!.passing) && hasMovedOn(holder);
+export const mayHaveRetaken = (holder: Node, waiters: Waiting[]): boolean =>
+  holdsAdvisoryLock(holder) && waiters.every(({ wait }) => wait.passing) && hasMovedOn(holder);
 
 /** The earliest time at which it can have asked for its lock. */
-function mayHaveAskedAt(holder: Node): number | null {
-  const backend = holder.backend!;
-  if (!holdsForSession(holder) || isInBlock(backend)) return backend.transactionStartedAt;
-  return /advisory\w*_lock/i.test(backend.query ?? '') ? backend.queryStartedAt : backend.startedAt;
+function mayHaveAskedAt(holder: Process): number | null {
+  const backend = holder.backend;
+  if (!holdsAdvisoryLock(holder) || isInBlock(backend)) return backend.transactionStartedAt;
+  const { statements } = rulesOf(holder.instance);
+  return statements.asksForAdvisoryLock(backend.query ?? '') ? backend.queryStartedAt : backend.startedAt;
 }
 
 /**
  * Two looks cannot tell a slow turn from the start of a hang. If `holder` may have come through the queue that is now
  * behind it, this is how long its turn would have lasted so far.
  */
-export function possibleTurnOf(holder: Node, waiters: Node[], wholeQueue: Node[]): number | undefined {
-  const { backend, contended = [] } = holder;
+export function possibleTurnOf(holder: Node, waiters: Waiting[], wholeQueue: Waiting[]): number | undefined {
   const [first] = waiters;
-  if (!backend?.stateChangedAt || !first || isFrozen(holder)) return undefined;
+  if (!isProcess(holder) || !holder.backend.stateChangedAt || !first || isFrozen(holder)) return undefined;
+  const { backend, contended = [] } = holder;
+  const isRow = contendedKindsOf(holder).includes('transaction');
   const isPeer = (waiter: Node): boolean =>
-    contended.some(({ type, mode }) => type === 'transactionid' || mode === wantedLock(waiter)?.mode);
+    isRow || contended.some(({ mode }) => mode === wantedLock(waiter)?.mode);
   if (!waiters.some(isPeer)) return undefined;
   if (mayHaveRetaken(holder, waiters)) return 0;
 
@@ -50,14 +50,14 @@ export function possibleTurnOf(holder: Node, waiters: Node[], wholeQueue: Node[]
   const queued = wholeQueue.map((node) => timeInQueue(node).millis);
   // A wait for a transaction begins with its turn. So does the newest wait, if whoever had the turn before came back.
   const dated = waiters
-    .map(wantedLock)
-    .flatMap((lock) => (lock?.type === 'transactionid' ? (ageOf(holder, lock.waitStartedAt) ?? []) : []));
+    .filter((waiter) => wantedKindOf(waiter) === 'transaction')
+    .flatMap((waiter) => ageOf(holder, wantedLock(waiter)?.waitStartedAt) ?? []);
   const turnMillis = Math.max(
     dated.length > 0 ? largest(dated) : queued.reduce((a, b) => Math.min(a, b), joinedMillis),
     isSameStatement && !isIdle(backend) ? 0 : ageOf(holder, backend.stateChangedAt)!,
   );
   // A writer may have taken a row without queueing for it, from under older waiters.
-  const isRow = contended.some(({ type }) => type === 'transactionid');
+
   return Math.max(joinedMillis, isRow ? largest(queued) : 0) - turnMillis >= SHORTEST_TURN_MILLIS
     ? turnMillis
     : undefined;
@@ -66,9 +66,9 @@ export function possibleTurnOf(holder: Node, waiters: Node[], wholeQueue: Node[]
 /** As a waiter is when it has been woken, and is about to ask again. It shows its wait event until it gets to run. */
 export const isAwake = (node: Node): boolean =>
   inSameStatement(node) &&
-  node.backend!.state === 'active' &&
+  node.backend?.state === 'active' &&
   !wantedLock(node) &&
-  /^(|Lock|LWLock)$/.test(node.backend!.waitEvent?.type ?? '');
+  /^(|Lock|LWLock)$/.test(node.backend.waitEvent?.type ?? '');
 
 /**
  * At a turn, all the waiters for a row wake for a moment, and a short queue may be empty until its last holder is back.
@@ -78,7 +78,13 @@ export function mayHaveMissedQueue(graph: WaitGraph): boolean {
   const isEmpty = !graph.processes.some(wantedLock);
   return graph.processes.some((node) => {
     const { earlier, instance } = node;
-    if (isLockWaiter(node) && node.wait!.passing && timeInQueue(node).millis >= CONTENDED_MILLIS) return true;
+    if (
+      hasWait(node) &&
+      isLockWaiter(node) &&
+      node.wait.passing &&
+      timeInQueue(node).millis >= CONTENDED_MILLIS
+    )
+      return true;
     if (!earlier || instance.lockSummary || (ageOf(node, earlier.queryStartedAt) ?? 0) < CONTENDED_MILLIS)
       return false;
     const then = { ...node, backend: earlier, earlier: node.backend, instance: graph.earlier(instance)! };
@@ -91,8 +97,11 @@ export function mayHaveMissedTry(graph: WaitGraph, hasRested: (node: Node) => bo
   const hasTried = ({ backend, instance }: Node): boolean => {
     const [began, ended] = [backend?.queryStartedAt ?? 0, backend?.stateChangedAt ?? 0];
     if (!backend || !isIdle(backend) || began < (graph.earlier(instance)?.clock ?? Infinity)) return false;
-    return ended - began >= SHORTEST_TRY_MILLIS || /^\s*(rollback|abort)\b/i.test(backend.query ?? '');
+    return (
+      ended - began >= SHORTEST_TRY_MILLIS || rulesOf(instance).statements.rollsBack(backend.query ?? '')
+    );
   };
-  const holdsLock = (node: Node): boolean => locksOf(node).some(({ type }) => type !== 'virtualxid');
+  const holdsLock = (node: Node): boolean =>
+    locksOf(node).some((lock) => lockKindOf(node, lock) !== 'presence');
   return graph.processes.some(hasTried) && graph.processes.some((node) => hasRested(node) && holdsLock(node));
 }

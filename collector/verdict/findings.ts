@@ -4,9 +4,10 @@ import { hintsFor } from '../advice/hints.js';
 import { preventionOf } from '../advice/prevention.js';
 import { remediesFor } from '../advice/remedies.js';
 import { summarise } from '../advice/summary.js';
+import { wantedOn } from '../graph/claims.js';
 import { sessionsOf } from '../graph/describe.js';
 import { findingsIn, type FindingGraph } from '../graph/findings.js';
-import { isWaiter, targetsOf, type Node } from '../graph/node.js';
+import { isWaiter, targetsOf, type Node, type Waiting } from '../graph/node.js';
 import { FIRM_MILLIS } from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
@@ -83,7 +84,7 @@ export class FindingWriter {
   ): { present: Finding[]; doubtful: number } {
     let doubtful = 0;
     const findings: Finding[] = [];
-    const turning: Node[] = [];
+    const turning: Waiting[] = [];
     for (const shape of findingsIn(waiters)) {
       if (shape.kind !== 'blocked') {
         // A cycle is as old as the wait that closed it.
@@ -91,15 +92,11 @@ export class FindingWriter {
         findings.push(this.describe(graph, shape, age));
         continue;
       }
-      const { kind, restingMillis, isRetried, isDoubtful, ...age } = this.roots.standingOf(
-        graph,
-        shape,
-        isEarly,
-      );
+      const { kind, restingMillis, isRetried, isDoubtful, ...age } = this.roots.assess(graph, shape, isEarly);
       if (kind === 'turning') for (const node of shape.blocked) turning.push(node);
       if (isDoubtful) doubtful++;
       if (kind !== 'firm') continue;
-      const finding = this.describe(graph, shape, this.ageOfNap(graph, shape, age), isRetried);
+      const finding = this.describe(graph, shape, this.ageSinceLastWork(graph, shape, age), isRetried);
       finding.stuck = !isDoubtful && (finding.stuck || restingMillis >= this.stuckAfterMillis);
       findings.push(finding);
     }
@@ -137,11 +134,11 @@ export class FindingWriter {
   }
 
   /** A query that waits for a sleeping part of itself is stuck only since that part last worked. */
-  private ageOfNap({ gapMillis }: WaitGraph, shape: FindingGraph, age: Age): Age {
-    const isNap =
+  private ageSinceLastWork({ gapMillis }: WaitGraph, shape: FindingGraph, age: Age): Age {
+    const waitsForItself =
       shape.roots.every(({ activity }) => activity === 'sleeping') &&
       sessionsOf([...shape.roots, ...shape.blocked]).length === 1;
-    if (!isNap || !this.last) return age;
+    if (!waitsForItself || !this.last) return age;
     const before = this.last.find(({ roots }) =>
       roots.some(({ id }) => shape.roots.some((root) => root.id === id)),
     );
@@ -157,12 +154,8 @@ export class FindingWriter {
    * first one's waiters behind the holders of both.
    */
   private justMissed({ now }: WaitGraph, before: Look): Finding[] {
-    const wanted = ({ instances }: Look): string[] =>
-      instances.flatMap(({ server, locks }) =>
-        locks.flatMap(({ tag, granted }) => (granted ? [] : `${server} ${tag}`)),
-      );
-    const stillWanted = new Set(wanted(now));
-    if (wanted(before).every((lock) => stillWanted.has(lock))) return [];
+    const stillWanted = wantedOn(now.instances);
+    if ([...wantedOn(before.instances)].every((object) => stillWanted.has(object))) return [];
     const graph = buildGraph(now, before);
     return findingsIn(waitersIn(graph))
       .filter(({ roots }) =>
@@ -196,14 +189,16 @@ export class FindingWriter {
 
 /** All who wait, and all that they wait for. */
 export const waitersIn = ({ processes, queuedClients }: WaitGraph): Node[] => [
-  ...reachable(
+  ...reachable<Node>(
     [...processes, ...queuedClients].filter(({ wait }) => wait),
     targetsOf,
   ),
 ];
 
-function youngestWait(cycle: Node[]): Age {
-  const [youngest] = cycle.filter(isWaiter).sort((a, b) => a.wait!.waitedMillis! - b.wait!.waitedMillis!);
+function youngestWait(cycle: Waiting[]): Age {
+  const [youngest] = cycle
+    .filter(isWaiter)
+    .sort((a, b) => (a.wait.waitedMillis ?? 0) - (b.wait.waitedMillis ?? 0));
   return longestWait(youngest ? [youngest] : []);
 }
 

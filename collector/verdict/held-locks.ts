@@ -1,7 +1,8 @@
 import { groupBy } from '../../agent/collections.js';
 import { describeGroup, type Lock, type LockGroup } from '../../agent/observation/types.js';
+import { rulesOf } from '../engines/engines.js';
+import { lockKindOf } from '../engines/locks.js';
 import { ageOf } from '../graph/describe.js';
-import { conflicts, LOCK_MODES } from '../graph/lock-modes.js';
 import { byArrival, lockOwners } from '../graph/lock-owners.js';
 import type { Node } from '../graph/node.js';
 import type { LinkedVerdict } from './verdict.js';
@@ -18,23 +19,23 @@ export interface HeldLock {
   queue: { waiter: Node; mode: string }[];
 }
 
-/** Every transaction holds these on itself, so they are news only when someone waits. */
-const isOwnIdentity = ({ type }: Lock): boolean => /^(virtualxid|transactionid|distributed xid)$/.test(type);
-
-function heldFor(holder: Node, { type }: Lock | LockGroup): number | null {
+function heldFor(holder: Node, lock: Lock | LockGroup): number | null {
   const { backend, prepared } = holder;
   return ageOf(
     holder,
-    (type === 'advisory' ? null : backend?.transactionStartedAt) ??
+    (lockKindOf(holder, lock) === 'advisory' ? null : backend?.transactionStartedAt) ??
       backend?.startedAt ??
       prepared?.preparedAt,
   );
 }
 
+const strengthOf = ({ holder, mode }: HeldLock): number => rulesOf(holder.instance).locks.modes.indexOf(mode);
+
 /** Held locks: the longest queues first, then groups, the strongest modes and the oldest. Only those who show them ask. */
 export function heldLocks({ instances, nodes, background }: LinkedVerdict): HeldLock[] {
   const byId = new Map([...nodes, ...background].map((node) => [node.id, node]));
   const held = instances.flatMap((instance) => {
+    const { locks } = rulesOf(instance);
     const ownerOfLock = lockOwners(byId, instance);
     const waiting = instance.locks
       .filter((lock) => !lock.granted)
@@ -62,16 +63,16 @@ export function heldLocks({ instances, nodes, background }: LinkedVerdict): Held
       const holder = ownerOfLock(lock);
       const waiters = queues.get(lock.tag);
       const inTheWay = waiters?.byMode.some(
-        ([mode, same]) => conflicts(mode, lock.mode) && same.some(({ waiter }) => waiter !== holder),
+        ([mode, same]) => locks.conflicts(mode, lock.mode) && same.some(({ waiter }) => waiter !== holder),
       );
-      if (!inTheWay && isOwnIdentity(lock)) return [];
+      if (!inTheWay && locks.isOwnIdentity(lock)) return [];
       return [
         {
           holder,
           object: lock.object,
           mode: lock.mode,
           ageMillis: heldFor(holder, lock),
-          queue: inTheWay ? waiters!.queue : [],
+          queue: waiters && inTheWay ? waiters.queue : [],
         },
       ];
     });
@@ -81,7 +82,7 @@ export function heldLocks({ instances, nodes, background }: LinkedVerdict): Held
     (a, b) =>
       b.queue.length - a.queue.length ||
       Number(b.isGroup ?? false) - Number(a.isGroup ?? false) ||
-      LOCK_MODES.indexOf(b.mode) - LOCK_MODES.indexOf(a.mode) ||
+      strengthOf(b) - strengthOf(a) ||
       (b.ageMillis ?? 0) - (a.ageMillis ?? 0),
   );
 }

@@ -1,10 +1,11 @@
 import type { Intervention } from '../../agent/agent.js';
+import type { Remedy } from '../advice/remedies.js';
+import { lossOf, maySignal, preconditionFor, whyCancelFails, type Step } from '../advice/steps.js';
+import { mayHaveWritten } from '../engines/locks.js';
 import { predicateOf } from '../graph/describe.js';
-import { ownerOf, type Node } from '../graph/node.js';
+import { isProcess, ownerOf, type Node } from '../graph/node.js';
 import { listOf } from '../text/words.js';
 import { isBlocking, type LinkedVerdict } from './verdict.js';
-import type { Remedy } from '../advice/remedies.js';
-import { guardFor, lossOf, mayHaveWritten, maySignal, whyCancelFails, type Step } from '../advice/steps.js';
 
 /** What a user should know before acting on a session of their own choice. */
 export interface Assessment {
@@ -22,14 +23,15 @@ export function assess(verdict: LinkedVerdict, node: Node, action: Intervention)
   if (action === 'release')
     return { action, target: node, blocksOthers: false, consequences: [`It ${predicateOf(node)}.`] };
   const target = ownerOf(node);
-  if (!maySignal(target)) return `waitgraph does not signal a ${target.backend!.type} process.`;
+  if (!isProcess(target) || !maySignal(target))
+    return `waitgraph does not signal a ${target.backend?.type} process.`;
   const doubt = action === 'cancel' ? whyCancelFails(target) : null;
   const consequences = [doubt ? `Note that ${doubt}.` : `It loses ${lossOf([{ action, target }])}.`];
   if (target.obstacles)
     consequences.push(
       `It will not react while it waits for ${listOf(target.obstacles.map(({ label }) => label))}.`,
     );
-  const resume = target.backend!.hold ? 'it is released' : `kill -CONT ${target.backend!.pid}`;
+  const resume = target.backend.hold ? 'it is released' : `kill -CONT ${target.backend.pid}`;
   if (target.activity === 'stopped') consequences.push(`It is stopped, and will not react before ${resume}.`);
   return { action, target, blocksOthers: isBlocking(verdict, target), consequences };
 }
@@ -60,12 +62,12 @@ export function headlineFix({ findings }: LinkedVerdict): Fix | string {
 const identityOf = (steps: Step[]): string =>
   steps
     .map((step) => {
-      const { id, backend } = step.target;
+      const { target, scope } = step;
       const what =
         step.action === 'release'
-          ? backend!.hold!.id
-          : backend && `${guardFor(step)} ${mayHaveWritten(step.target)}`;
-      return `${step.action} ${id} ${what}`;
+          ? target.backend?.hold?.id
+          : isProcess(target) && `${preconditionFor(target, scope)} ${mayHaveWritten(target)}`;
+      return `${step.action} ${target.id} ${what}`;
     })
     .sort()
     .join('\n');

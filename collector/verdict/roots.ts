@@ -1,21 +1,15 @@
 import { largest } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
-import { locksOf, wantedLock } from '../graph/claims.js';
+import { holdsAdvisoryLock, subjectOf, timeInQueue, wantedKindOf } from '../engines/locks.js';
+import { locksOf, objectKeyOf, wantedLock, wantedOn } from '../graph/claims.js';
 import { ageOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { isFrozen, isWaiter, type Node, type Timing } from '../graph/node.js';
-import {
-  CONTENDED_MILLIS,
-  FIRM_MILLIS,
-  hasStatementOf,
-  isLockWaiter,
-  subjectOf,
-  timeInQueue,
-} from '../graph/queues.js';
+import { isFrozen, isProcess, isWaiter, type Node, type Timing, type Waiting } from '../graph/node.js';
+import { CONTENDED_MILLIS, FIRM_MILLIS, hadWaited, hasStatementOf, isLockWaiter } from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import type { QueueMemory } from './contention.js';
-import { holdsForSession, mayHaveRetaken, possibleTurnOf } from './doubts.js';
+import { mayHaveRetaken, possibleTurnOf } from './doubts.js';
 
 /** One or two old statements behind a new holder may have been busy until now, or have seen one hand-over. */
 const WAITERS_THAT_SHOW_TURNOVER = 3;
@@ -29,7 +23,7 @@ export interface Age {
 }
 
 /** What is known of one root, for as long as it keeps what it holds. */
-interface Tenure {
+interface KnownRoot {
   root: Node;
   since: number;
   timing: Timing;
@@ -42,7 +36,7 @@ interface Tenure {
   pauseMillis?: number;
 }
 
-export interface Standing extends Age {
+export interface RootAssessment extends Age {
   /** `turning`: the roots are only the present holders of a queue that moves. `brief`: nothing shows that they stay in the way. */
   kind: 'firm' | 'turning' | 'brief';
   /** How long the root that has done nothing for longest has been idle or prepared. */
@@ -59,7 +53,7 @@ export const restingMillisOf = (root: Node): number =>
 
 /** Ages a `blocked` finding by its roots, whose waiters may time out, retry or be replaced. */
 export class RootMemory {
-  private readonly tenures = new Map<string, Tenure>();
+  private readonly known = new Map<string, KnownRoot>();
 
   constructor(
     private readonly stuckAfterMillis: number,
@@ -68,27 +62,27 @@ export class RootMemory {
 
   /** Forgets the roots that have let go. Call it once for each look, first. */
   begin(graph: WaitGraph): void {
-    for (const [id, { root, awaitedAt }] of this.tenures)
+    for (const [id, { root, awaitedAt }] of this.known)
       if (!stillHolds(root, graph.nodes.get(id), graph) || graph.now.takenAt - awaitedAt > REMEMBERED_MILLIS)
-        this.tenures.delete(id);
+        this.known.delete(id);
   }
 
   /** `isEarly`: too few looks have been taken to have seen a turn begin. */
-  standingOf(graph: WaitGraph, finding: FindingGraph, isEarly: boolean): Standing {
+  assess(graph: WaitGraph, finding: FindingGraph, isEarly: boolean): RootAssessment {
     const now = graph.now.takenAt;
     const longest = longestWait(finding.blocked);
     const restingMillis = largest(finding.roots.map(restingMillisOf));
     const holders = finding.roots.filter((root) => !root.passingHolders);
-    const isKnown = holders.some((root) => this.tenures.has(root.id) || wasAwaited(graph, root, finding));
-    const tenures = holders.map((root) =>
-      isHolder(root, finding) ? this.tenureOf(graph, root, finding, longest, isEarly) : undefined,
+    const isKnown = holders.some((root) => this.known.has(root.id) || wasAwaited(graph, root, finding));
+    const known = holders.map((root) =>
+      isHolder(root, finding) ? this.follow(graph, root, finding, longest, isEarly) : undefined,
     );
-    const isTurning = tenures.every((tenure) => tenure?.inheritedQueue && now - tenure.since < FIRM_MILLIS);
-    const hasLastingWaiter = finding.blocked.some((node) => isWaiter(node) && !node.wait!.passing);
-    const [oldest] = tenures
-      .map((tenure): Age => {
-        if (!tenure || (!tenure.inheritedQueue && longest.lastedMillis >= now - tenure.since)) return longest;
-        return { lastedMillis: now - tenure.since, timing: tenure.timing };
+    const isTurning = known.every((root) => root?.inheritedQueue && now - root.since < FIRM_MILLIS);
+    const hasLastingWaiter = finding.blocked.some((node) => isWaiter(node) && !node.wait.passing);
+    const [oldest] = known
+      .map((root): Age => {
+        if (!root || (!root.inheritedQueue && longest.lastedMillis >= now - root.since)) return longest;
+        return { lastedMillis: now - root.since, timing: root.timing };
       })
       .sort((a, b) => b.lastedMillis - a.lastedMillis);
     return {
@@ -99,29 +93,31 @@ export class RootMemory {
           ? 'firm'
           : 'brief',
       restingMillis,
-      isRetried: tenures.some((tenure) => tenure?.pauseMillis !== undefined),
-      isDoubtful: !isTurning && tenures.every((tenure) => tenure && now < tenure.doubtfulUntil),
+      isRetried: known.some((root) => root?.pauseMillis !== undefined),
+      isDoubtful: !isTurning && known.every((root) => root && now < root.doubtfulUntil),
     };
   }
 
   /** Whether a root that nobody waits for at this instant can expect its waiters back. */
   expectsWaiters({ id }: Node, now: number): boolean {
-    const { pauseMillis, awaitedAt } = this.tenures.get(id) ?? {};
-    if (pauseMillis === undefined) return false;
-    return now - awaitedAt! <= Math.min(PAUSE_MILLIS.most, Math.max(PAUSE_MILLIS.least, 2 * pauseMillis));
+    const root = this.known.get(id);
+    if (root?.pauseMillis === undefined) return false;
+    return (
+      now - root.awaitedAt <= Math.min(PAUSE_MILLIS.most, Math.max(PAUSE_MILLIS.least, 2 * root.pauseMillis))
+    );
   }
 
-  private tenureOf(
+  private follow(
     graph: WaitGraph,
     root: Node,
     finding: FindingGraph,
     longest: Age,
     isEarly: boolean,
-  ): Tenure {
+  ): KnownRoot {
     const now = graph.now.takenAt;
     const waiters = directWaiters(root, finding);
-    const isAllNew = waiters.length > 0 && waiters.every(({ wait }) => wait!.passing);
-    const known = this.tenures.get(root.id);
+    const isAllNew = waiters.length > 0 && waiters.every(({ wait }) => wait.passing);
+    const known = this.known.get(root.id);
     const queue = this.queues.queueOf(root, waiters, now);
     const isNewTurn = queue !== undefined && mayHaveRetaken(root, waiters);
     if (known && !isNewTurn) {
@@ -134,7 +130,7 @@ export class RootMemory {
     const possibleTurn = isEarly
       ? possibleTurnOf(root, waiters, finding.blocked.filter(isLockWaiter))
       : undefined;
-    const tenure: Tenure = {
+    const first: KnownRoot = {
       root,
       since: now - (inheritedQueue ? Math.max(turnMillis, restingMillisOf(root)) : longest.lastedMillis),
       timing: isKnownTurn ? 'at least' : inheritedQueue ? 'up to' : longest.timing,
@@ -143,51 +139,51 @@ export class RootMemory {
       awaitedAt: now,
       ...(isAllNew && !isNewTurn && wasAwaited(graph, root, finding) && { pauseMillis: 0 }),
     };
-    this.tenures.set(root.id, tenure);
-    return tenure;
+    this.known.set(root.id, first);
+    return first;
   }
 }
 
 /** Whether enough of the statements in its queue are older than its turn. */
-function hasOlderQueue(finding: FindingGraph, waiters: Node[], turnMillis: number): boolean {
+function hasOlderQueue(finding: FindingGraph, waiters: Waiting[], turnMillis: number): boolean {
   const subjects = new Set(waiters.map((node) => subjectOf(node)?.name));
   const isOlder = (millis: number): boolean => millis >= turnMillis + CONTENDED_MILLIS / 2;
   const direct = new Set(waiters);
   // One who has waited for the same transaction all this time, and all behind it, have seen no hand-over.
   // Where the server does not date waits, that may be anyone who waits for a transaction other than the root's.
-  const standing = reachable(
+  const unserved = reachable(
     finding.blocked.filter(
       (node) =>
-        wantedLock(node)?.type === 'transactionid' &&
-        (node.wait?.timing === 'exact' ? isOlder(node.wait.waitedMillis ?? 0) : !direct.has(node)),
+        wantedKindOf(node) === 'transaction' &&
+        (node.wait.timing === 'exact' ? isOlder(node.wait.waitedMillis ?? 0) : !direct.has(node)),
     ),
     (node) => finding.behind.get(node) ?? [],
   );
   const older = finding.blocked.filter(
     (node) =>
       isLockWaiter(node) &&
-      !standing.has(node) &&
+      !unserved.has(node) &&
       isOlder(timeInQueue(node).millis) &&
       subjects.has(subjectOf(node)?.name),
   );
   return sessionsOf(older).length >= WAITERS_THAT_SHOW_TURNOVER;
 }
 
-export function longestWait(nodes: Node[]): Age {
+export function longestWait(nodes: Waiting[]): Age {
   const [wait] = nodes
     .filter(isWaiter)
-    .map((node) => node.wait!)
-    .sort((a, b) => b.waitedMillis! - a.waitedMillis!);
+    .map((node) => node.wait)
+    .sort((a, b) => (b.waitedMillis ?? 0) - (a.waitedMillis ?? 0));
   return { lastedMillis: wait?.waitedMillis ?? 0, timing: wait?.timing ?? 'at least' };
 }
 
 /** The root and those of its own processes that only keep its locks. */
 const partsOf = (root: Node, { behind }: FindingGraph): Node[] => [
   root,
-  ...(behind.get(root) ?? []).filter(({ wait }) => wait!.atRest),
+  ...(behind.get(root) ?? []).filter(({ wait }) => wait.atRest),
 ];
 
-const directWaiters = (root: Node, finding: FindingGraph): Node[] =>
+const directWaiters = (root: Node, finding: FindingGraph): Waiting[] =>
   partsOf(root, finding)
     .flatMap((part) => finding.behind.get(part) ?? [])
     .filter(isLockWaiter);
@@ -196,30 +192,24 @@ const isHolder = (root: Node, finding: FindingGraph): boolean =>
   partsOf(root, finding).some(({ contended }) => contended);
 
 const wantedBefore = (graph: WaitGraph): Set<string> =>
-  new Set(
-    graph.now.instances.flatMap((instance) =>
-      (graph.earlier(instance)?.locks ?? []).flatMap(({ tag, granted }) =>
-        granted ? [] : `${instance.server} ${tag}`,
-      ),
-    ),
-  );
+  wantedOn(graph.now.instances.flatMap((instance) => graph.earlier(instance) ?? []));
 
 const wasAwaited = (graph: WaitGraph, root: Node, finding: FindingGraph): boolean =>
   partsOf(root, finding).some(({ instance, contended = [] }) =>
-    contended.some(({ tag }) => graph.derive(wantedBefore).has(`${instance.server} ${tag}`)),
+    contended.some((lock) => graph.derive(wantedBefore).has(objectKeyOf(instance, lock))),
   );
 
 function stillHolds(then: Node, now: Node | undefined, graph: WaitGraph): boolean {
   if (then.prepared)
     return graph.now.instances.some(
       ({ server, prepared }) =>
-        server === then.instance.server && prepared.some(({ xid }) => xid === then.prepared!.xid),
+        server === then.instance.server && prepared.some(({ xid }) => xid === then.prepared?.xid),
     );
   // While it waits for a lock itself, it is a link in someone else's chain.
   if (!now?.backend || now.wait || now.backend.startedAt !== then.backend?.startedAt) return false;
-  if (!holdsForSession(then) && now.backend.transactionStartedAt !== then.backend.transactionStartedAt)
+  if (!holdsAdvisoryLock(then) && now.backend.transactionStartedAt !== then.backend.transactionStartedAt)
     return false;
-  const own = (then.contended ?? []).filter(({ pid }) => pid === now.backend!.pid);
+  const own = (then.contended ?? []).filter(({ pid }) => pid === now.backend?.pid);
   return (
     own.length === 0 ||
     locksOf(now).some(({ tag, granted }) => granted && own.some((lock) => lock.tag === tag))
@@ -227,17 +217,16 @@ function stillHolds(then: Node, now: Node | undefined, graph: WaitGraph): boolea
 }
 
 /** For how long, at most, a holder can have been at the head of its queue. */
-function turnOf(graph: WaitGraph, root: Node, waiters: Node[]): number {
-  const { backend, earlier } = root;
-  if (!backend || isFrozen(root)) return Infinity;
-  if (earlier?.waitEvent?.type === 'Lock') return graph.gapMillis;
-  const bounds = holdsForSession(root) ? [] : [ageOf(root, backend.transactionStartedAt)];
+function turnOf(graph: WaitGraph, root: Node, waiters: Waiting[]): number {
+  if (!isProcess(root) || isFrozen(root)) return Infinity;
+  const { backend } = root;
+  if (hadWaited(root)) return graph.gapMillis;
+  const bounds = holdsAdvisoryLock(root) ? [] : [ageOf(root, backend.transactionStartedAt)];
   // A wait for a transaction begins when that transaction takes the row.
-  const forTransaction = waiters
-    .map(wantedLock)
-    .filter((lock) => lock?.type === 'transactionid' && lock.waitStartedAt !== null);
-  if (forTransaction.length > 0 && forTransaction.length === waiters.length) {
-    bounds.push(largest(waiters.map(({ wait }) => wait!.waitedMillis!)));
+  const isDated = (waiter: Node): boolean =>
+    wantedKindOf(waiter) === 'transaction' && wantedLock(waiter)?.waitStartedAt !== null;
+  if (waiters.length > 0 && waiters.every(isDated)) {
+    bounds.push(largest(waiters.map(({ wait }) => wait.waitedMillis ?? 0)));
   } else if (isIdle(backend) && backend.stateChangedAt! - backend.queryStartedAt! >= CONTENDED_MILLIS) {
     // It has just come through the same queue, with the same statement.
     if (hasStatementOf(root, waiters[0] ?? root)) bounds.push(restingMillisOf(root));

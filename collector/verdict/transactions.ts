@@ -1,10 +1,11 @@
 import { groupBy } from '../../agent/collections.js';
 import type { Lock } from '../../agent/observation/types.js';
-import { locksOf, wantedLock } from '../graph/claims.js';
-import { ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
-import { isLockWaiter, subjectOf } from '../graph/queues.js';
+import { rulesOf } from '../engines/engines.js';
+import { lockKindOf, wantedKindOf } from '../engines/locks.js';
+import { locksOf, objectKeyOf, wantedLock } from '../graph/claims.js';
+import { ownerOf, type Node, type Process, type SeenTransaction } from '../graph/node.js';
+import { isLockWaiter } from '../graph/queues.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
-import { redactLiterals } from '../text/redact.js';
 
 const STATEMENTS_KEPT = 16;
 const STATEMENT_CHARACTERS = 4096;
@@ -44,12 +45,12 @@ export class TransactionMemory {
   next(graph: WaitGraph): void {
     const before = this.open;
     this.open = new Map();
-    const tables = tablesOfRowWaits(graph);
+    const rowWaiters = rowWaitersIn(graph);
     const inTransactions = graph.processes.filter(
-      (node) => ownerOf(node).backend!.transactionStartedAt !== null,
+      (node) => ownerOf(node).backend.transactionStartedAt !== null,
     );
     for (const [session, members] of groupBy(inTransactions, ownerOf)) {
-      const { startedAt, transactionStartedAt, queryStartedAt, query } = session.backend!;
+      const { startedAt, transactionStartedAt, queryStartedAt, query } = session.backend;
       if (!query || queryStartedAt === null) continue;
       const identity = `${startedAt} ${transactionStartedAt}`;
       const sawItBegin = transactionStartedAt! >= (graph.earlier(session.instance)?.clock ?? Infinity);
@@ -60,7 +61,7 @@ export class TransactionMemory {
           : { identity, sawItBegin, statements: [], locks: new Map(), lockCount: 0 };
       this.open.set(session.id, transaction);
       update(transaction, members, query, queryStartedAt);
-      session.seen = account(transaction, session, members, tables);
+      session.seen = account(transaction, session, members, rowWaiters);
     }
   }
 }
@@ -91,45 +92,44 @@ function update(transaction: Transaction, members: Node[], query: string, starte
   statements.splice(spare < 0 ? STATEMENTS_KEPT / 2 : spare, 1);
 }
 
-/** For each transaction id that is waited for, the rows that its waiters want: `rows of table public.t`. */
-function tablesOfRowWaits({ processes }: WaitGraph): Map<string, string> {
-  const tables = new Map<string, string>();
-  for (const waiter of processes) {
-    const lock = waiter.wait?.kind === 'lock' ? wantedLock(waiter) : undefined;
-    if (lock?.type !== 'transactionid' || tables.has(`${waiter.instance.server} ${lock.tag}`)) continue;
-    tables.set(`${waiter.instance.server} ${lock.tag}`, subjectOf(waiter)!.name);
-  }
-  return tables;
+/** For each transaction that is waited for, the first of those who want its rows. */
+function rowWaitersIn({ processes }: WaitGraph): Map<string, Node> {
+  const waiters = processes.filter((node) => isLockWaiter(node) && wantedKindOf(node) === 'transaction');
+  return new Map(
+    waiters.toReversed().map((node) => [`${node.instance.server} ${wantedLock(node)?.tag}`, node]),
+  );
 }
 
 function account(
   { statements, locks, sawItBegin }: Transaction,
-  session: Node,
+  session: Process,
   members: Node[],
-  tables: Map<string, string>,
+  rowWaiters: Map<string, Node>,
 ): SeenTransaction {
   const takers = new Set<Statement>();
   const isLockedOut = members.some(isLockWaiter);
   const origins = members
-    .flatMap((member) => (member.contended ?? []).map((lock) => ({ member, lock })))
-    // Whoever waits for a row holds its tuple lock meanwhile, and every transaction holds its virtual id.
-    .filter(({ lock }) => lock.type !== 'tuple' && lock.type !== 'virtualxid')
+    .flatMap((member) =>
+      (member.contended ?? []).map((lock) => ({ member, lock, kind: lockKindOf(member, lock) })),
+    )
+    // No statement is to blame for these.
+    .filter(({ kind }) => kind !== 'row queue' && kind !== 'presence')
     .slice(0, LOCKS_TRACED)
-    .flatMap(({ member, lock }): NonNullable<SeenTransaction['lock']>[] => {
-      // A row's lock is in no list, so the lock on its table stands for it.
-      const rows = tables.get(`${member.instance.server} ${lock.tag}`);
-      const onTable = locksOf(member).filter(
-        ({ mode, object }) => /^Row(Exclusive|Share)Lock$/.test(mode) && rows === `rows of ${object}`,
-      );
+    .flatMap(({ member, lock, kind }): NonNullable<SeenTransaction['lock']>[] => {
+      const rules = rulesOf(member.instance);
+      const waiter = rowWaiters.get(objectKeyOf(member.instance, lock));
+      const onTable = waiter ? rules.locks.locksOfRow(member, waiter) : [];
       const traced = onTable.length > 0 ? onTable : [lock];
       const since = Math.min(...traced.map((one) => locks.get(keyOf(member, one)) ?? Infinity));
       if (since === Infinity) return [];
-      const isRow = lock.type === 'transactionid';
+      const isRow = kind === 'transaction';
       const opensTransaction = ({ startedAt }: Statement): boolean =>
-        startedAt === session.backend!.transactionStartedAt && lock.type !== 'advisory';
+        startedAt === session.backend.transactionStartedAt && kind !== 'advisory';
+      // Many statements run between two looks, so the one on show when a lock appears must also be of a kind that could take it.
       const fits = (statement: Statement): boolean =>
         // A statement that still waits has most likely got no row yet.
-        !(isRow && isLockedOut && statement === statements.at(-1)) && couldTake(statement.query, traced[0]!);
+        !(isRow && isLockedOut && statement === statements.at(-1)) &&
+        rules.statements.couldTake(statement.query, onTable[0] ?? lock);
       const likely = statements.filter((statement) =>
         statement.ordinal === since
           ? opensTransaction(statement) || fits(statement)
@@ -147,23 +147,4 @@ function account(
     })),
     lock: origins.includes('marked') ? 'marked' : (origins[0] ?? null),
   };
-}
-
-/**
- * Many statements run between two looks, so the one that is on show when a lock appears is often not the one that took
- * it. It must also be of a kind that could. Literals are left out, so that a recording gets the same answer.
- */
-function couldTake(query: string, { type, mode, object }: Lock): boolean {
-  const words = redactLiterals(query)
-    .toLowerCase()
-    .match(/[\p{L}\p{N}_$]+/gu);
-  const text = ` ${words?.join(' ')} `;
-  if (type === 'advisory') return text.includes('advisory');
-  const onlyReads =
-    /^ (select|with|table|values|show|set|begin|savepoint|release) /.test(text) &&
-    !/ (insert|update|delete|merge|share|lock|alter|drop|create|truncate) /.test(text);
-  if (onlyReads && mode !== 'AccessShareLock') return false;
-  if (type !== 'relation') return true;
-  const name = object.slice(object.lastIndexOf('.') + 1).match(/[\p{L}\p{N}_$]+/gu);
-  return text.includes(` ${name?.join(' ').toLowerCase()} `);
 }

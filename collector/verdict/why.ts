@@ -1,9 +1,9 @@
 import { remember } from '../../agent/collections.js';
 import type { UnreadPlan } from '../../agent/observation/types.js';
+import { busyWith } from '../advice/busy.js';
 import type { Remedy } from '../advice/remedies.js';
-import { busyWith } from '../graph/busy.js';
 import { ageOf, nameOf, predicateOf, sessionsOf, waitClause } from '../graph/describe.js';
-import { isFrozen, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
+import { isFrozen, isProcess, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 import type { QuerySlices } from '../graph/slices.js';
 import { shownPlan, type ShownPlan } from '../plans/running.js';
@@ -44,7 +44,7 @@ export function explain(verdict: LinkedVerdict, node: Node): Explanation {
   const kin = nodes.filter(isKin);
   return {
     node,
-    summary: `${capitalised(nameOf(node))} ${doingOf(node, kin)}.`,
+    summary: `${capitalised(nameOf(node))} ${statusOf(node, kin)}.`,
     finding,
     chain: place ? chainFrom(place.member, place.finding).filter(({ id }) => id !== node.id) : [],
     remedy: finding?.remedies[0] ?? null,
@@ -53,7 +53,7 @@ export function explain(verdict: LinkedVerdict, node: Node): Explanation {
     slices:
       verdict.queries.findLast(
         ({ coordinator, loads }) =>
-          coordinator?.backend!.state === 'active' && isKin(coordinator) && loads.length > 0,
+          coordinator?.backend.state === 'active' && isKin(coordinator) && loads.length > 0,
       ) ?? null,
   };
 }
@@ -72,25 +72,26 @@ function placeOf(
 
 function chainFrom(member: Node, { behind, cycle }: Finding): Node[] {
   const parents = new Map(
-    [...behind].flatMap(([parent, children]) => children.map((child) => [child, [parent]] as const)),
+    [...behind].flatMap(([parent, children]) => children.map((child): [Node, Node[]] => [child, [parent]])),
   );
   const path = [...reachable([member], (node) => parents.get(node) ?? [])];
-  const entry = cycle.indexOf(path.at(-1)!);
+  const entry = cycle.findIndex((node) => node === path.at(-1));
   return [...path, ...cycle.slice(entry + 1), ...cycle.slice(0, Math.max(0, entry))];
 }
 
-function doingOf(node: Node, kin: Node[]): string {
+function statusOf(node: Node, kin: Node[]): string {
   const { backend, wait, activity } = node;
   if (isFrozen(node) || backend?.hold) return predicateOf(node);
   if (wait && wait.delegated !== 'to workers') return waitClause(node);
-  if (backend?.state !== 'active' || activity === 'idle') return wait ? waitClause(node) : predicateOf(node);
-  const parts = kin.filter(({ owner }) => owner === node);
+  if (!isProcess(node) || node.backend.state !== 'active' || activity === 'idle')
+    return wait ? waitClause(node) : predicateOf(node);
+  const parts = kin.filter(isProcess).filter(({ owner }) => owner === node);
   const lockedOut = parts.find((part) => part.wait?.kind === 'lock');
   if (lockedOut) return `waits for ${lockedOut.label}, which ${waitClause(lockedOut)}`;
   if (wait && parts.every((part) => part.wait)) return waitClause(node);
-  const age = ageOf(node, backend.queryStartedAt);
-  const doing = `is ${busyWith(node, parts)}`;
-  return age === null ? doing : `has run a statement for ${duration(age)}: it ${doing}`;
+  const age = ageOf(node, node.backend.queryStartedAt);
+  const work = `is ${busyWith(node, parts)}`;
+  return age === null ? work : `has run a statement for ${duration(age)}: it ${work}`;
 }
 
 function waitersFor(nodes: Node[], kin: Node[]): Node[] {

@@ -2,17 +2,17 @@ import { distinct } from '../../../agent/collections.js';
 import { locksOf, wantedLock } from '../../graph/claims.js';
 import { sessionsOf } from '../../graph/describe.js';
 import type { FindingGraph } from '../../graph/findings.js';
-import { isWaiter, type Node } from '../../graph/node.js';
+import { isWaiter, type Waiting } from '../../graph/node.js';
 import { duration } from '../../text/words.js';
 
-const ownWaiters = (nodes: Node[]): Node[] =>
-  nodes.filter((node) => isWaiter(node) && node.wait!.kind !== 'worker');
+const ownWaiters = (nodes: Waiting[]): Waiting[] =>
+  nodes.filter((node) => isWaiter(node) && node.wait.kind !== 'worker');
 
-export const routeAcross = (members: Node[]): string | null =>
+export const routeAcross = (members: Waiting[]): string | null =>
   distinct(ownWaiters(members).map(({ instance }) => instance)).length > 1 ? 'across nodes' : null;
 
 /** A node's own detector does not know that two connections are one session, so each must wait for the next itself. */
-export function isWithinOneNode(cycle: Node[]): boolean {
+export function isWithinOneNode(cycle: Waiting[]): boolean {
   const waiters = ownWaiters(cycle);
   return waiters.every((waiter, index) => {
     const next = waiters[(index + 1) % waiters.length]!;

@@ -1,5 +1,4 @@
-import type { EngineRules } from '../engine-rules.js';
-import { POSTGRESQL } from '../postgresql/rules.js';
+import { POSTGRESQL, type PostgresRules } from '../postgresql/rules.js';
 import { globalResponse, isWithinOneNode, routeAcross } from './detectors.js';
 import { joinSessions } from './sessions.js';
 import { keeperOf, preparedAdvice } from './transactions.js';
@@ -7,7 +6,7 @@ import { markWorkerWaits } from './worker-wait.js';
 
 const TESTED_RELEASE = /^Citus 13\./;
 
-export const CITUS: EngineRules = {
+export const CITUS: PostgresRules = {
   ...POSTGRESQL,
   identify(graph, instances) {
     joinSessions(graph, instances);
@@ -16,13 +15,13 @@ export const CITUS: EngineRules = {
   },
   activityOf: (graph, node) => (node.event === 'worker' ? 'working' : POSTGRESQL.activityOf(graph, node)),
   reportsAllWaits: ({ event }) => event !== 'worker',
-  keeperOf,
+
+  locks: { ...POSTGRESQL.locks, keeperOf },
+  commands: { ...POSTGRESQL.commands, preparedAdvice },
+  detectors: { ...POSTGRESQL.detectors, isLocalCycle: isWithinOneNode, globalResponse },
 
   partNoun: 'other node',
   routeAcross,
-  isLocalCycle: isWithinOneNode,
-  globalResponse,
-  preparedAdvice,
 
   isTested: (engine) => POSTGRESQL.isTested(engine) && TESTED_RELEASE.test(engine.version),
 };

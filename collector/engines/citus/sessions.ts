@@ -2,11 +2,9 @@ import { groupBy } from '../../../agent/collections.js';
 import { originOf, UNLISTED_NODE } from '../../../agent/engines/citus/origin.js';
 import type { Instance } from '../../../agent/observation/types.js';
 import { ageOf } from '../../graph/describe.js';
-import { namedServerOf, ownerOf, type Node } from '../../graph/node.js';
+import { namedServerOf, ownerOf, type Process } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
-
-/** Nodes are not read at one instant, so an age on one can be greater than on another by this much. */
-export const READ_LAG_MILLIS = 5000;
+import { READ_LAG_MILLIS } from '../distributed/two-phase.js';
 
 const isCoordinator = ({ member }: Instance): boolean => member?.group === 0;
 
@@ -26,12 +24,12 @@ export const nodeById = (graph: WaitGraph, neighbour: Instance, id: number): Ins
   );
 
 /** A connection can outlive the backend that opened it, whose pid then goes to another. */
-function openerOf(graph: WaitGraph, connection: Node): Node | undefined {
-  const origin = originOf(connection.backend!);
+function openerOf(graph: WaitGraph, connection: Process): Process | undefined {
+  const origin = originOf(connection.backend);
   const instance = origin && nodeById(graph, connection.instance, origin.node);
   const opener = instance?.source === 'sql' ? graph.process(instance, origin!.pid) : undefined;
-  if (!opener || originOf(opener.backend!)) return undefined;
-  const [age, openerAge] = [connection, opener].map((node) => ageOf(node, node.backend!.startedAt));
+  if (!opener || originOf(opener.backend)) return undefined;
+  const [age, openerAge] = [connection, opener].map((node) => ageOf(node, node.backend.startedAt));
   return (age ?? 0) <= (openerAge ?? Infinity) + READ_LAG_MILLIS ? opener : undefined;
 }
 
@@ -43,7 +41,7 @@ export function joinSessions(graph: WaitGraph, instances: Instance[]): void {
     const opener = openerOf(graph, node);
     if (opener) {
       node.owner = opener;
-      if (backend!.leaderPid) node.isWorker = true;
+      if (backend.leaderPid) node.isWorker = true;
       node.session = opener.session = opener.id;
       node.label = `connection to ${nodeName(instance)}`;
     } else if (namedServerOf(instance) !== instance.server) node.label += ` on ${nodeName(instance)}`;
@@ -52,5 +50,5 @@ export function joinSessions(graph: WaitGraph, instances: Instance[]): void {
   for (const [{ id }, members] of groupBy(inSessions, ownerOf)) graph.sessions.set(id, members);
 }
 
-export const connectionsOf = (graph: WaitGraph, session: Node): Node[] =>
+export const connectionsOf = (graph: WaitGraph, session: Process): Process[] =>
   graph.sessionOf(session).filter(({ owner }) => owner === session);

@@ -3,11 +3,20 @@ import { isIdle, isStopped, type Backend, type Instance } from '../../../agent/o
 import { locksOf, wantedLock } from '../../graph/claims.js';
 import { ageOf, fullLabel } from '../../graph/describe.js';
 import { unknownTarget } from '../../graph/lasting.js';
-import { isClientSession, isFrozen, isWaiter, statementWait, type Node } from '../../graph/node.js';
-import { copies, endsBlock } from '../../graph/statements.js';
+import {
+  hasWait,
+  isClientSession,
+  isFrozen,
+  isWaiter,
+  statementWait,
+  type Process,
+  type Waiting,
+} from '../../graph/node.js';
+import { isLockWaiter } from '../../graph/queues.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 import { isAtRest } from '../distributed/at-rest.js';
 import { eventsNamed } from '../events.js';
+import { copies, endsBlock } from '../postgresql/statements.js';
 import { endHolder, noPrevention, type WaitRule } from '../wait-rule.js';
 import { connectionsOf, nodeById, nodeName, nodesWith } from './sessions.js';
 
@@ -15,19 +24,19 @@ const WORKER_EVENT = { type: 'IPC', name: 'CitusWorker' };
 /** A connection that was at work this recently may have answered between our reads of two nodes. */
 const JUST_ANSWERED_MILLIS = 1000;
 
-const isAtWork = ({ backend }: Node): boolean =>
-  isStopped(backend!.process) || (backend!.state === 'active' && backend!.waitEvent?.name !== 'ClientRead');
+const isAtWork = ({ backend }: Process): boolean =>
+  isStopped(backend.process) || (backend.state === 'active' && backend.waitEvent?.name !== 'ClientRead');
 
-const hasJustAnswered = (connection: Node): boolean =>
-  (ageOf(connection, connection.backend!.stateChangedAt) ?? Infinity) < JUST_ANSWERED_MILLIS;
+const hasJustAnswered = (connection: Process): boolean =>
+  (ageOf(connection, connection.backend.stateChangedAt) ?? Infinity) < JUST_ANSWERED_MILLIS;
 
-function mayHaveUnseenConnections(graph: WaitGraph, { instance, backend }: Node): boolean {
-  if (instance.member?.unwatchedDatabases.includes(backend!.database!) ?? true) return true;
+function mayHaveUnseenConnections(graph: WaitGraph, { instance, backend }: Process): boolean {
+  if (instance.member?.unwatchedDatabases.includes(backend.database!) ?? true) return true;
   return nodesWith(graph, instance).some(({ source }) => source !== 'sql');
 }
 
-function awaitsWorkers(graph: WaitGraph, session: Node): boolean {
-  const { state, waitEvent } = session.backend!;
+function awaitsWorkers(graph: WaitGraph, session: Process): boolean {
+  const { state, waitEvent } = session.backend;
   if (state !== 'active' || !isClientSession(session) || session.owner) return false;
   const connections = connectionsOf(graph, session);
   if (waitEvent?.type === 'Extension') return connections.some(isAtWork);
@@ -49,15 +58,15 @@ export function markWorkerWaits(graph: WaitGraph, instances: Instance[]): void {
   const marked = (backend: Backend): Backend => ({ ...backend, waitEvent: WORKER_EVENT });
   for (const node of instances.flatMap((instance) => graph.processesOf(instance))) {
     if (!awaitsWorkers(graph, node)) continue;
-    if (node.earlier?.waitEvent?.name === node.backend!.waitEvent!.name) node.earlier = marked(node.earlier);
-    node.backend = marked(node.backend!);
+    if (node.earlier?.waitEvent?.name === node.backend.waitEvent!.name) node.earlier = marked(node.earlier);
+    node.backend = marked(node.backend);
     node.event = 'worker';
   }
 }
 
 /** A statement cannot end before all its connections have answered. While they merely work, so does the session. */
-function addWorkerWait(graph: WaitGraph, session: Node): void {
-  if (session.wait || isFrozen(session) || isIdle(session.backend!)) return;
+function addWorkerWait(graph: WaitGraph, session: Process): void {
+  if (session.wait || isFrozen(session) || isIdle(session.backend)) return;
   const connections = connectionsOf(graph, session);
   const isCommitting = session.event === 'worker' && inSameStatement(session) && endsBlock(session);
   const on = connections.filter((connection) => {
@@ -77,7 +86,7 @@ function addWorkerWait(graph: WaitGraph, session: Node): void {
     on,
     what: on.length > 1 ? `${on.length} of its connections to other nodes` : nodeName(on[0]!.instance),
     // A stopped connection that looks idle may not have been asked anything.
-    evidence: on.every(({ backend }) => isIdle(backend!)) ? 'inferred' : 'observed',
+    evidence: on.every(({ backend }) => isIdle(backend)) ? 'inferred' : 'observed',
     ...(longest && {
       waitedMillis: longest.waitedMillis,
       timing: longest.timing,
@@ -88,18 +97,18 @@ function addWorkerWait(graph: WaitGraph, session: Node): void {
 }
 
 /** With SQL alone, a connection that has not taken up its part of a commit only looks idle. */
-function addSilentWorkers(graph: WaitGraph, session: Node): void {
+function addSilentWorkers(graph: WaitGraph, session: Process): void {
   if (mayHaveUnseenConnections(graph, session)) return;
   const connections = connectionsOf(graph, session);
-  const unprepared = connections.filter(({ backend }) => backend!.hasTransactionId);
-  const uncommitted = connections.filter(({ backend }) => backend!.query?.startsWith('PREPARE TRANSACTION'));
+  const unprepared = connections.filter(({ backend }) => backend.hasTransactionId);
+  const uncommitted = connections.filter(({ backend }) => backend.query?.startsWith('PREPARE TRANSACTION'));
   const on = (unprepared.length > 0 ? unprepared : uncommitted).map((connection) =>
     unknownTarget(
       graph,
       connection,
       fullLabel(connection),
       'does not answer the commit',
-      `Check pid ${connection.backend!.pid} on ${nodeName(connection.instance)}, and the network to that node`,
+      `Check pid ${connection.backend.pid} on ${nodeName(connection.instance)}, and the network to that node`,
     ),
   );
   if (on.length > 0)
@@ -112,9 +121,9 @@ function addSilentWorkers(graph: WaitGraph, session: Node): void {
 }
 
 /** It is not the root: the session that it works for may be waiting for something else. */
-function addUnseenOrigin(graph: WaitGraph, connection: Node): void {
-  const origin = originOf(connection.backend!);
-  if (!origin || connection.owner || connection.wait || !isIdle(connection.backend!)) return;
+function addUnseenOrigin(graph: WaitGraph, connection: Process): void {
+  const origin = originOf(connection.backend);
+  if (!origin || connection.owner || connection.wait || !isIdle(connection.backend)) return;
   const instance = nodeById(graph, connection.instance, origin.node);
   if (instance?.source === 'sql') return;
   const where = instance ? nodeName(instance) : 'a node that is not listed';
@@ -129,24 +138,18 @@ function addUnseenOrigin(graph: WaitGraph, connection: Node): void {
 }
 
 /** A lock is named by its distributed table. A wait for a row's writer has the shard in its tuple lock. */
-function addShard(waiter: Node): void {
+function addShard(waiter: Waiting): void {
   const shard = wantedLock(waiter)?.shard ?? locksOf(waiter).find(({ type }) => type === 'tuple')?.shard;
-  if (shard) waiter.wait!.detail ??= `in shard ${shard}`;
+  if (shard) waiter.wait.detail ??= `in shard ${shard}`;
 }
 
 function addWorkerWaits(graph: WaitGraph): void {
   for (const instance of graph.now.instances.filter(({ member }) => member))
     for (const node of graph.processesOf(instance)) {
-      if (node.wait?.kind === 'lock') addShard(node);
+      if (hasWait(node) && isLockWaiter(node)) addShard(node);
       if (node.contended) addUnseenOrigin(graph, node);
       if (node.session && !node.owner) addWorkerWait(graph, node);
     }
-}
-
-declare module '../../graph/node.js' {
-  interface WaitKinds {
-    worker: true;
-  }
 }
 
 export const WORKER: WaitRule = {

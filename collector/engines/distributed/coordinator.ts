@@ -8,11 +8,11 @@ import { isAtRest } from './at-rest.js';
 function addUnreadResults(graph: WaitGraph): void {
   for (const node of graph.processes) {
     const stall = node.session && node.owner && stalledOn(node);
-    if (stall)
+    if (stall && node.owner)
       node.wait = statementWait(node, {
         kind: 'coordinator',
         atRest: true,
-        on: [node.owner!],
+        on: [node.owner],
         what: `its coordinator backend to ${stall.action}`,
       });
   }
@@ -29,12 +29,6 @@ function addKeptLocks(graph: WaitGraph): void {
       what: 'its session to end the transaction',
       waitedMillis: null,
     });
-  }
-}
-
-declare module '../../graph/node.js' {
-  interface WaitKinds {
-    coordinator: true;
   }
 }
 

@@ -1,15 +1,15 @@
 import { groupBy } from '../../../agent/collections.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import { ageOf } from '../../graph/describe.js';
-import { targetsOf, type Node, type WaitKind } from '../../graph/node.js';
+import { targetsOf, type Node, type Process, type WaitKind } from '../../graph/node.js';
 import { reachable } from '../../graph/reduce.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 
 const WITHIN_A_QUERY: WaitKind[] = ['motion-send', 'motion-receive', 'shared-scan'];
 
 /** The executors of an open cursor, which only a FETCH waits for. */
-export function servesAnotherStatement(executorNode: Node, coordinatorNode: Node): boolean {
-  const [executor, coordinator] = [executorNode.backend!, coordinatorNode.backend!];
+export function servesAnotherStatement(executorNode: Process, coordinatorNode: Process): boolean {
+  const [executor, coordinator] = [executorNode.backend, coordinatorNode.backend];
   if (isIdle(executor) || !executor.query || executor.query === coordinator.query) return false;
   // By ages, since the two hosts' clocks may differ.
   const isEarlier =
@@ -19,10 +19,10 @@ export function servesAnotherStatement(executorNode: Node, coordinatorNode: Node
 }
 
 /** An executor that has run ahead of its cursor, as it should, and waits for the next FETCH. */
-function isParked(node: Node): boolean {
+function isParked(node: Process): boolean {
   const { owner, wait } = node;
-  if (!owner || !WITHIN_A_QUERY.includes(wait!.kind)) return false;
-  return isIdle(owner.backend!) || servesAnotherStatement(node, owner);
+  if (!owner || !wait || !WITHIN_A_QUERY.includes(wait.kind)) return false;
+  return isIdle(owner.backend) || servesAnotherStatement(node, owner);
 }
 
 /** Nobody is held up by an open cursor's own waits, unless another wait leads to them. Runs after the rules that find waits. */
@@ -31,8 +31,9 @@ export function dropCursorWaits(graph: WaitGraph): void {
     graph.processes.filter((node) => node.wait),
     isParked,
   );
-  if (!waiters.has(true)) return;
-  const needed = reachable(waiters.get(false) ?? [], targetsOf);
-  for (const node of waiters.get(true)!.filter((parked) => !needed.has(parked)))
+  const parked = waiters.get(true);
+  if (!parked) return;
+  const needed = reachable<Node>(waiters.get(false) ?? [], targetsOf);
+  for (const node of parked.filter((one) => !needed.has(one)))
     Object.assign(node, { wait: null, activity: 'sleeping' });
 }

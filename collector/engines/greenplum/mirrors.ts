@@ -5,7 +5,7 @@ import { segmentName } from './sessions.js';
 
 /** A Greenplum instance has one synchronous standby at most, and the catalog says where. */
 export function mirrorOf(graph: WaitGraph, instance: Instance): Node {
-  const sender = graph.processesOf(instance).find(({ backend }) => backend!.application === 'gp_walreceiver');
+  const sender = graph.processesOf(instance).find(({ backend }) => backend.application === 'gp_walreceiver');
   const name =
     instance.segment === -1 ? 'the standby coordinator' : `the mirror of ${segmentName(instance.segment)}`;
   const otherwise =

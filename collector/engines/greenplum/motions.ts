@@ -1,6 +1,6 @@
 import type { ExecutorWait, Peer, ReceiveWait, SendWait } from '../../../agent/observation/types.js';
 import { sessionsOf, waitClause } from '../../graph/describe.js';
-import { DIRECT_TARGETS, type Node } from '../../graph/node.js';
+import { DIRECT_TARGETS, type Node, type Process } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { isAtRest } from '../distributed/at-rest.js';
 import { endHolder, type WaitRule } from '../wait-rule.js';
@@ -27,15 +27,15 @@ export const EITHER_END_OF_A_MOTION: Omit<WaitRule, 'find'> = {
   prevention: ({ roots }) => (sessionsOf(roots).length > 1 ? null : AVOID_MOTION_DEADLOCK),
   describeDeadlock({ cycle }, session) {
     const crossed = cycle
-      .filter(({ wait }) => wait!.kind === 'motion-receive' && wait!.detail)
-      .sort((a, b) => a.wait!.what.localeCompare(b.wait!.what));
+      .filter(({ wait }) => wait.kind === 'motion-receive' && wait.detail)
+      .sort((a, b) => a.wait.what.localeCompare(b.wait.what));
     return `motion deadlock in the query of ${session.label}: ${firstClauses(crossed.length > 0 ? crossed : cycle)}`;
   },
 };
 
 export function motionPeer(
   graph: WaitGraph,
-  waiter: Node,
+  waiter: Process,
   peer: Peer,
   wait: ReceiveWait | SendWait,
   role: 'sender' | 'receiver',
@@ -52,7 +52,7 @@ export function motionPeer(
   });
 }
 
-function hasLeft(graph: WaitGraph, peer: Node, interconnect: number): boolean {
+function hasLeft(graph: WaitGraph, peer: Process, interconnect: number): boolean {
   const looks = [peer.backend, peer.earlier].map((backend) => backend?.executor?.memory);
   if (peer.activity === 'stopped' || looks.some((memory) => memory?.interconnects.includes(interconnect)))
     return false;
@@ -67,11 +67,11 @@ function hasLeft(graph: WaitGraph, peer: Node, interconnect: number): boolean {
 
 export function grouped(
   graph: WaitGraph,
-  waiter: Node,
+  waiter: Process,
   needs: 'all' | 'any',
   peers: Node[],
   label: string,
 ): Node[] {
   if (peers.length <= DIRECT_TARGETS) return peers;
-  return [graph.group(waiter.instance, `motion/${waiter.backend!.pid}`, label, needs, () => peers)];
+  return [graph.group(waiter.instance, `motion/${waiter.backend.pid}`, label, needs, () => peers)];
 }

@@ -1,11 +1,11 @@
 import type { ExecutorWait, Peer, PeerListKey } from '../../../agent/observation/types.js';
-import type { Node } from '../../graph/node.js';
+import type { Node, Process } from '../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 import { segmentName, segmentOf } from './sessions.js';
 
 /** The wait that a Greenplum process's memory shows, if nothing has moved since the look before. */
-export function steadyWait(node: Node): ExecutorWait | null {
-  const [now, before] = [node.backend!.executor?.memory, node.earlier?.executor?.memory];
+export function steadyWait(node: Process): ExecutorWait | null {
+  const [now, before] = [node.backend.executor?.memory, node.earlier?.executor?.memory];
   // What a stopped process waited for may have arrived long ago.
   if (!now?.wait || !before?.wait || node.wait || node.activity === 'stopped' || !inSameStatement(node))
     return null;
@@ -40,7 +40,7 @@ export function unseenSegment(graph: WaitGraph, waiter: Node, segment: number): 
 /** A peer of `waiter`'s session that will never act. */
 export function gonePeer(
   graph: WaitGraph,
-  waiter: Node,
+  waiter: Process,
   {
     segment,
     key,
@@ -51,15 +51,19 @@ export function gonePeer(
 ): Node {
   const instance = segmentOf(graph, waiter.instance, segment) ?? waiter.instance;
   const fields = { label: `${label} on ${segmentName(segment)}`, gone: true, explanation: { state, advice } };
-  return graph.thing(instance, 'unknown', `gone/${waiter.backend!.session}/${key}`, fields);
+  return graph.thing(instance, 'unknown', `gone/${waiter.backend.session}/${key}`, fields);
 }
 
 /** The process at the far end of a connection: 'unseen' with its segment, or 'absent' from both looks. */
-export function findPeer(graph: WaitGraph, waiter: Node, { segment, pid }: Peer): Node | 'unseen' | 'absent' {
+export function findPeer(
+  graph: WaitGraph,
+  waiter: Process,
+  { segment, pid }: Peer,
+): Process | 'unseen' | 'absent' {
   const instance = segmentOf(graph, waiter.instance, segment);
   if (!instance || instance.source === 'none') return 'unseen';
   const node = graph.process(instance, pid);
-  if (node && (node.backend!.session ?? waiter.backend!.session) === waiter.backend!.session) return node;
+  if (node && (node.backend.session ?? waiter.backend.session) === waiter.backend.session) return node;
   return graph.earlier(instance)?.backends.every((backend) => backend.pid !== pid) ? 'absent' : 'unseen';
 }
 

@@ -1,7 +1,7 @@
-import type { Activity, Node } from '../../graph/node.js';
+import type { Activity, Process } from '../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
-import type { EngineRules } from '../engine-rules.js';
-import { POSTGRESQL } from '../postgresql/rules.js';
+import { preconditionOf } from '../postgresql/preconditions.js';
+import { POSTGRESQL, type PostgresRules } from '../postgresql/rules.js';
 import { dropCursorWaits } from './cursors.js';
 import { globalResponse, isWithinOneSegment, spansSegments } from './detectors.js';
 import { mirrorOf } from './mirrors.js';
@@ -13,19 +13,20 @@ import { keeperOf } from './transactions.js';
 const NEWEST = { greenplum: 7, greenplumBase: 12, cloudberryBase: 16 };
 
 /** Greenplum reports few of its waits, so an executor is known by what it does. */
-function executorActivity(graph: WaitGraph, node: Node): Activity {
+function executorActivity(graph: WaitGraph, node: Process): Activity {
   const { backend, earlier } = node;
-  const [now, before] = [backend!.executor?.memory, earlier?.executor?.memory];
+  const [now, before] = [backend.executor?.memory, earlier?.executor?.memory];
   if (graph.usedProcessor(node)) return 'working';
   if (!now) return 'unseen';
   const still =
     before && now.progress !== null && now.progress === before.progress && !now.wait && !before.wait;
-  const asleep = backend!.process?.state === 'S' && earlier?.process?.state === 'S';
-  return still && asleep && !backend!.waitEvent && inSameStatement(node) ? 'sleeping' : 'working';
+  const asleep = backend.process?.state === 'S' && earlier?.process?.state === 'S';
+  return still && asleep && !backend.waitEvent && inSameStatement(node) ? 'sleeping' : 'working';
 }
 
 /** Greenplum 6 and 7, and Cloudberry. */
-export const GREENPLUM: EngineRules = {
+export const GREENPLUM: PostgresRules = {
+  ...POSTGRESQL,
   identify(graph, instances) {
     joinSessions(graph, instances);
     POSTGRESQL.identify(graph, instances);
@@ -34,21 +35,25 @@ export const GREENPLUM: EngineRules = {
     node.session ? executorActivity(graph, node) : POSTGRESQL.activityOf(graph, node),
   reportsAllWaits: ({ session }) => !session,
   otherLockTypes: ['resource queue'],
-  keeperOf,
   sessionSharesLocks: true,
   mirror: { noun: 'mirror', of: mirrorOf },
   prune: dropCursorWaits,
   queries: querySlices,
+
+  locks: { ...POSTGRESQL.locks, keeperOf },
+  commands: {
+    ...POSTGRESQL.commands,
+    // Its pg_locks asks every segment, and would hang with one.
+    preconditionOf: (session, scope) => preconditionOf(session, scope, { mayAskLocks: false }),
+    preparedAdvice: () =>
+      "Let the coordinator finish its two-phase commit; ending one segment's part by hand splits the transaction",
+  },
+  detectors: { ...POSTGRESQL.detectors, isLocalCycle: isWithinOneSegment, globalResponse },
   stacks: GREENPLUM_STACKS,
 
   partName: ({ segment }) => (segment === null || segment < 0 ? null : segmentName(segment)),
   partNoun: 'segment',
   routeAcross: (members) => (spansSegments(members) ? 'across segments' : null),
-  isLocalCycle: isWithinOneSegment,
-  globalResponse,
-  preparedAdvice: () =>
-    "Let the coordinator finish its two-phase commit; ending one segment's part by hand splits the transaction",
-  hasLocalLockView: false,
 
   abilities: [
     ...POSTGRESQL.abilities,

@@ -1,7 +1,7 @@
 import { distinct, groupBy, remember } from '../../../agent/collections.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import type { FindingGraph } from '../../graph/findings.js';
-import { isFrozen, type Node } from '../../graph/node.js';
+import { isFrozen, type Node, type Process } from '../../graph/node.js';
 import type { Cell, CellState, QuerySlices, SegmentLoad } from '../../graph/slices.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { greenplumSessions, isCoordinator, segmentOf } from './sessions.js';
@@ -14,13 +14,13 @@ const SEVERITY = ['deadlock', 'orphaned', 'blocked', 'contended', null];
 /** `findings` are worst first. */
 export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySlices[] {
   if (graph.sessions.size === 0) return [];
-  const inCycle = new Set(findings.flatMap(({ cycle }) => cycle));
+  const inCycle = new Set<Node>(findings.flatMap(({ cycle }) => cycle));
   const troubles = new Map(
     findings
       .toReversed()
       .flatMap(({ kind, roots, blocked }) => [...roots, ...blocked].map((node) => [node, kind] as const)),
   );
-  const cellOf = (node: Node, slice: number): Cell => ({
+  const cellOf = (node: Process, slice: number): Cell => ({
     slice,
     segment: node.instance.segment ?? -1,
     ...stateOf(node),
@@ -30,26 +30,26 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
 
   const queries = greenplumSessions(graph).flatMap((session) => {
     const coordinator = session.find(isCoordinator) ?? null;
-    const executors = session.filter((node) => node !== coordinator && !isIdle(node.backend!));
-    return [...groupBy(executors, (node) => node.backend!.executor?.command ?? null)].map(
+    const executors = session.filter((node) => node !== coordinator && !isIdle(node.backend));
+    return [...groupBy(executors, (node) => node.backend.executor?.command ?? null)].map(
       ([command, running]): QuerySlices => {
-        const present = new Set(running.map((node) => `${node.instance.segment}/${node.backend!.pid}`));
+        const present = new Set(running.map((node) => `${node.instance.segment}/${node.backend.pid}`));
         const isPresent = ({ segment, pid }: { segment: number; pid: number }): boolean =>
           present.has(`${segment}/${pid}`);
         const roster =
-          coordinator?.backend!.executor?.memory?.dispatches.find((members) => members.some(isPresent)) ?? [];
+          coordinator?.backend.executor?.memory?.dispatches.find((members) => members.some(isPresent)) ?? [];
         // The coordinator knows the slices of executors whose own memory and titles are out of reach.
         const slices = new Map(roster.map(({ segment, pid, slice }) => [`${segment}/${pid}`, slice]));
         const cells = running.map((node) =>
           cellOf(
             node,
-            node.backend!.executor?.slice ?? slices.get(`${node.instance.segment}/${node.backend!.pid}`) ?? 0,
+            node.backend.executor?.slice ?? slices.get(`${node.instance.segment}/${node.backend.pid}`) ?? 0,
           ),
         );
         const frozen = session.filter(isFrozen);
         for (const { segment, pid, slice } of roster.filter((member) => !isPresent(member))) {
           // One that was stopped before it could read its command still looks idle.
-          const late = frozen.find((node) => node.instance.segment === segment && node.backend!.pid === pid);
+          const late = frozen.find((node) => node.instance.segment === segment && node.backend.pid === pid);
           if (late) {
             cells.push(cellOf(late, slice));
             continue;
@@ -68,14 +68,13 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
         const kinds = new Set(cells.map(({ node }) => node && troubles.get(node)));
         const trouble =
           (['deadlock', 'orphaned', 'blocked', 'contended'] as const).find((kind) => kinds.has(kind)) ?? null;
+        const segments = new Set(cells.map(({ segment }) => segment));
         const loads =
           trouble === 'deadlock' || trouble === 'orphaned'
             ? []
-            : loadsOf(graph, session, running).filter(({ segment }) =>
-                cells.some((cell) => cell.segment === segment),
-              );
+            : loadsOf(graph, session, running).filter(({ segment }) => segments.has(segment));
         return {
-          session: running[0]!.backend!.session!,
+          session: running[0].backend.session!,
           command,
           coordinator,
           cells,
@@ -92,8 +91,8 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
 }
 
 /** From this look alone: in a healthy query, cells change all the time. */
-function stateOf(node: Node): Pick<Cell, 'state' | 'subject'> {
-  const { executor, waitEvent, process } = node.backend!;
+function stateOf(node: Process): Pick<Cell, 'state' | 'subject'> {
+  const { executor, waitEvent, process } = node.backend;
   const wait = executor?.memory?.wait;
   const plain = (state: CellState): Pick<Cell, 'state' | 'subject'> => ({ state, subject: null });
   if (node.activity === 'stopped') return plain('stopped');
@@ -101,7 +100,7 @@ function stateOf(node: Node): Pick<Cell, 'state' | 'subject'> {
   if (wait?.kind === 'send') return { state: 'sending', subject: wait.motion };
   if (wait?.kind === 'receive') return { state: 'receiving', subject: wait.motion };
   if (wait?.kind === 'share') return { state: 'sharing', subject: wait.share };
-  if (wait || isIdle(node.backend!) || (node.wait && node.wait.kind !== 'unknown')) return plain('waiting');
+  if (wait || isIdle(node.backend) || (node.wait && node.wait.kind !== 'unknown')) return plain('waiting');
   if (node.activity === 'unseen') return plain(process && node.earlier ? 'stalled' : 'unseen');
   return plain(node.activity === 'sleeping' ? 'sleeping' : 'running');
 }
@@ -128,20 +127,20 @@ function laggardOf(cells: Cell[], trouble: QuerySlices['trouble']): number | nul
 }
 
 /** Executors that are done count too, since their time shows how evenly the work was spread. */
-function loadsOf(graph: WaitGraph, session: Node[], running: Node[]): SegmentLoad[] {
-  const seen = session.filter(({ instance, backend }) => (instance.segment ?? -1) >= 0 && backend!.process);
+function loadsOf(graph: WaitGraph, session: Process[], running: Process[]): SegmentLoad[] {
+  const seen = session.filter(({ instance, backend }) => (instance.segment ?? -1) >= 0 && backend.process);
   const own = new Set(running);
-  const sum = (nodes: Node[], of: (node: Node) => number): number =>
+  const sum = (nodes: Process[], of: (node: Process) => number): number =>
     nodes.reduce((all, node) => all + of(node), 0);
   return [...groupBy(seen, ({ instance }) => instance.segment!)]
     .map(([segment, nodes]): SegmentLoad => {
-      const cpuMillis = sum(nodes, ({ backend }) => backend!.process!.cpuMillis);
+      const cpuMillis = sum(nodes, ({ backend }) => backend.process!.cpuMillis);
       const before = sum(nodes, ({ earlier }) => earlier?.process?.cpuMillis ?? NaN);
       return {
         segment,
         cpuMillis,
         cores: Number.isNaN(before) || graph.gapMillis <= 0 ? null : (cpuMillis - before) / graph.gapMillis,
-        spillBytes: sum(nodes, (node) => (own.has(node) ? (node.backend!.executor?.spillBytes ?? 0) : 0)),
+        spillBytes: sum(nodes, (node) => (own.has(node) ? (node.backend.executor?.spillBytes ?? 0) : 0)),
       };
     })
     .sort((a, b) => a.segment - b.segment);

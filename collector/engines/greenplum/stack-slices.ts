@@ -57,7 +57,7 @@ function inferSlices(query: QuerySlices, stacks: Map<Node, Frame[]>): InferredSl
   const split = slices.filter((sides) => sides.length > 1);
   const odd = distinct(
     split.flatMap(([fewest, next]) =>
-      fewest!.length === 1 && next!.length > 1 ? fewest![0]!.cell.segment : [],
+      fewest!.length === 1 && next!.length > 1 ? fewest![0].cell.segment : [],
     ),
   );
   const cycle = split.length === 1 ? likelyCycle(split[0]!, cells) : null;
@@ -65,7 +65,7 @@ function inferSlices(query: QuerySlices, stacks: Map<Node, Frame[]>): InferredSl
     query: { ...query, cells, laggard: query.laggard ?? (odd.length === 1 ? odd[0]! : null) },
     places: slices
       .flat()
-      .map((side) => `${whereOf(side.map(({ cell }) => cell))} receives under ${side[0]!.under}`),
+      .map((side) => `${whereOf(side.map(({ cell }) => cell))} receives under ${side[0].under}`),
     cycle,
   };
 }

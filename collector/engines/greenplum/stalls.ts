@@ -1,18 +1,18 @@
-import { statementWait, type Node } from '../../graph/node.js';
+import { statementWait, type Process } from '../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 
 /** Without symbols or permission there are no edges, but the kernel still shows that nothing runs. */
-export function reportStall(graph: WaitGraph, active: Node[]): void {
-  const isStill = (node: Node): boolean =>
+export function reportStall(graph: WaitGraph, active: Process[]): void {
+  const isStill = (node: Process): boolean =>
     node.activity === 'unseen' &&
     !node.wait &&
-    node.backend!.process !== undefined &&
+    node.backend.process !== undefined &&
     node.earlier?.process !== undefined &&
     inSameStatement(node);
   if (active.length < 2 || !active.every(isStill) || active.every((node) => node.owner)) return;
   const { instance, backend } = active.find((node) => !node.owner)!;
-  const cause = graph.thing(instance, 'unknown', `stall/${backend!.session}`, {
-    label: `what session ${backend!.session} waits for`,
+  const cause = graph.thing(instance, 'unknown', `stall/${backend.session}`, {
+    label: `what session ${backend.session} waits for`,
     explanation: {
       state: 'cannot be seen',
       advice:

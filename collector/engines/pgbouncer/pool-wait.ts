@@ -1,7 +1,7 @@
 import { ageOf } from '../../graph/describe.js';
 import type { Node, Wait } from '../../graph/node.js';
 import { CONTENDED_MILLIS, FIRM_MILLIS } from '../../graph/queues.js';
-import { commitsByItself } from '../../graph/statements.js';
+import { commitsByItself } from '../postgresql/statements.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { endHolder, type WaitRule } from '../wait-rule.js';
 import { limitOf, type Limit } from './limits.js';
@@ -26,7 +26,7 @@ function addPoolWaits(graph: WaitGraph): void {
       timing: 'exact',
     } satisfies Partial<Wait>;
     for (const client of queue) {
-      const { queuedSince, hasLasted } = client.pooled!;
+      const { queuedSince, hasLasted } = client.pooled;
       client.wait = {
         ...wait,
         waitedMillis: ageOf(client, queuedSince),
@@ -47,9 +47,9 @@ function obstacleOf(
   if (pool.paused) return { target: pausedPool(graph, state), standsStill: true };
   const slots = (limit ?? state).slots.filter(({ server }) => server.pid !== null);
   // Clients are served in order, so whoever has left and come back has passed all who were queued.
-  const nobodyPassed = queue.some(({ pooled }) => pooled!.hasLasted);
+  const nobodyPassed = queue.some(({ pooled }) => pooled.hasLasted);
   const isHeld = slots.every((slot) => slot.keptClient && (nobodyPassed || keptTurn(slot)));
-  const oldestMillis = ageOf(queue[0]!, queue[0]!.pooled!.queuedSince)!;
+  const oldestMillis = ageOf(queue[0]!, queue[0]!.pooled.queuedSince)!;
   const hasJustTurned = (slot: Slot): boolean => {
     const millis = turnOf(instance.clock, slot);
     return !isHeldUp(slot) && millis < FIRM_MILLIS && millis + CONTENDED_MILLIS / 2 <= oldestMillis;
@@ -76,25 +76,24 @@ function obstacleOf(
 }
 
 const isHeldUp = ({ backend }: Slot): boolean =>
-  Boolean(backend?.wait) || backend?.backend!.waitEvent?.type === 'Lock';
+  Boolean(backend?.wait) || backend?.backend.waitEvent?.type === 'Lock';
 
 const keptTurn = ({ pool, backend: node }: Slot): boolean =>
   pool.mode === 'session' ||
   (node?.earlier !== undefined &&
-    node.backend!.transactionStartedAt === node.earlier.transactionStartedAt &&
-    (node.backend!.transactionStartedAt !== null ||
-      node.backend!.stateChangedAt === node.earlier.stateChangedAt));
+    node.backend.transactionStartedAt === node.earlier.transactionStartedAt &&
+    (node.backend.transactionStartedAt !== null ||
+      node.backend.stateChangedAt === node.earlier.stateChangedAt));
 
 /** For how long, at most, its present client has had it. */
 function turnOf(clock: number, { pool, server, backend: node }: Slot): number {
-  const transaction =
-    node && pool.mode !== 'session' ? ageOf(node, node.backend!.transactionStartedAt) : null;
+  const transaction = node && pool.mode !== 'session' ? ageOf(node, node.backend.transactionStartedAt) : null;
   return transaction ?? clock - (server.servesSince ?? -Infinity);
 }
 
 /** Whoever has done nothing for longest is the first to be ended. */
 const restOf = ({ backend: node }: Slot): number =>
-  node?.activity?.startsWith('idle') ? (ageOf(node, node.backend!.stateChangedAt) ?? 0) : -1;
+  node?.activity?.startsWith('idle') ? (ageOf(node, node.backend.stateChangedAt) ?? 0) : -1;
 
 function holderOf(graph: WaitGraph, { instance }: PoolState, { pool, server, backend }: Slot): Node {
   if (backend) {
@@ -144,12 +143,6 @@ function unconnectedPool(graph: WaitGraph, { instance, pool }: PoolState): Node 
       advice: `Check that the server at ${addressOf(pool)} is running, can be reached and takes this login; PgBouncer's log says which, and it tries again after server_login_retry${rest}`,
     },
   });
-}
-
-declare module '../../graph/node.js' {
-  interface WaitKinds {
-    pool: true;
-  }
 }
 
 export const POOL: WaitRule = {

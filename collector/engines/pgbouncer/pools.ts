@@ -1,7 +1,7 @@
 import { groupBy } from '../../../agent/collections.js';
 import type { Instance, Pool, PoolClient, PoolServer } from '../../../agent/observation/types.js';
 import { ageOf } from '../../graph/describe.js';
-import type { Node, PooledClient } from '../../graph/node.js';
+import { isPooled, type Pooled, type PooledClient, type Process } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 
 /** The console gives times in whole seconds, and two servers are not read at one instant. */
@@ -12,7 +12,7 @@ export interface Slot {
   server: PoolServer;
   pool: Pool;
   /** Absent if its server is not watched. */
-  backend: Node | undefined;
+  backend: Process | undefined;
   /** It served one client in both looks. */
   keptClient: boolean;
 }
@@ -22,7 +22,7 @@ export interface PoolState {
   pool: Pool;
   slots: Slot[];
   /** The oldest first. */
-  queue: Node[];
+  queue: Pooled[];
 }
 
 export const poolName = ({ database, user }: Pool): string => `pool ${user}@${database}`;
@@ -58,7 +58,8 @@ export const poolsIn = (graph: WaitGraph): PoolState[] =>
               hasLasted: queuedSince.get(client.id) === client.since,
             },
           }),
-        ),
+        )
+        .filter(isPooled),
     }));
   });
 
@@ -74,10 +75,10 @@ const pooledClient = (pooler: Instance, pool: Pool, client: PoolClient): PooledC
 });
 
 /** A pid alone may be any server's. A Unix socket or address translation hides the address, and then all else must agree. */
-function backendOf(graph: WaitGraph, pooler: Instance, pool: Pool, server: PoolServer): Node | undefined {
+function backendOf(graph: WaitGraph, pooler: Instance, pool: Pool, server: PoolServer): Process | undefined {
   const namesakes = graph.now.instances.flatMap((instance) => graph.process(instance, server.pid ?? 0) ?? []);
-  const isSame = (node: Node): boolean => {
-    const { database, user, startedAt } = node.backend!;
+  const isSame = (node: Process): boolean => {
+    const { database, user, startedAt } = node.backend;
     const age = ageOf(node, startedAt);
     return (
       database === pool.target.database &&
@@ -87,7 +88,7 @@ function backendOf(graph: WaitGraph, pooler: Instance, pool: Pool, server: PoolS
         : Math.abs(age - (pooler.clock - server.openedAt)) < SAME_AGE_MILLIS)
     );
   };
-  const exact = namesakes.filter(({ backend }) => server.address && backend!.client === server.address);
+  const exact = namesakes.filter(({ backend }) => server.address && backend.client === server.address);
   const [found, rival] = exact.length > 0 ? exact : namesakes.filter(isSame);
   return rival ? undefined : found;
 }
@@ -97,7 +98,8 @@ export function joinClients(graph: WaitGraph): void {
   for (const { instance, pool, slots, queue } of graph.derive(poolsIn)) {
     for (const client of queue) graph.queuedClients.push(client);
     for (const { server, backend, keptClient } of slots)
-      if (backend && keptClient) backend.pooled = pooledClient(instance, pool, server.client!);
+      if (backend && keptClient && server.client)
+        backend.pooled = pooledClient(instance, pool, server.client);
   }
 }
 

@@ -8,7 +8,7 @@ import {
 } from '../../../agent/observation/types.js';
 import { ageOf, applicationOf } from '../../graph/describe.js';
 import { unknownTarget } from '../../graph/lasting.js';
-import { sessionKey, type Node } from '../../graph/node.js';
+import { isPooled, sessionKey, type Node, type Pooled, type Process } from '../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 
 /** Two servers are not read at the same instant. */
@@ -23,21 +23,20 @@ const isSameHost = (far: Instance, near: Instance): boolean =>
   far.host === near.host || (isOwnHost(far.host) && isOwnHost(near.host));
 
 /** The backends that serve a pooler's clients, and the clients that queue for one. */
-const pooledNodes = ({ processes, queuedClients }: WaitGraph): Node[] =>
-  [...processes, ...queuedClients].filter(({ pooled }) => pooled);
-const byPooledClient = (graph: WaitGraph): Map<string | number | null, Node[]> =>
-  groupBy(graph.derive(pooledNodes), ({ pooled }) => pooled!.address ?? pooled!.pid);
+const pooledNodes = ({ processes, queuedClients }: WaitGraph): Pooled[] =>
+  [...processes, ...queuedClients].filter(isPooled);
+const byPooledClient = (graph: WaitGraph): Map<string | number | null, Pooled[]> =>
+  groupBy(graph.derive(pooledNodes), ({ pooled }) => pooled.address ?? pooled.pid);
 
 /** Over a Unix socket a pooler knows only its client's pid, so one with several such connections has no certain far end. */
-function farEndThroughPooler(graph: WaitGraph, near: Node, connection: Connection): Node | undefined {
+function farEndThroughPooler(graph: WaitGraph, near: Process, connection: Connection): Node | undefined {
   const isUnix = connection.far.startsWith('/');
   const [found, rival] = (
-    graph.derive(byPooledClient).get(isUnix ? near.backend!.pid : connection.near) ?? []
+    graph.derive(byPooledClient).get(isUnix ? near.backend.pid : connection.near) ?? []
   ).filter(({ pooled }) =>
     isUnix
-      ? connection.far.endsWith(`.s.PGSQL.${pooled!.pooler.port}`) &&
-        isSameHost(pooled!.pooler, near.instance)
-      : mayBeAt(pooled!.pooler, near.instance, connection),
+      ? connection.far.endsWith(`.s.PGSQL.${pooled.pooler.port}`) && isSameHost(pooled.pooler, near.instance)
+      : mayBeAt(pooled.pooler, near.instance, connection),
   );
   return rival ? undefined : found;
 }
@@ -46,7 +45,7 @@ function farEndThroughPooler(graph: WaitGraph, near: Node, connection: Connectio
 export const hasStayed = (far: Node): boolean => (far.backend ? inSameStatement(far) : far.pooled!.hasLasted);
 
 /** The watched backend at the other end of a socket, or its place in a pooler's queue. */
-export function farEndOf(graph: WaitGraph, near: Node, connection: Connection): Node | undefined {
+export function farEndOf(graph: WaitGraph, near: Process, connection: Connection): Node | undefined {
   const pooled = farEndThroughPooler(graph, near, connection);
   if (pooled) return pooled;
   const far = connection.peer ? graph.localProcess(near.instance, connection.peer.pid) : undefined;
@@ -70,50 +69,35 @@ function mayBeAt(far: Instance, near: Instance, connection: Connection): boolean
 export function unattached(graph: WaitGraph, near: Node, address: string, process?: string): Node {
   const label = `the far end at ${address}${process ? ` (${process})` : ''}`;
   const named = graph.now.instances.find(({ server }) => server === address);
-  if (named?.failure)
-    return unknownTarget(
-      graph,
-      near,
-      label,
-      'cannot be seen',
-      `Check that ${address} is running and can be reached`,
-    );
+  const unknown = (state: string, advice: string): Node => unknownTarget(graph, near, label, state, advice);
+  if (named?.failure) return unknown('cannot be seen', `Check that ${address} is running and can be reached`);
   if (named?.pooler)
-    return unknownTarget(
-      graph,
-      near,
-      label,
+    return unknown(
       'is a pooler, with no attached session for it',
       "Add the pool's server to waitgraph's command line, to see what it does",
     );
   if (named)
-    return unknownTarget(
-      graph,
-      near,
-      label,
+    return unknown(
       'matches no session there',
       'Check the network between the two: the session may have ended unnoticed, or an address is translated',
     );
-  return unknownTarget(
-    graph,
-    near,
-    label,
+  return unknown(
     'is not attached',
     `Add the server at ${address} to waitgraph's command line, to see what it does. If that is a PgBouncer, add its admin database and its server. Address translation on the way hides it even then`,
   );
 }
 
 /** With SQL alone: every session that may be the far end, and an unknown node for each place where one may be unseen. */
-export function guessFarEnds(graph: WaitGraph, near: Node): Node[] {
+export function guessFarEnds(graph: WaitGraph, near: Process): Node[] {
   return distinct(
-    near.backend!.foreignServers!.flatMap((server) => {
+    near.backend.foreignServers!.flatMap((server) => {
       const { address } = server;
       const instances = graph.now.instances.filter(
         (instance) => instance.source === 'sql' && (!address || isAt(instance, near.instance, address)),
       );
       const sessions = instances.flatMap((instance) =>
         (instance.pooler
-          ? graph.derive(pooledNodes).filter(({ pooled }) => pooled!.pooler === instance)
+          ? graph.derive(pooledNodes).filter(({ pooled }) => pooled.pooler === instance)
           : graph.processesOf(instance)
         ).filter((far) => mayServe(far, near, server, instance)),
       );
@@ -145,23 +129,23 @@ function isAt(far: Instance, near: Instance, { host, port }: NonNullable<Foreign
 /** A far end bears the connection's mark, and began its work no earlier than the near end did. */
 function mayServe(
   far: Node,
-  near: Node,
+  near: Process,
   { database, application, query }: ForeignServer,
   at: Instance,
 ): boolean {
   const { backend, pooled } = far;
-  const named = at.pooler ? pooled!.database : backend!.database;
+  const named = at.pooler ? pooled?.database : backend?.database;
   if (far === near || far.owner || (database !== undefined && named !== database)) return false;
   const slack = far.instance === near.instance ? 0 : LOOK_SPREAD_MILLIS;
   const isYounger =
-    (ageOf(far, backend ? backend.queryStartedAt : pooled!.queuedSince) ?? 0) <=
-    (ageOf(near, near.backend!.queryStartedAt) ?? 0) + slack;
+    (ageOf(far, backend ? backend.queryStartedAt : pooled?.queuedSince) ?? 0) <=
+    (ageOf(near, near.backend.queryStartedAt) ?? 0) + slack;
   // What follows a % is filled in for each connection.
   const hasName = (applicationOf(far) ?? '').startsWith(application?.split('%')[0] ?? '');
   // A pooler does not show what a queued client has sent, and dblink gives itself no name.
-  if (!backend) return isYounger && (application === undefined ? !pooled!.application : hasName);
+  if (!backend) return isYounger && (application === undefined ? !pooled?.application : hasName);
   // One that has rested through both looks is not being waited for.
-  if (isIdle(backend) && inSameStatement(far) && backend.stateChangedAt === far.earlier!.stateChangedAt)
+  if (isIdle(backend) && inSameStatement(far) && backend.stateChangedAt === far.earlier?.stateChangedAt)
     return false;
   if (application === undefined) return isYounger && query !== undefined && backend.query === query;
   return isYounger && hasName;

@@ -1,37 +1,61 @@
+import type { Instance } from '../../../agent/observation/schema.js';
 import type { Engine } from '../../../agent/observation/types.js';
+import type { Node } from '../../graph/node.js';
+import { WaitGraph } from '../../graph/wait-graph.js';
 import type { EngineRules } from '../engine-rules.js';
+import { COMMAND_RULES } from './commands.js';
+import { DETECTOR_RULES } from './detectors.js';
+import { GUARD_SUPPORT } from './guard.js';
+import { LOCK_RULES } from './locks.js';
+import { STATEMENT_RULES } from './statements.js';
+import { WORDS } from './words.js';
 
 /** The newest version whose wait events all have a rule, and the newest that was run. */
 const NEWEST = { known: 19, run: 18 };
 
 const majorOf = ({ versionNumber }: Engine): number => Math.floor(versionNumber / 10000);
 
-export const POSTGRESQL: EngineRules = {
+/** How an engine that is built on PostgreSQL differs in PostgreSQL's own kinds of waits. */
+export interface PostgresRules extends EngineRules {
+  /** Whether every wait of this process shows as a wait event or as a socket of its own making. */
+  reportsAllWaits(node: Node): boolean;
+  /** The types of locks that are another kind of wait than `lock`. */
+  otherLockTypes: string[];
+  /** Whether the processes of a session that spans instances never wait for each other's locks. */
+  sessionSharesLocks: boolean;
+  /** Where each instance has one standby that the engine manages: what it is called, and its node. */
+  mirror: { noun: string; of(graph: WaitGraph, instance: Instance): Node } | null;
+}
+
+export const POSTGRESQL: PostgresRules = {
   identify(graph, instances) {
     for (const node of instances.flatMap((instance) => graph.processesOf(instance))) {
-      const { leaderPid, pid } = node.backend!;
+      const { leaderPid, pid } = node.backend;
       const leader = leaderPid && graph.process(node.instance, leaderPid);
       if (leader && leader !== node && !node.owner)
         Object.assign(node, { owner: leader, isWorker: true, label: `worker ${pid}` });
     }
   },
   activityOf: (_graph, { event, backend }) =>
-    event === 'idle' ? 'idle' : !backend!.waitEvent || event === 'ends by itself' ? 'working' : 'waiting',
+    event === 'idle' ? 'idle' : !backend.waitEvent || event === 'ends by itself' ? 'working' : 'waiting',
   reportsAllWaits: () => true,
   otherLockTypes: [],
-  keeperOf: (_graph, holder) => holder,
+
   sessionSharesLocks: false,
   mirror: null,
   prune: () => undefined,
   queries: () => [],
 
+  locks: LOCK_RULES,
+  statements: STATEMENT_RULES,
+  commands: COMMAND_RULES,
+  detectors: DETECTOR_RULES,
+  words: WORDS,
+  guard: GUARD_SUPPORT,
+
   partName: () => null,
   partNoun: 'server',
   routeAcross: () => null,
-  isLocalCycle: () => false,
-  globalResponse: () => null,
-  preparedAdvice: () => null,
-  hasLocalLockView: true,
 
   abilities: [
     { name: 'locks, in every database', needs: [] },

@@ -4,11 +4,11 @@ import type { ClientConnection } from '../connect/open.js';
 import { messageOf, within } from '../../../errors.js';
 import type { BlindSpot } from '../../../observation/types.js';
 import { decodeText } from './encoding.js';
+import { describeRelation, isNotifyLock, tagOf } from './lock-object.js';
 import { dialectOf, select, type Session } from './session.js';
 import {
   FIRST_USER_OID,
   PG_DATABASE_OID,
-  tagOf,
   toMillis,
   type LockRow,
   type OwnViews,
@@ -20,21 +20,6 @@ const NAME_LIFETIME_MILLIS = 30_000;
 const LOOK_UP_BUDGET_MILLIS = 1000;
 /** Locks of younger transactions are gone before anyone could read their names. */
 const WORTH_NAMING_AFTER_MILLIS = 1000;
-
-const RELATION_KINDS: Record<string, string> = {
-  i: 'index',
-  I: 'index',
-  S: 'sequence',
-  v: 'view',
-  m: 'materialized view',
-  f: 'foreign table',
-  c: 'type',
-};
-
-const RELATION_PREFIX = new RegExp(`^(?:${['table', ...Object.values(RELATION_KINDS)].join('|')}) `);
-
-/** The qualified name in a relation's `Lock.object`, which is all that a recording has. One that has only an id stays whole. */
-export const relationNameIn = (object: string): string => object.replace(RELATION_PREFIX, '');
 
 export type OpenDatabase = (database: string, signal: AbortSignal) => Promise<ClientConnection>;
 
@@ -201,7 +186,7 @@ export class Names {
       const byOid = new Map(found.map((row) => [row.oid, row]));
       for (const row of relations) {
         const { kind = '', name, options } = byOid.get(row.relation!) ?? {};
-        store(row, name ? `${RELATION_KINDS[kind] ?? 'table'} ${decode(name)}` : null, options);
+        store(row, name ? describeRelation(kind, decode(name)) : null, options);
       }
     }
     for (const [row] of groupBy(
@@ -211,24 +196,13 @@ export class Names {
       // Before PostgreSQL 14 this raises an error for an object that is not committed yet.
       const described = await select<[{ name: Buffer | null }]>(
         connection,
-        `select textsend(pg_describe_object(${row!.classid}, ${row!.objid}, ${row!.objsubid})) as name`,
+        `select textsend(pg_describe_object(${row.classid}, ${row.objid}, ${row.objsubid})) as name`,
       ).catch(() => undefined);
       const name = described?.[0][0]?.name;
-      store(row!, name ? decode(name) : null);
+      store(row, name ? decode(name) : null);
     }
   }
 }
-
-/** Commits that have sent a NOTIFY take turns on a lock on "database 0", which keeps nobody out of a catalog. */
-export const isNotifyLock = ({
-  classid,
-  objid,
-}: {
-  classid?: number | null;
-  objid?: number | null;
-}): boolean => classid === PG_DATABASE_OID && objid === 0;
-
-export const NOTIFY_LOCK = 'the lock that serialises commits with NOTIFY';
 
 /** Whether this look shows that a database's catalogs can be read without joining a queue. */
 export function catalogsAreFree({ locks, summary }: Views): (database: number) => boolean {

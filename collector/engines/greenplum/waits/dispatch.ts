@@ -1,5 +1,5 @@
 import { isIdle, type Peer } from '../../../../agent/observation/types.js';
-import { isFrozen, statementWait, type Node } from '../../../graph/node.js';
+import { isFrozen, statementWait, type Node, type Process } from '../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
 import { isAtRest } from '../../distributed/at-rest.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
@@ -15,28 +15,28 @@ function addDispatchWaits(graph: WaitGraph): void {
     if (!coordinator) continue;
     const executors = session.filter((node) => node !== coordinator);
     // A writer that was stopped between commands still looks idle, but nearly every command goes to it.
-    const isUnreadWriter = (node: Node): boolean =>
+    const isUnreadWriter = (node: Process): boolean =>
       coordinator.activity === 'unseen' && gangsOf(session).some(([writer]) => writer === node);
     // A session that others wait for is no root while it stands in a queue itself, even one that moves.
     const isAwaited = session.some((node) => node.contended);
     const blocked = executors.filter((node) =>
       node.activity === 'stopped'
-        ? !isIdle(node.backend!) || isUnreadWriter(node)
+        ? !isIdle(node.backend) || isUnreadWriter(node)
         : node.wait?.kind === 'lock' ||
           node.wait?.kind === 'standby' ||
-          (isAwaited && node.backend!.waitEvent?.type === 'Lock'),
+          (isAwaited && node.backend.waitEvent?.type === 'Lock'),
     );
     observeCoordinator(graph, coordinator);
     if (blocked.length > 0) inferCoordinator(coordinator, blocked);
     else
       reportStall(
         graph,
-        session.filter((node) => !isIdle(node.backend!) && !servesAnotherStatement(node, coordinator)),
+        session.filter((node) => !isIdle(node.backend) && !servesAnotherStatement(node, coordinator)),
       );
   }
 }
 
-function observeCoordinator(graph: WaitGraph, coordinator: Node): void {
+function observeCoordinator(graph: WaitGraph, coordinator: Process): void {
   const wait = steadyWait(coordinator);
   if (wait?.kind === 'dispatch') {
     const on = wait.executors.map((peer) => awaitedExecutor(graph, coordinator, peer));
@@ -64,7 +64,7 @@ function observeCoordinator(graph: WaitGraph, coordinator: Node): void {
   }
 }
 
-function awaitedExecutor(graph: WaitGraph, coordinator: Node, peer: Peer): Node {
+function awaitedExecutor(graph: WaitGraph, coordinator: Process, peer: Peer): Node {
   const found = findPeer(graph, coordinator, peer);
   if (found === 'unseen') return unseenSegment(graph, coordinator, peer.segment);
   if (found !== 'absent' && (found.wait || !isAtRest(graph, found))) return found;
@@ -79,31 +79,27 @@ function awaitedExecutor(graph: WaitGraph, coordinator: Node, peer: Peer): Node 
 }
 
 /** A statement cannot end before all its executors have, whichever of them the coordinator backend is reading now. */
-function inferCoordinator(coordinator: Node, blocked: Node[]): void {
+function inferCoordinator(coordinator: Process, blocked: Process[]): void {
   const on = blocked.filter((node) => !servesAnotherStatement(node, coordinator));
   if (on.length === 0 || !inSameStatement(coordinator)) return;
   const { wait, activity, backend } = coordinator;
   const isLockedOut = on.some((node) => node.wait?.kind === 'lock');
   const isReceiving = wait?.kind === 'motion-receive';
   const saysMore = wait
-    ? isReceiving && (isLockedOut || on.some((node) => !node.backend!.executor?.memory))
+    ? isReceiving && (isLockedOut || on.some((node) => !node.backend.executor?.memory))
     : activity === 'unseen' || activity === 'sleeping' || (isLockedOut && activity === 'working');
   if (!saysMore) return;
   // What it receives from may be held up by something else as well.
-  const frozen = isReceiving ? wait.on.filter((node) => isFrozen(node) && !on.includes(node)) : [];
+  const frozen = isReceiving
+    ? wait.on.filter((node) => isFrozen(node) && !on.some((other) => other === node))
+    : [];
   coordinator.wait = statementWait(coordinator, {
     kind: 'dispatch',
     on: [...on, ...frozen],
     what: 'its executors to finish',
-    evidence: isReceiving && on.every((node) => node.backend!.executor?.memory) ? 'observed' : 'inferred',
-    signature: `${backend!.queryStartedAt} executors`,
+    evidence: isReceiving && on.every((node) => node.backend.executor?.memory) ? 'observed' : 'inferred',
+    signature: `${backend.queryStartedAt} executors`,
   });
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    dispatch: true;
-  }
 }
 
 export const DISPATCH: WaitRule = {

@@ -1,6 +1,6 @@
 import { remember } from '../../../../agent/collections.js';
 import type { PeerListKey, ReceiveWait } from '../../../../agent/observation/types.js';
-import { statementWait, type Node } from '../../../graph/node.js';
+import { statementWait, type Node, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { listOf } from '../../../text/words.js';
 import type { WaitRule } from '../../wait-rule.js';
@@ -26,7 +26,7 @@ class Receives {
 
   constructor(private readonly graph: WaitGraph) {}
 
-  addReceive(node: Node, wait: ReceiveWait): void {
+  addReceive(node: Process, wait: ReceiveWait): void {
     const on = remember(this.senders, `${wait.interconnect} ${wait.motion} ${wait.senders}`, () => {
       const senders = peersIn(this.graph, wait.senders).map((peer) =>
         motionPeer(this.graph, node, peer, wait, 'sender'),
@@ -34,7 +34,7 @@ class Receives {
       return grouped(this.graph, node, 'any', senders, `senders of motion ${wait.motion}`);
     });
     if (on.length === 0) return;
-    const crowding = node.backend!.executor!.memory!.backlog.filter(
+    const crowding = node.backend.executor!.memory!.backlog.filter(
       (queue) =>
         queue.interconnect === wait.interconnect &&
         queue.motion !== wait.motion &&
@@ -53,19 +53,13 @@ class Receives {
     });
   }
 
-  private isAnyHeldUp(receiver: Node, senders: PeerListKey): boolean {
+  private isAnyHeldUp(receiver: Process, senders: PeerListKey): boolean {
     return remember(this.heldUp, senders, () =>
       peersIn(this.graph, senders).some((peer) => {
         const sender = findPeer(this.graph, receiver, peer);
-        return typeof sender !== 'string' && sender.backend!.executor?.memory?.wait?.kind === 'send';
+        return typeof sender !== 'string' && sender.backend.executor?.memory?.wait?.kind === 'send';
       }),
     );
-  }
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'motion-receive': true;
   }
 }
 

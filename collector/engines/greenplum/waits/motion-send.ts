@@ -1,6 +1,6 @@
 import { groupBy, remember } from '../../../../agent/collections.js';
 import type { Peer, PeerListKey, SendWait } from '../../../../agent/observation/types.js';
-import { statementWait, type Node } from '../../../graph/node.js';
+import { isProcess, statementWait, type Node, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { count, listOf } from '../../../text/words.js';
 import type { WaitRule } from '../../wait-rule.js';
@@ -33,11 +33,11 @@ class Sends {
 
   constructor(private readonly graph: WaitGraph) {}
 
-  addSend(node: Node, wait: SendWait): void {
+  addSend(node: Process, wait: SendWait): void {
     const key = `${wait.interconnect} ${wait.motion} ${wait.receivers} ${wait.unacknowledged}`;
     const byBacklog = remember(this.receivers, key, () => this.receiversByBacklog(node, wait));
     // A receiver that has consumed all that this sender sent has its acknowledgement on the way, so that is no wait.
-    const own = peerKey({ segment: node.instance.segment!, pid: node.backend!.pid });
+    const own = peerKey({ segment: node.instance.segment!, pid: node.backend.pid });
     const backlogs = [...byBacklog.keys()].filter(
       (backlog) => backlog === BY_ALL || this.membersOf(backlog).has(own),
     );
@@ -49,7 +49,7 @@ class Sends {
         detail: this.whyBlocked(wait, known),
       };
     });
-    const verb = VERBS[node.backend!.executor!.memory!.plan?.motions[wait.motion] ?? 'gather'];
+    const verb = VERBS[node.backend.executor!.memory!.plan?.motions[wait.motion] ?? 'gather'];
     node.wait = statementWait(node, {
       kind: 'motion-send',
       needs: wait.needs,
@@ -73,12 +73,12 @@ class Sends {
   }
 
   /** The receivers, by the list of senders whose data they have not consumed. */
-  private receiversByBacklog(sender: Node, wait: SendWait): Map<PeerListKey | typeof BY_ALL, Node[]> {
+  private receiversByBacklog(sender: Process, wait: SendWait): Map<PeerListKey | typeof BY_ALL, Node[]> {
     const silent = this.membersOf(wait.unacknowledged);
     const receivers = peersIn(this.graph, wait.receivers).map((peer): [PeerListKey | typeof BY_ALL, Node] => {
       const receiver = motionPeer(this.graph, sender, peer, wait, 'receiver');
-      if (receiver.kind !== 'backend' || receiver.activity === 'stopped') return [BY_ALL, receiver];
-      const memory = receiver.backend!.executor?.memory;
+      if (!isProcess(receiver) || receiver.activity === 'stopped') return [BY_ALL, receiver];
+      const memory = receiver.backend.executor?.memory;
       // Until its interconnect is set up, a receiver acknowledges nothing.
       if (memory && !memory.interconnects.includes(wait.interconnect)) return [BY_ALL, receiver];
       if (silent.has(peerKey(peer))) return [BY_ALL, this.networkTo(receiver, peer)];
@@ -103,12 +103,6 @@ class Sends {
         advice: 'Check the network, firewall and MTU on the way there, and that the host is alive',
       },
     });
-  }
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'motion-send': true;
   }
 }
 

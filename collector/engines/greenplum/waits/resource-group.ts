@@ -11,16 +11,16 @@ function addResourceGroupWaits(graph: WaitGraph, instance: Instance): void {
   const members = instance.backends
     .filter((backend) => backend.resourceGroup)
     .map((backend) => graph.process(instance, backend.pid)!);
-  for (const [id, group] of groupBy(members, (node) => node.backend!.resourceGroup!.id)) {
-    const object = `resource group ${group[0]!.backend!.resourceGroup!.name}`;
-    const byWaiting = groupBy(group, (node) => node.backend!.waitEvent?.type === 'ResourceGroup');
+  for (const [id, group] of groupBy(members, (node) => node.backend.resourceGroup!.id)) {
+    const object = `resource group ${group[0].backend.resourceGroup!.name}`;
+    const byWaiting = groupBy(group, (node) => node.backend.waitEvent?.type === 'ResourceGroup');
     const running = (byWaiting.get(false) ?? []).filter(
-      (node) => !node.owner && node.backend!.transactionStartedAt !== null,
+      (node) => !node.owner && node.backend.transactionStartedAt !== null,
     );
     // A slot that changed hands means that the queue moves.
-    if (running.some((node) => node.earlier?.transactionStartedAt !== node.backend!.transactionStartedAt))
+    if (running.some((node) => node.earlier?.transactionStartedAt !== node.backend.transactionStartedAt))
       continue;
-    const holders = running.map((node) => ({ node, party: sessionKey(node) }));
+    const holders = running.map((node) => ({ node, locker: sessionKey(node) }));
     const holdersFor = allExcept(
       graph,
       instance,
@@ -44,12 +44,6 @@ function addResourceGroupWaits(graph: WaitGraph, instance: Instance): void {
         object,
       });
     }
-  }
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'resource-group': true;
   }
 }
 

@@ -16,7 +16,7 @@ function addResourceQueue(graph: WaitGraph, { tag, instance, holders, waiters }:
     holders,
   );
   for (const waiter of waiters) {
-    const on = holdersFor(waiter.party);
+    const on = holdersFor(waiter.locker);
     if (on.length > 0)
       waiter.node.wait = lockWait(waiter, {
         kind: 'resource-queue',
@@ -30,12 +30,6 @@ function addResourceQueue(graph: WaitGraph, { tag, instance, holders, waiters }:
 function addResourceQueueWaits(graph: WaitGraph): void {
   for (const contended of graph.derive(contendedLocks))
     if (contended.type === 'resource queue') addResourceQueue(graph, contended);
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'resource-queue': true;
-  }
 }
 
 export const RESOURCE_QUEUE: WaitRule = {

@@ -1,7 +1,7 @@
 import { groupBy } from '../../../../agent/collections.js';
 import type { Backend, ExecutorMemory, ShareWait } from '../../../../agent/observation/types.js';
 import { sessionsOf } from '../../../graph/describe.js';
-import { statementWait, type Node } from '../../../graph/node.js';
+import { statementWait, type Node, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { endHolder, type WaitRule } from '../../wait-rule.js';
 import { firstClauses } from '../motions.js';
@@ -35,22 +35,22 @@ function addSharedScanWaits(graph: WaitGraph): void {
 }
 
 /** A coordinator backend counts a new command for each query that a function runs, so the interconnect is asked too. */
-function inCommandOf(node: Node, backend: Backend | undefined): boolean {
-  const [own, other] = [node.backend!.executor!, backend?.executor];
+function inCommandOf(node: Process, backend: Backend | undefined): boolean {
+  const [own, other] = [node.backend.executor!, backend?.executor];
   return (
     other?.command === own.command ||
     (other?.memory?.interconnects.some((id) => own.memory!.interconnects.includes(id)) ?? false)
   );
 }
 
-function producerFor(graph: WaitGraph, consumer: Node, others: Node[], { share }: ShareWait): Node[] {
-  const slice = consumer.backend!.executor!.memory!.plan?.shares[share]?.producer;
+function producerFor(graph: WaitGraph, consumer: Process, others: Process[], { share }: ShareWait): Node[] {
+  const slice = consumer.backend.executor!.memory!.plan?.shares[share]?.producer;
   if (slice === undefined) return [];
   const produces = (backend: Backend | undefined): boolean =>
     inCommandOf(consumer, backend) && backend!.executor!.slice === slice;
   const producer = others.filter((other) => produces(other.backend));
   if (producer.length > 0 || others.some((other) => produces(other.earlier))) return producer;
-  return missingParty(
+  return missingPeer(
     graph,
     consumer,
     others,
@@ -59,18 +59,18 @@ function producerFor(graph: WaitGraph, consumer: Node, others: Node[], { share }
   );
 }
 
-function consumersFor(graph: WaitGraph, producer: Node, others: Node[], { share }: ShareWait): Node[] {
+function consumersFor(graph: WaitGraph, producer: Process, others: Process[], { share }: ShareWait): Node[] {
   const peers = others.filter((other) => inCommandOf(producer, other.backend));
-  const memoryOf = (node: Node): ExecutorMemory | undefined => node.backend!.executor?.memory;
+  const memoryOf = (node: Process): ExecutorMemory | undefined => node.backend.executor?.memory;
   const slices = [producer, ...peers]
     .map((node) => memoryOf(node)?.plan?.shares[share]?.consumers)
     .find(Boolean);
-  const hasJoined = (node: Node): boolean => memoryOf(node)?.openShares.includes(share) ?? false;
+  const hasJoined = (node: Process): boolean => memoryOf(node)?.openShares.includes(share) ?? false;
   const consumers = slices
-    ? peers.filter((node) => slices.includes(node.backend!.executor!.slice ?? -1))
+    ? peers.filter((node) => slices.includes(node.backend.executor!.slice ?? -1))
     : peers.filter(hasJoined);
   // Greenplum 6 first waits for each consumer to join. Until all have, those that did are not what it waits for.
-  const isYetToJoin = (node: Node): boolean =>
+  const isYetToJoin = (node: Process): boolean =>
     producer.instance.engine?.family === 'greenplum6' &&
     !hasJoined(node) &&
     (memoryOf(node)?.interconnects.length !== 0 || node.wait?.kind === 'lock');
@@ -78,7 +78,7 @@ function consumersFor(graph: WaitGraph, producer: Node, others: Node[], { share 
   const awaited = late.length > 0 ? late : consumers.filter(hasJoined);
   const justLeft = others.some((other) => other.earlier?.executor?.memory?.openShares.includes(share));
   if (awaited.length > 0 || justLeft) return awaited;
-  return missingParty(
+  return missingPeer(
     graph,
     producer,
     others,
@@ -88,20 +88,20 @@ function consumersFor(graph: WaitGraph, producer: Node, others: Node[], { share 
 }
 
 /** Nobody here has the part. It is missing for good only if no neighbour could still turn out to have it. */
-function missingParty(graph: WaitGraph, waiter: Node, others: Node[], who: string, state: string): Node[] {
+function missingPeer(
+  graph: WaitGraph,
+  waiter: Process,
+  others: Process[],
+  who: string,
+  state: string,
+): Node[] {
   const stopped = others.filter((other) => other.activity === 'stopped');
   if (stopped.length > 0) return stopped;
-  const unsettled = (other: Node): boolean =>
-    !other.earlier || other.activity === 'unseen' || other.backend!.executor?.memory?.progress === null;
+  const unsettled = (other: Process): boolean =>
+    !other.earlier || other.activity === 'unseen' || other.backend.executor?.memory?.progress === null;
   if (others.some(unsettled)) return [];
   const segment = waiter.instance.segment!;
   return [gonePeer(graph, waiter, { segment, key: who, label: who, state, advice: AVOID_SHARED_SCAN })];
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'shared-scan': true;
-  }
 }
 
 export const SHARED_SCAN: WaitRule = {

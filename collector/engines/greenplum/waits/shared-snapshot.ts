@@ -1,5 +1,5 @@
 import { isIdle } from '../../../../agent/observation/types.js';
-import { isFrozen, statementWait, type Node } from '../../../graph/node.js';
+import { isFrozen, statementWait, type Process } from '../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
 import { gangsOf, greenplumSessions } from '../sessions.js';
@@ -9,11 +9,11 @@ function addWriterWaits(graph: WaitGraph): void {
   for (const session of greenplumSessions(graph)) {
     if (!session.some(isFrozen)) continue;
     for (const [writer, ...readers] of gangsOf(session)) {
-      if (!isFrozen(writer!)) continue;
-      for (const reader of readers.filter((node) => awaitsSnapshot(node, writer!))) {
+      if (!isFrozen(writer)) continue;
+      for (const reader of readers.filter((node) => awaitsSnapshot(node, writer))) {
         reader.wait = statementWait(reader, {
           kind: 'shared-snapshot',
-          on: [writer!],
+          on: [writer],
           what: "its writer's snapshot",
           evidence: 'inferred',
         });
@@ -22,19 +22,13 @@ function addWriterWaits(graph: WaitGraph): void {
   }
 }
 
-function awaitsSnapshot(reader: Node, writer: Node): boolean {
-  const [own, other] = [reader.backend!, writer.backend!];
+function awaitsSnapshot(reader: Process, writer: Process): boolean {
+  const [own, other] = [reader.backend, writer.backend];
   if (reader.wait || isIdle(own) || isFrozen(reader) || !inSameStatement(reader)) return false;
   // An interconnect is set up only once there is a snapshot.
   const memory = own.executor?.memory;
   if (memory) return memory.progress !== null && memory.interconnects.length === 0;
   return isIdle(other) && (other.stateChangedAt ?? Infinity) < (own.queryStartedAt ?? 0);
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'shared-snapshot': true;
-  }
 }
 
 export const SHARED_SNAPSHOT: WaitRule = {

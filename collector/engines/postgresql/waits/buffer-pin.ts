@@ -1,8 +1,9 @@
 import { distinct, groupBy } from '../../../../agent/collections.js';
+import { lockObjectOf } from '../../../../agent/engines/postgresql/sql/lock-object.js';
 import type { Lock } from '../../../../agent/observation/types.js';
 import { hasUnreadLocks, lockGroupsOf } from '../../../graph/claims.js';
 import { oneOf, unknownTarget, waitingFor } from '../../../graph/lasting.js';
-import { ownerOf, statementWait, type Node } from '../../../graph/node.js';
+import { ownerOf, statementWait, type Node, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
 import type { WaitRule } from '../../wait-rule.js';
@@ -18,38 +19,38 @@ function addPinWaits(graph: WaitGraph): void {
     const keyOf = ({ tag, pid, transaction }: Lock): string => `${tag} ${pid} ${transaction}`;
     const earlier = graph.earlier(instance)!;
     const before = new Set(earlier.locks.filter(isHeld).map(keyOf));
-    const hasLasted = (node: Node): boolean =>
-      node.earlier?.transactionStartedAt === node.backend!.transactionStartedAt;
+    const hasLasted = (node: Process): boolean =>
+      node.earlier?.transactionStartedAt === node.backend.transactionStartedAt;
     // A summary may have left the lock out of the look before.
     const wasHeld = (lock: Lock): boolean =>
       before.has(keyOf(lock)) ||
       (earlier.lockSummary !== undefined && hasLasted(graph.process(instance, lock.pid!)!));
     const held = instance.locks.filter((lock) => isHeld(lock) && wasHeld(lock));
     const scans = instance.lockSummary
-      ? graph.processesOf(instance).filter((node) => node.backend!.xmin !== undefined && hasLasted(node))
+      ? graph.processesOf(instance).filter((node) => node.backend.xmin !== undefined && hasLasted(node))
       : [];
     const locksOf = groupBy(held, (lock) => lock.pid);
     for (const waiter of waiters) {
-      const own = locksOf.get(waiter.backend!.pid) ?? [];
+      const own = locksOf.get(waiter.backend.pid) ?? [];
       const vacuumed = own.filter(({ mode }) => mode === 'ShareUpdateExclusiveLock');
       // Replay takes no lock on the relations whose pages it changes.
-      const isReplay = waiter.backend!.type === 'startup';
+      const isReplay = waiter.backend.type === 'startup';
       if (isReplay && !replayHasStalled(graph, instance)) continue;
       const relations = isReplay ? held : vacuumed.length > 0 ? vacuumed : own;
       const tags = new Set(relations.map(({ tag }) => tag));
       const candidates = distinct(
         held.filter(({ tag }) => tags.has(tag)).map(({ pid }) => graph.process(instance, pid!)!),
-      ).filter((node) => ownerOf(node) !== ownerOf(waiter) && node.backend!.xmin !== undefined);
+      ).filter((node) => ownerOf(node) !== ownerOf(waiter) && node.backend.xmin !== undefined);
       const unlisted = scans.filter(
         (node) =>
           ownerOf(node) !== ownerOf(waiter) &&
           (isReplay
             ? hasUnreadLocks(node) || lockGroupsOf(node).some(({ type }) => type === 'relation')
-            : hasUnreadLocks(node) && node.backend!.database === waiter.backend!.database),
+            : hasUnreadLocks(node) && node.backend.database === waiter.backend.database),
       );
       const table = isReplay
         ? undefined
-        : vacuumed.find(({ object }) => !object.includes('pg_toast.'))?.object;
+        : vacuumed.find((lock) => !lockObjectOf(lock).relation?.name.startsWith('pg_toast.'))?.object;
       waiter.wait = statementWait(waiter, {
         kind: 'buffer-pin',
         what: `a pin on a page${table ? ` of ${table}` : ''} to be dropped`,
@@ -70,12 +71,6 @@ const unseenHolder = (graph: WaitGraph, waiter: Node): Node =>
     'cannot be named',
     `Short scans may be pinning the page by turns; pause them, or cancel ${waiter.label}`,
   );
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'buffer-pin': true;
-  }
-}
 
 export const BUFFER_PIN: WaitRule = {
   events: new EventTable({ BufferCleanup: true }, { BufferPin: true }),

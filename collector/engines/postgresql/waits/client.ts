@@ -1,8 +1,8 @@
 import { isIdle, type Backend } from '../../../../agent/observation/types.js';
 import { fullLabel, predicateOf, processLabel, sessionsOf, waitClause } from '../../../graph/describe.js';
 import { sleepWait } from '../../../graph/lasting.js';
-import { isClientSession, isFrozen, type Node, type Wait } from '../../../graph/node.js';
-import { copies } from '../../../graph/statements.js';
+import { isClientSession, isFrozen, type Node, type Process, type Wait } from '../../../graph/node.js';
+import { copies } from '../statements.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
 import { noPrevention, type WaitRule } from '../../wait-rule.js';
@@ -17,25 +17,26 @@ const EVENTS = new EventTable<Direction>({
   'ClientWrite WalSenderWriteData': 'write',
 });
 
-export function clientDirection(node: Node): Direction | null {
-  const wait = node.backend!.executor?.memory?.wait;
-  const direction = wait?.kind === 'client' ? wait.direction : (EVENTS.of(node.backend!.waitEvent) ?? null);
-  return direction === 'read' && isIdle(node.backend!) ? null : direction;
+export function clientDirection(node: Process): Direction | null {
+  const wait = node.backend.executor?.memory?.wait;
+  const direction = wait?.kind === 'client' ? wait.direction : (EVENTS.of(node.backend.waitEvent) ?? null);
+  return direction === 'read' && isIdle(node.backend) ? null : direction;
 }
 
 /** What a process waits for the other end of its connection to do, if no byte has moved between the looks. */
-export function stalledOn(node: Node): { direction: Direction; action: string } | undefined {
+export function stalledOn(node: Process): { direction: Direction; action: string } | undefined {
   const direction = clientDirection(node);
   if (
     !direction ||
     node.wait ||
     isFrozen(node) ||
-    !(isClientSession(node) || node.backend!.type === 'walsender')
+    !(isClientSession(node) || node.backend.type === 'walsender')
   )
     return undefined;
-  if (!inSameStatement(node) || clientDirection({ ...node, backend: node.earlier }) !== direction)
+  const { earlier } = node;
+  if (!earlier || !inSameStatement(node) || clientDirection({ ...node, backend: earlier }) !== direction)
     return undefined;
-  if (hasStalled(node, direction))
+  if (hasStalled(node, earlier, direction))
     return { direction, action: direction === 'write' ? 'read its results' : 'send more' };
   if (node.activity === 'waiting') node.activity = 'working';
   return undefined;
@@ -52,9 +53,9 @@ function addClientWaits(graph: WaitGraph): void {
       kind: 'client',
       on: [clientOf(graph, node)],
       what: `its client to ${stall.action}`,
-      evidence: node.backend!.process ? 'observed' : 'inferred',
+      evidence: node.backend.process ? 'observed' : 'inferred',
       ...ageOfStall(node, stall.direction),
-      signature: `client ${node.backend!.queryStartedAt} ${movementOf(node.backend!)}`,
+      signature: `client ${node.backend.queryStartedAt} ${movementOf(node.backend)}`,
     });
   }
 }
@@ -63,8 +64,8 @@ function addClientWaits(graph: WaitGraph): void {
 const movementOf = ({ process, progress }: Backend): string =>
   `${process?.sleeps} ${progress?.done} ${process?.traffic?.mark}`;
 
-function hasStalled(node: Node, direction: Direction): boolean {
-  const [now, before] = [node.backend!, node.earlier!];
+function hasStalled(node: Process, before: Backend, direction: Direction): boolean {
+  const now = node.backend;
   const differs = <T>(of: (backend: Backend) => T | undefined): boolean =>
     of(now) !== undefined && of(before) !== undefined && of(now) !== of(before);
   if (now.process?.sleeps !== before.process?.sleeps) return false;
@@ -80,8 +81,8 @@ function hasStalled(node: Node, direction: Direction): boolean {
 }
 
 /** A long transfer pauses all the time, so the statement's age would overstate its stall. */
-function ageOfStall(node: Node, direction: Direction): Partial<Wait> {
-  const { process, progress } = node.backend!;
+function ageOfStall(node: Process, direction: Direction): Partial<Wait> {
+  const { process, progress } = node.backend;
   const quietMillis = process?.traffic?.quietMillis ?? null;
   if (direction === 'write') return { waitedMillis: null };
   if (quietMillis !== null) return { waitedMillis: quietMillis, timing: 'exact' };
@@ -89,8 +90,8 @@ function ageOfStall(node: Node, direction: Direction): Partial<Wait> {
 }
 
 /** The client may be a backend that we watch, which reached this one through dblink or the like. */
-export function clientOf(graph: WaitGraph, node: Node): Node {
-  const { pid, client, process } = node.backend!;
+export function clientOf(graph: WaitGraph, node: Process): Node {
+  const { pid, client, process } = node.backend;
   const local = process?.client;
   const backend = local && graph.localProcess(node.instance, local.pid);
   if (backend) return backend;
@@ -106,12 +107,6 @@ export function clientOf(graph: WaitGraph, node: Node): Node {
   });
 }
 
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    client: true;
-  }
-}
-
 export const CLIENT: WaitRule = {
   events: EVENTS,
   find: { own: addClientWaits },
@@ -121,7 +116,7 @@ export const CLIENT: WaitRule = {
   cure: (root) => (root.backend ? 'holder' : 'terminate waiters'),
   prevention: noPrevention,
   describeBlocking: ({ roots: [root], blocked }, waiter) =>
-    root!.kind === 'client' && sessionsOf(blocked).length === 1
-      ? `${fullLabel(waiter)} ${waitClause(waiter)}, but ${root!.label} ${predicateOf(root!)}`
+    root?.kind === 'client' && sessionsOf(blocked).length === 1
+      ? `${fullLabel(waiter)} ${waitClause(waiter)}, but ${root.label} ${predicateOf(root)}`
       : null,
 };

@@ -2,9 +2,16 @@ import { distinct } from '../../../../agent/collections.js';
 import { isIdle, type Connection } from '../../../../agent/observation/types.js';
 import { processLabel } from '../../../graph/describe.js';
 import { neverWoke, oneOf, sleepWait } from '../../../graph/lasting.js';
-import { isFrozen, isQueuedClient, statementWait, type Node, type Wait } from '../../../graph/node.js';
+import {
+  isFrozen,
+  isQueuedClient,
+  statementWait,
+  type Node,
+  type Process,
+  type Wait,
+} from '../../../graph/node.js';
 import { hasSameWaitEvent, type WaitGraph } from '../../../graph/wait-graph.js';
-import { rulesOf } from '../../engines.js';
+import { postgresRulesOf } from '../../engines.js';
 import { EventTable } from '../../events.js';
 import { endHolder, type WaitRule } from '../../wait-rule.js';
 import { farEndOf, guessFarEnds, hasStayed, unattached } from '../far-ends.js';
@@ -14,7 +21,7 @@ const STRAY_WAKES = 3;
 /** dblink, postgres_fdw, replication and subscription connections. */
 function addConnectionWaits(graph: WaitGraph): void {
   for (const node of graph.processes) {
-    const { process, foreignServers, state } = node.backend!;
+    const { process, foreignServers, state } = node.backend;
     if (
       !(process?.connections?.length || foreignServers) ||
       node.wait ||
@@ -23,15 +30,15 @@ function addConnectionWaits(graph: WaitGraph): void {
     )
       continue;
     // An extension's own background worker waits on its sockets for work.
-    if (state !== 'active' && !node.contended && node.backend!.waitEvent?.type !== 'Client') continue;
+    if (state !== 'active' && !node.contended && node.backend.waitEvent?.type !== 'Client') continue;
     if (process?.connections) addSocketWait(graph, node, process.connections);
     else addGuessedWait(graph, node);
   }
 }
 
-function addSocketWait(graph: WaitGraph, node: Node, connections: Connection[]): void {
+function addSocketWait(graph: WaitGraph, node: Process, connections: Connection[]): void {
   const slept = neverWoke(node);
-  const before = new Set(node.earlier!.process?.connections?.map(({ near }) => near));
+  const before = new Set(node.earlier?.process?.connections?.map(({ near }) => near));
   const awaited = connections.filter(({ awaited }) => awaited !== 'no');
   const on = distinct(
     awaited.map((connection) => {
@@ -41,7 +48,7 @@ function addSocketWait(graph: WaitGraph, node: Node, connections: Connection[]):
       if (far) return hasStayed(far) && (slept || isBusy) ? far : undefined;
       // An engine's own connections between its instances are for other rules.
       const stillWaits = slept || (before.has(connection.near) && wokeForNothing(node));
-      if (!stillWaits || !rulesOf(node.instance).reportsAllWaits(node)) return undefined;
+      if (!stillWaits || !postgresRulesOf(node.instance)?.reportsAllWaits(node)) return undefined;
       return unattached(graph, node, connection.far, connection.peer && processLabel(connection.peer));
     }),
   );
@@ -53,20 +60,25 @@ function addSocketWait(graph: WaitGraph, node: Node, connections: Connection[]):
 }
 
 /** A timer or a reload of the settings wakes a backend once. That must not make it the root of those behind it. */
-function wokeForNothing({ backend, earlier, contended }: Node): boolean {
-  const [now, before] = [backend!.process!, earlier!.process];
-  return contended !== undefined && before !== undefined && now.sleeps - before.sleeps <= STRAY_WAKES;
+function wokeForNothing({ backend, earlier, contended }: Process): boolean {
+  const [now, before] = [backend.process, earlier?.process];
+  return (
+    contended !== undefined &&
+    now !== undefined &&
+    before !== undefined &&
+    now.sleeps - before.sleeps <= STRAY_WAKES
+  );
 }
 
-function addGuessedWait(graph: WaitGraph, node: Node): void {
+function addGuessedWait(graph: WaitGraph, node: Process): void {
   const candidates = guessFarEnds(graph, node);
   const sessions = candidates.filter(({ backend, pooled }) => backend ?? pooled);
   // With no session in sight, a long foreign scan looks just like a hang, so it counts only if others wait behind it.
-  const holdsUpOthers = candidates.length > 0 && node.contended && node.backend!.waitEvent;
+  const holdsUpOthers = candidates.length > 0 && node.contended && node.backend.waitEvent;
   if (sessions.length > 0 ? sessions.every(hasStayed) : holdsUpOthers) setWait(node, oneOf(candidates));
 }
 
-function setWait(node: Node, targets: Pick<Wait, 'on' | 'needs'>): void {
+function setWait(node: Process, targets: Pick<Wait, 'on' | 'needs'>): void {
   const [far] = targets.on as [Node];
   const where = far.instance === node.instance ? '' : ` on ${far.instance.server}`;
   const what =
@@ -91,12 +103,6 @@ function setWait(node: Node, targets: Pick<Wait, 'on' | 'needs'>): void {
     timing: isIdle(far.backend) ? 'up to' : 'exact',
   });
   if (waitedMillis === null) node.wait.timing = 'at least';
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    connection: true;
-  }
 }
 
 export const CONNECTION: WaitRule = {

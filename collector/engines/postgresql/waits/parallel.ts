@@ -10,7 +10,7 @@ import {
   unknownTarget,
   waitingFor,
 } from '../../../graph/lasting.js';
-import { isFrozen, ownerOf, type Node, type Wait } from '../../../graph/node.js';
+import { isFrozen, ownerOf, type Process, type Wait } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { listOf } from '../../../text/words.js';
 import { endHolder, type WaitRule } from '../../wait-rule.js';
@@ -18,8 +18,8 @@ import { PARALLEL_EVENTS } from './parallel-events.js';
 
 type Role = 'emitting' | 'at a barrier' | 'collecting';
 
-const awaitedBy = ({ backend }: Node): ReturnType<typeof PARALLEL_EVENTS.of> =>
-  PARALLEL_EVENTS.of(backend!.waitEvent);
+const awaitedBy = ({ backend }: Process): ReturnType<typeof PARALLEL_EVENTS.of> =>
+  PARALLEL_EVENTS.of(backend.waitEvent);
 
 /** The waits of leaders and workers on each other. It runs after the rules for what they wait for outside. */
 function addParallelWaits(graph: WaitGraph): void {
@@ -30,11 +30,9 @@ function addParallelWaits(graph: WaitGraph): void {
     awaitedBy(node)!.by.includes('worker'),
   )) {
     const { postmaster } = leader.instance;
-    if (queries.has(leader) || !isStopped(postmaster) || !neverWoke(leader)) continue;
-    const resume = `Resume it: kill -CONT ${postmaster!.pid}`;
-    const on = [
-      unknownTarget(graph, leader, `the postmaster (pid ${postmaster!.pid})`, 'is stopped', resume),
-    ];
+    if (queries.has(leader) || !postmaster || !isStopped(postmaster) || !neverWoke(leader)) continue;
+    const resume = `Resume it: kill -CONT ${postmaster.pid}`;
+    const on = [unknownTarget(graph, leader, `the postmaster (pid ${postmaster.pid})`, 'is stopped', resume)];
     leader.wait = sleepWait(leader, {
       kind: 'parallel',
       delegated: 'to workers',
@@ -45,15 +43,15 @@ function addParallelWaits(graph: WaitGraph): void {
 }
 
 class ParallelQuery {
-  private readonly members: Node[];
+  private readonly members: Process[];
   /** Members that are held up by something outside the query. */
-  private readonly heldUp: Node[];
-  private readonly roles = new Map<Node, Role>();
+  private readonly heldUp: Process[];
+  private readonly roles = new Map<Process, Role>();
 
   constructor(
     private readonly graph: WaitGraph,
-    private readonly leader: Node,
-    private readonly workers: Node[],
+    private readonly leader: Process,
+    private readonly workers: Process[],
   ) {
     this.members = [leader, ...workers];
     this.heldUp = this.members.filter((node) => node.wait || isFrozen(node) || node.activity === 'sleeping');
@@ -91,14 +89,14 @@ class ParallelQuery {
     wait.queue.holders.push(...elsewhere);
   }
 
-  private roleOf(node: Node): Role | undefined {
+  private roleOf(node: Process): Role | undefined {
     const by = isUnexplained(node) ? awaitedBy(node)?.by : undefined;
     if (by === 'participants') return 'at a barrier';
     if (node !== this.leader) return by === 'queue peer' ? 'emitting' : undefined;
     return by === 'queue peer' || by === 'any worker' || by === 'all workers' ? 'collecting' : undefined;
   }
 
-  private queueWait(node: Node): Pick<Wait, 'on' | 'what'> & Partial<Wait> {
+  private queueWait(node: Process): Pick<Wait, 'on' | 'what'> & Partial<Wait> {
     const { by, what } = awaitedBy(node) as { by: string; what: string };
     if (node !== this.leader) return { on: [this.leader], what };
     if (by !== 'queue peer') return { on: this.workers, needs: by === 'any worker' ? 'any' : 'all', what };
@@ -110,16 +108,16 @@ class ParallelQuery {
    * A barrier keeps counts, not names. Under Parallel Append or a second Gather, a member that is emitting rows
    * may have no part in this join, so it is taken for the missing one only when nobody else can be.
    */
-  private barrierWait(node: Node): Pick<Wait, 'on' | 'what'> & Partial<Wait> {
+  private barrierWait(node: Process): Pick<Wait, 'on' | 'what'> & Partial<Wait> {
     const { phase } = awaitedBy(node) as { phase: string };
-    const what = `the other participants at the barrier for ${phase} (${node.backend!.waitEvent!.name})`;
+    const what = `the other participants at the barrier for ${phase} (${node.backend.waitEvent!.name})`;
     const absent = this.members.filter((member) => !this.roles.has(member));
     if (absent.length > 0) return { on: absent, what, ...(absent.length > 1 && { evidence: 'inferred' }) };
     return { ...oneOf(this.workers.filter((worker) => this.roles.get(worker) === 'emitting')), what };
   }
 
   private reportUnprovenDeadlock(): void {
-    if (this.leader.backend!.process || this.heldUp.length > 0 || this.roleOf(this.leader) !== 'at a barrier')
+    if (this.leader.backend.process || this.heldUp.length > 0 || this.roleOf(this.leader) !== 'at a barrier')
       return;
     const emitting = this.workers.filter((worker) => this.roleOf(worker) === 'emitting');
     if (emitting.length === 0 || !this.workers.every((worker) => this.roleOf(worker))) return;
@@ -131,20 +129,14 @@ class ParallelQuery {
   }
 }
 
-function describeDeadlock({ cycle }: FindingGraph, leader: Node): string {
+function describeDeadlock({ cycle }: FindingGraph, leader: Process): string {
   const rule = awaitedBy(leader);
   const worker = cycle.find((node) => node.owner);
   const story =
-    rule?.by === 'participants' && worker?.wait!.on[0] === leader
+    rule?.by === 'participants' && worker?.wait.on[0] === leader
       ? `${worker.label} is blocked emitting tuples, while the leader, which would read them, waits for it at the barrier for ${rule.phase}`
       : cycle.map((node) => `${node.label} ${waitClause(node)}`).join(', and ');
   return `parallel-query deadlock in the query of ${leader.label}: ${story}`;
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    parallel: true;
-  }
 }
 
 export const PARALLEL: WaitRule = {

@@ -1,14 +1,17 @@
 import { distinct } from '../../../../agent/collections.js';
+import type { ProcessFacts } from '../../../../agent/observation/schema.js';
 import { isIdle, isStopped, type OutsideWait, type Program } from '../../../../agent/observation/types.js';
 import { ageOf, fullLabel, nameOf, predicateOf, sessionsOf } from '../../../graph/describe.js';
 import { unknownTarget } from '../../../graph/lasting.js';
 import {
   isClientSession,
   isFrozen,
+  isProcess,
   ownerOf,
   statementWait,
   targetsOf,
   type Node,
+  type Process,
   type Wait,
 } from '../../../graph/node.js';
 import { reachable } from '../../../graph/reduce.js';
@@ -16,6 +19,8 @@ import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
 import { count, listOf } from '../../../text/words.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { farEndOf } from '../far-ends.js';
+
+type Outside = NonNullable<ProcessFacts['outside']>;
 
 /** A program that works in bursts pauses for less than this. */
 const PAUSE_MILLIS = 3000;
@@ -31,21 +36,22 @@ const SETTINGS: Record<string, string> = {
   ArchiveCleanupCommand: 'archive_cleanup_command',
   RecoveryEndCommand: 'recovery_end_command',
 };
-const settingOf = ({ backend }: Node): string | undefined =>
-  SETTINGS[backend!.waitEvent?.name ?? ''] ?? SETTINGS[backend!.type ?? ''];
+const settingOf = ({ backend }: Process): string | undefined =>
+  SETTINGS[backend.waitEvent?.name ?? ''] ?? SETTINGS[backend.type ?? ''];
 
 /** Background processes run commands all day, so theirs count only once something waits for them. */
 function addProgramWaits(graph: WaitGraph): void {
   for (const node of graph.processes)
-    if (node.backend!.process?.outside && (isClientSession(node) || node.owner)) followOutside(graph, node);
+    if (node.backend.process?.outside && (isClientSession(node) || node.owner)) followOutside(graph, node);
 }
 
 /** Gives a process its wait on a program or a FIFO, if it has one and nothing has moved. */
-export function followOutside(graph: WaitGraph, node: Node): boolean {
-  if (node.wait || isFrozen(node) || !node.backend!.process?.outside || !inSameStatement(node)) return false;
-  const { wait, mark } = node.backend!.process.outside;
-  if (wait.call === 'socket' && !isOutsideSocket(graph, node)) return false;
-  if (!hasStalled(graph, node)) {
+export function followOutside(graph: WaitGraph, node: Process): boolean {
+  const outside = node.backend.process?.outside;
+  if (node.wait || isFrozen(node) || !outside || !inSameStatement(node)) return false;
+  const { wait, mark } = outside;
+  if (wait.call === 'socket' && !isOutsideSocket(graph, node, wait)) return false;
+  if (!hasStalled(graph, node, outside)) {
     node.activity = 'working';
     return false;
   }
@@ -54,27 +60,30 @@ export function followOutside(graph: WaitGraph, node: Node): boolean {
   if (!found) return false;
   node.wait = statementWait(node, {
     ...found,
-    waitedMillis: ageOfStall(node),
-    signature: `program ${node.backend!.queryStartedAt} ${mark}`,
+    waitedMillis: ageOfStall(node, outside),
+    signature: `program ${node.backend.queryStartedAt} ${mark}`,
   });
-  markDeafness(node, chain);
+  markIgnoredSignals(node, wait, chain);
   return true;
 }
 
 /** An executor also sleeps on sockets while it joins its peers, before it has an interconnect. */
-function isOutsideSocket(graph: WaitGraph, { backend }: Node): boolean {
-  const { executor, process } = backend!;
+function isOutsideSocket(
+  graph: WaitGraph,
+  { backend: { executor } }: Process,
+  { connections = [] }: OutsideWait,
+): boolean {
   const ports = new Set(graph.now.instances.map(({ port }) => String(port)));
   return (
     (!executor?.slice || executor.memory?.interconnects.length !== 0) &&
-    process!.outside!.wait.connections!.every(({ far, peer }) =>
+    connections.every(({ far, peer }) =>
       peer ? peer.command !== 'postgres' || ports.has(far.split(':').at(-1)!) : true,
     )
   );
 }
 
-function hasStalled(graph: WaitGraph, node: Node): boolean {
-  const [now, before] = [node.backend!.process!.outside!, node.earlier!.process?.outside];
+function hasStalled(graph: WaitGraph, node: Process, now: Outside): boolean {
+  const before = node.earlier?.process?.outside;
   if (now.mark !== before?.mark) return false;
   const isBusy = (program: Program, index: number): boolean => {
     const earlier = before.programs[index];
@@ -82,7 +91,7 @@ function hasStalled(graph: WaitGraph, node: Node): boolean {
     const wakes = program.sleeps - earlier.sleeps;
     if (program.state === 'D' && earlier.state === 'D') return wakes > 0;
     const as = ({ state, cpuMillis, sleeps }: Program): Node['backend'] => ({
-      ...node.backend!,
+      ...node.backend,
       process: { state, cpuMillis, sleeps },
     });
     return (
@@ -94,9 +103,8 @@ function hasStalled(graph: WaitGraph, node: Node): boolean {
 }
 
 /** Null where bytes have moved, since the statement's age would then overstate the stall. */
-function ageOfStall(node: Node): number | null {
-  const { process, progress, queryStartedAt } = node.backend!;
-  const { wait, programs } = process!.outside!;
+function ageOfStall(node: Process, { wait, programs }: Outside): number | null {
+  const { progress, queryStartedAt } = node.backend;
   const hasMoved =
     wait.call === 'write'
       ? (progress?.done ?? Infinity) > PIPE_BYTES
@@ -116,9 +124,9 @@ class Chain {
 
   constructor(
     private readonly graph: WaitGraph,
-    private readonly origin: Node,
+    private readonly origin: Process,
   ) {
-    this.programs = origin.backend?.process?.outside?.programs ?? [];
+    this.programs = origin.backend.process?.outside?.programs ?? [];
   }
 
   waitFor(wait: OutsideWait): (Pick<Wait, 'kind' | 'on' | 'what'> & Partial<Wait>) | undefined {
@@ -140,7 +148,7 @@ class Chain {
     return {
       kind: 'program',
       what:
-        call === 'socket' && on.length === 1 && on[0]!.program
+        call === 'socket' && on.length === 1 && on[0]?.program
           ? `${what} at ${wait.connections![0]!.far}`
           : what,
       on: on.length > 0 ? on : [this.missingEnd(wait)],
@@ -172,7 +180,7 @@ class Chain {
     const ends = connections.map((connection) => {
       const far = farEndOf(graph, origin, connection);
       // A session that rests is not what a program waits for, whatever connection it keeps.
-      if (far && (isIdle(far.backend!) || !inSameStatement(far))) return undefined;
+      if (far && (!far.backend || isIdle(far.backend) || !inSameStatement(far))) return undefined;
       if (far) return Object.assign(far, { servesProgram: true as const });
       const peer =
         connection.peer && connection.awaited === 'yes' ? this.process(connection.peer.pid) : undefined;
@@ -223,8 +231,7 @@ function stateOfProgram({ label }: Node, program: Program, setting: string | und
  * A signal restarts the system call that a backend sleeps in. It works only because it goes to the whole process group,
  * and so ends the programs too. An executor is sent a cancel, whichever signal its session gets.
  */
-function markDeafness(node: Node, chain: Chain): void {
-  const { wait } = node.backend!.process!.outside!;
+function markIgnoredSignals(node: Process, wait: OutsideWait, chain: Chain): void {
   const setting = settingOf(node);
   const own = chain.programs.filter(({ isOwn }) => isOwn);
   const nodesOf = (programs: Program[]): Node[] => programs.flatMap(({ pid }) => chain.process(pid) ?? []);
@@ -233,8 +240,8 @@ function markDeafness(node: Node, chain: Chain): void {
   if (setting || wait.call === 'socket') return;
 
   const session = ownerOf(node);
-  const awaited = [...reachable([node], (hop) => (hop === node || hop.program ? targetsOf(hop) : []))];
-  const direct = node.wait!.on;
+  const awaited = [...reachable<Node>([node], (hop) => (hop === node || hop.program ? targetsOf(hop) : []))];
+  const direct = targetsOf(node);
   const survivors = (signal: 'SIGINT' | 'SIGTERM'): Node[] =>
     distinct([...nodesOf(own), ...awaited]).filter((other) => {
       const { program } = other;
@@ -253,12 +260,6 @@ function markDeafness(node: Node, chain: Chain): void {
   if (left.length > 0) session.obstacles = [...(session.obstacles ?? []), ...left];
 }
 
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    program: true;
-  }
-}
-
 export const PROGRAM: WaitRule = {
   events: null,
   find: { own: addProgramWaits },
@@ -268,11 +269,11 @@ export const PROGRAM: WaitRule = {
   cure: (root) => (root.backend ? 'holder' : 'waiters'),
   prevention: () => 'To bound it, set lock_timeout for the role that the program connects as',
   describeBlocking({ roots: [root], blocked }) {
-    if (root!.backend) return null;
-    const waiter = blocked.find(({ backend }) => backend)!;
+    if (!root || root.backend) return null;
+    const waiter = blocked.find(isProcess)!;
     const others = sessionsOf(blocked).length - 1;
     const setting = settingOf(waiter);
     const tail = others > 0 ? `, and ${count(others, 'more session')} ${others > 1 ? 'wait' : 'waits'}` : '';
-    return `${nameOf(waiter)} waits for ${setting ? `its ${setting}, ` : ''}${root!.label}, which ${predicateOf(root!)}${tail}`;
+    return `${nameOf(waiter)} waits for ${setting ? `its ${setting}, ` : ''}${root.label}, which ${predicateOf(root)}${tail}`;
   },
 };

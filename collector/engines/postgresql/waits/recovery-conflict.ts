@@ -1,7 +1,7 @@
 import { groupBy } from '../../../../agent/collections.js';
 import type { Instance } from '../../../../agent/observation/types.js';
 import { oneOf, waitingFor } from '../../../graph/lasting.js';
-import { statementWait, type Node } from '../../../graph/node.js';
+import { statementWait, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { eventsNamed } from '../../events.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
@@ -11,7 +11,7 @@ export const replayHasStalled = (graph: WaitGraph, instance: Instance): boolean 
   instance.replication?.position === graph.earlier(instance)?.replication?.position;
 
 /** Transaction ids wrap around. */
-const byAge = (a: Node, b: Node): number => (a.backend!.xmin! - b.backend!.xmin!) | 0;
+const byAge = (a: Process, b: Process): number => (a.backend.xmin! - b.backend.xmin!) | 0;
 
 /** Replay on a standby waits for the queries that it would break. Conflicts over locks and pins have their own rules. */
 function addRecoveryConflicts(graph: WaitGraph): void {
@@ -22,11 +22,11 @@ function addRecoveryConflicts(graph: WaitGraph): void {
       .filter(
         ({ backend, owner, earlier }) =>
           !owner &&
-          backend!.database &&
-          backend!.transactionStartedAt !== null &&
-          backend!.transactionStartedAt === earlier?.transactionStartedAt,
+          backend.database &&
+          backend.transactionStartedAt !== null &&
+          backend.transactionStartedAt === earlier?.transactionStartedAt,
       );
-    const overRows = startup.backend!.waitEvent!.name === 'RecoveryConflictSnapshot';
+    const overRows = startup.backend.waitEvent.name === 'RecoveryConflictSnapshot';
     const targets = overRows ? oldestSnapshots(sessions) : { on: sessions, evidence: 'inferred' as const };
     if (targets.on.length === 0) continue;
     startup.wait = statementWait(startup, {
@@ -41,18 +41,12 @@ function addRecoveryConflicts(graph: WaitGraph): void {
 }
 
 /** Which rows go, and in which database, is not shown. But if any snapshot there needs them, the oldest does. */
-function oldestSnapshots(sessions: Node[]): ReturnType<typeof oneOf> {
-  const readers = sessions.filter(({ backend }) => backend!.xmin !== undefined).sort(byAge);
-  const oldest = [...groupBy(readers, ({ backend }) => backend!.database).values()].map((same) =>
-    same.filter((node) => byAge(node, same[0]!) === 0),
+function oldestSnapshots(sessions: Process[]): ReturnType<typeof oneOf> {
+  const readers = sessions.filter(({ backend }) => backend.xmin !== undefined).sort(byAge);
+  const oldest = [...groupBy(readers, ({ backend }) => backend.database).values()].map((same) =>
+    same.filter((node) => byAge(node, same[0]) === 0),
   );
   return oldest.length === 1 ? { on: oldest[0]!, needs: 'all', evidence: 'inferred' } : oneOf(oldest.flat());
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'recovery-conflict': true;
-  }
 }
 
 export const RECOVERY_CONFLICT: WaitRule = {

@@ -1,5 +1,5 @@
 import { oneOf, waitingFor } from '../../../graph/lasting.js';
-import { statementWait, type Node } from '../../../graph/node.js';
+import { statementWait, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
@@ -13,10 +13,10 @@ function addSlotWaits(graph: WaitGraph): void {
   for (const waiter of waitingFor(graph, 'replication-slot')) {
     const { instance, backend } = waiter;
     const { activeSlots = [], subscribers = [] } = instance.replication ?? {};
-    const processes = (users: { pid: number }[]): Node[] =>
+    const processes = (users: { pid: number }[]): Process[] =>
       users.flatMap(({ pid }) => graph.process(instance, pid) ?? []).filter((node) => node !== waiter);
-    const noun = EVENTS.of(backend!.waitEvent);
-    const name = DROP_SLOT.exec(backend!.query ?? '')?.[1];
+    const noun = EVENTS.of(backend.waitEvent);
+    const name = DROP_SLOT.exec(backend.query ?? '')?.[1];
     const named = processes(noun === 'slot' ? activeSlots.filter((slot) => slot.name === name) : []);
     const candidates = processes(noun === 'slot' ? activeSlots : subscribers);
     if (candidates.length === 0) continue;
@@ -27,12 +27,6 @@ function addSlotWaits(graph: WaitGraph): void {
         ? { on: named, what: `${object} to be released`, object }
         : { what: `a replication ${noun} to be released`, ...oneOf(candidates) }),
     });
-  }
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'replication-slot': true;
   }
 }
 

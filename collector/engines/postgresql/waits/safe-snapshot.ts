@@ -1,6 +1,6 @@
 import { oneOf, waitingFor } from '../../../graph/lasting.js';
-import { preparedNode } from '../../../graph/lock-owners.js';
-import { statementWait, type Node } from '../../../graph/node.js';
+import { preparedNodesOf } from '../../../graph/lock-owners.js';
+import { statementWait } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { eventsNamed } from '../../events.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
@@ -9,27 +9,19 @@ import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
 function addSafeSnapshotWaits(graph: WaitGraph): void {
   for (const waiter of waitingFor(graph, 'safe-snapshot')) {
     const { instance, backend, earlier } = waiter;
-    const lasting =
-      backend!.snapshotBlockers?.filter((pid) => earlier!.snapshotBlockers?.includes(pid)) ?? [];
+    const lasting = backend.snapshotBlockers?.filter((pid) => earlier?.snapshotBlockers?.includes(pid)) ?? [];
     const sessions = lasting.flatMap((pid) => graph.process(instance, pid) ?? []);
-    const prepared = (): Node[] =>
-      instance.prepared.map((transaction) =>
-        preparedNode(graph.nodes, instance, transaction.transaction ?? transaction.xid, transaction),
-      );
     // The server gives a prepared transaction as 0, without saying which.
-    const targets = sessions.length > 0 || !lasting.includes(0) ? { on: sessions } : oneOf(prepared());
+    const targets =
+      sessions.length > 0 || !lasting.includes(0)
+        ? { on: sessions }
+        : oneOf(preparedNodesOf(graph, instance));
     if (targets.on.length > 0)
       waiter.wait = statementWait(waiter, {
         kind: 'safe-snapshot',
         what: 'serializable writers to end, for a safe snapshot',
         ...targets,
       });
-  }
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'safe-snapshot': true;
   }
 }
 

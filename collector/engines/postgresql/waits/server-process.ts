@@ -1,5 +1,12 @@
 import { isUnexplained, neverWoke, unknownTarget } from '../../../graph/lasting.js';
-import { isClientSession, statementWait, targetsOf, type Node } from '../../../graph/node.js';
+import {
+  isClientSession,
+  isProcess,
+  statementWait,
+  targetsOf,
+  type Node,
+  type Process,
+} from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
@@ -66,14 +73,13 @@ const EVENTS = new EventTable<Awaited>({
   RegisterSyncRequest: serverProcess('checkpointer', "room in the checkpointer's queue"),
 });
 
-export const waitsOutsideServer = ({ backend }: Node): boolean =>
-  'label' in (EVENTS.of(backend!.waitEvent) ?? {});
+export const waitsOutsideServer = ({ backend }: Process): boolean =>
+  'label' in (EVENTS.of(backend.waitEvent) ?? {});
 
 /** Background processes wait for each other and for commands all day. It matters only when a session waits too. */
 function addServerProcessWaits(graph: WaitGraph): void {
   const inStatement = graph.withEvents.filter(
-    (node) =>
-      node.backend!.state === 'active' && (isClientSession(node) || node.backend!.type === 'walsender'),
+    (node) => node.backend.state === 'active' && (isClientSession(node) || node.backend.type === 'walsender'),
   );
   for (const node of new Set([...inStatement, ...[...graph.nodes.values()].flatMap(targetsOf)]))
     follow(graph, node);
@@ -81,20 +87,20 @@ function addServerProcessWaits(graph: WaitGraph): void {
 
 /** `path` has those who wait for `node`, since the checkpointer and the startup process can wait for each other. */
 function follow(graph: WaitGraph, node: Node, path: Node[] = []): void {
-  if (path.includes(node)) return;
+  if (!isProcess(node) || path.includes(node)) return;
   // Before PostgreSQL 15 a command has no wait event. One that is seen to be busy is no wait.
-  if (node.backend?.process?.outside) return void followOutside(graph, node);
-  const rule = node.backend && isUnexplained(node) ? EVENTS.of(node.backend.waitEvent) : undefined;
+  if (node.backend.process?.outside) return void followOutside(graph, node);
+  const rule = isUnexplained(node) ? EVENTS.of(node.backend.waitEvent) : undefined;
   if (!rule) return;
   if ('type' in rule) return awaitProcess(graph, node, rule, [...path, node]);
-  if (neverWoke(node) || !node.backend!.process || node.backend!.type === 'startup') {
+  if (neverWoke(node) || !node.backend.process || node.backend.type === 'startup') {
     const on = [unknownTarget(graph, node, rule.label, 'has not ended', rule.advice)];
     node.wait = statementWait(node, { kind: 'server-process', on, what: rule.label });
   }
 }
 
 /** Waiting for a process that gets on with its work is part of the statement's own work. */
-function awaitProcess(graph: WaitGraph, waiter: Node, { type, what }: ServerProcess, path: Node[]): void {
+function awaitProcess(graph: WaitGraph, waiter: Process, { type, what }: ServerProcess, path: Node[]): void {
   const process = graph.ofType(waiter.instance, type);
   const progress = progressOf(graph, waiter, type, process, path);
   if (progress === 'moving') waiter.activity = 'working';
@@ -107,7 +113,7 @@ function awaitProcess(graph: WaitGraph, waiter: Node, { type, what }: ServerProc
     kind: 'server-process',
     on: [target],
     what,
-    signature: `${waiter.backend!.queryStartedAt} ${what} ${mark}`,
+    signature: `${waiter.backend.queryStartedAt} ${what} ${mark}`,
     ...(millis !== undefined && { waitedMillis: millis }),
     ...(inferred && { evidence: 'inferred' }),
   });
@@ -115,14 +121,14 @@ function awaitProcess(graph: WaitGraph, waiter: Node, { type, what }: ServerProc
 
 function progressOf(
   graph: WaitGraph,
-  waiter: Node,
+  waiter: Process,
   type: string,
-  process: Node | undefined,
+  process: Process | undefined,
   path: Node[],
 ): Progress {
   if (process?.activity === 'stopped') return {};
   // A long fsync is routine, and much younger than the statement.
-  if (process?.activity === 'in I/O') return { millis: null, mark: `${process.backend!.process!.sleeps}` };
+  if (process?.activity === 'in I/O') return { millis: null, mark: `${process.backend.process?.sleeps}` };
   const { archiving } = waiter.instance;
   const archive = type === 'archiver' && archiving ? archiveProgress(waiter, archiving) : undefined;
   if (archive === 'moving' || archive?.isFailing) return archive;
@@ -130,14 +136,8 @@ function progressOf(
   follow(graph, process, path);
   if (process.wait || path.includes(process)) return archive ?? { mark: process.wait?.signature };
   if (type === 'checkpointer') return checkpointProgress(graph, process);
-  const hasBusyCommand = process.backend!.process?.outside && process.activity === 'working';
+  const hasBusyCommand = process.backend.process?.outside && process.activity === 'working';
   return hasBusyCommand || graph.usedProcessor(process) ? 'moving' : (archive ?? {});
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'server-process': true;
-  }
 }
 
 export const SERVER_PROCESS: WaitRule = {

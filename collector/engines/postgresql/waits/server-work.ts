@@ -1,7 +1,7 @@
 /** Whether a server process that a session waits for gets on with its work. */
 import type { Archiving } from '../../../../agent/observation/types.js';
 import { neverWoke } from '../../../graph/lasting.js';
-import type { Node } from '../../../graph/node.js';
+import type { Node, Process } from '../../../graph/node.js';
 import { hasSameWaitEvent, type WaitGraph } from '../../../graph/wait-graph.js';
 
 /** How long an archiver may take over a file: the first, and each that follows one which it has finished. */
@@ -31,15 +31,15 @@ const CHECK_CHECKPOINTER =
   "On the server's host, check whether the checkpointer is stopped or its storage hangs; never kill it, which restarts the server";
 
 /** Any request but a backup's ends a checkpoint's pauses. */
-const wantsHaste = (node: Node, event: RegExp): boolean =>
-  event.test(node.backend!.waitEvent?.name ?? '') &&
+const wantsHaste = (node: Process, event: RegExp): boolean =>
+  event.test(node.backend.waitEvent?.name ?? '') &&
   hasSameWaitEvent(node) &&
-  /^\s*(checkpoint|(create|drop|alter)\s+database)\b/i.test(node.backend!.query ?? '');
+  /^\s*(checkpoint|(create|drop|alter)\s+database)\b/i.test(node.backend.query ?? '');
 
 /** For a checkpointer that is not stopped, and that has no wait of its own. */
-export function checkpointProgress(graph: WaitGraph, checkpointer: Node): Progress {
+export function checkpointProgress(graph: WaitGraph, checkpointer: Process): Progress {
   const { backend, event, instance } = checkpointer;
-  const { process, waitEvent } = backend!;
+  const { process, waitEvent } = backend;
   const { stillSince, stillMillis = 0, maySkipPages, timeoutMillis } = instance.checkpoint ?? {};
   const still = { millis: null, mark: `${stillSince}`, ...stalled('shows no progress', CHECK_CHECKPOINTER) };
   if (!hasSameWaitEvent(checkpointer) || graph.usedProcessor(checkpointer)) return 'moving';
@@ -63,10 +63,10 @@ export function checkpointProgress(graph: WaitGraph, checkpointer: Node): Progre
 
 /** A backup is as old as its checkpoint and its copying, so the stall is timed by the file that the archiver is on. */
 export function archiveProgress(
-  waiter: Node,
+  waiter: Process,
   { archivedAt, pendingSince, failure }: Archiving,
 ): Stall | 'moving' {
-  const pending = pendingSince ?? waiter.backend!.queryStartedAt ?? 0;
+  const pending = pendingSince ?? waiter.backend.queryStartedAt ?? 0;
   const since = Math.max(archivedAt ?? 0, pending);
   const millis = Math.max(0, waiter.instance.clock - since);
   const mark = `${archivedAt}`;

@@ -1,5 +1,5 @@
 import { unknownTarget, waitingFor } from '../../../graph/lasting.js';
-import { isFrozen, statementWait, type Node } from '../../../graph/node.js';
+import { isFrozen, statementWait, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { eventsNamed } from '../../events.js';
 import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
@@ -13,14 +13,14 @@ function addSignalBarrierWaits(graph: WaitGraph): void {
     const seen = others.filter(
       (node) =>
         isFrozen(node) ||
-        (node.backend!.process?.interrupts?.barrierPending &&
-          node.backend!.process.sleeps === node.earlier?.process?.sleeps),
+        (node.backend.process?.interrupts?.barrierPending &&
+          node.backend.process.sleeps === node.earlier?.process?.sleeps),
     );
     // These two waits do not end for an interrupt of this kind.
-    const isDeaf = (node: Node): boolean =>
-      !node.backend!.process?.interrupts &&
+    const ignoresBarrier = (node: Process): boolean =>
+      !node.backend.process?.interrupts &&
       (node.wait?.kind === 'standby' || (node.wait !== null && clientDirection(node) === 'write'));
-    const guessed = others.filter(isDeaf);
+    const guessed = others.filter(ignoresBarrier);
     const on = [...seen, ...guessed];
     const advice = 'Look in the server\'s log for "still waiting for backend with PID", which names it';
     waiter.wait = statementWait(waiter, {
@@ -40,12 +40,6 @@ function addSignalBarrierWaits(graph: WaitGraph): void {
             ],
       evidence: guessed.length > 0 ? 'inferred' : 'observed',
     });
-  }
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    'signal-barrier': true;
   }
 }
 

@@ -1,9 +1,9 @@
 import { groupBy, largest } from '../../../../agent/collections.js';
 import type { Instance, Replication } from '../../../../agent/observation/types.js';
 import { waitingFor } from '../../../graph/lasting.js';
-import { isFrozen, statementWait, type Wait } from '../../../graph/node.js';
+import { hasWait, isFrozen, statementWait, type Wait } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
-import { rulesOf } from '../../engines.js';
+import { postgresRulesOf } from '../../engines.js';
 import { eventsNamed } from '../../events.js';
 import { noPrevention, type WaitRule } from '../../wait-rule.js';
 import { farEndOf } from '../far-ends.js';
@@ -18,14 +18,14 @@ function addStandbyWaits(graph: WaitGraph): void {
       'replication: the commit stands here but is not on the standby, and a failover would lose it';
   const waiters = waitingFor(graph, 'standby').filter(
     // A procedure that commits in a loop waits again and again within one statement.
-    ({ backend, earlier }) => backend!.transactionStartedAt === earlier!.transactionStartedAt,
+    ({ backend, earlier }) => backend.transactionStartedAt === earlier?.transactionStartedAt,
   );
   for (const node of waiters) {
-    const isCommit = node.backend!.waitEvent!.name === 'SyncRep';
+    const isCommit = node.backend.waitEvent.name === 'SyncRep';
     node.wait = statementWait(node, {
       kind: 'standby',
       what: isCommit
-        ? `the ${rulesOf(node.instance).mirror?.noun ?? 'standby'} to confirm its commit`
+        ? `the ${postgresRulesOf(node.instance)?.mirror?.noun ?? 'standby'} to confirm its commit`
         : 'the standbys in synchronized_standby_slots',
       ...(isCommit
         ? laggards(graph, node.instance)
@@ -35,7 +35,7 @@ function addStandbyWaits(graph: WaitGraph): void {
 }
 
 function laggards(graph: WaitGraph, instance: Instance): Pick<Wait, 'on' | 'needs'> {
-  const { mirror } = rulesOf(instance);
+  const mirror = postgresRulesOf(instance)?.mirror;
   if (mirror) return { needs: 'all', on: [mirror.of(graph, instance)] };
   const { senders = [], position = null, synchronousNames = '' } = instance.replication ?? {};
   const [, method = '', wanted = '1'] = /^\s*(first|any)?\s*(\d+)\s*\(/i.exec(synchronousNames) ?? [];
@@ -58,7 +58,7 @@ function laggards(graph: WaitGraph, instance: Instance): Pick<Wait, 'on' | 'need
     needs: method.toLowerCase() === 'any' && late.length > 1 ? 'any' : 'all',
     on: late.map(({ pid }) => {
       const sender = graph.process(instance, pid);
-      const about = [sender?.backend!.application, sender?.backend!.client].filter(Boolean).join(', ');
+      const about = [sender?.backend.application, sender?.backend.client].filter(Boolean).join(', ');
       return graph.thing(instance, 'standby', String(pid), {
         label: `the synchronous standby${about && ` (${about})`}`,
         sender,
@@ -74,27 +74,27 @@ function laggards(graph: WaitGraph, instance: Instance): Pick<Wait, 'on' | 'need
 
 /** Where a standby is attached and one of its processes is stuck, that is the cause. Runs after the other rules. */
 function followStandbys(graph: WaitGraph): void {
-  const commits = graph.withEvents.filter(({ wait }) => wait?.kind === 'standby');
+  const commits = graph.withEvents.filter(hasWait).filter(({ wait }) => wait.kind === 'standby');
   if (commits.length === 0) return;
   const receivers = new Map(
     graph.processes.flatMap((node) =>
-      (node.backend!.process?.connections ?? []).map(
+      (node.backend.process?.connections ?? []).map(
         (connection) => [farEndOf(graph, node, connection), node] as const,
       ),
     ),
   );
-  const pairs = commits.flatMap(({ wait }) => wait!.on.map((standby) => ({ standby, wait: wait! })));
+  const pairs = commits.flatMap(({ wait }) => wait.on.map((standby) => ({ standby, wait: wait })));
   for (const [standby, waits] of groupBy(pairs, (pair) => pair.standby)) {
     if (!standby.sender) continue;
     const receiver = receivers.get(standby.sender);
     const hasFlushed = (): boolean =>
       standby.instance.replication!.senders.some(
         ({ pid, flushed }) =>
-          pid === standby.sender!.backend!.pid &&
+          pid === standby.sender?.backend.pid &&
           (flushed ?? 0) >= (graph.earlier(standby.instance)?.replication?.position ?? 0),
       );
     const replayer =
-      receiver?.backend!.type === 'walreceiver' && hasFlushed()
+      receiver?.backend.type === 'walreceiver' && hasFlushed()
         ? graph.ofType(receiver.instance, 'startup')
         : undefined;
     const cause = isFrozen(standby.sender)
@@ -107,15 +107,9 @@ function followStandbys(graph: WaitGraph): void {
     standby.wait = statementWait(standby, {
       kind: 'standby',
       on: [cause],
-      what: `its ${cause.backend!.type}${cause.instance === standby.instance ? '' : ` on ${cause.instance.server}`}`,
+      what: `its ${cause.backend.type}${cause.instance === standby.instance ? '' : ` on ${cause.instance.server}`}`,
       waitedMillis: largest(waits.map(({ wait }) => wait.waitedMillis ?? 0)),
     });
-  }
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    standby: true;
   }
 }
 
@@ -126,6 +120,7 @@ export const STANDBY: WaitRule = {
   seenBy: [],
   through: null,
   // An engine that manages its mirrors ignores a cancel while it waits for one.
-  cure: (root) => (root.backend ? 'holder' : rulesOf(root.instance).mirror ? 'none' : 'cancel waiters'),
+  cure: (root) =>
+    root.backend ? 'holder' : postgresRulesOf(root.instance)?.mirror ? 'none' : 'cancel waiters',
   prevention: noPrevention,
 };

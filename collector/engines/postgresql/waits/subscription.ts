@@ -8,24 +8,18 @@ import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
 function addSubscriptionWaits(graph: WaitGraph): void {
   for (const waiter of waitingFor(graph, 'subscription')) {
     const subscribers = waiter.instance.replication?.subscribers ?? [];
-    const own = subscribers.find(({ pid }) => pid === waiter.backend!.pid)?.subscription;
+    const own = subscribers.find(({ pid }) => pid === waiter.backend.pid)?.subscription;
     const others = subscribers
       .filter(({ subscription }) => subscription === own)
       .flatMap(({ pid }) => graph.process(waiter.instance, pid) ?? [])
       // They hand over to each other with timed sleeps, so two that both show the event are no cycle.
-      .filter(({ backend }) => backend!.waitEvent?.name !== waiter.backend!.waitEvent!.name);
+      .filter(({ backend }) => backend.waitEvent?.name !== waiter.backend.waitEvent.name);
     if (others.some(({ wait, activity }) => wait || activity === 'stopped'))
       waiter.wait = statementWait(waiter, {
         kind: 'subscription',
         what: 'another worker of its subscription',
         ...oneOf(others),
       });
-  }
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    subscription: true;
   }
 }
 

@@ -4,23 +4,23 @@ import { eventName, neverWoke, unknownTarget } from '../../../graph/lasting.js';
 import { isClientSession, ownerOf, statementWait, type Node } from '../../../graph/node.js';
 import { hasSameWaitEvent, type WaitGraph } from '../../../graph/wait-graph.js';
 import { count, listOf } from '../../../text/words.js';
-import { rulesOf } from '../../engines.js';
+import { postgresRulesOf } from '../../engines.js';
 import { noPrevention, type WaitRule } from '../../wait-rule.js';
 
 /** Waits whose rule found no target, or that have no rule. Neither must pass for "nothing is stuck". */
 function addUnknownWaits(graph: WaitGraph): void {
   const leaders = new Set(graph.processes.map((node) => node.owner));
   const left = graph.withEvents.filter((node) => {
-    const { state, waitEvent } = node.backend!;
+    const { state, waitEvent } = node.backend;
     if (
-      !rulesOf(node.instance).reportsAllWaits(node) ||
+      !postgresRulesOf(node.instance)?.reportsAllWaits(node) ||
       node.activity !== 'waiting' ||
-      waitEvent!.type === 'Lock' ||
+      waitEvent.type === 'Lock' ||
       node.wait
     )
       return false;
     // Seen waiting, but for a moment only.
-    const isMoving = !hasSameWaitEvent(node) || (node.backend!.process && !neverWoke(node));
+    const isMoving = !hasSameWaitEvent(node) || (node.backend.process && !neverWoke(node));
     if (isMoving) node.activity = 'working';
     // The others of a parallel query say what it does, and background workers wait for work in ways of their own.
     const isPartOfQuery = node.event && (node.owner || leaders.has(node));
@@ -30,32 +30,37 @@ function addUnknownWaits(graph: WaitGraph): void {
   const isProven = (node: Node): boolean =>
     neverWoke(node) || (node.contended !== undefined && (node.event ?? 'connection') === 'connection');
   for (const node of left.filter(isProven)) {
-    const advice = `Look ${eventName(node)} up in the manual of PostgreSQL or of the extension that reports it`;
+    const advice = `Look ${eventName(node.backend.waitEvent)} up in the manual of PostgreSQL or of the extension that reports it`;
     node.wait = statementWait(node, {
       kind: 'unknown',
-      what: eventName(node),
-      on: [unknownTarget(graph, node, `whatever ends ${eventName(node)}`, 'is unknown', advice)],
+      what: eventName(node.backend.waitEvent),
+      on: [
+        unknownTarget(
+          graph,
+          node,
+          `whatever ends ${eventName(node.backend.waitEvent)}`,
+          'is unknown',
+          advice,
+        ),
+      ],
       evidence: neverWoke(node) ? 'observed' : 'inferred',
     });
   }
   // These two show in every look at a busy server.
   const doubtful = left.filter(
-    (node) => !node.wait && !/^(Client|LWLock|Buffer)$/.test(node.backend!.waitEvent!.type),
+    (node) => !node.wait && !/^(Client|LWLock|Buffer)$/.test(node.backend.waitEvent.type),
   );
-  for (const nodes of groupBy(doubtful, (node) => `${node.instance.server} ${eventName(node)}`).values()) {
+  for (const nodes of groupBy(
+    doubtful,
+    (node) => `${node.instance.server} ${eventName(node.backend.waitEvent)}`,
+  ).values()) {
     graph.blindSpots.push({
-      instance: nodes[0]!.instance,
-      what: `${listOf(nodes.map((node) => node.label))} waited on ${eventName(nodes[0]!)} in both looks, and SQL alone cannot tell whether that moves`,
+      instance: nodes[0].instance,
+      what: `${listOf(nodes.map((node) => node.label))} waited on ${eventName(nodes[0].backend.waitEvent)} in both looks, and SQL alone cannot tell whether that moves`,
       fix: "run waitgraph on the server's host",
       // A vendor's own events, such as a read from its storage, show in every look at a healthy query.
-      ...(!nodes[0]!.event && { minor: true }),
+      ...(!nodes[0].event && { minor: true }),
     });
-  }
-}
-
-declare module '../../../graph/node.js' {
-  interface WaitKinds {
-    unknown: true;
   }
 }
 
@@ -71,5 +76,5 @@ export const UNKNOWN: WaitRule = {
   describeBlocking: ({ blocked }, waiter) =>
     waiter.session
       ? `the ${count(blocked.length, 'process')} of the query of ${ownerOf(waiter).label} make no progress, and what they wait for cannot be seen`
-      : `${fullLabel(waiter)} waits on ${waiter.wait!.what}, and what can end that is unknown`,
+      : `${fullLabel(waiter)} waits on ${waiter.wait.what}, and what can end that is unknown`,
 };

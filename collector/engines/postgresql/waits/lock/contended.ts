@@ -3,9 +3,9 @@ import type { Instance, Lock } from '../../../../../agent/observation/types.js';
 import { lockOwners } from '../../../../graph/lock-owners.js';
 import { sessionKey } from '../../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../../graph/wait-graph.js';
-import { rulesOf } from '../../../engines.js';
-import type { Claim, ContendedLock } from './queue.js';
+import { postgresRulesOf } from '../../../engines.js';
 import { hasNewTurn } from './new-turns.js';
+import type { Claim, ContendedLock } from './queue.js';
 
 /** Held by one process even within a parallel query; page locks only before PostgreSQL 16. */
 function isPerProcess({ type }: Lock, { engine }: Instance): boolean {
@@ -18,7 +18,8 @@ export const contendedLocks = (graph: WaitGraph): ContendedLock[] =>
 
 function contendedOn(graph: WaitGraph, instance: Instance): ContendedLock[] {
   const wanted = new Set(instance.locks.filter((lock) => !lock.granted).map((lock) => lock.tag));
-  if (wanted.size === 0) return [];
+  const rules = postgresRulesOf(instance);
+  if (!rules || wanted.size === 0) return [];
   // A session-level lock outlives transactions, so only a wait is tied to one.
   const rowKey = ({ tag, mode, pid, granted, transaction, waitStartedAt }: Lock): string =>
     [tag, mode, pid ?? transaction, granted || `${transaction} ${waitStartedAt}`].join(' ');
@@ -42,11 +43,11 @@ function contendedOn(graph: WaitGraph, instance: Instance): ContendedLock[] {
     const leader = (shared && node.isWorker && graph.process(instance, node.backend!.leaderPid!)) || node;
     // The first writer in line takes the tuple lock, then waits for the transaction that changed the row.
     const row = lock.type === 'transactionid' ? rowsBeingWritten.get(lock.pid) : undefined;
-    const keeper = lock.granted ? rulesOf(instance).keeperOf(graph, leader, lock) : node;
+    const keeper = lock.granted ? rules.locks.keeperOf(graph, leader, lock) : node;
     return {
       lock,
       node: keeper,
-      party: (rulesOf(instance).sessionSharesLocks && sessionKey(keeper)) || leader.id,
+      locker: (rules.sessionSharesLocks && sessionKey(keeper)) || leader.id,
       object: row ?? lock.object,
       isSteady: seenBefore.has(rowKey(lock)) && (lock.granted || inSameStatement(node)),
     };
@@ -64,7 +65,7 @@ function contendedOn(graph: WaitGraph, instance: Instance): ContendedLock[] {
     ];
     return {
       tag,
-      type: rows[0]!.type,
+      type: rows[0].type,
       instance,
       holders: granted.filter(
         (claim) =>

@@ -3,8 +3,8 @@ import { isIdle, type Instance } from '../../../../../agent/observation/types.js
 import { wantedLock } from '../../../../graph/claims.js';
 import { everyEdge } from '../../../../graph/findings.js';
 import { unknownTarget } from '../../../../graph/lasting.js';
-import { preparedNode } from '../../../../graph/lock-owners.js';
-import { isFrozen, statementWait, targetsOf, type Node } from '../../../../graph/node.js';
+import { preparedNodesOf } from '../../../../graph/lock-owners.js';
+import { isFrozen, statementWait, targetsOf, type Node, type Process } from '../../../../graph/node.js';
 import { deadlocks, reachable } from '../../../../graph/reduce.js';
 import { hasSameWaitEvent, type WaitGraph } from '../../../../graph/wait-graph.js';
 import { listOf } from '../../../../text/words.js';
@@ -27,30 +27,28 @@ function addOn(graph: WaitGraph, instance: Instance): Node[] {
     .filter((node) => !node.wait && !isFrozen(node))
     .filter(
       (node) =>
-        node.backend!.waitEvent?.type === 'Lock' ||
-        node.backend!.pid in instance.blockers ||
-        wantedLock(node),
+        node.backend.waitEvent?.type === 'Lock' || node.backend.pid in instance.blockers || wantedLock(node),
     );
   const namedBefore = new Set(Object.values(earlier.blockers).flat());
   // One that has not run since the look before had its locks then, though nobody asked.
-  const wasInTheWay = (node: Node): boolean =>
-    namedBefore.has(node.backend!.pid) ||
-    (node.backend!.stateChangedAt !== null &&
-      node.backend!.stateChangedAt === node.earlier?.stateChangedAt &&
-      (isIdle(node.backend!) || node.earlier.waitEvent?.type === 'Lock'));
-  const blockerOf = (waiter: Node, pid: number): Node[] => {
+  const wasInTheWay = (node: Process): boolean =>
+    namedBefore.has(node.backend.pid) ||
+    (node.backend.stateChangedAt !== null &&
+      node.backend.stateChangedAt === node.earlier?.stateChangedAt &&
+      (isIdle(node.backend) || node.earlier.waitEvent?.type === 'Lock'));
+  const blockerOf = (waiter: Process, pid: number): Node[] => {
     if (pid === 0) return [preparedBlocker(graph, waiter)];
     const node = graph.process(instance, pid);
     // A session that is named in two transactions has let go in between, unless the lock is its own.
     const isSame =
       node?.earlier &&
-      (waiter.backend!.waitEvent?.name === 'advisory' ||
-        node.backend!.transactionStartedAt === node.earlier.transactionStartedAt);
+      (waiter.backend.waitEvent?.name === 'advisory' ||
+        node.backend.transactionStartedAt === node.earlier.transactionStartedAt);
     return isSame && wasInTheWay(node) ? [node] : [];
   };
 
   const named = unexplained.filter((waiter) => {
-    const { pid, waitEvent } = waiter.backend!;
+    const { pid, waitEvent } = waiter.backend;
     const on = distinct((instance.blockers[pid] ?? []).flatMap((blocker) => blockerOf(waiter, blocker)));
     if (on.length === 0) return false;
     const lock = wantedLock(waiter);
@@ -72,7 +70,7 @@ function addOn(graph: WaitGraph, instance: Instance): Node[] {
   });
 
   const readBefore = new Set(earlier.locks.filter(({ granted }) => !granted).map(({ pid }) => pid));
-  const unread = unexplained.filter((node) => !wantedLock(node) || !readBefore.has(node.backend!.pid));
+  const unread = unexplained.filter((node) => !wantedLock(node) || !readBefore.has(node.backend.pid));
   if (unread.length > 0) {
     graph.blindSpots.push({
       instance,
@@ -87,14 +85,8 @@ function addOn(graph: WaitGraph, instance: Instance): Node[] {
 function preparedBlocker(graph: WaitGraph, waiter: Node): Node {
   const { instance } = waiter;
   const [only, other] = instance.prepared;
-  const wasThere = graph.earlier(instance)!.prepared.some(({ xid }) => xid === only?.xid);
-  return only && !other && wasThere
-    ? preparedNode(graph.nodes, instance, only.transaction ?? only.xid, only)
-    : unknownTarget(
-        graph,
-        waiter,
-        'a prepared transaction',
-        'cannot be named until the lock table is read',
-        'See pg_prepared_xacts',
-      );
+  const wasThere = graph.earlier(instance)?.prepared.some(({ xid }) => xid === only?.xid);
+  const [node] = !other && wasThere ? preparedNodesOf(graph, instance) : [];
+  const state = 'cannot be named until the lock table is read';
+  return node ?? unknownTarget(graph, waiter, 'a prepared transaction', state, 'See pg_prepared_xacts');
 }

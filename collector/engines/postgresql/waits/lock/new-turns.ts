@@ -1,7 +1,7 @@
 import { largest } from '../../../../../agent/collections.js';
 import type { Backend, Instance, Lock } from '../../../../../agent/observation/types.js';
 import { wantedLock } from '../../../../graph/claims.js';
-import type { Node } from '../../../../graph/node.js';
+import { isProcess, type Node, type Process } from '../../../../graph/node.js';
 import { hasMovedOn, hasStatementOf, isInBlock } from '../../../../graph/queues.js';
 import { inSameStatement } from '../../../../graph/wait-graph.js';
 import type { Claim } from './queue.js';
@@ -11,16 +11,17 @@ const SAME_MOMENT = 0.2;
 
 /** Whether the turn of one that has a lock in both looks began between them. A steady load can bring it round for every look. */
 export function hasNewTurn(holder: Node, { type }: Lock, waiters: Claim[], before: Instance): boolean {
-  const { backend, earlier } = holder;
-  if (!backend || !earlier || waiters.some(({ isSteady }) => isSteady)) return false;
+  if (!isProcess(holder) || !holder.earlier || waiters.some(({ isSteady }) => isSteady)) return false;
   // A writer has the lock on its own transaction while it still queues for the row.
   if (type === 'transactionid')
     return !wantedLock(holder) && wantedLock({ ...holder, instance: before }) !== undefined;
-  if (inSameStatement(holder) || (backend.transactionStartedAt !== null && !hasMovedOn(holder))) return false;
+  if (inSameStatement(holder) || (holder.backend.transactionStartedAt !== null && !hasMovedOn(holder)))
+    return false;
   // Only an advisory lock outlives both a statement and its transaction.
   return type === 'advisory'
     ? hasRetaken(
         holder,
+        holder.earlier,
         waiters.map(({ node }) => node),
         before,
       )
@@ -28,10 +29,10 @@ export function hasNewTurn(holder: Node, { type }: Lock, waiters: Claim[], befor
 }
 
 /** The lock table does not say whether an advisory lock is its session's, so the statements and their times must. */
-function hasRetaken(holder: Node, waiters: Node[], before: Instance): boolean {
-  const [now, then, first] = [holder.backend!, holder.earlier!, waiters[0]!];
+function hasRetaken(holder: Process, then: Backend, waiters: Node[], before: Instance): boolean {
+  const [now, first] = [holder.backend, waiters[0]!];
   if (now.queryStartedAt !== then.queryStartedAt && hasStatementOf(holder, first)) return true;
-  if ([now, then].every(isInBlock) && /advisory_xact_lock/i.test(first.backend!.query ?? '')) return true;
+  if ([now, then].every(isInBlock) && /advisory_xact_lock/i.test(first.backend?.query ?? '')) return true;
   const joinedAt = (look: 'backend' | 'earlier'): number =>
     largest(waiters.map((waiter) => waiter[look]?.queryStartedAt ?? 0));
   return wentOnAt(now, joinedAt('backend'), holder.instance) && wentOnAt(then, joinedAt('earlier'), before);

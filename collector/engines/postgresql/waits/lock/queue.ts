@@ -1,16 +1,17 @@
 import { distinct, groupBy, remember } from '../../../../../agent/collections.js';
 import type { Instance, Lock } from '../../../../../agent/observation/types.js';
 import { allExcept } from '../../../../graph/all-except.js';
-import { conflictingModes, conflicts } from '../../../../graph/lock-modes.js';
 import { byArrival } from '../../../../graph/lock-owners.js';
 import { ownerOf, statementWait, type Node, type Wait } from '../../../../graph/node.js';
 import type { WaitGraph } from '../../../../graph/wait-graph.js';
+import { conflictingModes, conflicts } from '../../lock-modes.js';
+import { isOwnIdentity } from '../../locks.js';
 
 export interface Claim {
   lock: Lock;
   node: Node;
-  /** Claims of one party never conflict: a parallel query, or a distributed session. */
-  party: string;
+  /** Claims of one locker never conflict: a parallel query, or a distributed session. */
+  locker: string;
   object: string;
   /** Both looks have it. */
   isSteady: boolean;
@@ -57,7 +58,7 @@ function addWaits(graph: WaitGraph, contended: ContendedLock, isPassing: boolean
         instance,
         {
           key: `holders/${tag}/${mode}`,
-          label: `holders of ${mode} on ${claims[0]!.lock.object}`,
+          label: `holders of ${mode} on ${claims[0].lock.object}`,
           needs: 'all',
         },
         claims,
@@ -68,7 +69,7 @@ function addWaits(graph: WaitGraph, contended: ContendedLock, isPassing: boolean
     waiters.map((waiter) => [
       waiter,
       distinct(
-        conflictingModes(modeOf(waiter)).flatMap((mode) => holdersByMode.get(mode)?.(waiter.party) ?? []),
+        conflictingModes(modeOf(waiter)).flatMap((mode) => holdersByMode.get(mode)?.(waiter.locker) ?? []),
       ),
     ]),
   );
@@ -118,8 +119,7 @@ export function lockWait(
   { node, lock, object, isSteady }: Claim,
   fields: Pick<Wait, 'kind' | 'on'> & Partial<Wait>,
 ): Wait {
-  const isTransaction =
-    object === lock.object && /^(transactionid|virtualxid|distributed xid)$/.test(lock.type);
+  const isTransaction = object === lock.object && isOwnIdentity(lock);
   const isRow = lock.type === 'tuple' || object !== lock.object;
   const timing = lock.waitStartedAt !== null && {
     waitedMillis: Math.max(0, node.instance.clock - lock.waitStartedAt),
@@ -144,7 +144,7 @@ function answerAbout(
   const answer = instance.blockers[waiter.lock.pid!];
   if (!answer) return undefined;
   const inTheWay = holders
-    .filter((holder) => holder.party !== waiter.party && conflicts(modeOf(waiter), modeOf(holder)))
+    .filter((holder) => holder.locker !== waiter.locker && conflicts(modeOf(waiter), modeOf(holder)))
     .map(({ lock: { pid } }) =>
       pid === null ? 0 : (graph.process(instance, pid)?.backend?.leaderPid ?? pid),
     );
@@ -153,10 +153,11 @@ function answerAbout(
 
 /** pg_blocking_pids names a parallel worker by its leader. */
 function rivalsNamed(rivals: Claim[], pids: number[], waiter: Claim): Node[] {
-  const named = new Set(pids);
-  const pidOf = ({ node }: Claim): number => (node.backend!.leaderPid ? ownerOf(node) : node).backend!.pid;
+  const named = new Set<number | undefined>(pids);
+  const pidOf = ({ node }: Claim): number | undefined =>
+    (node.backend?.leaderPid ? ownerOf(node) : node).backend?.pid;
   return rivals
-    .filter((rival) => rival.party !== waiter.party && named.has(pidOf(rival)))
+    .filter((rival) => rival.locker !== waiter.locker && named.has(pidOf(rival)))
     .map((rival) => rival.node);
 }
 
@@ -169,13 +170,13 @@ function guessWaitersAhead(
 ): Map<Claim, Node[]> {
   const guessed = new Map<Claim, Node[]>();
   const earlier = new Map<string, Node>();
-  const earlierForParty = new Map<string, Map<string, Node>>();
+  const earlierForLocker = new Map<string, Map<string, Node>>();
   const place = (waiter: Claim, mayBeFirst: boolean): boolean => {
-    const before = earlierForParty.get(waiter.party) ?? new Map(earlier);
+    const before = earlierForLocker.get(waiter.locker) ?? new Map(earlier);
     const ahead = conflictingModes(modeOf(waiter)).flatMap((mode) => before.get(mode) ?? []);
     if (ahead.length === 0 && !mayBeFirst) return false;
     guessed.set(waiter, ahead);
-    earlierForParty.set(waiter.party, before);
+    earlierForLocker.set(waiter.locker, before);
     const last = earlier.get(modeOf(waiter));
     const label = `earlier waiters for ${modeOf(waiter)} on ${waiter.lock.object}`;
     earlier.set(
@@ -197,10 +198,10 @@ function guessWaitersAhead(
 
 /** Arrival order, except that a holder goes just ahead of the first waiter that it blocks. */
 function queueOrder({ holders, waiters }: ContendedLock): Claim[] {
-  const held = groupBy(holders, (holder) => holder.party);
+  const held = groupBy(holders, (holder) => holder.locker);
   const firstPlace = new Map<string, number>();
   const placed = waiters.toSorted(byArrival).map((waiter, index) => {
-    const blocked = (held.get(waiter.party) ?? []).flatMap((holder) => conflictingModes(modeOf(holder)));
+    const blocked = (held.get(waiter.locker) ?? []).flatMap((holder) => conflictingModes(modeOf(holder)));
     const place = Math.min(
       index,
       ...blocked.map((mode) => (firstPlace.get(mode) ?? Infinity) - 1 / (index + 2)),

@@ -1,6 +1,7 @@
 import type { WaitGraph } from '../../../../graph/wait-graph.js';
-import { rulesOf } from '../../../engines.js';
+import { postgresRulesOf } from '../../../engines.js';
 import { EventTable } from '../../../events.js';
+import { LOCK_QUEUE } from '../../../locks.js';
 import { endHolder, noPrevention, type WaitRule } from '../../../wait-rule.js';
 import { contendedLocks } from './contended.js';
 import { addLaterWaits } from './in-turn.js';
@@ -8,18 +9,12 @@ import { addMovingQueues } from './moving-queues.js';
 import { addNamedBlockers } from './named-blockers.js';
 import { addLockQueue } from './queue.js';
 import { addTitleWaits } from './titles.js';
-import { LOCK_QUEUE } from './turns.js';
 
 function addLockWaits(graph: WaitGraph): void {
   for (const contended of graph.derive(contendedLocks))
-    if (!rulesOf(contended.instance).otherLockTypes.includes(contended.type)) addLockQueue(graph, contended);
+    if (!postgresRulesOf(contended.instance)?.otherLockTypes.includes(contended.type))
+      addLockQueue(graph, contended);
   for (const instance of graph.now.instances) addTitleWaits(graph, instance);
-}
-
-declare module '../../../../graph/node.js' {
-  interface WaitKinds {
-    lock: true;
-  }
 }
 
 export const LOCK: WaitRule = {

@@ -7,7 +7,7 @@ import { listOf } from '../../../../text/words.js';
 export function addTitleWaits(graph: WaitGraph, instance: Instance): void {
   if (instance.source !== 'titles') return;
   const processes = graph.processesOf(instance);
-  const waiters = processes.filter((node) => node.backend!.waitEvent && hasSameWaitEvent(node));
+  const waiters = processes.filter((node) => node.backend.waitEvent && hasSameWaitEvent(node));
   if (waiters.length === 0) return;
   const idle = processes.filter((node) => node.activity === 'idle in transaction').map((node) => node.label);
   const holder = graph.thing(instance, 'unknown', 'holder', {

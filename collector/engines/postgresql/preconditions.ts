@@ -1,12 +1,10 @@
-import { distinct } from '../../agent/collections.js';
-import type { Lock } from '../../agent/observation/types.js';
-import { rulesOf } from '../engines/engines.js';
-import { locksOf, tagColumns, wantedLock } from '../graph/claims.js';
-import { LOCK_MODES } from '../graph/lock-modes.js';
-import type { Node } from '../graph/node.js';
-
-/** What a signal is meant to end: the locks that a session holds, its place in a queue, or its statement. */
-export type GuardScope = 'holder' | 'queued' | 'statement';
+import { distinct } from '../../../agent/collections.js';
+import { lockObjectOf } from '../../../agent/engines/postgresql/sql/lock-object.js';
+import type { Lock } from '../../../agent/observation/types.js';
+import { locksOf, wantedLock } from '../../graph/claims.js';
+import type { Node, Process } from '../../graph/node.js';
+import type { SignalScope } from '../engine-rules.js';
+import { LOCK_MODES } from './lock-modes.js';
 
 /** With more contended locks than this, the transaction alone is named. */
 const LOCKS_NAMED = 3;
@@ -19,7 +17,7 @@ export function timestamp(millis: number): string {
 }
 
 function lockCondition(lock: Lock): string {
-  const columns = Object.entries(tagColumns(lock)).filter(([column]) => column !== 'database');
+  const columns = Object.entries(lockObjectOf(lock).ids).filter(([column]) => column !== 'database');
   const mode = LOCK_MODES.includes(lock.mode) ? [`mode = '${lock.mode}'`] : [];
   return [...columns.map(([column, value]) => `${column} = ${value}`), ...mode].join(' AND ');
 }
@@ -27,23 +25,24 @@ function lockCondition(lock: Lock): string {
 const claims = (conditions: string[]): string =>
   `pid IN (SELECT pid FROM pg_locks WHERE ${conditions.length > 1 ? conditions.map((one) => `(${one})`).join(' OR ') : conditions[0]})`;
 
-/**
- * A condition on pg_stat_activity that holds for as long as the session is in the way, whatever it runs meanwhile,
- * and no longer. Pids are reused, and a pooled connection moves on to someone else's work.
- */
-export function guardOf(session: Node, scope: GuardScope): string {
-  const { pid, startedAt } = session.backend!;
+/** A condition on pg_stat_activity. Pids are reused, and a pooled connection moves on to someone else's work. */
+export function preconditionOf(
+  session: Process,
+  scope: SignalScope,
+  { mayAskLocks } = { mayAskLocks: true },
+): string {
+  const { pid, startedAt } = session.backend;
   const conditions =
     startedAt === null || session.instance.source === 'titles'
       ? whileUnseen(session)
-      : whileSeen(session, scope);
+      : whileSeen(session, startedAt, scope, mayAskLocks);
   return [`pid = ${pid}`, ...conditions].join(' AND ');
 }
 
-function whileSeen(session: Node, scope: GuardScope): string[] {
-  const { startedAt, transactionStartedAt, queryStartedAt, state, waitEvent } = session.backend!;
-  const connection = `backend_start = ${timestamp(startedAt!)}`;
-  const mayAskLocks = rulesOf(session.instance).hasLocalLockView;
+function whileSeen(session: Process, startedAt: number, scope: SignalScope, mayAskLocks: boolean): string[] {
+  const { transactionStartedAt, queryStartedAt, state, waitEvent } = session.backend;
+  const connection = `backend_start = ${timestamp(startedAt)}`;
+
   const wanted = wantedLock(session);
   // A migration that tries again is back in the same queue, in another transaction.
   if (scope === 'queued' && wanted?.type === 'relation' && mayAskLocks)
@@ -67,8 +66,8 @@ function whileSeen(session: Node, scope: GuardScope): string[] {
     ];
   }
   // Between transactions, nothing else tells a pooled connection's client from its next one.
-  if (!transaction && session.pooled && session.backend!.stateChangedAt !== null)
-    return [connection, `state_change = ${timestamp(session.backend!.stateChangedAt)}`];
+  if (!transaction && session.pooled && session.backend.stateChangedAt !== null)
+    return [connection, `state_change = ${timestamp(session.backend.stateChangedAt)}`];
   if (!transaction) return [connection, 'xact_start IS NULL'];
   // A rollback to a savepoint gives locks up, and the transaction goes on.
   const tables = distinct(contended.map(lockCondition));
@@ -76,7 +75,7 @@ function whileSeen(session: Node, scope: GuardScope): string[] {
     mayAskLocks &&
     tables.length > 0 &&
     tables.length <= LOCKS_NAMED &&
-    contended.every(({ type, pid }) => type === 'relation' && pid === session.backend!.pid);
+    contended.every(({ type, pid }) => type === 'relation' && pid === session.backend.pid);
   return namesLocks ? [transaction, claims(tables)] : [transaction];
 }
 

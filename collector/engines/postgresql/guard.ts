@@ -3,12 +3,17 @@
  * success that only one server has. No view says that a backend is committing, and a statement outside a transaction
  * block commits under its own text. So a session is signalled only where it is known not to be.
  */
-import { isIdle } from '../../agent/observation/types.js';
-import { NOTIFY_LOCK } from '../../agent/engines/postgresql/sql/names.js';
-import { mayHaveWritten, quoteLiteral } from '../advice/steps.js';
-import { wantedLock } from '../graph/claims.js';
-import { isFrozen, isGroup, ownerOf, targetsOf, type Node } from '../graph/node.js';
-import { reachable } from '../graph/reduce.js';
+import { lockObjectOf } from '../../../agent/engines/postgresql/sql/lock-object.js';
+import { micros } from '../../../agent/engines/postgresql/sql/views.js';
+import { isIdle } from '../../../agent/observation/types.js';
+import { wantedLock } from '../../graph/claims.js';
+import { eventName } from '../../graph/lasting.js';
+import { isFrozen, isGroup, targetsOf, type Node, type Process } from '../../graph/node.js';
+import { reachable } from '../../graph/reduce.js';
+import type { GuardSupport, Recheck } from '../engine-rules.js';
+import { quoteLiteral } from './commands.js';
+import { LOCK_RULES } from './locks.js';
+import { timestamp } from './preconditions.js';
 
 // These patterns read the same to JavaScript and to the server.
 const COMMENTS = String.raw`(\s|;|--[^\n]*\n|/\*([^*]|\*(?!/))*\*/)*`;
@@ -32,34 +37,56 @@ function waitsForSeenProcesses(node: Node): boolean {
   return Boolean(isElsewhere) && targets.length > 0 && targets.every((each) => each.backend || isGroup(each));
 }
 
-function mayBeCommitting(node: Node): boolean {
+function mayBeCommitting(node: Process): boolean {
   const { backend, wait } = node;
-  if (!backend) return false;
   const { waitEvent, query } = backend;
   if (wait?.kind === 'standby' || waitEvent?.name === 'SyncRep') return true;
   if (!isIdle(backend) && commitStatement.test(query ?? '')) return true;
-  if (wantedLock(node)?.object === NOTIFY_LOCK) return true;
-  if (!mayHaveWritten(node)) return false;
+  const wanted = wantedLock(node);
+  if (wanted && lockObjectOf(wanted).kind === 'notify') return true;
+  if (!LOCK_RULES.mayHaveWritten(node)) return false;
   // It will act on a signal when it can run again, wherever that is.
   if (isFrozen(node)) return !isIdle(backend);
-  if (!waitEvent || statementEvent.test(`${waitEvent.type}/${waitEvent.name}`)) return false;
+  if (!waitEvent || statementEvent.test(eventName(waitEvent))) return false;
   return !waitsForSeenProcesses(node);
 }
 
-/** The sessions that may be committing or preparing, on their own server or through a process that works for them. */
-export function committingAmong(nodes: Node[]): Set<Node> {
-  return reachable(nodes.filter(mayBeCommitting), (node) => [ownerOf(node), node.caller ?? node]);
-}
-
 /** Conditions on pg_stat_activity that fail if it has begun to commit since the look. */
-export function notCommitting(node: Node): string[] {
+function notCommitting(node: Process): string[] {
   const noCommitStatement = `(state LIKE 'idle%' OR query !~* ${quoteLiteral(COMMIT_STATEMENT)})`;
   if (node.instance.engine && node.instance.engine.versionNumber < 90600) return [noCommitStatement];
   const harmless = [
     'wait_event IS NULL',
     `wait_event_type || '/' || wait_event ~* ${quoteLiteral(STATEMENT_EVENT)}`,
-    !mayHaveWritten(node) && 'backend_xid IS NULL',
+    !LOCK_RULES.mayHaveWritten(node) && 'backend_xid IS NULL',
     waitsForSeenProcesses(node) && "wait_event_type = 'Extension'",
   ];
   return [noCommitStatement, `(${harmless.filter(Boolean).join(' OR ')})`];
 }
+
+function stillWaiting({ waiters, needed }: Recheck): string {
+  const listed = waiters.map(
+    ({ backend }) => `${backend.pid} ${Math.round((backend.queryStartedAt ?? 0) * 1000)}`,
+  );
+  return `(SELECT count(*) FROM pg_stat_get_activity(NULL) WHERE state = 'active'
+      AND pid || ' ' || ${micros('query_start')} = ANY ('{${listed.join()}}')) >= ${needed}`;
+}
+
+export const GUARD_SUPPORT: GuardSupport = {
+  mayBeCommitting,
+  preconditionsOf(target, recheck) {
+    const { application, transactionStartedAt, state, stateChangedAt } = target.backend;
+    const same = {
+      application: `application_name = ${quoteLiteral(application ?? '')}`,
+      transaction: `xact_start = ${timestamp(transactionStartedAt ?? 0)}`,
+      state: `state_change = ${timestamp(stateChangedAt ?? 0)}`,
+    };
+    return [
+      ...(recheck.sameClient ? [same[recheck.sameClient]] : []),
+      ...(recheck.sameState ? [`state = ${quoteLiteral(state ?? '')}`, same.state] : []),
+      ...(recheck.notIdle ? ["state NOT LIKE 'idle%'"] : []),
+      ...notCommitting(target),
+      ...(recheck.needed > 0 ? [stillWaiting(recheck)] : []),
+    ];
+  },
+};

@@ -1,0 +1,74 @@
+import { SIGNAL_FUNCTIONS } from '../../../agent/engines/postgresql/sql/signal.js';
+import { isClientSession, type Process } from '../../graph/node.js';
+import type { CommandRules, SignalEffect } from '../engine-rules.js';
+import { preconditionOf } from './preconditions.js';
+import { buildsIndexConcurrently, preventsWraparound } from './statements.js';
+
+const CALLS_SPELLED_OUT = 3;
+
+/** Killing the startup process or the like shuts the server down or restarts it. */
+const INSTEAD = new Map([
+  ['checkpointer', 'Wait for the checkpoint; with log_checkpoints on, the log says how it goes'],
+  [
+    'startup',
+    'End the transaction on the primary whose lock this standby is replaying; never signal the startup process',
+  ],
+]);
+
+function effectOf(process: Process): SignalEffect {
+  const { type } = process.backend;
+  if (type === 'autovacuum worker' || preventsWraparound(process)) {
+    const then = preventsWraparound(process)
+      ? 'comes back within minutes and starts over'
+      : 'starts again later';
+    return { cancelIsEnough: type === 'autovacuum worker', loses: `this vacuum run, which ${then}` };
+  }
+  if (type === 'walsender')
+    return {
+      whyCancelFails: process.wait ? undefined : 'a cancel would leave it its connection',
+      loses: process.loses ?? 'its replication connection, which its client may open again',
+    };
+  if (type !== null && !isClientSession(process))
+    return {
+      instead: INSTEAD.get(type) ?? `Wait for the ${type}, or stop it through the feature that runs it`,
+    };
+  return buildsIndexConcurrently(process) ? { mayLeave: 'an invalid index' } : {};
+}
+
+export const COMMAND_RULES: CommandRules = {
+  effectOf,
+  preconditionOf,
+  signal(action, targets) {
+    const call = (pid: number | 'pid', precondition: string): string =>
+      `SELECT ${SIGNAL_FUNCTIONS[action]}(${pid}) FROM pg_stat_activity WHERE ${precondition};`;
+    const text =
+      targets.length <= CALLS_SPELLED_OUT
+        ? targets.map(({ session, precondition }) => call(session.backend.pid, precondition)).join(' ')
+        : call('pid', targets.map(({ precondition }) => `(${precondition})`).join(' OR '));
+    const isProtected = targets.some(
+      ({ session: { backend } }) => backend.superuser ?? backend.type === 'autovacuum worker',
+    );
+    return { database: null, ...(isProtected && { superuser: true }), text };
+  },
+  rollBack: ({ database, owner, gid }) => ({
+    database,
+    owner,
+    text: `ROLLBACK PREPARED ${quoteLiteral(gid)};`,
+  }),
+  rollBackLoses:
+    'its changes; if its transaction manager decided to commit, use COMMIT PREPARED instead, as the same role',
+  preparedAdvice: () => null,
+};
+
+/** Whatever a terminal or a report would alter is escaped, so that the literal survives being shown and pasted. */
+export function quoteLiteral(text: string): string {
+  const fragile = /[\\\p{C}\p{Zl}\p{Zp}]|(?<= ) |[^\S ]/gu;
+  const quoted = text.replaceAll("'", "''");
+  const escaped = quoted.replace(fragile, (character) => {
+    const code = character.codePointAt(0)!;
+    return code > 0xffff
+      ? `\\U${code.toString(16).padStart(8, '0')}`
+      : `\\u${code.toString(16).padStart(4, '0')}`;
+  });
+  return escaped === quoted ? `'${quoted}'` : `E'${escaped}'`;
+}
