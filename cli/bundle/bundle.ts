@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf } from '../../agent/errors.js';
 import { installedFile } from '../../agent/installed.js';
-import type { Node } from '../../collector/graph/node.js';
+import { isProcess, type Node } from '../../collector/graph/node.js';
 import { Encoder } from '../../collector/recording/encoder.js';
 import { saveFrames } from '../../collector/recording/writer.js';
 import type { Stacks } from '../../collector/stacks/stacks.js';
@@ -62,6 +62,9 @@ const withQueriesOf = ({ nodes }: LinkedVerdict, stacks: Stacks): Stacks => ({
   ...stacks,
   inferred: stacks.inferred.map(({ query, ...rest }) => ({
     ...rest,
-    query: { ...query, coordinator: nodes.find(({ id }) => id === query.coordinator?.id) ?? null },
+    query: {
+      ...query,
+      coordinator: nodes.filter(isProcess).find(({ id }) => id === query.coordinator?.id) ?? null,
+    },
   })),
 });

@@ -1,7 +1,7 @@
 import { distinct } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
 import { ShapeCache } from '../text/statement-shape.js';
-import { conflicts } from '../graph/lock-modes.js';
+import { conflicts } from '../engines/postgresql/lock-modes.js';
 import { RECOVERY, type CycleMember, type LogEvent, type Want } from './events.js';
 import { LoggedIncident, type Member } from './logged-incident.js';
 import type { LoggedTime } from './logged-time.js';

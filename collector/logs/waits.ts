@@ -1,5 +1,5 @@
 import type { Stretch } from '../activity/account.js';
-import { conflicts } from '../graph/lock-modes.js';
+import { conflicts } from '../engines/postgresql/lock-modes.js';
 import { RECOVERY, type Failure, type LogEvent, type Want } from './events.js';
 
 export type Outcome = Failure | 'acquired' | 'refused' | 'restart' | 'unknown' | 'ongoing';

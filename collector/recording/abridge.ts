@@ -1,3 +1,4 @@
+import { lockObjectOf } from '../../agent/engines/postgresql/sql/lock-object.js';
 import type { Backend, Instance, Lock, Look } from '../../agent/observation/types.js';
 
 /** With fewer than this, a look is small as it is. */
@@ -65,10 +66,11 @@ function withoutDetail(instance: Instance, fleeting: Set<number | null>): Instan
   const waits = instance.locks.filter(({ granted }) => !granted);
   const [wanted, waiters] = [new Set(waits.map(({ tag }) => tag)), new Set(waits.map(({ pid }) => pid))];
   // An advisory lock may outlive the work that took it. A waiter's lock on a table says whose rows it waits for.
-  const matters = ({ pid, tag, type, mode, object }: Lock): boolean =>
-    wanted.has(tag) ||
-    type === 'advisory' ||
-    (waiters.has(pid) && (type === 'tuple' || (/^Row/.test(mode) && !object.startsWith('index '))));
+  const matters = (lock: Lock): boolean =>
+    wanted.has(lock.tag) ||
+    lock.type === 'advisory' ||
+    (waiters.has(lock.pid) &&
+      (lock.type === 'tuple' || (/^Row/.test(lock.mode) && lockObjectOf(lock).kind !== 'index')));
   return {
     ...instance,
     backends: instance.backends.map((backend) => {

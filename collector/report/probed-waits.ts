@@ -6,7 +6,7 @@ import { sessionIdOf } from '../activity/sessions.js';
 import { addTo } from '../activity/use-table.js';
 import type { Use } from '../activity/use.js';
 import { applicationOf } from '../graph/describe.js';
-import { conflicts } from '../graph/lock-modes.js';
+import { conflicts } from '../engines/postgresql/lock-modes.js';
 import { ownerOf, type Node } from '../graph/node.js';
 import { idFrom } from '../telemetry/spans.js';
 import { count, listOf } from '../text/words.js';

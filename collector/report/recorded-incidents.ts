@@ -1,8 +1,9 @@
 import { sessionIdOf } from '../activity/sessions.js';
 import { WaiterTally } from '../activity/waiter-tally.js';
+import { subjectOf } from '../engines/locks.js';
 import { applicationOf, evidenceOf, isHeldUp, sessionsOf } from '../graph/describe.js';
 import { namedServerOf, ownerOf, type Node } from '../graph/node.js';
-import { isLockWaiter, subjectOf } from '../graph/queues.js';
+import { isLockWaiter } from '../graph/queues.js';
 import type { RecordedUpdate } from '../recording/cursor.js';
 import { ShapeCache } from '../text/statement-shape.js';
 import { findingOf, incidentId, type Incident } from '../tracker/incidents.js';

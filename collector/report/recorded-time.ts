@@ -39,7 +39,7 @@ export class RecordedTime {
   private readonly paces = new Map<Addresses, Pace>();
   private readonly lastLooks = new Map<Server | 'any', { at: number; by: Addresses }>();
   private watchedMillis = 0;
-  private readonly parties = new Map<string | null, string>();
+  private readonly sessionGroups = new Map<string | null, string>();
   private readonly recentWaits = new Map<string, Sampled[]>();
   private readonly roots = new Map<string, Pick<Use, 'root' | 'rootStatement'> & { at: number }>();
 
@@ -67,9 +67,10 @@ export class RecordedTime {
     for (const server of new Set(seen.map((instance) => serverOf({ instance })))) {
       const millis = this.claim(server, own, addresses);
       const sessions = new Map<TimeKind, number>();
-      for (const { head, use, share, holder, party } of shares.get(server) ?? []) {
+      for (const { head, use, share, holder, sessionGroup } of shares.get(server) ?? []) {
         addTo(sessions, use.kind, share);
-        if (party && this.parties.size < MOST_USES) this.parties.set(use.root, party);
+        if (sessionGroup && this.sessionGroups.size < MOST_USES)
+          this.sessionGroups.set(use.root, sessionGroup);
         const work = holder && addresses.workOf(holder.node);
         // A client may change its name in mid-transaction.
         if (work && holder.isRoot)
@@ -137,11 +138,11 @@ export class RecordedTime {
     const { watchedMillis, totals } = this;
     const time = summariseTime({ slots: [{ from: 0, until: 1, watchedMillis, uses: totals }] });
     // Those who take turns are one root, whichever statement of its turn a look caught each in.
-    const roots = [...groupBy(time.top.root, ({ name }) => this.parties.get(name) ?? name)].map(
-      ([party, costs]) => {
+    const roots = [...groupBy(time.top.root, ({ name }) => this.sessionGroups.get(name) ?? name)].map(
+      ([sessionGroup, costs]) => {
         const [{ name }] = costs as [Cost];
         return {
-          name: costs.length > 1 ? `${party}, most often${name.slice(party.length)}` : name,
+          name: costs.length > 1 ? `${sessionGroup}, most often${name.slice(sessionGroup.length)}` : name,
           sessionMillis: costs.reduce((sum, { sessionMillis }) => sum + sessionMillis, 0),
         };
       },
@@ -149,7 +150,7 @@ export class RecordedTime {
     return { ...time, top: { ...time.top, root: roots.sort((a, b) => b.sessionMillis - a.sessionMillis) } };
   }
 
-  /** A holder is one of a party until it has lasted, and its time must not be split over two names. */
+  /** A holder is one of a group until it has lasted, and its time must not be split over two names. */
   private named({ use, holder }: Sampled): Use {
     const known = this.roots.get(holder ?? '');
     return known

@@ -1,5 +1,5 @@
+import { lockObjectOf } from '../../agent/engines/postgresql/sql/lock-object.js';
 import type { Instance, Lock } from '../../agent/observation/types.js';
-import { relationNameIn } from '../../agent/engines/postgresql/sql/names.js';
 import { evidenceOf, predicateOf } from '../graph/describe.js';
 import type { Node } from '../graph/node.js';
 import type { Finding } from '../verdict/verdict.js';
@@ -58,7 +58,8 @@ export function waitAttributes(node: Node, lock: Lock | undefined, blockers: Nod
       'postgresql.blocking.pids': `{${pids.join()}}`,
       'postgresql.blocking.lock.mode': lock.mode,
       'postgresql.blocking.lock.type': lock.type,
-      'postgresql.blocking.lock.relation': lock.type === 'relation' ? relationNameIn(lock.object) : undefined,
+      'postgresql.blocking.lock.relation':
+        lock.type === 'relation' ? (lockObjectOf(lock).relation?.name ?? lock.object) : undefined,
     }),
     'waitgraph.wait.kind': wait!.kind,
     'waitgraph.wait.for': wait!.what,

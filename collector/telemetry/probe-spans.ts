@@ -1,6 +1,6 @@
 import type { LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 import { Grants } from '../tracing/grants.js';
-import { conflicts } from '../graph/lock-modes.js';
+import { conflicts } from '../engines/postgresql/lock-modes.js';
 import { holdAttributes, serverAttributes } from './attributes.js';
 import { idFrom, type SpanTime, type SpanIds, type SpanLink, type Track, type TraceSpan } from './spans.js';
 

@@ -8,7 +8,7 @@ import type { EndedDeadlocks, Notice, ServerChange } from '../notices/notice.js'
 import type { PlanMatch } from '../plans/match.js';
 
 /** The sessions of one application that run one statement, but for its literals. */
-export interface Party {
+export interface StatementGroup {
   statement: string;
   application: string | null;
   sessions: number;
@@ -22,9 +22,9 @@ export interface Queue {
   medianMillis: number;
   /** Who has the lock at this instant. They are about to leave, and are never accused. */
   holders: Node[];
-  /** The largest parties on each side. */
-  waiting: Party[];
-  holding: Party[];
+  /** The largest groups on each side. */
+  waiting: StatementGroup[];
+  holding: StatementGroup[];
 }
 
 export interface Finding extends FindingGraph {

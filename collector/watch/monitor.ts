@@ -5,9 +5,9 @@ import { within } from '../../agent/errors.js';
 import type { Instance, Look } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { TraceListener } from '../../agent/probes/request.js';
-import type { GuardScope } from '../advice/guards.js';
-import { guardFor } from '../advice/steps.js';
-import { ownerOf, type Node } from '../graph/node.js';
+import { preconditionFor } from '../advice/steps.js';
+import type { SignalScope } from '../engines/engine-rules.js';
+import { isProcess, ownerOf, type Node } from '../graph/node.js';
 import { hungOnTheirPlans } from '../plans/running.js';
 import type { Stacks } from '../stacks/stacks.js';
 import type { TraceSelection } from '../tracing/stream.js';
@@ -107,12 +107,13 @@ export class Monitor {
   signal(
     target: Node,
     action: Intervention,
-    scope?: GuardScope,
+    scope?: SignalScope,
     conditions: string[] = [],
   ): Promise<boolean> {
     const { server } = target.instance;
-    const guard = [guardFor({ action, target, scope }), ...conditions].join(' AND ');
-    return this.agentOfServer.get(server)!.signal(server, target.backend!, action, guard);
+    if (!isProcess(target)) return Promise.resolve(false);
+    const precondition = [preconditionFor(target, scope), ...conditions].join(' AND ');
+    return this.agentOfServer.get(server)!.signal(server, target.backend, action, precondition);
   }
 
   /** Pauses, for a moment each, the processes of these nodes' findings, or else of their sessions. */

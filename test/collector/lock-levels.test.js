@@ -1,7 +1,11 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { InputError } from '../../dist/agent/errors.js';
-import { conflictingModes, conflicts, LOCK_MODES } from '../../dist/collector/graph/lock-modes.js';
+import {
+  conflictingModes,
+  conflicts,
+  LOCK_MODES,
+} from '../../dist/collector/engines/postgresql/lock-modes.js';
 import { DML_TABLE } from '../../dist/collector/lock-levels/dml.js';
 import { readConflictTable } from '../../dist/collector/lock-levels/read-table.js';
 import { MODE_TABLE, solve } from '../../dist/collector/lock-levels/solver.js';

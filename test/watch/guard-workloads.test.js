@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { LOCK_MODES } from '../../dist/collector/graph/lock-modes.js';
+import { LOCK_MODES } from '../../dist/collector/engines/postgresql/lock-modes.js';
 import { PooledStage } from '../../dist/samples/pools.js';
 import { findPgBouncer } from '../../dist/samples/scratch-pgbouncer.js';
 import { Actor } from '../../dist/samples/stage.js';

@@ -3,10 +3,10 @@ import { ownerOf, type Node, type SeenTransaction } from '../../collector/graph/
 import { SpanBuilder } from '../../collector/telemetry/span-builder.js';
 import type { ShowQuery } from '../../collector/text/redact.js';
 import { count, duration } from '../../collector/text/words.js';
-import type { Finding, LinkedVerdict, Party, Queue } from '../../collector/verdict/verdict.js';
+import type { Finding, LinkedVerdict, StatementGroup, Queue } from '../../collector/verdict/verdict.js';
 import { effectOf, hasSeveralServers, placeOf, titleOf } from '../rows/finding-rows.js';
 import { headline, serversOf } from '../rows/headline.js';
-import { partyText } from '../rows/queue-rows.js';
+import { groupText } from '../rows/queue-rows.js';
 import { waitedOf, whoOf } from '../rows/rows.js';
 import { latestTookIt, markOf, originOf, SEEN_CAPTION } from '../rows/seen-rows.js';
 import { graphFigure } from './html-graph.js';
@@ -78,9 +78,9 @@ ${notes(engineResponse)}${queue && sidesOf(queue)}${plan && planOf(plan)}${hints
 }
 
 function sidesOf({ holding, waiting }: Queue): Markup {
-  const side = (verb: string, parties: Party[]): Markup[] =>
-    parties.map(
-      (party) => markup`<div class="faint">${verb}: ${partyText(party)}</div><pre>${party.statement}</pre>`,
+  const side = (verb: string, groups: StatementGroup[]): Markup[] =>
+    groups.map(
+      (group) => markup`<div class="faint">${verb}: ${groupText(group)}</div><pre>${group.statement}</pre>`,
     );
   return markup`${side('Holding', holding)}${side('Waiting', waiting)}`;
 }

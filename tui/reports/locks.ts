@@ -1,4 +1,4 @@
-import { conflictingModes } from '../../collector/graph/lock-modes.js';
+import { conflictingModes } from '../../collector/engines/postgresql/lock-modes.js';
 import { DML_RULES, DML_TABLE } from '../../collector/lock-levels/dml.js';
 import { SETUPS, type Setup } from '../../collector/lock-levels/setups.js';
 import { MODE_TABLE, type ConflictTable } from '../../collector/lock-levels/solver.js';

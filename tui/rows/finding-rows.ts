@@ -154,13 +154,13 @@ class Drawing {
     this.spansServers = spansServers([...finding.roots, ...finding.blocked]);
     const { filter } = options;
     if (!filter) return;
-    const parents = new Map(
+    const parents = new Map<Node, readonly Node[]>(
       [...finding.behind].flatMap(([parent, children]) =>
         children.map((child) => [child, [parent]] as const),
       ),
     );
     const found = [...finding.roots, ...finding.blocked].filter((node) => matches(node, filter));
-    this.shown = reachable(found, (node) => parents.get(node) ?? []);
+    this.shown = reachable<Node>(found, (node) => parents.get(node) ?? []);
   }
 
   isShown = (node: Node): boolean => this.shown?.has(node) ?? true;
@@ -209,7 +209,7 @@ class Drawing {
     });
     const folded = cycle.slice(drawn.length);
     rows.push(...this.foldRows(`└──── through ${folded.length} more`, folded.at(-1)));
-    const inCycle = new Set(cycle);
+    const inCycle = new Set<Node>(cycle);
     const others = roots.filter((node) => !inCycle.has(node) && this.isShown(node));
     const behind = roots.flatMap((root) => this.children(root));
     const section = (title: string, body: Row[]): Row[] =>

@@ -1,13 +1,13 @@
 import { fullLabel } from '../../collector/graph/describe.js';
 import { ownerOf } from '../../collector/graph/node.js';
 import { count, duration } from '../../collector/text/words.js';
-import type { Finding, Party, Queue } from '../../collector/verdict/verdict.js';
+import type { Finding, StatementGroup, Queue } from '../../collector/verdict/verdict.js';
 import { matches, paragraph, queryOf, waitedOf, type Row } from './rows.js';
 import { pad, span } from './text.js';
 
 const LABEL_COLUMNS = 9;
 
-export const partyText = ({ sessions, application }: Party): string =>
+export const groupText = ({ sessions, application }: StatementGroup): string =>
   `${count(sessions, 'session')}${application ? ` of ${application}` : ''}`;
 
 /** Both sides of a queue that moves. Its members change at every look, so they are counted, and only the oldest are named. */
@@ -16,12 +16,12 @@ export function queueRows(
   queue: Queue,
   { fold, filter }: { fold: number; filter?: string },
 ): Row[] {
-  const side = (label: string, parties: Party[]): Row[] =>
-    parties.map((party, index) => ({
+  const side = (label: string, groups: StatementGroup[]): Row[] =>
+    groups.map((group, index) => ({
       line: [
         ...pad([span(index === 0 ? label : '', 'strong')], LABEL_COLUMNS),
-        span(`${partyText(party)}${party.statement && ': '}`),
-        span(party.statement, 'code'),
+        span(`${groupText(group)}${group.statement && ': '}`),
+        span(group.statement, 'code'),
       ],
       key: `${key} ${label} ${index}`,
     }));

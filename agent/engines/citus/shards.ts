@@ -1,24 +1,28 @@
 import { distinct } from '../../collections.js';
-import type { ClientConnection } from '../postgresql/connect/open.js';
 import type { Instance, Lock } from '../../observation/types.js';
-import { groupsOf } from '../../patterns.js';
+import type { ClientConnection } from '../postgresql/connect/open.js';
+import { lockObjectOf, withRelationNamed, type LockObject } from '../postgresql/sql/lock-object.js';
 import { select } from '../postgresql/sql/session.js';
 
 const NAME_LIFETIME_MILLIS = 30_000;
 
 /** A shard, and each of its indexes, has its id at the end of its name. */
-const SHARD_RELATION = /^(.*?\b)(table|index) (.+)_(\d{1,18})("?)$/s;
+const SHARD_ID = /_(\d{1,18})("?)$/;
 /** Citus's own locks show as advisory ones, with `objsubid` values that no application can use. */
-const OWN_LOCK = /^advisory\/.*\/(\d+)\/(\d+)\/([458])$/;
-const [SHARD_METADATA, COLOCATED_METADATA] = ['4', '8'];
+const [SHARD_METADATA, SHARD_DATA, COLOCATED_METADATA] = [4, 5, 8];
 
-function shardIdIn({ tag, object }: Lock): string | undefined {
-  const own = groupsOf(3, OWN_LOCK, tag);
-  if (!own) return SHARD_RELATION.exec(object)?.[4];
-  const [high, low, kind] = own;
-  return kind === COLOCATED_METADATA
-    ? undefined
-    : String(BigInt.asIntN(64, (BigInt(high) << 32n) | BigInt(low)));
+const isOwnLock = ({ kind, ids: { objsubid = 0 } }: LockObject): boolean =>
+  kind === 'advisory' && [SHARD_METADATA, SHARD_DATA, COLOCATED_METADATA].includes(objsubid);
+
+function shardIdIn(object: LockObject): string | undefined {
+  const {
+    relation,
+    ids: { classid = 0, objid = 0, objsubid },
+  } = object;
+  if (relation && /table|index/.test(relation.kind)) return SHARD_ID.exec(relation.name)?.[1];
+  return isOwnLock(object) && objsubid !== COLOCATED_METADATA
+    ? String(BigInt.asIntN(64, (BigInt(classid) << 32n) | BigInt(objid)))
+    : undefined;
 }
 
 /** Names the locks on shards by their distributed tables, which is how users know them. */
@@ -33,7 +37,7 @@ export class ShardNames {
     inMetadata: (work: (connection: ClientConnection) => Promise<void>) => Promise<void>,
   ): Promise<void> {
     const isFresh = performance.now() - this.readAt < NAME_LIFETIME_MILLIS;
-    const ids = distinct(locks.flatMap((lock) => shardIdIn(lock) ?? [])).filter(
+    const ids = distinct(locks.flatMap((lock) => shardIdIn(lockObjectOf(lock)) ?? [])).filter(
       (id) => !isFresh || !this.tables.has(id),
     );
     if (ids.length === 0) return;
@@ -50,20 +54,26 @@ export class ShardNames {
   }
 
   rename(lock: Lock): void {
-    const shard = shardIdIn(lock);
+    const object = lockObjectOf(lock);
+    const { ids, relation } = object;
+    const shard = shardIdIn(object);
     const table = shard && this.tables.get(shard);
-    const [, , low, kind] = OWN_LOCK.exec(lock.tag) ?? [];
-    const relation = groupsOf(5, SHARD_RELATION, lock.object);
-    if (kind) {
-      const what = table ? `table ${table}` : shard ? `shard ${shard}` : `shards of colocation group ${low}`;
-      const isPlacement = kind === SHARD_METADATA || kind === COLOCATED_METADATA;
+    if (isOwnLock(object)) {
+      const what = table
+        ? `table ${table}`
+        : shard
+          ? `shard ${shard}`
+          : `shards of colocation group ${ids.objid}`;
+      const isPlacement = ids.objsubid !== SHARD_DATA;
       // Unlike an application's advisory lock, it always ends with its transaction.
       lock.type = 'shard';
       lock.object = `${isPlacement ? 'the placement of' : 'writes to'} ${what}`;
     } else if (table && relation) {
-      const [part, type, stem, , quote] = relation;
       // Citus shortens a long name to make room for the id.
-      lock.object = `${part}${type} ${type === 'table' ? table : stem + quote}`;
+      lock.object = withRelationNamed(
+        lock,
+        relation.kind === 'index' ? relation.name.replace(SHARD_ID, '$2') : table,
+      );
     }
     if (table) lock.shard = shard;
   }

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { conflicts, LOCK_MODES } from '../../../dist/collector/graph/lock-modes.js';
+import { conflicts, LOCK_MODES } from '../../../dist/collector/engines/postgresql/lock-modes.js';
 import { holdMany, roomFor } from '../../support/many-locks.js';
 import { usePostgres, watch } from '../../support/servers.js';
 

@@ -20,7 +20,7 @@ const bothWays = () =>
   });
 const why = (verdict, { pid }) => explainPid(verdict, pid)[0].summary;
 const timeOf = (verdict, { pid }) =>
-  activeSessions(verdict).find(({ head }) => head.backend.pid === pid).doings[0].wait;
+  activeSessions(verdict).find(({ head }) => head.backend.pid === pid).parts[0].wait;
 const running = (actor) =>
   world.stage.until(`select from pg_stat_activity where pid = ${actor.pid} and state = 'active'`);
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { LOCK_MODES } from '../../../dist/collector/graph/lock-modes.js';
+import { LOCK_MODES } from '../../../dist/collector/engines/postgresql/lock-modes.js';
 import { apply, usePostgres, watch, wentOn } from '../../support/servers.js';
 
 const world = usePostgres({ max_connections: 60, deadlock_timeout: '1d' });

@@ -1,6 +1,7 @@
+import { tagOf } from './lock-object.js';
 import { groupBy } from '../../../collections.js';
 import type { LockTable } from './lock-summary.js';
-import { tagOf, toMillis, type ActivityRow, type LockRow, type Micros, type Views } from './views.js';
+import { toMillis, type ActivityRow, type LockRow, type Micros, type Views } from './views.js';
 
 /** What `pg_blocking_pids` says now of those who wait. */
 export interface Blockers {

@@ -2,8 +2,9 @@ import { remember } from '../../../collections.js';
 import { bareBackend, type Backend, type Instance, type Lock } from '../../../observation/types.js';
 import { decodeText } from './encoding.js';
 import { addForeignServers } from './foreign.js';
-import { isNotifyLock, NOTIFY_LOCK, type Names } from './names.js';
-import { tagOf, toMillis, type ActivityRow, type LockRow, type Views } from './views.js';
+import { describeObject, tagOf } from './lock-object.js';
+import type { Names } from './names.js';
+import { toMillis, type ActivityRow, type LockRow, type Views } from './views.js';
 import type { BackendDetails } from './wait-details.js';
 
 export const HIDDEN_QUERY = '<insufficient privilege>';
@@ -97,48 +98,4 @@ function lockOf(row: LockRow, names: Names): Lock {
     transaction: row.virtualtransaction,
     waitStartedAt: toMillis(row.waitstart ?? null),
   };
-}
-
-function describeObject(row: LockRow, names: Names): string {
-  const relation = (): string => names.object(row) ?? `relation ${row.relation}`;
-  switch (row.locktype) {
-    case 'relation':
-      return relation();
-    case 'extend':
-      return `the right to extend ${relation()}`;
-    case 'page':
-      return `page ${row.page} of ${relation()}`;
-    case 'tuple':
-      return `row (${row.page},${row.tuple}) of ${relation()}`;
-    case 'append-only segment file':
-      return `segment file ${row.classid} of ${relation()}`;
-    case 'transactionid':
-      return `transaction ${row.transactionid}`;
-    case 'virtualxid':
-      return `virtual transaction ${row.virtualxid}`;
-    case 'distributed xid':
-      return `distributed transaction ${row.transactionid}`;
-    case 'spectoken':
-    case 'speculative token':
-      return `a speculative insert of transaction ${row.transactionid ?? row.classid}`;
-    case 'applytransaction':
-      return `remote transaction ${row.transactionid} of subscription ${row.objid}`;
-    case 'frozenid':
-      return `the frozen xid of database ${names.database(row.database) ?? row.database}`;
-    case 'resource queue':
-      return `resource queue ${names.queue(row.objid) ?? row.objid}`;
-    case 'advisory':
-      return `advisory lock ${advisoryKey(row)}`;
-    case 'object':
-      if (isNotifyLock(row)) return NOTIFY_LOCK;
-      return names.object(row) ?? `object ${row.objid} of catalog ${row.classid}`;
-    default:
-      return `${row.locktype} ${[row.classid, row.objid, row.objsubid].join('/')}`;
-  }
-}
-
-/** The key as the application passed it: pg_locks shows it as two unsigned halves. */
-function advisoryKey({ classid, objid, objsubid }: LockRow): string {
-  if (objsubid === 2) return `(${classid! | 0}, ${objid! | 0})`;
-  return String(BigInt.asIntN(64, (BigInt(classid!) << 32n) | BigInt(objid!)));
 }

@@ -62,16 +62,6 @@ export interface LockRow {
   mppsessionid?: number;
 }
 
-const TAG_COLUMNS = [
-  ...(['locktype', 'database', 'relation', 'page', 'tuple'] as const),
-  ...(['virtualxid', 'transactionid', 'classid', 'objid', 'objsubid'] as const),
-];
-
-/** Equal for all rows about one lockable object. */
-export function tagOf(row: LockRow): string {
-  return TAG_COLUMNS.map((column) => row[column]).join('/');
-}
-
 export interface PreparedRow {
   transaction: string;
   gid: Buffer;
