@@ -171,8 +171,8 @@ export class Hosts {
     );
     for (const [site, same] of groupBy(claims.flat(), (claim) => claim.site)) {
       // If two machines both say so, neither is believed.
-      if (same.every(({ machine }) => machine === same[0]!.machine))
-        this.owners.set(site.instance.server, same[0]!.host);
+      if (same.every(({ machine }) => machine === same[0].machine))
+        this.owners.set(site.instance.server, same[0].host);
     }
   }
 

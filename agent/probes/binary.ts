@@ -52,7 +52,7 @@ export class Binary {
       (group) =>
         new Binary(
           group.map(({ host }) => host),
-          group[0]!.mapping,
+          group[0].mapping,
           profile,
         ),
     );

@@ -126,7 +126,7 @@ export function tell(
     roots: roots.slice(0, LIMITS.roots),
     holding: [...takers.values()]
       .slice(0, 3)
-      .map(([took]) => ({ application: took!.application, statement: shown(took!.statement, showQuery) })),
+      .map(([took]) => ({ application: took.application, statement: shown(took.statement, showQuery) })),
     blocked,
     ending: endingOf(incident, isQueue),
     prevention: null,

@@ -58,7 +58,7 @@ export function summariseStacks(verdict: LinkedVerdict, stacks: Map<Node, Stack>
       .map((same) =>
         groupOf(
           same.map(({ node }) => node),
-          same[0]!.frames,
+          same[0].frames,
         ),
       )
       .sort((a, b) => b.nodes.length - a.nodes.length),

@@ -84,7 +84,7 @@ export class Judge {
       blindSpots: blindSpotsOf(graph, waiters, findings, this.previous !== undefined),
       waiting:
         graph.processes.filter(({ wait, backend }) =>
-          wait ? !wait.atRest : backend!.waitEvent?.type === 'Lock',
+          wait ? !wait.atRest : backend.waitEvent?.type === 'Lock',
         ).length + queuedClientsOf(graph.queuedClients).length,
       queries: distinct(look.instances.map(rulesOf)).flatMap((engine) => engine.queries(graph, findings)),
     };

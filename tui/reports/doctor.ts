@@ -60,7 +60,7 @@ export function doctorReport(
 ): string {
   const row = (text: string): Row => ({ line: [span(text)] });
   const rows = [...groupBy(instances, namedServerOf)].flatMap(([server, members]) => {
-    const [{ engine }, rules] = [members[0]!, rulesOf(members[0]!)];
+    const [{ engine }, rules] = [members[0], rulesOf(members[0])];
     const checks = rules.abilities.map((ability) => {
       const { name } = ability;
       const able = members.filter((member) => has(member, ability)).length;

@@ -76,7 +76,7 @@ export function sliceRows(query: QuerySlices, width: number): Row[] {
         ),
       ];
       const telling =
-        bySegment.get(laggard ?? NaN)?.[0] ?? inSlice.find(({ inCycle }) => inCycle) ?? inSlice[0]!;
+        bySegment.get(laggard ?? NaN)?.[0] ?? inSlice.find(({ inCycle }) => inCycle) ?? inSlice[0];
       return {
         line,
         indent: pad([], LABEL_COLUMNS + columns.length * CELL_COLUMNS + 2),
@@ -154,7 +154,7 @@ function tally(cells: Cell[], coordinatorSegment: number | undefined, withCounts
   return [...groupBy(cells, (cell) => `${wordsOf(cell)} ${cell.segment === coordinatorSegment}`).values()]
     .sort((a, b) => b.length - a.length)
     .flatMap((same, index) => {
-      const [cell, inCycle] = [same[0]!, same.some((member) => member.inCycle)];
+      const [cell, inCycle] = [same[0], same.some((member) => member.inCycle)];
       const who = !withCounts ? '' : cell.segment !== coordinatorSegment ? `${same.length} ` : 'coordinator ';
       const lead = (index > 0 ? ', ' : '') + (inCycle ? '● ' : index > 0 ? '' : '  ');
       return span(lead + who + wordsOf(cell), inCycle ? 'bad' : (TONES[cell.state] ?? 'plain'));

@@ -32,7 +32,7 @@ export async function readSegmentViews(session: Session): Promise<Map<number, Vi
   for (const [segment, rows] of groupBy(activity.rows, (row) => row.gp_segment_id)) {
     const own = rows.find((row) => row.own)?.sess_id;
     views.set(segment, {
-      clock: toMillis(rows[0]!.now),
+      clock: toMillis(rows[0].now),
       activity: rows.filter((row) => !row.own),
       locks: (locksBySegment.get(segment) ?? []).filter((row) => row.mppsessionid !== own),
       prepared: [],
