@@ -21,6 +21,15 @@ const COLLECTOR = [
   ],
 ].map((folder) => `collector/${folder}`);
 
+/** The core asks an engine through the files that lie directly in `collector/engines/`. */
+const CORE = {
+  target: ['graph', 'advice', 'notices', 'verdict', 'activity', 'tracker', 'watch', 'guard'].map(
+    (folder) => `collector/${folder}`,
+  ),
+  from: ['collector/engines/*/**', 'agent/engines/*/**'],
+  message: 'The core knows no engine: ask rulesOf(instance).',
+};
+
 const oneWay = (folders) =>
   folders.slice(0, -1).map((target, index) => ({ target, from: folders.slice(index + 1) }));
 
@@ -38,7 +47,7 @@ export default typescript.config(
       'import-x/resolver-next': [createNodeResolver({ extensionAlias: { '.js': ['.ts', '.tsx', '.js'] } })],
     },
     rules: {
-      'import-x/no-restricted-paths': ['error', { zones: [...oneWay(LAYERS), ...oneWay(COLLECTOR)] }],
+      'import-x/no-restricted-paths': ['error', { zones: [...oneWay(LAYERS), ...oneWay(COLLECTOR), CORE] }],
       'import-x/no-cycle': ['error', { includeTypes: true, ignoreExternal: true }],
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
     },
