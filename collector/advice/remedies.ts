@@ -97,7 +97,7 @@ class Planner {
 
   breakCycle(): Remedy[] {
     const { cycle } = this.finding;
-    // SignalEffect a program's own session may pass for the end of its data, and let a partial load commit.
+    // Ending a program's own session may pass for the end of its data, and let a partial load commit.
     const isPoorVictim = (session: Node): number =>
       Number(
         session.obstacles !== undefined ||

@@ -26,16 +26,16 @@ const FRAME = /^#\d+ +0x\w+(?: (.*?))??(?: - (.*))?(?:\n +\[\w+\]@\w+\+(\w+))?$/
 
 /** Pauses the process while its main thread is unwound. `program` is its executable, as /proc names it. */
 export async function runEuStack(pid: number, program: string): Promise<Stack> {
-  const guard = spawn('/bin/sh', ['-c', SUPERVISOR, 'waitgraph-stack', String(pid)], {
+  const shell = spawn('/bin/sh', ['-c', SUPERVISOR, 'waitgraph-stack', String(pid)], {
     detached: true,
     stdio: ['ignore', 'pipe', 'pipe'],
     // Without DEBUGINFOD_URLS it asks no server, and so no download can lengthen the pause.
     env: { PATH: process.env.PATH, LC_ALL: 'C' },
   });
   const [output, , [status]] = await Promise.all([
-    text(guard.stdout),
-    text(guard.stderr),
-    once(guard, 'close') as Promise<[number | null]>,
+    text(shell.stdout),
+    text(shell.stderr),
+    once(shell, 'close') as Promise<[number | null]>,
   ]);
   if (status === null) orNothing(() => process.kill(pid, 'SIGCONT'));
   if (status === STATUS.notFound)
