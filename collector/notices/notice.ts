@@ -2,6 +2,7 @@ import { ageOf } from '../graph/describe.js';
 import type { Node, Process } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { count } from '../text/words.js';
+import type { CrowdMemory } from './crowds.js';
 
 /** What is no finding, but is not fine either. A notice never pages. */
 export interface Notice {
@@ -34,6 +35,7 @@ export interface ServerChange {
 export interface NoticeContext {
   recentDeadlocks: EndedDeadlocks[];
   recentChanges: ServerChange[];
+  crowds: CrowdMemory;
   graph: WaitGraph;
   /** The users' sessions that no finding accounts for. */
   sessions: Process[];

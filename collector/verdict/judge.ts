@@ -5,6 +5,7 @@ import { queuedClientsOf } from '../graph/describe.js';
 import { doubtfulWaiters } from '../graph/findings.js';
 import type { Node, Timing } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
+import { CrowdMemory } from '../notices/crowds.js';
 import { endedDeadlocksIn } from '../notices/ended-deadlocks.js';
 import { recent, type EndedDeadlocks, type ServerChange } from '../notices/notice.js';
 import { noticesOf } from '../notices/notices.js';
@@ -23,6 +24,8 @@ const WAIT_MEMORY_MILLIS = 10_000;
 
 /** The tracker's first stage, which judges an unbroken series of looks. Its verdicts share nodes with its memory. */
 export class Judge {
+  /** Whether the last verdict needs more looks, as to tell a queue that moves from one that does not. */
+  isInDoubt = false;
   private previous: Look | undefined;
   private built: { graph: WaitGraph; answers: number } | undefined;
   private judgedServers = new Set<string>();
@@ -31,6 +34,7 @@ export class Judge {
   private readonly findings: FindingWriter;
   private readonly transactions = new TransactionMemory();
   private readonly mask = new SecretMask();
+  private readonly crowds = new CrowdMemory();
   private recentDeadlocks: EndedDeadlocks[] = [];
   private recentChanges: ServerChange[] = [];
 
@@ -39,11 +43,6 @@ export class Judge {
     private readonly servers = new ServerMemory(),
   ) {
     this.findings = new FindingWriter(stuckAfterMillis);
-  }
-
-  /** Whether the last verdict needs more looks to tell a queue that moves from one that does not. */
-  get isInDoubt(): boolean {
-    return this.findings.isInDoubt;
   }
 
   /** The waiters in `look` that the server should be asked about before it is judged. */
@@ -63,10 +62,11 @@ export class Judge {
     this.recentDeadlocks = recent([...this.recentDeadlocks, ...endedDeadlocks], look.takenAt);
     const serverChanges = this.servers.next(look);
     this.recentChanges = recent([...this.recentChanges, ...serverChanges], look.takenAt);
-    const { recentDeadlocks, recentChanges, stuckAfterMillis } = this;
+    const { crowds, recentDeadlocks, recentChanges, stuckAfterMillis } = this;
     const notices = this.previous
-      ? noticesOf({ graph, stuckAfterMillis, recentDeadlocks, recentChanges }, findings)
+      ? noticesOf({ graph, stuckAfterMillis, recentDeadlocks, recentChanges, crowds }, findings)
       : [];
+    this.isInDoubt = this.findings.isInDoubt || (findings.length === 0 && crowds.isInDoubt);
     const involved = new Set([...waiters, ...notices.flatMap((notice) => notice.nodes)]);
     const isShown = (node: Node): boolean =>
       involved.has(node) || Boolean(node.backend?.database || node.session);
