@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { Judge } from '../../../dist/collector/verdict/judge.js';
-import { judgeLooks } from '../../../dist/samples/capture.js';
+import { judgeEach, judgeLooks } from '../../../dist/samples/capture.js';
 import { HOT_ROW, keepBusy } from '../../../dist/samples/postgres-load.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { report } from '../../../dist/tui/reports/formats.js';
@@ -215,17 +215,49 @@ test('a transaction that idles with locks is a notice, also after its queue was 
   });
 });
 
-// On a busy machine the sessions may queue for the processor instead.
-test('most active sessions in one wait is a notice that says what the wait means', { retry: 2 }, async () => {
+/** The loop is in the server. Clients in this process would idle whenever it is busy, as it is when it takes a look. */
+const commitSlowly = (actor, client) =>
+  actor.start(`do $$ begin loop update t set v = v + 1 where id = ${client + 1}; commit; end loop; end $$`);
+
+async function slowCommitters() {
   await createTable(world.stage);
-  await keepBusy(world.stage, 30, 'web', (actor, client) =>
-    actor.run(...SLOW_COMMITS, `update t set v = v + 1 where id = ${client + 1}`),
-  );
-  await sleep(500);
-  await always(({ status, headline, notices }) => {
-    expect([status, notices[0].kind]).toEqual(['notice', 'common-wait']);
-    expect(headline).toMatch(/^\d+ of \d+ active sessions wait on LWLock\/WALWrite: commits wait for WAL/i);
+  const actors = [];
+  while (actors.length < 30) actors.push(await world.stage.session('web', ...SLOW_COMMITS));
+  return actors;
+}
+
+function expectSlowCommits({ status, headline, notices }) {
+  expect([status, notices[0]?.kind]).toEqual(['notice', 'common-wait']);
+  expect(headline).toMatch(/^\d+ of \d+ active sessions wait on LWLock\/WALWrite: commits wait for WAL/i);
+}
+
+test('most active sessions in one wait is a notice that says what the wait means', async () => {
+  (await slowCommitters()).forEach(commitSlowly);
+  await world.stage.untilWaiting('WALWrite', 25);
+  await always(expectSlowCommits);
+});
+
+test('a look that falls between two group commits does not end that notice, and one look does not make it', async () => {
+  const actors = await slowCommitters();
+  const looks = await watch(world.stage.uri, async (monitor) => {
+    const seen = [];
+    for (const isCrowded of [false, false, true, false, true, true, false, false]) {
+      if (isCrowded) {
+        actors.forEach(commitSlowly);
+        await world.stage.untilWaiting('WALWrite', 25);
+      }
+      seen.push((await monitor.next()) && monitor.looks.at(-1));
+      await world.stage.admin.query(
+        "select pg_cancel_backend(pid) from pg_stat_activity where application_name = 'web'",
+      );
+      await Promise.all(actors.map(({ outcome }) => outcome));
+    }
+    return seen;
   });
+  const statuses = judgeEach(looks).map(({ status }) => status);
+  expect(statuses).toEqual(['looking', 'ok', 'ok', 'ok', 'notice', 'notice', 'notice', 'ok']);
+  for (const from of [2, 3, 4]) expectSlowCommits(snapshotOf(looks.slice(from)));
+  for (const from of [0, 1, 5]) expect(snapshotOf(looks.slice(from)).status).toBe('ok');
 });
 
 test('deadlocks that the engine ended between two looks are counted', async () => {
