@@ -53,7 +53,8 @@ function withEuStack(script) {
 }
 
 describe('on PostgreSQL', () => {
-  const world = usePostgres();
+  // A waiter wakes to look for a deadlock, and by default it does so just when `why` comes to take its stack.
+  const world = usePostgres({ deadlock_timeout: '1h' });
   const freeze = useFreezer();
 
   async function queue(length) {
@@ -64,6 +65,7 @@ describe('on PostgreSQL', () => {
       waiters.push(await world.stage.actor('reader'));
       await waiters[index].block("select 'Ann Example' from t");
     }
+    await world.stage.untilWaiting('Lock', length);
     return { holder, waiters, pids: [holder, ...waiters].map(({ pid }) => pid) };
   }
   async function expectAllToFinish({ holder, waiters }) {
@@ -71,11 +73,10 @@ describe('on PostgreSQL', () => {
     expect(await Promise.all(waiters.map(({ outcome }) => outcome))).toEqual(waiters.map(() => null));
   }
 
-  // A stack is one instant, which may fall where a process is awake.
   test.for([
     ['here', []],
     ['through an agent', ['--agent-command', `${process.execPath} {agent}`]],
-  ])('equal stacks are grouped %s, and the sessions go on', { retry: 1 }, async ([, flags]) => {
+  ])('equal stacks are grouped %s, and the sessions go on', async ([, flags]) => {
     const staged = await queue(3);
     const { holder, waiters } = staged;
     const { groups, refusals } = await stacksOf(waiters[0].pid, world.stage.uri, flags);
