@@ -14,7 +14,7 @@ export function findCitus(): string | undefined {
   const shares = [
     join(home, 'share'),
     join(home, 'share/postgresql'),
-    `/usr/share/postgresql/${basename(home)}`,
+    join(home, '../../../share/postgresql', basename(home)),
   ];
   return shares.some((share) => existsSync(join(share, 'extension/citus.control'))) ? programs : undefined;
 }
