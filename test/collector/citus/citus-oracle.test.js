@@ -26,6 +26,11 @@ const step = fc.record({
 });
 const workloads = fc.array(step, { minLength: 6, maxLength: 14, size: 'max' });
 
+const on = (worker, session, verb = 'update') => ({ session, worker, index: 0, verb });
+/** In each, session 2 is in a cycle only through its place in a queue. Few random workloads have that. */
+const QUEUED_AMONG_HOLDERS = [on(0, 0), on(1, 3), on(0, 4), on(0, 2), on(0, 3), on(1, 0)];
+const QUEUED_WHILE_WAITING_ELSEWHERE = [on(1, 4), on(0, 3), on(1, 0), on(0, 2, 'both'), on(1, 3)];
+
 function statementOf({ worker, index, verb }, table, ids) {
   const id = ids[worker][index];
   return {
@@ -66,21 +71,98 @@ async function rollBack(observers, actors) {
   }
 }
 
-/** By Citus's edges: the sessions in a cycle, and those that block someone and wait for nobody. */
-function oracleOf(edges, actors) {
-  const next = (gpid) => edges.filter((edge) => edge.waiter === gpid).map((edge) => edge.blocker);
-  const ahead = (gpid) => {
-    const seen = new Set(next(gpid));
-    for (const one of seen) for (const further of next(one)) seen.add(further);
-    return [...seen];
-  };
-  const gpids = actors.map(({ gpid }) => gpid);
-  const deadlocked = gpids.filter((gpid) => ahead(gpid).includes(gpid));
-  const isDoomed = (gpid) => ahead(gpid).some((other) => deadlocked.includes(other));
-  const endsOf = (waiters) =>
-    gpids.filter((gpid) => next(gpid).length === 0 && waiters.some((one) => ahead(one).includes(gpid)));
+/** The pairs of lock modes that the server does not grant together. */
+async function conflictsOn(stage) {
+  const modes =
+    'AccessShare RowShare RowExclusive ShareUpdateExclusive Share ShareRowExclusive Exclusive AccessExclusive'.split(
+      ' ',
+    );
+  const lock = (mode) => `begin; lock modes in ${mode.replace(/\B[A-Z]/g, ' $&')} mode nowait`;
+  const [holder, other] = [await stage.session('holder', 'create table modes()'), await stage.actor('other')];
+  const pairs = [];
+  for (const held of modes) {
+    await holder.run(lock(held));
+    for (const wanted of modes) {
+      if (await other.start(lock(wanted)).outcome) pairs.push(`${held}Lock ${wanted}Lock`);
+      await other.run('rollback');
+    }
+    await holder.run('rollback');
+  }
+  return pairs;
+}
+
+/**
+ * The edges from which `citus_lock_waits` is made, which still name processes. They do not say whether a blocker has the lock
+ * or is ahead in the queue, so each node's lock table must.
+ */
+async function edgesOf(stage, observers, conflicts) {
+  const sql = `with locks as (
+      select pid, granted, mode,
+        (locktype, database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid)::text as tag
+      from pg_locks)
+    select w.pid || ' ' || h.pid as pids from locks w join locks h using (tag)
+    where not w.granted and h.granted and h.mode || ' ' || w.mode = any ($1)`;
+  const held = await Promise.all(observers.map(({ client }) => client.query(sql, [conflicts])));
+  const { rows: edges } = await stage.admin.query(
+    `select waiting_global_pid as waiter, waiting_pid as "waiterPid", blocking_global_pid as blocker, blocking_pid as "blockerPid",
+      waiting_pid || ' ' || blocking_pid = any ($1) as holds from citus_internal.global_blocked_processes()`,
+    [held.flatMap(({ rows }) => rows.map(({ pids }) => pids))],
+  );
+  const { rows: shown } = await stage.admin.query(
+    'select waiting_gpid as waiter, blocking_gpid as blocker from citus_lock_waits',
+  );
+  const pairsOf = (some) => new Set(some.map(({ waiter, blocker }) => `${waiter} ${blocker}`));
+  expect(pairsOf(edges)).toEqual(pairsOf(shown));
+  return edges;
+}
+
+function aheadOf(start, arrows) {
+  const next = (node) => arrows.flatMap(([from, to]) => (from === node ? [to] : []));
+  const seen = new Set(next(start));
+  for (const one of seen) for (const further of next(one)) seen.add(further);
+  return [...seen];
+}
+
+const onCycles = (arrows) =>
+  arrows.map(([from]) => from).filter((node) => aheadOf(node, arrows).includes(node));
+
+/** The sessions that make a deadlock, those that are behind one, and those that block someone and wait for nobody. */
+function oracleOf(edges, gpids) {
+  // A lock is kept until its session ends the transaction. A place in a queue lasts only as long as that process's wait.
+  const arrowsOf = (some) =>
+    some.flatMap(({ waiter, waiterPid, blocker, blockerPid, holds }) => [
+      [waiter, waiterPid],
+      [waiterPid, holds ? blocker : blockerPid],
+    ]);
+  const arrows = arrowsOf(edges);
+  // To end one that is only queued among deadlocked holders would leave their cycle as it is.
+  const holders = onCycles(arrowsOf(edges.filter(({ holds }) => holds)));
+  const members = [...holders, ...onCycles(arrows.filter(([from]) => !holders.includes(from)))];
+  const deadlocked = gpids.filter((gpid) =>
+    edges.some(({ waiter, waiterPid }) => waiter === gpid && members.includes(waiterPid)),
+  );
+  const doomed = gpids.filter((gpid) => aheadOf(gpid, arrows).some((node) => members.includes(node)));
   // Ending a holder does nothing for a waiter that is behind a deadlock too.
-  return { deadlocked, roots: endsOf(gpids.filter((gpid) => !isDoomed(gpid))) };
+  const blockers = gpids.filter((gpid) => !doomed.includes(gpid)).flatMap((gpid) => aheadOf(gpid, arrows));
+  return {
+    deadlocked,
+    behind: doomed.filter((gpid) => !deadlocked.includes(gpid)),
+    roots: gpids.filter((gpid) => blockers.includes(gpid) && aheadOf(gpid, arrows).length === 0),
+  };
+}
+
+function answerOf({ findings }, actors) {
+  const among = (kind, part, sessionOf) => {
+    const nodes = findings.flatMap((finding) => (finding.kind === kind ? finding[part] : []));
+    const pids = nodes.map((node) => sessionOf(node).backend?.pid);
+    return actors.filter(({ pid }) => pids.includes(pid)).map(({ gpid }) => gpid);
+  };
+  const deadlocked = among('deadlock', 'roots', (node) => node.owner ?? node);
+  return {
+    deadlocked,
+    behind: among('deadlock', 'blocked', (node) => node).filter((gpid) => !deadlocked.includes(gpid)),
+    roots: among('blocked', 'roots', (node) => node),
+  };
 }
 
 test(
@@ -90,6 +172,7 @@ test(
     const { stage } = world;
     await createDistributedTable(stage);
     const ids = await idsByWorker(stage);
+    const conflicts = await conflictsOn(stage);
     const [teams, observers] = [[], []];
     for (let team = 0; team < BATCH; team++) {
       await stage.admin
@@ -104,9 +187,10 @@ test(
     for (const actor of everyone)
       actor.gpid = (await actor.client.query('select citus_backend_gpid() as gpid')).rows[0].gpid;
 
-    const all = fc.sample(workloads, { seed: SEED, numRuns: WORKLOADS });
-    const seen = { deadlocked: 0, roots: 0 };
-    for (let done = 0; done < WORKLOADS; done += BATCH) {
+    const random = fc.sample(workloads, { seed: SEED, numRuns: WORKLOADS });
+    const all = [...random, QUEUED_AMONG_HOLDERS, QUEUED_WHILE_WAITING_ELSEWHERE];
+    const seen = { deadlocked: 0, roots: 0, queued: 0, unformed: 0 };
+    for (let done = 0; done < all.length; done += BATCH) {
       const scripts = await Promise.all(
         all.slice(done, done + BATCH).map(async (steps, team) => {
           const actors = teams[team];
@@ -122,48 +206,30 @@ test(
           return script;
         }),
       );
-      const { rows: edges } = await stage.admin.query(
-        'select waiting_gpid as waiter, blocking_gpid as blocker from citus_lock_waits',
-      );
+      const edges = await edgesOf(stage, observers[0], conflicts);
       const looks = await watch(uriOf(stage, (done / BATCH) % 3), async (monitor) => {
         await monitor.snapshot();
         return monitor.looks;
       });
+      const verdicts = withAndWithoutHost(looks);
       for (const [team, script] of scripts.entries()) {
-        const expected = oracleOf(edges, teams[team]);
-        for (const { findings } of withAndWithoutHost(looks)) {
-          const rootsOf = (wanted) => {
-            const roots = findings.filter(({ kind }) => kind === wanted).flatMap((finding) => finding.roots);
-            const pids = roots.map(
-              (root) => (wanted === 'deadlock' ? (root.owner ?? root) : root).backend?.pid,
-            );
-            return teams[team].filter(({ pid }) => pids.includes(pid)).map(({ gpid }) => gpid);
-          };
-          // One that is only queued among deadlocked holders is in a cycle for Citus, and behind the deadlock for us.
-          const accused = rootsOf('deadlock');
-          const behind = findings.flatMap(({ kind, blocked }) => (kind === 'deadlock' ? blocked : []));
-          const isBehind = ({ pid, gpid }) =>
-            expected.deadlocked.includes(gpid) && behind.some(({ backend }) => backend?.pid === pid);
-          const amongAccused = edges.filter(
-            ({ waiter, blocker }) => accused.includes(waiter) && accused.includes(blocker),
-          );
-          expect.soft(oracleOf(amongAccused, teams[team]).deadlocked).toEqual(accused);
-          const deadlocked = teams[team].filter((actor) => accused.includes(actor.gpid) || isBehind(actor));
-          expect
-            .soft(
-              { deadlocked: deadlocked.map(({ gpid }) => gpid), roots: rootsOf('blocked') },
-              `workload ${done + team}\n${script.join('\n')}\n${JSON.stringify(edges.filter(({ waiter }) => teams[team].some(({ gpid }) => gpid === waiter)))}`,
-            )
-            .toEqual(expected);
-        }
-        for (const kind of ['deadlocked', 'roots']) seen[kind] += Number(expected[kind].length > 0);
+        const gpids = teams[team].map(({ gpid }) => gpid);
+        const own = edges.filter(({ waiter }) => gpids.includes(waiter));
+        const expected = oracleOf(own, gpids);
+        const story = `workload ${done + team}\n${script.join('\n')}\n${JSON.stringify(own)}`;
+        for (const verdict of verdicts) expect.soft(answerOf(verdict, teams[team]), story).toEqual(expected);
+        const spared = onCycles(own.map(({ waiter, blocker }) => [waiter, blocker])).filter(
+          (gpid) => !expected.deadlocked.includes(gpid),
+        );
+        seen.queued += Number(spared.some((gpid) => expected.behind.includes(gpid)));
+        seen.unformed += Number(spared.some((gpid) => !expected.behind.includes(gpid)));
+        if (done + team < WORKLOADS)
+          for (const kind of ['deadlocked', 'roots']) seen[kind] += Number(expected[kind].length > 0);
       }
       await Promise.all(teams.map((actors, team) => rollBack(observers[team], actors)));
     }
-    console.log(
-      `${WORKLOADS} workloads: ${seen.deadlocked} with a deadlock, ${seen.roots} with a blocking root`,
-    );
-    expect(Math.min(seen.deadlocked, seen.roots)).toBeGreaterThan(0);
+    console.log(`${WORKLOADS} workloads: ${JSON.stringify(seen)}`);
+    expect(Math.min(...Object.values(seen))).toBeGreaterThan(0);
   },
 );
 
