@@ -231,5 +231,6 @@ function turnOf(graph: WaitGraph, root: Node, waiters: Waiting[]): number {
     // It has just come through the same queue, with the same statement.
     if (hasStatementOf(root, waiters[0] ?? root)) bounds.push(restingMillisOf(root));
   }
-  return Math.min(...bounds.map((millis) => millis ?? Infinity));
+  // That wait also begins when the first in line gives up. But nobody takes a row while idle.
+  return Math.max(restingMillisOf(root), Math.min(...bounds.map((millis) => millis ?? Infinity)));
 }
