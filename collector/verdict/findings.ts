@@ -8,7 +8,7 @@ import { wantedOn } from '../graph/claims.js';
 import { sessionsOf } from '../graph/describe.js';
 import { findingsIn, type FindingGraph } from '../graph/findings.js';
 import { isWaiter, targetsOf, type Node, type Waiting } from '../graph/node.js';
-import { FIRM_MILLIS } from '../graph/queues.js';
+import { FIRM_MILLIS, hadWaited } from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { buildGraph } from './build-graph.js';
@@ -73,7 +73,8 @@ export class FindingWriter {
       this.secondChances-- > 0;
     // What is known to be stuck is not kept waiting.
     this.isInDoubt =
-      (doubtful > 0 || mayHaveMissed) && !findings.some(({ kind, stuck }) => stuck || kind === 'deadlock');
+      (!this.last && findings.some((finding) => isPartlyAwake(graph, finding))) ||
+      ((doubtful > 0 || mayHaveMissed) && !findings.some(({ kind, stuck }) => stuck || kind === 'deadlock'));
     return (this.last = findings);
   }
 
@@ -186,6 +187,12 @@ export class FindingWriter {
     };
   }
 }
+
+/** With no earlier finding to compare, a queue caught at a turn shows in the waiters of the look before who are awake. */
+const isPartlyAwake = ({ processes }: WaitGraph, { queue, blocked }: Finding): boolean =>
+  queue !== undefined &&
+  processes.filter((node) => hadWaited(node) && isAwake(node)).length >
+    Math.max(1, AWAKE_SHARE * blocked.length);
 
 /** All who wait, and all that they wait for. */
 export const waitersIn = ({ processes, queuedClients }: WaitGraph): Node[] => [
