@@ -7,25 +7,37 @@ import { watch, withoutHost } from './servers.js';
 /** Shorter than the default, to keep the tests quick. */
 export const STUCK_AFTER_MILLIS = 1500;
 
-/** What a snapshot says that begins with these looks, and takes no more of them than it needs. */
-export function snapshotOf([first, ...others], stuckAfterMillis) {
+function takeSnapshot([first, ...others], stuckAfterMillis) {
   const judge = new Judge(stuckAfterMillis);
   let verdict = judge.next(first);
   for (const look of others) {
     verdict = judge.next(look);
     if (!judge.isInDoubt) break;
   }
-  return verdict;
+  return { verdict, wantsMore: judge.isInDoubt };
 }
 
+/** What a snapshot says that begins with these looks, and takes no more of them than it needs. */
+export const snapshotOf = (looks, stuckAfterMillis) => takeSnapshot(looks, stuckAfterMillis).verdict;
+
+const bothViews = (looks) => [looks, looks.map(withoutHost)];
+const tenSnapshots = (looks) =>
+  Array.from({ length: 10 }, (_, from) => takeSnapshot(looks.slice(from), STUCK_AFTER_MILLIS));
+
 /**
- * Takes eleven looks. `check` must pass for nine of the ten snapshots that they make, and for every verdict of a
- * dashboard that has seen three of them; each with and without the host's facts. Returns the dashboard's last verdict.
+ * Takes the looks of ten snapshots, each of which begins one look after the last. `check` must pass for nine of them, and
+ * for every verdict of a dashboard that has seen three looks; each with and without the host's facts. Returns the
+ * dashboard's last verdict.
  */
 export async function inTenSnapshots(servers, check) {
   const seen = [];
+  const needsMore = () =>
+    seen.length < 11 ||
+    bothViews(seen)
+      .flatMap(tenSnapshots)
+      .some(({ wantsMore }) => wantsMore);
   await watch(servers, async (monitor) => {
-    for (; seen.length < 11; await sleep(500)) seen.push((await monitor.next()) && monitor.looks.at(-1));
+    for (; needsMore(); await sleep(500)) seen.push((await monitor.next()) && monitor.looks.at(-1));
   });
   const failures = (verdicts) =>
     verdicts.flatMap((verdict) => {
@@ -35,8 +47,8 @@ export async function inTenSnapshots(servers, check) {
         return `${verdict.status} ${verdict.headline}: ${error.message}`;
       }
     });
-  for (const looks of [seen, seen.map(withoutHost)]) {
-    const snapshots = looks.slice(1).map((_, from) => snapshotOf(looks.slice(from), STUCK_AFTER_MILLIS));
+  for (const looks of bothViews(seen)) {
+    const snapshots = tenSnapshots(looks).map(({ verdict }) => verdict);
     expect(failures(snapshots).slice(1)).toEqual([]);
     expect(failures(judgeEach(looks, STUCK_AFTER_MILLIS).slice(3))).toEqual([]);
   }

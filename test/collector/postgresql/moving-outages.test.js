@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { Judge } from '../../../dist/collector/verdict/judge.js';
-import { judgeEach, judgeLooks } from '../../../dist/samples/capture.js';
+import { judgeEach, judgeLooks, readCapture } from '../../../dist/samples/capture.js';
 import { HOT_ROW, keepBusy } from '../../../dist/samples/postgres-load.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { report } from '../../../dist/tui/reports/formats.js';
@@ -42,6 +42,15 @@ test('a hot row is contended, with its table, statement, application and queue, 
   );
   for (const format of ['json', 'dot', 'mermaid', 'html'])
     expect(report(last, { format })).toContain('rows of table public.t');
+});
+
+test('a snapshot whose second look finds most of a queue awake at a turn looks again', () => {
+  const looks = readCapture('hot-row').slice(-3);
+  const [instance] = looks[1].instances;
+  const awake = instance.locks.filter(({ granted }) => !granted).slice(12);
+  instance.locks = instance.locks.filter((lock) => !awake.includes(lock));
+  expect(judgeLooks(looks.slice(0, 2)).findings[0].queue.length).toBe(12);
+  expect(snapshotOf(looks).findings[0].queue.length).toBeGreaterThan(30);
 });
 
 test.for([
@@ -113,6 +122,25 @@ test("a row's holder is the root although the first in line keeps timing out", a
     expect([status, findings.length, pids(findings[0].roots)]).toEqual(['stuck', 1, [a.pid]]);
     expect(findings[0].blocked.length).toBeGreaterThan(4);
   });
+});
+
+test('a first in line that gives up between two looks is not taken for a turn', async () => {
+  const { stage } = world;
+  await createTable(stage);
+  const a = await stage.session('batch', 'begin', UPDATE);
+  const waiters = [];
+  while (waiters.length < 6) waiters.push(await (await stage.actor('web')).block(UPDATE));
+  await afterStuckAfter();
+  const looks = await watch(stage.uri, async (monitor) => {
+    await monitor.next();
+    await stage.admin.query(`select pg_cancel_backend(${waiters[0].pid})`);
+    await waiters[0].outcome;
+    await stage.untilWaiting('transactionid');
+    await monitor.next();
+    return monitor.looks;
+  });
+  const { status, findings } = snapshotOf(looks, STUCK_AFTER_MILLIS);
+  expect([status, pids(findings[0].roots)]).toEqual(['stuck', [a.pid]]);
 });
 
 test.for([0, 300])(
