@@ -113,10 +113,11 @@ test('a holder whose waiters all time out is the root of one stuck finding', asy
 test("a row's holder is the root although the first in line keeps timing out", async () => {
   await createTable(world.stage);
   const a = await world.stage.session('batch', 'begin', UPDATE);
-  await keepBusy(world.stage, 8, 'web', async (actor, client) => {
-    await sleep(client * 37);
-    await actor.run("set statement_timeout = '1800ms'", UPDATE).catch(despite('57014'));
-  });
+  // They come at even intervals, so that few are between two tries at once.
+  for (let clients = 0; clients < 8; clients++, await sleep(1800 / 8))
+    await keepBusy(world.stage, 1, 'web', (actor) =>
+      actor.run("set statement_timeout = '1800ms'", UPDATE).catch(despite('57014')),
+    );
   await afterStuckAfter();
   await always(({ status, findings }) => {
     expect([status, findings.length, pids(findings[0].roots)]).toEqual(['stuck', 1, [a.pid]]);
@@ -177,6 +178,8 @@ test('a snapshot whose two looks fall between the tries of a waiter looks again'
   const looks = await watch(stage.uri, async (monitor) => {
     await monitor.next();
     await migration.start('truncate t').outcome;
+    // The error is sent before the backend has cleaned up.
+    await stage.until(`select from pg_stat_activity where pid = ${migration.pid} and state = 'idle'`);
     await monitor.next();
     const [first] = monitor.looks;
     await (await migration.run('reset lock_timeout')).block('truncate t');
