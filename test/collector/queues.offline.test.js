@@ -20,3 +20,21 @@ test('a look that finds most of a hot row awake at a turn does not shorten its q
   const lengthsIn = (seen) => judgeLooks(seen).findings.map(({ queue }) => queue.length);
   expect([lengthsIn(looks.slice(0, -1)), lengthsIn(looks)]).toEqual([[38], [38]]);
 });
+
+test.for(['lock-queue', 'row-lock'])(
+  'the holder in %s is not accused once a torn look shows its commit',
+  (name) => {
+    const { pid } = judgeLooks(readCapture(name)).findings[0].roots[0].backend;
+    const looks = readCapture(name);
+    const [{ backends, clock }] = looks.at(-1).instances;
+    const committed = { state: 'idle', query: 'commit', transactionStartedAt: null, hasTransactionId: false };
+    Object.assign(
+      backends.find((backend) => backend.pid === pid),
+      committed,
+      { queryStartedAt: clock - 3, stateChangedAt: clock - 2 },
+    );
+    const { findings, status } = judgeLooks(looks, 0);
+    expect(findings.flatMap(({ roots }) => roots.map(({ backend }) => backend?.pid))).not.toContain(pid);
+    expect(status).not.toBe('stuck');
+  },
+);

@@ -9,9 +9,13 @@ import type { Claim } from './queue.js';
 /** Two moments are taken for one if they differ by less than this share of their age. */
 const SAME_MOMENT = 0.2;
 
-/** Whether the turn of one that has a lock in both looks began between them. A steady load can bring it round for every look. */
+/** Whether one that has a lock in both looks has not kept it all that time. A steady load can bring it round for every look. */
 export function hasNewTurn(holder: Node, { type }: Lock, waiters: Claim[], before: Instance): boolean {
-  if (!isProcess(holder) || !holder.earlier || waiters.some(({ isSteady }) => isSteady)) return false;
+  if (!isProcess(holder) || !holder.earlier) return false;
+  // The locks are read a moment before the sessions, and its transaction has ended in between.
+  const hasLetGo = holder.backend.state === 'idle' && holder.earlier.transactionStartedAt !== null;
+  if (hasLetGo && !holder.session && type !== 'advisory') return true;
+  if (waiters.some(({ isSteady }) => isSteady)) return false;
   // A writer has the lock on its own transaction while it still queues for the row.
   if (type === 'transactionid')
     return !wantedLock(holder) && wantedLock({ ...holder, instance: before }) !== undefined;
