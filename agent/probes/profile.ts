@@ -1,4 +1,4 @@
-/** A profile is data: where to put probes in one program, and what to read there. docs/profiles.md explains each field. */
+/** A profile is data: where to put probes in one program, and what to read there. docs/probes.md explains each field. */
 import { z } from 'zod';
 
 /** Symbols are the only text of a profile that reaches a probe program. */
