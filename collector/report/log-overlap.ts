@@ -9,6 +9,8 @@ import type { Server } from './servers.js';
 /** How a log would know a recorded incident. Its times are on the recorder's clock. */
 export interface Trace {
   server: Server;
+  /** What was taken off the server's times to give them, if it told them. Each look measures another lead. */
+  aheadMillis?: number;
   /** The first look without it. */
   goneAt: number;
   /** It began before the looks did, or went on after them. */
@@ -55,7 +57,7 @@ export class LogOverlap {
     if (!this.seen) return;
     const { id, kind, sessionMillis } = incident;
     const [from, until, goneAt] = [incident.from, incident.until, trace.goneAt].map(
-      (time) => time + trace.server.aheadMillis,
+      (time) => time + (trace.aheadMillis ?? trace.server.aheadMillis),
     ) as [number, number, number];
     const waiters = [...waiterPidsOf(incident), ...(trace.deadlock?.pids ?? [])];
     const pids = distinct([...waiters, ...rootPidsOf(incident)]);

@@ -44,6 +44,7 @@ interface ProbedWait extends Stretch {
 
 interface Group {
   server: Server;
+  aheadMillis: number;
   subject: string;
   tally: WaiterTally;
   outcomes: Map<string, number>;
@@ -184,6 +185,7 @@ export class ProbedWaits {
     if (before && before.tally.until + LINGER_MILLIS < part.from) this.close(key, before);
     const group = remember(this.groups, key, (): Group => ({
       server,
+      aheadMillis: event.time - wait.until,
       subject,
       victim,
       tally: new WaiterTally(),
@@ -205,7 +207,8 @@ export class ProbedWaits {
     });
   }
 
-  private close(key: string, { server, subject, tally, outcomes, holders, victim }: Group): void {
+  private close(key: string, group: Group): void {
+    const { server, aheadMillis, subject, tally, outcomes, holders, victim } = group;
     this.groups.delete(key);
     const { from, until, sessions, sessionMillis } = tally;
     const waits = [...outcomes.values()].reduce((a, b) => a + b, 0);
@@ -251,6 +254,7 @@ export class ProbedWaits {
       },
       {
         server,
+        aheadMillis,
         goneAt: until,
         isCut: false,
         deadlock: deadlock && { ...deadlock, pids: [victim.event.pid], isProbed: true },
