@@ -1,5 +1,6 @@
-import { remember } from '../../agent/collections.js';
+import { groupBy, remember } from '../../agent/collections.js';
 import { ALL_TIME, type Stretch, type TimeAccount } from './account.js';
+import { overlapMillis } from './stretches.js';
 import { addTo, type Amounts } from './use-table.js';
 import { DIMENSIONS, type Dimension, type TimeKind, type Use } from './use.js';
 
@@ -22,17 +23,38 @@ export interface TimeSummary {
 /** The average number of active sessions of each kind. Null where nothing was watched. */
 export type Load = Map<TimeKind, number> | null;
 
-export type Slotted = Pick<TimeAccount, 'slots'>;
+export const totalOf = (load: Load): number => [...(load?.values() ?? [])].reduce((a, b) => a + b, 0);
+
+type Slotted = Pick<TimeAccount, 'slots'>;
 type UseTest = (use: Use) => boolean;
 
 /** The part of `slot` that lies in `stretch`, from 0 to 1. */
-const partWithin = (slot: Stretch, { from, until }: Stretch): number =>
-  Math.max(0, Math.min(slot.until, until) - Math.max(slot.from, from)) / (slot.until - slot.from);
+const partWithin = (slot: Stretch, stretch: Stretch): number =>
+  overlapMillis(slot, stretch) / (slot.until - slot.from);
 
-const ranked = <Name>(amounts: Map<Name, number>): Cost<Name>[] =>
-  [...amounts]
+function costsBy<Name>(uses: [Use, number][], nameOf: (use: Use) => Name | null): Cost<Name>[] {
+  const amounts = new Map<Name, number>();
+  for (const [use, millis] of uses) {
+    const name = nameOf(use);
+    if (name !== null) addTo(amounts, name, millis);
+  }
+  return [...amounts]
     .map(([name, sessionMillis]) => ({ name, sessionMillis }))
     .sort((a, b) => b.sessionMillis - a.sessionMillis);
+}
+
+export function summariseUses(uses: [Use, number][], watchedMillis: number): TimeSummary {
+  const top = Object.fromEntries(
+    DIMENSIONS.map((dimension) => [dimension, costsBy(uses, (use) => use[dimension])]),
+  ) as TimeSummary['top'];
+  const byRoot = groupBy(uses, ([{ root }]) => root);
+  for (const root of top.root) {
+    const [costliest] = costsBy(byRoot.get(root.name) ?? [], (use) => use.rootStatement || null);
+    if (costliest) root.statement = costliest.name;
+  }
+  const sessionMillis = uses.reduce((sum, [, millis]) => sum + millis, 0);
+  return { watchedMillis, sessionMillis, kinds: costsBy(uses, ({ kind }) => kind), top };
+}
 
 /** Where the time of a stretch went, or that part of it which `isWanted`. */
 export function summariseTime(
@@ -49,29 +71,7 @@ export function summariseTime(
     for (const [use, millis] of slot.uses) addTo(totals, use, part * millis);
   }
   const wanted = [...totals].filter(([use]) => isWanted(use));
-  const costsBy = <Name>(nameOf: (use: Use) => Name | null): Cost<Name>[] => {
-    const amounts = new Map<Name, number>();
-    for (const [use, millis] of wanted) {
-      const name = nameOf(use);
-      if (name !== null) addTo(amounts, name, millis);
-    }
-    return ranked(amounts);
-  };
-  const top = Object.fromEntries(
-    DIMENSIONS.map((dimension) => [dimension, costsBy((use) => use[dimension])]),
-  ) as TimeSummary['top'];
-  const statements = new Map<string | null, Map<string, number>>();
-  for (const [{ root, rootStatement }, millis] of wanted)
-    if (rootStatement)
-      addTo(
-        remember(statements, root, () => new Map<string, number>()),
-        rootStatement,
-        millis,
-      );
-  for (const root of top.root)
-    if (statements.has(root.name)) root.statement = ranked(statements.get(root.name)!)[0]!.name;
-  const sessionMillis = wanted.reduce((sum, [, millis]) => sum + millis, 0);
-  return { watchedMillis, sessionMillis, kinds: costsBy(({ kind }) => kind), top };
+  return summariseUses(wanted, watchedMillis);
 }
 
 /** The load in each of `steps` equal parts of a stretch. */

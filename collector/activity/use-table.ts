@@ -1,6 +1,7 @@
 import { OTHERS, type Use } from './use.js';
 
 export type Amounts = Map<Use, number>;
+type TextField = Exclude<keyof Use, 'kind'>;
 
 export function addTo<K>(amounts: Map<K, number>, key: K, amount: number): void {
   amounts.set(key, (amounts.get(key) ?? 0) + amount);
@@ -53,14 +54,26 @@ export class UseTable {
     return new Map(small.map((use, index) => [use, blurred[index]!]));
   }
 
-  private idOf(
-    use: Record<Exclude<keyof Use, 'kind'>, string | null>,
-    field: Exclude<keyof Use, 'kind'>,
-  ): number {
+  private idOf(use: Record<TextField, string | null>, field: TextField): number {
     let kept = this.texts.get(use[field]);
     if (!kept) this.texts.set(use[field], (kept = { id: this.texts.size, text: use[field] }));
     use[field] = kept.text;
     return kept.id;
+  }
+}
+
+/** Session-milliseconds by use, for no more than twice `most` uses. */
+export class UseTotals {
+  amounts: Amounts = new Map();
+  private readonly table = new UseTable();
+
+  constructor(private readonly most: number) {}
+
+  add(use: Use, millis: number): void {
+    addTo(this.amounts, this.table.intern(use), millis);
+    if (this.table.size <= 2 * this.most) return;
+    this.amounts = replaced(this.amounts, this.table.replacements(this.amounts, this.most));
+    this.table.keepOnly(this.amounts.keys());
   }
 }
 

@@ -18,7 +18,7 @@ export interface Waiters {
 }
 
 /** Some waiting by one session. */
-export interface Charge extends Stretch {
+interface Charge extends Stretch {
   session: string;
   pid: number | null;
   application: string | null;
@@ -30,11 +30,9 @@ export interface Charge extends Stretch {
   waitedMillis: number;
 }
 
-interface Group extends Pick<Charge, 'application' | 'query' | 'waitsFor'> {
+interface Group extends Omit<Waiters, 'statement' | 'sessions' | 'pids'>, Pick<Charge, 'query'> {
+  /** Each with its pid. */
   sessions: Map<string, number | null>;
-  sessionMillis: number;
-  longestMillis: number;
-  stretches: Stretch[];
 }
 
 const MOST = { groups: 30, sessions: 20_000, pids: 20, stretches: 40, characters: 2000 };
@@ -78,21 +76,7 @@ export class WaiterTally implements Stretch {
   /** By their keys, the costliest first. */
   waiters(showQuery: ShowQuery): Map<string, Waiters> {
     const groups = [...this.groups].sort(([, a], [, b]) => b.sessionMillis - a.sessionMillis);
-    return new Map(
-      groups.map(([key, { query, sessions, ...group }]) => [
-        key,
-        {
-          ...group,
-          statement: shown(query, showQuery),
-          sessions: sessions.size,
-          // Those that went on at one moment may be in another order in each of a server's logs.
-          pids: [...sessions.values()]
-            .filter((pid) => pid !== null)
-            .slice(0, MOST.pids)
-            .sort((a, b) => a - b),
-        },
-      ]),
-    );
+    return new Map(groups.map(([key, group]) => [key, waitersOf(group, showQuery)]));
   }
 
   private include(key: string, part: Group): void {
@@ -114,6 +98,13 @@ export class WaiterTally implements Stretch {
       group.stretches = covering(group.stretches, stretch);
     }
   }
+}
+
+function waitersOf({ query, sessions, ...group }: Group, showQuery: ShowQuery): Waiters {
+  const pids = [...sessions.values()].filter((pid) => pid !== null).slice(0, MOST.pids);
+  // Those that went on at one moment may be in another order in each of a server's logs.
+  pids.sort((a, b) => a - b);
+  return { ...group, statement: shown(query, showQuery), sessions: sessions.size, pids };
 }
 
 /** Sorted and apart. When there are too many, the smallest pause is closed. */

@@ -29,12 +29,10 @@ function whatIsMissing(files: LogFile[]): string {
 export function notesOn(files: LogFile[], hasTimes: boolean): string[] {
   const named = (test: (file: LogFile) => boolean): string =>
     listOf(files.filter(test).map(({ name }) => name));
-  const [translated, cut, torn, foreign] = [
-    named((file) => file.isTranslated),
-    named((file) => file.isCutShort),
-    named((file) => file.isTorn),
-    named((file) => !file.format && !file.isEmpty && !file.isTranslated),
-  ];
+  const translated = named((file) => file.isTranslated);
+  const cut = named((file) => file.isCutShort);
+  const torn = named((file) => file.isTorn);
+  const foreign = named((file) => !file.format && !file.isEmpty && !file.isTranslated);
   const servers = groupBy(
     files.filter(({ hasLockMessages }) => hasLockMessages),
     ({ server }) => server,

@@ -5,19 +5,20 @@ import { copyOf, isTruncated, isWhole, statementOf, type Damage } from './statem
 export type Failure =
   'lock timeout' | 'statement timeout' | 'cancelled' | 'terminated' | 'deadlock' | 'conflict' | 'error';
 
-export interface Want {
+export interface WantedLock {
   pid: number;
   mode: string;
   /** In the server's words: `relation 16385 of database 16384`. */
   lock: string;
 }
 
-export interface CycleMember extends Want {
+export interface CycleMember extends WantedLock {
   statement: string | null;
 }
 
-export type Happening =
-  | (Want & {
+/** What a message says has happened. */
+type Meaning =
+  | (WantedLock & {
       /** `deadlocked` comes before the error, which a function may catch. `refused` is for NOWAIT. */
       kind: 'waiting' | 'acquired' | 'deadlocked' | 'refused';
       waitedMillis: number;
@@ -27,7 +28,7 @@ export type Happening =
   | { kind: 'failed'; failure: Failure; pids: number[]; cycle: CycleMember[] }
   | { kind: 'restart'; pids: number[] };
 
-export type LogEvent = Happening & {
+export type LogEvent = Meaning & {
   time: number;
   /** How much later than `time` it may have been. */
   slackMillis: number;
@@ -116,7 +117,7 @@ function splitBefore(text: string, pid: number): { statement: string; rest: stri
     .find(({ statement }) => isWhole(statement) || (labels.length === 1 && isTruncated(statement)));
 }
 
-function happeningIn(record: LogRecord): Happening | undefined {
+function meaningOf(record: LogRecord): Meaning | undefined {
   const { severity, message, detail, pids, damage, statement } = record;
   if (severity === 'ERROR' || severity === 'FATAL') {
     const failure = FAILURES.find(([pattern]) => pattern.test(message))?.[1] ?? 'error';
@@ -160,9 +161,9 @@ function applicationOf(name: string): string | null {
 }
 
 export function eventOf(record: LogRecord, time: number): LogEvent | undefined {
-  const happening = happeningIn(record);
-  if (!happening) return undefined;
-  return Object.assign(happening, {
+  const meaning = meaningOf(record);
+  if (!meaning) return undefined;
+  return Object.assign(meaning, {
     time,
     slackMillis: record.time.includes('.') ? 0 : 1000,
     server: 0,

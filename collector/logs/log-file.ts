@@ -20,6 +20,7 @@ const RECORD_CHARACTERS = 1 << 20;
 const CSV_AFTER_CR = /\r\d{4}-\S+ \S+ [^\s,]+,"[^",]/;
 /** Web consoles put these into what is copied from them. */
 const NO_BREAK_SPACE = '\u00a0';
+const GZIP_FIRST_BYTE = 0x1f;
 
 export interface Entry {
   event: LogEvent;
@@ -98,14 +99,9 @@ export class LogFile {
         yield first.value;
         yield* { [Symbol.asyncIterator]: () => chunks };
       })();
-      const isGzip = first.value[0] === 0x1f;
-      yield* isGzip
-        ? (pipeline(
-            Readable.from(all, { objectMode: false }),
-            createGunzip(),
-            () => undefined,
-          ) as AsyncIterable<Buffer>)
-        : all;
+      if (first.value[0] !== GZIP_FIRST_BYTE) return yield* all;
+      const compressed = Readable.from(all, { objectMode: false });
+      yield* pipeline(compressed, createGunzip(), () => undefined) as AsyncIterable<Buffer>;
     } finally {
       stream.destroy();
     }

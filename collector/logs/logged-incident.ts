@@ -32,13 +32,11 @@ export class LoggedIncident {
   cycle: Member[] | undefined;
   isRecovery = false;
   segment = '';
-  /** Tells it from another of the same kind, time and first pid. */
-  key = '';
   lastAt = -Infinity;
   mergedInto: LoggedIncident | undefined;
 
-  add(wait: LoggedWait, part: Stretch, waitsFor: string, outcome: Outcome): void {
-    const { segment, pid, application, statement, shape, behind, culprits } = wait;
+  add(wait: LoggedWait, culprits: Culprit[], part: Stretch, waitsFor: string, outcome: Outcome): void {
+    const { segment, pid, application, statement, shape, behind } = wait;
     const session = processKey(segment, pid);
     const waitedMillis = wait.until - wait.from;
     this.segment = segment;
@@ -56,12 +54,12 @@ export class LoggedIncident {
     const key = groupKeyOf(wait);
     if (behind && groupKeyOf(behind) !== key && this.behind.size < MOST_ROOTS)
       this.behind.set(key, groupKeyOf(behind));
-    for (const { share, ...culprit } of culprits!) {
+    for (const { share, ...culprit } of culprits) {
       const millis = share * (part.until - part.from);
       this.addRoot({ ...culprit, millis });
       if (culprit.took) this.turns.millis += millis;
     }
-    if (culprits!.some(({ took }) => took)) this.turns.waits++;
+    if (culprits.some(({ took }) => took)) this.turns.waits++;
   }
 
   absorb(other: LoggedIncident): void {

@@ -1,54 +1,40 @@
-import { remember } from '../../agent/collections.js';
-import type { Slot, Stretch } from '../activity/account.js';
-import { addTo, replaced, UseTable, type Amounts } from '../activity/use-table.js';
-import type { Use } from '../activity/use.js';
+import type { Stretch } from '../activity/account.js';
+import { clipped, overlapMillis } from '../activity/stretches.js';
+import { addTo, UseTotals } from '../activity/use-table.js';
 
 const MOST = { uses: 2000, steps: 2000 };
 
+/** One of the equal stretches that follow `start`. */
+const nth = (index: number, millis: number, start = 0): Stretch => ({
+  from: start + index * millis,
+  until: start + (index + 1) * millis,
+});
+
 /** Where the logged waiting went, in bounded memory. Waits come as they end, so it cannot be kept look by look. */
 export class LoggedTime {
-  private readonly table = new UseTable();
-  private totals: Amounts = new Map();
+  readonly uses = new UseTotals(MOST.uses);
   private steps = new Map<number, number>();
   private stepMillis = 50;
 
-  add({ from, until }: Stretch, uses: { use: Use; share: number }[]): void {
-    for (const { use, share } of uses) addTo(this.totals, this.table.intern(use), share * (until - from));
-    if (this.table.size > 2 * MOST.uses) {
-      this.totals = replaced(this.totals, this.table.replacements(this.totals, MOST.uses));
-      this.table.keepOnly(this.totals.keys());
-    }
+  /** Adds one session's waiting to the load. */
+  addWait({ from, until }: Stretch): void {
     while (this.steps.size > MOST.steps || until - from > MOST.steps * this.stepMillis) this.coarsen();
-    const { stepMillis } = this;
-    for (let step = Math.floor(from / stepMillis); step * stepMillis < until; step++)
-      addTo(this.steps, step, Math.min(until, (step + 1) * stepMillis) - Math.max(from, step * stepMillis));
-  }
-
-  /** All of it, as one slot. */
-  total(period: Stretch): Slot {
-    return { ...period, watchedMillis: period.until - period.from, uses: this.totals };
+    for (let step = Math.floor(from / this.stepMillis); step * this.stepMillis < until; step++)
+      addTo(this.steps, step, overlapMillis({ from, until }, nth(step, this.stepMillis)));
   }
 
   /** The average number of waiting sessions in each of `count` equal parts. */
-  load({ from, until }: Stretch, count: number): number[] {
-    const partMillis = Math.max(1, until - from) / count;
+  load(period: Stretch, count: number): number[] {
+    const partMillis = Math.max(1, period.until - period.from) / count;
+    const partAt = (part: number): Stretch => nth(part, partMillis, period.from);
     const parts = new Map<number, number>();
     for (const [step, millis] of this.steps) {
-      const [start, end] = [
-        Math.max(from, step * this.stepMillis),
-        Math.min(until, (step + 1) * this.stepMillis),
-      ];
-      for (
-        let part = Math.floor((start - from) / partMillis);
-        end > start && from + part * partMillis < end;
-        part++
-      ) {
-        const overlap =
-          Math.min(end, from + (part + 1) * partMillis) - Math.max(start, from + part * partMillis);
-        addTo(parts, part, (millis * overlap) / (end - start));
-      }
+      const { from, until } = clipped(nth(step, this.stepMillis), period);
+      if (until <= from) continue;
+      for (let part = Math.floor((from - period.from) / partMillis); partAt(part).from < until; part++)
+        addTo(parts, part, (millis * overlapMillis({ from, until }, partAt(part))) / (until - from));
     }
-    return Array.from({ length: count }, (_, part) => remember(parts, part, () => 0) / partMillis);
+    return Array.from({ length: count }, (_, part) => (parts.get(part) ?? 0) / partMillis);
   }
 
   private coarsen(): void {

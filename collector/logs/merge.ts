@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import { remember } from '../../agent/collections.js';
 import { SecretMask } from '../text/secrets.js';
-import type { LogEvent } from './events.js';
+import type { CycleMember, LogEvent } from './events.js';
 import { LogFile, type Entry } from './log-file.js';
 import { serversOf } from './servers.js';
 import { isPartial } from './statements.js';
@@ -42,27 +42,18 @@ function keyOf(event: LogEvent): string {
   return `${segment} ${kind === 'failed' ? event.failure : `${kind} ${event.pid} ${event.lock} ${event.waitedMillis}`}`;
 }
 
+const cyclesDiffer = (a: CycleMember[], b: CycleMember[]): boolean =>
+  a.some(({ pid, lock }, at) => b[at] && (b[at].pid !== pid || b[at].lock !== lock));
+
 /** Whether an entry with the same key is that message, as another file has it. What a tear has lost does not count. */
-function isCopy(
-  { event: a, origin, files }: Message,
-  { event: b, origin: other }: Entry,
-  file: LogFile,
-): boolean {
-  if (
-    files.includes(file) ||
-    Math.abs(a.time - b.time) > SAME_MILLIS + Math.max(a.slackMillis, b.slackMillis)
-  )
-    return false;
+function isCopy(message: Message, { event: b, origin: other }: Entry, file: LogFile): boolean {
+  const { event: a, origin, files } = message;
+  const slackMillis = SAME_MILLIS + Math.max(a.slackMillis, b.slackMillis);
+  if (files.includes(file) || Math.abs(a.time - b.time) > slackMillis) return false;
   if (files[0].format === file.format && !origin.endsWith(other) && !other.endsWith(origin)) return false;
   if ('pids' in a && 'pids' in b && a.pids.length * b.pids.length > 0)
     if (!a.pids.some((pid) => b.pids.includes(pid))) return false;
-  if ('cycle' in a && 'cycle' in b)
-    if (
-      a.cycle.some(
-        ({ pid, lock }, at) => b.cycle[at] && (b.cycle[at].pid !== pid || b.cycle[at].lock !== lock),
-      )
-    )
-      return false;
+  if ('cycle' in a && 'cycle' in b && cyclesDiffer(a.cycle, b.cycle)) return false;
   const [first, second] = [a.statement ?? '', b.statement ?? ''];
   return first.startsWith(second) || second.startsWith(first) || isPartial(first) || isPartial(second);
 }
@@ -120,11 +111,10 @@ class Messages {
 export async function readInOrder(files: LogFile[], take: (event: LogEvent) => void): Promise<void> {
   const peeks: LogFile[] = [];
   if (files.length > 1) for (const file of files) peeks.push(await peekAt(file));
+  const shown = peeks.flatMap(({ clock }) => [...clock.shown]);
   const sources = files.map((file, index): Source => {
     const peek = peeks[index];
-    file.clock.shownElsewhere = new Map(
-      [...peeks, ...(peek ? [peek] : [])].flatMap(({ clock }) => [...clock.shown]),
-    );
+    file.clock.shownElsewhere = new Map([...shown, ...(peek?.clock.shown ?? [])]);
     const time = file.clock.timeOf({ time: peek?.start ?? '' });
     return { file, batches: file.entries(), waiting: [], time: Number.isNaN(time) ? -Infinity : time };
   });

@@ -1,23 +1,25 @@
 import { distinct } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
-import { ShapeCache } from '../text/statement-shape.js';
+import { clipped } from '../activity/stretches.js';
 import { conflicts } from '../engines/postgresql/lock-modes.js';
-import { RECOVERY, type CycleMember, type LogEvent, type Want } from './events.js';
+import { ShapeCache } from '../text/statement-shape.js';
+import { RECOVERY, type CycleMember, type LogEvent, type WantedLock } from './events.js';
 import { LoggedIncident, type Member } from './logged-incident.js';
 import type { LoggedTime } from './logged-time.js';
 import { agreedStatement, isTrackedPart } from './statements.js';
-import { nameOfProcess } from '../report/log-incidents.js';
 import {
   isRowLock,
   keepLatest,
   lockKey,
+  nameOfProcess,
   processKey,
-  WaitMemory,
+  WaitHistory,
+  type Culprit,
   type LoggedWait,
   type Outcome,
 } from './waits.js';
 
-type Of<Kind> = LogEvent & { kind: Kind };
+type EventOf<Kind> = LogEvent & { kind: Kind };
 
 /** A wait that begins this soon after another for the same thing belongs with it. */
 const LINGER_MILLIS = 10_000;
@@ -36,12 +38,17 @@ const wantOf = (mode: string, lock: string): string =>
 const agreedName = (a: string | null, b: string | null): string | null =>
   a && b && a !== b ? null : (a ?? b);
 
+function rootNameOf({ pid, segment, took, isSuspect }: Culprit, wait: LoggedWait): string | null {
+  if (isSuspect) return null;
+  return took && isRowLock(wait) ? `sessions in turn: ${took.shape}` : nameOfProcess(pid, segment, null);
+}
+
 /** Joins the events of one server, in order of time, into waits, and the waits into incidents. */
 export class ServerJoiner {
   /** For a log with no times, it runs only as far as the lengths of the waits require. */
-  now = 0;
+  private now = 0;
   private sweptAt = -Infinity;
-  private readonly memory = new WaitMemory();
+  private readonly history = new WaitHistory();
   private readonly shapes = new ShapeCache();
   private readonly open = new Map<string, LoggedWait>();
   private readonly incidents = new Set<LoggedIncident>();
@@ -74,20 +81,15 @@ export class ServerJoiner {
     this.sweep(Infinity);
   }
 
-  private addWait(event: Of<'waiting' | 'acquired' | 'deadlocked' | 'refused'>): void {
+  private addWait(event: EventOf<'waiting' | 'acquired' | 'deadlocked' | 'refused'>): void {
     const { segment, pid, lock, waitedMillis, holders, queue, slackMillis } = event;
     let wait = this.open.get(processKey(segment, pid));
     if (Number.isNaN(event.time)) {
-      const began = wait?.from ?? this.memory.waitOf(segment, pid)?.until ?? -Infinity;
+      const began = wait?.from ?? this.history.waitOf(segment, pid)?.until ?? -Infinity;
       this.now = Math.max(this.now, began + waitedMillis);
     }
-    if (
-      wait &&
-      (wait.isVictim ||
-        event.kind === 'refused' ||
-        wait.lock !== lock ||
-        this.now - waitedMillis > wait.until + slackMillis + 1000)
-    ) {
+    const isStale = wait && this.now - waitedMillis > wait.until + slackMillis + 1000;
+    if (wait && (wait.isVictim || event.kind === 'refused' || wait.lock !== lock || isStale)) {
       this.end(wait, 'unknown');
       wait = undefined;
     }
@@ -107,21 +109,15 @@ export class ServerJoiner {
     wait.behind ??= ahead && { application: ahead.application, shape: ahead.shape };
   }
 
-  private addFailure(event: Of<'failed'>): void {
+  private addFailure(event: EventOf<'failed'>): void {
     const { segment, failure, cycle, statement, application } = event;
     if (this.isPassedOn(event)) return this.addFailure({ ...event, failure: 'error', cycle: [] });
     const pids = cycle[0] ? [cycle[0].pid] : event.pids;
     const pid = pids.length === 1 ? pids[0]! : 0;
     if (failure === 'conflict') {
       const recovery = this.open.get(processKey(segment, RECOVERY.pid));
-      const wait =
-        recovery ??
-        this.begin(
-          { ...event, statement: null, application: null },
-          { ...RECOVERY, mode: '' },
-          0,
-          pid ? [pid] : [],
-        );
+      const unnamed = { ...event, statement: null, application: null };
+      const wait = recovery ?? this.begin(unnamed, { ...RECOVERY, mode: '' }, 0, pid ? [pid] : []);
       const { cancelled } = this.incidentOf(wait);
       if (cancelled.size < MOST_OPEN) cancelled.set(pid, { application, statement });
       if (!recovery) this.end(wait, 'conflict');
@@ -147,19 +143,17 @@ export class ServerJoiner {
   }
 
   /** A parallel worker's leader, or the caller of a dblink, logs the victim's error again. */
-  private isPassedOn({ segment, pids, cycle: [victim], slackMillis }: Of<'failed'>): boolean {
+  private isPassedOn({ segment, pids, cycle: [victim], slackMillis }: EventOf<'failed'>): boolean {
     if (!victim || pids.length !== 1 || pids[0] === victim.pid) return false;
-    const wait = this.memory.waitOf(segment, victim.pid);
+    const wait = this.history.waitOf(segment, victim.pid);
     return (
       wait?.outcome === 'deadlock' && wait.lock === victim.lock && this.now - wait.until <= slackMillis + 1000
     );
   }
 
   /** Keeps of a wait's texts what a further message about it bears out. */
-  private compare(
-    wait: LoggedWait,
-    { statement, application, rows }: Pick<LogEvent, 'statement'> & Partial<LogEvent>,
-  ): void {
+  private compare(wait: LoggedWait, message: Pick<LogEvent, 'statement'> & Partial<LogEvent>): void {
+    const { statement, application, rows } = message;
     wait.application = agreedName(wait.application, application ?? null);
     wait.rows = agreedName(wait.rows, rows ?? null);
     if (statement === wait.statement) return;
@@ -235,12 +229,8 @@ export class ServerJoiner {
     return true;
   }
 
-  private begin(
-    event: LogEvent,
-    { pid, mode, lock }: Want,
-    waitedMillis: number,
-    holders: number[],
-  ): LoggedWait {
+  private begin(event: LogEvent, wanted: WantedLock, waitedMillis: number, holders: number[]): LoggedWait {
+    const { pid, mode, lock } = wanted;
     const { segment, application, statement, rows, slackMillis } = event;
     if (this.open.size >= MOST_OPEN)
       for (const old of [...this.open.values()].slice(0, MOST_OPEN / 2)) this.end(old, 'unknown');
@@ -261,7 +251,7 @@ export class ServerJoiner {
     };
     if (!this.joinDeadlock(wait, slackMillis)) this.joinRelated(wait, slackMillis);
     this.open.set(processKey(segment, pid), wait);
-    this.memory.begin(wait);
+    this.history.begin(wait);
     return wait;
   }
 
@@ -279,7 +269,7 @@ export class ServerJoiner {
       ...[...holderNames, `holder ${processKey(segment, pid)}`].flatMap((name) =>
         endedSince(this.latestWith.get(name), 0),
       ),
-      ...holders.flatMap((holder) => endedSince(this.memory.waitOf(segment, holder), HANDOVER_MILLIS)),
+      ...holders.flatMap((holder) => endedSince(this.history.waitOf(segment, holder), HANDOVER_MILLIS)),
     ];
     const [incident = new LoggedIncident(), ...others] = distinct(
       related.map((other) => this.incidentOf(other)),
@@ -315,14 +305,11 @@ export class ServerJoiner {
     this.open.delete(processKey(wait.segment, wait.pid));
     incident.open.delete(wait);
     incident.lastAt = Math.max(incident.lastAt, this.now);
-    const culprits = this.memory.end(wait);
-    const part = {
-      from: Math.max(wait.from, this.period.from),
-      until: Math.min(wait.until, this.period.until),
-    };
+    const culprits = this.history.end(wait);
+    const part = clipped(wait, this.period);
     if (part.from > part.until) return;
     const waitsFor = this.waitsFor(wait);
-    incident.add(wait, part, waitsFor, part.until < wait.until ? 'ongoing' : outcome);
+    incident.add(wait, culprits, part, waitsFor, part.until < wait.until ? 'ongoing' : outcome);
     const use = {
       kind: 'Lock' as const,
       wait: `Lock/${/^[a-z ]*[a-z]/.exec(wait.lock)?.[0] ?? 'unknown'}`,
@@ -334,20 +321,11 @@ export class ServerJoiner {
     const members = incident.cycle?.map(({ pid }) => pid).sort((a, b) => a - b);
     const blamed = members
       ? [{ root: `deadlock of pids ${members.join(', ')}`, share: 1 }]
-      : culprits.map(({ pid, segment, took, share, isSuspect }) => ({
-          root: isSuspect
-            ? null
-            : took && isRowLock(wait)
-              ? `sessions in turn: ${took.shape}`
-              : nameOfProcess(pid, segment, null),
-          share,
-        }));
-    const rest = { root: null, share: 1 - blamed.reduce((sum, { share }) => sum + share, 0) };
-    const shares = [...blamed, rest].filter(({ share }) => share > 1e-9);
-    this.time.add(
-      part,
-      shares.map(({ root, share }) => ({ use: { ...use, root }, share })),
-    );
+      : culprits.map((culprit) => ({ root: rootNameOf(culprit, wait), share: culprit.share }));
+    blamed.push({ root: null, share: 1 - blamed.reduce((sum, { share }) => sum + share, 0) });
+    for (const { root, share } of blamed)
+      if (share > 1e-9) this.time.uses.add({ ...use, root }, share * (part.until - part.from));
+    this.time.addWait(part);
   }
 
   /** The first in line for a row names its table, and those behind it only give the table's oid. */
@@ -357,7 +335,7 @@ export class ServerJoiner {
     if (rows) return rows;
     const relation = /^tuple \S+ of (.*)/.exec(lock)?.[1];
     if (!relation) return wantOf(mode, lock);
-    const first = this.memory.waitOf(segment, holders[0] ?? 0);
+    const first = this.history.waitOf(segment, holders[0] ?? 0);
     if (first?.rows?.startsWith('rows') && first.shape === wait.shape)
       keepLatest(this.tables, relation, first.rows);
     return this.tables.get(relation) ?? `rows of ${relation}`;

@@ -110,6 +110,8 @@ export const GREENPLUM_CSV: LogFormat = {
 /** Inside a text every quote has a backslash before it. */
 const JSON_START = '{"timestamp":"';
 const JSON_KEY = /[{,]\s*"\w+"\s*:/g;
+/** The fields that say when and by whom a message was written. */
+const JSON_ORIGIN = 'timestamp user dbname remote_host remote_port session_id line_num vxid txid'.split(' ');
 
 export const JSONLOG: LogFormat = {
   name: 'jsonlog',
@@ -123,6 +125,7 @@ export const JSONLOG: LogFormat = {
     // A splice can repeat keys.
     const isSpliced = line.match(JSON_KEY)?.length !== keys.length;
     const cutKey = isCut ? keys.at(-1) : undefined;
+    const lastText = fields.statement ? 'statement' : 'detail';
     const text = (name: string): string => (typeof fields[name] === 'string' ? fields[name] : '');
     return {
       time: text('timestamp'),
@@ -135,25 +138,9 @@ export const JSONLOG: LogFormat = {
       statement: text('statement'),
       application: isSpliced || cutKey === 'application_name' ? '' : text('application_name'),
       segment: '',
-      origin: [
-        'timestamp',
-        'user',
-        'dbname',
-        'remote_host',
-        'remote_port',
-        'session_id',
-        'line_num',
-        'vxid',
-        'txid',
-      ]
-        .map((name) => JSON.stringify(fields[name]))
-        .join(),
+      origin: JSON_ORIGIN.map((name) => JSON.stringify(fields[name])).join(),
       session: { id: text('session_id'), start: text('session_start') },
-      damage: isSpliced
-        ? 'spliced'
-        : cutKey === (fields.statement ? 'statement' : 'detail')
-          ? 'cut'
-          : undefined,
+      damage: isSpliced ? 'spliced' : cutKey === lastText ? 'cut' : undefined,
     };
   },
 };

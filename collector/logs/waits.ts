@@ -1,12 +1,12 @@
 import type { Stretch } from '../activity/account.js';
 import { conflicts } from '../engines/postgresql/lock-modes.js';
-import { RECOVERY, type Failure, type LogEvent, type Want } from './events.js';
+import { RECOVERY, type Failure, type LogEvent, type WantedLock } from './events.js';
 
 export type Outcome = Failure | 'acquired' | 'refused' | 'restart' | 'unknown' | 'ongoing';
 
 /** One wait for one lock, put together from the messages about it. */
 export interface LoggedWait
-  extends Want, Stretch, Pick<LogEvent, 'segment' | 'application' | 'statement' | 'rows'> {
+  extends WantedLock, Stretch, Pick<LogEvent, 'segment' | 'application' | 'statement' | 'rows'> {
   shape: string;
   /** When it was logged. The server lists every holder, also those whose mode is no obstacle. */
   holders: number[];
@@ -33,6 +33,12 @@ export interface Culprit {
 export const processKey = (segment: string, pid: number): string => `${segment} ${pid}`;
 export const lockKey = ({ segment, lock }: LoggedWait): string => `${segment} ${lock}`;
 
+/** The server gives a prepared transaction the pid 0. */
+export const nameOfProcess = (pid: number, segment: string, application: string | null): string =>
+  (pid === 0 ? 'a prepared transaction' : `pid ${pid}`) +
+  (segment && ` on ${segment}`) +
+  (application ? ` (${application})` : '');
+
 /** A holder that keeps a lock for less than this is only passing it on. */
 const TURN_MILLIS = 250;
 const MOST = { remembered: 5000, turns: 16, culprits: 16, depth: 8 };
@@ -46,7 +52,7 @@ export function keepLatest<V>(map: Map<string, V>, key: string, value: V): void 
 }
 
 /** Works out who was at the root of a wait, from the waits around it. */
-export class WaitMemory {
+export class WaitHistory {
   private readonly latest = new Map<string, LoggedWait>();
   /** For each lock, the waits that ended by getting it. */
   private readonly turns = new Map<string, LoggedWait[]>();

@@ -1,54 +1,40 @@
 import { distinct, largest } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
-import { summariseTime, type Load } from '../activity/summary.js';
+import { spanning } from '../activity/stretches.js';
+import { summariseUses, type Load } from '../activity/summary.js';
 import type { LoggedTime } from '../logs/logged-time.js';
 import type { Recording } from '../recording/reader.js';
-import { CountedDeadlocks } from './counted-deadlocks.js';
-import type { RecordedOptions } from './courses.js';
-import { extentOf, readRecordings } from './from-recordings.js';
 import { extentsOfLogs, readLogs } from './from-logs.js';
-import { LogOverlap } from './log-overlap.js';
+import { extentOf, readRecordings } from './from-recordings.js';
+import { MergedIncidents } from './merged-incidents.js';
 import { CHART_STEPS } from './peaks.js';
 import { needsExtent, periodOf, within, type PeriodOptions } from './period.js';
-import { Ranking } from './ranking.js';
+import type { RecordedOptions } from './recorded-incident.js';
 import type { Report } from './report.js';
 import { SeenPids } from './seen-pids.js';
-
-export interface AssembleOptions extends RecordedOptions, PeriodOptions {
-  stuckAfter?: number;
-}
 
 /** A step of the chart is searched for its busiest logged moment in parts of this length, or in this many. */
 const PARTS = { millis: 100, most: 1000 };
 
-const spanning = (extents: Stretch[]): Stretch => ({
-  from: Math.min(...extents.map(({ from }) => from)),
-  until: Math.max(...extents.map(({ until }) => until)),
-});
-
 export async function assembleReport(
   recordings: Recording[],
   logPaths: string[],
-  options: AssembleOptions,
+  options: RecordedOptions & PeriodOptions,
 ): Promise<Report> {
   const recorded = recordings.map(extentOf);
-  const known = [
-    ...recorded,
-    ...(logPaths.length > 0 && needsExtent(options) ? await extentsOfLogs(logPaths) : []),
-  ];
+  const logged = logPaths.length > 0 && needsExtent(options) ? await extentsOfLogs(logPaths) : [];
+  const known = [...recorded, ...logged];
   const wanted = periodOf(options, known.length > 0 ? spanning(known) : undefined);
-  const [ranking, counted] = [new Ranking(), new CountedDeadlocks()];
   const seen = recordings.length > 0 && logPaths.length > 0 ? new SeenPids() : undefined;
-  const overlap = new LogOverlap(ranking, counted, seen);
-  const read =
-    recordings.length > 0
-      ? readRecordings(recordings, wanted, { overlap, counted, seen }, options)
-      : undefined;
+  const merged = new MergedIncidents(seen);
+  const { ranking } = merged;
+  const read = recordings.length > 0 ? readRecordings(recordings, wanted, merged, options) : undefined;
   const recordedMillis = ranking.sessionMillis;
-  const logs = logPaths.length > 0 ? await readLogs(logPaths, wanted, overlap, options.showQuery) : undefined;
+  const logs = logPaths.length > 0 ? await readLogs(logPaths, wanted, merged, options.showQuery) : undefined;
   const timed = logs && (logs.hasTimes || !read) ? logs : undefined;
-  counted.finish(ranking, logs?.hasTimes ? spanning(logs.extents).until : undefined);
+  merged.finish(logs?.hasTimes ? spanning(logs.extents).until : undefined);
   const period = within(wanted, spanning([...recorded, ...(timed?.extents ?? [])]));
+  const periodMillis = Math.max(1, period.until - period.from);
   const load = read?.time.peaks.load(period) ?? Array.from({ length: CHART_STEPS }, (): Load => new Map());
   return {
     ...period,
@@ -56,15 +42,11 @@ export async function assembleReport(
       ...recordings.map(({ path }) => ({ name: path, format: 'recording' })),
       ...(logs?.sources ?? []),
     ],
-    hasTimes: read !== undefined || logs!.hasTimes,
+    hasTimes: timed?.hasTimes ?? true,
     totals: ranking.totals,
     incidents: ranking.incidents,
     load: timed ? withLoggedWaits(load, timed.time, period) : load,
-    time:
-      read?.time.summary() ??
-      summariseTime({
-        slots: [logs!.time.total({ ...period, until: Math.max(period.until, period.from + 1) })],
-      }),
+    time: read?.time.summary() ?? summariseUses([...logs!.time.uses.amounts], periodMillis),
     loggedMillis: read ? ranking.sessionMillis - recordedMillis : 0,
     notes: distinct([...(read?.notes ?? []), ...(logs?.notes ?? [])]),
   };

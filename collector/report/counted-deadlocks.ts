@@ -1,4 +1,3 @@
-import { remember } from '../../agent/collections.js';
 import type { Instance } from '../../agent/observation/types.js';
 import type { Stretch } from '../activity/account.js';
 import { idFrom } from '../telemetry/spans.js';
@@ -23,8 +22,7 @@ export interface KnownDeadlock extends Stretch {
 }
 
 /** A rise of one database's counter. */
-interface Step {
-  server: Server;
+interface Rise {
   database: string;
   clock: number;
   at: number;
@@ -48,7 +46,7 @@ const dueBy = ({ until, heldUntil = until }: KnownDeadlock): number => heldUntil
 export class CountedDeadlocks {
   private readonly runs: Run[] = [];
   private readonly current = new Map<string, Run>();
-  private readonly steps: Step[] = [];
+  private readonly rises: Rise[] = [];
   private readonly known: KnownDeadlock[] = [];
 
   /** Takes the verdicts of all the recordings, in order of time. */
@@ -57,7 +55,7 @@ export class CountedDeadlocks {
       if (!instance.deadlocks) continue;
       const counters = new Map(Object.entries(instance.deadlocks));
       const run = this.runOf(instance, counters, addresses);
-      const { server } = run;
+      const { clock } = instance;
       const earlier = run.readers.get(addresses);
       for (const database of new Set([...counters.keys(), ...(earlier?.keys() ?? [])])) {
         const [own, total] = [earlier && (earlier.get(database) ?? 0), counters.get(database) ?? 0];
@@ -66,19 +64,10 @@ export class CountedDeadlocks {
         // A counter that has gone down was reset, which another recording may have seen already.
         const base = own !== undefined && total < own && highest >= own ? 0 : highest;
         run.counters.set(database, Math.max(base, total));
-        const counted = total - base;
-        if (counted > 0)
-          this.steps.push({
-            server,
-            database,
-            clock: instance.clock,
-            at: takenAt,
-            unexplained: counted,
-            run,
-          });
+        if (total > base) this.rises.push({ run, database, clock, at: takenAt, unexplained: total - base });
       }
       run.readers.set(addresses, counters);
-      run.until = Math.max(run.until, instance.clock);
+      run.until = Math.max(run.until, clock);
     }
   }
 
@@ -93,17 +82,13 @@ export class CountedDeadlocks {
 
   /** Adds an incident for each that is left over. The logs, if any, go on to `loggedUntil`. */
   finish(ranking: Ranking, loggedUntil = -Infinity): void {
-    this.steps.sort((a, b) => a.clock - b.clock);
-    // Those that fit the fewest steps choose first.
+    this.rises.sort((a, b) => a.clock - b.clock);
+    // Those that fit the fewest rises choose first.
     const freedomOf = ({ databases, servers }: KnownDeadlock): number => (databases ? 0 : servers.length);
-    const unmatched = new Set(
-      this.known
-        .toSorted((a, b) => freedomOf(a) - freedomOf(b) || a.from - b.from)
-        .filter(
-          (known) =>
-            !this.explain(known, dueBy(known), (run) => run.from < known.until && known.from <= run.until),
-        ),
-    );
+    const unmatched = new Set<KnownDeadlock>();
+    for (const known of this.known.toSorted((a, b) => freedomOf(a) - freedomOf(b) || a.from - b.from))
+      if (!this.explain(known, dueBy(known), (run) => run.from < known.until && known.from <= run.until))
+        unmatched.add(known);
     // Those from just before a run may have been counted in it. It is certain where its counters began too low.
     for (const run of this.runs) {
       const earlier = this.known.filter(
@@ -116,55 +101,53 @@ export class CountedDeadlocks {
     }
     // What was counted while a log went on is in it, however late it was counted.
     for (const known of unmatched) if (known.isLogged) this.explain(known, loggedUntil, () => true);
-    for (const step of this.steps) addUnseen(step, ranking);
+    for (const rise of this.rises) addUnseen(rise, ranking);
   }
 
   private runOf(instance: Instance, counters: Map<string, number>, addresses: Addresses): Run {
     const { clock, server: address, identity } = instance;
     const key = addresses.keyOf({ instance }, identity ?? address);
-    if (this.current.get(key)?.readers.size === 0) this.current.delete(key);
-    return remember(this.current, key, () => {
-      const before = [...counters.values()].reduce((a, b) => a + b, 0);
-      const server = addresses.serverOf(instance);
-      const run = {
-        server,
-        from: clock,
-        until: clock,
-        before,
-        counters: new Map(counters),
-        readers: new Map(),
-      };
-      this.runs.push(run);
-      return run;
-    });
+    const current = this.current.get(key);
+    if (current && current.readers.size > 0) return current;
+    const run: Run = {
+      server: addresses.serverOf(instance),
+      from: clock,
+      until: clock,
+      before: [...counters.values()].reduce((a, b) => a + b, 0),
+      counters: new Map(counters),
+      readers: new Map(),
+    };
+    this.runs.push(run);
+    this.current.set(key, run);
+    return run;
   }
 
-  /** Takes it off the first step that can have counted it. */
+  /** Takes it off the first rise that can have counted it. */
   private explain(known: KnownDeadlock, until: number, fits: (run: Run) => boolean): boolean {
-    const [{ steps }, { servers, databases }] = [this, known];
+    const [{ rises }, { servers, databases }] = [this, known];
     // One that no look has missed yet was not counted in the last look that saw it.
     const from = known.until === Infinity ? known.from + 1 : known.from - READING_MILLIS;
-    for (let place = this.firstStepFrom(from), step; (step = steps[place]) && step.clock <= until; place++) {
-      if (step.unexplained === 0 || !servers.includes(step.server) || !fits(step.run)) continue;
-      if (databases && !databases.includes(step.database)) continue;
-      step.unexplained--;
+    for (let place = this.firstRiseFrom(from), rise; (rise = rises[place]) && rise.clock <= until; place++) {
+      if (rise.unexplained === 0 || !servers.includes(rise.run.server) || !fits(rise.run)) continue;
+      if (databases && !databases.includes(rise.database)) continue;
+      rise.unexplained--;
       return true;
     }
     return false;
   }
 
-  private firstStepFrom(time: number): number {
-    let [low, high] = [0, this.steps.length];
+  private firstRiseFrom(time: number): number {
+    let [low, high] = [0, this.rises.length];
     while (low < high) {
       const middle = (low + high) >> 1;
-      if (this.steps[middle]!.clock < time) low = middle + 1;
+      if (this.rises[middle]!.clock < time) low = middle + 1;
       else high = middle;
     }
     return low;
   }
 }
 
-function addUnseen({ server, database, at, unexplained }: Step, ranking: Ranking): void {
+function addUnseen({ run: { server }, database, at, unexplained }: Rise, ranking: Ranking): void {
   ranking.addAlike(unexplained, (index) => ({
     id: idFrom(`${server.name} ${database} ${at}${index > 0 ? ` ${index}` : ''}`, 12),
     kind: 'deadlock',

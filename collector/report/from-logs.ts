@@ -1,14 +1,16 @@
 import { existsSync } from 'node:fs';
+import { remember } from '../../agent/collections.js';
 import { InputError } from '../../agent/errors.js';
 import type { Stretch } from '../activity/account.js';
+import { spanning } from '../activity/stretches.js';
 import { notesOn, refuseUnreadable } from '../logs/coverage.js';
-import { Joiner } from '../logs/joiner.js';
 import { LogFile } from '../logs/log-file.js';
-import type { LoggedTime } from '../logs/logged-time.js';
+import { LoggedTime } from '../logs/logged-time.js';
 import { canBeReadTwice, readInOrder } from '../logs/merge.js';
+import { ServerJoiner } from '../logs/server-joiner.js';
 import type { ShowQuery } from '../text/redact.js';
-import { tell } from './log-incidents.js';
-import type { LogOverlap } from './log-overlap.js';
+import { pastIncidentOf } from './log-incidents.js';
+import type { MergedIncidents } from './merged-incidents.js';
 import type { Report } from './report.js';
 
 const extentsOf = (files: LogFile[]): Stretch[] => files.filter(({ from }) => !Number.isNaN(from));
@@ -23,24 +25,28 @@ export async function extentsOfLogs(paths: string[]): Promise<Stretch[]> {
   return extentsOf(files);
 }
 
-/** Reads the logs once. Their incidents go to `overlap`. */
+/** Reads the logs once. Their incidents go to `merged`. */
 export async function readLogs(
   paths: string[],
   period: Stretch,
-  overlap: LogOverlap,
+  merged: MergedIncidents,
   showQuery: ShowQuery,
 ): Promise<Pick<Report, 'sources' | 'notes' | 'hasTimes'> & { extents: Stretch[]; time: LoggedTime }> {
   const files = paths.map((path) => new LogFile(path));
-  const waited = { from: Infinity, until: -Infinity };
-  const joiner = new Joiner(period, (incident) => {
-    const { told, draw } = tell(incident, showQuery);
-    waited.from = Math.min(waited.from, told.from);
-    waited.until = Math.max(waited.until, told.until);
-    overlap.addLogged(told, draw, extentsOf(files).length > 0);
-  });
-  await readInOrder(files, (event) => joiner.add(event));
-  joiner.finish();
-  overlap.finish();
+  const time = new LoggedTime();
+  let waited: Stretch | undefined;
+  // A pid or a lock of one server means nothing on another.
+  const joiners = new Map<number, ServerJoiner>();
+  const joinerFor = (server: number): ServerJoiner =>
+    new ServerJoiner(period, time, (incident) => {
+      const { past, draw } = pastIncidentOf(incident, server, showQuery);
+      waited = spanning([past, waited ?? past]);
+      merged.addLogged(past, draw, extentsOf(files).length > 0);
+    });
+  await readInOrder(files, (event) =>
+    remember(joiners, event.server, () => joinerFor(event.server)).add(event),
+  );
+  for (const joiner of joiners.values()) joiner.finish();
   refuseUnreadable(files);
   const hasTimes = extentsOf(files).length > 0;
   if (!hasTimes && (period.from > -Infinity || period.until < Infinity))
@@ -51,11 +57,8 @@ export async function readLogs(
     sources: files.flatMap(({ name, format }) => (format ? { name, format: format.name } : [])),
     hasTimes,
     // A wait began before its first message.
-    extents: [
-      ...extentsOf(files),
-      ...(waited.from <= waited.until ? [waited] : hasTimes ? [] : [{ from: 0, until: 0 }]),
-    ],
-    time: joiner.time,
+    extents: [...extentsOf(files), ...(waited ? [waited] : hasTimes ? [] : [{ from: 0, until: 0 }])],
+    time,
     notes: notesOn(files, hasTimes),
   };
 }

@@ -1,5 +1,6 @@
 import { distinct } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
+import { clipped, spanning } from '../activity/stretches.js';
 import { addTo } from '../activity/use-table.js';
 import { judgeAll, type RecordedUpdate } from '../recording/cursor.js';
 import type { Recording } from '../recording/reader.js';
@@ -7,13 +8,12 @@ import { Skimmer } from '../recording/skimmer.js';
 import { count, duration } from '../text/words.js';
 import { linked } from '../verdict/plain.js';
 import { namedServers } from '../verdict/verdict.js';
-import type { CountedDeadlocks } from './counted-deadlocks.js';
-import { Courses, type RecordedOptions } from './courses.js';
-import type { LogOverlap } from './log-overlap.js';
+import { ChargedTime } from './charged-time.js';
+import { IncidentFollower } from './incident-follower.js';
+import type { MergedIncidents } from './merged-incidents.js';
 import { ProbedWaits } from './probed-waits.js';
-import { RecordedIncidents } from './recorded-incidents.js';
+import { OpenIncidents, type RecordedOptions } from './recorded-incident.js';
 import { RecordedTime } from './recorded-time.js';
-import type { SeenPids } from './seen-pids.js';
 import { Addresses, Servers } from './servers.js';
 
 const BLIND_SPOTS_KEPT = 10;
@@ -21,17 +21,11 @@ const CHANGES_KEPT = 20;
 /** What is known of a moment may change for this long, and then for some looks, until its probe events have come. */
 const UNSETTLED = { millis: 10_000, looks: 3 };
 
-type Options = RecordedOptions & { stuckAfter?: number };
-
-/** What the recordings of a report share with its logs. */
-export interface Ledgers {
-  overlap: LogOverlap;
-  counted: CountedDeadlocks;
-  seen: SeenPids | undefined;
-}
-
-interface Shared extends Ledgers {
-  courses: Courses;
+/** What all the recordings of a report add to. */
+interface Shared {
+  merged: MergedIncidents;
+  open: OpenIncidents;
+  charged: ChargedTime;
   time: RecordedTime;
   probed: ProbedWaits;
 }
@@ -39,7 +33,7 @@ interface Shared extends Ledgers {
 export const extentOf = ({ startedAt, endedAt }: Recording): Stretch => ({ from: startedAt, until: endedAt });
 
 /** A period of one recording, which is read a look at a time. */
-class Reading {
+class RecordingPass {
   /** Undefined at the end. */
   upcoming: RecordedUpdate | undefined;
   /** Of the last few looks. */
@@ -49,7 +43,7 @@ class Reading {
   private readonly blindSpots = new Set<string>();
   private readonly unseenMillis = new Map<string, number>();
   private readonly changes: string[] = [];
-  private incidents: RecordedIncidents | undefined;
+  private follower: IncidentFollower | undefined;
   private lastAt: number | undefined;
   private gapMillis = 0;
 
@@ -57,30 +51,24 @@ class Reading {
     private readonly recording: Recording,
     private readonly period: Stretch,
     private readonly addresses: Addresses,
-    private readonly options: Options,
+    private readonly options: RecordedOptions,
   ) {
     this.skimmer = new Skimmer(recording, period);
     this.steps = judgeAll(recording, options.stuckAfter, period, this.skimmer);
     this.advance();
   }
 
-  get notes(): string[] {
+  get notes(): (string | false)[] {
     const { recording, lastAt, gapMillis, skimmer } = this;
     return [
       ...this.changes.slice(0, CHANGES_KEPT),
-      ...(this.changes.length > CHANGES_KEPT
-        ? [`${recording.path} has more changes of server than these.`]
-        : []),
+      this.changes.length > CHANGES_KEPT && `${recording.path} has more changes of server than these.`,
       ...recording.warnings.map((warning) => `${warning}.`),
-      ...(lastAt === undefined ? [`${recording.path} has no look in this period.`] : []),
-      ...(gapMillis > 0
-        ? [`${recording.path} has gaps of ${duration(gapMillis)} in all, which were not recorded.`]
-        : []),
-      ...(skimmer.skipped > 0
-        ? [
-            `Where nothing was stuck, the time is estimated from a sample, which leaves out ${count(skimmer.skipped, 'look')}.`,
-          ]
-        : []),
+      lastAt === undefined && `${recording.path} has no look in this period.`,
+      gapMillis > 0 &&
+        `${recording.path} has gaps of ${duration(gapMillis)} in all, which were not recorded.`,
+      skimmer.skipped > 0 &&
+        `Where nothing was stuck, the time is estimated from a sample, which leaves out ${count(skimmer.skipped, 'look')}.`,
       ...[...this.unseenMillis].map(
         ([server, millis]) => `${server} could not be read for ${duration(millis)}.`,
       ),
@@ -98,14 +86,10 @@ class Reading {
     const millis = takenAt - (this.lastAt ?? takenAt);
     if (followsGap) this.gapMillis += millis;
     addresses.next(verdict);
-    this.incidents ??= new RecordedIncidents(
-      shared,
-      addresses,
-      followsGap ? takenAt : period.from,
-      this.options,
-    );
-    this.incidents.next(this.upcoming);
-    for (const part of [shared.time, shared.counted, shared.probed, shared.seen])
+    const chargedFrom = followsGap ? takenAt : period.from;
+    this.follower ??= new IncidentFollower(shared, addresses, chargedFrom, this.options);
+    this.follower.next(this.upcoming);
+    for (const part of [shared.time, shared.merged.counted, shared.probed, shared.merged.seen])
       part?.next(verdict, addresses);
     for (const { server, failure } of verdict.instances)
       if (failure !== null && !followsGap) addTo(this.unseenMillis, server, millis);
@@ -123,12 +107,12 @@ class Reading {
     const why = next
       ? 'recording broke off'
       : `${period.until < recording.endedAt ? 'period' : 'recording'} ended`;
-    this.incidents.finish(`It was still going on when the ${why}.`);
-    shared.counted.breakOff(addresses);
-    [this.incidents, this.times] = [undefined, []];
+    this.follower.finish(`It was still going on when the ${why}.`);
+    shared.merged.counted.breakOff(addresses);
+    [this.follower, this.times] = [undefined, []];
   }
 
-  private advance(probed?: ProbedWaits): Reading['upcoming'] {
+  private advance(probed?: ProbedWaits): RecordingPass['upcoming'] {
     for (let step = this.steps.next(); !step.done; step = this.steps.next()) {
       if ('verdict' in step.value) return (this.upcoming = step.value);
       probed?.add(step.value.events, this.addresses);
@@ -141,45 +125,42 @@ class Reading {
 export function readRecordings(
   recordings: Recording[],
   period: Stretch,
-  ledgers: Ledgers,
-  options: Options,
+  merged: MergedIncidents,
+  options: RecordedOptions,
 ): { time: RecordedTime; notes: string[] } {
   const servers = new Servers();
   // The order of the arguments must not decide a server's name.
-  const readings = recordings
+  const passes = recordings
     .toSorted((a, b) => a.startedAt - b.startedAt || b.endedAt - a.endedAt || a.path.localeCompare(b.path))
-    .map((recording) => new Reading(recording, period, new Addresses(servers), options));
-  const extent = {
-    from: Math.max(period.from, Math.min(...recordings.map(({ startedAt }) => startedAt))),
-    until: Math.min(period.until, Math.max(...recordings.map(({ endedAt }) => endedAt))),
-  };
-  const names = readings
+    .map((recording) => new RecordingPass(recording, period, new Addresses(servers), options));
+  const extent = clipped(period, spanning(recordings.map(extentOf)));
+  const names = passes
     .flatMap(({ upcoming }) => (upcoming ? namedServers(upcoming.verdict) : []))
     .map((instance) => servers.identify(instance, undefined).name);
   const isSeveral = distinct(names).length > 1;
-  const courses = new Courses(ledgers.overlap, options);
-  const time = new RecordedTime(extent, courses, ({ name }) => (isSeveral ? ` on ${name}` : ''));
-  const probed = new ProbedWaits({ ...ledgers, courses, time }, extent);
-  const shared = { ...ledgers, courses, time, probed };
+  const [open, charged] = [new OpenIncidents(merged, options), new ChargedTime()];
+  const time = new RecordedTime(extent, charged, ({ name }) => (isSeveral ? ` on ${name}` : ''));
+  const probed = new ProbedWaits({ merged, charged, time }, extent);
+  const shared = { merged, open, charged, time, probed };
   const settle = (before: number): void => {
     probed.settle(before);
     // A wait that ends later may have begun earlier.
-    for (const part of [time, courses]) part.settle(before - UNSETTLED.millis);
+    for (const part of [time, charged]) part.settle(before - UNSETTLED.millis);
   };
-  const dueAt = ({ upcoming }: Reading): number => upcoming?.verdict.takenAt ?? Infinity;
+  const dueAt = ({ upcoming }: RecordingPass): number => upcoming?.verdict.takenAt ?? Infinity;
   for (let settledAt = -Infinity; ;) {
-    const reading = readings.reduce((a, b) => (dueAt(b) < dueAt(a) ? b : a));
-    const now = dueAt(reading);
+    const pass = passes.reduce((a, b) => (dueAt(b) < dueAt(a) ? b : a));
+    const now = dueAt(pass);
     if (now === Infinity) break;
-    reading.step(shared);
-    const before = Math.min(now, ...readings.flatMap(({ times }) => times)) - UNSETTLED.millis;
+    pass.step(shared);
+    const before = Math.min(now, ...passes.flatMap(({ times }) => times)) - UNSETTLED.millis;
     if (Math.abs(before - settledAt) >= UNSETTLED.millis / 2) settle((settledAt = before));
   }
   settle(Infinity);
-  courses.finish();
+  open.finish();
   const notes = [
-    ...readings.flatMap(({ notes: own }) => own),
-    courses.hasOlderWaits &&
+    ...passes.flatMap(({ notes: own }) => own),
+    open.hasOlderWaits &&
       'Some waits began before the first look. Their ages count from their start, but their cost only from that look.',
     probed.hasLost && 'The probes missed some events, so some brief waits are left out.',
   ];

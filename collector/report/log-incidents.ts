@@ -2,7 +2,7 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import { shown, type Waiters } from '../activity/waiter-tally.js';
 import type { LoggedIncident, LoggedRoot } from '../logs/logged-incident.js';
-import type { Outcome } from '../logs/waits.js';
+import { nameOfProcess, type Outcome } from '../logs/waits.js';
 import { idFrom } from '../telemetry/spans.js';
 import type { ShowQuery } from '../text/redact.js';
 import { capitalised, count, listOf } from '../text/words.js';
@@ -28,23 +28,23 @@ const OUTCOMES: Record<Outcome, string> = {
   ongoing: 'went on past the period',
 };
 
-/** The server gives a prepared transaction the pid 0. */
-export const nameOfProcess = (pid: number, segment: string, application: string | null): string =>
-  (pid === 0 ? 'a prepared transaction' : `pid ${pid}`) +
-  (segment && ` on ${segment}`) +
-  (application ? ` (${application})` : '');
+/** A process of which a log or a probe tells little more than its pid. */
+export const processRoot = (pid: number, segment: string, application: string | null): Root => ({
+  name: nameOfProcess(pid, segment, application),
+  pid: pid || null,
+  application,
+  state: null,
+  statement: null,
+  lockStatement: null,
+  lockNote: null,
+  isSuspect: false,
+});
 
-function holderOf(
-  { pid, segment, took, isSuspect }: LoggedRoot,
-  { cancelled }: LoggedIncident,
-  showQuery: ShowQuery,
-): Root {
+function holderOf(holder: LoggedRoot, { cancelled }: LoggedIncident, showQuery: ShowQuery): Root {
+  const { pid, segment, took, isSuspect } = holder;
   const victim = cancelled.get(pid);
-  const application = (took ?? victim)?.application ?? null;
   return {
-    name: nameOfProcess(pid, segment, application),
-    pid: pid || null,
-    application,
+    ...processRoot(pid, segment, (took ?? victim)?.application ?? null),
     state: isSuspect ? 'held the lock with others, in a mode that the log does not give' : null,
     statement: shown(victim?.statement, showQuery),
     lockStatement: shown(took?.statement, showQuery),
@@ -53,12 +53,10 @@ function holderOf(
   };
 }
 
-function endingOf(
-  { outcomes, cycle, cancelled, segment, isRecovery }: LoggedIncident,
-  isQueue: boolean,
-): Ending {
-  if (cycle) {
-    const { pid, application } = cycle[0]!;
+function endingOf(incident: LoggedIncident, isQueue: boolean): Ending {
+  const { outcomes, cycle, cancelled, segment, isRecovery } = incident;
+  if (cycle?.[0]) {
+    const { pid, application } = cycle[0];
     const victim = pid ? `the statement of ${nameOfProcess(pid, segment, application)}` : 'a statement';
     return { kind: 'deadlock-broken', text: `The server cancelled ${victim}.` };
   }
@@ -74,41 +72,39 @@ function endingOf(
   const text = `${listOf(clauses, clauses.length)}.`;
   if (outcomes.has('ongoing')) return { kind: 'ongoing', text };
   if (outcomes.has('unknown')) return { kind: 'unknown', text };
+  if (isQueue) return { kind: 'drained', text };
   // Those behind a waiter that gave up get the lock too, so that does not show that the root let go.
-  if (outcomes.size > 1 || !outcomes.has('acquired'))
-    return { kind: isQueue ? 'drained' : 'waiters-left', text };
-  return { kind: isQueue ? 'drained' : 'released', text };
+  return { kind: outcomes.size === 1 && outcomes.has('acquired') ? 'released' : 'waiters-left', text };
 }
 
-export function tell(
+/** `server` is its number among the servers whose logs are read together. */
+export function pastIncidentOf(
   incident: LoggedIncident,
+  server: number,
   showQuery: ShowQuery,
-): { told: PastIncident; draw: () => Picture } {
+): { past: PastIncident; draw: () => Picture } {
   const { tally, cycle, turns, segment, isRecovery } = incident;
   const { from, until, sessions, sessionMillis } = tally;
   const waiters = tally.waiters(showQuery);
   const blocked = [...waiters.values()];
   if (isRecovery) for (const group of blocked) if (group.pids.length === 0) group.application = 'recovery';
   const holders = [...incident.roots.values()].sort((a, b) => b.millis - a.millis);
+  const mostMillis = holders[0]?.millis ?? 0;
   const isQueue =
     !cycle &&
     turns.waits >= TURNS_OF_A_QUEUE &&
     holders.length > 1 &&
-    2 * holders[0]!.millis <= sessionMillis &&
+    2 * mostMillis <= sessionMillis &&
     2 * turns.millis > sessionMillis;
   const roots: Root[] = cycle
     ? cycle.map(({ pid, application, statement, waitsFor }) => ({
-        name: pid ? nameOfProcess(pid, segment, application) : 'a session',
-        pid: pid || null,
-        application,
+        ...processRoot(pid, segment, application),
+        ...(!pid && { name: 'a session' }),
         state: `waits for ${waitsFor}`,
         statement: shown(statement, showQuery),
-        lockStatement: null,
-        lockNote: null,
-        isSuspect: false,
       }))
     : holders
-        .filter(({ millis }) => !isQueue && millis >= SMALLEST_ROOT_SHARE * holders[0]!.millis)
+        .filter(({ millis }) => !isQueue && millis >= SMALLEST_ROOT_SHARE * mostMillis)
         .slice(0, LIMITS.roots)
         .map((holder) => holderOf(holder, incident, showQuery));
   const takers = groupBy(
@@ -116,8 +112,8 @@ export function tell(
     ({ application, shape }) => `${application} ${shape}`,
   );
   const kind = cycle ? 'deadlock' : isQueue ? 'contended' : 'blocked';
-  const told: PastIncident = {
-    id: idFrom(`${kind} ${from} ${blocked[0]!.pids[0]}${incident.key}`, 12),
+  const past: PastIncident = {
+    id: idFrom(`${kind} ${from} ${blocked[0]!.pids[0]}${server > 0 ? ` ${server}` : ''}`, 12),
     kind,
     source: 'log',
     server: null,
@@ -131,11 +127,9 @@ export function tell(
     ending: endingOf(incident, isQueue),
     prevention: null,
   };
-  return {
-    told,
-    draw: () =>
-      cycle ? cyclePicture(told.roots, cycle.length) : queuePicture(told, waiters, incident.behind),
-  };
+  const draw = (): Picture =>
+    cycle ? cyclePicture(past.roots, cycle.length) : queuePicture(past, waiters, incident.behind);
+  return { past, draw };
 }
 
 function summaryOf(
@@ -197,23 +191,12 @@ function queuePicture(
   ];
   const keys = [...waiters.keys()].slice(0, BOXES.waiters);
   const groups = [...waiters.values()];
+  const boxes = groups.slice(0, keys.length).map(({ sessions, application, waitsFor, statement }, index) => {
+    const who = count(sessions, 'session') + (application ? ` (${application})` : '');
+    return box(`w${index}`, [who, `waited for ${waitsFor}`, statement], false);
+  });
   return {
-    boxes: [
-      ...heads,
-      ...groups
-        .slice(0, keys.length)
-        .map(({ sessions, application, waitsFor, statement }, index) =>
-          box(
-            `w${index}`,
-            [
-              count(sessions, 'session') + (application ? ` (${application})` : ''),
-              `waited for ${waitsFor}`,
-              statement,
-            ],
-            false,
-          ),
-        ),
-    ],
+    boxes: [...heads, ...boxes],
     arrows: keys.flatMap((key, index) => {
       const ahead = keys.indexOf(behind.get(key) ?? '');
       if (ahead >= 0 && behind.get(keys[ahead]!) !== key)

@@ -1,6 +1,6 @@
 import { remember } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
-import type { Load } from '../activity/summary.js';
+import { totalOf, type Load } from '../activity/summary.js';
 import { addTo } from '../activity/use-table.js';
 import type { TimeKind } from '../activity/use.js';
 import type { Server } from './servers.js';
@@ -9,7 +9,6 @@ export const CHART_STEPS = 120;
 
 type Sessions = Map<TimeKind, number>;
 
-export const totalOf = (load: Load): number => [...(load?.values() ?? [])].reduce((a, b) => a + b, 0);
 const busier = (a: Sessions | undefined, b: Sessions): Sessions => (a && totalOf(a) >= totalOf(b) ? a : b);
 
 /** The numbers of those of `count` equal parts of `whole` that are nearest to a stretch. */

@@ -1,5 +1,6 @@
 import { InputError } from '../../agent/errors.js';
 import type { Stretch } from '../activity/account.js';
+import { clipped } from '../activity/stretches.js';
 import { clockTimes } from '../recording/moment.js';
 import { millisIn } from '../text/durations.js';
 
@@ -8,11 +9,11 @@ export interface PeriodOptions {
   until?: string;
 }
 
-const HALF_A_DAY_MILLIS = 43_200_000;
+const DAY_MILLIS = 86_400_000;
 const hasDate = (text: string): boolean => /^\s*\d{4}-/.test(text);
 const iso = (time: number): string => new Date(time).toISOString();
 
-export const describeExtent = ({ from, until }: Stretch): string => `from ${iso(from)} to ${iso(until)}`;
+const describeExtent = ({ from, until }: Stretch): string => `from ${iso(from)} to ${iso(until)}`;
 
 /** Whether a bound means something only once it is known when the input starts and ends. */
 export const needsExtent = ({ since, until }: PeriodOptions): boolean =>
@@ -20,14 +21,9 @@ export const needsExtent = ({ since, until }: PeriodOptions): boolean =>
 
 /** What `--since` and `--until` mean. A bound may lie outside the input. */
 export function periodOf({ since, until }: PeriodOptions, extent: Stretch = { from: 0, until: 0 }): Stretch {
-  const period = {
-    from: since === undefined ? -Infinity : boundOf(since.trim(), extent).time,
-    until: Infinity,
-  };
-  if (until !== undefined) {
-    const { time, slack } = boundOf(until.trim(), extent);
-    period.until = time + slack;
-  }
+  const first = since === undefined ? undefined : boundOf(since.trim(), extent);
+  const last = until === undefined ? undefined : boundOf(until.trim(), extent);
+  const period = { from: first?.time ?? -Infinity, until: last ? last.time + last.slack : Infinity };
   if (period.from > period.until)
     throw new InputError(`--since is after --until: the period would run ${describeExtent(period)}`);
   return period;
@@ -35,10 +31,10 @@ export function periodOf({ since, until }: PeriodOptions, extent: Stretch = { fr
 
 /** The part of the input that is in the period. */
 export function within(period: Stretch, extent: Stretch): Stretch {
-  const [from, until] = [Math.max(period.from, extent.from), Math.min(period.until, extent.until)];
-  if (from > until)
+  const part = clipped(period, extent);
+  if (part.from > part.until)
     throw new InputError(`nothing is in that period: the input runs ${describeExtent(extent)}`);
-  return { from, until };
+  return part;
 }
 
 function boundOf(text: string, extent: Stretch): { time: number; slack: number } {
@@ -52,7 +48,7 @@ function boundOf(text: string, extent: Stretch): { time: number; slack: number }
   }
   const near = { startedAt: from, endedAt: until };
   if (/^\d{4}-\d\d-\d\d$/.test(text))
-    return { time: clockTimes(`${text} 00:00`, near)[0]!.time, slack: 2 * HALF_A_DAY_MILLIS - 1 };
+    return { time: clockTimes(`${text} 00:00`, near)[0]!.time, slack: DAY_MILLIS - 1 };
   const distance = ({ time, slack }: { time: number; slack: number }): number =>
     Math.max(0, from - time - slack, time - until);
   const [nearest, next] = clockTimes(text, near).sort((a, b) => distance(a) - distance(b));

@@ -3,22 +3,22 @@ import type { LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 import type { Stretch } from '../activity/account.js';
 import { applicationNameOf } from '../activity/sample.js';
 import { sessionIdOf } from '../activity/sessions.js';
+import { clipped } from '../activity/stretches.js';
 import { addTo } from '../activity/use-table.js';
 import type { Use } from '../activity/use.js';
+import { WaiterTally } from '../activity/waiter-tally.js';
 import { applicationOf } from '../graph/describe.js';
-import { conflicts } from '../engines/postgresql/lock-modes.js';
 import { ownerOf, type Node } from '../graph/node.js';
 import { idFrom } from '../telemetry/spans.js';
 import { count, listOf } from '../text/words.js';
 import { Grants } from '../tracing/grants.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
-import type { CountedDeadlocks } from './counted-deadlocks.js';
-import type { Courses } from './courses.js';
-import type { LogOverlap } from './log-overlap.js';
+import type { ChargedTime } from './charged-time.js';
+import { processRoot } from './log-incidents.js';
+import type { MergedIncidents } from './merged-incidents.js';
 import type { RecordedTime } from './recorded-time.js';
 import { LIMITS, type Root } from './report.js';
 import type { Addresses, Server } from './servers.js';
-import { WaiterTally } from '../activity/waiter-tally.js';
 
 /** Waits for the same thing that are this close belong together. */
 const LINGER_MILLIS = 10_000;
@@ -30,8 +30,6 @@ const ABORT_MILLIS = 100;
 const TURNS = { pauseMillis: 50, millis: 2000 };
 const ROW_LOCKS = /^(tuple|transactionid|spectoken|speculative token)$/;
 
-type Process = Pick<Root, 'pid' | 'application'>;
-
 /** Its stretch is on the recorder's clock. */
 interface ProbedWait extends Stretch {
   event: LockEvent;
@@ -39,7 +37,7 @@ interface ProbedWait extends Stretch {
   session: string;
   /** As a look saw it, if one did. */
   node: Node | undefined;
-  holders: Process[];
+  holders: Root[];
 }
 
 interface Group {
@@ -48,63 +46,58 @@ interface Group {
   subject: string;
   tally: WaiterTally;
   outcomes: Map<string, number>;
-  holders: Map<number | null, Process>;
+  holders: Map<number | null, Root>;
   victim?: ProbedWait;
 }
 
 /** What one recording's events need from its looks and from its earlier events. */
-class Source {
+class ProbedRecording {
   readonly grants = new Grants();
   readonly obstacles = new Map<string, LockEvent[]>();
   verdicts: LinkedVerdict[] = [];
 }
 
-const nameOf = ({ pid, application }: Process): string =>
-  `pid ${pid}${application ? ` (${application})` : ''}`;
+const sessionApplicationOf = (node?: Node): string | null => (node && applicationOf(ownerOf(node))) || null;
 
 /** Makes incidents of the lock waits that probes timed, and that are in no incident that looks saw. */
 export class ProbedWaits {
   /** Whether the probes missed events. */
   hasLost = false;
-  private readonly sources = new Map<Addresses, Source>();
-  private readonly latest = new Map<string, { time: number; source: Source }>();
+  private readonly sources = new Map<Addresses, ProbedRecording>();
+  private readonly latest = new Map<string, { time: number; source: ProbedRecording }>();
   private readonly recent: ProbedWait[] = [];
   /** For each session: when its last wait that looks saw ended, and when the last turn after that did. */
   private readonly seenUntil = new Map<string, Stretch>();
   private readonly groups = new Map<string, Group>();
 
   constructor(
-    private readonly shared: {
-      courses: Courses;
-      counted: CountedDeadlocks;
-      overlap: LogOverlap;
-      time: RecordedTime;
-    },
+    private readonly shared: { merged: MergedIncidents; charged: ChargedTime; time: RecordedTime },
     private readonly period: Stretch,
   ) {}
 
   next(verdict: LinkedVerdict, addresses: Addresses): void {
-    const source = remember(this.sources, addresses, () => new Source());
+    const source = remember(this.sources, addresses, () => new ProbedRecording());
     source.verdicts = [...source.verdicts.slice(-1), verdict];
   }
 
   add(events: ProbeEvent[], addresses: Addresses): void {
-    const source = remember(this.sources, addresses, () => new Source());
+    const source = remember(this.sources, addresses, () => new ProbedRecording());
     const { grants, obstacles, verdicts } = source;
     const nodes = new Map(verdicts.flatMap(({ nodes: all }) => all.map((node) => [node.id, node])));
-    const processOf = ({ server, pid }: LockEvent): Process => {
-      const node = nodes.get(`${server}/${pid}`);
-      return { pid, application: (node && applicationOf(ownerOf(node))) || null };
-    };
+    const holderOf = ({ server, pid }: LockEvent): Root => ({
+      ...processRoot(pid, '', sessionApplicationOf(nodes.get(`${server}/${pid}`))),
+      state: 'held the lock when a wait began',
+    });
     for (const event of events) {
       grants.add(event);
       this.hasLost ||= event.event === 'lost';
       if (!('key' in event) || !event.tag) continue;
       const id = `${event.server}/${event.pid}`;
-      if (event.event === 'wait') obstacles.set(id, obstaclesTo(event, grants));
+      // Grants are known only where the recorder probed them too.
+      if (event.event === 'wait') obstacles.set(id, grants.inWayOf(event, LIMITS.roots));
       const instance = verdicts.at(-1)?.instances.find(({ server }) => server === event.server);
       if (event.waitedUs === undefined || !instance) continue;
-      const holders = (obstacles.get(id) ?? []).map(processOf);
+      const holders = (obstacles.get(id) ?? []).map(holderOf);
       obstacles.delete(id);
       const [server, node] = [addresses.serverOf(instance), nodes.get(id)];
       const [process, until] = [addresses.keyOf({ instance }, id), event.time - server.aheadMillis];
@@ -132,7 +125,7 @@ export class ProbedWaits {
 
   private isInIncident({ session, event, from, until }: ProbedWait): boolean {
     const seen = this.seenUntil.get(session);
-    if (this.shared.courses.chargedMillis(session, { from, until }) > 0)
+    if (this.shared.charged.millisIn(session, { from, until }) > 0)
       this.seenUntil.set(session, { from: until, until });
     else if (
       seen &&
@@ -146,16 +139,14 @@ export class ProbedWaits {
   }
 
   private place(wait: ProbedWait, victims: ProbedWait[]): void {
-    const { courses, time } = this.shared;
+    const { charged, time } = this.shared;
     const { event, server, session, node, holders } = wait;
-    const part = {
-      from: Math.max(wait.from, this.period.from),
-      until: Math.min(wait.until, this.period.until),
-    };
+    const part = clipped(wait, this.period);
     if (part.from >= part.until || this.isInIncident(wait)) return;
     const subject = ROW_LOCKS.test(event.type) ? 'rows' : event.object;
+    const waitedMillis = wait.until - wait.from;
     const sampled = time.takeSample(session, event.tag, {
-      from: event.time - (wait.until - wait.from),
+      from: event.time - waitedMillis,
       until: event.time,
     });
     const use: Use = sampled ?? {
@@ -164,10 +155,10 @@ export class ProbedWaits {
       statement: '(seen only by probes)',
       application: node ? applicationNameOf(ownerOf(node)) : '(unnamed)',
       object: `${subject}${node?.backend?.database ? ` in ${node.backend.database}` : ''}${time.placeOf(server)}`,
-      root: holders.length === 1 ? nameOf(holders[0]!) + time.placeOf(server) : null,
+      root: holders.length === 1 ? holders[0]!.name + time.placeOf(server) : null,
       rootStatement: null,
     };
-    time.add({ ...use }, part.until - part.from);
+    time.uses.add({ ...use }, part.until - part.from);
     time.peaks.add(server, part, new Map([['Lock', 1]]));
 
     const victim = victims.includes(wait)
@@ -178,7 +169,7 @@ export class ProbedWaits {
             wait.from < other.until &&
             other.until <= wait.until &&
             wait.until < other.until + ABORT_MILLIS &&
-            courses.chargedMillis(other.session, other) === 0,
+            charged.millisIn(other.session, other) === 0,
         );
     const key = `${server.id} ${victim ? `${victim.session} ${victim.until}` : subject}`;
     const before = this.groups.get(key);
@@ -199,11 +190,11 @@ export class ProbedWaits {
       ...part,
       session,
       pid: event.pid,
-      application: (node && applicationOf(ownerOf(node))) || null,
+      application: sessionApplicationOf(node),
       query: sampled?.statement ?? null,
       shape: sampled?.statement ?? '',
       waitsFor: subject === 'rows' ? subject : `${event.mode} on ${subject}`,
-      waitedMillis: wait.until - wait.from,
+      waitedMillis,
     });
   }
 
@@ -212,40 +203,30 @@ export class ProbedWaits {
     this.groups.delete(key);
     const { from, until, sessions, sessionMillis } = tally;
     const waits = [...outcomes.values()].reduce((a, b) => a + b, 0);
-    const failed = victim && {
-      pid: victim.event.pid,
-      application: (victim.node && applicationOf(victim.node)) || null,
-    };
+    const failed =
+      victim && processRoot(victim.event.pid, '', (victim.node && applicationOf(victim.node)) || null);
     const deadlock = victim && { from: victim.event.time, until: victim.event.time, servers: [server] };
-    if (deadlock) this.shared.counted.know(deadlock);
+    if (deadlock) this.shared.merged.counted.know(deadlock);
     const endings = [...outcomes].map(
       ([outcome, amount]) =>
         `${count(amount, 'wait')} ${outcome === 'granted' ? 'got the lock' : `failed (${outcome})`}`,
     );
-    this.shared.overlap.addRecorded(
+    this.shared.merged.addRecorded(
       {
         id: idFrom(`${server.name} ${key} ${from}`, 12),
         kind: victim ? 'deadlock' : 'blocked',
         source: 'recording',
         server: server.name,
         summary: failed
-          ? `Probes saw ${nameOf(failed)} in a deadlock over ${subject}, which was too brief for the looks.`
+          ? `Probes saw ${failed.name} in a deadlock over ${subject}, which was too brief for the looks.`
           : `Probes timed ${count(waits, 'brief wait')} of ${count(sessions, 'session')} for ${subject}.`,
         ...{ from, until, sessions, sessionMillis },
-        roots: (failed ? [failed] : [...holders.values()]).map((process) => ({
-          name: nameOf(process),
-          ...process,
-          state: failed ? `waits for ${subject}` : 'held the lock when a wait began',
-          statement: null,
-          lockStatement: null,
-          lockNote: null,
-          isSuspect: false,
-        })),
+        roots: failed ? [{ ...failed, state: `waits for ${subject}` }] : [...holders.values()],
         holding: [],
         // The statements are shapes already.
         blocked: [...tally.waiters((shape) => shape).values()],
         ending: failed
-          ? { kind: 'deadlock-broken', text: `The server cancelled the statement of ${nameOf(failed)}.` }
+          ? { kind: 'deadlock-broken', text: `The server cancelled the statement of ${failed.name}.` }
           : {
               kind: outcomes.size === 1 && outcomes.has('granted') ? 'released' : 'waiters-left',
               text: `${listOf(endings, endings.length)}.`,
@@ -261,17 +242,4 @@ export class ProbedWaits {
       },
     );
   }
-}
-
-/** Grants are known only where the recorder probed them too. */
-function obstaclesTo(wait: LockEvent, grants: Grants): LockEvent[] {
-  const obstacles: LockEvent[] = [];
-  for (const grant of grants.holders(wait))
-    if (
-      grant.pid !== wait.pid &&
-      conflicts(grant.mode ?? '', wait.mode ?? '') &&
-      obstacles.push(grant) === LIMITS.roots
-    )
-      break;
-  return obstacles;
 }

@@ -6,12 +6,9 @@ const costliestFirst = (a: PastIncident, b: PastIncident): number =>
 
 /** Counts any number of incidents, and keeps the costliest. */
 export class Ranking {
-  private readonly kept: PastIncident[] = [];
+  /** The costliest first. */
+  readonly incidents: PastIncident[] = [];
   private readonly byKind = new Map<PastIncident['kind'], Report['totals'][number]>();
-
-  get incidents(): PastIncident[] {
-    return [...this.kept];
-  }
 
   get totals(): Report['totals'] {
     return [...this.byKind.values()]
@@ -25,17 +22,17 @@ export class Ranking {
 
   /** Undefined if it is too small to be listed. */
   listed(id: string): PastIncident | undefined {
-    return this.kept.find((incident) => incident.id === id);
+    return this.incidents.find((incident) => incident.id === id);
   }
 
   /** `draw` is called only for one that may be shown in detail. */
   add(incident: PastIncident, draw?: () => PastIncident['picture']): void {
     this.count(incident, 1);
-    const place = this.kept.findLastIndex((other) => costliestFirst(other, incident) <= 0) + 1;
+    const place = this.incidents.findLastIndex((other) => costliestFirst(other, incident) <= 0) + 1;
     if (place < LIMITS.detailed) incident.picture = draw?.();
-    this.kept.splice(place, 0, incident);
-    this.kept.splice(LIMITS.listed);
-    delete this.kept[LIMITS.detailed]?.picture;
+    this.incidents.splice(place, 0, incident);
+    this.incidents.splice(LIMITS.listed);
+    delete this.incidents[LIMITS.detailed]?.picture;
   }
 
   /** Any number of one kind and cost. */
@@ -47,8 +44,8 @@ export class Ranking {
   /** Makes way for a better account of it. */
   remove(incident: Pick<PastIncident, 'id' | 'kind' | 'sessionMillis'>): void {
     this.count(incident, -1);
-    const place = this.kept.findIndex(({ id }) => id === incident.id);
-    if (place >= 0) this.kept.splice(place, 1);
+    const place = this.incidents.findIndex(({ id }) => id === incident.id);
+    if (place >= 0) this.incidents.splice(place, 1);
   }
 
   private count({ kind, sessionMillis }: Pick<PastIncident, 'kind' | 'sessionMillis'>, amount: number): void {

@@ -1,4 +1,4 @@
-import { distinct } from '../../agent/collections.js';
+import { groupBy } from '../../agent/collections.js';
 import { shown } from '../activity/waiter-tally.js';
 import { applicationOf, nameOf, predicateOf, waitClause } from '../graph/describe.js';
 import { ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
@@ -8,31 +8,22 @@ import { LIMITS, type Root } from './report.js';
 import type { Addresses } from './servers.js';
 
 /** One for each session, however many processes it has, under a key that outlasts a change of its name. */
-export function rootsOf(
-  { roots, suspects }: Finding,
-  addresses: Addresses,
-  showQuery: ShowQuery,
-): Map<string, Root> {
-  const entries = distinct(roots.map(ownerOf))
-    .slice(0, LIMITS.roots)
-    .map((owner): [string, Root] => {
-      const node = roots.find((root) => ownerOf(root) === owner)!;
-      const takers = owner.seen?.statements.filter(({ tookLock }) => tookLock) ?? [];
-      return [
-        addresses.keyOf(owner, owner.id),
-        {
-          name: nameOf(owner),
-          pid: owner.backend?.pid ?? null,
-          application: applicationOf(owner) || null,
-          state: stateOf(node),
-          statement: shown(owner.backend?.query, showQuery),
-          lockStatement: shown(takers[0]?.query, showQuery),
-          lockNote: lockNoteOf(owner.seen?.lock, takers.length),
-          isSuspect: suspects.includes(node),
-        },
-      ];
+export function rootsOf(finding: Finding, addresses: Addresses, showQuery: ShowQuery): Map<string, Root> {
+  const roots = new Map<string, Root>();
+  for (const [owner, [node]] of [...groupBy(finding.roots, ownerOf)].slice(0, LIMITS.roots)) {
+    const takers = owner.seen?.statements.filter(({ tookLock }) => tookLock) ?? [];
+    roots.set(addresses.keyOf(owner, owner.id), {
+      name: nameOf(owner),
+      pid: owner.backend?.pid ?? null,
+      application: applicationOf(owner) || null,
+      state: stateOf(node),
+      statement: shown(owner.backend?.query, showQuery),
+      lockStatement: shown(takers[0]?.query, showQuery),
+      lockNote: lockNoteOf(owner.seen?.lock, takers.length),
+      isSuspect: finding.suspects.includes(node),
     });
-  return new Map(entries);
+  }
+  return roots;
 }
 
 const stateOf = (node: Node): string =>

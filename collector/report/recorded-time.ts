@@ -2,14 +2,14 @@ import { groupBy, remember } from '../../agent/collections.js';
 import { Pace, type Stretch } from '../activity/account.js';
 import { sampleOf } from '../activity/sample.js';
 import { sessionIdOf } from '../activity/sessions.js';
-import { ShapeCache } from '../text/statement-shape.js';
-import { summariseTime, type Cost, type TimeSummary } from '../activity/summary.js';
-import { addTo, replaced, UseTable, type Amounts } from '../activity/use-table.js';
+import { summariseUses, type TimeSummary } from '../activity/summary.js';
+import { addTo, UseTotals } from '../activity/use-table.js';
 import type { TimeKind, Use } from '../activity/use.js';
 import { wantedLock } from '../graph/claims.js';
 import type { Node } from '../graph/node.js';
+import { ShapeCache } from '../text/statement-shape.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
-import type { Courses } from './courses.js';
+import type { ChargedTime } from './charged-time.js';
 import { Peaks } from './peaks.js';
 import type { Addresses, Server } from './servers.js';
 
@@ -33,8 +33,7 @@ interface Sampled extends Stretch {
  */
 export class RecordedTime {
   readonly peaks: Peaks;
-  private readonly table = new UseTable();
-  private totals: Amounts = new Map();
+  readonly uses = new UseTotals(MOST_USES);
   private readonly shapes = new ShapeCache();
   private readonly paces = new Map<Addresses, Pace>();
   private readonly lastLooks = new Map<Server | 'any', { at: number; by: Addresses }>();
@@ -45,7 +44,7 @@ export class RecordedTime {
 
   constructor(
     extent: Stretch,
-    private readonly courses: Courses,
+    private readonly charged: ChargedTime,
     readonly placeOf: (server: Server) => string,
   ) {
     this.peaks = new Peaks(extent);
@@ -80,7 +79,7 @@ export class RecordedTime {
             at,
           });
         if (millis === 0) continue;
-        if (use.kind !== 'Lock' && !work) this.add(use, share * millis);
+        if (use.kind !== 'Lock' && !work) this.uses.add(use, share * millis);
         else
           remember(this.recentWaits, addresses.keyOf(head, sessionIdOf(head)), () => []).push({
             from: at - millis,
@@ -113,21 +112,14 @@ export class RecordedTime {
     return within && this.named(within);
   }
 
-  add(use: Use, millis: number): void {
-    addTo(this.totals, this.table.intern(use), millis);
-    if (this.table.size <= 2 * MOST_USES) return;
-    this.totals = replaced(this.totals, this.table.replacements(this.totals, MOST_USES));
-    this.table.keepOnly(this.totals.keys());
-  }
-
   /** Nothing more will be learnt about the time before this. */
   settle(time: number): void {
     for (const [session, samples] of this.recentWaits) {
       const rest = samples.findIndex(({ until }) => until >= time);
       for (const sample of samples.splice(0, rest < 0 ? Infinity : rest)) {
         // An incident knows when in that time its wait began.
-        const millis = this.courses.chargedMillis(session, sample) || sample.until - sample.from;
-        if (sample.share > 0) this.add(this.named(sample), sample.share * millis);
+        const millis = this.charged.millisIn(session, sample) || sample.until - sample.from;
+        if (sample.share > 0) this.uses.add(this.named(sample), sample.share * millis);
       }
       if (rest < 0) this.recentWaits.delete(session);
     }
@@ -135,18 +127,13 @@ export class RecordedTime {
   }
 
   summary(): TimeSummary {
-    const { watchedMillis, totals } = this;
-    const time = summariseTime({ slots: [{ from: 0, until: 1, watchedMillis, uses: totals }] });
+    const time = summariseUses([...this.uses.amounts], this.watchedMillis);
     // Those who take turns are one root, whichever statement of its turn a look caught each in.
-    const roots = [...groupBy(time.top.root, ({ name }) => this.sessionGroups.get(name) ?? name)].map(
-      ([sessionGroup, costs]) => {
-        const [{ name }] = costs as [Cost];
-        return {
-          name: costs.length > 1 ? `${sessionGroup}, most often${name.slice(sessionGroup.length)}` : name,
-          sessionMillis: costs.reduce((sum, { sessionMillis }) => sum + sessionMillis, 0),
-        };
-      },
-    );
+    const groups = groupBy(time.top.root, ({ name }) => this.sessionGroups.get(name) ?? name);
+    const roots = [...groups].map(([group, costs]) => ({
+      name: costs.length > 1 ? `${group}, most often${costs[0].name.slice(group.length)}` : costs[0].name,
+      sessionMillis: costs.reduce((sum, { sessionMillis }) => sum + sessionMillis, 0),
+    }));
     return { ...time, top: { ...time.top, root: roots.sort((a, b) => b.sessionMillis - a.sessionMillis) } };
   }
 

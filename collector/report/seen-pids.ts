@@ -1,5 +1,6 @@
 import { remember } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
+import { spanning } from '../activity/stretches.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
 import type { Addresses, Server } from './servers.js';
 
@@ -48,9 +49,8 @@ export class SeenPids {
   }
 
   /** Notes that a logged process, or one of a group, was alive throughout. */
-  noteAlive(who: string, { from, until }: Stretch): void {
-    const life = remember(this.logged, who, () => ({ from, until }));
-    Object.assign(life, { from: Math.min(life.from, from), until: Math.max(life.until, until) });
+  noteAlive(who: string, life: Stretch): void {
+    this.logged.set(who, spanning([life, this.logged.get(who) ?? life]));
   }
 
   /** Once the logs are read: all but those that were looked at while a logged process lived, and never had one. */

@@ -25,7 +25,7 @@ const marksOf = ({ identity, postmaster, pooler }: Instance): string[] => [
 
 /** All the servers of a report. */
 export class Servers {
-  readonly all: Server[] = [];
+  private readonly all: Server[] = [];
   private readonly byMark = new Map<string, Server>();
 
   /** `before` is what the same recording last had at this address. */

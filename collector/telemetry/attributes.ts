@@ -1,7 +1,7 @@
 import { lockObjectOf } from '../../agent/engines/postgresql/sql/lock-object.js';
 import type { Instance, Lock } from '../../agent/observation/types.js';
 import { evidenceOf, predicateOf } from '../graph/describe.js';
-import type { Node } from '../graph/node.js';
+import type { Node, Waiting } from '../graph/node.js';
 import type { Finding } from '../verdict/verdict.js';
 import type { Attributes } from './spans.js';
 
@@ -46,7 +46,7 @@ export function nodeAttributes(node: Node, query: string | undefined, finding: F
   };
 }
 
-export function waitAttributes(node: Node, lock: Lock | undefined, blockers: Node[]): Attributes {
+export function waitAttributes(node: Waiting, lock: Lock | undefined, blockers: Node[]): Attributes {
   const { wait, backend, instance } = node;
   const pids = blockers.flatMap((other) => (other.instance === instance ? (other.backend?.pid ?? 0) : []));
   return {
@@ -61,21 +61,17 @@ export function waitAttributes(node: Node, lock: Lock | undefined, blockers: Nod
       'postgresql.blocking.lock.relation':
         lock.type === 'relation' ? (lockObjectOf(lock).relation?.name ?? lock.object) : undefined,
     }),
-    'waitgraph.wait.kind': wait!.kind,
-    'waitgraph.wait.for': wait!.what,
-    'waitgraph.wait.detail': wait!.detail,
-    'waitgraph.wait.needs': wait!.needs,
+    'waitgraph.wait.kind': wait.kind,
+    'waitgraph.wait.for': wait.what,
+    'waitgraph.wait.detail': wait.detail,
+    'waitgraph.wait.needs': wait.needs,
     'waitgraph.wait.evidence': evidenceOf(node),
-    'waitgraph.wait.candidates': wait!.candidates,
+    'waitgraph.wait.candidates': wait.candidates,
   };
 }
 
-export const holdAttributes = ({
-  mode,
-  type,
-  object,
-}: Pick<Lock, 'mode' | 'type' | 'object'>): Attributes => ({
-  'waitgraph.lock.mode': mode,
-  'waitgraph.lock.type': type,
-  'waitgraph.lock.object': object,
+export const holdAttributes = (lock: Pick<Lock, 'mode' | 'type' | 'object'>): Attributes => ({
+  'waitgraph.lock.mode': lock.mode,
+  'waitgraph.lock.type': lock.type,
+  'waitgraph.lock.object': lock.object,
 });

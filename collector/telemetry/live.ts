@@ -45,7 +45,8 @@ export class LiveTelemetry implements Subscriber {
 
   /** What has been lost, and why. */
   get trouble(): string | undefined {
-    return this.dropped > 0 ? `dropped ${count(this.dropped, 'span')}: ${this.sender!.failure}` : undefined;
+    const { sender } = this;
+    return sender?.dropped ? `dropped ${count(sender.dropped, 'span')}: ${sender.failure}` : undefined;
   }
 
   add(update: Update): void {

@@ -1,11 +1,12 @@
 import { ValueType, type Meter, type MetricOptions, type ObservableGauge } from '@opentelemetry/api';
-import { remember } from '../../agent/collections.js';
+import type { Instance } from '../../agent/observation/schema.js';
+import { addTo } from '../activity/use-table.js';
 import { isHeldUp } from '../graph/describe.js';
 import { namedServerOf, ownerOf } from '../graph/node.js';
 import type { Raised } from '../tracker/alerts.js';
 import type { Update } from '../tracker/tracker.js';
 import { linked } from '../verdict/plain.js';
-import { namedServers, type LinkedVerdict, type Status } from '../verdict/verdict.js';
+import { namedServers, type Status } from '../verdict/verdict.js';
 import { serverAttributes } from './attributes.js';
 import type { Attributes } from './spans.js';
 
@@ -34,7 +35,7 @@ export const whole = (unit: string, description: string): MetricOptions => ({
 
 /** The figures of the latest verdict, for the SDK to collect when it likes. What is not known now is left out. */
 export class Metrics {
-  private readonly servers = new Map<string, ServerFigures>();
+  private servers = new Map<string, ServerFigures>();
   private raised: Raised[] = [];
   private blindSpots = 0;
   private addedAt = -Infinity;
@@ -82,11 +83,12 @@ export class Metrics {
   add(update: Update): void {
     const verdict = linked(update.verdict);
     this.addedAt = performance.now();
-    this.resetServers(verdict);
+    // After a failover the server has another name, and the old one is dropped.
+    this.servers = new Map(namedServers(verdict).map((named) => [named.server, this.carriedOver(named)]));
     for (const { wait, instance } of verdict.nodes.filter(isHeldUp)) {
       const figures = this.servers.get(namedServerOf(instance));
       if (!figures || !wait) continue;
-      figures.waiters.set(wait.kind, (figures.waiters.get(wait.kind) ?? 0) + 1);
+      addTo(figures.waiters, wait.kind, 1);
       figures.longestMillis = Math.max(figures.longestMillis, wait.waitedMillis ?? 0);
     }
     for (const { roots, blocked, paused } of verdict.findings)
@@ -97,33 +99,24 @@ export class Metrics {
     this.countDeadlocks(update);
   }
 
-  private resetServers(verdict: LinkedVerdict): void {
-    const named = namedServers(verdict);
-    // After a failover the server has another name.
-    for (const known of this.servers.keys())
-      if (!named.some(({ server }) => server === known)) this.servers.delete(known);
-    for (const instance of named) {
-      const figures = remember(this.servers, instance.server, () => ({
-        attributes: serverAttributes(instance),
-        answers: 0,
-        waiters: new Map([['lock', 0]]),
-        blocked: new Set<string>(),
-        longestMillis: 0,
-        deadlocks: 0,
-        counted: new Map(),
-      }));
-      figures.answers = instance.failure ? 0 : figures.answers + 1;
-      for (const kind of figures.waiters.keys()) figures.waiters.set(kind, 0);
-      figures.blocked.clear();
-      figures.longestMillis = 0;
-    }
+  /** What a server's figures are before the waits of its latest look are counted. */
+  private carriedOver(instance: Instance): ServerFigures {
+    const before = this.servers.get(instance.server);
+    return {
+      attributes: serverAttributes(instance),
+      answers: instance.failure ? 0 : (before?.answers ?? 0) + 1,
+      waiters: new Map(Array.from(before?.waiters.keys() ?? ['lock'], (kind) => [kind, 0])),
+      blocked: new Set(),
+      longestMillis: 0,
+      deadlocks: before?.deadlocks ?? 0,
+      counted: before?.counted ?? new Map<string, number>(),
+    };
   }
 
   private countDeadlocks({ verdict, changes, incidents }: Update): void {
     for (const { incident, isNewSeverity } of changes) {
-      if (!isNewSeverity || incident.finding.kind !== 'deadlock') continue;
       const figures = this.servers.get(incident.server);
-      if (!figures) continue;
+      if (!figures || !isNewSeverity || incident.finding.kind !== 'deadlock') continue;
       figures.deadlocks++;
       figures.counted.set(incident.id, verdict.takenAt);
     }

@@ -2,8 +2,8 @@ import { remember } from '../../agent/collections.js';
 import { attributesOf, type Track, type TraceSpan } from './spans.js';
 
 interface Lane {
+  /** Also the id of its first thread. */
   pid: number;
-  tid: number;
   /** Where its last outer slice, and its last wait, ended. */
   outerEnd: number;
   waitEnd: number;
@@ -33,50 +33,40 @@ function* traceEvents(spans: Iterable<TraceSpan>): Generator<object> {
   const lanes = new Map<string, Lane>();
   const takenPids = new Set<number>();
   const names: object[] = [];
+  const addName = (of: 'process' | 'thread', pid: number, tid: number, name: string): number => {
+    names.push({ ph: 'M', name: `${of}_name`, pid, tid, args: { name } });
+    return tid;
+  };
   const laneOf = ({ id, label, server, pid: realPid }: Track): Lane =>
     remember(lanes, id, () => {
       const pid = realPid && !takenPids.has(realPid) ? realPid : FIRST_MADE_UP_PID + lanes.size;
       takenPids.add(pid);
-      names.push(
-        { ph: 'M', name: 'process_name', pid, tid: pid, args: { name: `${label} on ${server}` } },
-        { ph: 'M', name: 'thread_name', pid, tid: pid, args: { name: label } },
-      );
-      return { pid, tid: pid, outerEnd: 0, waitEnd: 0 };
+      addName('process', pid, pid, `${label} on ${server}`);
+      addName('thread', pid, pid, label);
+      return { pid, outerEnd: 0, waitEnd: 0 };
     });
-  const probeTidOf = (lane: Lane): number => {
-    if (!lane.probeTid) {
-      lane.probeTid = 2 * FIRST_MADE_UP_PID + lane.pid;
-      names.push({
-        ph: 'M',
-        name: 'thread_name',
-        pid: lane.pid,
-        tid: lane.probeTid,
-        args: { name: 'probes' },
-      });
-    }
-    return lane.probeTid;
-  };
+  const probeTidOf = (lane: Lane): number =>
+    (lane.probeTid ??= addName('thread', lane.pid, 2 * FIRST_MADE_UP_PID + lane.pid, 'probes'));
   let arrows = 0;
 
   for (const span of spans) {
     const lane = laneOf(span.track);
     const { pid } = lane;
-    const tid = span.isProbed && span.kind === 'wait' ? probeTidOf(lane) : lane.tid;
+    const tid = span.isProbed && span.kind === 'wait' ? probeTidOf(lane) : pid;
     const slice = { name: span.title, cat: span.kind, pid, tid };
     const args = { ...attributesOf(span), error: span.error };
-    const end = micros(span.end.time);
+    const [start, end] = [micros(span.start.time), micros(span.end.time)];
     if (span.kind === 'hold') {
       // Holds overlap as they like, which only asynchronous slices may.
       const id2 = { local: `0x${span.spanId}` };
-      yield { ...slice, ph: 'b', ts: micros(span.start.time), id2, args };
+      yield { ...slice, ph: 'b', ts: start, id2, args };
       yield { ...slice, ph: 'e', ts: end, id2 };
     } else if (span.isProbed) {
-      const ts = micros(span.start.time);
-      yield { ...slice, ph: 'X', ts, dur: end - ts, args };
+      yield { ...slice, ph: 'X', ts: start, dur: end - start, args };
     } else {
       // The slices of a thread must nest, and a blocker's transaction can overlap its own stuck statement.
       const earliest = span.kind === 'wait' ? Math.max(lane.outerEnd, lane.waitEnd) : lane.outerEnd;
-      const ts = Math.min(end, Math.max(earliest, micros(span.start.time)));
+      const ts = Math.min(end, Math.max(earliest, start));
       lane[span.kind === 'wait' ? 'waitEnd' : 'outerEnd'] = end;
       yield { ...slice, ph: 'X', ts, dur: end - ts, args };
     }
@@ -85,13 +75,10 @@ function* traceEvents(spans: Iterable<TraceSpan>): Generator<object> {
     for (const { role, evidence, track, time } of span.links) {
       if (role === 'root') continue;
       const from = laneOf(track);
-      const arrow = {
-        name: evidence === 'inferred' ? `${role} (inferred)` : role,
-        cat: 'blocks',
-        id: ++arrows,
-      };
+      const name = evidence === 'inferred' ? `${role} (inferred)` : role;
+      const arrow = { name, cat: 'blocks', id: ++arrows };
       const ts = micros(time) + (span.isProbed ? 1 : -ARROW_MICROS);
-      const tail = { pid: from.pid, tid: span.isProbed ? probeTidOf(from) : from.tid, ts: ts - 1 };
+      const tail = { pid: from.pid, tid: span.isProbed ? probeTidOf(from) : from.pid, ts: ts - 1 };
       // An arrow cannot start at an asynchronous slice, which is all that this holder has.
       if (span.isProbed) yield { ...tail, name: `blocks ${span.track.label}`, cat: 'hold', ph: 'X', dur: 1 };
       yield { ...arrow, ph: 's', ...tail };

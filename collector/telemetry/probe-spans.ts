@@ -1,8 +1,7 @@
 import type { LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 import { Grants } from '../tracing/grants.js';
-import { conflicts } from '../engines/postgresql/lock-modes.js';
 import { holdAttributes, serverAttributes } from './attributes.js';
-import { idFrom, type SpanTime, type SpanIds, type SpanLink, type Track, type TraceSpan } from './spans.js';
+import { idFrom, type SpanIds, type SpanLink, type SpanTime, type TraceSpan, type Track } from './spans.js';
 
 /** Offers the exact times of a wait or hold to the span that sampling opened for it. Undefined if there is none. */
 export type Refine = (kind: 'wait' | 'hold', event: LockEvent, start: number) => SpanIds | undefined;
@@ -42,32 +41,28 @@ export class ProbeSpans {
     const grant = this.grants.of(event);
     this.grants.add(event);
     if (event.event === 'wait') this.beginWait(event);
-    if (event.waitedUs !== undefined) return this.endWait(event, refine);
-    return event.heldUs === undefined ? [] : this.endHold(event, grant, refine);
+    const { time, waitedUs, heldUs } = event;
+    if (waitedUs !== undefined) return this.endWait(event, time - waitedUs / 1000, refine);
+    return heldUs === undefined ? [] : this.endHold(event, time - heldUs / 1000, refine, grant);
   }
 
   finish(): TraceSpan[] {
     const end: SpanTime = { time: this.lastTime, precision: 'cut' };
-    const spans = [...this.mustAppear].map((grant) => spanOf('hold', grant, grant.time, end));
+    const spans = [...this.mustAppear].map((grant) => ({ ...spanOf('hold', grant, grant.time), end }));
     for (const known of [this.mustAppear, this.obstacles, this.grants]) known.clear();
     return spans;
   }
 
   private beginWait(event: LockEvent): void {
-    const rivals: LockEvent[] = [];
-    for (const grant of this.grants.holders(event)) {
-      if (grant.pid === event.pid || !conflicts(grant.mode ?? '', event.mode ?? '')) continue;
-      if (!this.contended.has(grant)) this.contended.set(grant, {});
-      if (rivals.push(grant) === LINKED_HOLDERS) break;
-    }
+    const rivals = this.grants.inWayOf(event, LINKED_HOLDERS);
+    for (const grant of rivals) if (!this.contended.has(grant)) this.contended.set(grant, {});
     this.obstacles.set(trackOf(event).id, rivals);
   }
 
-  private endWait(event: LockEvent, refine: Refine): TraceSpan[] {
+  private endWait(event: LockEvent, start: number, refine: Refine): TraceSpan[] {
     const { id } = trackOf(event);
     const rivals = this.obstacles.get(id) ?? [];
     this.obstacles.delete(id);
-    const start = event.time - event.waitedUs! / 1000;
     if (refine('wait', event, start)) return [];
     const links = rivals.map((grant): SpanLink => {
       const { sampled, isOver } = this.contended.get(grant)!;
@@ -75,26 +70,20 @@ export class ProbeSpans {
       const { traceId, spanId } = sampled ?? idsOf('hold', grant);
       return { traceId, spanId, role: 'holder', evidence: 'observed', track: trackOf(grant), time: start };
     });
-    return [{ ...spanOf('wait', event, start, { time: event.time, precision: 'exact' }), links }];
+    return [{ ...spanOf('wait', event, start), links }];
   }
 
-  private endHold(event: LockEvent, grant: LockEvent | undefined, refine: Refine): TraceSpan[] {
-    const start = event.time - event.heldUs! / 1000;
+  private endHold(event: LockEvent, start: number, refine: Refine, grant?: LockEvent): TraceSpan[] {
     const sampled = refine('hold', event, start);
     const wasWanted = grant !== undefined && this.contended.has(grant);
     if (wasWanted) this.contended.set(grant, { sampled, isOver: true });
     const isOwed = grant !== undefined && this.mustAppear.delete(grant);
     if (!isOwed && (sampled || !(wasWanted || this.everyHold))) return [];
-    return [
-      {
-        ...spanOf('hold', event, start, { time: event.time, precision: 'exact' }),
-        ...idsOf('hold', grant ?? event),
-      },
-    ];
+    return [{ ...spanOf('hold', event, start), ...idsOf('hold', grant ?? event) }];
   }
 }
 
-function spanOf(kind: 'wait' | 'hold', event: LockEvent, start: number, end: SpanTime): TraceSpan {
+function spanOf(kind: 'wait' | 'hold', event: LockEvent, start: number): TraceSpan {
   const { server, pid, segment, slice, session, type, object, reason } = event;
   const mode = event.mode ?? type;
   return {
@@ -104,7 +93,7 @@ function spanOf(kind: 'wait' | 'hold', event: LockEvent, start: number, end: Spa
     title: `${kind === 'hold' ? 'holds' : 'waits for'} ${event.mode ? `${mode} on ` : ''}${object}`,
     track: trackOf(event),
     start: { time: start, precision: 'exact' },
-    end,
+    end: { time: event.time, precision: 'exact' },
     isProbed: true,
     attributes: {
       'db.system.name': 'postgresql',

@@ -6,7 +6,7 @@ import { linked } from '../verdict/plain.js';
 import { SpanBuilder } from './span-builder.js';
 import type { TraceSpan } from './spans.js';
 
-export interface SpanOptions {
+interface SpanOptions {
   stuckAfter?: number;
   keepLiterals?: boolean;
   everyHold?: boolean;

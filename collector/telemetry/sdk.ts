@@ -17,12 +17,14 @@ import { attributesOf, type SpanIds, type TraceSpan } from './spans.js';
 
 export const SCOPE = 'waitgraph';
 
-export interface SdkOptions {
+interface SdkOptions {
   /** It is called once the SDK's log has a listener. */
   metricReaders?: () => MetricReader[];
   /** Gets the SDK's own log, as far as OTEL_LOG_LEVEL asks for it. */
   log: (message: string) => void;
 }
+
+type PartialSuccess = { rejectedSpans?: string; errorMessage?: string };
 
 const hrTime = (millis: number): HrTime => [
   Math.floor(millis / 1000),
@@ -113,10 +115,7 @@ export class Sdk {
       (severity: DiagLogLevel) =>
       (message: string, ...more: unknown[]): void => {
         if (message.startsWith('Received Partial Success')) {
-          const { rejectedSpans, errorMessage } = JSON.parse(String(more[0])) as Record<
-            string,
-            string | undefined
-          >;
+          const { rejectedSpans, errorMessage } = JSON.parse(String(more[0])) as PartialSuccess;
           if (Number(rejectedSpans) > 0) this.onRejected(Number(rejectedSpans), errorMessage ?? '');
         }
         if (severity <= level) log(format(message, ...more));

@@ -1,8 +1,9 @@
 import { isIdle, type Lock } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { Node } from '../graph/node.js';
-import type { LinkedVerdict } from '../verdict/verdict.js';
+import type { ShowQuery } from '../text/redact.js';
 import { Presence, serversInSight } from '../tracker/presence.js';
+import type { LinkedVerdict } from '../verdict/verdict.js';
 import { ProbeSpans, type Refine } from './probe-spans.js';
 import { localTime, spanStatesOf, statementOf, type Description, type SpanState } from './span-states.js';
 import {
@@ -12,7 +13,6 @@ import {
   type SpanLink,
   type SpanTime,
   type TraceSpan,
-  type Track,
 } from './spans.js';
 
 interface OpenSpan extends SpanIds, Pick<TraceSpan, 'kind' | 'track' | 'error' | 'start'> {
@@ -29,8 +29,8 @@ interface OpenSpan extends SpanIds, Pick<TraceSpan, 'kind' | 'track' | 'error' |
   event?: SpanEvent;
 }
 
-export interface SpanBuilderOptions {
-  showQuery: (sql: string) => string;
+interface SpanBuilderOptions {
+  showQuery: ShowQuery;
   /** Whether what lasts is ended and begun again from time to time, so that it can be seen before it is over. */
   inPieces?: boolean;
   /** Whether a hold that probes saw gets a span though nobody waited for it. */
@@ -118,20 +118,18 @@ export class SpanBuilder {
   private see(state: SpanState, now: number): void {
     const { key, kind, track, describe, error, event, statement, lock } = state;
     const span = this.open.get(key) ?? this.begin(state, now);
-    Object.assign(span, { track, description: describe, statement, lock, presence: presenceOn(track) });
-    span.end = { time: Math.max(now, span.start.time), precision: 'sampled' };
+    Object.assign(span, { track, description: describe, statement, lock });
+    keepOpen(span, Math.max(now, span.start.time));
     span.error ??= error;
     span.event ??= event;
-    if (kind !== 'hold' || span.piece > 1 || lock!.pid === null) return;
-    const granted = this.probed.grants.since({ ...lock!, server: track.server, pid: lock!.pid });
+    if (kind !== 'hold' || span.piece > 1 || !lock || lock.pid === null) return;
+    const granted = this.probed.grants.since({ ...lock, server: track.server, pid: lock.pid });
     if (granted !== undefined) span.start = { time: Math.min(granted, now), precision: 'exact' };
   }
 
-  private begin(
-    { key, parent: above, start, traceparent, kind, track, describe }: SpanState,
-    now: number,
-  ): OpenSpan {
-    const parent = above && this.open.get(above.key)!;
+  private begin(state: SpanState, now: number): OpenSpan {
+    const { key, start, traceparent, kind, track, describe } = state;
+    const parent = state.parent && this.open.get(state.parent.key);
     const [, remoteTraceId, remoteParentId] = traceparent?.split('-') ?? [];
     const seed = `${key} ${now} ${this.options.inPieces}`;
     const span: OpenSpan = {
@@ -144,9 +142,8 @@ export class SpanBuilder {
       start: { ...start, time: Math.min(now, start.time) },
       end: start,
       description: describe,
-
       piece: 1,
-      presence: presenceOn(track),
+      presence: new Presence([track.server]),
       links: new Map(),
     };
     // A lock may be older than the statement that holds it. Nothing else began before its parent.
@@ -172,15 +169,11 @@ export class SpanBuilder {
     for (const span of this.open.values()) {
       if (!span.presence.isMissing || !span.statement) continue;
       const node = (nodes ??= new Map(verdict.nodes.map((each) => [each.id, each]))).get(span.track.id);
-      const backend = node?.backend;
-      if (!backend?.queryStartedAt || statementOf(node!) !== span.statement) continue;
-      if (!isIdle(backend))
-        Object.assign(span, {
-          presence: presenceOn(span.track),
-          end: { time: verdict.takenAt, precision: 'sampled' },
-        });
+      if (!node?.backend?.queryStartedAt || statementOf(node) !== span.statement) continue;
+      const { backend, instance } = node;
+      if (!isIdle(backend)) keepOpen(span, verdict.takenAt);
       else if (backend.stateChangedAt) {
-        const time = localTime(verdict, node!.instance, backend.stateChangedAt);
+        const time = localTime(verdict, instance, backend.stateChangedAt);
         span.end = { time: Math.max(span.end.time, time), precision: 'exact' };
       }
     }
@@ -197,15 +190,16 @@ export class SpanBuilder {
   }
 
   private cut(): TraceSpan[] {
-    return [...this.open.values()]
-      .map((span) =>
-        finished(span, span.end.precision === 'exact' ? span.end : { ...span.end, precision: 'cut' }),
-      )
-      .reverse();
+    const cutEnd = (end: SpanTime): SpanTime =>
+      end.precision === 'exact' ? end : { ...end, precision: 'cut' };
+    return [...this.open.values()].map((span) => finished(span, cutEnd(span.end))).reverse();
   }
 }
 
-const presenceOn = ({ server }: Track): Presence => new Presence([server]);
+function keepOpen(span: OpenSpan, time: number): void {
+  span.presence = new Presence([span.track.server]);
+  span.end = { time, precision: 'sampled' };
+}
 
 const descriptionOf = ({ description }: OpenSpan): Description =>
   typeof description === 'function' ? description() : description;

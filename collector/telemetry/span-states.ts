@@ -1,14 +1,26 @@
 import { remember } from '../../agent/collections.js';
 import { isIdle, type Instance, type Lock } from '../../agent/observation/types.js';
+import { wantedLock } from '../graph/claims.js';
 import { evidenceOf, fullLabel, waitClause } from '../graph/describe.js';
-import { isGroup, isQueuedClient, isWaiter, ownerOf, targetsOf, type Node } from '../graph/node.js';
+import {
+  hasWait,
+  isGroup,
+  isQueuedClient,
+  isWaiter,
+  ownerOf,
+  targetsOf,
+  type Node,
+  type Timing,
+  type Waiting,
+} from '../graph/node.js';
 import { shownActivity } from '../graph/processor.js';
-import { redactLiterals, traceparentOf } from '../text/redact.js';
+import { redactLiterals, traceparentOf, type ShowQuery } from '../text/redact.js';
 import type { Finding, LinkedVerdict } from '../verdict/verdict.js';
 import { holdAttributes, nodeAttributes, placeAttributes, waitAttributes } from './attributes.js';
-import type { SpanEvent, SpanLink, SpanTime, TraceSpan, Track } from './spans.js';
+import type { Precision, SpanEvent, SpanLink, SpanTime, TraceSpan, Track } from './spans.js';
 
 export type Description = Pick<TraceSpan, 'name' | 'title' | 'attributes'>;
+type Relation = Pick<SpanLink, 'role' | 'evidence'>;
 
 /** What one verdict says of one span. */
 export interface SpanState extends Pick<TraceSpan, 'kind' | 'track' | 'start' | 'error'> {
@@ -18,7 +30,7 @@ export interface SpanState extends Pick<TraceSpan, 'kind' | 'track' | 'start' | 
   describe: () => Description;
   parent?: SpanState;
   traceparent?: string;
-  links: { to: SpanState; role: SpanLink['role']; evidence: SpanLink['evidence'] }[];
+  links: (Relation & { to: SpanState })[];
   event?: SpanEvent;
   /** For a statement: what tells it from the process's next one. */
   statement?: string;
@@ -32,6 +44,7 @@ const LINKED_ROOTS = 4;
 const CYCLE_SHOWN = 100;
 /** A look ends a little after the server read its clock; a difference beyond this is the clocks' own. */
 const LOOK_LATENCY_MILLIS = 2000;
+const PRECISIONS: Record<Timing, Precision> = { exact: 'sampled', 'up to': 'earliest', 'at least': 'latest' };
 
 export function localTime({ takenAt }: LinkedVerdict, { clock }: Instance, serverTime: number): number {
   const skew = takenAt - clock;
@@ -44,26 +57,20 @@ const markedClause = (node: Node): string =>
   waitClause(node) + (evidenceOf(node) === 'inferred' ? ' (inferred)' : '');
 
 /** Every span that is open at a verdict, parents first. */
-export function spanStatesOf(
-  verdict: LinkedVerdict,
-  previousAt: number,
-  showQuery: (sql: string) => string,
-): SpanState[] {
-  return verdict.findings.length === 0 ? [] : new Survey(verdict, previousAt, showQuery).all;
-}
+export const spanStatesOf = (verdict: LinkedVerdict, previousAt: number, showQuery: ShowQuery): SpanState[] =>
+  new SpanStates(verdict, previousAt, showQuery).all;
 
-class Survey {
+class SpanStates {
   readonly all: SpanState[] = [];
   private readonly ofNode = new Map<Node, SpanState>();
   private readonly findingOf = new Map<Node, Finding>();
   private readonly roots: Set<Node>;
   private readonly stuckSessions = new Set<Node>();
-  private readonly wantedLocks = new Map<Instance, Map<number | null, Lock>>();
 
   constructor(
     private readonly verdict: LinkedVerdict,
     private readonly previousAt: number,
-    private readonly showQuery: (sql: string) => string,
+    private readonly showQuery: ShowQuery,
   ) {
     this.roots = new Set(verdict.findings.flatMap(({ roots }) => roots));
     for (const finding of verdict.findings) {
@@ -73,111 +80,77 @@ class Survey {
       }
     }
     for (const [node, finding] of this.findingOf) this.addNode(node, finding);
-    for (const [node, finding] of this.findingOf) if (node.wait) this.addWait(node, finding);
-    for (const node of this.ofNode.keys()) for (const lock of node.contended ?? []) this.addHold(node, lock);
+    for (const [node, finding] of this.findingOf) if (hasWait(node)) this.addWait(node, finding);
+    for (const [node, state] of this.ofNode)
+      for (const lock of node.contended ?? []) this.addHold(node, state, lock);
     for (const finding of verdict.findings) if (finding.kind === 'deadlock') this.markDeadlock(finding);
   }
 
-  private moment(
-    node: Node,
-    serverTime: number | null | undefined,
-    precision: SpanTime['precision'],
-  ): SpanTime {
+  private timeOf(node: Node, serverTime: number | null | undefined, precision: Precision): SpanTime {
     return typeof serverTime === 'number'
       ? { time: localTime(this.verdict, node.instance, serverTime), precision }
       : { time: this.previousAt, precision: 'latest' };
   }
 
   private add(state: Omit<SpanState, 'links'>): SpanState {
-    this.all.push(Object.assign(state, { links: [] }));
-    return this.all.at(-1)!;
+    const added = Object.assign(state, { links: [] });
+    this.all.push(added);
+    return added;
   }
 
   private addNode(node: Node, finding: Finding): SpanState {
     return remember(this.ofNode, node, () => {
-      const { id, backend, prepared, instance, owner } = node;
+      const { id, backend, instance } = node;
       const track: Track = { id, label: fullLabel(node), server: instance.server, pid: backend?.pid ?? null };
-      const sql = owner ? undefined : (backend?.query ?? undefined);
-      const describeAs = (
-        name: string,
-        title: string | undefined,
-        query = sql && this.showQuery(sql),
-      ): Description => ({
-        name,
-        title: title ?? (query || name),
-        attributes: { ...nodeAttributes(node, query, finding), 'waitgraph.root': this.roots.has(node) },
-      });
-      const began = this.moment(node, backend?.queryStartedAt, 'exact');
-      if (owner) {
-        const parent = this.addNode(owner, this.findingOf.get(owner) ?? finding);
-        const slice = backend?.executor?.slice;
-        const name = slice ? `slice ${slice}` : backend?.leaderPid ? 'parallel worker' : 'executor';
-        const describe = (): Description => describeAs(name, node.label);
-        return this.add({
-          kind: 'process',
-          key: `${parent.key} ${id}`,
-          parent,
-          track,
-          start: began,
-          describe,
-        });
-      }
-      // Outside a transaction, the last statement may be that of another request than the one that took the lock.
-      const traceparent = sql && backend!.state !== 'idle' ? traceparentOf(sql) : undefined;
-      if (backend && this.stuckSessions.has(node) && !isIdle(backend)) {
-        const statement = statementOf(node);
-        const describe = (): Description => describeAs(operationOf(sql), undefined);
-        return this.add({
-          kind: 'statement',
-          key: `statement ${id} ${statement}`,
-          track,
-          start: began,
-          traceparent,
-          statement,
-          describe,
-        });
-      }
-      const since =
-        backend?.transactionStartedAt ??
-        prepared?.preparedAt ??
-        backend?.stateChangedAt ??
-        node.pooled?.queuedSince;
-      const name = isQueuedClient(node) ? 'queued client' : `blocker: ${shownActivity(node) ?? node.kind}`;
-      return this.add({
-        kind: 'blocker',
-        key: `blocker ${id} ${backend?.startedAt} ${backend?.transactionStartedAt}`,
-        track,
-        start: this.moment(node, since, 'exact'),
-        traceparent,
-        describe: () => describeAs(name, name),
-      });
+      const identity = this.identityOf(node, finding);
+      return this.add({ ...identity, track, describe: () => this.describe(node, identity.kind, finding) });
     });
   }
 
-  private addWait(node: Node, finding: Finding): void {
-    const wait = node.wait!;
-    const parent = this.ofNode.get(node)!;
-    const lock = remember(
-      this.wantedLocks,
-      node.instance,
-      () => new Map(node.instance.locks.filter(({ granted }) => !granted).map((row) => [row.pid, row])),
-    ).get(node.backend?.pid ?? null);
+  /** A node's span is that of a worker or executor, of a stuck statement, or of a blocker's transaction. */
+  private identityOf(node: Node, finding: Finding): Omit<SpanState, 'track' | 'describe' | 'links'> {
+    const { id, backend, prepared, pooled, owner } = node;
+    const start = this.timeOf(node, backend?.queryStartedAt, 'exact');
+    if (owner) {
+      const parent = this.addNode(owner, this.findingOf.get(owner) ?? finding);
+      return { kind: 'process', key: `${parent.key} ${id}`, parent, start };
+    }
+    // Outside a transaction, the last statement may be that of another request than the one that took the lock.
+    const traceparent = backend?.query && backend.state !== 'idle' ? traceparentOf(backend.query) : undefined;
+    if (backend && this.stuckSessions.has(node) && !isIdle(backend)) {
+      const statement = statementOf(node);
+      return { kind: 'statement', key: `statement ${id} ${statement}`, start, traceparent, statement };
+    }
+    const since =
+      backend?.transactionStartedAt ?? prepared?.preparedAt ?? backend?.stateChangedAt ?? pooled?.queuedSince;
+    const key = `blocker ${id} ${backend?.startedAt} ${backend?.transactionStartedAt}`;
+    return { kind: 'blocker', key, start: this.timeOf(node, since, 'exact'), traceparent };
+  }
+
+  private describe(node: Node, kind: SpanState['kind'], finding: Finding): Description {
+    const sql = node.owner ? undefined : (node.backend?.query ?? undefined);
+    const query = sql && this.showQuery(sql);
+    const attributes = { ...nodeAttributes(node, query, finding), 'waitgraph.root': this.roots.has(node) };
+    if (kind === 'process') return { name: processNameOf(node), title: node.label, attributes };
+    const name = kind === 'statement' ? operationOf(sql) : blockerNameOf(node);
+    return { name, title: (kind === 'statement' && query) || name, attributes };
+  }
+
+  private addWait(node: Waiting, finding: Finding): void {
+    const { wait } = node;
+    const parent = this.addNode(node, finding);
+    const lock = wantedLock(node);
     const links = this.targetLinks(node);
     const targets = [...links.keys()];
+    const since = wait.waitedMillis === null ? this.previousAt : this.verdict.takenAt - wait.waitedMillis;
     const state = this.add({
       kind: 'wait',
       key: `${parent.key} wait ${wait.kind} ${wait.signature}`,
       parent,
-
       track: parent.track,
       start: lock?.waitStartedAt
-        ? this.moment(node, lock.waitStartedAt, 'exact')
-        : {
-            time: wait.waitedMillis === null ? this.previousAt : this.verdict.takenAt - wait.waitedMillis,
-            precision: ({ exact: 'sampled', 'up to': 'earliest', 'at least': 'latest' } as const)[
-              wait.timing
-            ],
-          },
+        ? this.timeOf(node, lock.waitStartedAt, 'exact')
+        : { time: since, precision: PRECISIONS[wait.timing] },
       describe: () => ({
         name: `wait ${wait.kind}`,
         title: markedClause(node),
@@ -194,18 +167,13 @@ class Survey {
   }
 
   /** Looks through groups. */
-  private targetLinks(node: Node): Map<Node, Omit<SpanState['links'][number], 'to'>> {
-    const links: ReturnType<Survey['targetLinks']> = new Map();
-    const { queue } = node.wait!;
-    const seen = new Set([node]);
-    for (const direct of targetsOf(node).slice(0, LINKED_TARGETS)) {
-      const role = direct.passingHolders
-        ? 'holder'
-        : !queue
-          ? 'peer'
-          : queue.holders.includes(direct)
-            ? 'holder'
-            : 'ahead';
+  private targetLinks(node: Waiting): Map<Node, Relation> {
+    const links = new Map<Node, Relation>();
+    const { on, queue } = node.wait;
+    const seen = new Set<Node>([node]);
+    for (const direct of on.slice(0, LINKED_TARGETS)) {
+      const isHolder = direct.passingHolders || queue?.holders.includes(direct);
+      const role = isHolder ? 'holder' : queue ? 'ahead' : 'peer';
       const hops = [direct];
       for (const hop of hops) {
         if (seen.has(hop) || seen.size > 2 * LINKED_TARGETS || links.size >= LINKED_TARGETS) continue;
@@ -218,8 +186,7 @@ class Survey {
     return links;
   }
 
-  private addHold(node: Node, lock: Lock): void {
-    const parent = this.ofNode.get(node)!;
+  private addHold(node: Node, parent: SpanState, lock: Lock): void {
     const { backend, prepared } = node;
     // Servers do not record when a lock was granted, and an advisory lock may be older than the transaction.
     const since = lock.type === 'advisory' ? null : backend?.transactionStartedAt;
@@ -227,11 +194,10 @@ class Survey {
       kind: 'hold',
       key: `${parent.key} hold ${lock.tag} ${lock.mode}`,
       parent,
-
       track: parent.track,
       start: prepared
-        ? this.moment(node, prepared.preparedAt, 'latest')
-        : this.moment(node, since, 'earliest'),
+        ? this.timeOf(node, prepared.preparedAt, 'latest')
+        : this.timeOf(node, since, 'earliest'),
       describe: () => ({
         name: `hold ${lock.mode}`,
         title: `holds ${lock.mode} on ${lock.object}`,
@@ -241,7 +207,8 @@ class Survey {
     });
   }
 
-  private markDeadlock({ roots, cycle, summary, lastedMillis, engineResponse }: Finding): void {
+  private markDeadlock(finding: Finding): void {
+    const { roots, cycle, summary, lastedMillis, engineResponse } = finding;
     const event: SpanEvent = {
       name: 'deadlock',
       time: this.verdict.takenAt - lastedMillis,
@@ -254,15 +221,20 @@ class Survey {
       },
     };
     for (const node of roots) {
-      this.ofNode.get(node)!.error = summary;
-      Object.assign(this.ofNode.get(ownerOf(node))!, { error: summary, event });
+      this.addNode(node, finding).error = summary;
+      Object.assign(this.addNode(ownerOf(node), finding), { error: summary, event });
     }
   }
 }
 
-/** The first keyword, which is never a literal. */
-function operationOf(sql = ''): string {
-  return (
-    /^[\s(/*?]*([a-z]{2,12})\b/i.exec(redactLiterals(sql.slice(0, 1024)))?.[1]!.toUpperCase() ?? 'statement'
-  );
+function processNameOf({ backend }: Node): string {
+  const slice = backend?.executor?.slice;
+  return slice ? `slice ${slice}` : backend?.leaderPid ? 'parallel worker' : 'executor';
 }
+
+const blockerNameOf = (node: Node): string =>
+  isQueuedClient(node) ? 'queued client' : `blocker: ${shownActivity(node) ?? node.kind}`;
+
+/** The first keyword, which is never a literal. */
+const operationOf = (sql = ''): string =>
+  /^[\s(/*?]*([a-z]{2,12})\b/i.exec(redactLiterals(sql.slice(0, 1024)))?.[1]?.toUpperCase() ?? 'statement';

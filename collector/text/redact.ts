@@ -1,5 +1,4 @@
 import { unescape } from 'node:querystring';
-import { remember } from '../../agent/collections.js';
 import { maskConnectionPasswords, SECRET_NAME } from '../../agent/errors.js';
 import type { Backend, Look, Program } from '../../agent/observation/types.js';
 import { codeTagsIn } from './code-tags.js';
@@ -135,29 +134,41 @@ export function programsOf({ query, process }: Backend, keepLiterals = true): Pr
   return keepLiterals && !texts.some(mayHaveSecret) ? programs : programs.map(withoutArguments);
 }
 
+export type ShowQuery = (sql: string) => string;
+
 /** A program's arguments are shown wherever a literal would be. */
-export function shownCommandLine(program: Program, showQuery: (sql: string) => string): string {
-  return (showQuery("'x'") === "'x'" ? program : withoutArguments(program)).commandLine;
-}
+export const shownCommandLine = (program: Program, showQuery: ShowQuery): string =>
+  (showQuery("'x'") === "'x'" ? program : withoutArguments(program)).commandLine;
 
 /** Chooses how queries appear in what leaves the terminal. Their secrets are gone already. */
-export const queryShower = (keepLiterals: boolean | undefined): ((sql: string) => string) =>
+export const queryShower = (keepLiterals: boolean | undefined): ShowQuery =>
   keepLiterals ? String : redactKeepingTags;
 
-/** Remembers what a costly change made of each text, since most statements of a look were in the look before. */
+/** Remembers what a costly change made of each text, since most statements of a look were in the looks before. */
 export class RecentTexts {
   private earlier = new Map<string, string>();
   private latest = new Map<string, string>();
+  private characters = 0;
 
-  constructor(private readonly change: (text: string) => string) {}
+  /** It forgets nothing while it has fewer than `keptCharacters`. */
+  constructor(
+    private readonly change: (text: string) => string,
+    private readonly keptCharacters = 0,
+  ) {}
 
-  /** Forgets those that were not asked for since the time before. */
-  age(): void {
-    [this.earlier, this.latest] = [this.latest, new Map<string, string>()];
+  /** Forgets only between looks, so that a look with very long statements still finds those of the last. */
+  nextLook(): void {
+    if (this.characters < this.keptCharacters) return;
+    [this.earlier, this.latest, this.characters] = [this.latest, new Map<string, string>(), 0];
   }
 
   of(text: string): string {
-    return remember(this.latest, text, () => this.earlier.get(text) ?? this.change(text));
+    let changed = this.latest.get(text);
+    if (changed === undefined) {
+      this.latest.set(text, (changed = this.earlier.get(text) ?? this.change(text)));
+      this.characters += text.length;
+    }
+    return changed;
   }
 }
 
@@ -171,7 +182,7 @@ export class LookRedactor {
   constructor(private readonly keepLiterals: boolean) {}
 
   redact(look: Look): Look {
-    this.queries.age();
+    this.queries.nextLook();
     if (this.keepLiterals)
       this.running = new Set(look.instances.flatMap(({ backends }) => backends.map(({ query }) => query)));
     return this.copy(look, '') as Look;
@@ -196,5 +207,3 @@ export class LookRedactor {
     return fields;
   }
 }
-
-export type ShowQuery = (sql: string) => string;

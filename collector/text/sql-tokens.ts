@@ -38,7 +38,7 @@ export function tokenAt(sql: string, at: number): Token {
     const text = matchAt(pattern, sql, at);
     if (text) return { kind, text };
   }
-  return { kind: 'other', text: sql[at]! };
+  return { kind: 'other', text: sql.charAt(at) };
 }
 
 /**

@@ -1,4 +1,4 @@
-import { redactLiterals } from './redact.js';
+import { RecentTexts, redactLiterals } from './redact.js';
 import { tokens } from './sql-tokens.js';
 
 /** Servers cut a statement at 1 kB by default, at a place that moves with the length of its literals. This comes before it. */
@@ -15,12 +15,13 @@ interface Word {
 export function shapeOf(sql: string): string {
   const words = wordsOf(redactLiterals(sql.slice(0, READ_CHARACTERS)));
   const parts: string[] = [];
-  for (let at = 0, length = 0; at < words.length && length < SHAPE_CHARACTERS;) {
-    const { text, followsSpace } = words[at]!;
-    const end = endOfList(words, at);
-    const list = end === undefined ? '' : /^array$/i.test(text) ? '[...]' : ' (...)';
-    parts.push(`${followsSpace && at > 0 ? ' ' : ''}${text}${list}`);
-    length += parts.at(-1)!.length;
+  for (let at = 0, length = 0, word; (word = words[at]) && length < SHAPE_CHARACTERS;) {
+    const keyword = word.text.toLowerCase();
+    const end = endOfList(keyword, words, at);
+    const list = end === undefined ? '' : keyword === 'array' ? '[...]' : ' (...)';
+    const part = `${word.followsSpace && at > 0 ? ' ' : ''}${word.text}${list}`;
+    parts.push(part);
+    length += part.length;
     at = end ?? at + 1;
   }
   return parts.join('').slice(0, SHAPE_CHARACTERS);
@@ -36,10 +37,11 @@ function wordsOf(redacted: string): Word[] {
       followsSpace = true;
       continue;
     }
-    const last = words.at(-1)?.text ?? '';
+    const last = words.at(-1);
     const isValue =
-      /^(\?|\$\d+)$/.test(text) || (/^(true|false|null)$/i.test(text) && !/^(is|not)$/i.test(last));
-    if (isValue && last === '-' && BEFORE_SIGN.test(words.at(-2)?.text ?? '')) words.at(-1)!.text = '?';
+      /^(\?|\$\d+)$/.test(text) ||
+      (/^(true|false|null)$/i.test(text) && !/^(is|not)$/i.test(last?.text ?? ''));
+    if (isValue && last?.text === '-' && BEFORE_SIGN.test(words.at(-2)?.text ?? '')) last.text = '?';
     else words.push({ text: isValue ? '?' : text, followsSpace });
     followsSpace = false;
   }
@@ -47,15 +49,14 @@ function wordsOf(redacted: string): Word[] {
   return words;
 }
 
-/** If a list of values follows this word, the place after it. The server may have cut it short. */
-function endOfList(words: Word[], start: number): number | undefined {
-  const keyword = words[start]!.text.toLowerCase();
+/** If a list of values follows the keyword at `start`, the place after it. The server may have cut it short. */
+function endOfList(keyword: string, words: Word[], start: number): number | undefined {
   const opening = keyword === 'array' ? '[' : keyword === 'in' || keyword === 'values' ? '(' : undefined;
   if (!opening || words[start + 1]?.text !== opening) return undefined;
   let depth = 0;
   let hasValue = false;
-  for (let at = start + 1; at < words.length; at++) {
-    const { text } = words[at]!;
+  for (let at = start + 1, word; (word = words[at]); at++) {
+    const { text } = word;
     if (/^select$/i.test(text)) return undefined;
     hasValue ||= text === '?';
     if (text === '(' || text === '[') depth++;
@@ -67,24 +68,8 @@ function endOfList(words: Word[], start: number): number | undefined {
   return words.length;
 }
 
-/** Most statements were in the looks before. */
-export class ShapeCache {
-  private shapes = new Map<string, string>();
-  private earlier = new Map<string, string>();
-  private characters = 0;
-
-  /** Forgets only between looks, so that a look with very long statements still finds those of the last. */
-  nextLook(): void {
-    if (this.characters < CACHED_CHARACTERS) return;
-    [this.earlier, this.shapes, this.characters] = [this.shapes, new Map<string, string>(), 0];
-  }
-
-  of(sql: string): string {
-    let shape = this.shapes.get(sql);
-    if (shape === undefined) {
-      this.shapes.set(sql, (shape = this.earlier.get(sql) ?? shapeOf(sql)));
-      this.characters += sql.length;
-    }
-    return shape;
+export class ShapeCache extends RecentTexts {
+  constructor() {
+    super(shapeOf, CACHED_CHARACTERS);
   }
 }

@@ -1,15 +1,15 @@
 import { distinct, remember } from '../../agent/collections.js';
 import { ALL_TIME, type Stretch } from '../activity/account.js';
-import type { CountedDeadlocks, KnownDeadlock } from './counted-deadlocks.js';
-import type { Ranking } from './ranking.js';
+import { CountedDeadlocks, type KnownDeadlock } from './counted-deadlocks.js';
+import { Ranking } from './ranking.js';
 import type { PastIncident } from './report.js';
 import type { SeenPids } from './seen-pids.js';
 import type { Server } from './servers.js';
 
 /** How a log would know a recorded incident. Its times are on the recorder's clock. */
-export interface Trace {
+export interface Sighting {
   server: Server;
-  /** What was taken off the server's times to give them, if it told them. Each look measures another lead. */
+  /** What was taken off the server's times to give them, if it placed them. Each look measures another lead. */
   aheadMillis?: number;
   /** The first look without it. */
   goneAt: number;
@@ -20,7 +20,7 @@ export interface Trace {
 }
 
 /** Its times are on the server's clock. */
-interface Recorded extends Trace, Stretch, Pick<PastIncident, 'id' | 'kind' | 'sessionMillis'> {
+interface Recorded extends Sighting, Stretch, Pick<PastIncident, 'id' | 'kind' | 'sessionMillis'> {
   pids: number[];
   /** A logged deadlock was the same. */
   isMatched?: true;
@@ -38,45 +38,42 @@ const waiterPidsOf = ({ blocked }: PastIncident): number[] => blocked.flatMap(({
 const overlap = (a: Stretch, b: Stretch): boolean =>
   a.from <= b.until + SLACK_MILLIS && b.from <= a.until + SLACK_MILLIS;
 /** A prefix with `%t` drops the fraction of each second. */
-const roundingOf = (...times: number[]): number => (times.some((time) => time % 1000 === 0) ? 1000 : 0);
+const roundingOf = ({ until, blocked }: PastIncident): number =>
+  until % 1000 === 0 || blocked.some(({ stretches }) => (stretches.at(-1)?.until ?? 1) % 1000 === 0)
+    ? 1000
+    : 0;
 
-/** Passes the incidents of recordings and then of logs to a ranking, so that one which both have is there once. */
-export class LogOverlap {
+/** Ranks the incidents of recordings, then of logs, then of the servers' counters. One that several have is there once. */
+export class MergedIncidents {
+  readonly ranking = new Ranking();
+  readonly counted = new CountedDeadlocks();
   private readonly byPid = new Map<number, Recorded[]>();
   private readonly unplaced: KnownDeadlock[] = [];
 
   /** `seen` is given where there are both recordings and logs. */
-  constructor(
-    private readonly ranking: Ranking,
-    private readonly counted: CountedDeadlocks,
-    private readonly seen: SeenPids | undefined,
-  ) {}
+  constructor(readonly seen: SeenPids | undefined) {}
 
-  addRecorded(incident: PastIncident, trace: Trace, draw?: Draw): void {
+  addRecorded(incident: PastIncident, sighting: Sighting, draw?: Draw): void {
     this.ranking.add(incident, draw);
     if (!this.seen) return;
     const { id, kind, sessionMillis } = incident;
-    const [from, until, goneAt] = [incident.from, incident.until, trace.goneAt].map(
-      (time) => time + (trace.aheadMillis ?? trace.server.aheadMillis),
-    ) as [number, number, number];
-    const waiters = [...waiterPidsOf(incident), ...(trace.deadlock?.pids ?? [])];
+    const ahead = sighting.aheadMillis ?? sighting.server.aheadMillis;
+    const [from, until, goneAt] = [incident.from + ahead, incident.until + ahead, sighting.goneAt + ahead];
+    const waiters = [...waiterPidsOf(incident), ...(sighting.deadlock?.pids ?? [])];
     const pids = distinct([...waiters, ...rootPidsOf(incident)]);
-    const recorded = { ...trace, id, kind, sessionMillis, from, until, goneAt, pids };
+    const recorded = { ...sighting, id, kind, sessionMillis, from, until, goneAt, pids };
     for (const pid of distinct(waiters)) remember(this.byPid, pid, () => []).push(recorded);
   }
 
   addLogged(logged: PastIncident, draw: Draw, hasTimes: boolean): void {
     const { seen, ranking } = this;
     if (!seen) return ranking.add(logged, draw);
-    const rounding = roundingOf(
-      logged.until,
-      ...logged.blocked.map(({ stretches }) => stretches.at(-1)?.until ?? 1),
-    );
+    const rounding = roundingOf(logged);
     const when = hasTimes ? { from: logged.from, until: logged.until + rounding } : ALL_TIME;
     const pids = distinct([...waiterPidsOf(logged), ...rootPidsOf(logged)]);
     const servers = seen.serversWith(pids, when);
     if (hasTimes) noteLives(logged, rounding, seen);
-    const told = { ...logged, server: servers.length === 1 ? servers[0]!.name : null };
+    const placed = { ...logged, server: servers.length === 1 ? servers[0]!.name : null };
     // A log without lock waits has only the instant at which one failed, which is after the last look that saw it.
     const same = distinct(
       (logged.kind === 'deadlock' ? pids : waiterPidsOf(logged)).flatMap((pid) => this.byPid.get(pid) ?? []),
@@ -87,15 +84,16 @@ export class LogOverlap {
         overlap(when, { from, until: logged.sessionMillis > 0 ? until : goneAt }),
     );
     if (logged.kind === 'deadlock')
-      return this.addDeadlock(told, draw, same, { ...when, servers, isLogged: true });
-    if (same.length === 0) ranking.add(told, draw);
-    else if (same.length === 1 && hasTimes) this.complete(same[0]!, told);
+      return this.addDeadlock(placed, draw, same, { ...when, servers, isLogged: true });
+    if (same.length === 0) ranking.add(placed, draw);
+    else if (same.length === 1 && hasTimes) this.complete(same[0]!, placed);
   }
 
-  /** Once the logs are read. */
-  finish(): void {
+  /** The logs, if any, go on to `loggedUntil`. */
+  finish(loggedUntil: number | undefined): void {
     const servers = this.unplaced.length > 0 ? (this.seen?.possibleWriters() ?? []) : [];
     for (const known of this.unplaced) this.counted.know({ ...known, servers });
+    this.counted.finish(this.ranking, loggedUntil);
   }
 
   private addDeadlock(logged: PastIncident, draw: Draw, same: Recorded[], known: KnownDeadlock): void {
@@ -122,11 +120,10 @@ export class LogOverlap {
     if (!part) return this.ranking.add(withoutWaitsIn(same, logged), draw);
     const costlier = part.sessionMillis > logged.sessionMillis;
     const waiting = costlier ? waitingOf(this.ranking.listed(part.id) ?? logged) : {};
-    this.remove(part);
-    this.ranking.add(
-      { ...logged, ...waiting, sessionMillis: Math.max(part.sessionMillis, logged.sessionMillis) },
-      draw,
-    );
+    this.ranking.remove(part);
+    part.isRemoved = true;
+    const sessionMillis = Math.max(part.sessionMillis, logged.sessionMillis);
+    this.ranking.add({ ...logged, ...waiting, sessionMillis }, draw);
   }
 
   /** A recording knows more of the roots, but a log may have the waiting from before and after the looks. */
@@ -135,45 +132,25 @@ export class LogOverlap {
     const listed = this.ranking.listed(recorded.id);
     this.ranking.remove(recorded);
     const { id, kind } = recorded;
-    this.ranking.add(
-      { ...(listed ?? logged), ...waitingOf(logged), id, kind, ending: logged.ending },
-      () => listed?.picture,
-    );
+    const whole = { ...(listed ?? logged), ...waitingOf(logged), id, kind, ending: logged.ending };
+    this.ranking.add(whole, () => listed?.picture);
     Object.assign(recorded, { sessionMillis: logged.sessionMillis, isCut: false });
-  }
-
-  private remove(recorded: Recorded): void {
-    this.ranking.remove(recorded);
-    recorded.isRemoved = true;
   }
 }
 
 function noteLives(logged: PastIncident, rounding: number, seen: SeenPids): void {
+  const note = (who: string, { from, until }: Stretch): void =>
+    seen.noteAlive(who, { from: from + rounding, until });
   for (const { pids, stretches } of logged.blocked)
-    for (const { from, until } of stretches)
-      seen.noteAlive(pids.length === 1 ? `pid ${pids[0]}` : `since ${from}`, {
-        from: from + rounding,
-        until,
-      });
+    for (const wait of stretches) note(pids.length === 1 ? `pid ${pids[0]}` : `since ${wait.from}`, wait);
   // Without its waits, a deadlock is the instant at which all its members were in it.
   if (logged.kind === 'deadlock' && logged.from === logged.until)
-    for (const pid of rootPidsOf(logged))
-      seen.noteAlive(`pid ${pid}`, { from: logged.from + rounding, until: logged.until });
+    for (const pid of rootPidsOf(logged)) note(`pid ${pid}`, logged);
 }
 
-const waitingOf = ({
-  from,
-  until,
-  sessionMillis,
-  sessions,
-  blocked,
-}: PastIncident): Partial<PastIncident> => ({
-  from,
-  until,
-  sessionMillis,
-  sessions,
-  blocked,
-});
+function waitingOf({ from, until, sessionMillis, sessions, blocked }: PastIncident): Partial<PastIncident> {
+  return { from, until, sessionMillis, sessions, blocked };
+}
 
 /** A deadlock in the midst of a recorded queue is an incident of its own, but its waiting has been charged there. */
 function withoutWaitsIn(recorded: Recorded[], logged: PastIncident): PastIncident {
@@ -181,9 +158,6 @@ function withoutWaitsIn(recorded: Recorded[], logged: PastIncident): PastInciden
   const blocked = logged.blocked.map((waiters) =>
     waiters.pids.some((pid) => charged.has(pid)) ? { ...waiters, sessionMillis: 0 } : waiters,
   );
-  return {
-    ...logged,
-    blocked,
-    sessionMillis: blocked.reduce((sum, { sessionMillis }) => sum + sessionMillis, 0),
-  };
+  const sessionMillis = blocked.reduce((sum, waiters) => sum + waiters.sessionMillis, 0);
+  return { ...logged, blocked, sessionMillis };
 }

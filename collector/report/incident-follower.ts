@@ -1,24 +1,30 @@
+import { distinct } from '../../agent/collections.js';
 import { sessionIdOf } from '../activity/sessions.js';
-import { WaiterTally } from '../activity/waiter-tally.js';
 import { subjectOf } from '../engines/locks.js';
 import { applicationOf, evidenceOf, isHeldUp, sessionsOf } from '../graph/describe.js';
-import { namedServerOf, ownerOf, type Node } from '../graph/node.js';
+import { hasWait, namedServerOf, ownerOf, type Node, type Waiting } from '../graph/node.js';
 import { isLockWaiter } from '../graph/queues.js';
 import type { RecordedUpdate } from '../recording/cursor.js';
 import { ShapeCache } from '../text/statement-shape.js';
 import { findingOf, incidentId, type Incident } from '../tracker/incidents.js';
 import { linked } from '../verdict/plain.js';
 import { headOf, shownNodes, type Finding, type LinkedVerdict } from '../verdict/verdict.js';
-import type { CountedDeadlocks } from './counted-deadlocks.js';
-import type { Course, Courses, RecordedOptions } from './courses.js';
+import type { ChargedTime } from './charged-time.js';
+import type { MergedIncidents } from './merged-incidents.js';
 import { endingBy, endingOf } from './recorded-endings.js';
+import {
+  OpenIncidents,
+  RecordedIncident,
+  type RecordedOptions,
+  type SeenDeadlock,
+} from './recorded-incident.js';
 import { rootsOf } from './recorded-roots.js';
 import { LIMITS } from './report.js';
 import type { Addresses } from './servers.js';
 
-/** A course as this recording last saw it. */
+/** An incident as this recording last saw it. */
 interface Followed {
-  course: Course;
+  recorded: RecordedIncident;
   finding: Finding;
   seenAt: number;
 }
@@ -33,24 +39,24 @@ const isNoMilder = (a: Finding, b: Finding): boolean =>
   (RANKS[a.kind] - RANKS[b.kind] || a.blocked.length - b.blocked.length) >= 0;
 
 /** The same sessions may deadlock again before the next look. A cycle that lasts keeps two of its statements. */
-const isAnotherDeadlock = ({ deadlock }: Course, statements: string[]): boolean =>
+const isAnotherDeadlock = ({ deadlock }: RecordedIncident, statements: string[]): boolean =>
   deadlock !== undefined &&
   Math.min(statements.length, deadlock.statements.length) > 1 &&
   statements.filter((statement) => deadlock.statements.includes(statement)).length < 2;
 
 /** Follows the incidents in an unbroken run of one recording's verdicts, and charges each with the waiting that it caused. */
-export class RecordedIncidents {
+export class IncidentFollower {
   private readonly followed = new Map<string, Followed>();
   private readonly shapes = new ShapeCache();
   /** Deadlocks that the server may not have counted yet, each with its members. */
-  private readonly uncounted = new Map<NonNullable<Course['deadlock']>, Node[]>();
+  private readonly uncounted = new Map<SeenDeadlock, Node[]>();
   private lastAt: number | undefined;
   /** The end of the gap that this run follows. What began before it may have been reported already, with its id. */
   private resumedAt = -Infinity;
 
   /** Waiting before `from` is not charged. */
   constructor(
-    private readonly shared: { courses: Courses; counted: CountedDeadlocks },
+    private readonly shared: { open: OpenIncidents; charged: ChargedTime; merged: MergedIncidents },
     private readonly addresses: Addresses,
     private readonly from: number,
     private readonly options: RecordedOptions,
@@ -64,7 +70,7 @@ export class RecordedIncidents {
       const followed = this.followed.get(keyOf(incident));
       if (!lostTo || !followed) continue;
       this.miss(followed, verdict);
-      followed.course.ending = endingBy(lostTo);
+      followed.recorded.ending = endingBy(lostTo);
       this.leave(keyOf(incident), followed);
     }
     this.shapes.nextLook();
@@ -85,8 +91,8 @@ export class RecordedIncidents {
   /** `text` says why those that are still going on are not followed further. */
   finish(text: string): void {
     for (const [key, followed] of this.followed) {
-      const { course } = followed;
-      if (course.followers === 1) course.ending ??= { kind: 'ongoing', text };
+      const { recorded } = followed;
+      if (recorded.followers === 1) recorded.ending ??= { kind: 'ongoing', text };
       this.leave(key, followed);
     }
   }
@@ -94,8 +100,9 @@ export class RecordedIncidents {
   private follow(key: string, incident: Incident, verdict: LinkedVerdict): void {
     const [finding, { takenAt }] = [findingOf(incident), verdict];
     const statements = this.statementsOf(finding);
+    const latest = { finding, seenBy: this.addresses };
     let followed = this.followed.get(key) ?? this.takeOverQueue(key, finding, takenAt);
-    const isRepeat = followed !== undefined && isAnotherDeadlock(followed.course, statements);
+    const isRepeat = followed !== undefined && isAnotherDeadlock(followed.recorded, statements);
     if (followed && isRepeat) {
       this.miss(followed, verdict);
       this.leave(key, followed);
@@ -103,16 +110,17 @@ export class RecordedIncidents {
     if (!followed || isRepeat) {
       const id =
         isRepeat || incident.openedAt < this.resumedAt ? incidentId(finding.key, takenAt) : incident.id;
-      const course = this.known(finding, statements, takenAt) ?? this.begin(id, finding, takenAt);
-      this.shared.courses.join(course);
-      this.followed.set(key, (followed = { course, finding, seenAt: takenAt }));
+      const server = this.addresses.serverOf(headOf(finding).instance);
+      const recorded =
+        this.known(finding, statements, takenAt) ?? new RecordedIncident(id, server, takenAt, latest);
+      this.shared.open.join(recorded);
+      this.followed.set(key, (followed = { recorded, finding, seenAt: takenAt }));
     }
-    const { course } = followed;
+    const { recorded } = followed;
     if (finding.roots[0]?.id !== followed.finding.roots[0]?.id) this.keepRoots(followed);
-    if (isNoMilder(finding, course.worst))
-      Object.assign(course, { worst: finding, worstSeenBy: this.addresses });
-    if (finding.kind === 'deadlock') this.seeDeadlock(course, finding, statements);
-    course.names = this.namesOf(finding);
+    if (isNoMilder(finding, recorded.worst.finding)) recorded.worst = latest;
+    if (finding.kind === 'deadlock') this.seeDeadlock(recorded, finding, statements);
+    recorded.names = this.namesOf(finding);
     followed.finding = finding;
     this.see(followed, [...finding.roots, ...finding.blocked].filter(isHeldUp), takenAt);
   }
@@ -120,16 +128,13 @@ export class RecordedIncidents {
   /** A queue that seemed to move was the start of this finding, if someone has waited since before it was seen. */
   private takeOverQueue(key: string, { queue, roots, blocked }: Finding, now: number): Followed | undefined {
     if (queue) return undefined;
-    const starts = new Map(
-      [...roots, ...blocked].map(({ id, wait }) => [
-        id,
-        wait?.timing === 'exact' ? now - (wait.waitedMillis ?? 0) : now,
-      ]),
-    );
+    const startOf = ({ wait }: Node): number =>
+      wait?.timing === 'exact' ? now - (wait.waitedMillis ?? 0) : now;
+    const starts = new Map([...roots, ...blocked].map((node) => [node.id, startOf(node)]));
     for (const [earlierKey, followed] of this.followed) {
-      const { course, finding, seenAt } = followed;
+      const { recorded, finding, seenAt } = followed;
       if (!finding.queue || seenAt === now) continue;
-      if (!finding.blocked.some(({ id }) => (starts.get(id) ?? now) < course.openedAt)) continue;
+      if (!finding.blocked.some(({ id }) => (starts.get(id) ?? now) < recorded.openedAt)) continue;
       this.followed.delete(earlierKey);
       this.followed.set(key, followed);
       return followed;
@@ -157,48 +162,31 @@ export class RecordedIncidents {
   }
 
   /** One that another recording is following, or that one broke off in. */
-  private known(finding: Finding, statements: string[], now: number): Course | undefined {
+  private known(finding: Finding, statements: string[], now: number): RecordedIncident | undefined {
     const names = new Set(this.namesOf(finding));
-    const own = new Set([...this.followed.values()].map(({ course }) => course));
-    return this.shared.courses.find(
-      (course) =>
-        !own.has(course) &&
-        course.names.some((name) => names.has(name)) &&
-        !isAnotherDeadlock(course, statements) &&
-        (course.followers > 0 || !finding.queue || now - course.lastSeenAt < REFILL_MILLIS),
+    const own = new Set([...this.followed.values()].map(({ recorded }) => recorded));
+    return this.shared.open.find(
+      (recorded) =>
+        !own.has(recorded) &&
+        recorded.names.some((name) => names.has(name)) &&
+        !isAnotherDeadlock(recorded, statements) &&
+        (recorded.followers > 0 || !finding.queue || now - recorded.lastSeenAt < REFILL_MILLIS),
     );
   }
 
-  private begin(id: string, finding: Finding, now: number): Course {
-    return {
-      id,
-      server: this.addresses.serverOf(headOf(finding).instance),
-      openedAt: now,
-      lastSeenAt: now,
-      goneAt: Infinity,
-      names: [],
-      followers: 0,
-      tally: new WaiterTally(),
-      worst: finding,
-      worstSeenBy: this.addresses,
-      roots: new Map(),
-      beganUnseen: false,
-    };
-  }
-
-  private seeDeadlock(course: Course, finding: Finding, statements: string[]): void {
+  private seeDeadlock(recorded: RecordedIncident, finding: Finding, statements: string[]): void {
     const { roots } = finding;
     const members = sessionsOf(roots);
     const { clock } = headOf(finding).instance;
     const facts = {
       from: clock,
       until: Infinity,
-      servers: [course.server],
-      databases: members.map(({ backend }) => backend?.database ?? null),
-      pids: [...new Set([...members, ...roots].flatMap(({ backend }) => backend?.pid ?? []))],
+      servers: [recorded.server],
+      databases: members.map(({ backend }) => backend.database),
+      pids: distinct([...members, ...roots].flatMap(({ backend }) => backend?.pid ?? [])),
     };
-    const deadlock = (course.deadlock ??= { ...facts, statements: [] });
-    if (statements.length > 0 && deadlock.statements.length === 0) this.shared.counted.know(deadlock);
+    const deadlock = (recorded.deadlock ??= { ...facts, statements: [] });
+    if (statements.length > 0 && deadlock.statements.length === 0) this.shared.merged.counted.know(deadlock);
     Object.assign(deadlock, facts, statements.length > 0 && { statements });
     this.uncounted.set(deadlock, members);
   }
@@ -222,22 +210,22 @@ export class RecordedIncidents {
   }
 
   private see(followed: Followed, waiters: Node[], now: number): void {
-    for (const node of waiters) this.charge(followed, node, now);
+    for (const node of waiters.filter(hasWait)) this.charge(followed, node, now);
     followed.seenAt = now;
-    Object.assign(followed.course, { lastSeenAt: now, goneAt: Infinity, ending: undefined });
+    Object.assign(followed.recorded, { lastSeenAt: now, goneAt: Infinity, ending: undefined });
   }
 
-  private miss({ course, finding }: Followed, verdict: LinkedVerdict): void {
+  private miss({ recorded, finding }: Followed, verdict: LinkedVerdict): void {
     // Another recording may have seen it at this very time.
-    if (course.ending || (course.lastSeenAt === verdict.takenAt && course.followers > 1)) return;
-    course.ending = endingOf(finding, verdict);
-    course.goneAt = verdict.takenAt;
+    if (recorded.ending || (recorded.lastSeenAt === verdict.takenAt && recorded.followers > 1)) return;
+    recorded.ending = endingOf(finding, verdict);
+    recorded.goneAt = verdict.takenAt;
   }
 
   private leave(key: string, followed: Followed): void {
     this.followed.delete(key);
     this.keepRoots(followed);
-    this.shared.courses.leave(followed.course);
+    this.shared.open.leave(followed.recorded);
   }
 
   /** A queue that moves is a finding only while its waits are long, but it costs for as long as anyone is in it. */
@@ -257,38 +245,32 @@ export class RecordedIncidents {
     return true;
   }
 
-  private keepRoots({ course: { roots }, finding }: Followed): void {
+  private keepRoots({ recorded: { roots }, finding }: Followed): void {
     for (const [id, root] of rootsOf(finding, this.addresses, this.options.showQuery))
       if (roots.has(id) || roots.size < LIMITS.roots) roots.set(id, root);
   }
 
   /** A look stands for the time since the one before, and the first sight of a wait for all of it so far. */
-  private charge({ course, finding }: Followed, node: Node, now: number): void {
+  private charge({ recorded, finding }: Followed, node: Waiting, now: number): void {
     const session = this.addresses.keyOf(node, sessionIdOf(node));
-    const { waitedMillis, timing, what, kind } = node.wait!;
-    const began = timing === 'up to' && !finding.queue ? now : now - (waitedMillis ?? 0);
+    const waitedMillis = node.wait.waitedMillis ?? 0;
+    const began = node.wait.timing === 'up to' && !finding.queue ? now : now - waitedMillis;
     const { lastAt = now } = this;
     const unseenSince = Math.max(lastAt, this.addresses.serverOf(node.instance).looks[1]);
     const from = Math.max(Math.min(began, unseenSince), lastAt < now && isNew(node) ? lastAt : -Infinity);
-    const part = this.shared.courses.charge(session, { from: Math.max(this.from, from), until: now });
+    const part = this.shared.charged.charge(session, { from: Math.max(this.from, from), until: now });
     if (!part) return;
-    course.beganUnseen ||= part.from === this.from && now - (waitedMillis ?? 0) < this.from;
+    recorded.beganUnseen ||= part.from === this.from && now - waitedMillis < this.from;
     const { pid = null, query = null } = ownerOf(node).backend ?? node.backend ?? {};
-    course.tally.add({
+    recorded.tally.add({
       ...part,
       session,
       pid,
       application: applicationOf(ownerOf(node)) || null,
       query,
       shape: this.shapes.of(query ?? ''),
-      waitsFor:
-        finding.queue?.object ??
-        (kind === 'lock'
-          ? rowsOr(node, what)
-          : evidenceOf(node) === 'inferred'
-            ? `${what} (inferred)`
-            : what),
-      waitedMillis: waitedMillis ?? 0,
+      waitsFor: finding.queue?.object ?? waitsForOf(node),
+      waitedMillis,
     });
   }
 }
@@ -297,8 +279,10 @@ export class RecordedIncidents {
 const isNew = ({ backend, earlier, pooled }: Node): boolean =>
   backend ? backend.queryStartedAt !== earlier?.queryStartedAt : !pooled?.hasLasted;
 
-/** The transaction that a row's waiter waits for changes at each turn. */
-function rowsOr(node: Node, what: string): string {
+function waitsForOf(node: Waiting): string {
+  const { kind, what } = node.wait;
+  if (kind !== 'lock') return evidenceOf(node) === 'inferred' ? `${what} (inferred)` : what;
   const subject = subjectOf(node);
+  // The transaction that a row's waiter waits for changes at each turn.
   return subject?.kind === 'rows' ? subject.name : what;
 }
