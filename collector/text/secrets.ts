@@ -17,7 +17,7 @@ export class SecretMask {
 
   /** Changes `data`, which must be plain, and returns it. */
   apply<T extends object>(data: T): T {
-    this.statements.age();
+    this.statements.nextLook();
     this.visit(data as Fields, '');
     return data;
   }

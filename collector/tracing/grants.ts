@@ -1,5 +1,6 @@
 import { remember } from '../../agent/collections.js';
 import type { LockEvent, ProbeEvent } from '../../agent/probes/event.js';
+import { conflicts } from '../engines/postgresql/lock-modes.js';
 
 /** A release that never comes must not cost memory for ever. */
 const MAX_HELD = 100_000;
@@ -35,9 +36,14 @@ export class Grants {
     return this.byHolder.get(holderKey(claim));
   }
 
-  /** Of the lock that an event is about. */
-  holders(event: LockEvent): Iterable<LockEvent> {
-    return this.byLock.get(lockKey(event)) ?? [];
+  /** The first few that conflict with a request. */
+  inWayOf(request: LockEvent, most: number): LockEvent[] {
+    const grants: LockEvent[] = [];
+    for (const grant of this.byLock.get(lockKey(request)) ?? []) {
+      if (grant.pid === request.pid || !conflicts(grant.mode ?? '', request.mode ?? '')) continue;
+      if (grants.push(grant) === most) break;
+    }
+    return grants;
   }
 
   clear(): void {

@@ -1,5 +1,5 @@
 import { largest } from '../../agent/collections.js';
-import type { Load } from '../../collector/activity/summary.js';
+import { totalOf, type Load } from '../../collector/activity/summary.js';
 import { TIME_KINDS, type TimeKind } from '../../collector/activity/use.js';
 import { span, type Line, type Span } from '../rows/text.js';
 
@@ -20,9 +20,6 @@ const [EMPTY, AT_REST] = [span(' '), span('▁', 'faint')];
 
 /** The columns at the left, for the scale. */
 export const SCALE_COLUMNS = 7;
-
-const totalOf = (load: Load): number =>
-  [...(load?.values() ?? [])].reduce((sum, sessions) => sum + sessions, 0);
 
 /** One column for each load, stacked by kind. */
 export function loadChart(loads: Load[], rows: number): Line[] {

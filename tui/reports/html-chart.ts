@@ -1,7 +1,7 @@
 import { largest } from '../../agent/collections.js';
 import type { Stretch } from '../../collector/activity/account.js';
+import { totalOf } from '../../collector/activity/summary.js';
 import { TIME_KINDS } from '../../collector/activity/use.js';
-import { totalOf } from '../../collector/report/peaks.js';
 import { LIMITS, type Report } from '../../collector/report/report.js';
 import { markup, type Markup } from './html-markup.js';
 import { percentIn, ticksOver } from './html-ticks.js';
