@@ -3,11 +3,13 @@ import { MAX_TABLE_BYTES, readConflictTable } from '../../collector/lock-levels/
 import { setupsFor, type Detector } from '../../collector/lock-levels/setups.js';
 import { solve } from '../../collector/lock-levels/solver.js';
 import { compare, statementOf } from '../../collector/lock-levels/statements.js';
+import { sectionsAsText } from '../../tui/reports/columns.js';
 import {
   comparisonReport,
   dmlReport,
   overviewReport,
   solutionReport,
+  statementReport,
   type LocksReport,
 } from '../../tui/reports/locks.js';
 import { readInput } from '../io/input-file.js';
@@ -18,15 +20,15 @@ export interface LocksOptions {
   detector?: Detector;
 }
 
-function print({ text, json }: LocksReport, { format }: LocksOptions): void {
-  process.stdout.write(format === 'json' ? `${JSON.stringify(json, null, 2)}\n` : text());
+function print({ sections, json }: LocksReport, { format }: LocksOptions): void {
+  process.stdout.write(format === 'json' ? `${JSON.stringify(json, null, 2)}\n` : sectionsAsText(sections()));
 }
 
 export function locks(first: string | undefined, second: string | undefined, options: LocksOptions): void {
   const setups = setupsFor(options);
   if (first === undefined) return print(overviewReport(setups), options);
   const statement = statementOf(first);
-  if (second === undefined) return print(overviewReport(setups, statement), options);
+  if (second === undefined) return print(statementReport(statement, setups), options);
   print(comparisonReport(compare(statement, statementOf(second), setups)), options);
 }
 

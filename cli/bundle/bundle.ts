@@ -10,8 +10,8 @@ import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { explainPid } from '../../collector/verdict/why.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
 import { report } from '../../tui/reports/formats.js';
+import { jsonText } from '../../tui/reports/json.js';
 import { whyReport } from '../../tui/reports/why.js';
-import { printableJson } from '../../tui/rows/printable.js';
 import { recordedVerdict } from '../recordings/replay.js';
 import { RECORDING, writeArchive } from './archive.js';
 
@@ -53,7 +53,7 @@ export async function writeBundle(
     write('why.txt', whyReport(pid, explanations, recorded, { ...options, format: 'text' }));
     write('why.json', whyReport(pid, explanations, recorded, { ...options, format: 'json' }));
     write('report.html', report(recorded, { keepLiterals, format: 'html' }));
-    write('server.json', `${printableJson(JSON.stringify({ waitgraph: version, servers }, null, 2))}\n`);
+    write('server.json', jsonText({ waitgraph: version, servers }));
   });
 }
 

@@ -2,43 +2,34 @@ import { evidenceOf, fullLabel, predicateOf } from '../../collector/graph/descri
 import { targetsOf, type Node } from '../../collector/graph/node.js';
 import { reachable } from '../../collector/graph/reduce.js';
 import type { ShowQuery } from '../../collector/text/redact.js';
-import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
+import type { Finding, LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { headline } from '../rows/headline.js';
 import { printable } from '../rows/printable.js';
 import { fit, plainText, span } from '../rows/text.js';
 
 const QUERY_COLUMNS = 60;
 
-export interface Diagram {
-  notes: string[];
+interface Diagram {
   boxes: { name: string; node: Node; lines: string[]; isRoot: boolean }[];
   arrows: { from: string; to: string; label: string; note: string; dashed: boolean }[];
 }
 
-export const involvedIn = ({ findings }: Pick<LinkedVerdict, 'findings'>): Set<Node> =>
+export const involvedIn = (findings: Finding[]): Set<Node> =>
   reachable(
     [...findings.flatMap(({ roots }) => roots), ...findings.flatMap(({ blocked }) => blocked)],
     targetsOf,
   );
 
-function diagramOf(verdict: LinkedVerdict, showQuery: ShowQuery): Diagram {
-  const notes = [
-    plainText(headline(verdict)).trim(),
-    ...verdict.notices.slice(verdict.status === 'notice' ? 1 : 0).map(({ summary }) => `Notice ${summary}`),
-    ...verdict.blindSpots.map(({ what }) => `Blind spot ${what}`),
-  ];
-  return { notes, ...graphOf(verdict, showQuery) };
-}
+const captionOf = (verdict: LinkedVerdict): string[] => [
+  plainText(headline(verdict)).trim(),
+  ...verdict.notices.slice(verdict.status === 'notice' ? 1 : 0).map(({ summary }) => `Notice ${summary}`),
+  ...verdict.blindSpots.map(({ what }) => `Blind spot ${what}`),
+];
 
 /** Names are ours (n0, n1, …), so that users' text appears only in escaped labels. */
-export function graphOf(
-  verdict: Pick<LinkedVerdict, 'findings'>,
-  showQuery: ShowQuery,
-  only?: Set<Node>,
-): Omit<Diagram, 'notes'> {
-  const roots = new Set(verdict.findings.flatMap((finding) => finding.roots));
-  const nodes = [...(only ?? involvedIn(verdict))];
-  const names = new Map(nodes.map((node, index) => [node, `n${index}`]));
+export function diagramOf(findings: Finding[], showQuery: ShowQuery, nodes = involvedIn(findings)): Diagram {
+  const roots = new Set(findings.flatMap((finding) => finding.roots));
+  const names = new Map([...nodes].map((node, index) => [node, `n${index}`]));
   const linesOf = (node: Node): string[] => {
     const query = !node.owner && node.backend?.query;
     const shown = query ? plainText(fit([span(showQuery(query))], QUERY_COLUMNS)) : '';
@@ -49,38 +40,32 @@ export function graphOf(
     ].filter(Boolean);
   };
   return {
-    boxes: nodes.map((node) => ({
-      name: names.get(node)!,
-      node,
-      lines: linesOf(node),
-      isRoot: roots.has(node),
-    })),
-    arrows: nodes.flatMap((node) =>
-      targetsOf(node)
-        .filter((target) => names.has(target))
-        .map((target) => {
-          const { kind, what, needs, on, queue, candidates } = node.wait!;
-          const queued = queue !== undefined && !queue.holders.includes(target);
-          const notes = [
-            queued && 'queued behind',
-            on.length > 1 && (candidates ? 'perhaps' : needs === 'any' && 'any one'),
-            evidenceOf(node, target) === 'inferred' && 'inferred',
-          ];
-          const note = notes.filter(Boolean).join(', ');
-          const label = [kind !== 'group' && what, note].filter(Boolean).join(', ');
-          return { from: names.get(node)!, to: names.get(target)!, label, note, dashed: note !== '' };
-        }),
+    boxes: [...names].map(([node, name]) => ({ name, node, lines: linesOf(node), isRoot: roots.has(node) })),
+    arrows: [...names].flatMap(([node, from]) =>
+      targetsOf(node).flatMap((target) => {
+        const to = names.get(target);
+        if (!to || !node.wait) return [];
+        const { kind, what, needs, on, queue, candidates } = node.wait;
+        const notes = [
+          queue && !queue.holders.includes(target) && 'queued behind',
+          on.length > 1 && (candidates ? 'perhaps' : needs === 'any' && 'any one'),
+          evidenceOf(node, target) === 'inferred' && 'inferred',
+        ];
+        const note = notes.filter(Boolean).join(', ');
+        const label = [kind !== 'group' && what, note].filter(Boolean).join(', ');
+        return { from, to, label, note, dashed: note !== '' };
+      }),
     ),
   };
 }
 
 export function dotReport(verdict: LinkedVerdict, showQuery: ShowQuery): string {
-  const { notes, boxes, arrows } = diagramOf(verdict, showQuery);
+  const { boxes, arrows } = diagramOf(verdict.findings, showQuery);
   const escape = (line: string): string => printable(line).replace(/["\\]/g, '\\$&').replaceAll('&', '&amp;');
   const label = (lines: string[]): string => `label="${lines.map(escape).join('\\n')}"`;
   return [
     'digraph waitgraph {',
-    `  graph [${label(notes)}, labelloc=t, rankdir=BT];`,
+    `  graph [${label(captionOf(verdict))}, labelloc=t, rankdir=BT];`,
     '  node [shape=box];',
     ...boxes.map(
       ({ name, lines, isRoot }) => `  ${name} [${label(lines)}${isRoot ? ', color=red, penwidth=2' : ''}];`,
@@ -94,14 +79,14 @@ export function dotReport(verdict: LinkedVerdict, showQuery: ShowQuery): string 
 }
 
 export function mermaidReport(verdict: LinkedVerdict, showQuery: ShowQuery): string {
-  const { notes, boxes, arrows } = diagramOf(verdict, showQuery);
+  const { boxes, arrows } = diagramOf(verdict.findings, showQuery);
   // Mermaid reads HTML, Markdown and directives inside labels, so all but plain characters become entities.
   const escape = (line: string): string =>
     printable(line).replace(/[^\p{L}\p{N} .,()?=-]/gu, (character) => `#${character.codePointAt(0)};`);
   const label = (lines: string[]): string => `"${lines.map(escape).join('<br>')}"`;
   return [
     'flowchart BT',
-    `  verdict[${label(notes)}]`,
+    `  verdict[${label(captionOf(verdict))}]`,
     ...boxes.map(({ name, lines, isRoot }) => `  ${name}[${label(lines)}]${isRoot ? ':::root' : ''}`),
     ...arrows.map(
       (arrow) =>

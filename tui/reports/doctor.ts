@@ -6,9 +6,9 @@ import { rulesOf } from '../../collector/engines/engines.js';
 import { namedServerOf } from '../../collector/graph/node.js';
 import { count } from '../../collector/text/words.js';
 import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
-import { BLANK, blindSpotRows, type Row } from '../rows/rows.js';
-import { span } from '../rows/text.js';
-import { rowsAsText } from './text.js';
+import { blindSpotRows } from '../rows/rows.js';
+import { plainText } from '../rows/text.js';
+import { sectionsAsText } from './columns.js';
 
 /** What needs no process needs the server's views, which its titles cannot replace. */
 function has({ source, blindSpots }: Instance, { needs }: Ability): boolean {
@@ -53,39 +53,28 @@ function signalLines(answer: SignalAnswer): string[] {
   ];
 }
 
+function abilityLine(ability: Ability, members: Instance[]): string {
+  const able = members.filter((member) => has(member, ability)).length;
+  if (able === 0) return `  no      ${ability.name}`;
+  if (able === members.length) return `  yes     ${ability.name}`;
+  return `  partly  ${ability.name} (${able} of ${members.length} instances)`;
+}
+
 /** What can be seen of each server, what cannot, and the fix for each. */
 export function doctorReport(
   { instances, blindSpots }: LinkedVerdict,
   signalling: SignalAnswer[] = [],
 ): string {
-  const row = (text: string): Row => ({ line: [span(text)] });
-  const rows = [...groupBy(instances, namedServerOf)].flatMap(([server, members]) => {
+  const servers = [...groupBy(instances, namedServerOf)].map(([server, members]) => {
     const [{ engine }, rules] = [members[0], rulesOf(members[0])];
-    const checks = rules.abilities.map((ability) => {
-      const { name } = ability;
-      const able = members.filter((member) => has(member, ability)).length;
-      const partly = able > 0 && able < members.length;
-      return row(
-        `  ${partly ? 'partly' : able > 0 ? 'yes   ' : 'no    '}  ${name}${partly ? ` (${able} of ${members.length} instances)` : ''}`,
-      );
-    });
+    const parts = members.length > 1 && count(members.length - 1, rules.partNoun);
     return [
-      row(
-        [server, engine?.version, members.length > 1 && count(members.length - 1, rules.partNoun)]
-          .filter(Boolean)
-          .join(', '),
-      ),
-      ...checks,
-      ...signalling
-        .filter((answer) => answer.server === server)
-        .flatMap(signalLines)
-        .map(row),
-      ...(engine ? supportLines(rules, engine) : []).map(row),
-      BLANK,
+      [server, engine?.version, parts].filter(Boolean).join(', '),
+      ...rules.abilities.map((ability) => abilityLine(ability, members)),
+      ...signalling.filter((answer) => answer.server === server).flatMap(signalLines),
+      ...(engine ? supportLines(rules, engine) : []),
     ];
   });
-  return rowsAsText([
-    ...rows,
-    ...(blindSpots.length > 0 ? blindSpotRows(blindSpots) : [row('No blind spots.')]),
-  ]);
+  const spots = blindSpotRows(blindSpots).map(({ line }) => plainText(line));
+  return sectionsAsText([...servers, spots.length > 0 ? spots : ['No blind spots.']]);
 }

@@ -1,24 +1,23 @@
 import type { Hold, HoldEvent } from '../../agent/holds/hold-schema.js';
 import type { Node } from '../../collector/graph/node.js';
 import { count, duration } from '../../collector/text/words.js';
-import { printable } from '../rows/printable.js';
+import { linesAsText } from './columns.js';
 import { segmentName } from './trace.js';
 
 const SHOWN_WAITERS = 10;
 const QUERY_CHARACTERS = 80;
 
-const line = (text: string): string => `${printable(text)}\n`;
 const nameOf = ({ pid, segment }: Hold): string =>
   `pid ${pid}${segment === null ? '' : ` on ${segmentName(segment)}`}`;
 
 export const holdingLine = (hold: Hold): string =>
-  line(`holding ${nameOf(hold)} for ${duration(hold.leaseEndsAt - hold.since)}, ${hold.state}`);
+  linesAsText(`holding ${nameOf(hold)} for ${duration(hold.leaseEndsAt - hold.since)}, ${hold.state}`);
 
 export const releasedLine = ({ hold, heldMillis, reason }: HoldEvent & { event: 'released' }): string =>
-  line(`released ${nameOf(hold)} after ${duration(heldMillis)}: ${reason}`);
+  linesAsText(`released ${nameOf(hold)} after ${duration(heldMillis)}: ${reason}`);
 
 export const releasedByHandLine = (hold: Hold): string =>
-  line(`released ${nameOf(hold)}${hold.server ? ` of ${hold.server}` : ''}, which was ${hold.state}`);
+  linesAsText(`released ${nameOf(hold)}${hold.server ? ` of ${hold.server}` : ''}, which was ${hold.state}`);
 
 /** The size of the pile, and those who have just joined it. */
 export function pileUpLines(hold: Hold, size: number, arrivals: Node[], now: number): string {
@@ -28,11 +27,9 @@ export function pileUpLines(hold: Hold, size: number, arrivals: Node[], now: num
     return `    ${who} waits for ${wait!.what}${query ? `: ${query}` : ''}`;
   };
   const more = arrivals.length - SHOWN_WAITERS;
-  return [
+  return linesAsText(
     `  ${count(size, 'process')} behind ${nameOf(hold)}, ${duration(hold.leaseEndsAt - now)} left`,
     ...arrivals.slice(0, SHOWN_WAITERS).map(describe),
     ...(more > 0 ? [`    and ${more} more`] : []),
-  ]
-    .map(line)
-    .join('');
+  );
 }

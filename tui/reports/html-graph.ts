@@ -1,8 +1,7 @@
 import { createRequire } from 'node:module';
 import type { Picture } from '../../collector/report/report.js';
-import { count } from '../../collector/text/words.js';
 import { plainText, span, widthOf, wrap } from '../rows/text.js';
-import { markup, type Markup } from './html-markup.js';
+import { markup, notDrawn, type Markup } from './html-markup.js';
 
 const BOX_COLUMNS = 34;
 const MAX_LINES = 8;
@@ -48,13 +47,13 @@ export function graphFigure(picture: Picture, id: string): Markup {
   const graph = new dagre.Graph();
   graph.setGraph({ rankdir: 'BT', nodesep: 18, ranksep: 44, edgesep: 12, marginx: 4, marginy: 4 });
 
-  const texts = boxes.map(({ name, lines: whole }) => {
+  const wrapped = boxes.map(({ name, isGroup, isRoot, lines: whole }) => {
     const lines = whole
       .flatMap((text) => wrap([span(text.slice(0, BOX_COLUMNS * MAX_LINES))], BOX_COLUMNS))
       .slice(0, MAX_LINES);
     const width = Math.max(...lines.map(widthOf)) * CELL.width + 2 * PADDING;
     graph.setNode(name, { width, height: lines.length * CELL.height + 2 * PADDING });
-    return lines.map(plainText);
+    return { name, isGroup, isRoot, texts: lines.map(plainText) };
   });
   for (const { from, to, note } of arrows)
     graph.setEdge(from, to, note ? { width: note.length * 6.2, height: CELL.height, labelpos: 'c' } : {});
@@ -67,9 +66,9 @@ export function graphFigure(picture: Picture, id: string): Markup {
       note && markup`<text x="${x}" y="${y + 4}">${note}</text>`
     }</g>\n`;
   });
-  const drawnBoxes = boxes.map(({ name, isGroup, isRoot }, index) => {
+  const drawnBoxes = wrapped.map(({ name, isGroup, isRoot, texts }) => {
     const { x, y, width, height } = graph.node(name);
-    const lines = texts[index]!.map(
+    const lines = texts.map(
       (line, row) => markup`<text x="${PADDING}" y="${PADDING + 12 + row * CELL.height}">${line}</text>`,
     );
     return markup`<g class="box${isRoot && ' root'}${isGroup && ' group'}" transform="translate(${x - width / 2},${y - height / 2})"><rect width="${width}" height="${height}" rx="6"/>${lines}</g>\n`;
@@ -80,7 +79,7 @@ export function graphFigure(picture: Picture, id: string): Markup {
       markup`<marker id="${id}-${tone}" class="${tone}" viewBox="0 0 10 10" refX="10" refY="5" markerWidth="10" markerHeight="10" markerUnits="userSpaceOnUse" orient="auto"><path d="M0,0 L10,5 L0,10z"/></marker>`,
   );
   return markup`<figure><svg id="${id}" role="img" aria-label="The wait-for graph" viewBox="0 0 ${width} ${height}" style="max-width:${width}px"><defs>${heads}</defs>\n${drawnArrows}${drawnBoxes}</svg>
-<figcaption>An arrow points from a waiter to what it waits for.${boxes.some(({ isRoot }) => isRoot) && ' Roots are red.'}${arrows.some(({ isInCycle }) => isInCycle) && ' The red arrows are one cycle.'}${hasAnyOne && ' Of dashed arrows with no label, any one would let the waiter go on.'}${hidden > 0 && ` ${count(hidden, 'more process')} ${hidden > 1 ? 'are' : 'is'} not drawn.`}</figcaption>${listOf(picture, id, width * SMALLEST_SCALE)}</figure>`;
+<figcaption>An arrow points from a waiter to what it waits for.${boxes.some(({ isRoot }) => isRoot) && ' Roots are red.'}${arrows.some(({ isInCycle }) => isInCycle) && ' The red arrows are one cycle.'}${hasAnyOne && ' Of dashed arrows with no label, any one would let the waiter go on.'}${notDrawn(hidden)}</figcaption>${listOf(picture, id, width * SMALLEST_SCALE)}</figure>`;
 }
 
 /** Shown where the page is narrower than `leastWidth`. */

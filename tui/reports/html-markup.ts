@@ -1,3 +1,4 @@
+import { count } from '../../collector/text/words.js';
 import { printable } from '../rows/printable.js';
 
 /** Markup that we wrote. Anything else that goes into a page is text. */
@@ -24,6 +25,9 @@ export const section = (title: string, body: Markup | Markup[]): Markup =>
 /** A statement keeps its lines. */
 export const codeBlock = (text: string): Markup =>
   markup`<pre>${text.split(/\r?\n/).map((line) => markup`${line.replaceAll('\t', '    ')}\n`)}</pre>`;
+
+export const notDrawn = (processes: number): string | false =>
+  processes > 0 && ` ${count(processes, 'more process')} ${processes > 1 ? 'are' : 'is'} not drawn.`;
 
 /** A page is read in other time zones than it was made in. */
 export const utc = (millis: number): string =>

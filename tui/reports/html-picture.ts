@@ -6,7 +6,7 @@ import type { ShowQuery } from '../../collector/text/redact.js';
 import { ShapeCache } from '../../collector/text/statement-shape.js';
 import { count } from '../../collector/text/words.js';
 import type { Finding } from '../../collector/verdict/verdict.js';
-import { graphOf, involvedIn } from './diagrams.js';
+import { diagramOf, involvedIn } from './diagrams.js';
 
 /** Beyond these a picture cannot be read, and the layout gets slow. */
 const MAX_BOXES = 40;
@@ -14,20 +14,18 @@ const ROOTS_SHOWN = 12;
 const WAITERS_SHOWN = 4;
 
 /** Sessions that wait in one place of a finding with one statement, and that nobody else is behind. The first stands for all. */
-function likeWaiters(findings: Finding[]): Node[][] {
-  const shapes = new ShapeCache();
+function likeWaiters(findings: Finding[], statementKeyOf: (node: Node) => string): Node[][] {
   return findings.flatMap(({ behind, queue, blocked }) =>
     (queue ? [blocked] : [...behind.values()]).flatMap((siblings) => {
       const leaves = siblings.filter((node) => isHeldUp(node) && !node.owner && !behind.has(node));
-      const keyOf = (node: Node): string =>
-        `${applicationOf(node)}\0${queue ? '' : node.wait?.what}\0${shapes.of(node.backend?.query ?? '')}`;
+      const keyOf = (node: Node): string => `${queue ? '' : node.wait?.what}\0${statementKeyOf(node)}`;
       return [...groupBy(leaves, keyOf).values()].filter((alike) => alike.length > 1);
     }),
   );
 }
 
 /** Cycles, then roots, then the first few behind each, and the groups that join them. */
-function mostTelling(findings: Finding[], all: Set<Node>): Set<Node> {
+function nodesToDraw(findings: Finding[], all: Set<Node>): Set<Node> {
   if (all.size <= MAX_BOXES / 2) return all;
   const shown = new Set<Node>();
   const first = (nodes: readonly Node[] = []): Node[] =>
@@ -67,23 +65,26 @@ const ownPidOf = ({ backend, owner, label }: Node): string[] =>
   backend && owner && !label.includes(String(backend.pid)) ? [`runs as pid ${backend.pid}`] : [];
 
 export function pictureOf(findings: Finding[], showQuery: ShowQuery): Picture {
-  const folds = new Map(likeWaiters(findings).map((alike) => [alike[0]!, alike]));
+  const shapes = new ShapeCache();
+  const statementKeyOf = (node: Node): string =>
+    `${applicationOf(node)}\0${shapes.of(node.backend?.query ?? '')}`;
+  const folds = new Map(likeWaiters(findings, statementKeyOf).map((alike) => [alike[0]!, alike]));
   const folded = new Set([...folds.values()].flatMap((alike) => alike.slice(1)));
-  const unfolded = [...involvedIn({ findings })].filter((node) => !folded.has(node));
+  const unfolded = [...involvedIn(findings)].filter((node) => !folded.has(node));
   const awaited = new Set(unfolded.filter((node) => !isGroup(node)).flatMap(targetsOf));
   for (const node of awaited) if (isGroup(node)) for (const target of targetsOf(node)) awaited.add(target);
   const all = new Set(unfolded.filter((node) => !isGroup(node) || awaited.has(node)));
-  const shown = mostTelling(findings, all);
-  const { boxes, arrows } = graphOf({ findings }, showQuery, shown);
+  const shown = nodesToDraw(findings, all);
+  const { boxes, arrows } = diagramOf(findings, showQuery, shown);
   const nodeOf = new Map(boxes.map(({ name, node }) => [name, node]));
   const cycleEdges = cycleEdgesOf(findings);
-  const shapes = new ShapeCache();
-  const partyOf = (node: Node): string => `${applicationOf(node)}\0${shapes.of(node.backend?.query ?? '')}`;
   // The first in line for a row waits for something else than the rest, but is counted with them everywhere else.
-  const drawnApart = new Set([...shown].filter((node) => isHeldUp(node) && !folds.has(node)).map(partyOf));
+  const drawnApart = new Set(
+    [...shown].filter((node) => isHeldUp(node) && !folds.has(node)).map(statementKeyOf),
+  );
   const titleOf = (node: Node, label: string): string => {
     const [alike, application] = [folds.get(node), applicationOf(node)];
-    const noun = `${drawnApart.has(partyOf(node)) ? 'more ' : ''}${node.backend ? 'session' : 'client'}`;
+    const noun = `${drawnApart.has(statementKeyOf(node)) ? 'more ' : ''}${node.backend ? 'session' : 'client'}`;
     if (alike) return `${count(alike.length, noun)}${application ? ` (${application})` : ''}`;
     return node.backend && !node.owner ? nameOf(node) : label;
   };

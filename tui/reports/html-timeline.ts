@@ -1,9 +1,8 @@
 import { groupBy } from '../../agent/collections.js';
 import type { SpanTime, TraceSpan } from '../../collector/telemetry/spans.js';
-import { count } from '../../collector/text/words.js';
 import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
-import { markup, utc, type Markup } from './html-markup.js';
-import { ticksOver } from './html-ticks.js';
+import { markup, notDrawn, utc, type Markup } from './html-markup.js';
+import { percentIn, ticksOver } from './html-ticks.js';
 import { lengthOf } from './post-mortem-words.js';
 
 const MAX_TRACKS = 40;
@@ -28,18 +27,14 @@ function extentOf({ start, end }: TraceSpan): string {
 export function timelineFigure({ findings, takenAt }: LinkedVerdict, spans: TraceSpan[]): Markup {
   const byTrack = groupBy(spans, ({ track }) => track.id);
   const nodes = findings.flatMap(({ roots, blocked }) => [...roots, ...blocked]);
-  const ids = new Set(
-    nodes.flatMap(({ id, owner }) => [owner?.id ?? id, id]).filter((id) => byTrack.has(id)),
-  );
-  const tracks = [...ids].slice(0, MAX_TRACKS).map((id) =>
-    byTrack
-      .get(id)!
-      .sort((a, b) => ORDER.indexOf(a.kind) - ORDER.indexOf(b.kind) || b.end.time - a.end.time)
-      .slice(0, SPANS_PER_TRACK),
-  );
+  const ids = new Set(nodes.flatMap(({ id, owner }) => [owner?.id ?? id, id]));
+  const all = [...ids].map((id) => byTrack.get(id) ?? []).filter((own) => own.length > 0);
+  const inOrder = (a: TraceSpan, b: TraceSpan): number =>
+    ORDER.indexOf(a.kind) - ORDER.indexOf(b.kind) || b.end.time - a.end.time;
+  const tracks = all.slice(0, MAX_TRACKS).map((own) => own.sort(inOrder).slice(0, SPANS_PER_TRACK));
   const from = Math.min(takenAt - 1, ...tracks.flat().map(({ start }) => start.time));
-  const to = Math.max(takenAt, ...tracks.flat().map(({ end }) => end.time));
-  const percent = (time: number): number => (100 * (time - from)) / (to - from);
+  const until = Math.max(takenAt, ...tracks.flat().map(({ end }) => end.time));
+  const percent = (time: number): number => percentIn({ from, until }, time);
 
   const rows = tracks.flatMap((own) =>
     own.map((span, index) => {
@@ -50,7 +45,6 @@ export function timelineFigure({ findings, takenAt }: LinkedVerdict, spans: Trac
 <td class="lane"><div class="bar ${kind}${vague}${error && ' error'}" style="left:${percent(start.time)}%;width:${percent(end.time) - percent(start.time)}%"></div><div class="now" style="left:${percent(takenAt)}%"></div></td><td class="length">${extentOf(span)}</td></tr>\n`;
     }),
   );
-  const hidden = ids.size - tracks.length;
-  return markup`<figure><table id="timeline"><tr class="axis"><th></th><td class="what"></td><td class="lane">${ticksOver({ from, until: to }, false, 'half')}</td><td class="length"></td></tr>\n${rows}</table>
-<figcaption>Time runs from ${utc(from)}; the line is the moment of the verdict. A striped bar's start is known only from sampling, or as a bound.${hidden > 0 && ` ${count(hidden, 'more process')} ${hidden > 1 ? 'are' : 'is'} not drawn.`}</figcaption></figure>`;
+  return markup`<figure><table id="timeline"><tr class="axis"><th></th><td class="what"></td><td class="lane">${ticksOver({ from, until }, false, 'half')}</td><td class="length"></td></tr>\n${rows}</table>
+<figcaption>Time runs from ${utc(from)}; the line is the moment of the verdict. A striped bar's start is known only from sampling, or as a bound.${notDrawn(all.length - tracks.length)}</figcaption></figure>`;
 }

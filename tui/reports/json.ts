@@ -12,8 +12,10 @@ const ids = (nodes: readonly Node[]): string[] => nodes.map(({ id }) => id);
 const timeBefore = ({ takenAt }: LinkedVerdict, millis: number | null): string | null =>
   millis === null ? null : new Date(takenAt - millis).toISOString();
 
+export const jsonText = (value: object): string => `${printableJson(JSON.stringify(value, null, 2))}\n`;
+
 export const jsonReport = (verdict: LinkedVerdict, showQuery: ShowQuery): string =>
-  `${printableJson(JSON.stringify(reportOf(verdict, showQuery), null, 2))}\n`;
+  jsonText(reportOf(verdict, showQuery));
 
 export function reportOf(verdict: LinkedVerdict, showQuery: ShowQuery): Report {
   return {
@@ -52,20 +54,7 @@ export function reportedNode(node: Node, verdict: LinkedVerdict, showQuery: Show
     label,
     ...(program && { commandLine: shownCommandLine(program, showQuery) }),
     ...(prepared && { gid: prepared.gid, database: prepared.database, user: prepared.owner }),
-    ...(pooled && {
-      database: pooled.database,
-      user: pooled.user,
-      application: pooled.application,
-      client: pooled.address,
-      pooled: {
-        pooler: pooled.pooler.server,
-        database: pooled.database,
-        user: pooled.user,
-        application: pooled.application,
-        client: pooled.address,
-        pid: pooled.pid,
-      },
-    }),
+    ...(pooled && pooledFields(pooled)),
     ...(backend && {
       session: backend.session,
       command: backend.executor?.command ?? null,
@@ -107,6 +96,12 @@ export function reportedNode(node: Node, verdict: LinkedVerdict, showQuery: Show
       timing: wait.timing,
     },
   };
+}
+
+function pooledFields(pooled: NonNullable<Node['pooled']>): Partial<ReportedNode> {
+  const { pooler, database, user, application, address, pid } = pooled;
+  const client = { database, user, application, client: address };
+  return { ...client, pooled: { pooler: pooler.server, ...client, pid } };
 }
 
 export function reportedFinding(finding: Finding, verdict: LinkedVerdict): ReportedFinding {

@@ -4,10 +4,11 @@ import { SETUPS, type Setup } from '../../collector/lock-levels/setups.js';
 import { MODE_TABLE, type ConflictTable } from '../../collector/lock-levels/solver.js';
 import { STATEMENTS, type Comparison, type Statement } from '../../collector/lock-levels/statements.js';
 import { count } from '../../collector/text/words.js';
-import { aligned, sectionsAsText } from './columns.js';
+import { aligned } from './columns.js';
 
 export interface LocksReport {
-  text: () => string;
+  /** Not made for JSON: a solution may have a hundred thousand rows to align. */
+  sections: () => string[][];
   json: object;
 }
 
@@ -31,45 +32,49 @@ const pairs = ({ names, conflicts }: ConflictTable): object => ({
   ),
 });
 
-export function overviewReport(setups: Setup[], only?: Statement): LocksReport {
-  const modesOf = ({ modes }: Statement): object =>
-    Object.fromEntries(setups.map((setup) => [setup, modes[setup]]));
-  if (only) {
-    const rows = setups.map((setup) => {
-      const mode = only.modes[setup];
-      return [
-        SETUPS[setup],
-        short(mode),
-        conflictingModes(mode ?? '')
-          .map(short)
-          .join(', '),
-      ];
-    });
-    const conflicts = Object.fromEntries(
-      setups.map((setup) => [setup, conflictingModes(only.modes[setup] ?? '')]),
-    );
-    return {
-      text: () => sectionsAsText([aligned([[only.name, 'Takes', 'Conflicts with'], ...rows])]),
-      json: { name: only.name, modes: modesOf(only), conflicts },
-    };
-  }
+const modesOf = ({ modes }: Statement, setups: Setup[]): object =>
+  Object.fromEntries(setups.map((setup) => [setup, modes[setup]]));
+
+export const overviewReport = (setups: Setup[]): LocksReport => ({
+  sections: () => [
+    ['X marks two modes that conflict.'],
+    grid({ ...MODE_TABLE, names: MODE_TABLE.names.map(short) }),
+    ['The lock that a statement takes on its table; - where the engine does not have it.'],
+    aligned([
+      ['', ...setups.map((setup) => SETUPS[setup])],
+      ...STATEMENTS.map(({ name, modes }) => [name, ...setups.map((setup) => short(modes[setup]))]),
+    ]),
+  ],
+  json: {
+    modes: Object.fromEntries(MODE_TABLE.names.map((mode) => [mode, conflictingModes(mode)])),
+    statements: Object.fromEntries(STATEMENTS.map((each) => [each.name, modesOf(each, setups)])),
+  },
+});
+
+export function statementReport(statement: Statement, setups: Setup[]): LocksReport {
+  const { name, modes } = statement;
+  const conflicts = setups.map((setup) => [setup, conflictingModes(modes[setup] ?? '')] as const);
+  const rows = conflicts.map(([setup, others]) => [
+    SETUPS[setup],
+    short(modes[setup]),
+    others.map(short).join(', '),
+  ]);
   return {
-    text: () =>
-      sectionsAsText([
-        ['X marks two modes that conflict.'],
-        grid({ ...MODE_TABLE, names: MODE_TABLE.names.map(short) }),
-        ['The lock that a statement takes on its table; - where the engine does not have it.'],
-        aligned([
-          ['', ...setups.map((setup) => SETUPS[setup])],
-          ...STATEMENTS.map(({ name, modes }) => [name, ...setups.map((setup) => short(modes[setup]))]),
-        ]),
-      ]),
-    json: {
-      modes: Object.fromEntries(MODE_TABLE.names.map((mode) => [mode, conflictingModes(mode)])),
-      statements: Object.fromEntries(STATEMENTS.map((statement) => [statement.name, modesOf(statement)])),
-    },
+    sections: () => [aligned([[name, 'Takes', 'Conflicts with'], ...rows])],
+    json: { name, modes: modesOf(statement, setups), conflicts: Object.fromEntries(conflicts) },
   };
 }
+
+/** How two statements may block each other although their table locks do not. */
+const otherWaits = (both: Statement[]): string[] =>
+  [
+    both.every(({ takesRows }) => takesRows) &&
+      'One may still wait for the other over the same row or unique key.',
+    both.some(({ name }) => name === 'REINDEX') &&
+      'REINDEX also locks each index, which blocks nearly every query on the table.',
+    both.some(({ name }) => /INDEX CONCURRENTLY/.test(name)) &&
+      'CONCURRENTLY also waits for older transactions to end.',
+  ].filter((caution) => caution !== false);
 
 export function comparisonReport({ first, second, answers, mustSerialise }: Comparison): LocksReport {
   const known = answers.filter(({ blocks }) => blocks !== null);
@@ -88,35 +93,24 @@ export function comparisonReport({ first, second, answers, mustSerialise }: Comp
     ...modes.map(short),
     blocks === null ? '-' : blocks ? 'yes' : 'no',
   ]);
-  const cautions = [
-    blocking < known.length &&
-      first.takesRows &&
-      second.takesRows &&
-      'One may still wait for the other over the same row or unique key.',
-    blocking < known.length &&
-      [first, second].some(({ name }) => name === 'REINDEX') &&
-      'REINDEX also locks each index, which blocks nearly every query on the table.',
-    blocking < known.length &&
-      [first, second].some(({ name }) => /INDEX CONCURRENTLY/.test(name)) &&
-      'CONCURRENTLY also waits for older transactions to end.',
-    mustSerialise !== null &&
+  const cautions = blocking < known.length ? otherWaits([first, second]) : [];
+  if (mustSerialise !== null)
+    cautions.push(
       `By the rules of waitgraph locks dml, they ${mustSerialise ? 'must' : 'need not'} be serialised.`,
-  ].filter((caution) => caution !== false && caution !== undefined);
+    );
   return {
-    text: () =>
-      sectionsAsText([[verdict], aligned([['', first.name, second.name, 'Conflict'], ...rows]), cautions]),
+    sections: () => [[verdict], aligned([['', first.name, second.name, 'Conflict'], ...rows]), cautions],
     json: { first: first.name, second: second.name, answers, mustSerialise, cautions },
   };
 }
 
 export const dmlReport = (): LocksReport => ({
-  text: () =>
-    sectionsAsText([
-      ['X marks two classes of Greenplum DML that must be serialised.'],
-      grid(DML_TABLE),
-      DML_RULES,
-      [ENGINE_TODAY],
-    ]),
+  sections: () => [
+    ['X marks two classes of Greenplum DML that must be serialised.'],
+    grid(DML_TABLE),
+    DML_RULES,
+    [ENGINE_TODAY],
+  ],
   json: { ...pairs(DML_TABLE), rules: DML_RULES, engine: ENGINE_TODAY },
 });
 
@@ -125,16 +119,14 @@ export function solutionReport(table: ConflictTable, assignments: string[][]): L
   const caveat = table === DML_TABLE ? `${PROPOSAL} ${ENGINE_TODAY}` : PROPOSAL;
   const found = `${count(assignments.length, 'assignment')} of lock modes ${assignments.length === 1 ? 'has' : 'have'} exactly these conflicts`;
   return {
-    text: () =>
-      sectionsAsText(
-        assignments.length === 0
-          ? [['There is no assignment of lock modes with exactly these conflicts.'], grid(table)]
-          : [
-              [`${found}, ${readable.length} of them without AccessExclusive, which blocks readers.`],
-              aligned([table.names, ...assignments.map((modes) => modes.map(short))]),
-              [caveat],
-            ],
-      ),
+    sections: () =>
+      assignments.length === 0
+        ? [['There is no assignment of lock modes with exactly these conflicts.'], grid(table)]
+        : [
+            [`${found}, ${readable.length} of them without AccessExclusive, which blocks readers.`],
+            aligned([table.names, ...assignments.map((modes) => modes.map(short))]),
+            [caveat],
+          ],
     json: { ...pairs(table), assignments, proposal: caveat },
   };
 }

@@ -47,14 +47,14 @@ function headline({ plan, hazards, notes }: PlanCheck): string {
   return `${verdict.filter(Boolean).join(', ')} (${shape.filter(Boolean).join(', ')})`;
 }
 
+const depthOf = ({ parent }: Slice): number => (parent ? depthOf(parent) + 1 : 0);
+
 function sliceLines({ slices }: SlicedPlan): string[] {
   if (slices.length === 1) return [];
-  const depths = new Map<Slice | null, number>([[null, -1]]);
   return aligned(
     slices.map((slice) => {
       const { parent, top } = slice;
-      depths.set(slice, depths.get(parent)! + 1);
-      const name = `${'  '.repeat(Math.min(depths.get(slice)!, MAX_INDENT))}${sliceName(slice)}`;
+      const name = `${'  '.repeat(Math.min(depthOf(slice), MAX_INDENT))}${sliceName(slice)}`;
       const job = parent
         ? `${top.title.replace(/ \(slice.*/, '')} to ${sliceName(parent)}`
         : top.subplan

@@ -1,7 +1,7 @@
 import type { Cost } from '../../collector/activity/summary.js';
 import { DIMENSIONS } from '../../collector/activity/use.js';
 import type { PastIncident, Report } from '../../collector/report/report.js';
-import { printableJson } from '../rows/printable.js';
+import { jsonText } from './json.js';
 import { incidentCountOf } from './post-mortem-words.js';
 
 const COSTS_LISTED = 20;
@@ -40,7 +40,7 @@ export function postMortemJson(report: Report): string {
     ending: incident.ending,
     prevention: incident.prevention,
   });
-  const json = {
+  return jsonText({
     format: 1,
     startedAt: iso(from),
     endedAt: iso(until),
@@ -59,6 +59,5 @@ export function postMortemJson(report: Report): string {
       ...Object.fromEntries(DIMENSIONS.map((dimension) => [`${dimension}s`, costsOf(time.top[dimension])])),
     },
     notes,
-  };
-  return `${printableJson(JSON.stringify(json, null, 2))}\n`;
+  });
 }

@@ -1,5 +1,5 @@
 /** The words that the post-mortem's text and its page share. */
-import type { Cost, TimeSummary } from '../../collector/activity/summary.js';
+import type { TimeSummary } from '../../collector/activity/summary.js';
 import type { Dimension } from '../../collector/activity/use.js';
 import type { Waiters } from '../../collector/activity/waiter-tally.js';
 import type { PastIncident, Report, Root } from '../../collector/report/report.js';
@@ -70,36 +70,25 @@ export function statementsOf({ statement, lockStatement }: Root): [string, strin
   return statements;
 }
 
-const TITLES: Record<Dimension, string> = {
-  wait: 'By wait',
-  root: 'By root',
-  object: 'By object',
-  statement: 'By statement',
-  application: 'By application',
-};
+const COST_TABLES: Dimension[] = ['wait', 'root', 'object', 'statement', 'application'];
 
-interface CostRow {
-  seconds: string;
-  percent: number;
-  name: string;
+interface CostTable {
+  title: string;
+  rows: { seconds: string; percent: number; name: string }[];
 }
 
-export function costTables({ top, sessionMillis }: TimeSummary): { title: string; rows: CostRow[] }[] {
-  const rowOf = (cost: Cost): CostRow => ({
-    seconds: sessionSeconds(cost.sessionMillis),
-    percent: Math.round((100 * cost.sessionMillis) / sessionMillis),
-    name: cost.name,
-  });
-  return Object.entries(TITLES)
-    .map(([dimension, title]) => ({
-      title,
-      rows: top[dimension as Dimension]
-        .filter((cost) => cost.sessionMillis > 0)
-        .slice(0, COSTS_SHOWN)
-        .map(rowOf),
-    }))
-    .filter(({ rows }) => rows.length > 0);
-}
+export const costTables = (time: TimeSummary): CostTable[] =>
+  COST_TABLES.map((dimension) => ({
+    title: `By ${dimension}`,
+    rows: time.top[dimension]
+      .filter(({ sessionMillis }) => sessionMillis > 0)
+      .slice(0, COSTS_SHOWN)
+      .map(({ name, sessionMillis }) => ({
+        seconds: sessionSeconds(sessionMillis),
+        percent: Math.round((100 * sessionMillis) / time.sessionMillis),
+        name,
+      })),
+  })).filter(({ rows }) => rows.length > 0);
 
 export function timeSentenceOf({ time, sources, loggedMillis }: Report): string {
   const seconds = inSessionSeconds(time.sessionMillis);

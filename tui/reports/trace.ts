@@ -1,10 +1,10 @@
-import stringWidth from 'string-width';
 import { coordinatesSessions } from '../../agent/engines/postgresql/family/drivers.js';
 import type { FlowEvent, LockEvent, ProbeEvent } from '../../agent/probes/event.js';
 import type { Armed } from '../../agent/probes/request-schema.js';
 import { count, listOf } from '../../collector/text/words.js';
 import type { Totals } from '../../collector/tracing/totals.js';
-import { printable, printableJson } from '../rows/printable.js';
+import { printableJson } from '../rows/printable.js';
+import { aligned, linesAsText } from './columns.js';
 
 export function microseconds(micros: number): string {
   if (micros < 1000) return `${Math.round(micros)}us`;
@@ -27,7 +27,7 @@ export function armedLine({ probes, servers, elsewhere, missing }: Armed, purpos
     missing.length > 0 && `; without ${listOf(missing)}, which the binary has no symbol for`,
   ];
   const where = servers.length > 0 ? ` on ${listOf(servers)}` : '';
-  return `${printable(`armed ${count(probes, 'probe')}${where} ${purpose}${notes.filter(Boolean).join('')}`)}\n`;
+  return linesAsText(`armed ${count(probes, 'probe')}${where} ${purpose}${notes.filter(Boolean).join('')}`);
 }
 
 export function eventAsJson(event: ProbeEvent): string {
@@ -45,11 +45,8 @@ export function eventAsText(event: ProbeEvent): string {
     slice !== undefined && `slice ${slice}`,
   ];
   const what = 'key' in event ? lockWords(event) : flowWords(event);
-  const lines = [
-    `${time} ${event.event.padEnd(7)} ${who.filter(Boolean).join(' ')}  ${what}`,
-    ...stack.map((frame) => `    ${frame}`),
-  ];
-  return lines.map((line) => `${printable(line)}\n`).join('');
+  const head = `${time} ${event.event.padEnd(7)} ${who.filter(Boolean).join(' ')}  ${what}`;
+  return linesAsText(head, ...stack.map((frame) => `    ${frame}`));
 }
 
 function lockWords({ mode, object, waitedUs, heldUs, reason }: LockEvent): string {
@@ -80,17 +77,23 @@ function flowWords({ event, object, peer, rows, sleeps, waitedUs }: FlowEvent): 
     .join('  ');
 }
 
-/** The first `labels` columns are text, and the rest figures. */
-function table(labels: number, head: string[], body: (string | number)[][]): string[] {
-  if (body.length === 0) return [];
-  const rows = [head, ...body].map((row) => row.map((cell) => printable(String(cell))));
-  const widths = head.map((_, column) => Math.max(...rows.map((row) => stringWidth(row[column]!))));
-  const padded = (cell: string, column: number): string => {
-    const room = ' '.repeat(widths[column]! - stringWidth(cell));
-    return column < labels ? cell + room : room + cell;
-  };
-  return ['', ...rows.map((row) => row.map(padded).join('  '))];
-}
+const LOCK_HEADS = [
+  'object',
+  'mode',
+  'gets',
+  'waits',
+  'cancels',
+  'waited',
+  'held',
+  'p50',
+  'p95',
+  'p99',
+  'max',
+];
+const FLOW_HEADS = ['object', 'rows sent', 'received', 'sleeps', 'eos', 'stops'];
+
+const table = (heads: string[], body: (string | number)[][], firstFigure: number): string[] =>
+  body.length === 0 ? [] : ['', ...aligned([heads, ...body.map((row) => row.map(String))], firstFigure)];
 
 export function totalsAsText(totals: Totals): string {
   const locks = totals
@@ -104,14 +107,6 @@ export function totalsAsText(totals: Totals): string {
   const flows = totals
     .flows()
     .map(({ object, sent, received, sleeps, ends, stops }) => [object, sent, received, sleeps, ends, stops]);
-  return [
-    ...table(
-      2,
-      ['object', 'mode', 'gets', 'waits', 'cancels', 'waited', 'held', 'p50', 'p95', 'p99', 'max'],
-      locks,
-    ),
-    ...table(1, ['object', 'rows sent', 'received', 'sleeps', 'eos', 'stops'], flows),
-    '',
-    `${count(totals.events, 'event')}, ${totals.lost} lost\n`,
-  ].join('\n');
+  const sum = `${count(totals.events, 'event')}, ${totals.lost} lost`;
+  return linesAsText(...table(LOCK_HEADS, locks, 2), ...table(FLOW_HEADS, flows, 1), '', sum);
 }

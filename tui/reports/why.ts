@@ -1,16 +1,16 @@
+import type { Node } from '../../collector/graph/node.js';
 import type { Stacks } from '../../collector/stacks/stacks.js';
 import { queryShower, type ShowQuery } from '../../collector/text/redact.js';
 import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { Explanation } from '../../collector/verdict/why.js';
 import { runningPlanRows } from '../rows/plan-rows.js';
-import { printableJson } from '../rows/printable.js';
 import { blindSpotRows, joined } from '../rows/rows.js';
 import { SLICE_LEGEND, sliceRows } from '../rows/slice-rows.js';
+import { stackRows } from '../rows/stack-rows.js';
 import { span, toAscii } from '../rows/text.js';
 import { whyRows } from '../rows/why-rows.js';
-import type { WhyReport } from './json-types.js';
-import { reportedFinding, reportedNode, reportedRemedy } from './json.js';
-import { reportedStacks, stackReportRows } from './stacks.js';
+import type { ReportedNode, ReportedStacks, StackedProcess, WhyReport } from './json-types.js';
+import { jsonText, reportedFinding, reportedNode, reportedRemedy } from './json.js';
 import { GRID_COLUMNS, rowsAsText } from './text.js';
 
 export interface WhyReportOptions {
@@ -28,8 +28,7 @@ export function whyReport(
 ): string {
   if (format === 'json') {
     const report = whyReportOf(pid, explanations, verdict, queryShower(keepLiterals));
-    if (takenStacks) report.stacks = reportedStacks(takenStacks);
-    return `${printableJson(JSON.stringify(report, null, 2))}\n`;
+    return jsonText({ ...report, stacks: takenStacks && reportedStacks(takenStacks) });
   }
   const text = rowsAsText(
     joined([
@@ -41,7 +40,7 @@ export function whyReport(
           : [],
       ]),
       blindSpotRows(verdict.blindSpots.filter(({ minor }) => !minor)),
-      takenStacks ? stackReportRows(takenStacks) : [],
+      takenStacks ? stackRows(takenStacks, GRID_COLUMNS) : [],
     ]),
   );
   return ascii ? toAscii(text) : text;
@@ -53,15 +52,16 @@ function whyReportOf(
   verdict: LinkedVerdict,
   showQuery: ShowQuery,
 ): WhyReport {
+  const shown = (node: Node): ReportedNode => reportedNode(node, verdict, showQuery);
   return {
     format: 1,
     pid,
     takenAt: new Date(verdict.takenAt).toISOString(),
     sessions: explanations.map(({ node, summary, chain, waiters, finding, remedy, plan, slices }) => ({
       summary,
-      node: reportedNode(node, verdict, showQuery),
-      chain: chain.map((link) => reportedNode(link, verdict, showQuery)),
-      waiters: waiters.map((waiter) => reportedNode(waiter, verdict, showQuery)),
+      node: shown(node),
+      chain: chain.map(shown),
+      waiters: waiters.map(shown),
       finding: finding && reportedFinding(finding, verdict),
       remedy: remedy && reportedRemedy(remedy),
       plan:
@@ -83,3 +83,21 @@ function whyReportOf(
     blindSpots: verdict.blindSpots.map(({ what, fix }) => ({ what, fix })),
   };
 }
+
+const processesOf = (nodes: Node[]): StackedProcess[] =>
+  nodes.map(({ label, instance, backend }) => ({ label, server: instance.server, pid: backend!.pid }));
+
+const reportedStacks = ({ groups, refusals, inferred }: Stacks): ReportedStacks => ({
+  groups: groups.map(({ summary, nodes, frames }) => ({
+    summary,
+    processes: processesOf(nodes),
+    frames: frames.map(({ name, file, offset }) => ({ name, file, offset })),
+  })),
+  refusals: refusals.map(({ reason, nodes }) => ({ reason, processes: processesOf(nodes) })),
+  inferred: inferred.map(({ query, places, cycle }) => ({
+    session: query.session,
+    segment: query.laggard,
+    places,
+    cycle,
+  })),
+});
