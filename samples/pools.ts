@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type pg from 'pg';
-import { createTable } from './postgres-locks.js';
+import { sample } from './postgres-locks.js';
 import { findPgBouncer, ScratchPgBouncer, type PoolerSettings } from './scratch-pgbouncer.js';
-import { Actor, samplesOn, type Sample, type Stage } from './stage.js';
+import { Actor, type Sample, type Stage } from './stage.js';
 
 const PATIENCE_MILLIS = 30_000;
 
@@ -56,8 +56,6 @@ export class PooledStage {
     return pools.reduce((sum, pool) => sum + pool.cl_waiting, 0);
   }
 }
-
-const sample = samplesOn('PostgreSQL', createTable);
 
 function pooled(
   name: string,

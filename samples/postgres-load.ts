@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createTable } from './postgres-locks.js';
-import { samplesOn, type Actor, type Sample, type Stage } from './stage.js';
+import { sample } from './postgres-locks.js';
+import type { Actor, Sample, Stage } from './stage.js';
 
 /** Runs `turn` again and again in each of these sessions, until the stage closes or its server goes. */
 export async function keepBusy(
@@ -20,7 +20,7 @@ export async function keepBusy(
   return actors;
 }
 
-export const HOT_ROW: Sample = samplesOn('PostgreSQL', createTable)(
+export const HOT_ROW: Sample = sample(
   'hot-row',
   'contended',
   '40 clients take turns on one row: the queue moves, and never drains',

@@ -6,7 +6,8 @@ export async function createTable(stage: Stage): Promise<void> {
   );
 }
 
-const sample = samplesOn('PostgreSQL', createTable);
+/** A sample on PostgreSQL that starts with the table `t`. */
+export const sample = samplesOn('PostgreSQL', createTable);
 
 const blocked = async (stage: Stage, application: string, sql: string): Promise<Actor> =>
   (await stage.actor(application)).block(sql);

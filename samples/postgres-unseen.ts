@@ -1,9 +1,7 @@
 import pg from 'pg';
-import { createTable } from './postgres-locks.js';
+import { createTable, sample } from './postgres-locks.js';
 import { SUPERUSER } from './scratch.js';
-import { samplesOn, type Actor, type Sample, type Stage } from './stage.js';
-
-const sample = samplesOn('PostgreSQL', createTable);
+import type { Actor, Sample, Stage } from './stage.js';
 
 /** Makes the planner use workers even for small tables. */
 export const GO_PARALLEL = [

@@ -2,12 +2,10 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
-import { createTable } from './postgres-locks.js';
+import { sample } from './postgres-locks.js';
 import type { ScratchPostgres } from './scratch-postgres.js';
 import { SUPERUSER } from './scratch.js';
-import { samplesOn, type Sample, type Stage } from './stage.js';
-
-const sample = samplesOn('PostgreSQL', createTable);
+import type { Sample, Stage } from './stage.js';
 
 /** A shell command that runs this SQL on the stage's own server. */
 export const psqlCommand = ({ server, database }: Stage, sql: string): string =>
@@ -39,7 +37,7 @@ export const PROGRAM_SAMPLES: Sample[] = [
 ];
 
 /** A logical consumer that answers every keepalive, but never moves its confirmed position. */
-export async function startUnconfirmingConsumer({ server, database }: Stage): Promise<void> {
+async function startUnconfirmingConsumer({ server, database }: Stage): Promise<void> {
   const client = await server.connect({ database, replication: 'database' } as pg.ClientConfig);
   await client.query('CREATE_REPLICATION_SLOT feed LOGICAL pgoutput');
   const connection = client.connection as pg.Connection & { sendCopyFromChunk(chunk: Buffer): void };
