@@ -58,9 +58,7 @@ forgetLostTerminalsAtExit();
 /** Masking first would cut a message short at an argument with `password=` in it. */
 const withoutSecrets = (text: string): string => maskConnectionPasswords(withoutSecretArguments(text));
 
-const { version } = JSON.parse(readFileSync(installedFile('package.json'), 'utf8')) as {
-  version: string;
-};
+const { version } = JSON.parse(readFileSync(installedFile('package.json'), 'utf8')) as { version: string };
 const program = new Command('waitgraph')
   .description('Why a PostgreSQL or Greenplum query is stuck, who is at the root, and what to do.')
   .version(version)

@@ -14,10 +14,8 @@ async function agent(): Promise<void> {
     throw new InputError(
       'the agent is started by another waitgraph, with --ssh or --host, and without a terminal',
     );
-  const [{ LOCAL_HOST }, { serve }, { hostServices }] = await Promise.all([
-    import('../../agent/probes/host.js'),
-    import('../../agent/remote/serve.js'),
-    import('../../agent/remote/services.js'),
-  ]);
+  const { LOCAL_HOST } = await import('../../agent/probes/host.js');
+  const { serve } = await import('../../agent/remote/serve.js');
+  const { hostServices } = await import('../../agent/remote/services.js');
   await serve(hostServices(LOCAL_HOST), catchSignals());
 }

@@ -1,7 +1,7 @@
 import { type Command } from 'commander';
-import type { DemoOptions } from '../live/demo.js';
 import { ascii, format, interval, keepLiterals } from '../options/common.js';
 import { durationOption } from '../options/duration.js';
+import { lazily } from './lazily.js';
 
 export function addDemo(program: Command): void {
   program
@@ -14,7 +14,5 @@ export function addDemo(program: Command): void {
     .addOption(interval())
     .addOption(durationOption('--stuck-after', 'how long a finding must last to count as stuck', 0, 0))
     .addOption(ascii())
-    .action(async (name: string, options: DemoOptions) =>
-      (await import('../live/demo.js')).demo(name, options),
-    );
+    .action(lazily(async () => (await import('../live/demo.js')).demo));
 }

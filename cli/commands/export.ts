@@ -1,10 +1,10 @@
 import { Option, type Command } from 'commander';
 import { at, keepLiterals, stuckAfter } from '../options/common.js';
-import { withOutput, withPeriod } from './report.js';
-import type { ExportOptions } from '../recordings/export.js';
+import { withReportOptions } from './report.js';
+import { lazily } from './lazily.js';
 
 export function addExport(program: Command): void {
-  withOutput(withPeriod(program.command('export')))
+  withReportOptions(program.command('export'))
     .description('turn a recording into traces or a page')
     .argument('<file>', 'the recording')
     .addOption(
@@ -15,7 +15,5 @@ export function addExport(program: Command): void {
     .addOption(at('none; for html only'))
     .addOption(stuckAfter())
     .addOption(keepLiterals('if the recording has them'))
-    .action(async (file: string, options: ExportOptions) =>
-      (await import('../recordings/export.js')).exportRecording(file, options),
-    );
+    .action(lazily(async () => (await import('../recordings/export.js')).exportRecording));
 }

@@ -1,12 +1,13 @@
 import { Option, type Command } from 'commander';
 import { durationOption } from '../options/duration.js';
-import { addSelection, whole } from '../options/selection.js';
-import type { HoldOptions } from '../probes/hold.js';
+import { wholeNumber, withSelectionOptions } from '../options/selection.js';
+import { lazily } from './lazily.js';
 
 const MAX_CAUGHT = 100;
 
 export function addHold(program: Command): void {
-  addSelection(program.command('hold').description('keep a lock, or stop a process at a lock or motion'))
+  withSelectionOptions(program.command('hold'))
+    .description('keep a lock, or stop a process at a lock or motion')
     .addOption(
       new Option('--on-release', 'stop the next process that is about to release such a lock').conflicts([
         'onAcquire',
@@ -20,12 +21,10 @@ export function addHold(program: Command): void {
       new Option('--on-motion <point>', 'stop a Greenplum executor there').choices(['send', 'recv', 'eos']),
     )
     .addOption(durationOption('--for', 'the lease: how long to hold', 60_000, 1))
-    .option('--count <number>', 'how many processes to stop (default: 1)', whole(1, MAX_CAUGHT))
+    .option('--count <number>', 'how many processes to stop (default: 1)', wholeNumber(1, MAX_CAUGHT))
     .addOption(durationOption('--wait', 'how long to wait for a process to stop', 600_000, 100))
     .addOption(
       durationOption('--lock-timeout', 'how long to wait for a lock that is taken through SQL', 2000, 1),
     )
-    .action(async (server: string | undefined, options: HoldOptions) =>
-      (await import('../probes/hold.js')).hold(server, options),
-    );
+    .action(lazily(async () => (await import('../probes/hold.js')).hold));
 }

@@ -1,7 +1,7 @@
 import { Option, type Command } from 'commander';
 import { SETUP_ENGINES } from '../../collector/lock-levels/setups.js';
-import type { LocksOptions } from '../analysis/locks.js';
 import { textOrJson } from '../options/common.js';
+import { lazily } from './lazily.js';
 
 export function addLocks(program: Command): void {
   const locks = program
@@ -16,9 +16,7 @@ export function addLocks(program: Command): void {
     )
     .addOption(textOrJson())
     .configureHelp({ showGlobalOptions: true })
-    .action(async (first: string | undefined, second: string | undefined, options: LocksOptions) =>
-      (await import('../analysis/locks.js')).locks(first, second, options),
-    );
+    .action(lazily(async () => (await import('../analysis/locks.js')).locks));
   locks
     .command('dml')
     .description('show which classes of Greenplum DML must be serialised')

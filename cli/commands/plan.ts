@@ -1,6 +1,6 @@
 import { Option, type Command } from 'commander';
-import type { PlanOptions } from '../analysis/plan.js';
 import { textOrJson } from '../options/common.js';
+import { lazily } from './lazily.js';
 
 export function addPlan(program: Command): void {
   program
@@ -12,7 +12,5 @@ export function addPlan(program: Command): void {
     .option('--fold-functions', "let the planner call the query's immutable and stable functions")
     .addOption(textOrJson())
     .addOption(new Option('--fail-on <kind>', 'exit with status 3 on a hazard').choices(['hazard']))
-    .action(async (file: string | undefined, options: PlanOptions) =>
-      (await import('../analysis/plan.js')).plan(file, options),
-    );
+    .action(lazily(async () => (await import('../analysis/plan.js')).plan));
 }

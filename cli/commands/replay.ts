@@ -1,6 +1,6 @@
 import { type Command } from 'commander';
 import { ascii, at, stuckAfter } from '../options/common.js';
-import type { ReplayOptions } from '../recordings/replay.js';
+import { lazily } from './lazily.js';
 
 export function addReplay(program: Command): void {
   program
@@ -10,7 +10,5 @@ export function addReplay(program: Command): void {
     .addOption(at('its first finding'))
     .addOption(stuckAfter())
     .addOption(ascii())
-    .action(async (file: string, options: ReplayOptions) =>
-      (await import('../recordings/replay.js')).replay(file, options),
-    );
+    .action(lazily(async () => (await import('../recordings/replay.js')).replay));
 }

@@ -1,25 +1,21 @@
 import type { Command } from 'commander';
 import { format, keepLiterals, stuckAfter } from '../options/common.js';
-import type { PostMortemOptions } from '../recordings/report.js';
+import { lazily } from './lazily.js';
 
-export const withPeriod = (command: Command): Command =>
+/** For the commands that turn a period of their input into one file. */
+export const withReportOptions = (command: Command): Command =>
   command
     .option('--since <time>', 'leave out what came before: 02:00, an ISO time, +5m or -1h')
-    .option('--until <time>', 'leave out what came after');
-
-export const withOutput = (command: Command): Command =>
-  command
+    .option('--until <time>', 'leave out what came after')
     .option('-o, --output <file>', 'write to a file instead of printing')
     .option('--overwrite', 'replace that file if it exists');
 
 export function addReport(program: Command): void {
-  withOutput(withPeriod(program.command('report')))
+  withReportOptions(program.command('report'))
     .description('list the incidents in recordings or server logs, and where the time went')
     .argument('<file...>', 'recordings, or logs in any of the formats of the server; - is standard input')
     .addOption(format().choices(['text', 'json', 'html']).default('text'))
     .addOption(stuckAfter())
     .addOption(keepLiterals('if the input has them'))
-    .action(async (files: string[], options: PostMortemOptions) =>
-      (await import('../recordings/report.js')).reportFiles(files, options),
-    );
+    .action(lazily(async () => (await import('../recordings/report.js')).reportFiles));
 }

@@ -1,26 +1,26 @@
 import { Option, type Command } from 'commander';
 import type * as Reports from '../../tui/reports/formats.js';
-import { InputError } from '../../agent/errors.js';
-import { namedServers, withPlans, type LinkedVerdict } from '../../collector/verdict/verdict.js';
-import type { HostOptions } from '../../collector/watch/agent-plan.js';
+import {
+  namedServers,
+  withPlans,
+  type Finding,
+  type LinkedVerdict,
+} from '../../collector/verdict/verdict.js';
 import { sawAServer } from '../../collector/verdict/reach.js';
-import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { EXIT, warn } from '../io/process.js';
 import { warnOfFailures } from '../live/failures.js';
-import { withTelemetry, type TelemetryOptions } from '../live/telemetry.js';
+import { withMonitorAndTelemetry, type LiveOptions } from '../live/telemetry.js';
 import { ascii, at, format, keepLiterals, SERVERS, stuckAfter } from '../options/common.js';
-import { hostOptions } from '../options/hosts.js';
+import { verdictFrom, type FromOptions } from '../options/from.js';
+import { withHostOptions } from '../options/hosts.js';
 
-interface SnapshotOptions extends Reports.ReportOptions, TelemetryOptions, HostOptions {
-  stuckAfter: number;
+interface SnapshotOptions extends Reports.ReportOptions, LiveOptions, FromOptions {
   failOn?: 'stuck' | 'deadlock';
-  from?: string;
-  at?: string;
   plan?: string;
 }
 
 export function addSnapshot(program: Command): void {
-  hostOptions(program.command('snapshot'))
+  withHostOptions(program.command('snapshot'))
     .description('print one verdict')
     .argument('[server...]', SERVERS)
     .addOption(format().default('text'))
@@ -38,21 +38,12 @@ export function addSnapshot(program: Command): void {
 
 const loadReports = (): Promise<typeof Reports> => import('../../tui/reports/formats.js');
 
-async function verdictFor(servers: string[], options: SnapshotOptions): Promise<LinkedVerdict> {
-  const { from, at, stuckAfter } = options;
-  if (from !== undefined) {
-    if (servers.length > 0) throw new InputError('give either servers or --from, not both');
-    return (await import('../recordings/replay.js')).recordedVerdict(from, at, stuckAfter);
-  }
-  if (at !== undefined) throw new InputError('--at needs --from, with a recording');
-  return withTelemetry(options, (telemetry) =>
-    withMonitor(servers, options, async (monitor) => {
-      const verdict = await monitor.snapshot({ meanwhile: loadReports });
-      if (monitor.update) telemetry?.add(monitor.update);
-      return verdict;
-    }),
-  );
-}
+const liveVerdict = (servers: string[], options: LiveOptions): Promise<LinkedVerdict> =>
+  withMonitorAndTelemetry(servers, options, async (monitor, telemetry) => {
+    const verdict = await monitor.snapshot({ meanwhile: loadReports });
+    if (monitor.update) telemetry?.add(monitor.update);
+    return verdict;
+  });
 
 export async function snapshot(servers: string[], options: SnapshotOptions): Promise<void> {
   // Read first, so that a bad file fails at once.
@@ -60,7 +51,7 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
     options.plan === undefined
       ? undefined
       : await (await import('../analysis/plan.js')).readPlanFile(options.plan);
-  let verdict = await verdictFor(servers, options);
+  let verdict = (await verdictFrom(servers, options)) ?? (await liveVerdict(servers, options));
   const { report } = await loadReports();
   if (plan) {
     const matches = (await import('../../collector/plans/match.js')).matchPlan(verdict, plan);
@@ -70,13 +61,8 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
   process.stdout.write(report(verdict, options));
   warnOfFailures(verdict);
   const { failOn } = options;
-  const named = namedServers(verdict);
-  if (
-    failOn &&
-    verdict.findings.some(({ kind, stuck }) => (failOn === 'stuck' ? stuck : kind === 'deadlock'))
-  ) {
-    process.exitCode = EXIT.matched;
-  } else if (failOn ? !verdict.confirmed || named.some(({ failure }) => failure) : !sawAServer(verdict)) {
-    process.exitCode = EXIT.failed;
-  }
+  const isMatched = ({ kind, stuck }: Finding): boolean => (failOn === 'stuck' ? stuck : kind === failOn);
+  const isIncomplete = !verdict.confirmed || namedServers(verdict).some(({ failure }) => failure);
+  if (verdict.findings.some(isMatched)) process.exitCode = EXIT.matched;
+  else if (failOn ? isIncomplete : !sawAServer(verdict)) process.exitCode = EXIT.failed;
 }

@@ -10,11 +10,11 @@ import {
   stuckAfter,
   withProbeOptions,
 } from '../options/common.js';
-import { hostOptions } from '../options/hosts.js';
+import { withHostOptions } from '../options/hosts.js';
 import { snapshot } from './snapshot.js';
 
 export function addTop(program: Command): void {
-  withProbeOptions(hostOptions(program.command('top', { isDefault: true })))
+  withProbeOptions(withHostOptions(program.command('top', { isDefault: true })))
     .description('watch live (the default command)')
     .argument('[server...]', SERVERS)
     .addOption(interval())

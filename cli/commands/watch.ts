@@ -1,10 +1,10 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import type { ListenAddress } from '../../collector/telemetry/prometheus.js';
 import { LOOK_GAP_MILLIS } from '../../collector/watch/monitor.js';
-import type { WatchOptions } from '../live/watch.js';
 import { interval, keepLiterals, otlp, SERVERS, stuckAfter, textOrJson } from '../options/common.js';
-import { hostOptions } from '../options/hosts.js';
+import { withHostOptions } from '../options/hosts.js';
 import { withRecordingOptions } from '../options/recording.js';
+import { lazily } from './lazily.js';
 
 function addressIn(text: string): ListenAddress {
   const [, inBrackets, name, port] = /^(?:(?:\[([^\]]+)\]|([^:[\]]*)):)?(\d+)$/.exec(text) ?? [];
@@ -14,7 +14,7 @@ function addressIn(text: string): ListenAddress {
 }
 
 export function addWatch(program: Command): void {
-  const command = hostOptions(program.command('watch'))
+  const command = withHostOptions(program.command('watch'))
     .description('run unattended: report incidents, serve metrics, and act by your rules')
     .argument('[server...]', SERVERS)
     .addOption(textOrJson())
@@ -33,7 +33,5 @@ export function addWatch(program: Command): void {
     .addOption(stuckAfter())
     .addOption(otlp())
     .addOption(keepLiterals('in what is printed, written or sent'))
-    .action(async (servers: string[], options: WatchOptions) =>
-      (await import('../live/watch.js')).watch(servers, options),
-    );
+    .action(lazily(async () => (await import('../live/watch.js')).watch));
 }

@@ -9,18 +9,16 @@ import type { WhyReportOptions } from '../../tui/reports/why.js';
 import { EXIT, warn } from '../io/process.js';
 import { warnOfFailures } from '../live/failures.js';
 import { ascii, at, keepLiterals, SERVERS, stuckAfter, textOrJson } from '../options/common.js';
-import { hostOptions } from '../options/hosts.js';
+import { verdictFrom, type FromOptions } from '../options/from.js';
+import { withHostOptions } from '../options/hosts.js';
 
-interface WhyOptions extends WhyReportOptions, HostOptions {
-  stuckAfter: number;
-  from?: string;
-  at?: string;
+interface WhyOptions extends WhyReportOptions, HostOptions, FromOptions {
   stacks?: boolean;
   bundle?: string;
 }
 
 export function addWhy(program: Command): void {
-  hostOptions(program.command('why'))
+  withHostOptions(program.command('why'))
     .description('explain one session: what it waits for or is busy with, and who waits for it')
     .argument('<pid>', 'a process of the server, as in pg_stat_activity', pidIn)
     .argument('[server...]', SERVERS)
@@ -41,21 +39,14 @@ function pidIn(text: string): number {
 }
 
 async function why(pid: number, servers: string[], options: WhyOptions): Promise<void> {
-  const { from, at, stuckAfter } = options;
-  if (from === undefined) {
-    if (at !== undefined) throw new InputError('--at needs --from, with a recording');
-    if (options.bundle !== undefined) (await import('../bundle/archive.js')).checkNewFile(options.bundle);
-    return withMonitor(servers, options, async (monitor) =>
-      answer(pid, await monitor.snapshot({ plansOf: pid }), options, monitor),
-    );
-  }
-  if (servers.length > 0) throw new InputError('give either servers or --from, not both');
-  if (options.stacks || options.bundle !== undefined)
+  const { from, stacks, bundle } = options;
+  if (from !== undefined && (stacks || bundle !== undefined))
     throw new InputError('--stacks and --bundle need a live server, so they do not go with --from');
-  return answer(
-    pid,
-    (await import('../recordings/replay.js')).recordedVerdict(from, at, stuckAfter),
-    options,
+  const recorded = await verdictFrom(servers, options);
+  if (recorded) return answer(pid, recorded, options);
+  if (bundle !== undefined) (await import('../bundle/archive.js')).checkNewFile(bundle);
+  return withMonitor(servers, options, async (monitor) =>
+    answer(pid, await monitor.snapshot({ plansOf: pid }), options, monitor),
   );
 }
 

@@ -7,9 +7,8 @@ export async function readInput<T>(file: string, maxBytes: number, parse: (text:
   const chunks: Buffer[] = [];
   let size = 0;
   try {
-    for await (const chunk of (file === '-'
-      ? process.stdin
-      : createReadStream(file)) as AsyncIterable<Buffer>) {
+    const stream: AsyncIterable<Buffer> = file === '-' ? process.stdin : createReadStream(file);
+    for await (const chunk of stream) {
       if ((size += chunk.length) > maxBytes)
         throw new Error(`it is too large: the limit is ${maxBytes / 2 ** 20} MiB`);
       chunks.push(chunk);

@@ -1,6 +1,5 @@
 import { InputError } from '../../agent/errors.js';
 import { Guard } from '../../collector/guard/guard.js';
-import type { GuardRule } from '../../collector/guard/rules.js';
 import { OUTCOMES, type Outcome } from '../../collector/guard/signals.js';
 import type { Metrics } from '../../collector/telemetry/metrics.js';
 import type { ListenAddress, PrometheusEndpoint } from '../../collector/telemetry/prometheus.js';
@@ -54,7 +53,10 @@ export class Alerting implements Subscriber {
     const { guard, dryRun, metrics } = options;
     if (dryRun && guard === undefined) throw new InputError('--dry-run needs --guard');
     const alerting = new Alerting(monitor.tracker, options, print);
-    if (guard !== undefined) alerting.guard = new Guard(await readRules(guard), monitor, { dryRun, warn });
+    if (guard !== undefined) {
+      const { parseRules } = await import('../../collector/guard/rules.js');
+      alerting.guard = new Guard(await readInput(guard, RULES_BYTES, parseRules), monitor, { dryRun, warn });
+    }
     if (metrics) await alerting.serve(metrics);
     return alerting;
   }
@@ -84,10 +86,8 @@ export class Alerting implements Subscriber {
   }
 
   private async serve(address: ListenAddress): Promise<void> {
-    const [{ Metrics }, { PrometheusEndpoint }] = await Promise.all([
-      import('../../collector/telemetry/metrics.js'),
-      import('../../collector/telemetry/prometheus.js'),
-    ]);
+    const { Metrics } = await import('../../collector/telemetry/metrics.js');
+    const { PrometheusEndpoint } = await import('../../collector/telemetry/prometheus.js');
     const endpoint = new PrometheusEndpoint();
     const { meter } = endpoint;
     const { webhook, guard } = this;
@@ -105,6 +105,3 @@ export class Alerting implements Subscriber {
     await endpoint.listen(address);
   }
 }
-
-const readRules = async (file: string): Promise<GuardRule[]> =>
-  readInput(file, RULES_BYTES, (await import('../../collector/guard/rules.js')).parseRules);

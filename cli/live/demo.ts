@@ -36,25 +36,9 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
   if (!sample) throw new InputError(`there is no sample "${name}"; waitgraph demo --list shows them`);
 
   const signal = catchEndings();
-  const show = async (
-    updates: Update[],
-    source: { monitor: Monitor } | { banner: string },
-  ): Promise<void> => {
-    if (opensDashboard(options)) {
-      await (
-        await loadDashboard()
-      )({ updates, ...source, intervalMillis: options.interval, ascii: options.ascii, signal });
-      return;
-    }
-    const format = options.format ?? 'text';
-    if ('banner' in source && format === 'text') process.stdout.write(`${source.banner}\n\n`);
-    process.stdout.write(report(linked(updates.at(-1)!.verdict), { ...options, format }));
-  };
-
   const obstacle = sample.obstacle?.();
   const server = obstacle ? undefined : scratchServerFor(sample);
-  if (server)
-    return stageLive(sample, server, options, signal, (updates, monitor) => show(updates, { monitor }));
+  if (server) return stageLive(sample, server, options, signal);
   const fix = HOW_TO_INSTALL[sample.engine];
   warn(
     obstacle
@@ -62,9 +46,25 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
       : `no ${sample.engine} server program was found, so this is a capture; to stage it live: ${fix}`,
   );
   const updates = track(readCapture(name), { stuckAfterMillis: options.stuckAfter, past: true });
-  await show(updates, {
-    banner: `This is a capture from a real ${updates.at(-1)!.look.instances[0]!.engine?.version ?? sample.engine}, not a live server.`,
-  });
+  const version = updates.at(-1)?.look.instances[0]?.engine?.version ?? sample.engine;
+  const banner = `This is a capture from a real ${version}, not a live server.`;
+  await show(updates, { banner }, options, signal);
+}
+
+async function show(
+  updates: Update[],
+  source: { monitor: Monitor } | { banner: string },
+  options: DemoOptions,
+  signal: AbortSignal,
+): Promise<void> {
+  const { format = 'text', interval, ascii } = options;
+  if (opensDashboard(options)) {
+    const runDashboard = await loadDashboard();
+    await runDashboard({ updates, ...source, intervalMillis: interval, ascii, signal });
+  } else {
+    if ('banner' in source && format === 'text') process.stdout.write(`${source.banner}\n\n`);
+    process.stdout.write(report(linked(updates.at(-1)!.verdict), { ...options, format }));
+  }
 }
 
 async function stageLive(
@@ -72,7 +72,6 @@ async function stageLive(
   server: ScratchServer,
   options: DemoOptions,
   signal: AbortSignal,
-  show: (updates: Update[], monitor: Monitor) => Promise<void>,
 ): Promise<void> {
   warn(`staging "${sample.name}" on a scratch ${sample.engine} server`);
 
@@ -99,7 +98,7 @@ async function stageLive(
         if (failure) throw new Error(`the sample did not hang on this server: ${failure.message}`);
       }
       signal.removeEventListener('abort', interrupt);
-      await show(updates, monitor);
+      await show(updates, { monitor }, options, signal);
     });
   } catch (error) {
     if (!signal.aborted) throw error;

@@ -1,18 +1,16 @@
 import type { Update } from '../../collector/tracker/tracker.js';
 import { sawAServer } from '../../collector/verdict/reach.js';
 import { namedServers } from '../../collector/verdict/verdict.js';
-import type { HostOptions } from '../../collector/watch/agent-plan.js';
 import { WatchLoop, type Subscriber } from '../../collector/watch/loop.js';
 import { Monitor } from '../../collector/watch/monitor.js';
 import { ProbeFeed } from '../../collector/watch/probe-feed.js';
 import { EXIT, warn } from '../io/process.js';
 import { warnOfFailures } from './failures.js';
-import type { TelemetryOptions } from './telemetry.js';
+import type { LiveOptions } from './telemetry.js';
 
-export interface FollowOptions extends TelemetryOptions, HostOptions {
+export interface FollowOptions extends LiveOptions {
   for?: number;
   interval: number;
-  stuckAfter: number;
 }
 
 /** Watches until the time is up or a signal comes, which is how it is meant to end. False if no server was ever seen. */

@@ -14,13 +14,9 @@ export async function withProbes<T>(
   work: (feed: ProbeFeed | undefined) => Promise<T>,
 ): Promise<T> {
   if (!probe) return work(undefined);
-  const [{ ProbeFeed }, { armedLine }] = await Promise.all([
-    import('../../collector/watch/probe-feed.js'),
-    import('../../tui/reports/trace.js'),
-  ]);
-
+  const { ProbeFeed } = await import('../../collector/watch/probe-feed.js');
+  const { armedLine } = await import('../../tui/reports/trace.js');
   const selection = { relation: probeRelation, locks: probeAll };
-
   const feed = new ProbeFeed((listener, signal) => monitor.trace(selection, listener, signal));
   try {
     const purpose =

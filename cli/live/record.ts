@@ -1,41 +1,33 @@
 import type { Update } from '../../collector/tracker/tracker.js';
 import { isSerious } from '../../collector/verdict/verdict.js';
 import type { Subscriber } from '../../collector/watch/loop.js';
-import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
 import { firstLook } from './failures.js';
 import { follow, type FollowOptions } from './follow.js';
 import { withProbes, type ProbingOptions } from './probing.js';
-import { openRecording, type RecordingOptions } from './recording.js';
-import { withTelemetry } from './telemetry.js';
+import { startRecorder, type RecordingOptions } from './recording.js';
+import { withMonitorAndTelemetry } from './telemetry.js';
 
 export type RecordOptions = RecordingOptions & ProbingOptions & FollowOptions;
 
 export async function record(servers: string[], options: RecordOptions): Promise<void> {
   const signal = catchEndings();
-  await withTelemetry(options, (telemetry) =>
-    withMonitor(servers, options, async (monitor) => {
-      // Before the file is touched, so that a mistyped password costs no earlier recording.
-      if (!(await firstLook(monitor))) return;
-      await withProbes(monitor, options, async (probes) => {
-        const recorder = openRecording(options);
-        const recording: Subscriber = {
-          add: ({ look, verdict }) => recorder.add(look, verdict),
-          addEvents: (events) => recorder.addEvents(events, Date.now()),
-        };
-        const sawServer = await follow(
-          monitor,
-          [recording, telemetry, { add: tellStuck }],
-          options,
-          signal,
-          probes,
-        );
-        recorder.close();
-        warn(`stopped recording to ${options.output}${sawServer ? '' : '; no server was ever seen'}`);
-      });
-    }),
-  );
+  await withMonitorAndTelemetry(servers, options, async (monitor, telemetry) => {
+    // Before the file is touched, so that a mistyped password costs no earlier recording.
+    if (!(await firstLook(monitor))) return;
+    await withProbes(monitor, options, async (probes) => {
+      const recorder = startRecorder(options);
+      const recording: Subscriber = {
+        add: ({ look, verdict }) => recorder.add(look, verdict),
+        addEvents: (events) => recorder.addEvents(events, Date.now()),
+      };
+      const subscribers = [recording, telemetry, { add: tellStuck }];
+      const sawServer = await follow(monitor, subscribers, options, signal, probes);
+      recorder.close();
+      warn(`stopped recording to ${options.output}${sawServer ? '' : '; no server was ever seen'}`);
+    });
+  });
 }
 
 function tellStuck({ changes, verdict }: Update): void {

@@ -20,7 +20,7 @@ export interface RecordingOptions {
 const AROUND_MILLIS = 120_000;
 const RETRY_MILLIS = 60_000;
 
-export function openRecording(options: RecordingOptions): Recorder {
+export function startRecorder(options: RecordingOptions): Recorder {
   const { output, keepLiterals } = options;
   const writer = new Writer(output, {
     existing: options.append ? 'append' : options.overwrite ? 'overwrite' : undefined,
@@ -37,18 +37,18 @@ export function openRecording(options: RecordingOptions): Recorder {
 /** A recording that must not end the watch when its disk is full. It tries again every minute. */
 export class SideRecording implements Subscriber {
   trouble: string | undefined;
-  private open: Recorder | undefined;
+  private recorder: Recorder | undefined;
   private failedAt = 0;
 
   constructor(private readonly options: RecordingOptions) {
-    this.open = openRecording(options);
+    this.recorder = startRecorder(options);
   }
 
   add({ look, verdict }: Update): void {
-    if (!this.open && performance.now() - this.failedAt < RETRY_MILLIS) return;
+    if (!this.recorder && performance.now() - this.failedAt < RETRY_MILLIS) return;
     try {
-      this.open ??= openRecording({ ...this.options, append: true });
-      this.open.add(look, verdict);
+      this.recorder ??= startRecorder({ ...this.options, append: true });
+      this.recorder.add(look, verdict);
       this.trouble = undefined;
     } catch (error) {
       this.close();
@@ -59,10 +59,10 @@ export class SideRecording implements Subscriber {
 
   close(): void {
     try {
-      this.open?.close();
+      this.recorder?.close();
     } catch (error) {
       warn(messageOf(error));
     }
-    this.open = undefined;
+    this.recorder = undefined;
   }
 }

@@ -1,20 +1,26 @@
 import type { LiveTelemetry } from '../../collector/telemetry/live.js';
+import type { HostOptions } from '../../collector/watch/agent-plan.js';
+import type { Monitor } from '../../collector/watch/monitor.js';
+import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { warn } from '../io/process.js';
 
-export interface TelemetryOptions {
+export interface LiveOptions extends HostOptions {
+  stuckAfter: number;
   otlp?: boolean;
   keepLiterals?: boolean;
 }
 
 /** Without `--otlp`, OpenTelemetry is not even loaded, whatever the environment says. */
-export async function withTelemetry<T>(
-  { otlp, keepLiterals }: TelemetryOptions,
-  work: (telemetry: LiveTelemetry | undefined) => Promise<T>,
+export async function withMonitorAndTelemetry<T>(
+  servers: string[],
+  options: LiveOptions,
+  work: (monitor: Monitor, telemetry?: LiveTelemetry) => Promise<T>,
 ): Promise<T> {
-  if (!otlp) return work(undefined);
-  const telemetry = new (await import('../../collector/telemetry/live.js')).LiveTelemetry(keepLiterals, warn);
+  if (!options.otlp) return withMonitor(servers, options, work);
+  const { LiveTelemetry } = await import('../../collector/telemetry/live.js');
+  const telemetry = new LiveTelemetry(options.keepLiterals, warn);
   try {
-    return await work(telemetry);
+    return await withMonitor(servers, options, (monitor) => work(monitor, telemetry));
   } finally {
     await telemetry.close();
     if (telemetry.trouble) warn(telemetry.trouble);

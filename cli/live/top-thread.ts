@@ -3,12 +3,11 @@ import { writeSync } from 'node:fs';
 import { parentPort, workerData } from 'node:worker_threads';
 import { InputError, messageOf } from '../../agent/errors.js';
 import { orNothing } from '../../agent/host/proc/process.js';
-import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { serveDashboard } from '../../tui/dashboard/sources/thread.js';
 import { EXIT, warn } from '../io/process.js';
 import { firstLook } from './failures.js';
 import { withProbes } from './probing.js';
-import { withTelemetry } from './telemetry.js';
+import { withMonitorAndTelemetry } from './telemetry.js';
 import type { TopOptions } from './top.js';
 
 const { servers, options } = workerData as { servers: string[]; options: TopOptions };
@@ -17,20 +16,18 @@ const { servers, options } = workerData as { servers: string[]; options: TopOpti
 process.stderr.write = (text: string): boolean => orNothing(() => writeSync(2, text)) !== undefined;
 
 try {
-  await withTelemetry(options, (telemetry) =>
-    withMonitor(servers, options, async (monitor) => {
-      if (!(await firstLook(monitor))) return;
-      await withProbes(monitor, options, (probes) =>
-        serveDashboard(parentPort!, {
-          monitor,
-          probes,
-          telemetry,
-          keepLiterals: options.keepLiterals,
-          intervalMillis: options.interval,
-        }),
-      );
-    }),
-  );
+  await withMonitorAndTelemetry(servers, options, async (monitor, telemetry) => {
+    if (!(await firstLook(monitor))) return;
+    await withProbes(monitor, options, (probes) =>
+      serveDashboard(parentPort!, {
+        monitor,
+        probes,
+        telemetry,
+        keepLiterals: options.keepLiterals,
+        intervalMillis: options.interval,
+      }),
+    );
+  });
 } catch (error) {
   // Any other error is printed by the main thread, once it has left the dashboard. It could not tell this class.
   if (!(error instanceof InputError)) throw error;

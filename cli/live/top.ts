@@ -1,6 +1,5 @@
 import { Worker } from 'node:worker_threads';
 import { installedFile } from '../../agent/installed.js';
-import type { HostOptions } from '../../collector/watch/agent-plan.js';
 import { sawAServer } from '../../collector/verdict/reach.js';
 import { ThreadSource } from '../../tui/dashboard/sources/thread.js';
 import { loadDashboard } from '../io/dashboard.js';
@@ -8,11 +7,10 @@ import { EXIT } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
 import { warnOfFailures } from './failures.js';
 import type { ProbingOptions } from './probing.js';
-import type { TelemetryOptions } from './telemetry.js';
+import type { LiveOptions } from './telemetry.js';
 
-export interface TopOptions extends ProbingOptions, TelemetryOptions, HostOptions {
+export interface TopOptions extends ProbingOptions, LiveOptions {
   interval: number;
-  stuckAfter: number;
   ascii: boolean;
 }
 

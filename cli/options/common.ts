@@ -1,4 +1,4 @@
-import { InvalidArgumentError, Option, type Command } from 'commander';
+import { Option, type Command } from 'commander';
 import { DEFAULT_STUCK_AFTER_MILLIS } from '../../collector/verdict/judge.js';
 import { DEFAULT_INTERVAL_MILLIS } from '../../collector/watch/loop.js';
 import { LOOK_GAP_MILLIS } from '../../collector/watch/monitor.js';
@@ -47,16 +47,3 @@ export const withProbeOptions = (command: Command): Command =>
         probe: true,
       }),
     );
-
-const SIZE_UNITS = ['', 'k', 'm', 'g', 't'];
-
-export function sizeOption(flag: string, description: string, usual: string, least: string): Option {
-  const bytesIn = (text: string): number => {
-    const [, amount, unit = '', binary] = /^(\d+(?:\.\d+)?) ?(?:([kmgt])(i)?)?b?$/i.exec(text) ?? [];
-    return Number(amount) * (binary ? 1024 : 1000) ** SIZE_UNITS.indexOf(unit.toLowerCase());
-  };
-  return new Option(`${flag} <size>`, description).default(bytesIn(usual), usual).argParser((text) => {
-    if (bytesIn(text) >= bytesIn(least)) return bytesIn(text);
-    throw new InvalidArgumentError(`Write it like 200MB or 2GB. It must be at least ${least}.`);
-  });
-}

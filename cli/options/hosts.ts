@@ -6,7 +6,7 @@ function notWebAddress(text: string): string {
   return text;
 }
 
-export function hostOptions(command: Command): Command {
+export function withHostOptions(command: Command): Command {
   return command
     .option('--ssh', "start an agent over ssh on each server's host, and on those in a cluster's catalog")
     .option(

@@ -1,6 +1,4 @@
 import { InputError } from '../../agent/errors.js';
-import type { Stretch } from '../../collector/activity/account.js';
-import type { Recording } from '../../collector/recording/reader.js';
 import { extentOf } from '../../collector/report/from-recordings.js';
 import { periodOf, within, type PeriodOptions } from '../../collector/report/period.js';
 import { perfettoJson } from '../../collector/telemetry/perfetto.js';
@@ -31,24 +29,17 @@ export async function exportRecording(path: string, options: ExportOptions): Pro
   }
   const period = periodOf(options, extentOf(recording));
   within(period, extentOf(recording));
+  const spans = recordedSpans(recording, { ...options, everyHold: format === 'perfetto' }, period);
   if (format === 'otlp') {
-    const { sendSpans } = await import('../../collector/telemetry/otlp-export.js');
-    const sent = await sendSpans(recordedSpans(recording, options, period), warn);
+    const sent = await (await import('../../collector/telemetry/otlp-export.js')).sendSpans(spans, warn);
     return warn(sent > 0 ? `sent ${count(sent, 'span')}` : 'nothing was sent: the recording has no finding');
   }
-  await writeOutput(traceOf(recording, options, period), options, filesOf(recording));
-}
-
-async function* traceOf(
-  recording: Recording,
-  options: ExportOptions,
-  period: Stretch,
-): AsyncGenerator<string> {
-  const { format } = options;
-  const spans = recordedSpans(recording, { ...options, everyHold: format === 'perfetto' }, period);
-  const pieces =
-    format === 'perfetto'
-      ? perfettoJson(spans)
-      : (await import('../../collector/telemetry/otlp-export.js')).otlpJson(spans, warn);
-  for (const piece of pieces) yield printableJson(piece);
+  async function* text(): AsyncGenerator<string> {
+    const pieces =
+      format === 'perfetto'
+        ? perfettoJson(spans)
+        : (await import('../../collector/telemetry/otlp-export.js')).otlpJson(spans, warn);
+    for (const piece of pieces) yield printableJson(piece);
+  }
+  await writeOutput(text(), options, filesOf(recording));
 }

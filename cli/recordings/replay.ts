@@ -54,7 +54,6 @@ export async function replay(path: string, { at, stuckAfter, ascii }: ReplayOpti
     return;
   }
   const player = new Player(cursor, at === undefined && cursor.millisToNext !== undefined);
-  await (
-    await loadDashboard()
-  )({ player, ascii, signal: catchEndings() });
+  const runDashboard = await loadDashboard();
+  await runDashboard({ player, ascii, signal: catchEndings() });
 }

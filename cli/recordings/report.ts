@@ -50,11 +50,8 @@ export function reportFiles(given: string[], options: PostMortemOptions): Promis
     opened.flatMap(({ parts: all }) => all.slice(0, -1).map(({ path }) => resolve(path))),
   );
   const recordings = opened.filter(({ path }) => !parts.has(resolve(path)));
-  return writeReport(
-    recordings,
-    paths.filter((path) => !opened.some((each) => each.path === path)),
-    options,
-  );
+  const logs = paths.filter((path) => !opened.some((each) => each.path === path));
+  return writeReport(recordings, logs, options);
 }
 
 /** The page also shows `moment`. */
@@ -73,8 +70,6 @@ export function writeReport(
     if (format === 'html') yield postMortemHtml(report, moment && momentSection(moment, showQuery));
     else yield format === 'json' ? postMortemJson(report) : postMortemText(report);
   }
-  return writeOutput(text(), options, [
-    ...recordings.flatMap(filesOf),
-    ...logs.map((path) => ({ path, what: 'log' })),
-  ]);
+  const inputs = [...recordings.flatMap(filesOf), ...logs.map((path) => ({ path, what: 'log' }))];
+  return writeOutput(text(), options, inputs);
 }
