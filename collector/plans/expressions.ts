@@ -1,7 +1,6 @@
-import { distinct } from '../../agent/collections.js';
 import type { PlanNode } from './tree.js';
 
-export interface SubplanUse {
+interface SubplanUse {
   /** The detail that calls it: `Filter`, `Output`. */
   detail: string;
   /** A row can come out of the node without it having run. */
@@ -56,15 +55,11 @@ export function aliasOf({ title }: PlanNode): string | undefined {
   return alias && bare(alias);
 }
 
-/** The qualified columns in a node's expressions. */
-export function columnsOf({ details }: PlanNode): { alias: string; column: string }[] {
-  const names = [...details.values()].flatMap((text) =>
-    [...text.matchAll(COLUMN)].flatMap(([column, alias, field, call]) =>
-      field && !call ? `${alias}\n${column}` : [],
-    ),
-  );
-  return distinct(names).map((name) => {
-    const [alias, column] = name.split('\n') as [string, string];
-    return { alias: bare(alias), column };
-  });
+/** The qualified columns in a node's expressions, each with the alias that qualifies it. */
+export function columnsOf({ details }: PlanNode): Map<string, string> {
+  const columns = new Map<string, string>();
+  for (const text of details.values())
+    for (const [column, alias, field, call] of text.matchAll(COLUMN))
+      if (alias && field && !call) columns.set(column, bare(alias));
+  return columns;
 }

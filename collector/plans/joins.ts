@@ -1,5 +1,5 @@
 import type { SlicedPlan } from './slices.js';
-import type { PlanNode } from './tree.js';
+import { isMotion, type JoinNode, type MotionNode, type PlanNode } from './tree.js';
 
 /** It returns outer rows that match nothing, so it runs on when the inner side is empty. */
 export const keepsOuter = ({ title }: PlanNode): boolean => /\b(Left|Full)\b|(?<!Right) Anti\b/.test(title);
@@ -7,7 +7,7 @@ export const keepsInner = ({ title }: PlanNode): boolean => /\b(Right|Full)\b/.t
 
 /** What the optimizers decide about joins, and EXPLAIN does not show. */
 export class Joins {
-  private readonly firstMotions = new Map<PlanNode, PlanNode | undefined>();
+  private readonly firstMotions = new Map<PlanNode, MotionNode | undefined>();
   /** The planner assumes that any common table expression has a motion. */
   private readonly moving = new Set<PlanNode>();
 
@@ -19,7 +19,10 @@ export class Joins {
     if (plan.optimizer === 'orca') this.followOrca(plan.nodes[0]!, false);
     for (const node of plan.nodes.toReversed()) {
       const { motion, kind, inputs } = node;
-      this.firstMotions.set(node, motion ? node : inputs.map((input) => this.motionIn(input)).find(Boolean));
+      this.firstMotions.set(
+        node,
+        isMotion(node) ? node : inputs.map((input) => this.motionIn(input)).find(Boolean),
+      );
       if (motion || kind === 'shared scan' || inputs.some((input) => this.moving.has(input)))
         this.moving.add(node);
     }
@@ -50,20 +53,20 @@ export class Joins {
   }
 
   /** A motion at or below a node. Like the planner, it does not look into subplans. */
-  motionIn(node: PlanNode): PlanNode | undefined {
+  motionIn(node: PlanNode): MotionNode | undefined {
     return this.firstMotions.get(node);
   }
 
   /** The join reads all of its inner side before its first outer row. */
-  prefetches({ kind, inputs }: PlanNode): boolean {
-    const [outer, inner] = inputs.map((input) => this.moving.has(input)) as [boolean, boolean];
+  prefetches({ kind, inputs }: JoinNode): boolean {
+    const [outer, inner] = [this.moving.has(inputs[0]), this.moving.has(inputs[1])];
     // ORCA prefetches no merge join, nor an index join, whose inner side has neither a motion nor a Materialize on top.
     if (this.plan.optimizer === 'orca')
-      return kind === 'hash join' || (kind === 'nested loop' && (inner || inputs[1]!.kind === 'materialize'));
-    return this.isParallel(inputs[0]!) && (kind === 'hash join' ? outer || inner : outer && inner);
+      return kind === 'hash join' || (kind === 'nested loop' && (inner || inputs[1].kind === 'materialize'));
+    return this.isParallel(inputs[0]) && (kind === 'hash join' ? outer || inner : outer && inner);
   }
 
-  startsWithInner(join: PlanNode): boolean {
+  startsWithInner(join: JoinNode): boolean {
     return this.prefetches(join) || (join.kind === 'hash join' && (keepsInner(join) || !keepsOuter(join)));
   }
 

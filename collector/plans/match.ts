@@ -4,8 +4,8 @@ import type { Node } from '../graph/node.js';
 import type { QuerySlices } from '../graph/slices.js';
 import type { PlanCheck } from './check.js';
 import type { Remark } from './remark.js';
-import type { SlicedPlan } from './slices.js';
-import type { PlanNode } from './tree.js';
+import { subplanAround, type SlicedPlan } from './slices.js';
+import { isMotion, type PlanNode } from './tree.js';
 
 /** What a plan says of one finding. */
 export interface PlanMatch {
@@ -44,7 +44,9 @@ export function matchPlan(
       finding.kind === 'orphaned' ||
       finding.cycle.some(({ wait }) => /motion|shared-scan/.test(wait?.kind ?? ''));
     matches.set(finding, {
-      nodes: plan.nodes.filter(isWaitedAt).map((node) => describe(plan, node)),
+      nodes: plan.nodes
+        .filter(isWaitedAt)
+        .map((node) => ({ label: labelOf(node)!, line: node.line, text: describe(plan, node) })),
       causes: hazards
         .filter((hazard) => hangs && hazard.level === 'hazard' && isAwaited(hazard, isWaitedAt))
         .map(({ rule, summary, avoid }) => ({ rule, summary, avoid })),
@@ -75,33 +77,18 @@ function awaitedBy({ backend }: Node): string | undefined {
   return memory.wait && 'motion' in memory.wait ? `motion ${memory.wait.motion}` : undefined;
 }
 
-function describe(plan: SlicedPlan, node: PlanNode): PlanMatch['nodes'][number] {
-  const { motion, line, title, inputs, parent } = node;
-  if (!motion)
-    return {
-      label: labelOf(node)!,
-      line,
-      text: `${title}, ${inputs.length > 0 ? 'the producer' : 'a consumer'}`,
-    };
-  let reader = parent;
-  let subplan = node.subplan;
-  for (let above = parent; above && above !== plan.sliceOf(node).top; above = above.parent)
-    subplan ??= above.subplan;
-  while (reader && /^(Hash|Materialize|Result)$/.test(reader.title) && reader.parent) reader = reader.parent;
-  const into = subplan?.name ?? reader?.title;
-  return {
-    label: labelOf(node)!,
-    line,
-    text: `${title}, from ${inputs[0]!.title}${into ? ` to ${into}` : ''}`,
-  };
+function describe(plan: SlicedPlan, node: PlanNode): string {
+  if (!isMotion(node)) return `${node.title}, ${node.inputs.length > 0 ? 'the producer' : 'a consumer'}`;
+  let reader = node.parent;
+  while (reader?.parent && /^(Hash|Materialize|Result)$/.test(reader.title)) reader = reader.parent;
+  const into = (subplanAround(plan, node) ?? node).subplan?.name ?? reader?.title;
+  return `${node.title}, from ${node.inputs[0].title}${into ? ` to ${into}` : ''}`;
 }
 
 /** Why the plan cannot be this query's, if so. */
 export function mismatchOf(plan: SlicedPlan, query: QuerySlices): string | null {
   const slices = distinct(query.cells.map(({ slice }) => slice));
-  const motions = new Map(
-    plan.nodes.flatMap((node) => (node.motion ? [[node.motion.id, node] as const] : [])),
-  );
+  const motions = new Map(plan.nodes.filter(isMotion).map((node) => [node.motion.id, node]));
   const shares = new Set(plan.nodes.map(({ share }) => share));
   const unnumbered = plan.slices.some(({ id }) => id === null);
   const stray = slices.find((slice) => !unnumbered && !plan.slices.some(({ id }) => id === slice));
@@ -110,7 +97,7 @@ export function mismatchOf(plan: SlicedPlan, query: QuerySlices): string | null 
     const { memory, slice } = backend?.executor ?? {};
     if (!memory?.plan) continue;
     for (const [id, type] of Object.entries(memory.plan.motions)) {
-      const planned = motions.get(Number(id))?.motion!.type;
+      const planned = motions.get(Number(id))?.motion.type;
       if (planned !== type)
         return `motion ${id} is a ${type} in the query, and ${planned ? `a ${planned}` : 'missing'} in the plan`;
     }
@@ -120,8 +107,9 @@ export function mismatchOf(plan: SlicedPlan, query: QuerySlices): string | null 
       // Only the coordinator has the whole plan.
       const extra = [...motions.keys()].find((id) => !(id in memory.plan!.motions));
       if (extra !== undefined) return `the plan has a motion ${extra}, and the query has none`;
-    } else if (memory.wait?.kind === 'receive' && motions.has(memory.wait.motion)) {
-      const receiver = plan.sliceOf(motions.get(memory.wait.motion)!).id;
+    } else if (memory.wait?.kind === 'receive') {
+      const motion = motions.get(memory.wait.motion);
+      const receiver = motion ? plan.sliceOf(motion).id : null;
       if (slice && receiver !== null && receiver !== slice)
         return `motion ${memory.wait.motion} goes to slice ${slice} in the query, and to slice ${receiver} in the plan`;
     }

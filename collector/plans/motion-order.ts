@@ -1,11 +1,11 @@
 import { subplanUses } from './expressions.js';
 import { keepsInner, keepsOuter, type Joins } from './joins.js';
-import type { SlicedPlan } from './slices.js';
-import { isInitPlan, isJoin, type PlanNode } from './tree.js';
+import { bodyOf, type SlicedPlan } from './slices.js';
+import { isInitPlan, isJoin, isMotion, type JoinNode, type MotionNode, type PlanNode } from './tree.js';
 
 /** A motion that one process of a slice may not have drained, so that its senders may be blocked on that process. */
-export interface Undrained {
-  motion: PlanNode;
+interface Undrained {
+  motion: MotionNode;
   /** `skipped`: never started, and behind a Materialize, which passes no stop message on. */
   state: 'streaming' | 'skipped';
   /** It is skipped only where the subtree that holds it returns no row. */
@@ -19,7 +19,7 @@ export interface Undrained {
 /** A slice can wait on `next` while `undrained` is so. If `next` is the motion that it sends on, that one merges. */
 export interface Overlap {
   undrained: Undrained;
-  next: PlanNode;
+  next: MotionNode;
 }
 
 /** What a subtree does with the motions of its own slice. */
@@ -42,7 +42,7 @@ function union(...lists: Undrained[][]): Undrained[] {
   for (const item of lists.flat()) {
     const sort = [item.state, !item.onlyIfEmpty, !item.assumed, !item.doubtful].join();
     const alike = kept.get(sort) ?? [];
-    if (alike.length < EXAMPLES && !alike.some(({ motion }) => motion.motion!.id === item.motion.motion!.id))
+    if (alike.length < EXAMPLES && !alike.some(({ motion }) => motion.motion.id === item.motion.motion.id))
       kept.set(sort, [...alike, item]);
   }
   return [...kept.values()].flat();
@@ -63,18 +63,19 @@ const asSkipped = (reads: Undrained[], how: Partial<Undrained>): Undrained[] =>
  */
 export function findOverlaps(plan: SlicedPlan, joins: Joins): Overlap[] {
   const order = new MotionOrder(plan, joins);
-  for (const { top, parent, segments } of plan.slices) {
+  for (const slice of plan.slices) {
+    const { top, parent, segments } = slice;
     if ((segments ?? Infinity) <= 1) continue;
-    const { streaming, skipped } = order.follow(parent ? top.inputs[0]! : top, []);
-    if (parent && top.details.has('Merge Key') && canFill(top))
+    const { streaming, skipped } = order.follow(bodyOf(slice), []);
+    if (parent && isMotion(top) && top.details.has('Merge Key') && canFill(top))
       order.start(top, union(streaming, givenRow(skipped)));
   }
   return order.overlaps;
 }
 
 /** One row from each sender fits in any buffer. Estimates of more are not trusted. */
-function canFill(motion: PlanNode): boolean {
-  let node = motion.inputs[0]!;
+function canFill(motion: MotionNode): boolean {
+  let [node] = motion.inputs;
   while (/^(Result|Subquery Scan|Limit|Materialize|Sort)\b/.test(node.title) && node.inputs.length === 1)
     node = node.inputs[0]!;
   return !isPlainAggregate(node);
@@ -100,14 +101,14 @@ class MotionOrder {
     private readonly joins: Joins,
   ) {}
 
-  start(next: PlanNode, before: Undrained[]): void {
+  start(next: MotionNode, before: Undrained[]): void {
     for (const undrained of before)
-      if (undrained.motion.motion!.id !== next.motion!.id) this.overlaps.push({ undrained, next });
+      if (undrained.motion.motion.id !== next.motion.id) this.overlaps.push({ undrained, next });
   }
 
   /** `before` is what may be undrained when the node starts. */
   follow(node: PlanNode, before: Undrained[]): Flow {
-    if (node.motion) {
+    if (isMotion(node)) {
       if (!canFill(node)) return NOTHING;
       this.start(node, before);
       const reads: Undrained[] = [{ motion: node, state: 'streaming' }];
@@ -152,8 +153,8 @@ class MotionOrder {
     return all;
   }
 
-  private join(node: PlanNode, before: Undrained[]): Flow {
-    const [outerNode, innerNode] = node.inputs as [PlanNode, PlanNode];
+  private join(node: JoinNode, before: Undrained[]): Flow {
+    const [outerNode, innerNode] = node.inputs;
     const isHash = node.kind === 'hash join';
     let outer: Flow, inner: Flow, unread: Undrained[];
     const readsInPart = (side: Flow): boolean =>

@@ -1,10 +1,10 @@
-import { distinct, groupBy } from '../../agent/collections.js';
+import { distinct, groupBy, isNonEmpty, type NonEmpty } from '../../agent/collections.js';
 import { listOf } from '../text/words.js';
 import type { Joins } from './joins.js';
 import { findOverlaps, type Overlap } from './motion-order.js';
 import type { Remark } from './remark.js';
-import { sliceName, type SlicedPlan } from './slices.js';
-import { isJoin, type PlanNode } from './tree.js';
+import { sliceName, subplanAround, type SlicedPlan } from './slices.js';
+import { isJoin, type MotionNode } from './tree.js';
 
 const SHOWN = 3;
 const SUBPLAN_VERSIONS =
@@ -13,7 +13,7 @@ const SUBPLAN_VERSIONS =
 const OTHER_VERSIONS = 'Seen on Greenplum 6.24.3. No later release is known to guard against it.';
 const RUN_VERBOSE = 'Check the output of EXPLAIN VERBOSE, which shows the select list.';
 
-const nameOf = ({ motion }: PlanNode): string => `motion ${motion!.id}`;
+const nameOf = ({ motion }: MotionNode): string => `motion ${motion.id}`;
 
 /** Motions that a slice reads in an order that can differ between its processes. */
 export function motionOrderRemarks(plan: SlicedPlan, joins: Joins): Remark[] {
@@ -22,32 +22,25 @@ export function motionOrderRemarks(plan: SlicedPlan, joins: Joins): Remark[] {
     plan.sliceOf(undrained.motion) !== plan.sliceOf(next);
   const groups = groupBy(
     overlaps,
-    (overlap) => `${overlap.undrained.motion.motion!.id} ${isMerging(overlap)}`,
+    (overlap) => `${overlap.undrained.motion.motion.id} ${isMerging(overlap)}`,
   );
+  const remarkOn = (alike: NonEmpty<Overlap>): Remark =>
+    isMerging(alike[0]) ? merging(plan, alike[0]) : interleaved(plan, alike);
   return [...groups.values()].map((group) => {
     const certain = group.filter(({ undrained }) => !undrained.doubtful);
-    const shown = certain.length > 0 ? certain : group;
-    const remark = isMerging(shown[0]!) ? merging(plan, shown[0]!) : interleaved(plan, shown);
-    if (certain.length > 0) return remark;
+    if (isNonEmpty(certain)) return remarkOn(certain);
+    const remark = remarkOn(group);
     const summary = `${remark.summary} That holds only if the select list can skip the subplan, as with CASE, COALESCE, AND or OR.`;
     return { ...remark, level: 'undecided', summary, avoid: RUN_VERBOSE };
   });
 }
 
-/** The top node of the subplan that reads a motion. */
-function subplanAround(plan: SlicedPlan, motion: PlanNode): PlanNode | undefined {
-  const slice = plan.sliceOf(motion);
-  for (let node: PlanNode | null = motion; node && node !== slice.top; node = node.parent)
-    if (node.subplan) return node;
-  return undefined;
-}
-
-function described(plan: SlicedPlan, motion: PlanNode): string {
+function described(plan: SlicedPlan, motion: MotionNode): string {
   const subplan = subplanAround(plan, motion)?.subplan;
   return subplan ? `${nameOf(motion)} (in ${subplan.name})` : nameOf(motion);
 }
 
-function adviceFor(plan: SlicedPlan, motions: PlanNode[]): Pick<Remark, 'nodes' | 'avoid' | 'versions'> {
+function adviceFor(plan: SlicedPlan, motions: MotionNode[]): Pick<Remark, 'nodes' | 'avoid' | 'versions'> {
   const owners = motions.flatMap((motion) => subplanAround(plan, motion)?.parent ?? []);
   return {
     nodes: distinct([...owners, ...motions]),
@@ -59,8 +52,8 @@ function adviceFor(plan: SlicedPlan, motions: PlanNode[]): Pick<Remark, 'nodes' 
   };
 }
 
-function interleaved(plan: SlicedPlan, overlaps: Overlap[]): Remark {
-  const { motion: first, state } = overlaps[0]!.undrained;
+function interleaved(plan: SlicedPlan, overlaps: NonEmpty<Overlap>): Remark {
+  const { motion: first, state } = overlaps[0].undrained;
   const later = distinct(overlaps.map(({ next }) => next));
   const slice = sliceName(plan.sliceOf(first));
   const names = listOf(
@@ -74,55 +67,50 @@ function interleaved(plan: SlicedPlan, overlaps: Overlap[]): Remark {
       state === 'streaming'
         ? `In ${slice}, a segment can start on ${names} before it has drained ${described(plan, first)}.`
         : `In ${slice}, a segment with no row that needs ${described(plan, first)} leaves it unread, and goes on to ${names}.`,
-    cycle: crossedWaits(plan, first, later[0]!),
+    cycle: crossedWaits(plan, first, overlaps[0].next),
     ...adviceFor(plan, [first, ...later.slice(0, SHOWN + 1)]),
   };
 }
 
 function merging(plan: SlicedPlan, { undrained: { motion }, next }: Overlap): Remark {
-  const [receiver, slice, sender] = [plan.sliceOf(next), plan.sliceOf(motion), plan.senderOf(motion)].map(
-    sliceName,
-  );
+  const [receiver, slice] = [plan.sliceOf(next), plan.sliceOf(motion)].map(sliceName);
   return {
     rule: 'merging-motion',
     level: 'hazard',
     summary: `In ${slice}, a segment can send rows before it has drained ${described(plan, motion)}, and ${nameOf(next)} merges them in order, so it reads from one segment at a time.`,
     cycle: [
       `${receiver} waits for the next row in order on ${nameOf(next)}, from ${slice} on segment A`,
-      `${slice} on segment A waits for rows on ${nameOf(motion)}, from ${sender}`,
-      `${sender} waits for room on ${nameOf(motion)}, which ${slice} on segment B is not reading`,
+      ...starved(plan, motion, 'A', 'B'),
       `${slice} on segment B waits for room on ${nameOf(next)}, which ${receiver} is not reading`,
     ],
     ...adviceFor(plan, [next, motion]),
   };
 }
 
-function crossedWaits(plan: SlicedPlan, first: PlanNode, second: PlanNode): string[] {
-  const slice = sliceName(plan.sliceOf(first));
-  const half = (motion: PlanNode, here: string, there: string): string[] => {
-    const sender = sliceName(plan.senderOf(motion));
-    return [
-      `${slice} on segment ${here} waits for rows on ${nameOf(motion)}, from ${sender}`,
-      `${sender} waits for room on ${nameOf(motion)}, which ${slice} on segment ${there} is not reading`,
-    ];
-  };
-  return [...half(second, 'A', 'B'), ...half(first, 'B', 'A')];
+/** A receiver on one segment gets no rows, because their sender is blocked on the receiver on another. */
+function starved(plan: SlicedPlan, motion: MotionNode, here: string, there: string): string[] {
+  const [slice, sender] = [plan.sliceOf(motion), plan.senderOf(motion)].map(sliceName);
+  return [
+    `${slice} on segment ${here} waits for rows on ${nameOf(motion)}, from ${sender}`,
+    `${sender} waits for room on ${nameOf(motion)}, which ${slice} on segment ${there} is not reading`,
+  ];
 }
 
+const crossedWaits = (plan: SlicedPlan, first: MotionNode, second: MotionNode): string[] =>
+  starved(plan, second, 'A', 'B').concat(starved(plan, first, 'B', 'A'));
+
 export function prefetchRemarks(plan: SlicedPlan, joins: Joins): Remark[] {
-  return plan.nodes.filter(isJoin).flatMap((join): Remark[] => {
+  return plan.nodes.filter(isJoin).flatMap((join): Remark | [] => {
     const [outer, inner] = join.inputs.map((input) => joins.motionIn(input));
     if (!outer || !inner || !joins.isParallel(join)) return [];
-    return [
-      {
-        rule: 'prefetched-join',
-        level: 'note',
-        summary: `A join in ${sliceName(plan.sliceOf(join))} has motions on both sides. It is safe only because the engine prefetches the inner side, ${nameOf(inner)}, which EXPLAIN does not show.`,
-        nodes: [join, outer, inner],
-        cycle: crossedWaits(plan, outer, inner),
-        avoid: null,
-        versions: 'Greenplum 6 and 7 and Cloudberry all prefetch.',
-      },
-    ];
+    return {
+      rule: 'prefetched-join',
+      level: 'note',
+      summary: `A join in ${sliceName(plan.sliceOf(join))} has motions on both sides. It is safe only because the engine prefetches the inner side, ${nameOf(inner)}, which EXPLAIN does not show.`,
+      nodes: [join, outer, inner],
+      cycle: crossedWaits(plan, outer, inner),
+      avoid: null,
+      versions: 'Greenplum 6 and 7 and Cloudberry all prefetch.',
+    };
   });
 }

@@ -4,7 +4,7 @@ import { aliasOf, columnsOf } from './expressions.js';
 import type { Joins } from './joins.js';
 import type { Remark } from './remark.js';
 import { sliceName, type SlicedPlan } from './slices.js';
-import type { PlanNode } from './tree.js';
+import { isJoin, type JoinNode, type PlanNode } from './tree.js';
 
 const READERS_SHOWN = 4;
 
@@ -13,18 +13,18 @@ export function outerParameterRemarks(plan: SlicedPlan, joins: Joins): Remark[] 
   // ORCA does not prefetch a join that passes parameters.
   if (plan.optimizer === 'orca') return [];
   // The planner also prefetches an inner side without a motion if it had to materialize it.
-  const prefetches = (join: PlanNode): boolean =>
+  const prefetches = (join: JoinNode): boolean =>
     joins.prefetches(join) ||
-    (joins.isParallel(join) &&
-      joins.motionIn(join.inputs[0]!) !== undefined &&
-      join.inputs[1]!.kind === 'materialize');
-  const loops = new Set(plan.nodes.filter((node) => node.kind === 'nested loop' && prefetches(node)));
+    (joins.isParallel(join) && !!joins.motionIn(join.inputs[0]) && join.inputs[1].kind === 'materialize');
+  const loops = new Set(
+    plan.nodes.filter((node) => isJoin(node) && node.kind === 'nested loop' && prefetches(node)),
+  );
   if (loops.size === 0) return [];
 
   const scans = groupBy(plan.nodes, aliasOf);
   const uses = new Map<PlanNode, { reader: PlanNode; column: string }[]>();
   for (const reader of plan.nodes) {
-    for (const { alias, column } of columnsOf(reader)) {
+    for (const [column, alias] of columnsOf(reader)) {
       const [scan, namesake] = scans.get(alias) ?? [];
       const join = scan && !namesake && joinBetween(scan, reader);
       if (join && loops.has(join)) remember(uses, join, () => []).push({ reader, column });

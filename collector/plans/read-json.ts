@@ -30,7 +30,7 @@ const STATEMENT = z.object({
   Optimizer: text,
   Settings: z.object({ Optimizer: text }).optional().catch(undefined),
 });
-const STRATEGIES: Record<string, string> = { Hashed: 'Hash', Sorted: 'Group', Mixed: 'Mixed' };
+const STRATEGIES = new Map(Object.entries({ Hashed: 'Hash', Sorted: 'Group', Mixed: 'Mixed' }));
 
 /** Reads each outermost object that has a plan, whatever stands around it. */
 export function readJsonPlans(lines: SourceLine[], maker: NodeMaker): Plan[] {
@@ -52,22 +52,11 @@ export function readJsonPlans(lines: SourceLine[], maker: NodeMaker): Plan[] {
       }
       const name = data['Subplan Name'];
       const slice = data.Senders === undefined ? (data.Slice ?? null) : null;
-      const node = maker.add(
-        plan,
-        parent,
-        titleOf(data),
-        nodeLine,
-        name ? { name: subplanOf(name)?.name ?? name, slice } : undefined,
-      );
+      const subplan = name ? { name: subplanOf(name)?.name ?? name, slice } : undefined;
+      const node = maker.add(plan, parent, titleOf(data), nodeLine, subplan);
       for (const [key, detail] of Object.entries(data)) {
-        if (/(Filter|Cond|Key|Output|Call|By)$/.test(key))
-          node.details.set(
-            key,
-            [detail]
-              .flat()
-              .filter((part) => typeof part === 'string')
-              .join(', '),
-          );
+        const texts = [detail].flat().filter((part) => typeof part === 'string');
+        if (/(Filter|Cond|Key|Output|Call|By)$/.test(key)) node.details.set(key, texts.join(', '));
       }
       for (const child of data.Plans) add(child, node);
     };
@@ -108,27 +97,19 @@ function* objectsIn(lines: SourceLine[]): Generator<{ json: string; line: number
 
 /** The line that text EXPLAIN prints for the node. */
 function titleOf(node: z.infer<typeof NODE>): string {
-  const {
-    'Node Type': type,
-    'Join Type': join,
-    'Relation Name': relation,
-    Alias: alias,
-    Strategy: strategy = '',
-  } = node;
+  const { 'Node Type': type, 'Join Type': join, 'Relation Name': relation, Alias: alias } = node;
   if (type.endsWith(' Motion')) {
     const onCoordinator = !node.Segments || /entry|unallocated/.test(node['Gang Type'] ?? '');
     return `${type} ${node.Senders}:${node.Receivers} (slice${node.Slice}${onCoordinator ? '' : `; segments: ${node.Segments}`})`;
   }
   if (type === 'Shared Scan') return `${type} (share slice:id ${node['Slice ID']}:${node['Share ID']})`;
   if (join && join !== 'Inner') return `${type.replace(/ Join$/, '')} ${join} Join`;
-  if (type === 'SetOp' && strategy === 'Hashed') return 'HashSetOp';
+  if (type === 'SetOp' && node.Strategy === 'Hashed') return 'HashSetOp';
   if (type === 'Aggregate') {
     const stage = [node.Streaming === true && 'Streaming', node['Partial Mode']].filter(
       (word) => word && word !== 'Simple',
     );
-    return [...stage, `${Object.hasOwn(STRATEGIES, strategy) ? STRATEGIES[strategy] : ''}Aggregate`].join(
-      ' ',
-    );
+    return [...stage, `${STRATEGIES.get(node.Strategy ?? '') ?? ''}Aggregate`].join(' ');
   }
   const quoted = (name: string): string =>
     /^[a-z_][a-z_\d$]*$/.test(name) ? name : `"${name.replaceAll('"', '""')}"`;

@@ -1,3 +1,4 @@
+import type { NonEmpty } from '../../agent/collections.js';
 import { InputError } from '../../agent/errors.js';
 import {
   atLine,
@@ -39,19 +40,19 @@ export function readTextPlans(lines: SourceLine[], maker: NodeMaker): Plan[] {
     .filter(({ text }) => text !== '');
   const blocks = blocksOf(rows);
   // A word of the surrounding prose or SQL can look like a node, but has neither costs nor branches.
-  const likely = blocks.filter((block) => block.some(isBranch) || block[0]!.text.includes('(cost='));
-  const plans = likely.length > 0 ? likely : blocks.filter(([top]) => /Scan|^Result/.test(top!.text));
+  const likely = blocks.filter((block) => block.some(isBranch) || block[0].text.includes('(cost='));
+  const plans = likely.length > 0 ? likely : blocks.filter(([top]) => /Scan|^Result/.test(top.text));
   return plans.map((block) => buildPlan(rejoin(block), maker));
 }
 
 /** The rows from each top node to the end of its plan. */
-function blocksOf(rows: Row[]): Row[][] {
-  const blocks: Row[][] = [];
-  let block: Row[] | undefined;
+function blocksOf(rows: Row[]): NonEmpty<Row>[] {
+  const blocks: NonEmpty<Row>[] = [];
+  let block: NonEmpty<Row> | undefined;
   let ended = true;
   for (const row of rows) {
     const continuesArrow = block?.at(-1)!.text === '->';
-    if (!continuesArrow && (ended || row.column <= block![0]!.column + 1) && isTopNode(row.text)) {
+    if (!continuesArrow && (ended || row.column <= block![0].column + 1) && isTopNode(row.text)) {
       blocks.push((block = [row]));
       ended = false;
     } else if (ARROW.test(row.text) && ended) {
@@ -69,22 +70,22 @@ function blocksOf(rows: Row[]): Row[][] {
 }
 
 /** A line that starts left of the plan's first branch is the rest of the one before it, which mail has wrapped. */
-function rejoin(block: Row[]): Row[] {
+function rejoin(block: NonEmpty<Row>): NonEmpty<Row> {
   const margin = block.find(isBranch)?.column ?? 0;
   const last = block.findLastIndex(isBranch);
-  const rows: Row[] = [];
-  for (const [index, row] of block.entries()) {
-    const isRest =
-      index > 0 && index <= last + 1 && row.column < margin && !isBranch(row) && !FOOTER.test(row.text);
+  const [top, ...rest] = block;
+  const rows: NonEmpty<Row> = [{ ...top }];
+  for (const [index, row] of rest.entries()) {
+    const isRest = index <= last && row.column < margin && !isBranch(row) && !FOOTER.test(row.text);
     if (isRest) rows.at(-1)!.text += ` ${row.text}`;
     else rows.push({ ...row });
   }
   return rows;
 }
 
-function buildPlan([top, ...rows]: Row[], maker: NodeMaker): Plan {
+function buildPlan([top, ...rows]: NonEmpty<Row>, maker: NodeMaker): Plan {
   const plan: Plan = { nodes: [], optimizer: null };
-  const path = [{ column: -1, node: maker.add(plan, null, top!.text, top!.number) }];
+  const path = [{ column: -1, node: maker.add(plan, null, top.text, top.number) }];
   const enter = (column: number): PlanNode => {
     while (path.at(-1)!.column >= column) path.pop();
     return path.at(-1)!.node;
@@ -94,13 +95,8 @@ function buildPlan([top, ...rows]: Row[], maker: NodeMaker): Plan {
     if (ARROW.test(row.text)) {
       // A subplan's node is indented under its label, which is level with the owner's other branches.
       const { column } = label ?? row;
-      const node = maker.add(
-        plan,
-        enter(column),
-        row.text.replace(ARROW, ''),
-        row.number,
-        label && subplanOf(label.text),
-      );
+      const subplan = label && subplanOf(label.text);
+      const node = maker.add(plan, enter(column), row.text.replace(ARROW, ''), row.number, subplan);
       path.push({ column, node });
       label = undefined;
     } else if (subplanOf(row.text)) {

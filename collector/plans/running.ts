@@ -1,5 +1,5 @@
 /** What the plan that was read from a backend's memory says of its statement. */
-import { groupBy } from '../../agent/collections.js';
+import { groupBy, remember } from '../../agent/collections.js';
 import { InputError } from '../../agent/errors.js';
 import type { RunningPlan, UnreadPlan } from '../../agent/observation/types.js';
 import type { FindingGraph } from '../graph/findings.js';
@@ -11,7 +11,7 @@ import { isAwaited, matchPlan, mismatchOf, type PlanMatch, type QueriesAndFindin
 import type { Remark } from './remark.js';
 import { checkInputs, NodeMaker, subplanOf, type Plan, type PlanNode } from './tree.js';
 
-export interface PlanLine {
+interface PlanLine {
   /** As EXPLAIN prints it, with its indentation. */
   text: string;
   /** Who waits at this node: `slice 3 waits for rows on seg0 and seg1`. */
@@ -32,17 +32,15 @@ const WAITS: Partial<Record<Cell['state'], string>> = {
   sharing: 'waits for the other side',
 };
 
-const hangs = ({ trouble }: QuerySlices): boolean => trouble === 'deadlock' || trouble === 'orphaned';
+/** On its own motions or shared scans. */
+const hangsOnItsPlan = ({ trouble, cells, coordinator }: QuerySlices): boolean =>
+  Boolean(coordinator?.backend.executor?.memory) &&
+  (trouble === 'orphaned' ||
+    (trouble === 'deadlock' && cells.some((cell) => cell.inCycle && WAITS[cell.state])));
 
-/** The coordinator backends of the queries that hang on their own motions or shared scans. */
+/** The coordinator backends of such queries. */
 export const hungOnTheirPlans = ({ queries }: Pick<QueriesAndFindings, 'queries'>): Node[] =>
-  queries
-    .filter(hangs)
-    .filter(
-      ({ trouble, cells }) =>
-        trouble === 'orphaned' || cells.some((cell) => cell.inCycle && WAITS[cell.state]),
-    )
-    .flatMap(({ coordinator }) => (coordinator?.backend.executor?.memory ? coordinator : []));
+  queries.filter(hangsOnItsPlan).flatMap(({ coordinator }) => coordinator ?? []);
 
 /** For each such finding: which nodes it waits at, and which hazard those are part of. */
 export function planCausesOf({ findings, queries }: QueriesAndFindings): Map<FindingGraph, PlanMatch> {
@@ -77,7 +75,7 @@ export function shownPlan(
     own.length === 1 ? own[0] : own.find(({ command }) => command === session.backend?.executor?.command);
   const waits = query ? waitsAt(check, query) : new Map<PlanNode, string[]>();
   const byLine = new Map([...waits].map(([{ line }, words]) => [line, words]));
-  const isHung = query !== undefined && hungOnTheirPlans({ queries: [query] }).length > 0;
+  const isHung = query !== undefined && hangsOnItsPlan(query);
   return {
     lines: lines.map((text, index) => ({ text, waits: byLine.get(index + 1) ?? [] })),
     nested: read.nested,
@@ -93,10 +91,8 @@ function waitsAt({ plan }: PlanCheck, { cells }: QuerySlices): Map<PlanNode, str
   const waiting = cells
     .filter(({ state }) => WAITS[state])
     .sort((a, b) => a.slice - b.slice || a.segment - b.segment);
-  for (const alike of groupBy(
-    waiting,
-    ({ slice, state, subject }) => `${slice} ${state} ${subject}`,
-  ).values()) {
+  const groups = groupBy(waiting, ({ slice, state, subject }) => `${slice} ${state} ${subject}`);
+  for (const alike of groups.values()) {
     const { slice, state, subject } = alike[0];
     const node = plan.nodes.find((candidate) =>
       state === 'sharing'
@@ -104,8 +100,7 @@ function waitsAt({ plan }: PlanCheck, { cells }: QuerySlices): Map<PlanNode, str
         : candidate.motion?.id === subject,
     );
     const places = alike.map(({ segment }) => (segment < 0 ? 'the coordinator' : `seg${segment}`));
-    if (node)
-      waits.set(node, [...(waits.get(node) ?? []), `slice ${slice} ${WAITS[state]} on ${listOf(places)}`]);
+    if (node) remember(waits, node, () => []).push(`slice ${slice} ${WAITS[state]} on ${listOf(places)}`);
   }
   return waits;
 }

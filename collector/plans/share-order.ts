@@ -1,13 +1,13 @@
-import { groupBy } from '../../agent/collections.js';
+import { groupBy, type NonEmpty } from '../../agent/collections.js';
 import type { Joins } from './joins.js';
-import { sliceName, type Slice, type SlicedPlan } from './slices.js';
-import { isJoin, MAX_PLAN_DEPTH, type PlanNode } from './tree.js';
+import { bodyOf, sliceName, type Slice, type SlicedPlan } from './slices.js';
+import { isJoin, isMotion, MAX_PLAN_DEPTH, type PlanNode } from './tree.js';
 
 /** A shared scan that crosses slices, with the consumers in other slices than its producer's. */
 export interface Share {
   id: number;
   producer: PlanNode;
-  consumers: PlanNode[];
+  consumers: NonEmpty<PlanNode>;
 }
 
 /** A point in a slice's run, and what must have happened before the slice is past it. */
@@ -51,7 +51,7 @@ export function shareCycle(plan: SlicedPlan, joins: Joins, shares: Share[]): Ste
     }
     for (const node of runOrder(slice, joins)) {
       const share = produced.get(node);
-      if (node.motion) {
+      if (isMotion(node)) {
         const wait = `${name} waits for rows on motion ${node.motion.id}`;
         advance(point(), { point: ended.get(plan.senderOf(node))!, step: { node, wait } });
       } else if (share) {
@@ -68,9 +68,9 @@ export function shareCycle(plan: SlicedPlan, joins: Joins, shares: Share[]): Ste
 }
 
 /** A slice's nodes, each after its inputs, in the order in which it starts them. */
-function runOrder({ top, parent, nodes }: Slice, joins: Joins): Set<PlanNode> {
+function runOrder(slice: Slice, joins: Joins): Set<PlanNode> {
   const producers = new Map(
-    nodes
+    slice.nodes
       .filter(({ kind, inputs }) => kind === 'shared scan' && inputs.length > 0)
       .map((node) => [node.share, node]),
   );
@@ -85,7 +85,7 @@ function runOrder({ top, parent, nodes }: Slice, joins: Joins): Set<PlanNode> {
     if (!node.motion) for (const input of inputs) visit(input, depth + 1);
     order.add(node);
   };
-  visit(parent ? top.inputs[0]! : top, 0);
+  visit(bodyOf(slice), 0);
   return order;
 }
 

@@ -1,10 +1,10 @@
-import { distinct, groupBy } from '../../agent/collections.js';
+import { distinct, groupBy, isNonEmpty } from '../../agent/collections.js';
 import { WITHOUT_SHARED_SCANS } from '../engines/greenplum/waits/shared-scan.js';
 import { keepsOuter, type Joins } from './joins.js';
 import type { Remark } from './remark.js';
 import { shareCycle, type Share } from './share-order.js';
 import { placeOf, sliceName, type SlicedPlan } from './slices.js';
-import type { PlanNode } from './tree.js';
+import { isJoin, type PlanNode } from './tree.js';
 
 const CONSUMERS_SHOWN = 4;
 const SEEN = 'Seen on Greenplum 6.24.3.';
@@ -20,18 +20,18 @@ export function sharedScanRemarks(plan: SlicedPlan, joins: Joins): Remark[] {
     const consumers = nodes.filter(
       (node) => producer && node.inputs.length === 0 && plan.sliceOf(node) !== plan.sliceOf(producer),
     );
-    return producer && consumers.length > 0 ? [{ id, producer, consumers }] : [];
+    return producer && isNonEmpty(consumers) ? [{ id, producer, consumers }] : [];
   });
   const crossing = new Set(shares.map(({ producer }) => producer));
   return [
-    ...shares.flatMap((share) =>
-      [misplaced(plan, share) ?? [], squelched(plan, joins, share, crossing) ?? []].flat(),
-    ),
-    ...outOfOrder(plan, joins, shares),
-  ];
+    ...shares.flatMap((share) => [misplaced(plan, share), squelched(plan, joins, share, crossing)]),
+    outOfOrder(plan, joins, shares),
+  ].filter((remark) => remark !== undefined);
 }
 
-const hazard = (remark: Pick<Remark, 'summary' | 'nodes' | 'cycle' | 'versions'>): Remark => ({
+const hazard = (
+  remark: Pick<Remark, 'summary' | 'nodes' | 'cycle' | 'versions'> & Partial<Remark>,
+): Remark => ({
   rule: 'shared-scan',
   level: 'hazard',
   avoid: `${WITHOUT_SHARED_SCANS}.`,
@@ -44,48 +44,37 @@ function misplaced(plan: SlicedPlan, { id, producer, consumers }: Share): Remark
   for (const consumer of consumers) {
     const slice = plan.sliceOf(consumer);
     const reader = sliceName(slice);
-    const nodes = [producer, consumer];
     const where = `Shared scan ${id} is produced by ${writer} on ${placeOf(home)} and read by ${reader} on ${placeOf(slice)}`;
+    const stuck = (why: string, cycle: string[], versions: string): Remark =>
+      hazard({ summary: `${where}, ${why}.`, nodes: [producer, consumer], cycle, versions });
     const noProducer = `${reader} waits for a producer of shared scan ${id}, which does not run there`;
     const noConsumer = `${writer} waits for a consumer of shared scan ${id}, which does not run there`;
     if (slice.dispatch !== home.dispatch) {
-      const summary = `${where}, but an InitPlan runs on its own, before the rest of the plan.`;
-      return hazard({ summary, nodes, cycle: [noProducer], versions: 'Greenplum 6, by its source.' });
+      const versions = 'Greenplum 6, by its source.';
+      return stuck('but an InitPlan runs on its own, before the rest of the plan', [noProducer], versions);
     }
     if (slice.segments !== null && home.segments !== null && slice.segments !== home.segments) {
       const cycle = [slice.segments > home.segments || slice.segments === 0 ? noProducer : noConsumer];
       const versions = `${SEEN} Greenplum 7 and Cloudberry also pair them on each segment.`;
-      return hazard({
-        summary: `${where}, but rows are shared only within one segment.`,
-        nodes,
-        cycle,
-        versions,
-      });
+      return stuck('but rows are shared only within one segment', cycle, versions);
     }
     if (slice.segments === 0 && !slice.parent) {
       const cycle = [
         `${writer} waits for ${reader} to be done with shared scan ${id}`,
         `${reader}, the coordinator's own backend, says so only after ${writer} has ended, and waits for that`,
       ];
-      return hazard({
-        summary: `${where}, and each waits for the other to end.`,
-        nodes,
-        cycle,
-        versions: `${SEEN} Not known for later releases.`,
-      });
+      return stuck('and each waits for the other to end', cycle, `${SEEN} Not known for later releases.`);
     }
   }
   if (home.segments !== 1) return undefined;
-  return {
-    ...hazard({
-      summary: `Shared scan ${id} is produced and read by slices that each run on one segment. EXPLAIN does not say which, and if they differ the query hangs.`,
-      nodes: [producer, ...consumers.slice(0, CONSUMERS_SHOWN)],
-      cycle: [],
-      versions:
-        'Greenplum 6 runs the single-process slices of a session on one segment, unless a condition on the distribution key picks it.',
-    }),
+  return hazard({
     level: 'note',
-  };
+    summary: `Shared scan ${id} is produced and read by slices that each run on one segment. EXPLAIN does not say which, and if they differ the query hangs.`,
+    nodes: [producer, ...consumers.slice(0, CONSUMERS_SHOWN)],
+    cycle: [],
+    versions:
+      'Greenplum 6 runs the single-process slices of a session on one segment, unless a condition on the distribution key picks it.',
+  });
 }
 
 /** Why a node may end without having run this input. */
@@ -95,12 +84,7 @@ function reasonToSkip(node: PlanNode, input: PlanNode, joins: Joins): string | u
   if (node.details.has('One-Time Filter')) return 'under a one-time filter';
   if (node.kind === 'hash join' && input === node.inputs[0] && !keepsOuter(node))
     return 'on the outer side of a hash join, which ends early on a segment whose inner side is empty';
-  if (
-    /join|loop/.test(node.kind) &&
-    input === node.inputs[1] &&
-    node.kind !== 'hash join' &&
-    !joins.prefetches(node)
-  )
+  if (isJoin(node) && node.kind !== 'hash join' && input === node.inputs[1] && !joins.prefetches(node))
     return 'on the inner side of a join, which is not run on a segment whose outer side is empty';
   return undefined;
 }
@@ -125,42 +109,34 @@ function squelched(
     // A limit reads a first row, and so starts the producer below it.
     const isShielded = shield && node.kind !== 'limit';
     if (!reason || (note && !isShielded)) continue;
-    const remark: Remark = {
-      ...hazard({
-        summary: `The producer of shared scan ${id} is ${reason}.`,
-        nodes: distinct([node, shield ?? producer, producer, consumers[0]!]),
-        cycle: [
-          `${sliceName(plan.sliceOf(consumers[0]!))} waits for the producer in ${sliceName(home)}, which never runs`,
-        ],
-        versions:
-          'Greenplum 6.24.3 and Cloudberry run a producer that is squelched; builds from before mid-2017 do not.',
-      }),
+    const remark = hazard({
       rule: 'squelched-producer',
-    };
+      summary: `The producer of shared scan ${id} is ${reason}.`,
+      nodes: distinct([node, shield ?? producer, producer, consumers[0]]),
+      cycle: [
+        `${sliceName(plan.sliceOf(consumers[0]))} waits for the producer in ${sliceName(home)}, which never runs`,
+      ],
+      versions:
+        'Greenplum 6.24.3 and Cloudberry run a producer that is squelched; builds from before mid-2017 do not.',
+    });
     if (isShielded) {
       const summary = `${remark.summary} The engine runs a squelched producer, but the squelch stops at the ${shield!.kind} above this one.`;
       return { ...remark, summary, versions: SEEN };
     }
-    note = {
-      ...remark,
-      level: 'note',
-      avoid: null,
-      summary: `${remark.summary} The engine guards against that: a squelched producer still runs.`,
-    };
+    const summary = `${remark.summary} The engine guards against that: a squelched producer still runs.`;
+    note = { ...remark, level: 'note', avoid: null, summary };
   }
   return note;
 }
 
-function outOfOrder(plan: SlicedPlan, joins: Joins, shares: Share[]): Remark[] {
+function outOfOrder(plan: SlicedPlan, joins: Joins, shares: Share[]): Remark | undefined {
   const steps = shareCycle(plan, joins, shares);
-  if (steps.length === 0) return [];
-  return [
-    hazard({
-      summary:
-        'A slice waits for its shared scans before it reads any row, and here a producer cannot get that far until such a slice has gone on.',
-      nodes: distinct(steps.map(({ node }) => node)),
-      cycle: steps.map(({ wait }) => wait),
-      versions: `${SEEN} Greenplum 7 and Cloudberry wait only when they first read the scan, and should be safe.`,
-    }),
-  ];
+  if (steps.length === 0) return undefined;
+  return hazard({
+    summary:
+      'A slice waits for its shared scans before it reads any row, and here a producer cannot get that far until such a slice has gone on.',
+    nodes: distinct(steps.map(({ node }) => node)),
+    cycle: steps.map(({ wait }) => wait),
+    versions: `${SEEN} Greenplum 7 and Cloudberry wait only when they first read the scan, and should be safe.`,
+  });
 }

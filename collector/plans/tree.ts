@@ -2,13 +2,13 @@ import { InputError } from '../../agent/errors.js';
 import type { MotionType } from '../../agent/observation/types.js';
 
 export const MAX_PLAN_BYTES = 16 * 2 ** 20;
-export const MAX_PLAN_NODES = 50_000;
+const MAX_PLAN_NODES = 50_000;
 export const MAX_PLAN_DEPTH = 500;
 /** Identifiers have at most 63 bytes, so what matters in a node's line comes well before this. */
 export const MAX_TITLE = 600;
 
 /** Nodes of one kind read their inputs in the same order. */
-export type PlanNodeKind =
+type PlanNodeKind =
   | 'motion'
   | 'hash join'
   | 'merge join'
@@ -24,7 +24,7 @@ export type PlanNodeKind =
   | 'scan'
   | 'other';
 
-export interface Motion {
+interface Motion {
   /** Also the number of the slice that sends. */
   id: number;
   type: MotionType;
@@ -55,6 +55,10 @@ export interface PlanNode {
   depth: number;
 }
 
+/** `checkInputs` has made sure of the inputs of these. */
+export type MotionNode = PlanNode & { motion: Motion; inputs: [PlanNode] };
+export type JoinNode = PlanNode & { inputs: [outer: PlanNode, inner: PlanNode] };
+
 export interface Plan {
   /** Parents before children, and outer sides before inner ones. The first is the root. */
   nodes: PlanNode[];
@@ -78,8 +82,9 @@ const KINDS: [RegExp, PlanNodeKind][] = [
 ];
 
 export const MODIFIERS = /^(?:(?:Parallel|Partial|Finalize|Streaming|Async|Dynamic|Vec) )+/;
-export const isJoin = ({ kind }: PlanNode): boolean =>
-  kind === 'hash join' || kind === 'merge join' || kind === 'nested loop';
+export const isMotion = (node: PlanNode): node is MotionNode => node.motion !== undefined;
+export const isJoin = (node: PlanNode): node is JoinNode =>
+  /^(hash join|merge join|nested loop)$/.test(node.kind);
 export const isInitPlan = ({ subplan }: PlanNode): boolean => subplan?.name.startsWith('InitPlan') ?? false;
 export const atLine = (line: number | null): string => (line === null ? '' : `line ${line}: `);
 

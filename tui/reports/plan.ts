@@ -2,6 +2,7 @@ import { DML_CLASSES, mustSerialise } from '../../collector/lock-levels/dml.js';
 import type { PlanCheck } from '../../collector/plans/check.js';
 import type { Remark } from '../../collector/plans/remark.js';
 import { placeOf, sliceName, type Slice, type SlicedPlan } from '../../collector/plans/slices.js';
+import { isMotion } from '../../collector/plans/tree.js';
 import { count, listOf } from '../../collector/text/words.js';
 import { aligned, sectionsAsText } from './columns.js';
 
@@ -83,8 +84,14 @@ function remarkLines({ rule, level, summary, nodes, cycle, avoid, versions }: Re
 }
 
 export function planJson(checks: PlanCheck[], fetched?: string): string {
-  const each = <T>(items: (check: PlanCheck) => T[], shape: (item: T) => object): object[] =>
-    checks.flatMap((check, index) => items(check).map((item) => ({ plan: index + 1, ...shape(item) })));
+  const each = (itemsOf: (check: PlanCheck) => object[]): object[] =>
+    checks.flatMap((check, index) => itemsOf(check).map((item) => ({ plan: index + 1, ...item })));
+  const slice = ({ id, segments }: Slice): object => ({ id, coordinator: segments === 0, segments });
+  const motionsOf = (plan: SlicedPlan): object[] =>
+    plan.nodes.filter(isMotion).map((node) => {
+      const { id, type, senders, receivers } = node.motion;
+      return { id, type, from: id, to: plan.sliceOf(node).id, senders, receivers, line: node.line };
+    });
   const remark = ({ nodes, ...rest }: Remark): object => ({
     ...rest,
     lines: nodes.map(({ line, title }) => ({ line, text: title })),
@@ -93,19 +100,10 @@ export function planJson(checks: PlanCheck[], fetched?: string): string {
     format: 1,
     optimizer: checks[0]!.plan.optimizer,
     dmlClass: checks.find(({ dml }) => dml)?.dml ?? null,
-    slices: each(
-      ({ plan }) => plan.slices,
-      ({ id, segments }) => ({ id, coordinator: segments === 0, segments }),
-    ),
-    motions: each(
-      ({ plan }) => plan.slices.filter(({ parent }) => parent),
-      ({ id, parent, top: { motion, line } }) => {
-        const { type, senders, receivers } = motion!;
-        return { id, type, from: id, to: parent!.id, senders, receivers, line };
-      },
-    ),
-    hazards: each(({ hazards }) => hazards, remark),
-    notes: each(({ notes }) => notes, remark),
+    slices: each(({ plan }) => plan.slices.map(slice)),
+    motions: each(({ plan }) => motionsOf(plan)),
+    hazards: each(({ hazards }) => hazards.map(remark)),
+    notes: each(({ notes }) => notes.map(remark)),
     explain: fetched,
   };
   return `${JSON.stringify(report, null, 2)}\n`;
