@@ -3,7 +3,7 @@ import { InputError } from '../../agent/errors.js';
 import type { ConflictTable } from './solver.js';
 
 export const MAX_TABLE_BYTES = 2 ** 20;
-export const MAX_CLASSES = 32;
+const MAX_CLASSES = 32;
 
 const YES = /^(x|1(\.0+)?|y|yes|true|✓)$/i;
 const NO = /^([.·-]?|0(\.0+)?|n|no|false)$/i;

@@ -3,7 +3,7 @@ import { InputError } from '../../agent/errors.js';
 export type Detector = 'on' | 'off';
 
 /** The registry of where a statement can run. Greenplum's locks are those on the coordinator. */
-const KNOWN = {
+export const SETUPS = {
   postgresql: { title: 'PostgreSQL', engine: 'postgresql', detector: null },
   'greenplum-detector-off': { title: 'Greenplum 6, detector off', engine: 'greenplum', detector: 'off' },
   'greenplum-detector-on': { title: 'Greenplum 6, detector on', engine: 'greenplum', detector: 'on' },
@@ -13,18 +13,14 @@ const KNOWN = {
     detector: 'either',
   },
 } as const;
-export type Setup = keyof typeof KNOWN;
+export type Setup = keyof typeof SETUPS;
 
-const ALL = Object.keys(KNOWN) as Setup[];
-export const SETUP_ENGINES = [...new Set(ALL.map((setup) => KNOWN[setup].engine))];
-export const SETUPS = Object.fromEntries(ALL.map((setup) => [setup, KNOWN[setup].title])) as Record<
-  Setup,
-  string
->;
+const ALL = Object.keys(SETUPS) as Setup[];
+export const SETUP_ENGINES = [...new Set(ALL.map((setup) => SETUPS[setup].engine))];
 
 export function setupsFor(wanted: { engine?: string; detector?: Detector }): Setup[] {
   const setups = ALL.filter((setup) => {
-    const { engine, detector } = KNOWN[setup];
+    const { engine, detector } = SETUPS[setup];
     return (
       engine === (wanted.engine ?? engine) &&
       (!wanted.detector || detector === wanted.detector || detector === 'either')

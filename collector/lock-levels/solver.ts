@@ -1,7 +1,7 @@
 import { InputError } from '../../agent/errors.js';
 import { conflicts, LOCK_MODES } from '../engines/postgresql/lock-modes.js';
 
-export const MAX_ASSIGNMENTS = 100_000;
+const MAX_ASSIGNMENTS = 100_000;
 
 /** Square and symmetric. The diagonal says whether two of one class conflict. */
 export interface ConflictTable {

@@ -120,10 +120,6 @@ export function compare(first: Statement, second: Statement, setups: Setup[]): C
     const [a, b] = [first.modes[setup], second.modes[setup]];
     return { setup, modes: [a, b], blocks: a && b ? conflicts(a, b) : null };
   });
-  return {
-    first,
-    second,
-    answers,
-    mustSerialise: first.dml && second.dml ? mustSerialise(first.dml, second.dml) : null,
-  };
+  const isSerialised = first.dml && second.dml ? mustSerialise(first.dml, second.dml) : null;
+  return { first, second, answers, mustSerialise: isSerialised };
 }

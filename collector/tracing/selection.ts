@@ -38,11 +38,11 @@ export interface ResolvedSelection extends ProbeRequest {
 }
 
 /** `access-exclusive`, `ACCESS EXCLUSIVE` and `AccessExclusiveLock` are one name. */
-const plain = (name: string): string => name.toLowerCase().replace(/[\s_-]|(?<=.)(lock|mode)$/g, '');
+const normalised = (name: string): string => name.toLowerCase().replace(/[\s_-]|(?<=.)(lock|mode)$/g, '');
 
 export function entryOf(table: Record<string, number> = {}, name: string, option: string): [string, number] {
   const entry = Object.entries(table).find(
-    ([known, number]) => plain(known) === plain(name) || String(number) === name,
+    ([known, number]) => normalised(known) === normalised(name) || String(number) === name,
   );
   if (entry) return entry;
   const known = Object.keys(table).join(', ');
@@ -56,6 +56,11 @@ function kindsOf({ types, modes, keys }: Profile, { type, mode }: Selection): Fi
     types: type?.map((name) => numberOf(types, name, '--type')),
     modes: mode?.map((name) => numberOf(modes, name, '--mode')),
   };
+}
+
+function checkStoppable(application: string | null): void {
+  if (application === OWN_APPLICATION || application === HOLD_APPLICATION)
+    throw new InputError("waitgraph's own connections are never stopped");
 }
 
 export function resolveForProcess(pid: number, selection: Selection): ResolvedSelection {
@@ -79,11 +84,7 @@ export async function resolveForServer(
     const engines = DRIVERS.filter(({ probes }) => probes?.sessions).map(({ name }) => name);
     throw new InputError(`--${option} is for ${engines.join(' or ')}, and this is ${engine.version}`);
   }
-  if (
-    purpose === 'hold' &&
-    selection.application?.some((name) => [OWN_APPLICATION, HOLD_APPLICATION].includes(name))
-  )
-    throw new InputError("waitgraph's own connections are never stopped");
+  if (purpose === 'hold') selection.application?.forEach(checkStoppable);
   const { objects, names } = await objectsOf(catalog, selection, profile, survey, purpose);
   const filter: Filter = {
     objects,
@@ -95,19 +96,11 @@ export async function resolveForServer(
     ),
     slices: selection.slice,
   };
-  if (
-    objects &&
-    filter.types &&
-    !objects.some(({ types }) => types.some((type) => filter.types!.includes(type)))
-  )
+  const isOfType = ({ types }: ObjectFilter): boolean => types.some((type) => filter.types?.includes(type));
+  if (objects && filter.types && !objects.some(isOfType))
     throw new InputError('no lock of that --type is taken on the objects that were named');
-  return {
-    subject: { instances: wantedInstances(instances, selection) },
-    profile,
-    filter,
-    names,
-    family: engine.family,
-  };
+  const subject = { instances: wantedInstances(instances, selection) };
+  return { subject, profile, filter, names, family: engine.family };
 }
 
 async function objectsOf(
@@ -157,8 +150,7 @@ function processesOf(instances: Instance[], { pid, session }: Selection, purpose
       throw new InputError(
         `pid ${wanted} is the ${type}; only client backends, workers and executors are stopped`,
       );
-    if (purpose === 'hold' && (application === OWN_APPLICATION || application === HOLD_APPLICATION))
-      throw new InputError("waitgraph's own connections are never stopped");
+    if (purpose === 'hold') checkStoppable(application);
     if (coordinatesSessions(instance) && backend.session !== null) filter.sessions.push(backend.session);
     else filter.pids.push(wanted);
   }

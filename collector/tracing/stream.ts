@@ -53,7 +53,7 @@ export async function traceNaming(
   request: TraceRequest,
   listener: TraceListener<ProbeEvent>,
   signal: AbortSignal,
-  hosts: ProbeHost[] = [LOCAL_HOST],
+  hosts: ProbeHost[],
 ): Promise<void> {
   if (!catalog || !family || request.profile.keys !== 'locktag')
     return traceAmong(hosts, request, listener, signal);

@@ -6,7 +6,7 @@ import type { FlowEvent, LockEvent, ProbeEvent } from '../../agent/probes/event.
 /** Past this many, further objects are summed by their type. */
 const MAX_OBJECTS = 2000;
 /** Each of these is used once, so they are summed by kind. */
-const PASSING: Record<string, string> = {
+const SHORT_LIVED: Record<string, string> = {
   transactionid: 'transactions',
   virtualxid: 'virtual transactions',
   'distributed xid': 'distributed transactions',
@@ -25,7 +25,7 @@ export interface LockTotal {
   held: { count: number; totalUs: number; p50Us: number; p95Us: number; p99Us: number; maxUs: number } | null;
 }
 
-export interface FlowTotal {
+interface FlowTotal {
   object: string;
   sent: number;
   received: number;
@@ -76,7 +76,7 @@ export class Totals {
   }
 
   private addLock({ event, type, object: name, mode, waitedUs = 0, heldUs }: LockEvent): void {
-    let object = PASSING[type] ?? withPartsMerged(name);
+    let object = SHORT_LIVED[type] ?? withPartsMerged(name);
     if (this.sums.size >= MAX_OBJECTS && !this.sums.has(`${mode} ${object}`)) object = `other ${type} locks`;
     const sums = remember(this.sums, `${mode} ${object}`, (): Sums => ({
       object,

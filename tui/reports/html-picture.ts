@@ -1,4 +1,4 @@
-import { groupBy } from '../../agent/collections.js';
+import { groupBy, type NonEmpty } from '../../agent/collections.js';
 import { applicationOf, isHeldUp, nameOf, waitClause } from '../../collector/graph/describe.js';
 import { isGroup, targetsOf, type Node } from '../../collector/graph/node.js';
 import type { Picture } from '../../collector/report/report.js';
@@ -14,7 +14,7 @@ const ROOTS_SHOWN = 12;
 const WAITERS_SHOWN = 4;
 
 /** Sessions that wait in one place of a finding with one statement, and that nobody else is behind. The first stands for all. */
-function likeWaiters(findings: Finding[], statementKeyOf: (node: Node) => string): Node[][] {
+function likeWaiters(findings: Finding[], statementKeyOf: (node: Node) => string): NonEmpty<Node>[] {
   return findings.flatMap(({ behind, queue, blocked }) =>
     (queue ? [blocked] : [...behind.values()]).flatMap((siblings) => {
       const leaves = siblings.filter((node) => isHeldUp(node) && !node.owner && !behind.has(node));
@@ -68,7 +68,7 @@ export function pictureOf(findings: Finding[], showQuery: ShowQuery): Picture {
   const shapes = new ShapeCache();
   const statementKeyOf = (node: Node): string =>
     `${applicationOf(node)}\0${shapes.of(node.backend?.query ?? '')}`;
-  const folds = new Map(likeWaiters(findings, statementKeyOf).map((alike) => [alike[0]!, alike]));
+  const folds = new Map(likeWaiters(findings, statementKeyOf).map((alike) => [alike[0], alike]));
   const folded = new Set([...folds.values()].flatMap((alike) => alike.slice(1)));
   const unfolded = [...involvedIn(findings)].filter((node) => !folded.has(node));
   const awaited = new Set(unfolded.filter((node) => !isGroup(node)).flatMap(targetsOf));

@@ -41,7 +41,7 @@ export const overviewReport = (setups: Setup[]): LocksReport => ({
     grid({ ...MODE_TABLE, names: MODE_TABLE.names.map(short) }),
     ['The lock that a statement takes on its table; - where the engine does not have it.'],
     aligned([
-      ['', ...setups.map((setup) => SETUPS[setup])],
+      ['', ...setups.map((setup) => SETUPS[setup].title)],
       ...STATEMENTS.map(({ name, modes }) => [name, ...setups.map((setup) => short(modes[setup]))]),
     ]),
   ],
@@ -55,7 +55,7 @@ export function statementReport(statement: Statement, setups: Setup[]): LocksRep
   const { name, modes } = statement;
   const conflicts = setups.map((setup) => [setup, conflictingModes(modes[setup] ?? '')] as const);
   const rows = conflicts.map(([setup, others]) => [
-    SETUPS[setup],
+    SETUPS[setup].title,
     short(modes[setup]),
     others.map(short).join(', '),
   ]);
@@ -89,7 +89,7 @@ export function comparisonReport({ first, second, answers, mustSerialise }: Comp
           ? `No: the table locks of ${both} do not conflict.`
           : `It depends on the engine whether ${both} block each other.`;
   const rows = answers.map(({ setup, modes, blocks }) => [
-    SETUPS[setup],
+    SETUPS[setup].title,
     ...modes.map(short),
     blocks === null ? '-' : blocks ? 'yes' : 'no',
   ]);
