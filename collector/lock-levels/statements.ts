@@ -81,7 +81,7 @@ export const STATEMENTS: Statement[] = KNOWN.map(([name, , taken, takesRows]) =>
 const VARIES =
   /^alter table .*\b((at|de)tach partition|(en|dis)able (\w+ )?trigger|cluster on|without cluster|(re)?set ?\()/;
 
-const squeezed = (text: string): string => text.toLowerCase().replace(/[^a-z]|lock$/g, '');
+const lettersOf = (text: string): string => text.toLowerCase().replace(/[^a-z]|lock$/g, '');
 
 /** A lock mode, a class of DML, or a statement by its name or its SQL. */
 export function statementOf(text: string): Statement {
@@ -91,10 +91,10 @@ export function statementOf(text: string): Statement {
     .replace(/[\s_-]+/g, (gap) => (/\s/.test(gap) || !/\s/.test(text) ? ' ' : gap))
     .trim()
     .replace(/ ?;$/, '');
-  const wanted = squeezed(/^lock .*\bin ([a-z ]+) mode\b/.exec(sql)?.[1] ?? sql);
-  const mode = LOCK_MODES.find((candidate) => squeezed(candidate.replace(/Lock$/, '')) === wanted);
+  const wanted = lettersOf(/^lock .*\bin ([a-z ]+) mode\b/.exec(sql)?.[1] ?? sql);
+  const mode = LOCK_MODES.find((candidate) => lettersOf(candidate.replace(/Lock$/, '')) === wanted);
   if (mode) return { name: mode, modes: modes(mode) };
-  const dml = DML_CLASSES.find((name) => [name, name.replace(' a ', ' ')].map(squeezed).includes(wanted));
+  const dml = DML_CLASSES.find((name) => [name, name.replace(' a ', ' ')].map(lettersOf).includes(wanted));
   if (dml) return { name: dml, modes: WRITES, takesRows: true, dml };
   if (sql.includes(';')) throw new InputError('give one statement in each argument');
   const statement = VARIES.test(sql)

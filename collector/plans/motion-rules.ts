@@ -6,7 +6,7 @@ import type { Remark } from './remark.js';
 import { sliceName, subplanAround, type SlicedPlan } from './slices.js';
 import { isJoin, type MotionNode } from './tree.js';
 
-const SHOWN = 3;
+const MOTIONS_SHOWN = 3;
 const SUBPLAN_VERSIONS =
   'Greenplum 6 and Cloudberry; seen on 6.24.3. That release prefetches subplans in join filters, but not behind CASE or ' +
   'COALESCE, and later 6.x releases dropped that. Greenplum 7 prefetches every subplan, and should be safe.';
@@ -25,7 +25,7 @@ export function motionOrderRemarks(plan: SlicedPlan, joins: Joins): Remark[] {
     (overlap) => `${overlap.undrained.motion.motion.id} ${isMerging(overlap)}`,
   );
   const remarkOn = (alike: NonEmpty<Overlap>): Remark =>
-    isMerging(alike[0]) ? merging(plan, alike[0]) : interleaved(plan, alike);
+    isMerging(alike[0]) ? mergingRemark(plan, alike[0]) : interleavingRemark(plan, alike);
   return [...groups.values()].map((group) => {
     const certain = group.filter(({ undrained }) => !undrained.doubtful);
     if (isNonEmpty(certain)) return remarkOn(certain);
@@ -35,7 +35,7 @@ export function motionOrderRemarks(plan: SlicedPlan, joins: Joins): Remark[] {
   });
 }
 
-function described(plan: SlicedPlan, motion: MotionNode): string {
+function fullNameOf(plan: SlicedPlan, motion: MotionNode): string {
   const subplan = subplanAround(plan, motion)?.subplan;
   return subplan ? `${nameOf(motion)} (in ${subplan.name})` : nameOf(motion);
 }
@@ -52,35 +52,35 @@ function adviceFor(plan: SlicedPlan, motions: MotionNode[]): Pick<Remark, 'nodes
   };
 }
 
-function interleaved(plan: SlicedPlan, overlaps: NonEmpty<Overlap>): Remark {
+function interleavingRemark(plan: SlicedPlan, overlaps: NonEmpty<Overlap>): Remark {
   const { motion: first, state } = overlaps[0].undrained;
   const later = distinct(overlaps.map(({ next }) => next));
   const slice = sliceName(plan.sliceOf(first));
   const names = listOf(
-    later.map((motion, index) => (index <= SHOWN ? described(plan, motion) : '')),
-    SHOWN,
+    later.map((motion, index) => (index <= MOTIONS_SHOWN ? fullNameOf(plan, motion) : '')),
+    MOTIONS_SHOWN,
   );
   return {
     rule: 'interleaved-motions',
     level: 'hazard',
     summary:
       state === 'streaming'
-        ? `In ${slice}, a segment can start on ${names} before it has drained ${described(plan, first)}.`
-        : `In ${slice}, a segment with no row that needs ${described(plan, first)} leaves it unread, and goes on to ${names}.`,
+        ? `In ${slice}, a segment can start on ${names} before it has drained ${fullNameOf(plan, first)}.`
+        : `In ${slice}, a segment with no row that needs ${fullNameOf(plan, first)} leaves it unread, and goes on to ${names}.`,
     cycle: crossedWaits(plan, first, overlaps[0].next),
-    ...adviceFor(plan, [first, ...later.slice(0, SHOWN + 1)]),
+    ...adviceFor(plan, [first, ...later.slice(0, MOTIONS_SHOWN + 1)]),
   };
 }
 
-function merging(plan: SlicedPlan, { undrained: { motion }, next }: Overlap): Remark {
+function mergingRemark(plan: SlicedPlan, { undrained: { motion }, next }: Overlap): Remark {
   const [receiver, slice] = [plan.sliceOf(next), plan.sliceOf(motion)].map(sliceName);
   return {
     rule: 'merging-motion',
     level: 'hazard',
-    summary: `In ${slice}, a segment can send rows before it has drained ${described(plan, motion)}, and ${nameOf(next)} merges them in order, so it reads from one segment at a time.`,
+    summary: `In ${slice}, a segment can send rows before it has drained ${fullNameOf(plan, motion)}, and ${nameOf(next)} merges them in order, so it reads from one segment at a time.`,
     cycle: [
       `${receiver} waits for the next row in order on ${nameOf(next)}, from ${slice} on segment A`,
-      ...starved(plan, motion, 'A', 'B'),
+      ...motionWaits(plan, motion, 'A', 'B'),
       `${slice} on segment B waits for room on ${nameOf(next)}, which ${receiver} is not reading`,
     ],
     ...adviceFor(plan, [next, motion]),
@@ -88,7 +88,7 @@ function merging(plan: SlicedPlan, { undrained: { motion }, next }: Overlap): Re
 }
 
 /** A receiver on one segment gets no rows, because their sender is blocked on the receiver on another. */
-function starved(plan: SlicedPlan, motion: MotionNode, here: string, there: string): string[] {
+function motionWaits(plan: SlicedPlan, motion: MotionNode, here: string, there: string): string[] {
   const [slice, sender] = [plan.sliceOf(motion), plan.senderOf(motion)].map(sliceName);
   return [
     `${slice} on segment ${here} waits for rows on ${nameOf(motion)}, from ${sender}`,
@@ -97,7 +97,7 @@ function starved(plan: SlicedPlan, motion: MotionNode, here: string, there: stri
 }
 
 const crossedWaits = (plan: SlicedPlan, first: MotionNode, second: MotionNode): string[] =>
-  starved(plan, second, 'A', 'B').concat(starved(plan, first, 'B', 'A'));
+  motionWaits(plan, second, 'A', 'B').concat(motionWaits(plan, first, 'B', 'A'));
 
 export function prefetchRemarks(plan: SlicedPlan, joins: Joins): Remark[] {
   return plan.nodes.filter(isJoin).flatMap((join): Remark | [] => {

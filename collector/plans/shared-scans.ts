@@ -24,8 +24,8 @@ export function sharedScanRemarks(plan: SlicedPlan, joins: Joins): Remark[] {
   });
   const crossing = new Set(shares.map(({ producer }) => producer));
   return [
-    ...shares.flatMap((share) => [misplaced(plan, share), squelched(plan, joins, share, crossing)]),
-    outOfOrder(plan, joins, shares),
+    ...shares.flatMap((share) => [placementRemark(plan, share), squelchRemark(plan, joins, share, crossing)]),
+    orderRemark(plan, joins, shares),
   ].filter((remark) => remark !== undefined);
 }
 
@@ -38,7 +38,7 @@ const hazard = (
   ...remark,
 });
 
-function misplaced(plan: SlicedPlan, { id, producer, consumers }: Share): Remark | undefined {
+function placementRemark(plan: SlicedPlan, { id, producer, consumers }: Share): Remark | undefined {
   const home = plan.sliceOf(producer);
   const writer = sliceName(home);
   for (const consumer of consumers) {
@@ -89,7 +89,7 @@ function reasonToSkip(node: PlanNode, input: PlanNode, joins: Joins): string | u
   return undefined;
 }
 
-function squelched(
+function squelchRemark(
   plan: SlicedPlan,
   joins: Joins,
   { id, producer, consumers }: Share,
@@ -129,7 +129,7 @@ function squelched(
   return note;
 }
 
-function outOfOrder(plan: SlicedPlan, joins: Joins, shares: Share[]): Remark | undefined {
+function orderRemark(plan: SlicedPlan, joins: Joins, shares: Share[]): Remark | undefined {
   const steps = shareCycle(plan, joins, shares);
   if (steps.length === 0) return undefined;
   return hazard({

@@ -10,7 +10,7 @@ const TAB_STOP = 8;
 const QUOTING = /^(?: *>){1,20}|^ *(?:--|#|\/\/)(?= |$)/;
 /** psql's left border, or the column name of its expanded display. */
 const LEFT_FRAME = /^ *(?:[|│║] )?(?:QUERY PLAN +)?[|│║]/;
-const RULE = /^[ +|┌└├╔╚╟]*[-─═][-─═+|┐┘┤┬┴┼╗╝╢ ]*(?:\[ RECORD \d+ \].*)?$/;
+const BORDER_LINE = /^[ +|┌└├╔╚╟]*[-─═][-─═+|┐┘┤┬┴┼╗╝╢ ]*(?:\[ RECORD \d+ \].*)?$/;
 
 const blank = (text: string): string => ' '.repeat(text.length);
 
@@ -25,7 +25,7 @@ export function unwrap(input: string): SourceLine[] {
     // psql's wrapped format ends a piece with a dot and starts the next with one.
     const rest = wrapped ? /^ *[.…]/.exec(text) : null;
     if (rest) lines.at(-1)!.text = lines.at(-1)!.text.slice(0, -1) + text.slice(rest[0].length);
-    else if (!RULE.test(text.slice(0, 200))) lines.push({ number: index + 1, text });
+    else if (!BORDER_LINE.test(text.slice(0, 200))) lines.push({ number: index + 1, text });
     wrapped = /[.…]/.test(text.slice(-1)) && lines.length > 0;
   }
   return lines;

@@ -11,7 +11,7 @@ import { plainText } from '../rows/text.js';
 import { sectionsAsText } from './columns.js';
 
 /** What needs no process needs the server's views, which its titles cannot replace. */
-function has({ source, blindSpots }: Instance, { needs }: Ability): boolean {
+function hasAbility({ source, blindSpots }: Instance, { needs }: Ability): boolean {
   const isSeen = needs.includes('processes')
     ? source !== 'none'
     : source === 'sql' || source === 'coordinator';
@@ -54,7 +54,7 @@ function signalLines(answer: SignalAnswer): string[] {
 }
 
 function abilityLine(ability: Ability, members: Instance[]): string {
-  const able = members.filter((member) => has(member, ability)).length;
+  const able = members.filter((member) => hasAbility(member, ability)).length;
   if (able === 0) return `  no      ${ability.name}`;
   if (able === members.length) return `  yes     ${ability.name}`;
   return `  partly  ${ability.name} (${able} of ${members.length} instances)`;

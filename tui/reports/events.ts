@@ -105,13 +105,13 @@ export function guardEventOf(
 ): GuardEvent {
   const server = namedServerOf(target.instance);
   const done = action === 'cancel' ? 'CANCELLED' : 'TERMINATED';
-  const deed =
+  const verb =
     outcome === 'done' ? done : `${outcome === 'dry-run' ? 'WOULD' : 'COULD NOT'} ${action.toUpperCase()}`;
   return {
     event: 'acted',
     time: new Date(time).toISOString(),
     id: incident.id,
-    text: chatLine(`${deed} ${nameOf(target)} on ${server}: ${reason}.`),
+    text: chatLine(`${verb} ${nameOf(target)} on ${server}: ${reason}.`),
     server,
     action,
     pid: target.backend.pid,

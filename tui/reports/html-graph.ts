@@ -79,11 +79,11 @@ export function graphFigure(picture: Picture, id: string): Markup {
       markup`<marker id="${id}-${tone}" class="${tone}" viewBox="0 0 10 10" refX="10" refY="5" markerWidth="10" markerHeight="10" markerUnits="userSpaceOnUse" orient="auto"><path d="M0,0 L10,5 L0,10z"/></marker>`,
   );
   return markup`<figure><svg id="${id}" role="img" aria-label="The wait-for graph" viewBox="0 0 ${width} ${height}" style="max-width:${width}px"><defs>${heads}</defs>\n${drawnArrows}${drawnBoxes}</svg>
-<figcaption>An arrow points from a waiter to what it waits for.${boxes.some(({ isRoot }) => isRoot) && ' Roots are red.'}${arrows.some(({ isInCycle }) => isInCycle) && ' The red arrows are one cycle.'}${hasAnyOne && ' Of dashed arrows with no label, any one would let the waiter go on.'}${notDrawn(hidden)}</figcaption>${listOf(picture, id, width * SMALLEST_SCALE)}</figure>`;
+<figcaption>An arrow points from a waiter to what it waits for.${boxes.some(({ isRoot }) => isRoot) && ' Roots are red.'}${arrows.some(({ isInCycle }) => isInCycle) && ' The red arrows are one cycle.'}${hasAnyOne && ' Of dashed arrows with no label, any one would let the waiter go on.'}${notDrawn(hidden)}</figcaption>${graphAsList(picture, id, width * SMALLEST_SCALE)}</figure>`;
 }
 
 /** Shown where the page is narrower than `leastWidth`. */
-function listOf({ boxes, arrows }: Picture, id: string, leastWidth: number): Markup {
+function graphAsList({ boxes, arrows }: Picture, id: string, leastWidth: number): Markup {
   const titles = new Map(boxes.map(({ name, lines }) => [name, lines[0]]));
   const items = boxes.map(({ name, isRoot, lines: [title, ...more] }) => {
     const targets = arrows

@@ -16,7 +16,7 @@ const ENGINE_TODAY =
   'On heap tables, Greenplum 6.24.3 takes Exclusive for all five classes with the global deadlock detector off, and RowExclusive with it on.';
 const PROPOSAL = 'This is a design proposal, not what the engine does.';
 
-const short = (mode: string | null): string => mode?.replace(/Lock$/, '') ?? '-';
+const modeName = (mode: string | null): string => mode?.replace(/Lock$/, '') ?? '-';
 
 const grid = ({ names, conflicts }: ConflictTable): string[] =>
   aligned([
@@ -25,7 +25,7 @@ const grid = ({ names, conflicts }: ConflictTable): string[] =>
   ]);
 
 /** As `locks solve` reads it. */
-const pairs = ({ names, conflicts }: ConflictTable): object => ({
+const conflictPairs = ({ names, conflicts }: ConflictTable): object => ({
   classes: names,
   conflicts: names.flatMap((a, row) =>
     names.flatMap((b, column) => (column >= row && conflicts[row]![column] ? [[a, b]] : [])),
@@ -38,11 +38,11 @@ const modesOf = ({ modes }: Statement, setups: Setup[]): object =>
 export const overviewReport = (setups: Setup[]): LocksReport => ({
   sections: () => [
     ['X marks two modes that conflict.'],
-    grid({ ...MODE_TABLE, names: MODE_TABLE.names.map(short) }),
+    grid({ ...MODE_TABLE, names: MODE_TABLE.names.map(modeName) }),
     ['The lock that a statement takes on its table; - where the engine does not have it.'],
     aligned([
       ['', ...setups.map((setup) => SETUPS[setup].title)],
-      ...STATEMENTS.map(({ name, modes }) => [name, ...setups.map((setup) => short(modes[setup]))]),
+      ...STATEMENTS.map(({ name, modes }) => [name, ...setups.map((setup) => modeName(modes[setup]))]),
     ]),
   ],
   json: {
@@ -56,8 +56,8 @@ export function statementReport(statement: Statement, setups: Setup[]): LocksRep
   const conflicts = setups.map((setup) => [setup, conflictingModes(modes[setup] ?? '')] as const);
   const rows = conflicts.map(([setup, others]) => [
     SETUPS[setup].title,
-    short(modes[setup]),
-    others.map(short).join(', '),
+    modeName(modes[setup]),
+    others.map(modeName).join(', '),
   ]);
   return {
     sections: () => [aligned([[name, 'Takes', 'Conflicts with'], ...rows])],
@@ -90,7 +90,7 @@ export function comparisonReport({ first, second, answers, mustSerialise }: Comp
           : `It depends on the engine whether ${both} block each other.`;
   const rows = answers.map(({ setup, modes, blocks }) => [
     SETUPS[setup].title,
-    ...modes.map(short),
+    ...modes.map(modeName),
     blocks === null ? '-' : blocks ? 'yes' : 'no',
   ]);
   const cautions = blocking < known.length ? otherWaits([first, second]) : [];
@@ -111,7 +111,7 @@ export const dmlReport = (): LocksReport => ({
     DML_RULES,
     [ENGINE_TODAY],
   ],
-  json: { ...pairs(DML_TABLE), rules: DML_RULES, engine: ENGINE_TODAY },
+  json: { ...conflictPairs(DML_TABLE), rules: DML_RULES, engine: ENGINE_TODAY },
 });
 
 export function solutionReport(table: ConflictTable, assignments: string[][]): LocksReport {
@@ -124,9 +124,9 @@ export function solutionReport(table: ConflictTable, assignments: string[][]): L
         ? [['There is no assignment of lock modes with exactly these conflicts.'], grid(table)]
         : [
             [`${found}, ${readable.length} of them without AccessExclusive, which blocks readers.`],
-            aligned([table.names, ...assignments.map((modes) => modes.map(short))]),
+            aligned([table.names, ...assignments.map((modes) => modes.map(modeName))]),
             [caveat],
           ],
-    json: { ...pairs(table), assignments, proposal: caveat },
+    json: { ...conflictPairs(table), assignments, proposal: caveat },
   };
 }
