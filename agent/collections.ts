@@ -1,6 +1,7 @@
 export function remember<K, V>(cache: Map<K, V>, key: K, create: () => V): V {
-  if (!cache.has(key)) cache.set(key, create());
-  return cache.get(key) as V;
+  let value = cache.get(key);
+  if (value === undefined && !cache.has(key)) cache.set(key, (value = create()));
+  return value as V;
 }
 
 export type NonEmpty<T> = [T, ...T[]];
@@ -22,3 +23,10 @@ export const distinct = <T>(items: Iterable<T>): T[] => [...new Set(items)];
 
 /** Unlike `Math.max(...list)`, has no limit on the length. */
 export const largest = (numbers: number[]): number => numbers.reduce((a, b) => Math.max(a, b), 0);
+
+/** For long lists, which `flat` and `flatMap` copy many times more slowly. */
+export function flat<T>(lists: (readonly T[])[]): T[] {
+  const all: T[] = [];
+  for (const list of lists) for (const item of list) all.push(item);
+  return all;
+}

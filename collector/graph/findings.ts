@@ -1,4 +1,4 @@
-import { distinct, groupBy, remember, type NonEmpty } from '../../agent/collections.js';
+import { distinct, flat, groupBy, remember, type NonEmpty } from '../../agent/collections.js';
 import {
   hasWait,
   isFrozen,
@@ -37,11 +37,9 @@ function findDeadlocks(
   queueEdges: NeedOf<Node>,
 ): { members: Node[]; cycle: Waiting[]; edges: NeedOf<Node> }[] {
   const hard = deadlocks(nodes, holderEdges);
-  const taken = new Set(real(hard.flat()));
-  const soft = deadlocks(
-    nodes.filter((node) => !taken.has(node)),
-    queueEdges,
-  );
+  const hasQueue = nodes.some(({ wait }) => wait?.queue);
+  const taken = new Set(hasQueue ? real(hard.flat()) : []);
+  const soft = deadlocks(hasQueue ? nodes.filter((node) => !taken.has(node)) : [], queueEdges);
   const describe = (edges: NeedOf<Node>) => (members: Node[]) => ({
     members: real(members),
     cycle: shortestCycle(members, edges, isGroup).filter(hasWait),
@@ -68,9 +66,11 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
   const waitersOf = waitersAmong(nodes);
   /** The distributed session that all of these are part of, if there is one. A missing peer is part of its waiters'. */
   const queryOf = (members: Node[]): string | undefined => {
-    const processes = members.flatMap((node) =>
-      node.gone ? real(reachable([node], (hop) => (hop.backend ? [] : waitersOf(hop)))).slice(1) : node,
-    );
+    const waitersOfGone = (peer: Node): Node[] =>
+      real(reachable([peer], (hop) => (hop.backend ? [] : waitersOf(hop)))).slice(1);
+    const processes = members
+      .filter(({ gone }) => !gone)
+      .concat(members.filter(({ gone }) => gone).flatMap(waitersOfGone));
     const [session, other] = distinct(processes.map(sessionKey));
     return other === undefined && session ? session : undefined;
   };
@@ -101,12 +101,7 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
     waitersOf(node).filter((waiter) => stuck.has(waiter) || hasJoined(waiter));
 
   const findings = byQuery(cycles, ({ members }) => members).map((same) =>
-    grow(
-      'deadlock',
-      same.flatMap(({ members }) => members),
-      same[0].cycle,
-      stuckWaitersOf,
-    ),
+    grow('deadlock', flat(same.map(({ members }) => members)), same[0].cycle, stuckWaitersOf),
   );
   // While one executor waits for a lock, the others of its query that still work are not why it is stuck.
   const lockedOut = new Set(nodes.filter((node) => node.wait?.kind === 'lock').map(ownerOf));

@@ -1,5 +1,3 @@
-import { remember } from '../../agent/collections.js';
-
 /** The graph algorithms. None recurses, since a chain of waiters can be as long as max_connections. */
 
 export interface Need<T> {
@@ -9,79 +7,120 @@ export interface Need<T> {
 
 export type NeedOf<T> = (node: T) => Need<T> | null;
 
+/** A node with the notes that the algorithms keep on it. With 20,000 processes, a map for each note is several times slower. */
+interface Vertex<T> {
+  node: T;
+  need: Need<T> | null;
+  /** Those within the scope. */
+  targets: Vertex<T>[];
+  waiters: Vertex<T>[] | undefined;
+  /** How many more of its targets must proceed before it can. */
+  missing: number;
+  order: number;
+  low: number;
+  nextTarget: number;
+  passedBy: Vertex<T> | undefined;
+  cameFrom: Vertex<T> | undefined;
+}
+
+const UNSEEN = -1;
+
+function verticesOf<T>(scope: Iterable<T>, needOf: NeedOf<T>): Vertex<T>[] {
+  const byNode = new Map<T, Vertex<T>>();
+  const none: Vertex<T>[] = [];
+  for (const node of scope)
+    byNode.set(node, {
+      node,
+      need: needOf(node),
+      targets: none,
+      waiters: undefined,
+      missing: 0,
+      order: UNSEEN,
+      low: 0,
+      nextTarget: 0,
+      passedBy: undefined,
+      cameFrom: undefined,
+    });
+  const vertices = [...byNode.values()];
+  for (const vertex of vertices) {
+    const targets = vertex.need?.on.map((target) => byNode.get(target)) ?? none;
+    const isInside = (target?: Vertex<T>): target is Vertex<T> => target !== undefined;
+    vertex.targets = targets.every(isInside) ? targets : targets.filter(isInside);
+  }
+  return vertices;
+}
+
+function stuckVertices<T>(
+  scope: Iterable<T>,
+  needOf: NeedOf<T>,
+  isFrozen?: (node: T) => boolean,
+): Vertex<T>[] {
+  const vertices = verticesOf(scope, needOf);
+  for (const vertex of vertices) {
+    const { node, need, targets } = vertex;
+    if (!need) vertex.missing = Number(isFrozen?.(node) ?? false);
+    else if (need.needs === 'all') vertex.missing = targets.length;
+    else vertex.missing = Number(targets.length > 0 && targets.length === need.on.length);
+    for (const target of targets)
+      if (target.waiters) target.waiters.push(vertex);
+      else target.waiters = [vertex];
+  }
+  const free = vertices.filter(({ missing }) => missing === 0);
+  for (const { waiters } of free)
+    for (const waiter of waiters ?? []) if (--waiter.missing === 0) free.push(waiter);
+  return vertices.filter(({ missing }) => missing > 0);
+}
+
 /**
  * The nodes that can never proceed, in time linear in nodes and edges.
  * Whatever is outside `scope` proceeds, and so does a node that waits for nothing, unless `isFrozen`.
  */
-export function stuckNodes<T>(
+export const stuckNodes = <T>(
   scope: Iterable<T>,
   needOf: NeedOf<T>,
   isFrozen?: (node: T) => boolean,
-): Set<T> {
-  const stuck = new Set(scope);
-  const missing = new Map<T, number>();
-  const waiters = new Map<T, T[]>();
-  const free: T[] = [];
-  for (const node of stuck) {
-    const need = needOf(node);
-    if (!need && isFrozen?.(node)) continue;
-    const inside = need?.on.filter((target) => stuck.has(target)) ?? [];
-    const count =
-      need?.needs === 'any' ? Number(inside.length > 0 && inside.length === need.on.length) : inside.length;
-    if (count === 0) free.push(node);
-    missing.set(node, count);
-    for (const target of inside) remember(waiters, target, () => []).push(node);
-  }
-  for (const node of free) {
-    stuck.delete(node);
-    for (const waiter of waiters.get(node) ?? []) {
-      const left = missing.get(waiter)! - 1;
-      missing.set(waiter, left);
-      if (left === 0) free.push(waiter);
-    }
-  }
-  return stuck;
-}
+): Set<T> => new Set(stuckVertices(scope, needOf, isFrozen).map(({ node }) => node));
 
 /** Strongly connected components that stay stuck when everything outside them proceeds. */
 export function deadlocks<T>(scope: Iterable<T>, needOf: NeedOf<T>): T[][] {
   const found: T[][] = [];
-  const candidates = components(stuckNodes(scope, needOf), needOf);
-  for (const component of candidates) {
-    const stuck = stuckNodes(component, needOf);
-    // Only an any-wait that leaves the component can free part of it; what remains is judged again.
-    if (stuck.size === component.length) found.push(component);
-    else for (const smaller of components(stuck, needOf)) candidates.push(smaller);
-  }
+  const scopes = [scope];
+  for (const nodes of scopes)
+    for (const component of components(stuckVertices(nodes, needOf))) {
+      const [{ low, targets }] = component as [Vertex<T>];
+      if (!targets.some((target) => target.low === low)) continue;
+      // Only an any-wait that leaves the component can free part of it; what remains is judged again.
+      const isOpen = component.some(
+        (member) => member.need?.needs === 'any' && member.targets.some((target) => target.low !== low),
+      );
+      (isOpen ? scopes : found).push(component.map(({ node }) => node));
+    }
   return found;
 }
 
-/** Tarjan's strongly connected components. */
-function components<T>(scope: Set<T>, needOf: NeedOf<T>): T[][] {
-  const found: T[][] = [];
-  const order = new Map<T, number>();
-  const open: T[] = [];
-  const path: { node: T; targets: readonly T[]; next: number; low: number; openAt: number }[] = [];
-  const enter = (node: T): void => {
-    path.push({ node, targets: needOf(node)?.on ?? [], next: 0, low: order.size, openAt: open.length });
-    order.set(node, order.size);
-    open.push(node);
+/** Tarjan's strongly connected components. Each leaves its members with one `low`, which no other vertex has. */
+function components<T>(stuck: Vertex<T>[]): Vertex<T>[][] {
+  const [found, open, path]: [Vertex<T>[][], Vertex<T>[], Vertex<T>[]] = [[], [], []];
+  const enter = (vertex: Vertex<T>): void => {
+    vertex.low = vertex.order = open.push(vertex) - 1;
+    path.push(vertex);
   };
-  for (const start of scope) {
-    if (!order.has(start)) enter(start);
-    for (let frame = path.at(-1); frame; frame = path.at(-1)) {
-      if (frame.next < frame.targets.length) {
-        const target = frame.targets[frame.next++]!;
-        if (order.has(target)) frame.low = Math.min(frame.low, order.get(target)!);
-        else if (scope.has(target)) enter(target);
+  for (const start of stuck) {
+    if (start.order === UNSEEN) enter(start);
+    for (let vertex; (vertex = path.at(-1));) {
+      const target = vertex.targets[vertex.nextTarget++];
+      if (target) {
+        if (target.order !== UNSEEN) vertex.low = Math.min(vertex.low, target.order);
+        else if (target.missing > 0) enter(target);
         continue;
       }
       path.pop();
-      if (frame.low === order.get(frame.node)) {
-        found.push(open.splice(frame.openAt));
-        for (const node of found.at(-1)!) order.set(node, Infinity);
-      } else {
-        path.at(-1)!.low = Math.min(path.at(-1)!.low, frame.low);
+      const parent = path.at(-1);
+      if (parent && vertex.low < vertex.order) parent.low = Math.min(parent.low, vertex.low);
+      else {
+        const component = open.splice(vertex.order);
+        const mark = stuck.length + found.push(component);
+        for (const member of component) member.low = member.order = mark;
       }
     }
   }
@@ -100,35 +139,33 @@ const CYCLE_SEARCH_STEPS = 200_000;
 
 /** A shortest cycle in a strongly connected set. Transparent nodes are passed through and not counted. */
 export function shortestCycle<T>(members: T[], needOf: NeedOf<T>, isTransparent: (node: T) => boolean): T[] {
-  const inside = new Set(members);
+  const vertices = verticesOf(members, needOf);
   let best: T[] | undefined;
   let steps = 0;
-  const cycleThrough = (start: T): T[] | undefined => {
-    const cameFrom = new Map<T, T>();
-    const passed = new Set<T>();
+  const cycleThrough = (start: Vertex<T>): T[] | undefined => {
     const queue = [start];
-    for (const node of queue) {
-      const hops = [node];
+    for (const vertex of queue) {
+      const hops = [vertex];
       for (const hop of hops) {
-        for (const target of needOf(hop)?.on ?? []) {
+        for (const target of hop.targets) {
           steps++;
           if (target === start) {
-            const cycle = [node];
-            while (cycle.at(-1) !== start) cycle.push(cameFrom.get(cycle.at(-1)!)!);
-            return cycle.reverse();
+            const cycle = [];
+            for (let last = vertex; last !== start; last = last.cameFrom ?? start) cycle.push(last.node);
+            return [start.node, ...cycle.reverse()];
           }
-          if (!inside.has(target) || passed.has(target)) continue;
-          passed.add(target);
-          cameFrom.set(target, node);
-          (isTransparent(target) ? hops : queue).push(target);
+          if (target.passedBy === start) continue;
+          target.passedBy = start;
+          target.cameFrom = vertex;
+          (isTransparent(target.node) ? hops : queue).push(target);
         }
       }
     }
     return undefined;
   };
-  for (const start of members) {
+  for (const start of vertices) {
     if (steps > CYCLE_SEARCH_STEPS && best) break;
-    const cycle = isTransparent(start) ? undefined : cycleThrough(start);
+    const cycle = isTransparent(start.node) ? undefined : cycleThrough(start);
     if (cycle && (!best || cycle.length < best.length)) best = cycle;
   }
   return best ?? [];

@@ -19,7 +19,7 @@ export class WaitGraph {
   readonly sessions = new Map<string, Process[]>();
   private readonly earlierInstances: Map<string, Instance>;
   private readonly byInstance = new Map<Instance, Process[]>();
-  private readonly byPid = new Map<string, Map<number, Process>>();
+  private readonly byPid = new Map<Instance, Map<number, Process>>();
   private readonly derived = new Map<unknown, unknown>();
   readonly gapMillis: number;
   private byClient: Map<string | null, Process[]> | undefined;
@@ -32,7 +32,14 @@ export class WaitGraph {
     this.earlierInstances = new Map(before?.instances.map((instance) => [instance.server, instance]));
     for (const instance of now.instances) {
       const earlier = new Map(this.earlier(instance)?.backends.map((backend) => [backend.pid, backend]));
-      for (const backend of instance.backends) this.addProcess(instance, backend, earlier.get(backend.pid));
+      const processes = instance.backends.map((backend) =>
+        processOf(instance, backend, earlier.get(backend.pid)),
+      );
+      this.byInstance.set(instance, processes);
+      for (const node of processes) {
+        this.nodes.set(node.id, node);
+        this.processes.push(node);
+      }
     }
     this.withEvents = this.processes.filter(hasEvent);
   }
@@ -51,7 +58,9 @@ export class WaitGraph {
   }
 
   process(instance: Instance, pid: number): Process | undefined {
-    return this.byPid.get(instance.server)?.get(pid);
+    const index = (): Map<number, Process> =>
+      new Map(this.processesOf(instance).map((node) => [node.backend.pid, node]));
+    return remember(this.byPid, instance, index).get(pid);
   }
 
   processesOf(instance: Instance): readonly Process[] {
@@ -117,32 +126,28 @@ export class WaitGraph {
       now.cpuMillis - before.cpuMillis > BUSY_SHARE_OF_A_CORE * this.gapMillis
     );
   }
+}
 
-  private addProcess(instance: Instance, backend: Backend, candidate: Backend | undefined): void {
-    const ticks = backend.process?.startTicks;
-    const same =
-      candidate &&
-      ((ticks !== undefined && ticks === candidate.process?.startTicks) ||
-        Math.abs((candidate.startedAt ?? 0) - (backend.startedAt ?? 0)) < SAME_START_MILLIS);
-    const node: Process = {
-      id: `${instance.server}/${backend.pid}`,
-      kind: 'backend',
-      label: `pid ${backend.pid}`,
-      instance,
-      backend,
-      earlier: same ? candidate : undefined,
-      wait: null,
-      // With these from the start, all processes have one shape, which keeps a cluster of 20,000 quick.
-      owner: undefined,
-      session: undefined,
-      activity: undefined,
-      processor: undefined,
-    };
-    this.nodes.set(node.id, node);
-    this.processes.push(node);
-    remember(this.byPid, instance.server, () => new Map()).set(backend.pid, node);
-    remember(this.byInstance, instance, () => []).push(node);
-  }
+function processOf(instance: Instance, backend: Backend, candidate: Backend | undefined): Process {
+  const ticks = backend.process?.startTicks;
+  const same =
+    candidate &&
+    ((ticks !== undefined && ticks === candidate.process?.startTicks) ||
+      Math.abs((candidate.startedAt ?? 0) - (backend.startedAt ?? 0)) < SAME_START_MILLIS);
+  return {
+    id: `${instance.server}/${backend.pid}`,
+    kind: 'backend',
+    label: `pid ${backend.pid}`,
+    instance,
+    backend,
+    earlier: same ? candidate : undefined,
+    wait: null,
+    // With these from the start, all processes have one shape, which keeps a cluster of 20,000 quick.
+    owner: undefined,
+    session: undefined,
+    activity: undefined,
+    processor: undefined,
+  };
 }
 
 export function inSameStatement({ backend, earlier }: Node): boolean {

@@ -56,7 +56,10 @@ const announce = (finding: Finding): Announced => ({
 });
 
 const serversOf = ({ roots, blocked }: Finding): string[] =>
-  distinct([...roots, ...blocked].flatMap(({ instance }) => [instance.server, namedServerOf(instance)]));
+  distinct([...roots, ...blocked].map(({ instance }) => instance)).flatMap((one) => [
+    one.server,
+    namedServerOf(one),
+  ]);
 
 const presenceOf = (finding: Finding): Presence => new Presence(serversOf(finding));
 
@@ -90,12 +93,10 @@ export class Incidents {
     return [...this.following].map(({ latest }) => latest);
   }
 
-  next(verdict: Verdict): IncidentChange[] {
+  /** `drafts` are the verdict's findings as the judge has them. */
+  next(verdict: Verdict, drafts: Finding[]): IncidentChange[] {
     const changes = verdict.serverChanges.flatMap((change) => this.loseTo(change));
-    if (verdict.findings.length + this.following.size === 0) return changes;
-    const sightings = new Map(
-      linked(verdict).findings.map((finding, index) => [finding, verdict.findings[index]!]),
-    );
+    const sightings = new Map(drafts.map((finding, index) => [finding, verdict.findings[index]!]));
     for (const finding of sightings.keys()) if (this.knowsMoreThan(finding)) sightings.delete(finding);
     const known = this.match([...sightings.keys()]);
     changes.push(...this.resolveAllBut(new Set(known.values()), verdict));
@@ -141,6 +142,7 @@ export class Incidents {
     const matches = new Map<Finding, OpenIncident>();
     const unmatched = new Set(this.following);
     for (const { ofFinding, ofIncident = ofFinding } of NAMINGS) {
+      if (unmatched.size === 0) break;
       const byName = new Map(
         [...unmatched].flatMap((incident) => ofIncident(incident.finding).map((name) => [name, incident])),
       );

@@ -79,7 +79,7 @@ export class Tracker {
   private conclude(look: Look, draft: LinkedVerdict): Update {
     const whole = withPlans(draft, planCausesOf(draft));
     const verdict = plain(this.options.past ? asPast(whole) : whole);
-    const changes = this.incidents.next(verdict);
+    const changes = this.incidents.next(verdict, whole.findings);
     const alerts = this.alerts.next(verdict, changes);
     return { look, verdict, changes, alerts, incidents: this.incidents.open, raised: this.alerts.raised };
   }

@@ -20,7 +20,7 @@ function verdictOf(look, takenAt) {
     roots: [...roots].map((id) => ({ id, instance })),
     blocked: [],
   }));
-  return plain({ takenAt, instances: [instance], findings, serverChanges: [] });
+  return [plain({ takenAt, instances: [instance], findings, serverChanges: [] }), findings];
 }
 
 /** Each change as its look's index, its event, and the number of its incident. */
@@ -30,7 +30,7 @@ function changesIn(looks) {
     .split(' ')
     .flatMap((look, index) =>
       incidents
-        .next(verdictOf(look, index))
+        .next(...verdictOf(look, index))
         .map(({ event, incident: { id } }) => `${index} ${event} #${[...ids.add(id)].indexOf(id) + 1}`),
     );
 }

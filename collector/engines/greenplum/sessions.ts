@@ -1,6 +1,6 @@
-import { groupBy, type NonEmpty } from '../../../agent/collections.js';
+import { flat, groupBy, type NonEmpty } from '../../../agent/collections.js';
 import type { Instance } from '../../../agent/observation/types.js';
-import { namedServerOf, sessionKey, type Process } from '../../graph/node.js';
+import { namedServerOf, type Process } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 
 export const isCoordinator = (node: Process): boolean => node.instance.segment === -1 && !node.owner;
@@ -23,14 +23,15 @@ function nameSession(members: Process[]): void {
 }
 
 export function joinSessions(graph: WaitGraph, instances: Instance[]): void {
-  const processes = instances
-    .flatMap((instance) => graph.processesOf(instance))
-    .filter(({ backend }) => backend.session);
-  for (const node of processes)
-    node.session = `${namedServerOf(node.instance)}/session/${node.backend.session}`;
-  for (const [key, members] of groupBy(processes, sessionKey)) {
-    graph.sessions.set(key, members);
-    nameSession(members);
+  for (const [cluster, parts] of groupBy(instances, namedServerOf)) {
+    const processes = flat(parts.map((part) => graph.processesOf(part)));
+    for (const [number, members] of groupBy(processes, ({ backend }) => backend.session)) {
+      if (!number) continue;
+      const key = `${cluster}/session/${number}`;
+      for (const node of members) node.session = key;
+      graph.sessions.set(key, members);
+      nameSession(members);
+    }
   }
 }
 
@@ -38,11 +39,16 @@ export function joinSessions(graph: WaitGraph, instances: Instance[]): void {
 export const greenplumSessions = ({ sessions }: WaitGraph): Process[][] =>
   [...sessions.values()].filter(([member]) => member?.backend.session !== null);
 
-const bySegment = ({ now }: WaitGraph): Map<string, Instance> =>
-  new Map(now.instances.map((instance) => [`${instance.cluster}/${instance.segment}`, instance]));
+const bySegment = ({ now }: WaitGraph): Map<Instance['cluster'], Map<number | null, Instance>> =>
+  new Map(
+    [...groupBy(now.instances, ({ cluster }) => cluster)].map(([cluster, parts]) => [
+      cluster,
+      new Map(parts.map((part) => [part.segment, part])),
+    ]),
+  );
 
 export const segmentOf = (graph: WaitGraph, neighbour: Instance, segment: number): Instance | undefined =>
-  graph.derive(bySegment).get(`${neighbour.cluster}/${segment}`);
+  graph.derive(bySegment).get(neighbour.cluster)?.get(segment);
 
 /** A session's processes on each segment, oldest first. That one is the writer: no reader can start without it. */
 export function gangsOf(session: Process[]): NonEmpty<Process>[] {

@@ -1,4 +1,5 @@
 import { distinct, groupBy, remember } from '../../../agent/collections.js';
+import type { Peer } from '../../../agent/observation/schema.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import type { FindingGraph } from '../../graph/findings.js';
 import { isFrozen, type Node, type Process } from '../../graph/node.js';
@@ -9,79 +10,33 @@ import { greenplumSessions, isCoordinator, segmentOf } from './sessions.js';
 /** A segment that works this many times harder than any other is the one that they wait for. */
 const SKEW_RATIO = 4;
 const BUSY_CORES = 0.1;
-const SEVERITY = ['deadlock', 'orphaned', 'blocked', 'contended', null];
+const SEVERITY: QuerySlices['trouble'][] = ['deadlock', 'orphaned', 'blocked', 'contended', null];
+const CAUSES = new Set<CellState>(['running', 'locked', 'sleeping', 'stopped', 'unseen']);
 
 /** `findings` are worst first. */
 export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySlices[] {
   if (graph.sessions.size === 0) return [];
   const inCycle = new Set<Node>(findings.flatMap(({ cycle }) => cycle));
-  const troubles = new Map(
-    findings
-      .toReversed()
-      .flatMap(({ kind, roots, blocked }) => [...roots, ...blocked].map((node) => [node, kind] as const)),
-  );
-  const cellOf = (node: Process, slice: number): Cell => ({
-    slice,
-    segment: node.instance.segment ?? -1,
-    ...stateOf(node),
-    node,
-    inCycle: inCycle.has(node),
-  });
+  const troubles = new Map<Node | null, FindingGraph['kind']>();
+  for (const { kind, roots, blocked } of findings.toReversed())
+    for (const node of [...roots, ...blocked]) troubles.set(node, kind);
 
   const queries = greenplumSessions(graph).flatMap((session) => {
     const coordinator = session.find(isCoordinator) ?? null;
     const executors = session.filter((node) => node !== coordinator && !isIdle(node.backend));
     return [...groupBy(executors, (node) => node.backend.executor?.command ?? null)].map(
       ([command, running]): QuerySlices => {
-        const present = new Set(running.map((node) => `${node.instance.segment}/${node.backend.pid}`));
-        const isPresent = ({ segment, pid }: { segment: number; pid: number }): boolean =>
-          present.has(`${segment}/${pid}`);
-        const roster =
-          coordinator?.backend.executor?.memory?.dispatches.find((members) => members.some(isPresent)) ?? [];
-        // The coordinator knows the slices of executors whose own memory and titles are out of reach.
-        const slices = new Map(roster.map(({ segment, pid, slice }) => [`${segment}/${pid}`, slice]));
-        const cells = running.map((node) =>
-          cellOf(
-            node,
-            node.backend.executor?.slice ?? slices.get(`${node.instance.segment}/${node.backend.pid}`) ?? 0,
-          ),
-        );
-        const frozen = session.filter(isFrozen);
-        for (const { segment, pid, slice } of roster.filter((member) => !isPresent(member))) {
-          // One that was stopped before it could read its command still looks idle.
-          const late = frozen.find((node) => node.instance.segment === segment && node.backend.pid === pid);
-          if (late) {
-            cells.push(cellOf(late, slice));
-            continue;
-          }
-          const unseen = segmentOf(graph, coordinator!.instance, segment)?.source === 'none';
-          cells.push({
-            slice,
-            segment,
-            state: unseen ? 'unseen' : 'done',
-            subject: null,
-            node: null,
-            inCycle: false,
-          });
+        const cells = cellsOf(graph, coordinator, running);
+        const kinds = new Set<QuerySlices['trouble'] | undefined>();
+        for (const cell of findings.length > 0 ? cells : []) {
+          cell.inCycle = cell.node !== null && inCycle.has(cell.node);
+          kinds.add(troubles.get(cell.node));
         }
-        if (coordinator) cells.push(cellOf(coordinator, 0));
-        const kinds = new Set(cells.map(({ node }) => node && troubles.get(node)));
-        const trouble =
-          (['deadlock', 'orphaned', 'blocked', 'contended'] as const).find((kind) => kinds.has(kind)) ?? null;
-        const segments = new Set(cells.map(({ segment }) => segment));
+        const trouble = SEVERITY.find((kind) => kinds.has(kind)) ?? null;
         const loads =
-          trouble === 'deadlock' || trouble === 'orphaned'
-            ? []
-            : loadsOf(graph, session, running).filter(({ segment }) => segments.has(segment));
-        return {
-          session: running[0].backend.session!,
-          command,
-          coordinator,
-          cells,
-          laggard: laggardOf(cells, trouble) ?? busiestOf(cells, loads),
-          loads,
-          trouble,
-        };
+          trouble === 'deadlock' || trouble === 'orphaned' ? [] : loadsOf(graph, session, running, cells);
+        const laggard = laggardOf(cells, trouble) ?? busiestOf(cells, loads);
+        return { session: running[0].backend.session!, command, coordinator, cells, laggard, loads, trouble };
       },
     );
   });
@@ -90,29 +45,59 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
   );
 }
 
+function cellsOf(graph: WaitGraph, coordinator: Process | null, running: Process[]): Cell[] {
+  const cells = running.map((node) => cellOf(node, node.backend.executor?.slice ?? 0));
+  if (!coordinator) return cells;
+  const present = new Map<Node | null | undefined, Cell>();
+  for (const cell of cells) present.set(cell.node, cell);
+  const processOf = ({ segment, pid }: Peer): Process | undefined => {
+    const instance = segmentOf(graph, coordinator.instance, segment);
+    return instance && graph.process(instance, pid);
+  };
+  const roster = coordinator.backend.executor?.memory?.dispatches.find((members) =>
+    members.some((member) => present.has(processOf(member))),
+  );
+  for (const member of roster ?? []) {
+    const { segment, slice } = member;
+    const node = processOf(member);
+    const cell = present.get(node);
+    // The coordinator knows the slices of executors whose own memory and titles are out of reach.
+    if (cell) cell.slice = node?.backend.executor?.slice ?? slice;
+    // One that was stopped before it could read its command still looks idle.
+    else if (node && node.session === coordinator.session && isFrozen(node)) cells.push(cellOf(node, slice));
+    else {
+      const state = segmentOf(graph, coordinator.instance, segment)?.source === 'none' ? 'unseen' : 'done';
+      cells.push({ slice, segment, state, subject: null, node: null, inCycle: false });
+    }
+  }
+  return [...cells, cellOf(coordinator, 0)];
+}
+
+function cellOf(node: Process, slice: number): Cell {
+  const [state, wait] = [stateOf(node), node.backend.executor?.memory?.wait];
+  const own = wait?.kind === 'share' ? wait.share : wait && 'motion' in wait ? wait.motion : null;
+  const subject = state === 'stopped' || state === 'locked' ? null : own;
+  return { slice, segment: node.instance.segment ?? -1, state, subject, node, inCycle: false };
+}
+
 /** From this look alone: in a healthy query, cells change all the time. */
-function stateOf(node: Process): Pick<Cell, 'state' | 'subject'> {
+function stateOf(node: Process): CellState {
   const { executor, waitEvent, process } = node.backend;
   const wait = executor?.memory?.wait;
-  const plain = (state: CellState): Pick<Cell, 'state' | 'subject'> => ({ state, subject: null });
-  if (node.activity === 'stopped') return plain('stopped');
-  if (waitEvent?.type === 'Lock') return plain('locked');
-  if (wait?.kind === 'send') return { state: 'sending', subject: wait.motion };
-  if (wait?.kind === 'receive') return { state: 'receiving', subject: wait.motion };
-  if (wait?.kind === 'share') return { state: 'sharing', subject: wait.share };
-  if (wait || isIdle(node.backend) || (node.wait && node.wait.kind !== 'unknown')) return plain('waiting');
-  if (node.activity === 'unseen') return plain(process && node.earlier ? 'stalled' : 'unseen');
-  return plain(node.activity === 'sleeping' ? 'sleeping' : 'running');
+  if (node.activity === 'stopped') return 'stopped';
+  if (waitEvent?.type === 'Lock') return 'locked';
+  if (wait?.kind === 'send') return 'sending';
+  if (wait?.kind === 'receive') return 'receiving';
+  if (wait?.kind === 'share') return 'sharing';
+  if (wait || isIdle(node.backend) || (node.wait && node.wait.kind !== 'unknown')) return 'waiting';
+  if (node.activity === 'unseen') return process && node.earlier ? 'stalled' : 'unseen';
+  return node.activity === 'sleeping' ? 'sleeping' : 'running';
 }
 
 function laggardOf(cells: Cell[], trouble: QuerySlices['trouble']): number | null {
   const onSegments = cells.filter(({ segment }) => segment >= 0);
-  if (distinct(onSegments.map(({ segment }) => segment)).length < 2) return null;
-  const causes = distinct(
-    onSegments
-      .filter(({ state }) => /^(running|locked|sleeping|stopped|unseen)$/.test(state))
-      .map(({ segment }) => segment),
-  );
+  if (onSegments.every(({ segment }) => segment === onSegments[0]?.segment)) return null;
+  const causes = distinct(onSegments.filter(({ state }) => CAUSES.has(state)).map(({ segment }) => segment));
   if (causes.length > 0 || trouble !== 'deadlock') return causes.length === 1 ? causes[0]! : null;
   // In a deadlock everyone waits, but one segment may wait for something else than the rest of its slice.
   const odd = new Set<number>();
@@ -127,8 +112,11 @@ function laggardOf(cells: Cell[], trouble: QuerySlices['trouble']): number | nul
 }
 
 /** Executors that are done count too, since their time shows how evenly the work was spread. */
-function loadsOf(graph: WaitGraph, session: Process[], running: Process[]): SegmentLoad[] {
-  const seen = session.filter(({ instance, backend }) => (instance.segment ?? -1) >= 0 && backend.process);
+function loadsOf(graph: WaitGraph, session: Process[], running: Process[], cells: Cell[]): SegmentLoad[] {
+  const segments = new Set<number | null>(cells.map(({ segment }) => segment));
+  const seen = session.filter(
+    ({ instance, backend }) => instance.segment !== -1 && segments.has(instance.segment) && backend.process,
+  );
   const own = new Set(running);
   const sum = (nodes: Process[], of: (node: Process) => number): number =>
     nodes.reduce((all, node) => all + of(node), 0);
@@ -148,8 +136,8 @@ function loadsOf(graph: WaitGraph, session: Process[], running: Process[]): Segm
 
 /** Senders that feed one overloaded receiver wake often, so a single look finds them running too. */
 function busiestOf(cells: Cell[], loads: SegmentLoad[]): number | null {
-  const isHeldOtherwise = cells.some(({ state }) => /^(locked|stopped|unseen)$/.test(state));
-  if (isHeldOtherwise || loads.some(({ cores }) => cores === null)) return null;
+  if (loads.length < 2 || loads.some(({ cores }) => cores === null)) return null;
+  if (cells.some(({ state }) => /^(locked|stopped|unseen)$/.test(state))) return null;
   const [first, second] = loads.toSorted((a, b) => b.cores! - a.cores!);
   if (!first || !second || first.cores! < Math.max(BUSY_CORES, SKEW_RATIO * second.cores!)) return null;
   // Segments that all still work on their own rows wait for nobody, whichever the scheduler has just favoured.

@@ -1,3 +1,4 @@
+import { flat } from '../../../agent/collections.js';
 import type { Instance } from '../../../agent/observation/schema.js';
 import type { Engine } from '../../../agent/observation/types.js';
 import type { Node } from '../../graph/node.js';
@@ -29,7 +30,7 @@ export interface PostgresRules extends EngineRules {
 
 export const POSTGRESQL: PostgresRules = {
   identify(graph, instances) {
-    for (const node of instances.flatMap((instance) => graph.processesOf(instance))) {
+    for (const node of flat(instances.map((instance) => graph.processesOf(instance)))) {
       const { leaderPid, pid } = node.backend;
       const leader = leaderPid && graph.process(node.instance, leaderPid);
       if (leader && leader !== node && !node.owner)
