@@ -3,14 +3,13 @@ import { createReadStream, readFileSync, type ReadStream } from 'node:fs';
 import { codeOf, InputError, messageOf } from '../errors.js';
 import { Watchdog } from '../holds/hold.js';
 import { installedFile, ONE_FILE_AGENT } from '../installed.js';
-import { orNothing } from '../host/proc/process.js';
 import { LOADER_WORDS, type AgentCommand } from './command.js';
 import {
   fromAgentSchema,
   helloSchema,
   KEEP_ALIVE_MILLIS,
   PROTOCOL,
-  readLines,
+  readValues,
   type Call,
   type ToAgent,
 } from './protocol.js';
@@ -56,11 +55,8 @@ export class Channel {
   private bannerLines = 0;
 
   constructor(private readonly command: AgentCommand) {
-    const {
-      words: [program, ...args],
-      wantsSource,
-      sendsRuntime,
-    } = command;
+    const { words, wantsSource, sendsRuntime } = command;
+    const [program, ...args] = words;
     if (sendsRuntime) script ??= runtimeScript(LOADER_WORDS);
     this.opened = new Promise((resolve) => (this.settleOpening = resolve));
     if (wantsSource)
@@ -69,12 +65,9 @@ export class Channel {
     this.child = spawn(program!, args, { detached: true });
     children.add(this.child.on('exit', () => children.delete(this.child)));
     let stderr = '';
-    this.child.stderr
-      .setEncoding('utf8')
-      .on(
-        'data',
-        (text: string) => (stderr = (stderr + text).replace(ECHOED_LOADER, '--import').slice(-STDERR_KEPT)),
-      );
+    this.child.stderr.setEncoding('utf8').on('data', (text: string) => {
+      stderr = (stderr + text).replace(ECHOED_LOADER, '--import').slice(-STDERR_KEPT);
+    });
     this.child.stdin.on('error', () => undefined);
     this.child
       .on('error', (error) =>
@@ -83,9 +76,9 @@ export class Channel {
       .on('close', (status, signal) =>
         this.fail(stderr.trim().replace(/\s+/g, ' ') || `it ended with ${signal ?? `status ${status}`}`),
       );
-    readLines(
+    readValues(
       this.child.stdout,
-      (line) => this.receive(line),
+      (value) => this.receive(value),
       () => this.fail('it sent a message that is too long'),
     );
     if (wantsSource) this.child.stdin.write(sendsRuntime ? script : sourceLine);
@@ -152,9 +145,8 @@ export class Channel {
     if (this.isOpen) this.child.stdin.write(`${JSON.stringify(message)}\n`);
   }
 
-  private receive(line: string): void {
+  private receive(value: unknown): void {
     if (this.failure !== undefined) return;
-    const value = orNothing(() => JSON.parse(line) as unknown);
     if (!this.isOpen) return this.greet(value);
     const { data: message } = fromAgentSchema.safeParse(value);
     if (!message) return this.fail('it sent something that is not a message');

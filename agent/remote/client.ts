@@ -99,11 +99,8 @@ export class RemoteAgent implements Inspecting {
       named,
       sites: sites.map((site) => ({ ...site, instance: withoutText(site.instance) })),
     };
-    const answer = await this.ask(
-      'inspect',
-      request,
-      this.hasInspected ? ANSWER_MILLIS : FIRST_ANSWER_MILLIS,
-    );
+    const millis = this.hasInspected ? ANSWER_MILLIS : FIRST_ANSWER_MILLIS;
+    const answer = await this.ask('inspect', request, millis);
     const seen = parseWith(z.array(instanceSchema).length(sites.length), answer, 'answer');
     [this.hasInspected, this.pauseMillis] = [true, SHORTEST_PAUSE_MILLIS];
     for (const [index, { instance }] of sites.entries()) takeFacts(instance, seen[index]!);
@@ -156,11 +153,7 @@ export class RemoteAgent implements Inspecting {
 
 /** A host needs no query's text and no lock's name. */
 function withoutText(instance: Instance): Instance {
-  const backends = instance.backends.map((backend) => ({
-    ...backend,
-    query: null,
-    foreignServers: undefined,
-  }));
+  const backends = instance.backends.map((one) => ({ ...one, query: null, foreignServers: undefined }));
   return { ...instance, backends, locks: [], prepared: [], replication: undefined };
 }
 

@@ -1,5 +1,6 @@
 import type { Readable } from 'node:stream';
 import { z } from 'zod';
+import { orNothing } from '../host/proc/process.js';
 
 /** Raised whenever a message, or what it carries, changes. */
 export const PROTOCOL = 3;
@@ -7,18 +8,8 @@ export const KEEP_ALIVE_MILLIS = 15_000;
 /** Bounds the memory that one agent can take; an answer lists only one host's processes. */
 const MAX_LINE_BYTES = 64 << 20;
 
-export const CALLS = [
-  'locate',
-  'inspect',
-  'find',
-  'script',
-  'trace',
-  'hold',
-  'release',
-  'stacks',
-  'plan',
-] as const;
-export type Call = (typeof CALLS)[number];
+const call = z.enum(['locate', 'inspect', 'find', 'script', 'trace', 'hold', 'release', 'stacks', 'plan']);
+export type Call = z.infer<typeof call>;
 
 /** An agent's first line. Its first two fields stay as they are in every protocol. */
 export const helloSchema = z.object({ waitgraph: z.literal('agent'), protocol: z.number(), now: z.number() });
@@ -26,7 +17,7 @@ export const helloSchema = z.object({ waitgraph: z.literal('agent'), protocol: z
 const id = z.number().int();
 
 export const toAgentSchema = z.union([
-  z.object({ id, call: z.enum(CALLS), request: z.unknown().optional() }),
+  z.object({ id, call, request: z.unknown().optional() }),
   z.object({ abort: id }),
   z.object({ beat: z.literal(true) }),
 ]);
@@ -41,8 +32,8 @@ export const fromAgentSchema = z.union([
 export type ToAgent = z.infer<typeof toAgentSchema>;
 export type FromAgent = z.infer<typeof fromAgentSchema>;
 
-/** Calls `onLine` for each line. Unlike readline, it gives up on a line that never ends. */
-export function readLines(input: Readable, onLine: (line: string) => void, onTooLong: () => void): void {
+/** Gives each line's value, or undefined if it is not JSON. Unlike readline, it gives up on a line that never ends. */
+export function readValues(input: Readable, onValue: (value: unknown) => void, onTooLong: () => void): void {
   let pieces: string[] = [];
   let length = 0;
   input.setEncoding('utf8').on('data', (chunk: string) => {
@@ -50,7 +41,7 @@ export function readLines(input: Readable, onLine: (line: string) => void, onToo
       if (index > 0) {
         const line = pieces.join('');
         [pieces, length] = [[], 0];
-        onLine(line);
+        onValue(orNothing(() => JSON.parse(line) as unknown));
       }
       pieces.push(piece);
       length += piece.length;

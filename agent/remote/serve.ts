@@ -1,8 +1,7 @@
 import { InputError, messageOf, within } from '../errors.js';
 import { Watchdog } from '../holds/hold.js';
 import { parseWith } from '../observation/schema.js';
-import { orNothing } from '../host/proc/process.js';
-import { KEEP_ALIVE_MILLIS, PROTOCOL, readLines, toAgentSchema, type FromAgent } from './protocol.js';
+import { KEEP_ALIVE_MILLIS, PROTOCOL, readValues, toAgentSchema, type FromAgent } from './protocol.js';
 import type { Services } from './services.js';
 
 /** Over a cut link, input never ends. */
@@ -17,6 +16,7 @@ export async function serve(services: Services, signal?: AbortSignal): Promise<v
   const running = new Map<number, { ending: AbortController; ended: Promise<void>; watchdog?: Watchdog }>();
   const send = (message: FromAgent | { waitgraph: 'agent'; protocol: number; now: number }): void =>
     void process.stdout.write(`${JSON.stringify(message)}\n`);
+  const beat = (): void => send({ beat: true });
 
   const answer = async (id: number, work: () => Promise<unknown>): Promise<void> => {
     try {
@@ -28,12 +28,8 @@ export async function serve(services: Services, signal?: AbortSignal): Promise<v
     running.delete(id);
   };
 
-  const receive = (line: string): void => {
-    const message = parseWith(
-      toAgentSchema,
-      orNothing(() => JSON.parse(line) as unknown),
-      'message for an agent',
-    );
+  const receive = (value: unknown): void => {
+    const message = parseWith(toAgentSchema, value, 'message for an agent');
     for (const { watchdog } of running.values()) watchdog?.feed();
     if ('abort' in message) running.get(message.abort)?.ending.abort();
     if (!('call' in message)) return;
@@ -41,33 +37,25 @@ export async function serve(services: Services, signal?: AbortSignal): Promise<v
     if (running.has(id)) throw new InputError(`call ${id} is under way already`);
     const ending = new AbortController();
     const isStream = !['locate', 'inspect', 'stacks', 'plan'].includes(call);
-    running.set(id, {
-      ending,
-      watchdog: isStream
-        ? new Watchdog(
-            () => ending.abort(),
-            () => send({ beat: true }),
-          )
-        : undefined,
-      ended: answer(id, () =>
-        services[call](request, (event) => send({ id, event: { ...event } }), ending.signal),
-      ),
-    });
+    const watchdog = isStream ? new Watchdog(() => ending.abort(), beat) : undefined;
+    const emit = (event: object): void => send({ id, event: { ...event } });
+    const ended = answer(id, () => services[call](request, emit, ending.signal));
+    running.set(id, { ending, watchdog, ended });
   };
 
   let abandoned: NodeJS.Timeout | undefined;
   try {
     await new Promise<void>((resolve, reject) => {
       abandoned = setTimeout(resolve, ABANDONED_MILLIS);
-      const onLine = (line: string): void => {
+      const onValue = (value: unknown): void => {
         abandoned?.refresh();
         try {
-          receive(line);
+          receive(value);
         } catch (error) {
           reject(error instanceof Error ? error : new Error(String(error)));
         }
       };
-      readLines(process.stdin, onLine, () => reject(new InputError('a message is too long')));
+      readValues(process.stdin, onValue, () => reject(new InputError('a message is too long')));
       process.stdin.on('end', resolve).on('error', resolve).resume();
       process.stdout.on('error', () => resolve());
       signal?.addEventListener('abort', () => resolve());

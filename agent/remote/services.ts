@@ -36,13 +36,10 @@ function stopRequest(value: unknown): StopRequest {
   return request;
 }
 
-const withFactsOnly = (instance: Instance): Instance =>
-  instance.source === 'titles'
-    ? instance
-    : {
-        ...instance,
-        backends: instance.backends.filter(({ process, executor, hold }) => process ?? executor ?? hold),
-      };
+function withFactsOnly(instance: Instance): Instance {
+  const backends = instance.backends.filter(({ process, executor, hold }) => process ?? executor ?? hold);
+  return instance.source === 'titles' ? instance : { ...instance, backends };
+}
 
 /** What an agent does for its collector. */
 export function hostServices(host: ProbeHost): Services {
@@ -59,11 +56,8 @@ export function hostServices(host: ProbeHost): Services {
     find: async (request, emit) =>
       emit({ answer: await host.find(parseWith(subjectSchema, request, 'request')) }),
     script: async (request, emit) => {
-      const probes =
-        typeof request === 'object' && request && 'moment' in request
-          ? stopRequest(request)
-          : traceRequest(request);
-      emit({ answer: await host.script(probes) });
+      const isStop = typeof request === 'object' && request && 'moment' in request;
+      emit({ answer: await host.script(isStop ? stopRequest(request) : traceRequest(request)) });
     },
     release: async (request, emit) =>
       emit({ answer: await host.release(parseWith(oneHold, request, 'request')) }),
