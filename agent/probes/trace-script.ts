@@ -103,9 +103,11 @@ class TraceProbes {
     const { writer } = this;
     const { test, value } = writer.expressions;
     const flag = (condition: string): string => `${condition} ? 1 : 0`;
+    const onEntry = (code: Code): void => writer.onEntry(point, code);
+    const whileHolding = (report: Code): void => onEntry(when('@holds[$tid]', report));
     switch (point.event) {
       case 'get':
-        return writer.onEntry(point, this.get(point));
+        return onEntry(this.get(point));
       case 'outcome':
         // Getting one lock can get another on the way, whose frame lies deeper.
         return writer.onReturn(
@@ -115,36 +117,26 @@ class TraceProbes {
             this.report(point, [flag(test(point.granted))]),
           ]),
         );
-      case 'wait':
-        writer.onEntry(
-          point,
-          this.ifMatching(point, ['@waiting[$tid] = 1;', this.report(point, ENQUEUE, true)]),
-        );
-        return writer.onReturn(
-          point,
-          this.endWait(this.report(point, [flag(test(point.granted))], false, true)),
-        );
+      case 'wait': {
+        onEntry(this.ifMatching(point, ['@waiting[$tid] = 1;', this.report(point, ENQUEUE, true)]));
+        const outcome = this.report(point, [flag(test(point.granted))], false, true);
+        return writer.onReturn(point, this.endWait(outcome));
+      }
       case 'error':
-        return writer.onEntry(point, this.endWait(this.report(point, [value(point.code)])));
+        return onEntry(this.endWait(this.report(point, [value(point.code)])));
       case 'release':
-        return writer.onEntry(point, this.release(point));
+        return onEntry(this.release(point));
       case 'release-all':
-        return writer.onEntry(point, this.releaseAll(point));
+        return whileHolding(this.releaseAll(point));
       case 'release-batch':
-        return writer.onEntry(
-          point,
-          when('@holds[$tid]', [this.report(point, [value(point.group), this.spell()], true)]),
-        );
+        return whileHolding(this.report(point, [value(point.group), this.spell()], true));
       case 'savepoint':
-        return writer.onEntry(point, when('@holds[$tid]', [this.report(point, [])]));
+        return whileHolding(this.report(point, []));
       case 'savepoint-end':
-        return writer.onEntry(
-          point,
-          when('@holds[$tid]', [this.report(point, [flag(test(point.committed))])]),
-        );
+        return whileHolding(this.report(point, [flag(test(point.committed))]));
       case 'eos':
       case 'stop':
-        return writer.onEntry(point, when(this.isWanted, [this.report(point, this.details(point), true)]));
+        return onEntry(when(this.isWanted, this.report(point, this.details(point), true)));
       case 'send':
       case 'recv':
         return this.count(point);
@@ -180,14 +172,14 @@ class TraceProbes {
   }
 
   private releaseAll(point: PointOf<'release-all'>): Code {
-    return when('@holds[$tid]', [
+    return [
       this.writer.readScope(point),
       assign({ kept: '@holds[$tid] & ~((1 << $scope) | (1 << ($scope & 6)))' }),
       when('$kept != @holds[$tid]', [
         this.report(point, ['$scope', this.spell()], true),
         when('$kept & 255', ['@holds[$tid] = $kept;'], ['delete(@holds[$tid]);']),
       ]),
-    ]);
+    ];
   }
 
   private count(point: PointOf<'send' | 'recv'>): void {
@@ -211,13 +203,8 @@ class TraceProbes {
     const calls = `@call${point.counts}`;
     const call = (index: number): string => `${calls}[${slot(index)}]`;
     const saved = [integer(code + 1), 'nsecs / 1000', ...details];
-    writer.onEntry(
-      point,
-      when(
-        this.isWanted,
-        saved.map((value, index) => `${call(index)} = ${int64(value)};`),
-      ),
-    );
+    const save = saved.map((value, index) => `${call(index)} = ${int64(value)};`);
+    writer.onEntry(point, when(this.isWanted, save));
     writer.onReturn(
       point,
       when(`${call(0)} == ${integer(code + 1)}`, [

@@ -43,30 +43,16 @@ export function wantedWith(more: Partial<Wanted>): Wanted {
   const planNodes = [...Object.keys(PLAN_LISTS), 'SubqueryScan', 'Motion', 'ShareInputScan'];
   return {
     variables: [
-      ...[
-        'gp_command_count',
-        'currentSliceId',
-        'Gp_interconnect_type',
-        'Gp_interconnect_fc_method',
-        'MyProcPort',
-      ],
-      ...['open_interconnect_handles', 'open_dispatcher_handles', 'rx_control_info'],
+      ...['gp_command_count', 'currentSliceId', 'Gp_interconnect_type', 'Gp_interconnect_fc_method'],
+      ...['MyProcPort', 'open_interconnect_handles', 'open_dispatcher_handles', 'rx_control_info'],
       ...(more.variables ?? []),
     ],
     structs: [
       ...['interconnect_handle_t', 'ChunkTransportState', 'ReceiveControlInfo', 'SliceTable', 'CdbProcess'],
       ...['dispatcher_handle_t', 'CdbDispatcherState', 'CdbDispatchResults', 'CdbDispatchResult'],
       ...['CdbDispatchResults_SliceInfo', 'SegmentDatabaseDescriptor', 'pg_conn', 'Port'],
-      ...[
-        'EState',
-        'MotionLayerState',
-        'MotionNodeEntry',
-        'PlannedStmt',
-        'Plan',
-        'List',
-        'ListCell',
-        ...planNodes,
-      ],
+      ...['EState', 'MotionLayerState', 'MotionNodeEntry', 'PlannedStmt', 'Plan', 'List', 'ListCell'],
+      ...planNodes,
       ...(more.structs ?? []),
     ],
     constants: [

@@ -99,24 +99,17 @@ export class ExecutorReader implements MemoryReader {
   }
 
   private programOf(postmaster: number): Program | Error {
-    return remember(
-      this.programs,
-      `${postmaster}/${this.source.readStat(postmaster)?.startedAfterBootMillis}`,
-      () => {
-        try {
-          // Asking now names a lack of permission even while no query runs.
-          this.source.withMemory(postmaster, () => undefined);
-          return this.source.loadProgram(
-            postmaster,
-            this.adapter.libraries,
-            this.adapter.wanted,
-            this.binaries,
-          );
-        } catch (error) {
-          return error as Error;
-        }
-      },
-    );
+    const { source, adapter } = this;
+    const key = `${postmaster}/${source.readStat(postmaster)?.startedAfterBootMillis}`;
+    return remember(this.programs, key, () => {
+      try {
+        // Asking now names a lack of permission even while no query runs.
+        source.withMemory(postmaster, () => undefined);
+        return source.loadProgram(postmaster, adapter.libraries, adapter.wanted, this.binaries);
+      } catch (error) {
+        return error as Error;
+      }
+    });
   }
 
   private readProcess(inspector: Inspector, backend: Backend, facts: ExecutorFacts, list: ListPeers): void {
@@ -167,18 +160,12 @@ export class ExecutorReader implements MemoryReader {
 
     const current = interconnects.find(({ id }) => id === motion.wait?.interconnect) ?? interconnects[0];
     const planKey = `${backend.session}/${current?.id}/${inspector.int('gp_command_count')}`;
-    const plan =
-      current &&
-      remember(
-        this.plans,
-        planKey,
-        () =>
-          this.plansOfLastLook.get(planKey) ?? readPlanOutline(inspector, adapter, current.plannedStatement),
-      );
+    const outline = (statement: number): PlanOutline =>
+      this.plansOfLastLook.get(planKey) ?? readPlanOutline(inspector, adapter, statement);
+    const plan = current && remember(this.plans, planKey, () => outline(current.plannedStatement));
+    const moved = interconnects.map(({ id, chunksMoved }) => `${id}:${chunksMoved}`);
     return {
-      progress: [motion.progress, ...interconnects.map(({ id, chunksMoved }) => `${id}:${chunksMoved}`)].join(
-        ' ',
-      ),
+      progress: [motion.progress, ...moved].join(' '),
       wait,
       interconnects: interconnects.map(({ id }) => id),
       backlog: motion.backlog,

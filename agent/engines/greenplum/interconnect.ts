@@ -40,30 +40,18 @@ export function readInterconnects(
   adapter: Adapter,
   transport: Transport,
 ): Interconnect[] {
-  const handles = inspector.chain(
-    'interconnect_handle_t',
-    inspector.pointer('open_interconnect_handles'),
-    MAX_INTERCONNECTS,
-  );
-  return handles.flatMap((handle) => {
+  const perMotion = (type: string, address: number, count: number): Struct[] =>
+    inspector.array(type, address, count, MAX_MOTIONS);
+  const first = inspector.pointer('open_interconnect_handles');
+  return inspector.chain('interconnect_handle_t', first, MAX_INTERCONNECTS).flatMap((handle) => {
     // A handle has no state until set-up ends.
     if (handle.get('interconnect_context') === 0) return [];
     const state = inspector.struct('ChunkTransportState', handle.get('interconnect_context'));
     const interconnect = inspector.struct('SliceTable', state.get('sliceTable')).get('ic_instance_id');
     const executor = inspector.struct('EState', state.get('estate'));
     const layer = inspector.struct('MotionLayerState', executor.get('motionlayer_context'));
-    const entries = inspector.array(
-      adapter.entryType[transport],
-      state.get('states'),
-      state.get('size'),
-      MAX_MOTIONS,
-    );
-    const nodes = inspector.array(
-      'MotionNodeEntry',
-      layer.get('mnEntries'),
-      layer.get('mneCount'),
-      MAX_MOTIONS,
-    );
+    const entries = perMotion(adapter.entryType[transport], state.get('states'), state.get('size'));
+    const nodes = perMotion('MotionNodeEntry', layer.get('mnEntries'), layer.get('mneCount'));
     const motions = entries.flatMap((entry, index): OpenMotion[] => {
       const field = (name: string): number => entry.get(adapter.entryPrefix + name);
       // A motion has the number of the slice that sends on it.

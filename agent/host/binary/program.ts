@@ -80,12 +80,8 @@ export class Inspector {
 
   struct(type: string, address: number): Struct {
     const layout = this.layout(type);
-    return new Struct(
-      type,
-      layout,
-      this.memory.bytes(address, bounded(layout.size, MAX_ARRAY_BYTES)),
-      address,
-    );
+    const bytes = this.memory.bytes(address, bounded(layout.size, MAX_ARRAY_BYTES));
+    return new Struct(type, layout, bytes, address);
   }
 
   array(type: string, address: number, count: number, limit: number): Struct[] {

@@ -10,24 +10,20 @@ export interface Sleep {
 }
 
 type Polled = { fd: number; events: number };
-type Call = 'read' | 'write' | 'poll' | 'select' | 'epoll' | 'restart';
+/** For each architecture, the numbers of each kind of system call. */
+type CallTable<Kind extends string> = Record<string, Partial<Record<Kind, number[]>>>;
 
 // Each kind lists its variants: recvfrom, sendto, ppoll, pselect6, epoll_pwait.
-const CALLS: Record<string, Record<number, Call>> = {
+const CALLS: CallTable<'read' | 'write' | 'poll' | 'select' | 'epoll' | 'restart'> = {
   x64: {
-    0: 'read',
-    45: 'read',
-    1: 'write',
-    44: 'write',
-    7: 'poll',
-    271: 'poll',
-    23: 'select',
-    270: 'select',
-    232: 'epoll',
-    281: 'epoll',
-    219: 'restart',
+    read: [0, 45],
+    write: [1, 44],
+    poll: [7, 271],
+    select: [23, 270],
+    epoll: [232, 281],
+    restart: [219],
   },
-  arm64: { 63: 'read', 207: 'read', 64: 'write', 206: 'write', 73: 'poll', 72: 'select', 22: 'epoll' },
+  arm64: { read: [63, 207], write: [64, 206], poll: [73], select: [72], epoll: [22] },
 };
 const MAX_DESCRIPTORS = 1 << 20;
 /** FUTEX_WAIT and FUTEX_WAIT_BITSET, with the flags for private and real-time waits. */
@@ -38,34 +34,23 @@ const POLLOUT = 4;
 
 type BlockingCall = 'read' | 'write' | 'open' | 'exit';
 
-/** Calls that sleep on one thing, and which argument names it: read, readv, write, writev, open, openat, wait4, waitid. */
-const BLOCKING_CALLS: Record<string, Record<number, [BlockingCall, number]>> = {
-  x64: {
-    0: ['read', 0],
-    19: ['read', 0],
-    1: ['write', 0],
-    20: ['write', 0],
-    2: ['open', 0],
-    257: ['open', 1],
-    61: ['exit', 0],
-    247: ['exit', 0],
-  },
-  arm64: {
-    63: ['read', 0],
-    65: ['read', 0],
-    64: ['write', 0],
-    66: ['write', 0],
-    56: ['open', 1],
-    260: ['exit', 0],
-    95: ['exit', 0],
-  },
+/** Calls that sleep on one thing: read, readv, write, writev, open, openat, wait4, waitid. */
+const BLOCKING_CALLS: CallTable<BlockingCall | 'openat'> = {
+  x64: { read: [0, 19], write: [1, 20], open: [2], openat: [257], exit: [61, 247] },
+  arm64: { read: [63, 65], write: [64, 66], openat: [56], exit: [260, 95] },
 };
+
+function kindOf<Kind extends string>(number: number, calls: CallTable<Kind>[string] = {}): Kind | undefined {
+  return (Object.keys(calls) as Kind[]).find((kind) => calls[kind]?.includes(number));
+}
 
 /** Throws EACCES or EPERM without ptrace permission. */
 export function readBlockingCall(pid: number): { call: BlockingCall; argument: number } | undefined {
-  const [number, ...values] = readFileSync(`/proc/${pid}/syscall`, 'utf8').split(' ');
-  const found = BLOCKING_CALLS[process.arch]?.[Number(number)];
-  return found && { call: found[0], argument: Number(values[found[1]]) };
+  const [number, first, second] = readFileSync(`/proc/${pid}/syscall`, 'utf8').split(' ');
+  const call = kindOf(Number(number), BLOCKING_CALLS[process.arch]);
+  // The first argument names what it sleeps on, except that openat has a directory there.
+  if (call === 'openat') return { call: 'open', argument: Number(second) };
+  return call && { call, argument: Number(first) };
 }
 
 export function readSleep(memory: ProcessMemory): Sleep {
@@ -79,7 +64,7 @@ export function decodeSleep(
 ): Sleep {
   const [number, ...values] = (read('syscall') ?? 'running').split(' ');
   const [first = 0, second = 0, third = 0] = values.map(Number);
-  const call = CALLS[architecture]?.[Number(number)];
+  const call = kindOf(Number(number), CALLS[architecture]);
   switch (call === 'restart' && restartsPoll(second, () => read('wchan')) ? 'poll' : call) {
     case 'read':
       return { readable: [first], writable: [] };

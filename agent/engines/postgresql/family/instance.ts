@@ -108,21 +108,16 @@ export class InstanceWatcher {
   }
 
   blindSpotOf({ error }: ReadFailure): BlindSpot {
-    return queuedInPooler(error, this.endpoint) ?? unreachable(error);
+    const pooled = queuedInPooler(error, this.endpoint);
+    return pooled ?? { what: `cannot be read: ${messageOf(error)}`, fix: fixFor(error) };
   }
 
   observeFailure(reading: ReadFailure): ObservedInstance {
     const failure = reading.rejected ? 'rejected' : 'unavailable';
     const phase = phaseOf(reading.error);
-    return {
-      instance: {
-        ...this.blank(),
-        failure,
-        blindSpots: [this.blindSpotOf(reading)],
-        ...(phase && { phase }),
-      },
-      address: { endpoint: this.endpoint },
-    };
+    const instance: Instance = { ...this.blank(), failure, blindSpots: [this.blindSpotOf(reading)] };
+    if (phase) instance.phase = phase;
+    return { instance, address: { endpoint: this.endpoint } };
   }
 }
 
@@ -141,36 +136,18 @@ function phaseOf(error: unknown): Instance['phase'] {
   return { name: messageOf(error).includes('shutting down') ? 'stopping' : 'starting', millis: null };
 }
 
-function unreachable(error: unknown): BlindSpot {
-  const what = `cannot be read: ${messageOf(error)}`;
-  if (codeOf(error) === '53300') {
-    return { what, fix: 'free a connection slot, or connect as a superuser, for whom some are reserved' };
-  }
-  if (codeOf(error) === CANNOT_CONNECT_NOW) {
-    return {
-      what,
-      fix: "if this lasts, run waitgraph on the server's host as root or as the server's user, or add --ssh, to see what holds it up",
-    };
-  }
-  if (error instanceof StartupsQueued || codeOf(error) === '55P03') {
-    return { what, fix: 'connect to another database of this server: locks in all of them show from any' };
-  }
-  if (error instanceof BackendsStuck) {
-    return {
-      what,
-      fix: 'no cancel, terminate or timeout ends that wait. Look for the holder, such as a process that is stopped or asleep in an extension, and restart the server if it cannot go on. waitgraph connects again once the lock is released',
-    };
-  }
-  if (error instanceof TimeoutError || codeOf(error) === '57014') {
-    return {
-      what,
-      fix: 'the server is frozen or overloaded, or a catalog is locked; for the last, connect to another of its databases. If this is a pooler, its pool may be full or paused: connect to the server itself. A server that hangs keeps the backend of each try, so leave one watch running rather than run this again and again',
-    };
-  }
-  return {
-    what,
-    fix: isRejection(error)
-      ? 'check the user, password, database and TLS settings, and pg_hba.conf'
-      : 'check that the server is running, and its host and port',
-  };
+function fixFor(error: unknown): string {
+  if (codeOf(error) === '53300')
+    return 'free a connection slot, or connect as a superuser, for whom some are reserved';
+  if (codeOf(error) === CANNOT_CONNECT_NOW)
+    return "if this lasts, run waitgraph on the server's host as root or as the server's user, or add --ssh, to see what holds it up";
+  if (error instanceof StartupsQueued || codeOf(error) === '55P03')
+    return 'connect to another database of this server: locks in all of them show from any';
+  if (error instanceof BackendsStuck)
+    return 'no cancel, terminate or timeout ends that wait. Look for the holder, such as a process that is stopped or asleep in an extension, and restart the server if it cannot go on. waitgraph connects again once the lock is released';
+  if (error instanceof TimeoutError || codeOf(error) === '57014')
+    return 'the server is frozen or overloaded, or a catalog is locked; for the last, connect to another of its databases. If this is a pooler, its pool may be full or paused: connect to the server itself. A server that hangs keeps the backend of each try, so leave one watch running rather than run this again and again';
+  return isRejection(error)
+    ? 'check the user, password, database and TLS settings, and pg_hba.conf'
+    : 'check that the server is running, and its host and port';
 }

@@ -84,43 +84,18 @@ export const EXPRESSION_FIELDS: Record<string, string> = {
 export const EXPRESSION_NODES = [
   ...['TargetEntry', 'SubPlan', 'AlternativeSubPlan', 'BoolExpr', 'CaseExpr', 'CaseWhen', 'CoalesceExpr'],
   ...['Aggref', 'WindowFunc', 'FuncExpr', 'OpExpr', 'DistinctExpr', 'NullIfExpr', 'ScalarArrayOpExpr'],
-  ...[
-    'ArrayRef',
-    'SubscriptingRef',
-    'NamedArgExpr',
-    'FieldSelect',
-    'FieldStore',
-    'RelabelType',
-    'CoerceViaIO',
-  ],
-  ...['ArrayCoerceExpr', 'ConvertRowtypeExpr', 'CollateExpr', 'ArrayExpr', 'RowExpr', 'RowCompareExpr'],
-  ...['MinMaxExpr', 'XmlExpr', 'NullTest', 'BooleanTest', 'CoerceToDomain', 'RangeTblFunction'],
-  ...[
-    'WithCheckOption',
-    'MergeAction',
-    'JsonValueExpr',
-    'JsonConstructorExpr',
-    'JsonIsPredicate',
-    'JsonExpr',
-  ],
+  ...['ArrayRef', 'SubscriptingRef', 'NamedArgExpr', 'FieldSelect', 'FieldStore', 'RelabelType'],
+  ...['CoerceViaIO', 'ArrayCoerceExpr', 'ConvertRowtypeExpr', 'CollateExpr', 'ArrayExpr', 'RowExpr'],
+  ...['RowCompareExpr', 'MinMaxExpr', 'XmlExpr', 'NullTest', 'BooleanTest', 'CoerceToDomain'],
+  ...['RangeTblFunction', 'WithCheckOption', 'MergeAction'],
+  ...['JsonValueExpr', 'JsonConstructorExpr', 'JsonIsPredicate', 'JsonExpr'],
 ];
 
 /** In all of those nodes, a field with one of these names points to a node or a list. */
 export const OPERAND_FIELDS = [
-  ...[
-    'expr',
-    'arg',
-    'testexpr',
-    'args',
-    'named_args',
-    'largs',
-    'rargs',
-    'aggdirectargs',
-    'elements',
-    'newvals',
-  ],
-  ...['refexpr', 'refupperindexpr', 'reflowerindexpr', 'refassgnexpr', 'subplans', 'funcexpr', 'qual'],
-  ...['targetList', 'formatted_expr', 'passing_values'],
+  ...['expr', 'arg', 'testexpr', 'args', 'named_args', 'largs', 'rargs', 'aggdirectargs'],
+  ...['elements', 'newvals', 'refexpr', 'refupperindexpr', 'reflowerindexpr', 'refassgnexpr'],
+  ...['subplans', 'funcexpr', 'qual', 'targetList', 'formatted_expr', 'passing_values'],
 ];
 
 export const JOIN_TYPES = {
@@ -164,16 +139,8 @@ export function wantedForPlans(planNodes: string[], more: Partial<Wanted> = {}):
     ],
     structs: [
       ...nodes,
-      ...[
-        'PortalData',
-        'MemoryContextData',
-        'AllocSetContext',
-        'PlannedStmt',
-        'Plan',
-        'Scan',
-        'Join',
-        'ListCell',
-      ],
+      ...['PortalData', 'MemoryContextData', 'AllocSetContext'],
+      ...['PlannedStmt', 'Plan', 'Scan', 'Join', 'ListCell'],
       ...['RangeTblEntry', 'Alias', 'Bitmapset', 'CustomScanMethods', 'pg_enc2name'],
       ...['HTAB', 'HASHHDR', 'HASHELEMENT', 'RelIdCacheEnt', 'RelationData', 'FormData_pg_class'],
       ...(more.structs ?? []),

@@ -6,6 +6,11 @@ import type { LockRow } from './views.js';
 const DEFAULT_METHOD = 1n;
 const USER_METHOD = 2n;
 
+const NO_IDS = {
+  ...{ database: null, relation: null, page: null, tuple: null, virtualxid: null, transactionid: null },
+  ...{ classid: null, objid: null, objsubid: null },
+};
+
 const pair = (low: number, high: number): bigint => BigInt(low >>> 0) | (BigInt(high >>> 0) << 32n);
 
 export function relationKey(database: number, relation: number, type: number): [bigint, bigint] {
@@ -38,25 +43,6 @@ export function rowOfTag(locktype: string, key: [string, string], family: Engine
     applytransaction: { database: one, objid: two, transactionid: String(three), objsubid: four },
     ...driverOf({ family }).probes?.lockColumns?.([one, two, three, four], family),
   };
-  return {
-    ...{
-      locktype,
-      database: null,
-      relation: null,
-      page: null,
-      tuple: null,
-      virtualxid: null,
-      transactionid: null,
-    },
-    ...{
-      classid: null,
-      objid: null,
-      objsubid: null,
-      virtualtransaction: '',
-      pid: null,
-      mode: '',
-      granted: false,
-    },
-    ...(columns[locktype] ?? { database: one, classid: two, objid: three, objsubid: four }),
-  };
+  const ids = columns[locktype] ?? { database: one, classid: two, objid: three, objsubid: four };
+  return { locktype, ...NO_IDS, virtualtransaction: '', pid: null, mode: '', granted: false, ...ids };
 }
