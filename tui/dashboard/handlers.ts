@@ -1,11 +1,12 @@
 import type { Intervention } from '../../agent/agent.js';
-import { assess, headlineFix, type Assessment, type Fix } from '../../collector/verdict/intervention.js';
 import type { Node } from '../../collector/graph/node.js';
+import { assess, headlineFix, type Assessment, type Fix } from '../../collector/verdict/intervention.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { Row } from '../rows/rows.js';
 import { heldNodes } from './held-nodes.js';
 import { ACTION_KEYS, movement, REPLAY_KEYS } from './keys.js';
 import { select, selectedIndex } from './selection.js';
-import type { Origin, Shown, Stop } from './shown.js';
+import type { Shown, Stop } from './shown.js';
 import type { Mode, State } from './state.js';
 import type { Viewport } from './viewport.js';
 
@@ -35,18 +36,9 @@ export function handleKey(current: State, press: Press): State {
       : { ...state, mode: BROWSE, notice: 'Nothing was done.' };
   }
   if (key === 'q') return { ...state, effect: 'quit' };
-  if (shown.origin === 'recording' && mode.name !== 'help') {
-    if (key === 'g') return { ...state, mode: { name: 'go', text: '' } };
-    if (REPLAY_KEYS.has(key)) return { ...state, effect: REPLAY_KEYS.get(key) };
-  }
-
-  if (key === 'f' && mode.name !== 'help') return askToFix(state, shown);
   const row = shown.stops[selectedIndex(state, shown.stops)];
-  if (key === 'S' && !pasted && mode.name !== 'help')
-    return askForStacks(state, mode.name === 'details' ? mode.node : row?.node, shown);
-  const action = ACTION_KEYS.get(key);
-  if (action && mode.name !== 'help')
-    return ask(state, action, mode.name === 'details' ? mode.node : row?.node, shown);
+  const acted = mode.name !== 'help' && act(state, press, mode.name === 'details' ? mode.node : row?.node);
+  if (acted) return acted;
   const move = movement(key, viewport.pageRows);
   if (mode.name !== 'browse')
     return {
@@ -112,10 +104,8 @@ function editFilter(state: State, key: string): State {
 
 function editTime(state: State, text: string, key: string): State {
   if (key === 'enter' && text) return { ...state, mode: BROWSE, effect: { name: 'go', to: text } };
-  return {
-    ...state,
-    mode: key === 'enter' || key === 'escape' ? BROWSE : { name: 'go', text: typed(text, key) },
-  };
+  if (key === 'enter' || key === 'escape') return { ...state, mode: BROWSE };
+  return { ...state, mode: { name: 'go', text: typed(text, key) } };
 }
 
 function typed(text: string, key: string): string {
@@ -123,10 +113,19 @@ function typed(text: string, key: string): string {
   return [...key].length === 1 ? text + key : text;
 }
 
-const noServer = (state: State, origin: Origin): State => ({
-  ...state,
-  notice: `This is a ${origin}: there is no server to act on.`,
-});
+/** The keys that play a recording, or act on a server. */
+function act(state: State, { key, pasted, shown }: Press, node: Node | undefined): State | undefined {
+  const { origin, verdict } = shown;
+  if (origin === 'recording') {
+    if (key === 'g') return { ...state, mode: { name: 'go', text: '' } };
+    if (REPLAY_KEYS.has(key)) return { ...state, effect: REPLAY_KEYS.get(key) };
+  }
+  const action = ACTION_KEYS.get(key);
+  if (!action && key !== 'f' && (key !== 'S' || pasted)) return undefined;
+  if (origin !== 'server') return { ...state, notice: `This is a ${origin}: there is no server to act on.` };
+  if (action) return ask(state, action, node, verdict);
+  return key === 'f' ? propose(state, headlineFix(verdict)) : askForStacks(state, node, verdict);
+}
 
 /** A string is a refusal. */
 const propose = (state: State, request: Assessment | Fix | string): State =>
@@ -134,19 +133,14 @@ const propose = (state: State, request: Assessment | Fix | string): State =>
     ? { ...state, notice: request }
     : { ...state, mode: { name: 'confirm', request } };
 
-const askToFix = (state: State, { origin, verdict }: Shown): State =>
-  origin === 'server' ? propose(state, headlineFix(verdict)) : noServer(state, origin);
-
-function askForStacks(state: State, selected: Node | undefined, { origin, verdict }: Shown): State {
-  if (origin !== 'server') return noServer(state, origin);
+function askForStacks(state: State, selected: Node | undefined, verdict: LinkedVerdict): State {
   const node = selected ?? verdict.findings[0]?.blocked[0] ?? verdict.findings[0]?.roots[0];
   return node
     ? { ...state, notice: 'Taking stacks…', effect: { stacksOf: node } }
     : { ...state, notice: 'Select a process to take its stack.' };
 }
 
-function ask(state: State, action: Intervention, node: Node | undefined, { origin, verdict }: Shown): State {
-  if (origin !== 'server') return noServer(state, origin);
+function ask(state: State, action: Intervention, node: Node | undefined, verdict: LinkedVerdict): State {
   const confirm = (target: Node): State => propose(state, assess(verdict, target, action));
   if (action === 'release') {
     const held = heldNodes(verdict);

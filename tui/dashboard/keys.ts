@@ -56,19 +56,10 @@ export const REPLAY_KEYS = new Map<string, Control>([
   ['N', { name: 'finding', by: -1 }],
 ]);
 
-export function movement(key: string, pageRows: number): number | undefined {
-  const moves: Record<string, number> = {
-    up: -1,
-    k: -1,
-    down: 1,
-    j: 1,
-    pageUp: -pageRows,
-    pageDown: pageRows,
-    home: -Infinity,
-    end: Infinity,
-  };
-  return moves[key];
-}
+const LINE_MOVES: Record<string, number> = { up: -1, k: -1, down: 1, j: 1, home: -Infinity, end: Infinity };
+
+export const movement = (key: string, pageRows: number): number | undefined =>
+  ({ ...LINE_MOVES, pageUp: -pageRows, pageDown: pageRows })[key];
 
 export type KeyHelp = [keys: string, meaning: string];
 

@@ -107,9 +107,7 @@ export async function runDashboard(ink: typeof Ink, options: DashboardOptions): 
   });
   stdout.on('resize', onResize);
   try {
-    const aborted = new Promise((resolve) =>
-      ended.aborted ? resolve(undefined) : ended.addEventListener('abort', resolve),
-    );
+    const aborted = ended.aborted ? Promise.resolve() : once(ended, 'abort');
     // Printed where it happens, a crash would vanish with the alternate screen.
     const crashed = once(process, 'uncaughtException').then(([error]) => Promise.reject(error as Error));
     await Promise.race([aborted, crashed, app.waitUntilExit(), source.run(onChange, ended)]);

@@ -1,10 +1,9 @@
-import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { History } from '../../collector/tracker/history.js';
-import type { Row } from '../rows/rows.js';
+import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
+import { note, type Row } from '../rows/rows.js';
 import type { Line } from '../rows/text.js';
 import type { State } from './state.js';
 import { GUTTER } from './viewport.js';
-import { note } from './views/notes.js';
 import type { View, ViewInput } from './views/view.js';
 import { VIEWS } from './views/views.js';
 
@@ -46,14 +45,8 @@ export function shownOf(
   const view = tabs.find(({ name }) => name === state.view) ?? views[0];
   const viewState = state.viewStates[view.name] ?? view.initialState;
   const { history } = input;
-  const rows = rowsOf(view, {
-    verdict,
-    history,
-    filter: state.filter,
-    width: columns - GUTTER,
-    height,
-    viewState,
-  });
+  const { filter } = state;
+  const rows = rowsOf(view, { verdict, history, filter, width: columns - GUTTER, height, viewState });
   const stops = rows.filter((row): row is Stop => row.key !== undefined);
   return { ...input, verdict, tabs, view, viewState, rows, stops };
 }

@@ -6,7 +6,7 @@ import { reachable } from '../../collector/graph/reduce.js';
 import { capitalised, count } from '../../collector/text/words.js';
 import type { Finding, LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { queueRows } from './queue-rows.js';
-import { matches, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
+import { matches, note, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
 import { seenRows } from './seen-rows.js';
 import { span, type Line } from './text.js';
 
@@ -31,46 +31,28 @@ export const hasSeveralServers = ({ instances }: LinkedVerdict): boolean =>
 /** A finding as a tree or a cycle, then its ways out. Empty if the filter matches nobody in it. */
 export function findingRows(finding: Finding, options: TreeOptions, withSummary: boolean): Row[] {
   const drawing = new Drawing(finding, options);
-  const { queue, roots, blocked } = finding;
+  const { key, queue, roots, blocked, summary, engineResponse, remedies, prevention } = finding;
   const heads = queue ? blocked : roots;
   const [head] = heads;
   if (!head || !heads.some(drawing.isShown)) return [];
   const tone = finding.stuck || finding.kind === 'deadlock' ? 'bad' : 'warn';
-  const title = titleOf(finding);
   const where = options.severalServers && !spansServers(heads) ? ` on ${head.instance.server}` : '';
+  const about = withSummary ? span(`  ${summary}`, 'strong') : span(`  ${engineResponse ?? ''}`, 'warn');
   return [
-    paragraph(
-      [
-        span(title + where, tone),
-        withSummary
-          ? span(`  ${finding.summary}`, 'strong')
-          : span(`  ${finding.engineResponse ?? ''}`, 'warn'),
-      ],
-      2,
-    ),
-    ...(finding.engineResponse && withSummary ? [paragraph([span(finding.engineResponse, 'warn')])] : []),
-    ...(queue
-      ? queueRows(finding, queue, options)
-      : finding.kind === 'deadlock'
-        ? drawing.deadlock()
-        : drawing.trees()),
+    paragraph([span(titleOf(finding) + where, tone), about], 2),
+    ...(engineResponse && withSummary ? [paragraph([span(engineResponse, 'warn')])] : []),
+    ...(queue ? queueRows(finding, queue, options) : drawing.rows()),
     ...planRows(finding),
     ...finding.hints.map((hint) => paragraph([span('Hint ', 'warn'), span(hint)], 5)),
-    ...(options.past && finding.remedies.length > 0 ? [paragraph([span(PAST_REMEDIES, 'faint')])] : []),
-    ...finding.remedies.flatMap((remedy, index) =>
-      remedyRows(remedy, index, finding.key, options.severalServers),
-    ),
-    ...(finding.prevention
-      ? [{ ...paragraph([span(finding.prevention)]), key: `${finding.key} prevention` }]
-      : []),
+    ...(options.past && remedies.length > 0 ? [note(PAST_REMEDIES)] : []),
+    ...remedies.flatMap((remedy, index) => remedyRows(remedy, index, key, options.severalServers)),
+    ...(prevention ? [{ ...paragraph([span(prevention)]), key: `${key} prevention` }] : []),
   ];
 }
 
-export const titleOf = ({
-  kind,
-  lastedMillis,
-  timing,
-}: Pick<Finding, 'kind' | 'lastedMillis' | 'timing'>): string =>
+type Titled = Pick<Finding, 'kind' | 'lastedMillis' | 'timing'>;
+
+export const titleOf = ({ kind, lastedMillis, timing }: Titled): string =>
   `${kind.toUpperCase()}${kind === 'contended' ? ', with waits of' : ' for'} ${timed(lastedMillis, timing)}`;
 
 function planRows({ plan }: Finding): Row[] {
@@ -119,18 +101,10 @@ export function remedyRows(
   findingKey: string,
   severalServers: boolean,
 ): Row[] {
+  const label = span(index === 0 ? 'Fix  ' : 'Or   ', 'good');
+  const title = paragraph([label, span(`${remedy.title}. `), span(effectOf(remedy), 'faint')], 5);
   return [
-    {
-      ...paragraph(
-        [
-          span(index === 0 ? 'Fix  ' : 'Or   ', 'good'),
-          span(`${remedy.title}. `),
-          span(effectOf(remedy), 'faint'),
-        ],
-        5,
-      ),
-      key: `${findingKey} fix ${index}`,
-    },
+    { ...title, key: `${findingKey} fix ${index}` },
     ...remedy.commands.flatMap((command) => {
       const place = placeOf(command, severalServers);
       return [
@@ -154,18 +128,18 @@ class Drawing {
     this.spansServers = spansServers([...finding.roots, ...finding.blocked]);
     const { filter } = options;
     if (!filter) return;
-    const parents = new Map<Node, readonly Node[]>(
-      [...finding.behind].flatMap(([parent, children]) =>
-        children.map((child) => [child, [parent]] as const),
-      ),
-    );
+    const parents = new Map<Node, Node[]>();
+    for (const [parent, children] of finding.behind)
+      for (const child of children) parents.set(child, [parent]);
     const found = [...finding.roots, ...finding.blocked].filter((node) => matches(node, filter));
     this.shown = reachable<Node>(found, (node) => parents.get(node) ?? []);
   }
 
   isShown = (node: Node): boolean => this.shown?.has(node) ?? true;
 
-  trees(): Row[] {
+  rows = (): Row[] => (this.finding.kind === 'deadlock' ? this.deadlock() : this.trees());
+
+  private trees(): Row[] {
     const roots = this.finding.roots.filter(this.isShown);
     const rows = roots.slice(0, this.options.fold).flatMap((root) => {
       const line = [
@@ -182,7 +156,7 @@ class Drawing {
     return [...rows, ...this.foldRows(`and ${count(folded.length, 'more root')}`, folded[0])];
   }
 
-  deadlock(): Row[] {
+  private deadlock(): Row[] {
     const { cycle, roots } = this.finding;
     const drawn = cycle.slice(0, Math.max(MAX_DEPTH, this.options.fold));
     const rows = drawn.flatMap((node, index): Row[] => {
@@ -190,16 +164,9 @@ class Drawing {
       const statement = statementSpans(node);
       const about =
         statement.length > 0 ? statement : [span(node.backend ? `pid ${node.backend.pid}` : '', 'faint')];
+      const edge = span(index === 0 ? '┌─▶ ' : '│   ', 'bad');
       return [
-        {
-          line: [
-            span(index === 0 ? '┌─▶ ' : '│   ', 'bad'),
-            span(`${this.name(node)}  `, 'strong'),
-            ...about,
-          ],
-          key: this.keyOf(node),
-          node,
-        },
+        { line: [edge, span(`${this.name(node)}  `, 'strong'), ...about], key: this.keyOf(node), node },
         ...this.lockTakerRows(node, [span('│     ', 'bad')]),
         {
           line: [span(closes ? '└──── ' : '│   ▼ ', 'bad'), ...this.waitSpans(node)],

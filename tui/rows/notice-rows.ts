@@ -1,6 +1,6 @@
 import { fullLabel } from '../../collector/graph/describe.js';
 import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
-import { matches, paragraph, statementSpans, whoOf, type Row } from './rows.js';
+import { matches, moreRows, paragraph, statementSpans, whoOf, type Row } from './rows.js';
 import { span } from './text.js';
 
 /** Each notice, with the first few sessions that it is about. The one in the headline does not repeat its sentence. */
@@ -17,13 +17,12 @@ export function noticeRows({ notices, status }: LinkedVerdict, fold: number, fil
       key: `notice ${kind} ${node.id}`,
       node,
     }));
+    const sentence = paragraph([span('Notice ', 'warn'), span(summary)], 2);
     const isHeadline = status === 'notice' && index === 0;
     return [
-      ...(isHeadline
-        ? []
-        : [{ ...paragraph([span('Notice ', 'warn'), span(summary)], 2), key: `notice ${kind} ${index}` }]),
+      ...(isHeadline ? [] : [{ ...sentence, key: `notice ${kind} ${index}` }]),
       ...sessions,
-      ...(wanted.length > fold ? [{ line: [span(`and ${wanted.length - fold} more`, 'faint')] }] : []),
+      ...moreRows(wanted.length - fold),
       ...(advice ? [paragraph([span(advice)])] : []),
     ];
   });

@@ -1,8 +1,8 @@
 import { fullLabel } from '../../collector/graph/describe.js';
 import { ownerOf } from '../../collector/graph/node.js';
 import { count, duration } from '../../collector/text/words.js';
-import type { Finding, StatementGroup, Queue } from '../../collector/verdict/verdict.js';
-import { matches, paragraph, queryOf, waitedOf, type Row } from './rows.js';
+import type { Finding, Queue, StatementGroup } from '../../collector/verdict/verdict.js';
+import { matches, note, queryOf, waitedOf, type Row } from './rows.js';
 import { pad, span } from './text.js';
 
 const LABEL_COLUMNS = 9;
@@ -36,15 +36,6 @@ export function queueRows(
     key: `${key} ${node.id}`,
     node,
   }));
-  return [
-    ...side('Holding', queue.holding),
-    ...side('Waiting', queue.waiting),
-    ...oldest,
-    paragraph([
-      span(
-        `${queue.length} in the queue. Half have waited ${duration(queue.medianMillis)} or more.`,
-        'faint',
-      ),
-    ]),
-  ];
+  const total = `${queue.length} in the queue. Half have waited ${duration(queue.medianMillis)} or more.`;
+  return [...side('Holding', queue.holding), ...side('Waiting', queue.waiting), ...oldest, note(total)];
 }

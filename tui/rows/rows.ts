@@ -20,6 +20,10 @@ export const joined = (sections: Row[][]): Row[] =>
   sections.filter((rows) => rows.length > 0).flatMap((rows, index) => (index > 0 ? [BLANK, ...rows] : rows));
 export const indentOf = (columns: number): Line => [span(' '.repeat(columns))];
 export const paragraph = (line: Line, indent = 0): Row => ({ line, indent: indentOf(indent) });
+export const note = (text: string): Row => paragraph([span(text, 'faint')]);
+/** After a list that was cut short. */
+export const moreRows = (hidden: number, indent = ''): Row[] =>
+  hidden > 0 ? [{ line: [span(`${indent}and ${hidden} more`, 'faint')] }] : [];
 
 export const queryOf = (node: Node): string | null => node.backend?.query || null;
 
@@ -83,23 +87,13 @@ export function titleRows({ nodes }: LinkedVerdict): Row[] {
       node,
     };
   });
-  const more =
-    sessions.length > TITLES_SHOWN
-      ? [{ line: [span(`  and ${sessions.length - TITLES_SHOWN} more`, 'faint')] }]
-      : [];
+  const more = moreRows(sessions.length - TITLES_SHOWN, '  ');
   return [{ line: [span('Process titles:', 'faint')] }, ...rows, ...more];
 }
 
 export function matches(node: Node, filter: string): boolean {
   const { backend, label, wait, instance } = node;
-  const fields = [
-    label,
-    backend?.pid,
-    whoOf(node),
-    backend?.client,
-    queryOf(node),
-    wait?.what,
-    instance.server,
-  ];
+  const { pid, client } = backend ?? {};
+  const fields = [label, pid, whoOf(node), client, queryOf(node), wait?.what, instance.server];
   return fields.join('\n').toLowerCase().includes(filter.toLowerCase());
 }

@@ -3,7 +3,7 @@ import { rulesOf } from '../../collector/engines/engines.js';
 import type { Cell, CellState, QuerySlices, SegmentLoad } from '../../collector/graph/slices.js';
 import { duration } from '../../collector/text/words.js';
 import { queryOf, type Row } from './rows.js';
-import { pad, span, type Line, type Tone } from './text.js';
+import { pad, span, type Line, type Span, type Tone } from './text.js';
 
 const LABEL_COLUMNS = 9;
 const CELL_COLUMNS = 16;
@@ -20,6 +20,11 @@ const TONES: Partial<Record<CellState, Tone>> = {
 
 const wordsOf = ({ state, subject }: Cell): string =>
   subject === null ? state : `${state} ${state === 'sharing' ? 's' : 'm'}${subject}`;
+
+const gridLine = (label: Line, columns: number[], cell: (segment: number) => Line): Line => [
+  ...pad(label, LABEL_COLUMNS),
+  ...columns.flatMap((segment) => pad(cell(segment), CELL_COLUMNS)),
+];
 
 export const SLICE_LEGEND = '● in the cycle   ▼ holds the others up   m1 motion 1   s0 shared scan 0';
 
@@ -43,42 +48,26 @@ export function sliceRows(query: QuerySlices, width: number): Row[] {
     counted.filter(({ segment }) => segment !== coordinatorSegment).map(({ segment }) => segment),
   ).length;
 
-  const header: Line = [
-    ...pad([], LABEL_COLUMNS),
-    ...columns.flatMap((segment) =>
-      pad(
-        segment === laggard
-          ? [span(`▼ ${columnName(segment)} `, 'warn-badge')]
-          : [span(`  ${columnName(segment)}`, 'faint')],
-        CELL_COLUMNS,
-      ),
-    ),
-    span(
-      countedSegments > 0
-        ? `  ${countedSegments} ${columns.length > 0 ? 'other ' : ''}${rules.partNoun}s`
-        : '',
-      'faint',
-    ),
-  ];
+  const heading = (segment: number): Span =>
+    segment === laggard
+      ? span(`▼ ${columnName(segment)} `, 'warn-badge')
+      : span(`  ${columnName(segment)}`, 'faint');
+  const others = `  ${countedSegments} ${columns.length > 0 ? 'other ' : ''}${rules.partNoun}s`;
+  const header = gridLine([], columns, (segment) => [heading(segment)]);
+  header.push(span(countedSegments > 0 ? others : '', 'faint'));
   const rows = [...groupBy(cells, ({ slice }) => slice)]
     .sort(([a], [b]) => a - b)
     .map(([slice, inSlice]): Row => {
       const bySegment = groupBy(inSlice, ({ segment }) => segment);
-      const line = [
-        ...pad([span(`slice ${slice}`)], LABEL_COLUMNS),
-        ...columns.flatMap((segment) =>
-          pad(tally(bySegment.get(segment) ?? [], coordinatorSegment, false), CELL_COLUMNS),
-        ),
-        ...tally(
-          inSlice.filter(({ segment }) => !hasColumn.has(segment)),
-          coordinatorSegment,
-          true,
-        ),
-      ];
+      const cell = (segment: number): Line => tally(bySegment.get(segment) ?? [], coordinatorSegment, false);
+      const rest = inSlice.filter(({ segment }) => !hasColumn.has(segment));
       const telling =
         bySegment.get(laggard ?? NaN)?.[0] ?? inSlice.find(({ inCycle }) => inCycle) ?? inSlice[0];
       return {
-        line,
+        line: [
+          ...gridLine([span(`slice ${slice}`)], columns, cell),
+          ...tally(rest, coordinatorSegment, true),
+        ],
         indent: pad([], LABEL_COLUMNS + columns.length * CELL_COLUMNS + 2),
         key: `${session} ${command} ${slice}`,
         node: telling.node ?? undefined,
@@ -123,13 +112,8 @@ function loadRows({ loads, laggard }: QuerySlices, columns: number[]): Row[] {
       const amount = amounts.get(segment);
       return amount === undefined ? [] : [span(`  ${write(amount)}`, segment === laggard ? 'warn' : 'faint')];
     };
-    return {
-      line: [
-        ...pad([span(label, 'faint')], LABEL_COLUMNS),
-        ...columns.flatMap((segment) => pad(cell(segment), CELL_COLUMNS)),
-        span(rest.length > 0 ? `  at most ${write(largest(rest))}` : '', 'faint'),
-      ],
-    };
+    const highest = span(rest.length > 0 ? `  at most ${write(largest(rest))}` : '', 'faint');
+    return { line: [...gridLine([span(label, 'faint')], columns, cell), highest] };
   });
 }
 

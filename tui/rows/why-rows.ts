@@ -4,7 +4,7 @@ import { count, listOf } from '../../collector/text/words.js';
 import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { Explanation } from '../../collector/verdict/why.js';
 import { hasSeveralServers, PAST_REMEDIES, remedyRows, titleOf } from './finding-rows.js';
-import { indentOf, paragraph, statementSpans, waitedOf, type Row } from './rows.js';
+import { indentOf, note, paragraph, statementSpans, waitedOf, type Row } from './rows.js';
 import { seenRows } from './seen-rows.js';
 import { span, type Span } from './text.js';
 
@@ -18,33 +18,27 @@ export function whyRows(
 ): Row[] {
   const severalServers = hasSeveralServers(verdict);
   const where = (other: Node): string => (severalServers ? ` on ${other.instance.server}` : '');
-  const link = (other: Node): Row[] => [
-    paragraph(
-      [
-        span('└▶ ', 'faint'),
-        span(`${nameOf(other)}${where(other)} `, 'strong'),
-        other.wait ? span(waitClause(other)) : span(predicateOf(other), 'bad'),
-        notesOn(other),
-      ],
-      3,
-    ),
-    ...(ownerOf(other) === ownerOf(node) ? [] : statementRows(other)),
-  ];
+  const link = (other: Node): Row[] => {
+    const name = span(`${nameOf(other)}${where(other)} `, 'strong');
+    const predicate = other.wait ? span(waitClause(other)) : span(predicateOf(other), 'bad');
+    return [
+      paragraph([span('└▶ ', 'faint'), name, predicate, notesOn(other)], 3),
+      ...(ownerOf(other) === ownerOf(node) ? [] : statementRows(other)),
+    ];
+  };
   const skipped = chain.length - LINKS_SHOWN;
   const names = listOf(
     waiters.map((waiter) => fullLabel(waiter) + where(waiter)),
     WAITERS_NAMED,
   );
   const verb = finding?.suspects.includes(node) ? 'may wait' : waiters.length > 1 ? 'wait' : 'waits';
+  const behind =
+    waiters.length > 0
+      ? `${count(waiters.length, 'session')} ${verb} for it: ${names}.`
+      : 'No other session waits for it.';
+  const server = span(severalServers ? `On ${node.instance.server}: ` : '', 'faint');
   return [
-    paragraph(
-      [
-        span(severalServers ? `On ${node.instance.server}: ` : '', 'faint'),
-        span(node.wait ? summary.slice(0, -1) : summary, 'strong'),
-        notesOn(node),
-      ],
-      3,
-    ),
+    paragraph([server, span(node.wait ? summary.slice(0, -1) : summary, 'strong'), notesOn(node)], 3),
     ...statementRows(ownerOf(node)),
     ...(skipped > 0
       ? [
@@ -53,20 +47,10 @@ export function whyRows(
           ...chain.slice(-1).flatMap(link),
         ]
       : chain.flatMap(link)),
-    ...(node.backend
-      ? [
-          paragraph([
-            span(
-              waiters.length > 0
-                ? `${count(waiters.length, 'session')} ${verb} for it: ${names}.`
-                : 'No other session waits for it.',
-            ),
-          ]),
-        ]
-      : []),
+    ...(node.backend ? [paragraph([span(behind)])] : []),
     ...(finding ? [paragraph([span(titleOf(finding), 'bad'), span(`  ${finding.summary}`)], 2)] : []),
     ...(finding?.engineResponse ? [paragraph([span(finding.engineResponse, 'warn')])] : []),
-    ...(remedy && verdict.past ? [paragraph([span(PAST_REMEDIES, 'faint')])] : []),
+    ...(remedy && verdict.past ? [note(PAST_REMEDIES)] : []),
     ...(finding && remedy ? remedyRows(remedy, 0, finding.key, severalServers) : []),
   ];
 }

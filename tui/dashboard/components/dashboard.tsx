@@ -46,7 +46,7 @@ export function Dashboard({ state, shown, columns, height, onKeys, onViewport }:
 }
 
 function Body({ state, shown, room }: { state: State; shown: Shown; room: Room }): ReactElement {
-  const { mode } = state;
+  const { mode, filter } = state;
   const { verdict, history, view, viewState, rows, stops } = shown;
   if (mode.name === 'help') return <HelpPanel shown={shown} scroll={mode.scroll} {...room} />;
   if (mode.name === 'confirm') return <ConfirmDialog request={mode.request} {...room} />;
@@ -54,15 +54,8 @@ function Body({ state, shown, room }: { state: State; shown: Shown; room: Room }
   if (mode.name === 'details')
     return <DetailsPanel node={mode.node} verdict={verdict} scroll={mode.scroll} {...room} />;
   const list = { rows, selected: stops[selectedIndex(state, stops)], ...room };
-  return view.Layout ? (
-    <view.Layout
-      list={list}
-      verdict={verdict}
-      history={history}
-      filter={state.filter}
-      viewState={viewState}
-    />
-  ) : (
-    <RowList {...list} />
+  if (!view.Layout) return <RowList {...list} />;
+  return (
+    <view.Layout list={list} verdict={verdict} history={history} filter={filter} viewState={viewState} />
   );
 }

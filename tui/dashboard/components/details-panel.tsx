@@ -5,17 +5,15 @@ import { duration, listOf } from '../../../collector/text/words.js';
 import { shownNodes, type LinkedVerdict } from '../../../collector/verdict/verdict.js';
 import { explain } from '../../../collector/verdict/why.js';
 import { runningPlanRows } from '../../rows/plan-rows.js';
-import { BLANK, joined, paragraph, queryOf, waitedOf, type Row } from '../../rows/rows.js';
+import { BLANK, joined, note, paragraph, queryOf, waitedOf, type Row } from '../../rows/rows.js';
 import { span } from '../../rows/text.js';
 import { whyRows } from '../../rows/why-rows.js';
 import { fieldRows } from './field-rows.js';
 import { RowList, type Room } from './row-list.js';
 
-export function DetailsPanel({
-  node,
-  verdict,
-  ...list
-}: Room & { node: Node; verdict: LinkedVerdict; scroll: number }): ReactElement {
+type Props = Room & { node: Node; verdict: LinkedVerdict; scroll: number };
+
+export function DetailsPanel({ node, verdict, ...list }: Props): ReactElement {
   const rows = useMemo(() => {
     const current = [...shownNodes(verdict), ...verdict.background].find(
       ({ id, backend }) => id === node.id && backend?.startedAt === node.backend?.startedAt,
@@ -33,24 +31,20 @@ function detailsRows(node: Node): Row[] {
     const millis = ageOf(node, since);
     return millis !== null && duration(millis);
   };
-  const query = queryOf(ownerOf(node));
+  const lines = queryOf(ownerOf(node))?.split(/\r?\n/);
   const caption =
     node.contended && !wait
       ? 'Latest statement, which need not be the one that took the lock:'
       : 'Statement:';
+  const statement = lines?.map((text) => paragraph([span(text.replaceAll('\t', '    '), 'code')]));
+  const held = (node.contended ?? []).map(({ mode, object }) => `${mode} on ${object}`);
   return [
     { line: [span(fullLabel(node), 'strong')] },
     ...fieldRows([
       ['Status', wait ? [waitClause(node), waitedOf(node)].filter(Boolean).join('; ') : predicateOf(node)],
       [wait?.needs === 'any' ? 'Needs any of' : 'Needs all of', wait && listOf(wait.on.map(fullLabel), 6)],
       ['Evidence', wait && evidenceOf(node)],
-      [
-        'Holds',
-        listOf(
-          (node.contended ?? []).map(({ mode, object }) => `${mode} on ${object}`),
-          6,
-        ),
-      ],
+      ['Holds', listOf(held, 6)],
       ['Server', instance.server],
       ['Pid', (backend ?? node.program)?.pid],
       ['Command', node.program?.commandLine],
@@ -62,13 +56,7 @@ function detailsRows(node: Node): Row[] {
       ['Transaction age', age(backend?.transactionStartedAt ?? prepared?.preparedAt)],
       ['Connection age', age(backend?.startedAt)],
     ]),
-    ...(query
-      ? [
-          BLANK,
-          paragraph([span(caption, 'faint')]),
-          ...query.split(/\r?\n/).map((text) => paragraph([span(text.replaceAll('\t', '    '), 'code')])),
-        ]
-      : []),
+    ...(statement ? [BLANK, note(caption), ...statement] : []),
   ];
 }
 

@@ -4,13 +4,11 @@ import { span, type Line } from '../../rows/text.js';
 import { HINTS } from '../keys.js';
 import type { Shown } from '../shown.js';
 import type { State } from '../state.js';
-import { Bar, Spans } from './terminal.js';
+import { Bars } from './terminal.js';
 
 /** The last line: what is being typed or asked, a notice, or else the keys. */
 export const Prompt = ({ state, shown }: { state: State; shown: Shown }): ReactElement => (
-  <Bar>
-    <Spans line={promptLine(state, shown)} />
-  </Bar>
+  <Bars lines={[promptLine(state, shown)]} />
 );
 
 function deedOf(request: Assessment | Fix): string {

@@ -45,29 +45,19 @@ export function RowList({ rows, selected, scroll, columns, height, onViewport }:
   const first = Math.min(maxScroll, scroll ?? Math.max(0, above.length - Math.floor(height / 2)));
   const visible = lines.slice(first, first + height);
   if (first < maxScroll && height > 2) visible[height - 1] = MORE_BELOW;
+  const selectedAt = selected && above.length - first;
   useLayoutEffect(() => onViewport({ pageRows: Math.ceil(height / 2), maxScroll }));
   return (
     <Box flexDirection="column" height={height} flexShrink={0}>
       {visible.map((line, at) => (
-        <ListLine
-          key={at}
-          line={line}
-          columns={columns}
-          isSelected={selected !== undefined && first + at === above.length}
-        />
+        <ListLine key={at} line={line} columns={columns} isSelected={at === selectedAt} />
       ))}
     </Box>
   );
 }
 
-const ListLine = memo(function ListLine({
-  line,
-  columns,
-  isSelected,
-}: {
-  line: Line;
-  columns: number;
-  isSelected: boolean;
-}): ReactElement {
+type LineProps = { line: Line; columns: number; isSelected: boolean };
+
+const ListLine = memo(function ListLine({ line, columns, isSelected }: LineProps): ReactElement {
   return <Spans line={fit([isSelected ? span('> ', 'current') : span('  '), ...line], columns)} />;
 });

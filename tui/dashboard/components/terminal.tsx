@@ -55,3 +55,10 @@ export const Bar = ({ children }: { children: ReactNode }): ReactElement => (
     {children}
   </Box>
 );
+
+export const Bars = ({ lines }: { lines: Line[] }): ReactElement[] =>
+  lines.map((line, index) => (
+    <Bar key={index}>
+      <Spans line={line} />
+    </Bar>
+  ));

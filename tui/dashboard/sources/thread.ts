@@ -1,5 +1,5 @@
 /** A live source in a thread of its own, so that reading and judging a large server never holds up a key. */
-import { once } from 'node:events';
+import { EventEmitter, once } from 'node:events';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { MessagePort, Worker } from 'node:worker_threads';
 import { messageOf } from '../../../agent/errors.js';
@@ -73,7 +73,8 @@ export class ThreadSource implements Source {
   readonly first: Promise<LinkedVerdict | undefined>;
   private readonly ended: Promise<unknown>;
   private readonly history = new History();
-  private readonly calls = new Map<number, (outcome: Outcome) => void>();
+  /** Emits each outcome under the number of its call. */
+  private readonly outcomes = new EventEmitter();
   private callCount = 0;
   private latest!: DashboardInput;
   private changed!: () => void;
@@ -85,7 +86,7 @@ export class ThreadSource implements Source {
     );
     this.first = Promise.race([shown, this.ended.then(() => undefined)]);
     receive<FromThread>(thread, (message) =>
-      'news' in message ? this.show(message.news) : this.answer(message.call, message.outcome),
+      'news' in message ? this.show(message.news) : this.outcomes.emit(String(message.call), message.outcome),
     );
   }
 
@@ -101,7 +102,7 @@ export class ThreadSource implements Source {
   carryOut(effect: Effect): Promise<Outcome> {
     const call = ++this.callCount;
     send(this.thread, { call, effect });
-    return new Promise((resolve) => this.calls.set(call, resolve));
+    return new Promise((resolve) => this.outcomes.once(String(call), resolve));
   }
 
   /** Returns once the thread has unloaded its probes and sent its telemetry. */
@@ -116,10 +117,5 @@ export class ThreadSource implements Source {
     this.latest = input;
     this.changed();
     send(this.thread, { shown: true });
-  }
-
-  private answer(call: number, outcome: Outcome): void {
-    this.calls.get(call)?.(outcome);
-    this.calls.delete(call);
   }
 }

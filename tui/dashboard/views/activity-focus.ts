@@ -14,17 +14,7 @@ export interface Focus {
 }
 
 const MINUTE = 60_000;
-const LENGTHS = [
-  MINUTE / 6,
-  MINUTE / 2,
-  MINUTE,
-  5 * MINUTE,
-  15 * MINUTE,
-  60 * MINUTE,
-  360 * MINUTE,
-  1440 * MINUTE,
-  Infinity,
-];
+const LENGTHS = [1 / 6, 1 / 2, 1, 5, 15, 60, 360, 1440, Infinity].map((minutes) => minutes * MINUTE);
 
 export const INITIAL_FOCUS: Focus = { lengthMillis: 5 * MINUTE, until: null, narrowed: [], expanded: false };
 

@@ -7,14 +7,13 @@ import {
 } from '../../../collector/activity/summary.js';
 import { DIMENSIONS, type Dimension } from '../../../collector/activity/use.js';
 import { capitalised, duration } from '../../../collector/text/words.js';
-import type { Row } from '../../rows/rows.js';
-import { fit, pad, span, widthOf, type Line } from '../../rows/text.js';
+import { note, type Row } from '../../rows/rows.js';
+import { fit, pad, span, widthOf, type Line, type Span } from '../../rows/text.js';
 import { clockTime } from '../chart.js';
 import { RowList } from '../components/row-list.js';
-import { Bar, Spans } from '../components/terminal.js';
+import { Bars } from '../components/terminal.js';
 import { KIND_MARKS, loadChart, SCALE_COLUMNS } from '../load-chart.js';
 import { focusAfter, INITIAL_FOCUS, rowKey, stretchOf, testOf, type Focus } from './activity-focus.js';
-import { note } from './notes.js';
 import type { View, ViewInput, ViewProps } from './view.js';
 
 const PLOT_ROWS = { least: 4, most: 12 };
@@ -101,11 +100,7 @@ function ActivityLayout(props: ViewProps<Focus>): ReactElement {
   );
   return (
     <>
-      {lines.map((line, index) => (
-        <Bar key={index}>
-          <Spans line={line} />
-        </Bar>
-      ))}
+      <Bars lines={lines} />
       <RowList {...list} height={Math.max(0, list.height - lines.length)} />
     </>
   );
@@ -118,30 +113,23 @@ function chartLines(props: ViewProps<Focus>, plotRows: number): Line[] {
   const { watchedMillis, sessionMillis, kinds } = summariseTime(history.time, stretch, isWanted);
   if (watchedMillis === 0 && focus.until === null) return [];
   const length = duration(stretch.until - stretch.from);
+  const only = focus.narrowed.map(({ dimension }) => dimension).join(', ');
   const title = [
     span(focus.until === null ? `  Last ${length}` : `  ${length} to ${clockTime(stretch.until)}`, 'strong'),
     span(`: ${figure(sessionMillis / (watchedMillis || 1))} active sessions`),
-    span(
-      focus.narrowed.length > 0
-        ? `, only this ${focus.narrowed.map(({ dimension }) => dimension).join(', ')}`
-        : '',
-      'warn',
-    ),
+    span(only && `, only this ${only}`, 'warn'),
   ];
-  const keys = focus.narrowed.length > 0 ? 'Esc widens' : 'z Z zoom  < > move  Enter narrows';
+  const keys = only ? 'Esc widens' : 'z Z zoom  < > move  Enter narrows';
   // In a replay, the last line is taken by the keys that play it.
   const heading = spread(title, props.verdict.past ? [span(keys, 'faint')] : [], list.columns - 1);
   if (plotRows === 0) return [heading];
   const steps = list.columns - SCALE_COLUMNS - 1;
   const margin = span(' '.repeat(SCALE_COLUMNS));
+  const timeOf = (millis: number): Span => span(clockTime(millis), 'faint');
   return [
     heading,
     ...loadChart(loadOverTime(history.time, stretch, steps, isWanted), plotRows),
-    spread(
-      [margin, span(clockTime(stretch.from), 'faint')],
-      [span(clockTime(stretch.until), 'faint')],
-      list.columns - 1,
-    ),
+    spread([margin, timeOf(stretch.from)], [timeOf(stretch.until)], list.columns - 1),
     legendOf(kinds, sessionMillis, list.columns),
   ];
 }

@@ -2,11 +2,10 @@ import type { ReactElement } from 'react';
 import { count } from '../../../collector/text/words.js';
 import type { History, ProbeHistory } from '../../../collector/tracker/history.js';
 import { microseconds } from '../../reports/trace.js';
-import { joined, paragraph, type Row } from '../../rows/rows.js';
+import { joined, note, paragraph, type Row } from '../../rows/rows.js';
 import { pad, span, type Line, type Tone } from '../../rows/text.js';
 import { clockTime } from '../chart.js';
 import { ListOverChart } from '../components/list-over-chart.js';
-import { note } from './notes.js';
 import type { View, ViewProps } from './view.js';
 
 const PROBED_SHOWN = 50;
@@ -62,7 +61,7 @@ function probeRows(probes: ProbeHistory, filter: string, width: number): Row[] {
     });
   const lost = probes.totals.lost > 0 ? `; ${count(probes.totals.lost, 'event')} lost` : '';
   return [
-    paragraph([span(`Seen by probes since ${clockTime(probes.since)}${lost}`, 'faint')]),
+    note(`Seen by probes since ${clockTime(probes.since)}${lost}`),
     ...(rows.length > 0
       ? [{ line: line('LOCK', ['WAITS', 'WAITED', 'HELD P50', 'HELD MAX'], 'faint') }, ...rows]
       : [{ line: [span('None.')] }]),

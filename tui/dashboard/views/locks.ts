@@ -2,14 +2,16 @@ import { fullLabel } from '../../../collector/graph/describe.js';
 import { duration, listOf } from '../../../collector/text/words.js';
 import { heldLocks, type HeldLock } from '../../../collector/verdict/held-locks.js';
 import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
-import { matches, paragraph, type Row } from '../../rows/rows.js';
-import { pad, span, type Line } from '../../rows/text.js';
-import { MAX_ITEMS, note, overflow } from './notes.js';
+import { matches, note, paragraph, type Row } from '../../rows/rows.js';
+import { pad, span, type Line, type Tone } from '../../rows/text.js';
+import { MAX_ITEMS, overflow } from './overflow.js';
 import type { View, ViewInput } from './view.js';
 
 const QUEUE_SHOWN = 3;
 
 export const LOCKS_VIEW: View = { name: 'Locks', subject: 'held locks', rows: locksRows };
+
+type Cells = [holder: string, object: string, mode: string, age: string, queue: string];
 
 const heldIn = new WeakMap<LinkedVerdict, HeldLock[]>();
 
@@ -35,14 +37,7 @@ function locksRows({ verdict, history: { probes }, filter, width }: ViewInput): 
   const summaries = summaryNotes(verdict);
   if (locks.length === 0) return filter || summaries.length > 0 ? summaries : [note('No locks are held.')];
   const holderColumns = Math.max(16, Math.floor(width / 4));
-  const columns = (
-    holder: string,
-    object: string,
-    mode: string,
-    age: string,
-    queue: string,
-    tone: 'faint' | 'plain' | 'warn',
-  ): Line => [
+  const columns = ([holder, object, mode, age, queue]: Cells, tone: Tone): Line => [
     ...pad([span(holder, tone)], holderColumns - 1),
     ...pad([span(` ${object}`, tone)], width - holderColumns - 34),
     ...pad([span(` ${mode.replace(/Lock$/, '')}`, tone)], 21),
@@ -53,19 +48,11 @@ function locksRows({ verdict, history: { probes }, filter, width }: ViewInput): 
     const granted =
       backend && probes?.grants.since({ server: instance.server, pid: backend.pid, mode, object });
     const isExact = granted !== undefined && granted <= verdict.takenAt;
-    const age = isExact
-      ? `=${duration(verdict.takenAt - granted)}`
-      : ageMillis === null
-        ? ''
-        : duration(ageMillis);
-    const line = columns(
-      `${backend?.hold ? 'HELD ' : ''}${fullLabel(holder)}`,
-      object,
-      mode,
-      age,
-      queue.length > 0 ? String(queue.length) : '',
-      queue.length > 0 || backend?.hold ? 'warn' : 'plain',
-    );
+    const transactionAge = ageMillis === null ? '' : duration(ageMillis);
+    const age = isExact ? `=${duration(verdict.takenAt - granted)}` : transactionAge;
+    const name = `${backend?.hold ? 'HELD ' : ''}${fullLabel(holder)}`;
+    const tone = queue.length > 0 || backend?.hold ? 'warn' : 'plain';
+    const line = columns([name, object, mode, age, queue.length > 0 ? String(queue.length) : ''], tone);
     const first = queue
       .slice(0, QUEUE_SHOWN)
       .map((entry) => `${entry.waiter.label} (${entry.mode.replace(/Lock$/, '')})`);
@@ -79,7 +66,7 @@ function locksRows({ verdict, history: { probes }, filter, width }: ViewInput): 
   });
   return [
     ...summaries,
-    { line: columns('HOLDER', 'OBJECT', 'MODE', 'TXN AGE', 'QUEUE', 'faint') },
+    { line: columns(['HOLDER', 'OBJECT', 'MODE', 'TXN AGE', 'QUEUE'], 'faint') },
     ...rows,
     ...overflow(locks),
     ...(probes ? [note('An age with = is that of the lock itself, from probes.')] : []),

@@ -1,8 +1,8 @@
 import type { Instance } from '../../../agent/observation/types.js';
 import { rulesOf } from '../../../collector/engines/engines.js';
-import { joined, matches, type Row } from '../../rows/rows.js';
+import { joined, matches, note, type Row } from '../../rows/rows.js';
 import { SLICE_LEGEND, sliceRows } from '../../rows/slice-rows.js';
-import { MAX_ITEMS, note, overflow } from './notes.js';
+import { MAX_ITEMS, overflow } from './overflow.js';
 import type { View, ViewInput } from './view.js';
 
 export const SLICES_VIEW: View = {

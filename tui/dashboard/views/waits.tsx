@@ -8,7 +8,7 @@ import { span } from '../../rows/text.js';
 import { ListOverChart } from '../components/list-over-chart.js';
 import { filledHeight } from '../components/row-list.js';
 import { heldNodes } from '../held-nodes.js';
-import { MAX_ITEMS, overflow } from './notes.js';
+import { MAX_ITEMS, overflow } from './overflow.js';
 import { SLICES_VIEW } from './slices.js';
 import type { View, ViewInput, ViewProps } from './view.js';
 
@@ -64,17 +64,9 @@ function heldRows(verdict: LinkedVerdict, filter: string): Row[] {
   return heldNodes(verdict)
     .filter((node) => !filter || matches(node, filter))
     .slice(0, MAX_ITEMS)
-    .map((node) => ({
-      ...paragraph(
-        [
-          span(' HELD ', 'warn-badge'),
-          span(` ${fullLabel(node)} `, 'strong'),
-          span(predicateOf(node)),
-          span('  r releases it', 'faint'),
-        ],
-        2,
-      ),
-      key: `held ${node.id}`,
-      node,
-    }));
+    .map((node) => {
+      const what = [span(` ${fullLabel(node)} `, 'strong'), span(predicateOf(node))];
+      const line = [span(' HELD ', 'warn-badge'), ...what, span('  r releases it', 'faint')];
+      return { ...paragraph(line, 2), key: `held ${node.id}`, node };
+    });
 }

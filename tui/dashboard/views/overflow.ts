@@ -1,10 +1,8 @@
-import { paragraph, type Row } from '../../rows/rows.js';
-import { span } from '../../rows/text.js';
+import { note, type Row } from '../../rows/rows.js';
 
 /** Past this many findings, locks or queries, the filter finds the rest. */
 export const MAX_ITEMS = 200;
 
-export const note = (text: string): Row => paragraph([span(text, 'faint')]);
 export const overflow = (items: unknown[]): Row[] =>
   items.length > MAX_ITEMS
     ? [{ ...note(`and ${items.length - MAX_ITEMS} more; press / to filter`), key: 'overflow' }]
