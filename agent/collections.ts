@@ -19,6 +19,10 @@ export function groupBy<K, V>(items: Iterable<V>, keyOf: (item: V) => K): Map<K,
   return groups;
 }
 
+/** The groups, the largest first. */
+export const largestGroups = <K, V>(items: Iterable<V>, keyOf: (item: V) => K): [K, NonEmpty<V>][] =>
+  [...groupBy(items, keyOf)].sort(([, a], [, b]) => b.length - a.length);
+
 export const distinct = <T>(items: Iterable<T>): T[] => [...new Set(items)];
 
 /** Unlike `Math.max(...list)`, has no limit on the length. */

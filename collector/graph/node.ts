@@ -164,6 +164,7 @@ export const sessionKey = ({ session }: Node): string => session ?? '';
 export const isFrozen = ({ activity }: Node): boolean => activity === 'stopped' || activity === 'in I/O';
 /** The server that the user named, which an instance is or is part of. */
 export const namedServerOf = ({ cluster, server }: Instance): string => cluster ?? server;
+export const isNamedServer = (instance: Instance): boolean => namedServerOf(instance) === instance.server;
 export const hasWait = <T extends Node>(node: T): node is Waiting<T> => node.wait !== null;
 export const isWaiter = ({ wait }: Node): boolean => wait !== null && !wait.atRest;
 export const targetsOf = (node: Node): readonly Node[] => node.wait?.on ?? [];

@@ -158,6 +158,14 @@ export function inSameStatement({ backend, earlier }: Node): boolean {
   );
 }
 
+/** Or in none, in both looks. */
+export const inSameTransaction = ({ backend, earlier }: Process): boolean =>
+  backend.transactionStartedAt === earlier?.transactionStartedAt;
+
+/** It has neither begun nor ended a statement since the look before. */
+export const inSameState = ({ backend, earlier }: Process): boolean =>
+  backend.stateChangedAt === earlier?.stateChangedAt;
+
 export function hasSameWaitEvent(node: Process): boolean {
   return inSameStatement(node) && node.backend.waitEvent?.name === node.earlier?.waitEvent?.name;
 }

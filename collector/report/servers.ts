@@ -1,5 +1,5 @@
 import type { Instance } from '../../agent/observation/types.js';
-import { namedServerOf, type Node } from '../graph/node.js';
+import { isNamedServer, namedServerOf, type Node } from '../graph/node.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
 
 /** One server or cluster, whichever recordings saw it and by whichever addresses. */
@@ -64,7 +64,7 @@ export class Addresses {
   /** Takes each verdict before anything is asked about it. */
   next({ instances, takenAt }: LinkedVerdict): void {
     for (const instance of instances) {
-      if (namedServerOf(instance) !== instance.server) continue;
+      if (!isNamedServer(instance)) continue;
       const server = this.servers.identify(instance, this.named.get(instance.server));
       this.named.set(instance.server, server);
       if (instance.source !== 'none') server.looks = [takenAt, Math.min(takenAt, server.looks[0])];

@@ -1,7 +1,7 @@
 import type { BlindSpot, Instance } from '../../agent/observation/types.js';
 import type { Remedy } from '../advice/remedies.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { isGroup, namedServerOf, ownerOf, targetsOf, type Node, type Timing } from '../graph/node.js';
+import { isGroup, isNamedServer, ownerOf, targetsOf, type Node, type Timing } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
 import type { QuerySlices } from '../graph/slices.js';
 import type { EndedDeadlocks, Notice, ServerChange } from '../notices/notice.js';
@@ -99,7 +99,7 @@ export interface LinkedVerdict {
 
 /** Those that the user named, without the parts of a cluster behind them. */
 export const namedServers = ({ instances }: Pick<LinkedVerdict, 'instances'>): Instance[] =>
-  instances.filter((instance) => namedServerOf(instance) === instance.server);
+  instances.filter(isNamedServer);
 
 /** The verdict's nodes as a reader is told of them: those of a paused finding are as they last were. */
 export function shownNodes({ nodes, findings }: LinkedVerdict): Node[] {
