@@ -1,4 +1,4 @@
-import { groupBy } from '../../agent/collections.js';
+import { largestGroups } from '../../agent/collections.js';
 import { rulesOf } from '../engines/engines.js';
 import { processLabel, stateOf } from '../graph/describe.js';
 import { eventName } from '../graph/lasting.js';
@@ -17,9 +17,7 @@ export function busyWith(session: Process, parts: Process[]): string {
       : '';
   // A leader that only collects rows says less than those who make them.
   const workers = parts.filter((part) => part.backend.state === 'active' && !part.wait);
-  const [commonest] = [...groupBy(workers.length > 0 ? workers : [session], describeWork)].sort(
-    (a, b) => b[1].length - a[1].length,
-  );
+  const [commonest] = largestGroups(workers.length > 0 ? workers : [session], describeWork);
   return commonest![0] + phase;
 }
 

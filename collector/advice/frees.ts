@@ -43,6 +43,11 @@ interface Goal {
 const waitersOf = ({ kind, roots, blocked }: FindingGraph): Node[] =>
   (kind === 'deadlock' ? [...roots, ...blocked] : blocked).filter(isWaiter);
 
+function demandOf(waiter: Node): Demand {
+  if (ruleOf(waiter)?.endsOn === 'progress') return 'progress';
+  return wantedKindOf(waiter) === 'advisory' ? 'unlock' : 'commit';
+}
+
 export function freedBy(finding: FindingGraph, change: Change): Freed {
   const ended = new Set([...(change.terminated ?? []), ...(change.cancelled ?? [])]);
   const others = waitersOf(finding).filter(
@@ -51,9 +56,8 @@ export function freedBy(finding: FindingGraph, change: Change): Freed {
   const queued = queuedClientsOf(waitersOf(finding));
   const most = sessionsOf(others).length + queued.length;
   const goingOn = (waiters: Node[], isStrict: boolean): Node[] => {
-    const stuck = new Set(
-      waiters.length > 0 ? stuckAmong(finding, waiters, change, isStrict).map(ownerOf) : [],
-    );
+    if (waiters.length === 0) return [];
+    const stuck = new Set(stuckAmong(finding, waiters, change, isStrict).map(ownerOf));
     return distinct(waiters.map(ownerOf)).filter((session) => !stuck.has(session));
   };
   const frees = goingOn(others, true).length + admitted(queued, change);
@@ -81,17 +85,14 @@ function stuckAmong(
   { terminated = [], cancelled = [], resumed = [] }: Change,
   isStrict: boolean,
 ): Node[] {
-  const [ended, survivors, running] = [
-    new Set([...terminated, ...cancelled]),
-    new Set(cancelled),
-    new Set(resumed),
-  ];
+  const ended = new Set([...terminated, ...cancelled]);
+  const [survivors, running] = [new Set(cancelled), new Set(resumed)];
   const behindFirstInLine = rowHolders(finding);
   const roots = new Set(finding.roots);
-  const goals = {
-    progress: new Map<Node, Goal>(),
-    commit: new Map<Node, Goal>(),
-    unlock: new Map<Node, Goal>(),
+  const goals: Record<Demand, Map<Node, Goal>> = {
+    progress: new Map(),
+    commit: new Map(),
+    unlock: new Map(),
   };
   const goal = (demand: Demand) => (node: Node) => remember(goals[demand], node, () => ({ node, demand }));
   const isOut = (node: Node): boolean => ended.has(node) || ended.has(ownerOf(node));
@@ -114,12 +115,6 @@ function stuckAmong(
     const { wait } = node;
     if (!wait)
       return running.has(node) || (node.owner && !roots.has(node) && !isFrozen(node)) ? met : 'never';
-    const next =
-      ruleOf(node)!.endsOn === 'progress'
-        ? 'progress'
-        : wantedKindOf(node) === 'advisory'
-          ? 'unlock'
-          : 'commit';
     const on = [
       ...wait.on,
       ...behindFirstInLine(node),
@@ -127,7 +122,7 @@ function stuckAmong(
       ...(isStrict ? (wait.perhaps ?? []) : []),
     ];
     // Ending one candidate frees the waiter only by luck.
-    return { needs: wait.candidates ? 'all' : wait.needs, on: on.map(goal(next)) };
+    return { needs: wait.candidates ? 'all' : wait.needs, on: on.map(goal(demandOf(node))) };
   };
 
   const needs = new Map<Goal, Need<Goal> | null>();

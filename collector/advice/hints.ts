@@ -13,16 +13,14 @@ import { isRelay, programOf } from './same-client.js';
 const HINTS_SHOWN = 3;
 
 export function hintsFor(graph: WaitGraph, finding: FindingGraph): string[] {
+  const ofWaits = wordsAmong([...finding.cycle, ...finding.blocked], 'hint');
+  if (finding.kind !== 'blocked') return ofWaits;
   return [
-    ...(finding.kind === 'blocked'
-      ? [
-          ...sleepsInCode(finding),
-          ...moreToFollow(finding),
-          ...oneClientOnBothSides(graph, finding),
-          ...wantsSecondConnection(finding),
-        ]
-      : []),
-    ...wordsAmong([...finding.cycle, ...finding.blocked], 'hint'),
+    ...sleepsInCode(finding),
+    ...moreToFollow(finding),
+    ...oneClientOnBothSides(graph, finding),
+    ...wantsSecondConnection(finding),
+    ...ofWaits,
   ];
 }
 

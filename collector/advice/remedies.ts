@@ -41,16 +41,16 @@ export interface Remedy extends Freed {
 }
 
 /** A remedy that the user carries out by other means, or by waiting. */
-export const advice = (title: string): Remedy => ({
-  title,
-  commands: [],
-  action: null,
-  actions: [],
-  steps: [],
-  frees: 0,
-  mayFree: 0,
-  loses: null,
-});
+export const advice = (title: string): Remedy => ({ title, ...toRun([]), frees: 0, mayFree: 0, loses: null });
+
+/** Steps of one action on one server share a command, but each rollback has its own. */
+function toRun(steps: Step[]): Pick<Remedy, 'commands' | 'action' | 'actions' | 'steps'> {
+  const batches = [...groupBy(steps, ({ action }) => action)].flatMap(([action, same]) => [
+    ...groupBy(same, ({ target }) => (action === 'roll back' ? target : target.instance)).values(),
+  ]);
+  const actions = steps.map(actionOf);
+  return { commands: batches.map(commandFor), action: actions[0] ?? null, actions, steps };
+}
 
 /** Each trial of a victim costs one reduction of the graph. */
 const VICTIMS_TRIED = 8;
@@ -99,10 +99,7 @@ class Planner {
     const { cycle } = this.finding;
     // Ending a program's own session may pass for the end of its data, and let a partial load commit.
     const isPoorVictim = (session: Node): number =>
-      Number(
-        session.obstacles !== undefined ||
-          (ruleOf(session)?.ignoresSignals ?? session.servesProgram ?? false),
-      );
+      session.obstacles || ruleOf(session)?.ignoresSignals || session.servesProgram ? 1 : 0;
     // Nobody should lose work on a guess while there is a member whose part is certain.
     const guessed = new Set(cycle.flatMap(({ wait }) => (wait.evidence === 'inferred' ? wait.on : [])));
     const isGuessed = (session: Node): number => Number(guessed.has(session));
@@ -135,16 +132,7 @@ class Planner {
       const resort = ruleOf(target)?.lastResort?.(target);
       if (!resort) return [];
       const { title, signal, loses } = resort;
-      const step: Step = { action: 'kill', target, signal };
-      const action = actionOf(step);
-      return {
-        ...advice(title),
-        commands: [commandFor([step])],
-        action,
-        actions: [action],
-        steps: [step],
-        loses,
-      };
+      return { ...advice(title), ...toRun([{ action: 'kill', target, signal }]), loses };
     });
   }
 
@@ -166,11 +154,7 @@ class Planner {
   /** The root's own client cannot go on, and ending the root would let the waiter between into what the lock protects. */
   freeOwnClient(): Remedy[] {
     const between = waitersBetween(this.finding).filter(maySignal);
-    if (between.length === 0) return [];
-    const remedy = this.remedy(between.map(stepToCancel));
-    return helps(remedy)
-      ? [{ ...remedy, title: `${remedy.title}, so that the client at the root can finish its work` }]
-      : [];
+    return this.ifItHelps(between.map(stepToCancel), 'so that the client at the root can finish its work');
   }
 
   /** Those who conflict with no holder wait only for others ahead in the queue, who have done no work under the lock. */
@@ -182,9 +166,13 @@ class Planner {
     const gates = sessionsOf(
       [...ahead].filter((node) => !isOnlyQueued(node) && node.wait?.kind === 'lock' && !node.wait.passing),
     ).filter(maySignal);
-    if (gates.length === 0) return [];
-    const remedy = this.remedy(gates.map((target) => ({ action: 'cancel', target, scope: 'queued' })));
-    return helps(remedy) ? [{ ...remedy, title: `${remedy.title}, which the others are queued behind` }] : [];
+    const steps = gates.map((target): Step => ({ action: 'cancel', target, scope: 'queued' }));
+    return this.ifItHelps(steps, 'which the others are queued behind');
+  }
+
+  private ifItHelps(steps: Step[], why: string): Remedy[] {
+    const remedy = steps.length > 0 && this.remedy(steps);
+    return remedy && helps(remedy) ? [{ ...remedy, title: `${remedy.title}, ${why}` }] : [];
   }
 
   endRoots(): Remedy[] {
@@ -227,10 +215,9 @@ class Planner {
   private spareSuspects(): Remedy[] {
     const { suspects, blocked } = this.finding;
     const title = `Find out which of ${listOf(suspects.map(fullLabel))} it is before you end any: only one of them need be in the way`;
+    const guessing = blocked.filter(({ wait }) => wait.candidates);
     const waiters = sessionsOf(
-      blocked.filter(
-        (node) => node.wait.candidates && ruleOf(node)!.cure(suspects[0]!, true) === 'cancel waiters',
-      ),
+      guessing.filter((node) => ruleOf(node)?.cure?.(suspects[0]!, true) === 'cancel waiters'),
     ).filter(maySignal);
     return [...(waiters.length > 0 ? [this.remedy(waiters.map(stepToCancel))] : []), advice(title)];
   }
@@ -242,7 +229,8 @@ class Planner {
       ...reachable<Node>(behind, (node) => (node.program ? (this.finding.behind.get(node) ?? []) : [])),
     ];
     const waiting = sessionsOf(nearest).filter(maySignal);
-    const cure = (behind[0] && ruleOf(behind[0])?.cure(root, false)) ?? 'holder';
+    const rule = behind[0] && ruleOf(behind[0]);
+    const cure = rule?.cure?.(root, false) ?? (rule && root.gone ? 'waiters' : 'holder');
     if (cure === 'none') return [];
     if (cure === 'waiters')
       return sessionsOf(nearest)
@@ -285,12 +273,8 @@ class Planner {
 
   /** `ended` are the roots, other than processes, that go with these steps. */
   private remedy(steps: Step[], ended: Node[] = [], condition = ''): Remedy {
-    const signalled = distinct(
-      steps
-        .filter(({ action }) => /^(cancel|terminate|kill)$/.test(action))
-        .map(({ target }) => target)
-        .filter(isProcess),
-    );
+    const signals = steps.filter(({ action }) => /^(cancel|terminate|kill)$/.test(action));
+    const signalled = distinct(signals.map(({ target }) => target).filter(isProcess));
     // A stopped process acts on no signal until it is resumed.
     const resumes = signalled
       .flatMap((session) => this.graph.sessionOf(session).filter((member) => member.activity === 'stopped'))
@@ -311,26 +295,13 @@ class Planner {
       (action) => `${action === 'kill' ? 'end' : action} ${listOf(targets(action).map(fullLabel))}`,
     );
     const losses = distinct([...byAction.values()].map(lossOf));
-    const actions = [...byAction.values()].flat().map(actionOf);
     // A hold that idles is a lock taken through SQL, and its transaction ends with it.
-    const isLockHold = ({ backend }: Node): boolean => backend !== undefined && isIdle(backend);
+    const lockHolds = targets('release').filter(({ backend }) => backend && isIdle(backend));
     return {
       title: capitalised(condition + phrases.join(' and ')) + (reason ? ` (${reason})` : ''),
-      commands: [...byAction].flatMap(([action, same]) =>
-        [...groupBy(same, ({ target }) => (action === 'roll back' ? target : target.instance)).values()].map(
-          commandFor,
-        ),
-      ),
-      action: actions[0] ?? null,
-      actions,
-      steps: [...byAction.values()].flat(),
+      ...toRun([...byAction.values()].flat()),
       ...freedBy(this.finding, {
-        terminated: [
-          ...ended,
-          ...targets('terminate'),
-          ...targets('kill'),
-          ...targets('release').filter(isLockHold),
-        ],
+        terminated: [...ended, ...targets('terminate'), ...targets('kill'), ...lockHolds],
         cancelled: targets('cancel'),
         resumed: [...targets('resume'), ...targets('release')],
       }),
@@ -357,11 +328,9 @@ function adviceFor(root: Node): string | null {
     return (
       root.explanation?.advice ?? 'Bring the standby back, or correct its name in the settings and reload'
     );
+  const { commands, words } = rulesOf(root.instance);
   if (root.kind === 'prepared')
-    return (
-      rulesOf(root.instance).commands.preparedAdvice(root) ??
-      (root.prepared ? null : rulesOf(root.instance).words.findPrepared)
-    );
+    return commands.preparedAdvice(root) ?? (root.prepared ? null : words.findPrepared);
   if (!isProcess(root)) return root.gone ? null : root.explanation?.advice || null;
   if (root.activity === 'in I/O') return `For ${fullLabel(root)}, ${CHECK_STORAGE}`;
   if (root.activity === 'stopped') return null;

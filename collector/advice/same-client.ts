@@ -1,7 +1,7 @@
-import { distinct, groupBy } from '../../agent/collections.js';
+import { distinct } from '../../agent/collections.js';
 import { isIdle, type LocalProcess } from '../../agent/observation/types.js';
 import { contendedKindsOf, holdsAdvisoryLock } from '../engines/locks.js';
-import { applicationOf } from '../graph/describe.js';
+import { applicationOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { isProcess, ownerOf, type Node, type Process, type Waiting } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
@@ -37,8 +37,7 @@ export function waitersBetween({ roots, behind }: FindingGraph): Process[] {
   const idle = roots.filter(isProcess).filter(({ backend }) => isIdle(backend));
   return distinct(
     idle.flatMap((root) => {
-      const chain = reachable(behind.get(root) ?? [], (node) => behind.get(node) ?? []);
-      const bySession = groupBy([...chain].filter(isProcess), ownerOf);
+      const chain = [...reachable(behind.get(root) ?? [], (node) => behind.get(node) ?? [])];
       // Those in one queue take their turns in any case.
       const standsBetween = (node: Waiting): boolean =>
         (behind.get(node) ?? []).some(
@@ -51,12 +50,10 @@ export function waitersBetween({ roots, behind }: FindingGraph): Process[] {
       const isOwn = (session: Process): boolean =>
         session.backend.process?.client?.pid === root.backend.process?.client?.pid;
       const protectsWork = holdsAdvisoryLock(root);
-      return [...bySession]
-        .filter(
-          ([session, parts]) =>
-            session !== root && (protectsWork || !isOwn(session)) && parts.some(standsBetween),
-        )
-        .map(([session]) => session);
+      const between = new Set(chain.filter(isProcess).filter(standsBetween).map(ownerOf));
+      return sessionsOf(chain).filter(
+        (session) => between.has(session) && session !== root && (protectsWork || !isOwn(session)),
+      );
     }),
   );
 }

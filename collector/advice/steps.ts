@@ -5,7 +5,7 @@ import { rulesOf } from '../engines/engines.js';
 import { holdsAdvisoryLock, mayHaveWritten } from '../engines/locks.js';
 import type { ShellSignal } from '../engines/wait-rule.js';
 import { ageOf } from '../graph/describe.js';
-import { isClientSession, isProcess, namedServerOf, type Node, type Process } from '../graph/node.js';
+import { isClientSession, isNamedServer, isProcess, type Node, type Process } from '../graph/node.js';
 import { duration, listOf } from '../text/words.js';
 
 type Action = 'cancel' | 'terminate' | 'resume' | 'release' | 'roll back' | 'kill' | 'open';
@@ -140,7 +140,7 @@ export function commandFor(steps: NonEmpty<Step>): Command {
     server: instance.server,
     database: null,
     shell: false,
-    ...(namedServerOf(instance) !== instance.server && { elsewhere: true as const }),
+    ...(!isNamedServer(instance) && { elsewhere: true as const }),
   };
   const inShell = (...texts: string[]): Command => ({ ...place, shell: true, text: texts.join('; ') });
   if (action === 'resume') return inShell(`kill -CONT ${pids.join(' ')}`);

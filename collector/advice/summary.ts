@@ -1,6 +1,6 @@
 import { distinct } from '../../agent/collections.js';
 import { rulesOf } from '../engines/engines.js';
-import { ruleOf, rulesAmong } from '../engines/wait-kinds.js';
+import { firstWords, ruleOf } from '../engines/wait-kinds.js';
 import {
   fullLabel,
   nameOf,
@@ -59,9 +59,7 @@ function summariseDeadlock(finding: FindingGraph): string {
   const clauses = cycle.slice(0, CLAUSES_SHOWN).map((node) => `${node.label} ${waitClause(node)}`);
   // Programs can close a cycle among themselves.
   if (!session) return clauses.join(', and ') + tail;
-  const particular = rulesAmong(roots)
-    .map((rule) => rule.describeDeadlock?.(finding, session))
-    .find(Boolean);
+  const particular = firstWords(roots, (rule) => rule.describeDeadlock?.(finding, session));
   return (particular ?? `${fullLabel(session)} is deadlocked with itself: ${clauses.join(', and ')}`) + tail;
 }
 
@@ -69,7 +67,7 @@ function routeOf(members: Waiting[], cycle: Node[]): string {
   if (spansServers(members)) return ' across servers';
   const across = rulesOf(members[0]!.instance).routeAcross(members);
   if (across) return ` ${across}`;
-  const through = rulesAmong(cycle).find((rule) => rule.through)?.through;
+  const through = firstWords(cycle, (rule) => rule.through);
   return through ? ` through ${through}` : '';
 }
 
@@ -80,9 +78,8 @@ function summariseBlocking(finding: FindingGraph): string {
   const sessions = sessionsOf(blocked);
   if (suspects.includes(root)) return `${fullLabel(first)} ${waitClause(first)}`;
   const particular =
-    rulesAmong(blocked)
-      .map((rule) => rule.describeWhole?.(finding))
-      .find(Boolean) ?? ruleOf(first)?.describeBlocking?.(finding, first);
+    firstWords(blocked, (rule) => rule.describeWhole?.(finding)) ??
+    ruleOf(first)?.describeBlocking?.(finding, first);
   if (particular) return particular;
   if (kind === 'orphaned') {
     return `${fullLabel(first)} waits in vain, because ${root.label} ${predicateOf(root)}${sessions.length > 1 ? `; ${count(sessions.length, 'session')} are stuck` : ''}`;

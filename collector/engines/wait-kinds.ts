@@ -77,6 +77,12 @@ export function rulesAmong(nodes: Node[]): WaitRule[] {
     .reverse();
 }
 
+/** The words of the first of those rules that has any. */
+export const firstWords = (
+  nodes: Node[],
+  wordsOf: (rule: WaitRule) => string | null | undefined,
+): string | undefined => rulesAmong(nodes).map(wordsOf).find(Boolean) ?? undefined;
+
 /** What one waiter of each kind among these has to say. */
 export const wordsAmong = (nodes: Waiting[], part: 'hint' | 'moreRoom'): string[] =>
   [...groupBy(nodes, ruleOf)].flatMap(([rule, [waiter]]) => rule?.[part]?.(waiter) ?? []);

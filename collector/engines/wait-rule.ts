@@ -27,21 +27,24 @@ export interface QueueRule {
 
 /** All that waitgraph knows about one kind of wait. */
 export interface WaitRule {
-  /** The wait events that stand for it. */
-  events: EventTable<unknown> | null;
   /** Gives processes their waits. A wait's `what` is how it reads in a sentence. */
   find: Partial<Record<(typeof PASSES)[number], (graph: WaitGraph) => void>>;
   /** Whether it is enough that its target goes on, or that target's transaction must end. */
   endsOn: 'progress' | 'commit';
   /** The engine's deadlock detectors that follow it. With none, the engine never ends a cycle through it. */
   seenBy: ('local detector' | 'global detector')[];
-  /** Completes "… wait for each other", where a cycle through this wait would surprise. */
-  through: string | null;
-  /** What to do about a root that this wait leads to. A suspect is one of several candidates. */
-  cure(root: Node, isSuspect: boolean): Cure;
-  /** How to keep a deadlock through it from happening again. */
-  prevention(deadlock: FindingGraph): string | null;
 
+  /** The wait events that stand for it. */
+  events?: EventTable<unknown>;
+  /**
+   * What to do about a root that this wait leads to. Without it the root is ended, or the waiters if the root is gone.
+   * A suspect is one of several candidates, and is never ended.
+   */
+  cure?(root: Node, isSuspect: boolean): Cure;
+  /** How to keep a deadlock through it from happening again. */
+  prevention?(deadlock: FindingGraph): string | null;
+  /** Completes "… wait for each other", where a cycle through this wait would surprise. */
+  through?: string;
   /** Replaces the plain words for one session that is deadlocked with itself. */
   describeDeadlock?(deadlock: FindingGraph, session: Process): string | null;
   /** Replaces the plain words for a finding whose root `waiter` waits for. */
@@ -61,7 +64,3 @@ export interface WaitRule {
   /** A process in this wait may not act on a signal. */
   ignoresSignals?: true;
 }
-
-export const endHolder = (root: Node, isSuspect: boolean): Cure =>
-  isSuspect ? 'none' : root.gone ? 'waiters' : 'holder';
-export const noPrevention = (): null => null;

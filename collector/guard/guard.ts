@@ -5,6 +5,7 @@ import { rulesOf } from '../engines/engines.js';
 import { ageOf, nameOf } from '../graph/describe.js';
 import { isProcess, ownerOf, type Node } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
+import { inSameState } from '../graph/wait-graph.js';
 import { count, duration } from '../text/words.js';
 import { findingOf, type Incident } from '../tracker/incidents.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
@@ -121,13 +122,10 @@ export class Guard {
 
   private async signal(choice: Choice): Promise<[Outcome, string?]> {
     if (this.options.dryRun) return ['dry-run'];
+    const { target, rule, support } = choice;
     try {
-      const wasSent = await this.monitor.signal(
-        choice.target,
-        choice.rule.action,
-        undefined,
-        choice.support.preconditionsOf(choice.target, recheckOf(choice)),
-      );
+      const preconditions = support.preconditionsOf(target, recheckOf(choice));
+      const wasSent = await this.monitor.signal(target, rule.action, undefined, preconditions);
       return wasSent ? ['done'] : ['missed', 'it has ended or moved on'];
     } catch (error) {
       return error instanceof RefusedError
@@ -143,9 +141,7 @@ const seemsNamed = (rule: GuardRule, backend: Backend, { application, nameDoubt 
 
 /** A busy transaction is idle between any two of its statements. */
 const hasStateLasted = ({ patterns, forMillis }: GuardRule, node: ClientSession): boolean =>
-  !patterns.state ||
-  (node.backend.stateChangedAt === node.earlier?.stateChangedAt &&
-    (ageOf(node, node.backend.stateChangedAt) ?? -1) >= forMillis);
+  !patterns.state || (inSameState(node) && (ageOf(node, node.backend.stateChangedAt) ?? -1) >= forMillis);
 
 function objectionTo(rule: GuardRule, target: ClientSession, client: Client): string | undefined {
   if (rule.patterns.application && client.nameDoubt) return client.nameDoubt;

@@ -1,8 +1,8 @@
-import { groupBy } from '../../agent/collections.js';
+import { largestGroups } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { freeSlotsOf, takesSlot } from '../graph/connection-slots.js';
-import { namedServerOf } from '../graph/node.js';
+import { isNamedServer } from '../graph/node.js';
 import { listOf } from '../text/words.js';
 import { clientNameOf } from './exhausted-pools.js';
 import type { NoticeCheck } from './notice.js';
@@ -13,15 +13,9 @@ const LAST_SHARE = 0.1;
 export const connectionSlots: NoticeCheck = ({ graph }) =>
   graph.now.instances.flatMap((instance) => {
     const [slots, free] = [instance.connectionSlots, freeSlotsOf(instance)];
-    if (
-      !slots ||
-      free === undefined ||
-      free > slots * LAST_SHARE ||
-      namedServerOf(instance) !== instance.server
-    )
-      return [];
+    if (!slots || free === undefined || free > slots * LAST_SHARE || !isNamedServer(instance)) return [];
     const sessions = graph.processesOf(instance).filter(({ backend, owner }) => !owner && takesSlot(backend));
-    const clients = [...groupBy(sessions, clientNameOf)].sort((a, b) => b[1].length - a[1].length);
+    const clients = largestGroups(sessions, clientNameOf);
     const shares = clients.map(([name, own]) => {
       const idle = own.filter(({ backend }) => isIdle(backend)).length;
       return `${name} has ${own.length}${idle > 0 ? ` (${idle} idle)` : ''}`;

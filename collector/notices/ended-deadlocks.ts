@@ -25,13 +25,11 @@ export const endedDeadlocks: NoticeCheck = ({ recentDeadlocks }) => {
   const total = recentDeadlocks.reduce((sum, ended) => sum + ended.count, 0);
   if (total === 0) return [];
   const databases = listOf(distinct(recentDeadlocks.map(({ database }) => database)));
-  return [
-    {
-      kind: 'ended-deadlocks',
-      nodes: [],
-      summary: `The server has ended ${count(total, 'deadlock')} in the last minute, in database ${databases}.`,
-      advice:
-        "Each failed one statement. The server's log has the statements; taking locks in one order prevents it.",
-    },
-  ];
+  return {
+    kind: 'ended-deadlocks',
+    nodes: [],
+    summary: `The server has ended ${count(total, 'deadlock')} in the last minute, in database ${databases}.`,
+    advice:
+      "Each failed one statement. The server's log has the statements; taking locks in one order prevents it.",
+  };
 };

@@ -5,7 +5,7 @@ import { takesSlot } from '../graph/connection-slots.js';
 import { ageOf } from '../graph/describe.js';
 import type { Process } from '../graph/node.js';
 import { count, duration } from '../text/words.js';
-import { olderThan, type NoticeCheck } from './notice.js';
+import { idlesInTransaction, olderThan, type NoticeCheck } from './notice.js';
 
 /** Fewer than these are more likely forgotten transactions than a pool. */
 const SMALLEST_POOL = 3;
@@ -19,21 +19,13 @@ export function clientNameOf(node: Process): string {
 
 /** A pool inside an application queues where no server can see it. All that shows is that none of its connections is free. */
 export const exhaustedPools: NoticeCheck = ({ graph, sessions, stuckAfterMillis }) => {
-  const idle = new Set(
-    olderThan(
-      stuckAfterMillis,
-      sessions.filter(
-        ({ activity, backend, earlier, pooled, instance }) =>
-          activity === 'idle in transaction' &&
-          backend.stateChangedAt === earlier?.stateChangedAt &&
-          // A pool that we see speaks for itself, and each shell is a client of its own.
-          !pooled &&
-          !backend.hold &&
-          backend.application !== rulesOf(instance).words.shell,
-      ),
-      ({ backend }) => backend.stateChangedAt,
-    ),
-  );
+  // A pool that we see speaks for itself, and each shell is a client of its own.
+  const candidates = sessions
+    .filter(idlesInTransaction)
+    .filter(
+      ({ backend, pooled, instance }) => !pooled && backend.application !== rulesOf(instance).words.shell,
+    );
+  const idle = new Set(olderThan(stuckAfterMillis, candidates, ({ backend }) => backend.stateChangedAt));
   if (idle.size < SMALLEST_POOL) return [];
   const clients = groupBy(
     graph.processes.filter(({ backend, owner }) => !owner && takesSlot(backend)),
@@ -46,12 +38,10 @@ export const exhaustedPools: NoticeCheck = ({ graph, sessions, stuckAfterMillis 
   if (!worst) return [];
   const millis = Math.min(...worst.map((node) => ageOf(node, node.backend.stateChangedAt)!));
   const others = full.length > 1 ? ` The same goes for ${count(full.length - 1, 'other client')}.` : '';
-  return [
-    {
-      kind: 'pool-exhausted',
-      nodes: full.flat(),
-      summary: `All ${worst.length} sessions of ${clientNameOf(worst[0])} have idled in transactions for ${duration(millis)}, so its pool may be exhausted.${others}`,
-      advice: `If each transaction waits for a second connection, the application has deadlocked itself: terminate one session to let the others go on, and have each request use one connection. ${rulesOf(worst[0].instance).words.noticeAdvice['pool-exhausted']}`,
-    },
-  ];
+  return {
+    kind: 'pool-exhausted',
+    nodes: full.flat(),
+    summary: `All ${worst.length} sessions of ${clientNameOf(worst[0])} have idled in transactions for ${duration(millis)}, so its pool may be exhausted.${others}`,
+    advice: `If each transaction waits for a second connection, the application has deadlocked itself: terminate one session to let the others go on, and have each request use one connection. ${rulesOf(worst[0].instance).words.noticeAdvice['pool-exhausted']}`,
+  };
 };

@@ -5,7 +5,7 @@ import { preparedNodesOf } from '../graph/lock-owners.js';
 import type { Node } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { capitalised } from '../text/words.js';
-import { olderThan, othersToo, type NoticeCheck } from './notice.js';
+import { idlesInTransaction, olderThan, othersToo, type NoticeCheck } from './notice.js';
 
 /** A part of a two-phase commit that is still going on belongs to the session that commits. */
 function isLeftAlone(graph: WaitGraph, prepared: Node): boolean {
@@ -16,18 +16,12 @@ function isLeftAlone(graph: WaitGraph, prepared: Node): boolean {
 const holdingsOf = (node: Node): string | undefined => rulesOf(node.instance).words.holdingsOf(node);
 
 export const idleTransactions: NoticeCheck = ({ graph, sessions, stuckAfterMillis }) => {
-  const idle = sessions.filter(
-    ({ activity, backend, earlier }) =>
-      activity === 'idle in transaction' &&
-      !backend.hold &&
-      backend.stateChangedAt === earlier?.stateChangedAt,
-  );
   const prepared = graph.now.instances
     .flatMap((instance) => preparedNodesOf(graph, instance))
     .filter(({ contended }) => !contended);
   const nodes = olderThan(
     stuckAfterMillis,
-    [...idle, ...prepared],
+    [...sessions.filter(idlesInTransaction), ...prepared],
     (node) => node.backend?.stateChangedAt ?? node.prepared?.preparedAt,
   ).filter((node) => holdingsOf(node) && (node.backend ?? isLeftAlone(graph, node)));
   const [oldest] = nodes;
@@ -35,14 +29,12 @@ export const idleTransactions: NoticeCheck = ({ graph, sessions, stuckAfterMilli
   const { commands, words } = rulesOf(oldest.instance);
   const advice =
     (oldest.prepared && commands.preparedAdvice(oldest)) ?? words.noticeAdvice['idle-transaction'];
-  return [
-    {
-      kind: 'idle-transaction',
-      nodes,
-      summary: capitalised(
-        `${nameOf(oldest)} ${predicateOf(oldest)} and holds ${holdingsOf(oldest)}. Nobody waits for it now.${othersToo(nodes, 'transaction', 'idled')}`,
-      ),
-      advice: `The next statement that conflicts will wait for it. ${advice}.`,
-    },
-  ];
+  return {
+    kind: 'idle-transaction',
+    nodes,
+    summary: capitalised(
+      `${nameOf(oldest)} ${predicateOf(oldest)} and holds ${holdingsOf(oldest)}. Nobody waits for it now.${othersToo(nodes, 'transaction', 'idled')}`,
+    ),
+    advice: `The next statement that conflicts will wait for it. ${advice}.`,
+  };
 };

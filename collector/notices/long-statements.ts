@@ -10,16 +10,11 @@ export const longStatements: NoticeCheck = ({ graph, sessions, stuckAfterMillis 
   const [oldest] = nodes;
   if (!oldest) return [];
   const age = duration(ageOf(oldest, oldest.backend.queryStartedAt)!);
-  const work = busyWith(
-    oldest,
-    graph.processes.filter(({ owner }) => owner === oldest),
-  );
-  return [
-    {
-      kind: 'long-statement',
-      nodes,
-      summary: `${nameOf(oldest)} has run a statement for ${age}: it is ${work}.${othersToo(nodes, 'statement', 'run')}`,
-      advice: null,
-    },
-  ];
+  const parts = graph.processes.filter(({ owner }) => owner === oldest);
+  return {
+    kind: 'long-statement',
+    nodes,
+    summary: `${nameOf(oldest)} has run a statement for ${age}: it is ${busyWith(oldest, parts)}.${othersToo(nodes, 'statement', 'run')}`,
+    advice: null,
+  };
 };

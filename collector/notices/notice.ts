@@ -1,6 +1,6 @@
 import { ageOf } from '../graph/describe.js';
 import type { Node, Process } from '../graph/node.js';
-import type { WaitGraph } from '../graph/wait-graph.js';
+import { inSameState, type WaitGraph } from '../graph/wait-graph.js';
 import { count } from '../text/words.js';
 import type { CrowdMemory } from './crowds.js';
 
@@ -42,13 +42,17 @@ export interface NoticeContext {
   stuckAfterMillis: number;
 }
 
-export type NoticeCheck = (context: NoticeContext) => Notice[];
+export type NoticeCheck = (context: NoticeContext) => Notice | Notice[];
 
 const SHOWN_MILLIS = 60_000;
 
 /** What has happened of late, and still gets its notice. */
 export const recent = <T extends { at: number }>(happenings: T[], now: number): T[] =>
   happenings.filter(({ at }) => now - at < SHOWN_MILLIS);
+
+/** In both looks, and not because it is held. */
+export const idlesInTransaction = (node: Process): boolean =>
+  node.activity === 'idle in transaction' && inSameState(node) && !node.backend.hold;
 
 /** Those whose age has reached the limit, the oldest first. */
 export function olderThan<T extends Node>(

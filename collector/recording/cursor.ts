@@ -1,4 +1,5 @@
 import { largest } from '../../agent/collections.js';
+import type { Look } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import { ALL_TIME } from '../activity/account.js';
 import { ageOf } from '../graph/describe.js';
@@ -12,9 +13,9 @@ import type { Skimmer } from './skimmer.js';
 
 /**
  * The age of a wait that the server does not date comes from having watched it, so a seek judges the looks
- * that lead up to its goal: from before the finding and its blockers' transactions began, as far as these limits allow.
+ * that lead up to its goal: from before the finding and its blockers' transactions began, as far as is affordable.
  */
-const LEAD_IN = { usual: 30, ofFinding: 600, most: 3600, bytes: 32 * 2 ** 20 };
+const LEAD_IN = { usual: 30, ofFinding: 600 };
 
 /** A place in a recording, and today's verdict on it. */
 export class Cursor {
@@ -60,11 +61,7 @@ export class Cursor {
     const { recording } = this;
     const index = Math.max(0, Math.min(recording.looks - 1, wanted));
     const run = recording.marked.find(({ first, last }) => first <= index && index <= last);
-    const affordable = Math.max(
-      1,
-      Math.min(LEAD_IN.most, Math.floor(LEAD_IN.bytes / recording.bytesOfLook(index))),
-    );
-    const earliest = Math.max(0, index - affordable);
+    const earliest = Math.max(0, index - Math.max(1, recording.affordableLooks(index)));
     const from = Math.max(earliest, index - LEAD_IN.ofFinding, (run?.first ?? index) - LEAD_IN.usual);
     if (this.index < from || this.index > index) this.restartAt(from);
     while (this.index < index && this.step());
@@ -114,10 +111,9 @@ export function* judgeAll(
   let hasBegun = false;
   const first = recording.lookAt(from);
   const leadIn = first && new Cursor(recording, stuckAfterMillis, first).judgedFrom;
-  for (const entry of recording.entries(
-    leadIn,
-    (index, look) => !hasBegun || !skimmer || skimmer.wants(index, look),
-  )) {
+  const isWanted = (index: number, look: Look): boolean =>
+    !hasBegun || !skimmer || skimmer.wants(index, look);
+  for (const entry of recording.entries(leadIn, isWanted)) {
     if (entry.kind === 'events') {
       if (hasBegun) yield entry;
       continue;

@@ -8,11 +8,6 @@ export const FIRST_LINE = Buffer.from(`${SIGNATURE}${FORMAT}\n`);
 
 export const KIND = { header: 0x48, whole: 0x4c, change: 0x43, events: 0x45, gap: 0x47 };
 
-export interface Header {
-  /** Shared by the rotated parts of one recording. */
-  id: string;
-}
-
 export interface FileFrame {
   kind: number;
   /** On a look: the recorder saw a finding in it. */

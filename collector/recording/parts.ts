@@ -2,22 +2,14 @@ import { closeSync, constants, fstatSync, openSync, readdirSync, readSync } from
 import { basename, dirname } from 'node:path';
 import { getSystemErrorMap } from 'node:util';
 import { InputError, messageOf } from '../../agent/errors.js';
-import {
-  FIRST_LINE,
-  FORMAT,
-  HEAD_BYTES,
-  KIND,
-  readFrames,
-  readPastDamage,
-  SIGNATURE,
-  type Header,
-} from './format.js';
+import { FIRST_LINE, FORMAT, HEAD_BYTES, KIND, readFrames, readPastDamage, SIGNATURE } from './format.js';
 
 /** One open file of a recording. */
 export interface Part {
   path: string;
   fd: number;
   size: number;
+  /** Shared by the rotated parts of one recording. */
   id: string;
   /** Where its entries start. */
   start: number;
@@ -70,7 +62,7 @@ export function openPart(path: string): Part {
 
 function idIn(body: Buffer): string | undefined {
   try {
-    const { id } = JSON.parse(body.toString()) as Partial<Header>;
+    const { id } = JSON.parse(body.toString()) as { id?: unknown };
     return typeof id === 'string' ? id : undefined;
   } catch {
     return undefined;

@@ -34,6 +34,9 @@ export interface Run {
   last: number;
 }
 
+/** How far back a jump reads, so that it answers in about a second. The bytes are of JSON. */
+const REACH = { looks: 3600, bytes: 32 * 2 ** 20 };
+
 const eventsSchema = probeEventSchema.array();
 const eventsIn = ({ body }: FileFrame): ProbeEvent[] =>
   parseWith(eventsSchema, new BlockCodec().unpack(body), 'list of events');
@@ -85,14 +88,14 @@ export class Recording {
     return Math.max(0, index);
   }
 
-  /** Roughly how much JSON a look there is. */
-  bytesOfLook(index: number): number {
+  /** How many looks of the size that they have there a jump may read. */
+  affordableLooks(index: number): number {
     const { part, start, end } = this.blocks[this.blockOf(index)]!;
     const [frame] = readFrames(part.fd, start, end);
     if (!frame) throw changedWhileRead(part);
     const codec = new BlockCodec();
     this.checked(part, index, () => codec.unpack(frame.body));
-    return codec.bytes;
+    return Math.min(REACH.looks, Math.floor(REACH.bytes / codec.bytes));
   }
 
   /** Checking a look costs more than reading past it, so one that is not wanted is only decoded. */

@@ -3,8 +3,6 @@ import { Tracker } from '../tracker/tracker.js';
 import { linked } from '../verdict/plain.js';
 import type { Entry, Recording } from './reader.js';
 
-/** How far back a jump reads, so that it answers in about a second. */
-const REACH = { looks: 3600, bytes: 32 * 2 ** 20 };
 /** Further back than this, the account has merged its looks. */
 const STEPS_BACK = 300;
 
@@ -24,10 +22,7 @@ export class RecalledTime {
   /** The account may also hold later looks. */
   upTo(index: number): TimeAccount {
     if (index === this.last) return this.account;
-    const reach = Math.max(
-      2,
-      Math.min(REACH.looks, Math.floor(REACH.bytes / this.recording.bytesOfLook(index))),
-    );
+    const reach = Math.max(2, this.recording.affordableLooks(index));
     const from = Math.max(0, index - reach);
     const isNear =
       from <= this.last && index >= this.last - STEPS_BACK && this.first <= Math.max(0, index - reach / 2);

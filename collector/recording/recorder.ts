@@ -1,5 +1,6 @@
 import type { Look } from '../../agent/observation/types.js';
 import type { Verdict } from '../verdict/plain.js';
+import { isSerious } from '../verdict/verdict.js';
 import { abridged, mayBeAbridged } from './abridge.js';
 import { Backlog } from './backlog.js';
 import { Encoder, type Encoded } from './encoder.js';
@@ -64,7 +65,7 @@ export class Recorder {
 
   private encode(look: Look, findings: Verdict['findings']): void {
     const time = look.takenAt;
-    if (this.aroundMillis !== undefined && findings.some(({ stuck, kind }) => stuck || kind === 'deadlock')) {
+    if (this.aroundMillis !== undefined && findings.some(isSerious)) {
       this.writeUntil = time + this.aroundMillis;
       if (this.backlog.hasForgotten) this.writer.writeGap(time);
       for (const frame of this.backlog.take()) this.writer.write(frame);

@@ -11,7 +11,7 @@ import {
 } from 'node:fs';
 import { codeOf, InputError } from '../../agent/errors.js';
 import type { Encoded } from './encoder.js';
-import { FIRST_LINE, frameBytes, KIND, readPastDamage, type Header } from './format.js';
+import { FIRST_LINE, frameBytes, KIND, readPastDamage } from './format.js';
 import { lockRecording } from './lock.js';
 import { earlierParts, openPart, partNumbers, partPath, reasonOf, type Part } from './parts.js';
 
@@ -121,14 +121,11 @@ export class Writer {
   /** A new, locked file with its header, or none at all. */
   private begin(path: string): number {
     const fd = openSync(path, 'ax', OWNER_ONLY);
-    const header: Header = { id: this.id };
-    const body = Buffer.from(JSON.stringify(header));
+    const body = Buffer.from(JSON.stringify({ id: this.id }));
+    const header = frameBytes({ kind: KIND.header, marked: false, time: Date.now(), body });
     try {
       lockRecording(fd, path);
-      writeFileSync(
-        fd,
-        Buffer.concat([FIRST_LINE, frameBytes({ kind: KIND.header, marked: false, time: Date.now(), body })]),
-      );
+      writeFileSync(fd, Buffer.concat([FIRST_LINE, header]));
       return fd;
     } catch (error) {
       closeSync(fd);

@@ -1,4 +1,4 @@
-import { distinct, groupBy } from '../../agent/collections.js';
+import { distinct, groupBy, largestGroups, type NonEmpty } from '../../agent/collections.js';
 import type { Frame, Stack } from '../../agent/host/stacks/stack-schema.js';
 import { rulesOf } from '../engines/engines.js';
 import { ownerOf, type Node } from '../graph/node.js';
@@ -52,16 +52,9 @@ export function summariseStacks(verdict: LinkedVerdict, stacks: Map<Node, Stack>
   const taken = all.filter((one) => 'frames' in one);
   const refused = all.filter((one) => 'refusal' in one);
   const framesOf = new Map(taken.map(({ node, frames }) => [node, frames]));
-  const equal = groupBy(taken, ({ frames }) => frames.map(frameName).join('\n'));
+  const equal = largestGroups(taken, ({ frames }) => frames.map(frameName).join('\n'));
   return {
-    groups: [...equal.values()]
-      .map((same) =>
-        groupOf(
-          same.map(({ node }) => node),
-          same[0].frames,
-        ),
-      )
-      .sort((a, b) => b.nodes.length - a.nodes.length),
+    groups: equal.map(([, same]) => groupOf(same)),
     refusals: [...groupBy(refused, ({ refusal }) => refusal)].map(([reason, same]) => ({
       reason,
       nodes: same.map(({ node }) => node),
@@ -78,8 +71,10 @@ export function summariseStacks(verdict: LinkedVerdict, stacks: Map<Node, Stack>
 export const frameName = ({ name, file, offset }: Frame): string =>
   name ?? (offset === null ? '?' : `${file}+0x${offset.toString(16)}`);
 
-function groupOf(nodes: Node[], frames: Frame[]): StackGroup {
-  const landmarks = rulesOf(nodes[0]!.instance).stacks?.landmarks ?? [];
+function groupOf(same: NonEmpty<{ node: Node; frames: Frame[] }>): StackGroup {
+  const [{ node: first, frames }] = same;
+  const nodes = same.map(({ node }) => node);
+  const landmarks = rulesOf(first.instance).stacks?.landmarks ?? [];
   const telling =
     frames.find(({ name }) => name && landmarks.includes(name)) ??
     frames.find(({ name, isOwn }) => isOwn && name && !PLUMBING.test(name)) ??

@@ -1,4 +1,4 @@
-import { distinct, groupBy, remember, type NonEmpty } from '../../agent/collections.js';
+import { distinct, groupBy, largestGroups, remember, type NonEmpty } from '../../agent/collections.js';
 import { advice } from '../advice/remedies.js';
 import { ruleOf } from '../engines/wait-kinds.js';
 import type { QueueRule } from '../engines/wait-rule.js';
@@ -170,16 +170,14 @@ function contentionOf(
   };
   const isAhead = lastedMillis < CONTENDED_MILLIS && waitMillis >= CONTENDED_MILLIS;
   return {
-    ...{
-      kind: 'contended',
-      key: `contended ${key}`,
-      queue,
-      blocked,
-      roots: [],
-      cycle: [],
-      suspects: [],
-      behind: new Map(),
-    },
+    kind: 'contended',
+    key: `contended ${key}`,
+    queue,
+    blocked,
+    roots: [],
+    cycle: [],
+    suspects: [],
+    behind: new Map(),
     summary: summaryOf(queue, rule.noun),
     engineResponse: null,
     hints: [
@@ -198,10 +196,9 @@ function groupByStatement(sessions: Node[]): StatementGroup[] {
   const shapes = new Map<string, string>();
   const queryOf = ({ backend }: Node): string => backend?.query ?? '';
   const shape = (node: Node): string => remember(shapes, queryOf(node), () => shapeOf(queryOf(node)));
-  return [...groupBy(sessions, (node) => `${applicationOf(node)} ${shape(node)}`).values()]
-    .sort((a, b) => b.length - a.length)
+  return largestGroups(sessions, (node) => `${applicationOf(node)} ${shape(node)}`)
     .slice(0, GROUPS_SHOWN)
-    .map((same) => ({
+    .map(([, same]) => ({
       statement: [shape(same[0]), ...commonestTags(same.map(queryOf))].join(' '),
       application: applicationOf(same[0]),
       sessions: same.length,
@@ -214,8 +211,7 @@ function commonestTags(queries: string[]): string[] {
     .filter((query) => query.includes('/*'))
     .flatMap((query) => [...tokens(redactKeepingTags(query))])
     .filter(({ kind, text }) => kind === 'comment' && codeTagsIn(text).length > 0);
-  return [...groupBy(comments, ({ text }) => text)]
-    .sort((a, b) => b[1].length - a[1].length)
+  return largestGroups(comments, ({ text }) => text)
     .slice(0, TAGS_SHOWN)
     .map(([text]) => text);
 }

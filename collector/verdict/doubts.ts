@@ -57,7 +57,6 @@ export function possibleTurnOf(holder: Node, waiters: Waiting[], wholeQueue: Wai
     isSameStatement && !isIdle(backend) ? 0 : ageOf(holder, backend.stateChangedAt)!,
   );
   // A writer may have taken a row without queueing for it, from under older waiters.
-
   return Math.max(joinedMillis, isRow ? largest(queued) : 0) - turnMillis >= SHORTEST_TURN_MILLIS
     ? turnMillis
     : undefined;
@@ -78,13 +77,8 @@ export function mayHaveMissedQueue(graph: WaitGraph): boolean {
   const isEmpty = !graph.processes.some(wantedLock);
   return graph.processes.some((node) => {
     const { earlier, instance } = node;
-    if (
-      hasWait(node) &&
-      isLockWaiter(node) &&
-      node.wait.passing &&
-      timeInQueue(node).millis >= CONTENDED_MILLIS
-    )
-      return true;
+    const isPassing = hasWait(node) && isLockWaiter(node) && node.wait.passing;
+    if (isPassing && timeInQueue(node).millis >= CONTENDED_MILLIS) return true;
     if (!earlier || instance.lockSummary || (ageOf(node, earlier.queryStartedAt) ?? 0) < CONTENDED_MILLIS)
       return false;
     const then = { ...node, backend: earlier, earlier: node.backend, instance: graph.earlier(instance)! };

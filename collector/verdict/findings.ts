@@ -16,7 +16,7 @@ import { QueueMemory } from './contention.js';
 import { isAwake, mayHaveMissedQueue, mayHaveMissedTry } from './doubts.js';
 import { longestWait, restingMillisOf, RootMemory, type Age } from './roots.js';
 import { statusOfFinding } from './status.js';
-import type { Finding, Status } from './verdict.js';
+import { isSerious, type Finding, type Status } from './verdict.js';
 
 const RETRIED = 'Its waiters give up and come back, so no one wait looks long.';
 /** A root that has rested for less than this is busy, whatever the user counts as stuck. */
@@ -74,7 +74,7 @@ export class FindingWriter {
     // What is known to be stuck is not kept waiting.
     this.isInDoubt =
       (!this.last && findings.some((finding) => isPartlyAwake(graph, finding))) ||
-      ((doubtful > 0 || mayHaveMissed) && !findings.some(({ kind, stuck }) => stuck || kind === 'deadlock'));
+      ((doubtful > 0 || mayHaveMissed) && !findings.some(isSerious));
     return (this.last = findings);
   }
 
@@ -110,26 +110,21 @@ export class FindingWriter {
   }
 
   /** A look that falls on a turn may find some of a queue's waiters back in it, and must not take those for all. */
-  private isCaughtAtTurn({ nodes }: WaitGraph, { key, queue }: Finding): boolean {
+  private isCaughtAtTurn(graph: WaitGraph, { key, queue }: Finding): boolean {
     const before = queue && this.last?.find((finding) => finding.key === key && !finding.paused);
-    const awake = before?.blocked.flatMap(({ id }) => nodes.get(id) ?? []).filter(isAwake) ?? [];
-    return awake.length > Math.max(1, AWAKE_SHARE * (before?.blocked.length ?? 0));
+    return before !== undefined && showsTurn(nowAwake(graph, before.blocked), before.blocked);
   }
 
   /** At each turn of a row, all its waiters wake for a moment. A look that falls on that moment does not end their queue. */
-  private betweenTurns({ nodes }: WaitGraph, present: Finding[]): Finding[] {
+  private betweenTurns(graph: WaitGraph, present: Finding[]): Finding[] {
     const queues = this.last?.filter(({ kind, paused }) => kind === 'contended' && !paused) ?? [];
     const shown = new Set(present.flatMap(({ blocked }) => blocked.map(({ id }) => id)));
-    const isStillThere = ({ id }: Node): boolean => {
-      const node = nodes.get(id);
-      return node !== undefined && isAwake(node);
-    };
     return queues
       .filter(
         ({ key, blocked }) =>
           !present.some((finding) => finding.key === key) &&
           !blocked.some(({ id }) => shown.has(id)) &&
-          blocked.some(isStillThere),
+          nowAwake(graph, blocked).length > 0,
       )
       .map((finding) => ({ ...finding, paused: true }));
   }
@@ -188,11 +183,15 @@ export class FindingWriter {
   }
 }
 
+const nowAwake = ({ nodes }: WaitGraph, formerWaiters: Node[]): Node[] =>
+  formerWaiters.flatMap(({ id }) => nodes.get(id) ?? []).filter(isAwake);
+
+const showsTurn = (awake: Node[], queue: Node[]): boolean =>
+  awake.length > Math.max(1, AWAKE_SHARE * queue.length);
+
 /** With no earlier finding to compare, a queue caught at a turn shows in the waiters of the look before who are awake. */
 const isPartlyAwake = ({ processes }: WaitGraph, { queue, blocked }: Finding): boolean =>
-  queue !== undefined &&
-  processes.filter((node) => hadWaited(node) && isAwake(node)).length >
-    Math.max(1, AWAKE_SHARE * blocked.length);
+  queue !== undefined && showsTurn(processes.filter(hadWaited).filter(isAwake), blocked);
 
 /** All who wait, and all that they wait for. */
 export const waitersIn = ({ processes, queuedClients }: WaitGraph): Node[] => [

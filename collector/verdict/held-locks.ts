@@ -19,14 +19,16 @@ export interface HeldLock {
   queue: { waiter: Node; mode: string }[];
 }
 
-function heldFor(holder: Node, lock: Lock | LockGroup): number | null {
+function heldBy(
+  holder: Node,
+  lock: Lock | LockGroup,
+  object: string,
+  queue: HeldLock['queue'] = [],
+): HeldLock {
   const { backend, prepared } = holder;
-  return ageOf(
-    holder,
-    (lockKindOf(holder, lock) === 'advisory' ? null : backend?.transactionStartedAt) ??
-      backend?.startedAt ??
-      prepared?.preparedAt,
-  );
+  const transaction = lockKindOf(holder, lock) === 'advisory' ? null : backend?.transactionStartedAt;
+  const ageMillis = ageOf(holder, transaction ?? backend?.startedAt ?? prepared?.preparedAt);
+  return { holder, object, mode: lock.mode, ageMillis, queue };
 }
 
 const strengthOf = ({ holder, mode }: HeldLock): number => rulesOf(holder.instance).locks.modes.indexOf(mode);
@@ -47,34 +49,19 @@ export function heldLocks({ instances, nodes, background }: LinkedVerdict): Held
         return [tag, { queue, byMode: [...groupBy(queue, ({ mode }) => mode)] }];
       }),
     );
-    const groups = (instance.lockSummary?.groups ?? []).map((group): HeldLock => {
-      const holder = ownerOfLock(group);
-      return {
-        holder,
-        object: describeGroup(group),
-        mode: group.mode,
-        isGroup: true,
-        ageMillis: heldFor(holder, group),
-        queue: [],
-      };
-    });
-    const listed = instance.locks.flatMap((lock): HeldLock[] => {
+    const groups = (instance.lockSummary?.groups ?? []).map((group): HeldLock => ({
+      ...heldBy(ownerOfLock(group), group, describeGroup(group)),
+      isGroup: true,
+    }));
+    const listed = instance.locks.flatMap((lock) => {
       if (!lock.granted) return [];
       const holder = ownerOfLock(lock);
       const waiters = queues.get(lock.tag);
       const inTheWay = waiters?.byMode.some(
         ([mode, same]) => locks.conflicts(mode, lock.mode) && same.some(({ waiter }) => waiter !== holder),
       );
-      if (!inTheWay && locks.isOwnIdentity(lock)) return [];
-      return [
-        {
-          holder,
-          object: lock.object,
-          mode: lock.mode,
-          ageMillis: heldFor(holder, lock),
-          queue: waiters && inTheWay ? waiters.queue : [],
-        },
-      ];
+      if (inTheWay) return heldBy(holder, lock, lock.object, waiters?.queue);
+      return locks.isOwnIdentity(lock) ? [] : heldBy(holder, lock, lock.object);
     });
     return [...groups, ...listed];
   });

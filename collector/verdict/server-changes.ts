@@ -1,5 +1,5 @@
 import type { Instance, Look } from '../../agent/observation/types.js';
-import { namedServerOf } from '../graph/node.js';
+import { isNamedServer } from '../graph/node.js';
 import type { ServerChange } from '../notices/notice.js';
 import { duration } from '../text/words.js';
 
@@ -56,7 +56,7 @@ export class ServerMemory {
   private named: string[] = [];
 
   next({ instances, takenAt }: Look): ServerChange[] {
-    const named = instances.filter((each) => namedServerOf(each) === each.server).map(({ server }) => server);
+    const named = instances.filter(isNamedServer).map(({ server }) => server);
     // A server that is named with several hosts is listed under the one that answers.
     const left = this.named.filter((server) => !named.includes(server));
     const earlier = this.sightings;

@@ -8,14 +8,8 @@ type Evidence = Pick<
 >;
 
 /** It never sounds all clear while something may be hidden. */
-export function statusOf({
-  findings,
-  notices,
-  blindSpots,
-  waiting,
-  instances,
-  confirmed,
-}: Evidence): Pick<LinkedVerdict, 'status' | 'headline'> {
+export function statusOf(evidence: Evidence): Pick<LinkedVerdict, 'status' | 'headline'> {
+  const { findings, notices, blindSpots, waiting, instances, confirmed } = evidence;
   const [worst] = findings;
   if (worst) {
     const more = findings.length > 1 ? ` (${count(findings.length - 1, 'more finding')})` : '';

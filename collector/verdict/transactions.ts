@@ -76,15 +76,9 @@ function update(transaction: Transaction, members: Node[], query: string, starte
   if (isNew) statements.push({ ordinal: (last?.ordinal ?? -1) + 1, query: bounded(query), startedAt });
   const { ordinal } = statements.at(-1)!;
   transaction.lockCount = lockCount;
-  transaction.locks = new Map();
-  for (const member of members)
-    for (const lock of locksOf(member)) {
-      const key = keyOf(member, lock);
-      transaction.locks.set(
-        key,
-        locks.get(key) ?? (transaction.wasSummarised && ordinal > 0 ? Infinity : ordinal),
-      );
-    }
+  const keys = members.flatMap((member) => locksOf(member).map((lock) => keyOf(member, lock)));
+  const firstSeen = transaction.wasSummarised && ordinal > 0 ? Infinity : ordinal;
+  transaction.locks = new Map(keys.map((key) => [key, locks.get(key) ?? firstSeen]));
   if (statements.length <= STATEMENTS_KEPT) return;
   // The oldest that brought no lock goes first.
   const takers = new Set(transaction.locks.values());

@@ -20,26 +20,24 @@ export class PlanReads {
   async add(session: Node): Promise<void> {
     const { instance, backend } = session;
     if (backend && this.agentOf(instance.server).mayHavePlan(backend))
-      backend.plan = await (this.ofHangs.get(keyOf(session)) ?? this.read(session));
+      backend.plan = await this.readOnce(session);
   }
 
   /** Each is read once for as long as it hangs. An answer that is late goes into a later look. */
   async addForHangs(sessions: Node[]): Promise<void> {
     const some = sessions.slice(0, MAX_UNASKED);
-    const isNew = some.some((session) => !this.ofHangs.has(keyOf(session)));
-    this.ofHangs = new Map(
-      some.map((node) => [keyOf(node), this.ofHangs.get(keyOf(node)) ?? this.read(node)]),
-    );
-    if (some.length === 0) return;
+    const millis = some.every((session) => this.ofHangs.has(keyOf(session))) ? 1 : UNASKED_MILLIS;
+    const reads = some.map((session) => ({ session, answer: this.readOnce(session) }));
+    this.ofHangs = new Map(reads.map(({ session, answer }) => [keyOf(session), answer]));
     await Promise.allSettled(
-      some.map(async (session) => {
-        session.backend!.plan = await within(
-          isNew ? UNASKED_MILLIS : 1,
-          this.ofHangs.get(keyOf(session))!,
-          'late',
-        );
-      }),
+      reads.map(
+        async ({ session, answer }) => (session.backend!.plan = await within(millis, answer, 'late')),
+      ),
     );
+  }
+
+  private readOnce(session: Node): Promise<PlanReading> {
+    return this.ofHangs.get(keyOf(session)) ?? this.read(session);
   }
 
   private read({ instance, backend }: Node): Promise<PlanReading> {

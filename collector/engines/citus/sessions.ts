@@ -2,7 +2,7 @@ import { groupBy } from '../../../agent/collections.js';
 import { originOf, UNLISTED_NODE } from '../../../agent/engines/citus/origin.js';
 import type { Instance } from '../../../agent/observation/types.js';
 import { ageOf } from '../../graph/describe.js';
-import { namedServerOf, ownerOf, type Process } from '../../graph/node.js';
+import { isNamedServer, namedServerOf, ownerOf, type Process } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { READ_LAG_MILLIS } from '../distributed/two-phase.js';
 
@@ -44,7 +44,7 @@ export function joinSessions(graph: WaitGraph, instances: Instance[]): void {
       if (backend.leaderPid) node.isWorker = true;
       node.session = opener.session = opener.id;
       node.label = `connection to ${nodeName(instance)}`;
-    } else if (namedServerOf(instance) !== instance.server) node.label += ` on ${nodeName(instance)}`;
+    } else if (!isNamedServer(instance)) node.label += ` on ${nodeName(instance)}`;
   }
   const inSessions = processes.filter(({ session }) => session);
   for (const [{ id }, members] of groupBy(inSessions, ownerOf)) graph.sessions.set(id, members);

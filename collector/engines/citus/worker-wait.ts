@@ -14,10 +14,10 @@ import {
 } from '../../graph/node.js';
 import { isLockWaiter } from '../../graph/queues.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
-import { isAtRest } from '../distributed/at-rest.js';
+import { isAtRest, waitAtRest } from '../distributed/at-rest.js';
 import { eventsNamed } from '../events.js';
 import { copies, endsBlock } from '../postgresql/statements.js';
-import { endHolder, noPrevention, type WaitRule } from '../wait-rule.js';
+import type { WaitRule } from '../wait-rule.js';
 import { connectionsOf, nodeById, nodeName, nodesWith } from './sessions.js';
 
 const WORKER_EVENT = { type: 'IPC', name: 'CitusWorker' };
@@ -102,22 +102,13 @@ function addSilentWorkers(graph: WaitGraph, session: Process): void {
   const connections = connectionsOf(graph, session);
   const unprepared = connections.filter(({ backend }) => backend.hasTransactionId);
   const uncommitted = connections.filter(({ backend }) => backend.query?.startsWith('PREPARE TRANSACTION'));
-  const on = (unprepared.length > 0 ? unprepared : uncommitted).map((connection) =>
-    unknownTarget(
-      graph,
-      connection,
-      fullLabel(connection),
-      'does not answer the commit',
-      `Check pid ${connection.backend.pid} on ${nodeName(connection.instance)}, and the network to that node`,
-    ),
-  );
+  const on = (unprepared.length > 0 ? unprepared : uncommitted).map((connection) => {
+    const advice = `Check pid ${connection.backend.pid} on ${nodeName(connection.instance)}, and the network to that node`;
+    return unknownTarget(graph, connection, fullLabel(connection), 'does not answer the commit', advice);
+  });
+  const what = 'other nodes to commit';
   if (on.length > 0)
-    session.wait = statementWait(session, {
-      kind: 'worker',
-      on,
-      what: 'other nodes to commit',
-      evidence: 'inferred',
-    });
+    session.wait = statementWait(session, { kind: 'worker', on, what, evidence: 'inferred' });
 }
 
 /** It is not the root: the session that it works for may be waiting for something else. */
@@ -128,13 +119,8 @@ function addUnseenOrigin(graph: WaitGraph, connection: Process): void {
   if (instance?.source === 'sql') return;
   const where = instance ? nodeName(instance) : 'a node that is not listed';
   const advice = `Let waitgraph reach that node. If it is down for good, terminate ${connection.label}`;
-  connection.wait = statementWait(connection, {
-    kind: 'worker',
-    atRest: true,
-    on: [unknownTarget(graph, connection, `pid ${origin.pid} on ${where}`, 'cannot be seen', advice)],
-    what: 'its session to end the transaction',
-    waitedMillis: null,
-  });
+  const session = unknownTarget(graph, connection, `pid ${origin.pid} on ${where}`, 'cannot be seen', advice);
+  connection.wait = waitAtRest(connection, 'worker', session);
 }
 
 /** A lock is named by its distributed table. A wait for a row's writer has the shard in its tuple lock. */
@@ -158,7 +144,4 @@ export const WORKER: WaitRule = {
   find: { last: addWorkerWaits },
   endsOn: 'progress',
   seenBy: ['global detector'],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

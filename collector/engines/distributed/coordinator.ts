@@ -1,8 +1,8 @@
 import { statementWait } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { stalledOn } from '../postgresql/waits/client.js';
-import { endHolder, noPrevention, type WaitRule } from '../wait-rule.js';
-import { isAtRest } from './at-rest.js';
+import type { WaitRule } from '../wait-rule.js';
+import { isAtRest, waitAtRest } from './at-rest.js';
 
 /** The client of a Greenplum executor, or of one of Citus's connections, is the backend that coordinates its session. */
 function addUnreadResults(graph: WaitGraph): void {
@@ -20,24 +20,13 @@ function addUnreadResults(graph: WaitGraph): void {
 
 /** An executor at rest keeps its locks until the coordinator backend ends the transaction. */
 function addKeptLocks(graph: WaitGraph): void {
-  for (const node of graph.processes) {
-    if (!node.session || !node.owner || node.wait || !node.contended || !isAtRest(graph, node)) continue;
-    node.wait = statementWait(node, {
-      kind: 'coordinator',
-      atRest: true,
-      on: [node.owner],
-      what: 'its session to end the transaction',
-      waitedMillis: null,
-    });
-  }
+  for (const node of graph.processes)
+    if (node.session && node.owner && !node.wait && node.contended && isAtRest(graph, node))
+      node.wait = waitAtRest(node, 'coordinator', node.owner);
 }
 
 export const COORDINATOR: WaitRule = {
-  events: null,
   find: { own: addUnreadResults, onward: addKeptLocks },
   endsOn: 'progress',
   seenBy: ['global detector'],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

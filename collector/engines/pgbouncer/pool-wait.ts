@@ -1,9 +1,9 @@
 import { ageOf } from '../../graph/describe.js';
 import type { Node, Wait } from '../../graph/node.js';
 import { CONTENDED_MILLIS, FIRM_MILLIS } from '../../graph/queues.js';
+import { inSameState, inSameTransaction, type WaitGraph } from '../../graph/wait-graph.js';
 import { commitsByItself } from '../postgresql/statements.js';
-import type { WaitGraph } from '../../graph/wait-graph.js';
-import { endHolder, type WaitRule } from '../wait-rule.js';
+import type { WaitRule } from '../wait-rule.js';
 import { limitOf, type Limit } from './limits.js';
 import { POOL_QUEUE, raiseLimit, timeoutHint } from './pool-advice.js';
 import { clientLabel, poolName, poolsIn, type PoolState, type Slot } from './pools.js';
@@ -80,10 +80,9 @@ const isHeldUp = ({ backend }: Slot): boolean =>
 
 const keptTurn = ({ pool, backend: node }: Slot): boolean =>
   pool.mode === 'session' ||
-  (node?.earlier !== undefined &&
-    node.backend.transactionStartedAt === node.earlier.transactionStartedAt &&
-    (node.backend.transactionStartedAt !== null ||
-      node.backend.stateChangedAt === node.earlier.stateChangedAt));
+  (node !== undefined &&
+    inSameTransaction(node) &&
+    (node.backend.transactionStartedAt !== null || inSameState(node)));
 
 /** For how long, at most, its present client has had it. */
 function turnOf(clock: number, { pool, server, backend: node }: Slot): number {
@@ -146,12 +145,10 @@ function unconnectedPool(graph: WaitGraph, { instance, pool }: PoolState): Node 
 }
 
 export const POOL: WaitRule = {
-  events: null,
   find: { onward: addPoolWaits },
   endsOn: 'commit',
   seenBy: [],
   through: 'a pooler',
-  cure: endHolder,
   prevention: () =>
     'To avoid it, point dblink and foreign servers at the server itself, or at a pool that their callers do not use',
   queue: POOL_QUEUE,

@@ -1,4 +1,4 @@
-import { groupBy } from '../../../agent/collections.js';
+import { remember } from '../../../agent/collections.js';
 import type { Instance, Pool, PoolClient, PoolServer } from '../../../agent/observation/types.js';
 import { ageOf } from '../../graph/describe.js';
 import { isPooled, type Pooled, type PooledClient, type Process } from '../../graph/node.js';
@@ -106,14 +106,10 @@ export function joinClients(graph: WaitGraph): void {
 /** The server connections that count against each database's limit, and each user's. */
 export function slotsByLimit(graph: WaitGraph): (state: PoolState, by: 'database' | 'user') => Slot[] {
   const keyOf = ({ instance, pool }: PoolState, by: 'database' | 'user'): string =>
-    `${instance.server} ${pool[by]}`;
-  const index = (by: 'database' | 'user'): Map<string, Slot[]> =>
-    new Map(
-      [...groupBy(graph.derive(poolsIn), (state) => keyOf(state, by))].map(([key, states]) => [
-        key,
-        states.flatMap(({ slots }) => slots),
-      ]),
-    );
-  const indexes = { database: index('database'), user: index('user') };
-  return (state, by) => indexes[by].get(keyOf(state, by))!;
+    `${instance.server} ${by} ${pool[by]}`;
+  const slots = new Map<string, Slot[]>();
+  for (const state of graph.derive(poolsIn))
+    for (const by of ['database', 'user'] as const)
+      remember(slots, keyOf(state, by), () => []).push(...state.slots);
+  return (state, by) => slots.get(keyOf(state, by))!;
 }

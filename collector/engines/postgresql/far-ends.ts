@@ -8,8 +8,8 @@ import {
 } from '../../../agent/observation/types.js';
 import { ageOf, applicationOf } from '../../graph/describe.js';
 import { unknownTarget } from '../../graph/lasting.js';
-import { isPooled, sessionKey, type Node, type Pooled, type Process } from '../../graph/node.js';
-import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
+import { isPooled, isProcess, sessionKey, type Node, type Pooled, type Process } from '../../graph/node.js';
+import { inSameState, inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 
 /** Two servers are not read at the same instant. */
 const LOOK_SPREAD_MILLIS = 1000;
@@ -103,18 +103,12 @@ export function guessFarEnds(graph: WaitGraph, near: Process): Node[] {
       );
       const isSeen = address && instances.length > 0 && (server.application ?? server.query) !== undefined;
       if (isSeen) return sessions;
-      return [
-        ...sessions,
-        address && instances.length === 0
-          ? unattached(graph, near, `${address.host || 'localhost'}:${address.port}`)
-          : unknownTarget(
-              graph,
-              near,
-              `the far end of ${near.label}'s connection`,
-              'cannot be told with SQL alone',
-              "Run waitgraph on the server's host, as root or as the server's user, where it can match the two ends of a socket",
-            ),
-      ];
+      if (address && instances.length === 0)
+        return [...sessions, unattached(graph, near, `${address.host || 'localhost'}:${address.port}`)];
+      const label = `the far end of ${near.label}'s connection`;
+      const advice =
+        "Run waitgraph on the server's host, as root or as the server's user, where it can match the two ends of a socket";
+      return [...sessions, unknownTarget(graph, near, label, 'cannot be told with SQL alone', advice)];
     }),
   );
 }
@@ -143,10 +137,9 @@ function mayServe(
   // What follows a % is filled in for each connection.
   const hasName = (applicationOf(far) ?? '').startsWith(application?.split('%')[0] ?? '');
   // A pooler does not show what a queued client has sent, and dblink gives itself no name.
-  if (!backend) return isYounger && (application === undefined ? !pooled?.application : hasName);
+  if (!isProcess(far)) return isYounger && (application === undefined ? !pooled?.application : hasName);
   // One that has rested through both looks is not being waited for.
-  if (isIdle(backend) && inSameStatement(far) && backend.stateChangedAt === far.earlier?.stateChangedAt)
-    return false;
-  if (application === undefined) return isYounger && query !== undefined && backend.query === query;
+  if (isIdle(far.backend) && inSameStatement(far) && inSameState(far)) return false;
+  if (application === undefined) return isYounger && query !== undefined && far.backend.query === query;
   return isYounger && hasName;
 }

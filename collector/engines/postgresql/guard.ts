@@ -26,9 +26,8 @@ const STATEMENT_EVENT = `^(${[
   'IPC/(AppendReady|BgWorker|BtreePage|BufferIo|ExecuteGather|Hash|MessageQueue|Parallel|SafeSnapshot)',
 ].join('|')})`;
 
-const [commitStatement, statementEvent] = [COMMIT_STATEMENT, STATEMENT_EVENT].map(
-  (pattern) => new RegExp(pattern, 'i'),
-) as [RegExp, RegExp];
+const commitStatement = new RegExp(COMMIT_STATEMENT, 'i');
+const statementEvent = new RegExp(STATEMENT_EVENT, 'i');
 
 /** Whatever it waits for on other servers can be seen, and so can be judged in its place. */
 function waitsForSeenProcesses(node: Node): boolean {

@@ -3,8 +3,8 @@ import { lockObjectOf } from '../../../../agent/engines/postgresql/sql/lock-obje
 import type { Lock } from '../../../../agent/observation/types.js';
 import { hasUnreadLocks, lockGroupsOf } from '../../../graph/claims.js';
 import { oneOf, unknownTarget, waitingFor } from '../../../graph/lasting.js';
-import { ownerOf, statementWait, type Node, type Process } from '../../../graph/node.js';
-import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { ownerOf, statementWait, type Node } from '../../../graph/node.js';
+import { inSameTransaction, type WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { replayHasStalled } from './recovery-conflict.js';
@@ -19,16 +19,13 @@ function addPinWaits(graph: WaitGraph): void {
     const keyOf = ({ tag, pid, transaction }: Lock): string => `${tag} ${pid} ${transaction}`;
     const earlier = graph.earlier(instance)!;
     const before = new Set(earlier.locks.filter(isHeld).map(keyOf));
-    const hasLasted = (node: Process): boolean =>
-      node.earlier?.transactionStartedAt === node.backend.transactionStartedAt;
     // A summary may have left the lock out of the look before.
     const wasHeld = (lock: Lock): boolean =>
       before.has(keyOf(lock)) ||
-      (earlier.lockSummary !== undefined && hasLasted(graph.process(instance, lock.pid!)!));
+      (earlier.lockSummary !== undefined && inSameTransaction(graph.process(instance, lock.pid!)!));
     const held = instance.locks.filter((lock) => isHeld(lock) && wasHeld(lock));
-    const scans = instance.lockSummary
-      ? graph.processesOf(instance).filter((node) => node.backend.xmin !== undefined && hasLasted(node))
-      : [];
+    const summarised = instance.lockSummary ? graph.processesOf(instance) : [];
+    const scans = summarised.filter((node) => node.backend.xmin !== undefined && inSameTransaction(node));
     const locksOf = groupBy(held, (lock) => lock.pid);
     for (const waiter of waiters) {
       const own = locksOf.get(waiter.backend.pid) ?? [];
@@ -63,14 +60,10 @@ function addPinWaits(graph: WaitGraph): void {
   }
 }
 
-const unseenHolder = (graph: WaitGraph, waiter: Node): Node =>
-  unknownTarget(
-    graph,
-    waiter,
-    'the holder of the pin',
-    'cannot be named',
-    `Short scans may be pinning the page by turns; pause them, or cancel ${waiter.label}`,
-  );
+function unseenHolder(graph: WaitGraph, waiter: Node): Node {
+  const advice = `Short scans may be pinning the page by turns; pause them, or cancel ${waiter.label}`;
+  return unknownTarget(graph, waiter, 'the holder of the pin', 'cannot be named', advice);
+}
 
 export const BUFFER_PIN: WaitRule = {
   events: new EventTable({ BufferCleanup: true }, { BufferPin: true }),

@@ -2,10 +2,10 @@ import { isIdle, type Backend } from '../../../../agent/observation/types.js';
 import { fullLabel, predicateOf, processLabel, sessionsOf, waitClause } from '../../../graph/describe.js';
 import { sleepWait } from '../../../graph/lasting.js';
 import { isClientSession, isFrozen, type Node, type Process, type Wait } from '../../../graph/node.js';
-import { copies } from '../statements.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
-import { noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
+import { copies } from '../statements.js';
 
 type Direction = 'read' | 'write';
 
@@ -26,13 +26,8 @@ export function clientDirection(node: Process): Direction | null {
 /** What a process waits for the other end of its connection to do, if no byte has moved between the looks. */
 export function stalledOn(node: Process): { direction: Direction; action: string } | undefined {
   const direction = clientDirection(node);
-  if (
-    !direction ||
-    node.wait ||
-    isFrozen(node) ||
-    !(isClientSession(node) || node.backend.type === 'walsender')
-  )
-    return undefined;
+  const hasClient = isClientSession(node) || node.backend.type === 'walsender';
+  if (!direction || !hasClient || node.wait || isFrozen(node)) return undefined;
   const { earlier } = node;
   if (!earlier || !inSameStatement(node) || clientDirection({ ...node, backend: earlier }) !== direction)
     return undefined;
@@ -112,9 +107,7 @@ export const CLIENT: WaitRule = {
   find: { own: addClientWaits },
   endsOn: 'progress',
   seenBy: [],
-  through: null,
   cure: (root) => (root.backend ? 'holder' : 'terminate waiters'),
-  prevention: noPrevention,
   describeBlocking: ({ roots: [root], blocked }, waiter) =>
     root?.kind === 'client' && sessionsOf(blocked).length === 1
       ? `${fullLabel(waiter)} ${waitClause(waiter)}, but ${root.label} ${predicateOf(root)}`

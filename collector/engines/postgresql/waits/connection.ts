@@ -13,7 +13,7 @@ import {
 import { hasSameWaitEvent, type WaitGraph } from '../../../graph/wait-graph.js';
 import { postgresRulesOf } from '../../engines.js';
 import { EventTable } from '../../events.js';
-import { endHolder, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 import { farEndOf, guessFarEnds, hasStayed, unattached } from '../far-ends.js';
 
 const STRAY_WAKES = 3;
@@ -22,13 +22,8 @@ const STRAY_WAKES = 3;
 function addConnectionWaits(graph: WaitGraph): void {
   for (const node of graph.processes) {
     const { process, foreignServers, state } = node.backend;
-    if (
-      !(process?.connections?.length || foreignServers) ||
-      node.wait ||
-      isFrozen(node) ||
-      !hasSameWaitEvent(node)
-    )
-      continue;
+    if (!process?.connections?.length && !foreignServers) continue;
+    if (node.wait || isFrozen(node) || !hasSameWaitEvent(node)) continue;
     // An extension's own background worker waits on its sockets for work.
     if (state !== 'active' && !node.contended && node.backend.waitEvent?.type !== 'Client') continue;
     if (process?.connections) addSocketWait(graph, node, process.connections);
@@ -61,13 +56,8 @@ function addSocketWait(graph: WaitGraph, node: Process, connections: Connection[
 
 /** A timer or a reload of the settings wakes a backend once. That must not make it the root of those behind it. */
 function wokeForNothing({ backend, earlier, contended }: Process): boolean {
-  const [now, before] = [backend.process, earlier?.process];
-  return (
-    contended !== undefined &&
-    now !== undefined &&
-    before !== undefined &&
-    now.sleeps - before.sleeps <= STRAY_WAKES
-  );
+  if (!contended || !backend.process || !earlier?.process) return false;
+  return backend.process.sleeps - earlier.process.sleeps <= STRAY_WAKES;
 }
 
 function addGuessedWait(graph: WaitGraph, node: Process): void {
@@ -96,13 +86,8 @@ function setWait(node: Process, targets: Pick<Wait, 'on' | 'needs'>): void {
   far.caller = node;
   // It began when the far end's statement did.
   const { waitedMillis, signature } = statementWait(far, wait);
-  node.wait = statementWait(node, {
-    ...wait,
-    waitedMillis,
-    signature,
-    timing: isIdle(far.backend) ? 'up to' : 'exact',
-  });
-  if (waitedMillis === null) node.wait.timing = 'at least';
+  const timing = waitedMillis === null ? 'at least' : isIdle(far.backend) ? 'up to' : 'exact';
+  node.wait = statementWait(node, { ...wait, waitedMillis, signature, timing });
 }
 
 export const CONNECTION: WaitRule = {
@@ -115,7 +100,6 @@ export const CONNECTION: WaitRule = {
   endsOn: 'progress',
   seenBy: [],
   through: 'a connection to the same server',
-  cure: endHolder,
   prevention: () => 'To bound it, set lock_timeout for the role or in the options that the connection uses',
   // Before PostgreSQL 17 a backend in dblink acts on no signal, and its far end would stay behind anyway.
   ignoresSignals: true,

@@ -3,7 +3,7 @@ import { eventName, neverWoke, oneOf, sleepWait, unknownTarget, waitingFor } fro
 import { isFrozen, type Wait, type WithEvent } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
-import { noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 
 /** I/O that is only ever done under a lock, by the lock's name. */
 const DONE_UNDER: Record<string, RegExp> = {
@@ -14,10 +14,8 @@ const DONE_UNDER: Record<string, RegExp> = {
 /** No holder is recorded, so lasting waiters are grouped by lock, and a holder is named only on evidence. */
 function addLightweightLockWaits(graph: WaitGraph): void {
   const waiters = waitingFor(graph, 'lwlock').filter(neverWoke);
-  for (const same of groupBy(
-    waiters,
-    (node) => `${node.instance.server} ${eventName(node.backend.waitEvent)}`,
-  ).values()) {
+  const byLock = groupBy(waiters, (node) => `${node.instance.server} ${eventName(node.backend.waitEvent)}`);
+  for (const same of byLock.values()) {
     const { type, name } = same[0].backend.waitEvent;
     const object = type === 'LWLock' ? `lightweight lock ${name}` : eventName(same[0].backend.waitEvent);
     const targets = holderOf(graph, same[0], object);
@@ -64,9 +62,7 @@ export const LWLOCK: WaitRule = {
   find: { own: addLightweightLockWaits },
   endsOn: 'progress',
   seenBy: [],
-  through: null,
   // Neither a holder nor a waiter acts on a signal.
   cure: () => 'none',
-  prevention: noPrevention,
   ignoresSignals: true,
 };

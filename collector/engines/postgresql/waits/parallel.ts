@@ -13,7 +13,7 @@ import {
 import { isFrozen, ownerOf, type Process, type Wait } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { listOf } from '../../../text/words.js';
-import { endHolder, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 import { PARALLEL_EVENTS } from './parallel-events.js';
 
 type Role = 'emitting' | 'at a barrier' | 'collecting';
@@ -145,8 +145,6 @@ export const PARALLEL: WaitRule = {
   endsOn: 'progress',
   // It takes a leader and its workers for one process.
   seenBy: ['local detector'],
-  through: null,
-  cure: endHolder,
   prevention: ({ roots }) =>
     sessionsOf(roots).length > 1
       ? null

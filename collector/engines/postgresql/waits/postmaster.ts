@@ -11,7 +11,7 @@ import {
 } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { count } from '../../../text/words.js';
-import { noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 import { clientOf } from './client.js';
 import { followOutside } from './program.js';
 import { ARCHIVE_FILE_MILLIS } from './server-work.js';
@@ -31,13 +31,8 @@ function addPostmasterWaits(graph: WaitGraph): void {
   for (const instance of graph.now.instances) {
     const { phase } = instance;
     const postmaster = phase && graph.ofType(instance, 'postmaster');
-    if (
-      !phase ||
-      !postmaster?.earlier ||
-      isFrozen(postmaster) ||
-      graph.earlier(instance)?.phase?.name !== phase.name
-    )
-      continue;
+    if (!phase || !postmaster?.earlier || isFrozen(postmaster)) continue;
+    if (graph.earlier(instance)?.phase?.name !== phase.name) continue;
     // A connection that is being refused has a process for an instant.
     const children = graph
       .processesOf(instance)
@@ -134,14 +129,11 @@ function awaitWal(graph: WaitGraph, startup: Process, children: Process[]): bool
 }
 
 export const POSTMASTER: WaitRule = {
-  events: null,
   find: { onward: addPostmasterWaits },
   endsOn: 'progress',
   seenBy: [],
-  through: null,
   // The postmaster has signalled its children already, or a fast shutdown will.
   cure: (root) => (root.kind === 'client' ? 'terminate waiters' : 'none'),
-  prevention: noPrevention,
   lastResort({ backend, instance, wait }) {
     if (backend?.type !== 'postmaster' || instance.phase?.name !== 'stopping') return null;
     return wait.what === SMART

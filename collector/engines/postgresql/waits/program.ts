@@ -68,17 +68,12 @@ export function followOutside(graph: WaitGraph, node: Process): boolean {
 }
 
 /** An executor also sleeps on sockets while it joins its peers, before it has an interconnect. */
-function isOutsideSocket(
-  graph: WaitGraph,
-  { backend: { executor } }: Process,
-  { connections = [] }: OutsideWait,
-): boolean {
+function isOutsideSocket(graph: WaitGraph, node: Process, { connections = [] }: OutsideWait): boolean {
+  const { executor } = node.backend;
   const ports = new Set(graph.now.instances.map(({ port }) => String(port)));
   return (
     (!executor?.slice || executor.memory?.interconnects.length !== 0) &&
-    connections.every(({ far, peer }) =>
-      peer ? peer.command !== 'postgres' || ports.has(far.split(':').at(-1)!) : true,
-    )
+    connections.every(({ far, peer }) => peer?.command !== 'postgres' || ports.has(far.split(':').at(-1)!))
   );
 }
 
@@ -177,23 +172,17 @@ class Chain {
 
   private farEnds({ connections = [] }: OutsideWait): Node[] {
     const { graph, origin } = this;
-    const ends = connections.map((connection) => {
+    return connections.flatMap((connection) => {
       const far = farEndOf(graph, origin, connection);
       // A session that rests is not what a program waits for, whatever connection it keeps.
-      if (far && (!far.backend || isIdle(far.backend) || !inSameStatement(far))) return undefined;
+      if (far && (!far.backend || isIdle(far.backend) || !inSameStatement(far))) return [];
       if (far) return Object.assign(far, { servesProgram: true as const });
-      const peer =
-        connection.peer && connection.awaited === 'yes' ? this.process(connection.peer.pid) : undefined;
+      if (connection.awaited !== 'yes') return [];
+      const peer = connection.peer && this.process(connection.peer.pid);
       const label = `the server at ${connection.far}`;
       const advice = `Find out why ${label} does not answer; if it is a database, add it to waitgraph's command line`;
-      return (
-        peer ??
-        (connection.awaited === 'yes'
-          ? unknownTarget(graph, origin, label, 'does not answer', advice)
-          : undefined)
-      );
+      return peer ?? unknownTarget(graph, origin, label, 'does not answer', advice);
     });
-    return ends.filter((end) => end !== undefined);
   }
 
   private missingEnd({ call, fifo }: OutsideWait): Node {
@@ -261,7 +250,6 @@ function markIgnoredSignals(node: Process, wait: OutsideWait, chain: Chain): voi
 }
 
 export const PROGRAM: WaitRule = {
-  events: null,
   find: { own: addProgramWaits },
   endsOn: 'progress',
   seenBy: [],

@@ -2,9 +2,9 @@ import { groupBy } from '../../../../agent/collections.js';
 import type { Instance } from '../../../../agent/observation/types.js';
 import { oneOf, waitingFor } from '../../../graph/lasting.js';
 import { statementWait, type Process } from '../../../graph/node.js';
-import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { inSameTransaction, type WaitGraph } from '../../../graph/wait-graph.js';
 import { eventsNamed } from '../../events.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 
 /** The startup process has no statement to tell one conflict from the next, but its position does. */
 export const replayHasStalled = (graph: WaitGraph, instance: Instance): boolean =>
@@ -19,13 +19,8 @@ function addRecoveryConflicts(graph: WaitGraph): void {
     if (!replayHasStalled(graph, startup.instance)) continue;
     const sessions = graph
       .processesOf(startup.instance)
-      .filter(
-        ({ backend, owner, earlier }) =>
-          !owner &&
-          backend.database &&
-          backend.transactionStartedAt !== null &&
-          backend.transactionStartedAt === earlier?.transactionStartedAt,
-      );
+      .filter(({ backend, owner }) => !owner && backend.database && backend.transactionStartedAt !== null)
+      .filter(inSameTransaction);
     const overRows = startup.backend.waitEvent.name === 'RecoveryConflictSnapshot';
     const targets = overRows ? oldestSnapshots(sessions) : { on: sessions, evidence: 'inferred' as const };
     if (targets.on.length === 0) continue;
@@ -54,7 +49,4 @@ export const RECOVERY_CONFLICT: WaitRule = {
   find: { own: addRecoveryConflicts },
   endsOn: 'commit',
   seenBy: [],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

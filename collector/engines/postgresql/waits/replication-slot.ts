@@ -2,7 +2,7 @@ import { oneOf, waitingFor } from '../../../graph/lasting.js';
 import { statementWait, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 
 const DROP_SLOT = /^\s*DROP_REPLICATION_SLOT\s+"?(\w+)/i;
 
@@ -35,7 +35,4 @@ export const REPLICATION_SLOT: WaitRule = {
   find: { own: addSlotWaits },
   endsOn: 'progress',
   seenBy: [],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

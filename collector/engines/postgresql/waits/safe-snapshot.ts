@@ -3,7 +3,7 @@ import { preparedNodesOf } from '../../../graph/lock-owners.js';
 import { statementWait } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { eventsNamed } from '../../events.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 
 /** A READ ONLY DEFERRABLE transaction waits for the serializable writers that were open when it began. */
 function addSafeSnapshotWaits(graph: WaitGraph): void {
@@ -30,7 +30,4 @@ export const SAFE_SNAPSHOT: WaitRule = {
   find: { own: addSafeSnapshotWaits },
   endsOn: 'commit',
   seenBy: [],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

@@ -9,7 +9,7 @@ import {
 } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 import { followOutside } from './program.js';
 import { archiveProgress, checkpointProgress, type Progress } from './server-work.js';
 
@@ -145,7 +145,4 @@ export const SERVER_PROCESS: WaitRule = {
   find: { onward: addServerProcessWaits },
   endsOn: 'progress',
   seenBy: [],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

@@ -2,7 +2,7 @@ import { unknownTarget, waitingFor } from '../../../graph/lasting.js';
 import { isFrozen, statementWait, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { eventsNamed } from '../../events.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 import { clientDirection } from './client.js';
 
 /** DROP DATABASE and the like wait until every process has checked for interrupts. */
@@ -22,22 +22,12 @@ function addSignalBarrierWaits(graph: WaitGraph): void {
       (node.wait?.kind === 'standby' || (node.wait !== null && clientDirection(node) === 'write'));
     const guessed = others.filter(ignoresBarrier);
     const on = [...seen, ...guessed];
+    const label = 'the process that has not accepted the barrier';
     const advice = 'Look in the server\'s log for "still waiting for backend with PID", which names it';
     waiter.wait = statementWait(waiter, {
       kind: 'signal-barrier',
       what: 'every process to accept a signal barrier',
-      on:
-        on.length > 0
-          ? on
-          : [
-              unknownTarget(
-                graph,
-                waiter,
-                'the process that has not accepted the barrier',
-                'cannot be named',
-                advice,
-              ),
-            ],
+      on: on.length > 0 ? on : [unknownTarget(graph, waiter, label, 'cannot be named', advice)],
       evidence: guessed.length > 0 ? 'inferred' : 'observed',
     });
   }
@@ -48,7 +38,4 @@ export const SIGNAL_BARRIER: WaitRule = {
   find: { own: addSignalBarrierWaits },
   endsOn: 'progress',
   seenBy: [],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

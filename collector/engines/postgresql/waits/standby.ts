@@ -2,10 +2,10 @@ import { groupBy, largest } from '../../../../agent/collections.js';
 import type { Instance, Replication } from '../../../../agent/observation/types.js';
 import { waitingFor } from '../../../graph/lasting.js';
 import { hasWait, isFrozen, statementWait, type Wait } from '../../../graph/node.js';
-import type { WaitGraph } from '../../../graph/wait-graph.js';
+import { inSameTransaction, type WaitGraph } from '../../../graph/wait-graph.js';
 import { postgresRulesOf } from '../../engines.js';
 import { eventsNamed } from '../../events.js';
-import { noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 import { farEndOf } from '../far-ends.js';
 import { waitsOutsideServer } from './server-process.js';
 
@@ -16,11 +16,8 @@ function addStandbyWaits(graph: WaitGraph): void {
   for (const node of graph.withEvents.filter(({ event }) => event === 'standby'))
     node.loses =
       'replication: the commit stands here but is not on the standby, and a failover would lose it';
-  const waiters = waitingFor(graph, 'standby').filter(
-    // A procedure that commits in a loop waits again and again within one statement.
-    ({ backend, earlier }) => backend.transactionStartedAt === earlier?.transactionStartedAt,
-  );
-  for (const node of waiters) {
+  // A procedure that commits in a loop waits again and again within one statement.
+  for (const node of waitingFor(graph, 'standby').filter(inSameTransaction)) {
     const isCommit = node.backend.waitEvent.name === 'SyncRep';
     node.wait = statementWait(node, {
       kind: 'standby',
@@ -118,9 +115,7 @@ export const STANDBY: WaitRule = {
   find: { own: addStandbyWaits, onward: followStandbys },
   endsOn: 'progress',
   seenBy: [],
-  through: null,
   // An engine that manages its mirrors ignores a cancel while it waits for one.
   cure: (root) =>
     root.backend ? 'holder' : postgresRulesOf(root.instance)?.mirror ? 'none' : 'cancel waiters',
-  prevention: noPrevention,
 };

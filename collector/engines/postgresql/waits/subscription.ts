@@ -2,7 +2,7 @@ import { oneOf, waitingFor } from '../../../graph/lasting.js';
 import { statementWait } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { eventsNamed } from '../../events.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 
 /** The workers of a subscription wait for each other. It matters only when one of them is held up. */
 function addSubscriptionWaits(graph: WaitGraph): void {
@@ -28,7 +28,4 @@ export const SUBSCRIPTION: WaitRule = {
   find: { own: addSubscriptionWaits },
   endsOn: 'progress',
   seenBy: [],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

@@ -5,20 +5,15 @@ import { isClientSession, ownerOf, statementWait, type Node } from '../../../gra
 import { hasSameWaitEvent, type WaitGraph } from '../../../graph/wait-graph.js';
 import { count, listOf } from '../../../text/words.js';
 import { postgresRulesOf } from '../../engines.js';
-import { noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 
 /** Waits whose rule found no target, or that have no rule. Neither must pass for "nothing is stuck". */
 function addUnknownWaits(graph: WaitGraph): void {
   const leaders = new Set(graph.processes.map((node) => node.owner));
   const left = graph.withEvents.filter((node) => {
     const { state, waitEvent } = node.backend;
-    if (
-      !postgresRulesOf(node.instance)?.reportsAllWaits(node) ||
-      node.activity !== 'waiting' ||
-      waitEvent.type === 'Lock' ||
-      node.wait
-    )
-      return false;
+    if (!postgresRulesOf(node.instance)?.reportsAllWaits(node)) return false;
+    if (node.activity !== 'waiting' || waitEvent.type === 'Lock' || node.wait) return false;
     // Seen waiting, but for a moment only.
     const isMoving = !hasSameWaitEvent(node) || (node.backend.process && !neverWoke(node));
     if (isMoving) node.activity = 'working';
@@ -30,19 +25,12 @@ function addUnknownWaits(graph: WaitGraph): void {
   const isProven = (node: Node): boolean =>
     neverWoke(node) || (node.contended !== undefined && (node.event ?? 'connection') === 'connection');
   for (const node of left.filter(isProven)) {
-    const advice = `Look ${eventName(node.backend.waitEvent)} up in the manual of PostgreSQL or of the extension that reports it`;
+    const event = eventName(node.backend.waitEvent);
+    const advice = `Look ${event} up in the manual of PostgreSQL or of the extension that reports it`;
     node.wait = statementWait(node, {
       kind: 'unknown',
-      what: eventName(node.backend.waitEvent),
-      on: [
-        unknownTarget(
-          graph,
-          node,
-          `whatever ends ${eventName(node.backend.waitEvent)}`,
-          'is unknown',
-          advice,
-        ),
-      ],
+      what: event,
+      on: [unknownTarget(graph, node, `whatever ends ${event}`, 'is unknown', advice)],
       evidence: neverWoke(node) ? 'observed' : 'inferred',
     });
   }
@@ -50,10 +38,8 @@ function addUnknownWaits(graph: WaitGraph): void {
   const doubtful = left.filter(
     (node) => !node.wait && !/^(Client|LWLock|Buffer)$/.test(node.backend.waitEvent.type),
   );
-  for (const nodes of groupBy(
-    doubtful,
-    (node) => `${node.instance.server} ${eventName(node.backend.waitEvent)}`,
-  ).values()) {
+  const byEvent = groupBy(doubtful, (node) => `${node.instance.server} ${eventName(node.backend.waitEvent)}`);
+  for (const nodes of byEvent.values()) {
     graph.blindSpots.push({
       instance: nodes[0].instance,
       what: `${listOf(nodes.map((node) => node.label))} waited on ${eventName(nodes[0].backend.waitEvent)} in both looks, and SQL alone cannot tell whether that moves`,
@@ -65,14 +51,11 @@ function addUnknownWaits(graph: WaitGraph): void {
 }
 
 export const UNKNOWN: WaitRule = {
-  events: null,
   find: { onward: addUnknownWaits },
   endsOn: 'progress',
   seenBy: [],
-  through: null,
   // A statement that cannot end is the problem, whatever it waits for.
   cure: () => 'waiters',
-  prevention: noPrevention,
   describeBlocking: ({ blocked }, waiter) =>
     waiter.session
       ? `the ${count(blocked.length, 'process')} of the query of ${ownerOf(waiter).label} make no progress, and what they wait for cannot be seen`

@@ -23,12 +23,8 @@ function contendedOn(graph: WaitGraph, instance: Instance): ContendedLock[] {
   // A session-level lock outlives transactions, so only a wait is tied to one.
   const rowKey = ({ tag, mode, pid, granted, transaction, waitStartedAt }: Lock): string =>
     [tag, mode, pid ?? transaction, granted || `${transaction} ${waitStartedAt}`].join(' ');
-  const seenBefore = new Set(
-    graph
-      .earlier(instance)
-      ?.locks.filter((lock) => wanted.has(lock.tag))
-      .map(rowKey),
-  );
+  const isWanted = ({ tag }: Lock): boolean => wanted.has(tag);
+  const seenBefore = new Set(graph.earlier(instance)?.locks.filter(isWanted).map(rowKey));
   const ownerOfLock = lockOwners(graph.nodes, instance);
   const rowsBeingWritten = new Map(
     instance.locks
@@ -53,16 +49,10 @@ function contendedOn(graph: WaitGraph, instance: Instance): ContendedLock[] {
     };
   };
 
-  const byTag = groupBy(
-    instance.locks.filter((lock) => wanted.has(lock.tag)),
-    (lock) => lock.tag,
-  );
-  return [...byTag].map(([tag, rows]) => {
+  return [...groupBy(instance.locks.filter(isWanted), ({ tag }) => tag)].map(([tag, rows]) => {
     const claims = rows.map(claimOf);
-    const [granted, wanted] = [
-      claims.filter(({ lock }) => lock.granted),
-      claims.filter(({ lock }) => !lock.granted),
-    ];
+    const granted = claims.filter(({ lock }) => lock.granted);
+    const wanted = claims.filter(({ lock }) => !lock.granted);
     return {
       tag,
       type: rows[0].type,

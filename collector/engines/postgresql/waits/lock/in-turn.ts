@@ -12,7 +12,7 @@ import {
   type Waiting,
 } from '../../../../graph/node.js';
 import { deadlocks, reachable } from '../../../../graph/reduce.js';
-import type { WaitGraph } from '../../../../graph/wait-graph.js';
+import { inSameTransaction, type WaitGraph } from '../../../../graph/wait-graph.js';
 import { conflicts } from '../../lock-modes.js';
 import {
   buildsIndexConcurrently,
@@ -148,15 +148,12 @@ class OpenTransactions {
   /** A build waits for the table's writers twice and then for old snapshots; a REINDEX goes on to wait for readers twice. */
   private forIndex(waiter: Waiting<Process>, phase: string): Turns {
     const waitsForReaders = /^REINDEX/.test(waiter.backend.progress?.command ?? '');
-    const parts = [
-      ...(waitsForReaders
-        ? [this.lockersOfTable(waiter, 'AccessExclusiveLock', !phase.endsWith('dropping'))]
-        : []),
-      ...(/readers|snapshots/.test(phase)
-        ? []
-        : [this.lockersOfTable(waiter, 'ShareLock', phase.endsWith('build'))]),
-      ...(phase.includes('readers') ? [] : [this.snapshots(waiter, !phase.includes('writers'))]),
-    ];
+    const parts: Turns[] = [];
+    if (waitsForReaders)
+      parts.push(this.lockersOfTable(waiter, 'AccessExclusiveLock', !phase.endsWith('dropping')));
+    if (!/readers|snapshots/.test(phase))
+      parts.push(this.lockersOfTable(waiter, 'ShareLock', phase.endsWith('build')));
+    if (!phase.includes('readers')) parts.push(this.snapshots(waiter, !phase.includes('writers')));
     return {
       certain: parts.flatMap(({ certain }) => certain),
       possible: parts.flatMap(({ possible }) => possible),
@@ -181,17 +178,9 @@ class OpenTransactions {
   private snapshots(waiter: Waiting<Process>, isListed: boolean): Turns {
     const possible = this.graph.processesOf(this.instance).filter((node) => {
       const { database, xmin } = node.backend;
-      const isSteady =
-        xmin !== undefined &&
-        xmin === node.earlier?.xmin &&
-        node.backend.transactionStartedAt === node.earlier.transactionStartedAt;
-      return (
-        isSteady &&
-        !node.owner &&
-        database === waiter.backend.database &&
-        !vacuums(node) &&
-        !buildsIndexConcurrently(node)
-      );
+      const isSteady = xmin !== undefined && xmin === node.earlier?.xmin && inSameTransaction(node);
+      const isExempt = (): boolean => vacuums(node) || buildsIndexConcurrently(node);
+      return isSteady && !node.owner && database === waiter.backend.database && !isExempt();
     });
     const limit = waiter.wait.on[0]?.backend?.xmin;
     const began = wantedLock(waiter)!.waitStartedAt ?? waiter.backend.queryStartedAt ?? 0;

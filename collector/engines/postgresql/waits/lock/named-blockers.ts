@@ -5,8 +5,14 @@ import { everyEdge } from '../../../../graph/findings.js';
 import { unknownTarget } from '../../../../graph/lasting.js';
 import { preparedNodesOf } from '../../../../graph/lock-owners.js';
 import { isFrozen, statementWait, targetsOf, type Node, type Process } from '../../../../graph/node.js';
+import { hadWaited } from '../../../../graph/queues.js';
 import { deadlocks, reachable } from '../../../../graph/reduce.js';
-import { hasSameWaitEvent, type WaitGraph } from '../../../../graph/wait-graph.js';
+import {
+  hasSameWaitEvent,
+  inSameState,
+  inSameTransaction,
+  type WaitGraph,
+} from '../../../../graph/wait-graph.js';
 import { listOf } from '../../../../text/words.js';
 
 /**
@@ -33,17 +39,13 @@ function addOn(graph: WaitGraph, instance: Instance): Node[] {
   // One that has not run since the look before had its locks then, though nobody asked.
   const wasInTheWay = (node: Process): boolean =>
     namedBefore.has(node.backend.pid) ||
-    (node.backend.stateChangedAt !== null &&
-      node.backend.stateChangedAt === node.earlier?.stateChangedAt &&
-      (isIdle(node.backend) || node.earlier.waitEvent?.type === 'Lock'));
+    (node.backend.stateChangedAt !== null && inSameState(node) && (isIdle(node.backend) || hadWaited(node)));
   const blockerOf = (waiter: Process, pid: number): Node[] => {
     if (pid === 0) return [preparedBlocker(graph, waiter)];
     const node = graph.process(instance, pid);
     // A session that is named in two transactions has let go in between, unless the lock is its own.
     const isSame =
-      node?.earlier &&
-      (waiter.backend.waitEvent?.name === 'advisory' ||
-        node.backend.transactionStartedAt === node.earlier.transactionStartedAt);
+      node?.earlier && (waiter.backend.waitEvent?.name === 'advisory' || inSameTransaction(node));
     return isSame && wasInTheWay(node) ? [node] : [];
   };
 

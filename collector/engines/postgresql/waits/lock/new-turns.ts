@@ -22,14 +22,9 @@ export function hasNewTurn(holder: Node, { type }: Lock, waiters: Claim[], befor
   if (inSameStatement(holder) || (holder.backend.transactionStartedAt !== null && !hasMovedOn(holder)))
     return false;
   // Only an advisory lock outlives both a statement and its transaction.
-  return type === 'advisory'
-    ? hasRetaken(
-        holder,
-        holder.earlier,
-        waiters.map(({ node }) => node),
-        before,
-      )
-    : hasMovedOn(holder);
+  if (type !== 'advisory') return hasMovedOn(holder);
+  const queued = waiters.map(({ node }) => node);
+  return hasRetaken(holder, holder.earlier, queued, before);
 }
 
 /** The lock table does not say whether an advisory lock is its session's, so the statements and their times must. */

@@ -1,4 +1,4 @@
-import { distinct, groupBy, remember } from '../../../../../agent/collections.js';
+import { distinct, groupBy } from '../../../../../agent/collections.js';
 import type { Instance, Lock } from '../../../../../agent/observation/types.js';
 import { allExcept } from '../../../../graph/all-except.js';
 import { byArrival } from '../../../../graph/lock-owners.js';
@@ -51,19 +51,10 @@ function addWaits(graph: WaitGraph, contended: ContendedLock, isPassing: boolean
   const wantedModes = [...waitersByMode.keys()];
   const blocking = holders.filter((holder) => wantedModes.some((mode) => conflicts(mode, modeOf(holder))));
   const holdersByMode = new Map(
-    [...groupBy(blocking, modeOf)].map(([mode, claims]) => [
-      mode,
-      allExcept(
-        graph,
-        instance,
-        {
-          key: `holders/${tag}/${mode}`,
-          label: `holders of ${mode} on ${claims[0].lock.object}`,
-          needs: 'all',
-        },
-        claims,
-      ),
-    ]),
+    [...groupBy(blocking, modeOf)].map(([mode, claims]) => {
+      const [key, label] = [`holders/${tag}/${mode}`, `holders of ${mode} on ${claims[0].lock.object}`];
+      return [mode, allExcept(graph, instance, { key, label, needs: 'all' }, claims)];
+    }),
   );
   const holdersFor = new Map(
     waiters.map((waiter) => [
@@ -179,15 +170,9 @@ function guessWaitersAhead(
     earlierForLocker.set(waiter.locker, before);
     const last = earlier.get(modeOf(waiter));
     const label = `earlier waiters for ${modeOf(waiter)} on ${waiter.lock.object}`;
-    earlier.set(
-      modeOf(waiter),
-      last
-        ? graph.group(contended.instance, `${groupKey}/${waiter.lock.pid}`, label, 'all', () => [
-            last,
-            waiter.node,
-          ])
-        : waiter.node,
-    );
+    const key = `${groupKey}/${waiter.lock.pid}`;
+    const group = last && graph.group(contended.instance, key, label, 'all', () => [last, waiter.node]);
+    earlier.set(modeOf(waiter), group ?? waiter.node);
     return true;
   };
   // One that nothing seems to block must have joined later than its times suggest.
@@ -206,13 +191,7 @@ function queueOrder({ holders, waiters }: ContendedLock): Claim[] {
       index,
       ...blocked.map((mode) => (firstPlace.get(mode) ?? Infinity) - 1 / (index + 2)),
     );
-    firstPlace.set(
-      modeOf(waiter),
-      Math.min(
-        place,
-        remember(firstPlace, modeOf(waiter), () => place),
-      ),
-    );
+    firstPlace.set(modeOf(waiter), Math.min(place, firstPlace.get(modeOf(waiter)) ?? Infinity));
     return { waiter, place };
   });
   return placed.sort((a, b) => a.place - b.place).map(({ waiter }) => waiter);

@@ -2,7 +2,7 @@ import type { WaitGraph } from '../../../../graph/wait-graph.js';
 import { postgresRulesOf } from '../../../engines.js';
 import { EventTable } from '../../../events.js';
 import { LOCK_QUEUE } from '../../../locks.js';
-import { endHolder, noPrevention, type WaitRule } from '../../../wait-rule.js';
+import type { WaitRule } from '../../../wait-rule.js';
 import { contendedLocks } from './contended.js';
 import { addLaterWaits } from './in-turn.js';
 import { addMovingQueues } from './moving-queues.js';
@@ -30,7 +30,4 @@ export const LOCK: WaitRule = {
   queue: LOCK_QUEUE,
   endsOn: 'commit',
   seenBy: ['local detector', 'global detector'],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };
