@@ -3,7 +3,7 @@ import { sessionsOf, waitClause } from '../../graph/describe.js';
 import { DIRECT_TARGETS, type Node, type Process } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { isAtRest } from '../distributed/at-rest.js';
-import { endHolder, type WaitRule } from '../wait-rule.js';
+import type { WaitRule } from '../wait-rule.js';
 import { findPeer, gonePeer, unseenSegment } from './peers.js';
 
 const ORPHAN_ADVICE = 'Run the query again; if it recurs, check the interconnect network for lost packets';
@@ -19,11 +19,8 @@ export const firstClauses = (nodes: Node[]): string =>
 
 /** Sending and receiving are the two halves of one deadlock, so they have the same words and advice. */
 export const EITHER_END_OF_A_MOTION: Omit<WaitRule, 'find'> = {
-  events: null,
   endsOn: 'progress',
   seenBy: ['global detector'],
-  through: null,
-  cure: endHolder,
   prevention: ({ roots }) => (sessionsOf(roots).length > 1 ? null : AVOID_MOTION_DEADLOCK),
   describeDeadlock({ cycle }, session) {
     const crossed = cycle

@@ -2,7 +2,7 @@ import { isIdle, type Peer } from '../../../../agent/observation/types.js';
 import { isFrozen, statementWait, type Node, type Process } from '../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
 import { isAtRest } from '../../distributed/at-rest.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 import { servesAnotherStatement } from '../cursors.js';
 import { findPeer, steadyWait, unseenSegment } from '../peers.js';
 import { gangsOf, greenplumSessions, isCoordinator, segmentName } from '../sessions.js';
@@ -103,11 +103,7 @@ function inferCoordinator(coordinator: Process, blocked: Process[]): void {
 }
 
 export const DISPATCH: WaitRule = {
-  events: null,
   find: { own: addDispatchWaits },
   endsOn: 'progress',
   seenBy: ['global detector'],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

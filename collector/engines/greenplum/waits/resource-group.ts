@@ -3,7 +3,7 @@ import type { Instance } from '../../../../agent/observation/types.js';
 import { allExcept } from '../../../graph/all-except.js';
 import { sessionKey, statementWait } from '../../../graph/node.js';
 import { hasSameWaitEvent, type WaitGraph } from '../../../graph/wait-graph.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 
 /** Any transaction that ends frees a slot in its resource group. Only the coordinator queues for one. */
 function addResourceGroupWaits(graph: WaitGraph, instance: Instance): void {
@@ -48,11 +48,7 @@ function addResourceGroupWaits(graph: WaitGraph, instance: Instance): void {
 }
 
 export const RESOURCE_GROUP: WaitRule = {
-  events: null,
   find: { own: (graph) => graph.now.instances.forEach((instance) => addResourceGroupWaits(graph, instance)) },
   endsOn: 'commit',
   seenBy: [],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

@@ -2,7 +2,7 @@ import { allExcept } from '../../../graph/all-except.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { contendedLocks } from '../../postgresql/waits/lock/contended.js';
 import { lockWait, type ContendedLock } from '../../postgresql/waits/lock/queue.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 
 /** Any statement that ends frees a slot in its resource queue. */
 function addResourceQueue(graph: WaitGraph, { tag, instance, holders, waiters }: ContendedLock): void {
@@ -33,11 +33,7 @@ function addResourceQueueWaits(graph: WaitGraph): void {
 }
 
 export const RESOURCE_QUEUE: WaitRule = {
-  events: null,
   find: { own: addResourceQueueWaits },
   endsOn: 'progress',
   seenBy: ['local detector'],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };

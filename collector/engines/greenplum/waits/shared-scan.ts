@@ -3,7 +3,7 @@ import type { Backend, ExecutorMemory, ShareWait } from '../../../../agent/obser
 import { sessionsOf } from '../../../graph/describe.js';
 import { statementWait, type Node, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
-import { endHolder, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 import { firstClauses } from '../motions.js';
 import { gonePeer, steadyWait } from '../peers.js';
 import { greenplumSessions } from '../sessions.js';
@@ -105,12 +105,9 @@ function missingPeer(
 }
 
 export const SHARED_SCAN: WaitRule = {
-  events: null,
   find: { own: addSharedScanWaits },
   endsOn: 'progress',
   seenBy: ['global detector'],
-  through: null,
-  cure: endHolder,
   prevention: ({ roots }) => (sessionsOf(roots).length > 1 ? null : AVOID_SHARED_SCAN),
   describeDeadlock: ({ cycle }, session) =>
     `shared-scan deadlock in the query of ${session.label}: ${firstClauses(cycle)}`,

@@ -1,7 +1,7 @@
 import { isIdle } from '../../../../agent/observation/types.js';
 import { isFrozen, statementWait, type Process } from '../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
-import { endHolder, noPrevention, type WaitRule } from '../../wait-rule.js';
+import type { WaitRule } from '../../wait-rule.js';
 import { gangsOf, greenplumSessions } from '../sessions.js';
 
 /** Readers begin a statement by polling, with no wait event, until their writer has published its snapshot. */
@@ -32,11 +32,7 @@ function awaitsSnapshot(reader: Process, writer: Process): boolean {
 }
 
 export const SHARED_SNAPSHOT: WaitRule = {
-  events: null,
   find: { own: addWriterWaits },
   endsOn: 'progress',
   seenBy: ['global detector'],
-  through: null,
-  cure: endHolder,
-  prevention: noPrevention,
 };
