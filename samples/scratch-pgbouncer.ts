@@ -8,7 +8,7 @@ import { freePort, ScratchServer, SUPERUSER } from './scratch.js';
 
 export const CONSOLE = 'pgbouncer';
 /** May read the console, and do nothing else. */
-export const STATS_USER = 'monitor';
+const STATS_USER = 'monitor';
 
 /** The lines of pgbouncer.ini, by section. */
 export type PoolerSettings = Partial<

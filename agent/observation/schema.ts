@@ -201,7 +201,7 @@ const foreignServer = z.object({
 });
 export type ForeignServer = z.infer<typeof foreignServer>;
 
-export const backendSchema = z.object({
+const backendSchema = z.object({
   pid: whole,
   /** `backend_type`. This and most other fields are null where the role may not see them. */
   type: text.nullable(),

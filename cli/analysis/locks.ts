@@ -14,7 +14,7 @@ import {
 } from '../../tui/reports/locks.js';
 import { readInput } from '../io/input-file.js';
 
-export interface LocksOptions {
+interface LocksOptions {
   format: 'text' | 'json';
   engine?: string;
   detector?: Detector;

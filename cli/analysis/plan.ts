@@ -9,7 +9,7 @@ import { planJson, planText } from '../../tui/reports/plan.js';
 import { readInput } from '../io/input-file.js';
 import { EXIT } from '../io/process.js';
 
-export interface PlanOptions {
+interface PlanOptions {
   format: 'text' | 'json';
   failOn?: 'hazard';
   server?: string;

@@ -14,7 +14,7 @@ import { hasTerminal, warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
 import type { TopOptions } from './top.js';
 
-export type DemoOptions = TopOptions & Partial<ReportOptions> & { list?: boolean };
+type DemoOptions = TopOptions & Partial<ReportOptions> & { list?: boolean };
 
 const HISTORY_MILLIS = 3000;
 

@@ -16,7 +16,7 @@ import { armedLine } from '../../tui/reports/trace.js';
 import { probeHosts } from './probe-hosts.js';
 import { untilInterrupted, withSelection, type ProbeOptions } from './with-selection.js';
 
-export interface HoldOptions extends ProbeOptions {
+interface HoldOptions extends ProbeOptions {
   onRelease?: boolean;
   onAcquire?: boolean;
   onMotion?: 'send' | 'recv' | 'eos';

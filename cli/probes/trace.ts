@@ -8,7 +8,7 @@ import { armedLine, eventAsJson, eventAsText, totalsAsText } from '../../tui/rep
 import { warn } from '../io/process.js';
 import { untilInterrupted, withSelection, type ProbeOptions } from './with-selection.js';
 
-export interface TraceOptions extends ProbeOptions {
+interface TraceOptions extends ProbeOptions {
   all?: boolean;
   stack?: boolean;
   format: 'text' | 'json';

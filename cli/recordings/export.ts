@@ -10,7 +10,7 @@ import { warn } from '../io/process.js';
 import { cursorAt, openRecording } from './replay.js';
 import { filesOf, writeReport } from './report.js';
 
-export interface ExportOptions extends OutputOptions, PeriodOptions {
+interface ExportOptions extends OutputOptions, PeriodOptions {
   format: 'otlp' | 'otlp-json' | 'perfetto' | 'html';
   at?: string;
   stuckAfter: number;

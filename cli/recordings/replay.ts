@@ -10,7 +10,7 @@ import { loadDashboard } from '../io/dashboard.js';
 import { hasTerminal, warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
 
-export interface ReplayOptions {
+interface ReplayOptions {
   at?: string;
   stuckAfter: number;
   ascii: boolean;

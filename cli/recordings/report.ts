@@ -15,7 +15,7 @@ import { postMortemJson } from '../../tui/reports/post-mortem-json.js';
 import { postMortemText } from '../../tui/reports/post-mortem-text.js';
 import { writeOutput, type OutputOptions } from '../io/output-file.js';
 
-export interface PostMortemOptions extends OutputOptions, PeriodOptions {
+interface PostMortemOptions extends OutputOptions, PeriodOptions {
   format: 'text' | 'json' | 'html';
   stuckAfter: number;
   keepLiterals?: boolean;

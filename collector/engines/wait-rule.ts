@@ -10,7 +10,7 @@ import type { EventTable } from './events.js';
 export const PASSES = ['own', 'onward', 'last'] as const;
 
 /** `holder` ends the session at the root. The next three act on those who wait, and `waiters` picks the signal. */
-export type Cure = 'holder' | 'cancel waiters' | 'terminate waiters' | 'waiters' | 'none';
+type Cure = 'holder' | 'cancel waiters' | 'terminate waiters' | 'waiters' | 'none';
 
 export type ShellSignal = 'INT' | 'QUIT' | 'TERM' | 'KILL';
 

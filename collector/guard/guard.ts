@@ -34,7 +34,7 @@ type Choice = Pick<Act, 'rule' | 'target' | 'incident'> & {
   support: GuardSupport;
 };
 
-export interface GuardOptions {
+interface GuardOptions {
   dryRun?: boolean;
   /** Hears why a rule that seems to have come true is not carried out. */
   warn: (message: string) => void;

@@ -4,7 +4,7 @@ import { groupBy } from '../../agent/collections.js';
  * The difference between two JSON values, whatever their shape. docs/recording.md has the grammar.
  * Applying one shares what did not change, so neither side may be modified afterwards.
  */
-export type Delta = unknown;
+type Delta = unknown;
 
 const REPLACE = 0;
 const EDIT_ARRAY = 1;

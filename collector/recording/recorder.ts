@@ -6,7 +6,7 @@ import { Backlog } from './backlog.js';
 import { Encoder, type Encoded } from './encoder.js';
 import type { Writer } from './writer.js';
 
-export interface RecorderOptions {
+interface RecorderOptions {
   keepLiterals?: boolean;
   /** If set, only this long before and after something is stuck is written. */
   aroundMillis?: number;

@@ -15,7 +15,7 @@ import { FIRST_LINE, frameBytes, KIND, readPastDamage } from './format.js';
 import { lockRecording } from './lock.js';
 import { earlierParts, openPart, partNumbers, partPath, reasonOf, type Part } from './parts.js';
 
-export interface WriterOptions {
+interface WriterOptions {
   /** What to do with a file that is there already. */
   existing?: 'append' | 'overwrite';
   /** For all parts together. */

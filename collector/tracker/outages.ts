@@ -5,7 +5,7 @@ import { incidentId } from './incidents.js';
 import { Presence, serversInSight } from './presence.js';
 
 /** A named server that does not answer. It is an incident of its own. */
-export interface Outage {
+interface Outage {
   readonly id: string;
   readonly server: string;
   readonly openedAt: number;

@@ -23,7 +23,7 @@ export interface Update {
 }
 
 /** What a live server can be asked. The answers go into the look, so that its recording gets the same verdict. */
-export interface Questions {
+interface Questions {
   /** Who is ahead of these waiters. False if there is no answer. */
   blockers(waiters: Node[]): Promise<boolean>;
   plans(draft: LinkedVerdict): Promise<void>;

@@ -36,7 +36,7 @@ export function assess(verdict: LinkedVerdict, node: Node, action: Intervention)
   return { action, target, blocksOthers: isBlocking(verdict, target), consequences };
 }
 
-export type RunnableStep = Step & { action: Intervention };
+type RunnableStep = Step & { action: Intervention };
 
 /** A remedy that waitgraph can run itself, as it was on the screen. */
 export interface Fix {

@@ -6,7 +6,7 @@ import type { Instance } from '../../agent/observation/types.js';
 import type { Node } from '../graph/node.js';
 import type { Finding, LinkedVerdict } from './verdict.js';
 
-export type ById<T> = T extends Node | Instance
+type ById<T> = T extends Node | Instance
   ? string
   : T extends Map<infer Key, infer Value>
     ? [ById<Key>, ById<Value>][]

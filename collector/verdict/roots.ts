@@ -36,7 +36,7 @@ interface KnownRoot {
   pauseMillis?: number;
 }
 
-export interface RootAssessment extends Age {
+interface RootAssessment extends Age {
   /** `turning`: the roots are only the present holders of a queue that moves. `brief`: nothing shows that they stay in the way. */
   kind: 'firm' | 'turning' | 'brief';
   /** How long the root that has done nothing for longest has been idle or prepared. */

@@ -10,7 +10,7 @@ import { matches, note, paragraph, statementSpans, timed, waitedOf, whoOf, type 
 import { seenRows } from './seen-rows.js';
 import { span, type Line } from './text.js';
 
-export interface TreeOptions {
+interface TreeOptions {
   /** How many nodes to show at one level before "and 940 more". */
   fold: number;
   filter?: string;

@@ -5,7 +5,7 @@ import { text } from 'node:stream/consumers';
 import { orNothing } from '../proc/process.js';
 import { MAX_FRAMES, type Frame, type Stack } from './stack-schema.js';
 
-export const PAUSE_LIMIT_SECONDS = 5;
+const PAUSE_LIMIT_SECONDS = 5;
 const STATUS = { timedOut: 124, notFound: 127 };
 
 /**
@@ -46,7 +46,7 @@ export async function runEuStack(pid: number, program: string): Promise<Stack> {
   return frames.length > 0 ? { frames } : { refusal: reasonIn(output) };
 }
 
-export function framesIn(output: string, program: string): Frame[] {
+function framesIn(output: string, program: string): Frame[] {
   return [...output.matchAll(FRAME)].map(([, name, path = '', offset]) => ({
     name: name?.replace(/@.*/, '').slice(0, 500) || null,
     file: basename(path.replace(/ \(deleted\)$/, '')),

@@ -4,7 +4,7 @@ import { createContext, memo, useContext, type ReactElement, type ReactNode, typ
 import { toAscii, type Line, type Tone } from '../../rows/text.js';
 
 /** Ink comes by context, since the command is a CommonJS bundle and only `import()` can load it. */
-export interface Terminal {
+interface Terminal {
   ink: typeof Ink;
   ascii: boolean;
   color: boolean;

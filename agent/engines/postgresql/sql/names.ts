@@ -21,7 +21,7 @@ const LOOK_UP_BUDGET_MILLIS = 1000;
 /** Locks of younger transactions are gone before anyone could read their names. */
 const WORTH_NAMING_AFTER_MILLIS = 1000;
 
-export type OpenDatabase = (database: string, signal: AbortSignal) => Promise<ClientConnection>;
+type OpenDatabase = (database: string, signal: AbortSignal) => Promise<ClientConnection>;
 
 /** Runs `work` in that database if its catalogs are free, and never throws. */
 export type InDatabase = (

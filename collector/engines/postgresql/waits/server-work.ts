@@ -9,7 +9,7 @@ export const ARCHIVE_FILE_MILLIS = { first: 5000, next: 20_000 };
 /** A spread checkpoint writes a page every 100 ms. */
 const CHECKPOINT_PAUSE_MILLIS = 300;
 
-export interface Stall {
+interface Stall {
   /** Null if it is not known when it began. Absent if it may be as old as the waiter's statement. */
   millis?: number | null;
   /** Tells it from a later stall. */
