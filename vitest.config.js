@@ -1,39 +1,47 @@
+import { availableParallelism } from 'node:os';
 import { UnexpectedSkips } from './test/support/skips.js';
 
-const OFFLINE = 'test/**/*.offline.test.js';
+const named = (suffix) => `test/**/*.${suffix}.test.js`;
+const OFFLINE = [named('offline')];
+const TIMED = [named('timed'), 'test/collector/postgresql/moving-outages.test.js'];
+const ALONE = [named('alone'), 'test/collector/abridging.test.js'];
+const SOAK = [named('soak'), 'test/collector/citus/citus-oracle.test.js'];
 
-const shared = {
-  testTimeout: 90_000,
-  hookTimeout: 120_000,
-  expect: { poll: { timeout: 20_000, interval: 50 } },
-  // The tests run the build as Node loads it.
-  server: { deps: { external: [/\/dist\//] } },
-};
+/** Most tests sleep for most of their time. A Greenplum cluster does not. */
+const SIDE_BY_SIDE = process.env.GPHOME ? 2 : 3 * Math.min(availableParallelism(), 4);
+
+/** Projects with the same `groupOrder` share their workers, and a group starts when the one before has ended. */
+const project = (name, groupOrder, maxWorkers, files) => ({
+  test: {
+    name,
+    sequence: { groupOrder },
+    maxWorkers,
+    testTimeout: 90_000,
+    hookTimeout: 120_000,
+    expect: { poll: { timeout: 20_000, interval: 50 } },
+    // The tests run the build as Node loads it.
+    server: { deps: { external: [/\/dist\//] } },
+    ...files,
+  },
+});
 
 export default {
   test: {
     reporters: ['verbose', ...(process.env.CI ? [new UnexpectedSkips()] : [])],
     projects: [
-      {
-        test: {
-          ...shared,
-          name: 'offline',
-          include: [OFFLINE],
-          maxWorkers: '100%',
-          sequence: { groupOrder: 1 },
-        },
-      },
-      {
-        test: {
-          ...shared,
-          name: 'live',
-          include: ['test/**/*.test.js'],
-          exclude: [OFFLINE],
-          // These tell busy processes from sleeping ones, so they must not starve each other.
-          fileParallelism: false,
-          sequence: { groupOrder: 2 },
-        },
-      },
+      // These judge by the clock, so they use little processor time, and nothing beside them may compete for it.
+      project('clock', 1, SIDE_BY_SIDE + 2, { include: TIMED }),
+      project('offline', 1, SIDE_BY_SIDE + 2, {
+        include: OFFLINE,
+        setupFiles: ['test/support/low-priority.js'],
+      }),
+      project('live', 2, SIDE_BY_SIDE, {
+        include: ['test/**/*.test.js'],
+        exclude: [...OFFLINE, ...TIMED, ...ALONE, ...SOAK],
+      }),
+      // These tell busy processes from starved ones, or would starve the others.
+      project('alone', 3, 1, { include: ALONE }),
+      project('soak', 4, 1, { include: SOAK }),
     ],
   },
 };

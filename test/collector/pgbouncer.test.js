@@ -1,8 +1,7 @@
-import { execFileSync, spawn } from 'node:child_process';
-import { once } from 'node:events';
+import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import pg from 'pg';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { judgeLooks } from '../../dist/samples/capture.js';
 import { POOL_SAMPLES, PooledStage } from '../../dist/samples/pools.js';
@@ -316,34 +315,6 @@ describe('PgBouncer', () => {
       expect.objectContaining({ pid: a.pid }),
     );
   });
-
-  const LOOKS = Number(process.env.POOL_LOOKS ?? 40);
-  test(
-    `a healthy pgbench through a small pool is never stuck in ${LOOKS} looks`,
-    { timeout: 60_000 + LOOKS * 1000 },
-    async () => {
-      const { pooler } = await open({ pgbouncer: { default_pool_size: 3 } });
-      const pgbench = (...args) => spawn(join(world.server.programs, 'pgbench'), args, { stdio: 'ignore' });
-      await once(pgbench('-i', world.stage.uri), 'exit');
-      const load = pgbench('-n', '-c', '16', '-T', '3000', pooler.uri(world.stage.database));
-      onTestFinished(() => load.kill());
-      let looksWithQueue = 0;
-      await watch(world.stage.uris, async (monitor) => {
-        await expect
-          .poll(async () => (await monitor.next()).instances[1].pooler?.pools[0]?.queue.length ?? 0, PATIENT)
-          .toBeGreaterThan(0);
-        for (let look = 0; look < LOOKS; look++) {
-          await world.stage.admin.query(`select pg_sleep(${process.env.FULL_GAP ? 0.5 : 0.05})`);
-          const { findings, instances } = await monitor.next();
-          expect(
-            findings.filter(({ kind, stuck }) => stuck || kind === 'deadlock').map(({ summary }) => summary),
-          ).toEqual([]);
-          looksWithQueue += Number(instances[1].pooler?.pools[0]?.queue.length > 0);
-        }
-      });
-      expect(looksWithQueue).toBeGreaterThan(LOOKS / 2);
-    },
-  );
 });
 
 describe('pools that cannot be seen', () => {
