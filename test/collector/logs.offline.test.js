@@ -1,7 +1,7 @@
 import { readdirSync, writeFileSync } from 'node:fs';
 import { afterEach, describe, expect, test, vi } from 'vitest';
 import { assembleReport } from '../../dist/collector/report/assemble.js';
-import { countsOf, reportOn, saved, storedLog } from '../support/log-reports.js';
+import { countsOf, reportOnLogs, saved, storedLog } from '../support/log-reports.js';
 
 const NIGHT = storedLog('night.log');
 const isTranslated = /lc_messages/;
@@ -20,7 +20,7 @@ describe('a deadlock', () => {
       [WAITING, DETECTED, FAILED, FAILED.replaceAll('[22576]', '[9]'), ACQUIRED],
     ],
   ])("is one incident with the survivor's wait logged %s", async ([, messages]) => {
-    expect((await reportOn(messages.join(''))).incidents).toMatchObject([
+    expect((await reportOnLogs(messages.join(''))).incidents).toMatchObject([
       {
         kind: 'deadlock',
         sessions: 2,
@@ -41,7 +41,7 @@ describe('logs that are given together', () => {
     ['times a little apart', NIGHT, NIGHT.replace(/\d(?= UTC \[)/g, '$&5')],
     ['whole seconds and another user', inSeconds(NIGHT), inSeconds(NIGHT).replaceAll('user=', 'user=x')],
   ])('are of two servers with equal pids and %s', async ([, ...logs]) => {
-    const report = await reportOn(logs);
+    const report = await reportOnLogs(logs);
     expect(countsOf(report)).toEqual(twice);
     expect(report.notes.join()).toContain('different servers');
   });
@@ -74,8 +74,8 @@ describe('logs that are given together', () => {
     ['is the tail of the other', [NIGHT.slice(NIGHT.indexOf('16.', 3000)), NIGHT]],
     ['is a copy, and has no times', [timeless, timeless]],
   ])('are of one server if one %s', async ([, logs]) => {
-    const report = await reportOn(logs);
-    expect(report.time.sessionSeconds).toBeCloseTo((await reportOn(NIGHT)).time.sessionSeconds, -0.5);
+    const report = await reportOnLogs(logs);
+    expect(report.time.sessionSeconds).toBeCloseTo((await reportOnLogs(NIGHT)).time.sessionSeconds, -0.5);
     expect(countsOf(report).deadlock).toBe(1);
     expect(report.notes.join()).not.toContain('different servers');
   });
@@ -86,21 +86,21 @@ describe('a log in another language', () => {
   const names = readdirSync(new URL('../logs/translated', import.meta.url));
   test.for(names)('is refused: %s', async (name) => {
     const log = storedLog(`translated/${name}`, null);
-    await expect(reportOn(log)).rejects.toThrow(isTranslated);
+    await expect(reportOnLogs(log)).rejects.toThrow(isTranslated);
     const quiet = storedLog(`night.${name.split('.').at(-1)}`).split('\n')[0];
-    await expect(reportOn(Buffer.concat([Buffer.from(`${quiet}\n`.repeat(21_000)), log]))).rejects.toThrow(
-      isTranslated,
-    );
+    await expect(
+      reportOnLogs(Buffer.concat([Buffer.from(`${quiet}\n`.repeat(21_000)), log])),
+    ).rejects.toThrow(isTranslated);
   });
 
   test('is told as far as it is in English, with a note', async () => {
-    const report = await reportOn(NIGHT + storedLog('translated/es.UTF8.log'));
+    const report = await reportOnLogs(NIGHT + storedLog('translated/es.UTF8.log'));
     expect(report.incidentCount).toBe(3);
     expect(report.notes.join()).toContain('another language');
   });
 
   test('is not seen in statements', async () => {
-    const report = await reportOn(
+    const report = await reportOnLogs(
       ["select 'FEHLER:  x', 7\n\tERREUR:  7", 'select 7 as AccessShareLock, 1.000']
         .map((sql) => `2026-12-31 11:22:00.505 UTC [7] josé@caféLOG:  statement: ${sql}\n`)
         .join(''),
@@ -114,7 +114,7 @@ describe('a zone whose name is shared', () => {
   const inManila = (text) => text.replace(/ 11(:\d\d:[\d.]+) UTC/g, ' 19$1 PST');
   const startOf = async (zone, logs) => {
     vi.stubEnv('TZ', zone);
-    const { incidents, notes } = await reportOn(logs);
+    const { incidents, notes } = await reportOnLogs(logs);
     return [incidents.length, incidents[0].startedAt.slice(0, 16), notes.slice(1).join()];
   };
 
@@ -136,7 +136,7 @@ describe('a zone whose name is shared', () => {
 });
 
 test("PostgreSQL 18's lock failures name the holder", async () => {
-  expect((await reportOn(storedLog('lock-failures.log'))).incidents).toMatchObject([
+  expect((await reportOnLogs(storedLog('lock-failures.log'))).incidents).toMatchObject([
     {
       roots: [{ pid: 25874 }],
       blocked: [{ pids: [25875], statement: 'select ? from t where id = ? for update nowait' }],
@@ -150,7 +150,7 @@ test.for([
   ['worker[3]', 'worker[3]'],
   ["Bob's", "Bob's"],
 ])('an application logged as %s is %s', async ([logged, application]) =>
-  expect((await reportOn(WAITING.replaceAll('transfer', logged))).incidents).toMatchObject([
+  expect((await reportOnLogs(WAITING.replaceAll('transfer', logged))).incidents).toMatchObject([
     { blocked: [{ application }] },
   ]),
 );
@@ -162,13 +162,13 @@ test.for(['%m [%l] %p ', '%m %p %l ', '%m [%p]: [%l-1] '])(
     const numbered = NIGHT.replace(/^(\S+ \S+ UTC) \[(\d+)\] /gm, (_, time, pid) =>
       prefix.replace('%m', time).replace('%p', pid).replace('%l', ++line),
     );
-    expect((await reportOn(numbered)).incidents).toEqual((await reportOn(NIGHT)).incidents);
+    expect((await reportOnLogs(numbered)).incidents).toEqual((await reportOnLogs(NIGHT)).incidents);
   },
 );
 
 test.for(['night.csv', 'night.jsonl'])('%s is refused if its records end with CR alone', async (name) => {
   const records = storedLog(name).split(/\n(?=2026|\{)/);
-  await expect(reportOn(records.slice(5).join('\r'))).rejects.toThrow('CR alone');
+  await expect(reportOnLogs(records.slice(5).join('\r'))).rejects.toThrow('CR alone');
 });
 
 test('a waiter that got its lock as the queue was rearranged did not block itself', async () => {
@@ -177,5 +177,5 @@ test('a waiter that got its lock as the queue was rearranged did not block itsel
     'DETAIL:  Processes holding the lock: 46, 31. Wait queue: 28, 43, 42.',
     'LOG:  process 31 acquired ShareLock on relation 1 of database 2 after 30.081 ms',
   ].map((line) => `2026-12-31 16:49:24.388 UTC [31] ${line}\n`);
-  expect((await reportOn(log.join(''))).incidents).toMatchObject([{ roots: [], sessions: 1 }]);
+  expect((await reportOnLogs(log.join(''))).incidents).toMatchObject([{ roots: [], sessions: 1 }]);
 });

@@ -1,7 +1,7 @@
 import { gzipSync } from 'node:zlib';
 import { expect, test, vi } from 'vitest';
 import { LogClock } from '../../dist/collector/logs/times.js';
-import { countsOf, reportOn } from '../support/log-reports.js';
+import { countsOf, reportOnLogs } from '../support/log-reports.js';
 import { deadlockRings, followLogs } from '../support/logged-loads.js';
 import { LOGGING } from '../support/night.js';
 import { usePostgres } from '../support/servers.js';
@@ -37,12 +37,12 @@ test.for(['on', 'off'])('each deadlock of a load is told once, with log_lock_wai
   const { stage } = world;
   await stage.configure('log_lock_waits', setting);
   const [rings, logs] = await logged(stage, () => deadlockRings(stage, RINGS));
-  const alone = await reportOn(logs.log);
+  const alone = await reportOnLogs(logs.log);
   expectDeadlocks(alone, rings);
   const copies = [logs.log, logs.log, gzipSync(logs.log)];
-  expect((await reportOn(copies)).incidents).toEqual(alone.incidents);
+  expect((await reportOnLogs(copies)).incidents).toEqual(alone.incidents);
   for (const contents of [...Object.values(logs), Object.values(logs)])
-    expectDeadlocks(await reportOn(contents), rings);
+    expectDeadlocks(await reportOnLogs(contents), rings);
 });
 
 test('a deadlock whose error a function catches is told too', async () => {
@@ -52,7 +52,7 @@ test('a deadlock whose error a function catches is told too', async () => {
     deadlockRings(stage, { ...RINGS, sizes: [2, 2, 2], ask }),
   );
   expect(log).not.toContain('ERROR');
-  expectDeadlocks(await reportOn(log), rings);
+  expectDeadlocks(await reportOnLogs(log), rings);
 });
 
 test('the logs of two servers add up, and are not joined', async () => {
@@ -60,12 +60,12 @@ test('the logs of two servers add up, and are not joined', async () => {
   const [[rings, a], [otherRings, b]] = await Promise.all(
     stages.map((stage) => logged(stage, () => deadlockRings(stage, RINGS))),
   );
-  const [first, second] = [await reportOn(a.log), await reportOn(b.log)];
+  const [first, second] = [await reportOnLogs(a.log), await reportOnLogs(b.log)];
   for (const contents of [
     [a.log, b.log],
     [a.log, b.csv, b.log, a.log],
   ]) {
-    const both = await reportOn(contents);
+    const both = await reportOnLogs(contents);
     expectDeadlocks(both, [...rings, ...otherRings]);
     expect(both.incidentCount).toBe(first.incidentCount + second.incidentCount);
   }
@@ -83,7 +83,7 @@ test('a wait for a key of a unique index does not call the index a table', async
     await holder.run('rollback');
     await waiter.outcome;
   });
-  expect((await reportOn(log)).incidents).toMatchObject([
+  expect((await reportOnLogs(log)).incidents).toMatchObject([
     { blocked: [{ waitsFor: 'a key in relation t_pkey' }] },
   ]);
 });
@@ -99,7 +99,7 @@ test('a NOWAIT that fails names the holder', async ({ skip }) => {
     return first;
   });
   for (const log of Object.values(logs))
-    expect((await reportOn(log)).incidents).toMatchObject([{ roots: [{ pid: holder.pid }] }]);
+    expect((await reportOnLogs(log)).incidents).toMatchObject([{ roots: [{ pid: holder.pid }] }]);
 });
 
 test("every zone's name that the server writes is read rightly, or with a note", async ({

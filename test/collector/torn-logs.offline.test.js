@@ -7,7 +7,7 @@ import { postMortemHtml } from '../../dist/tui/reports/post-mortem-html.js';
 import { postMortemJson } from '../../dist/tui/reports/post-mortem-json.js';
 import { postMortemText } from '../../dist/tui/reports/post-mortem-text.js';
 import { waitgraph } from '../support/cli.js';
-import { countsOf, reportOn, saved, storedLog } from '../support/log-reports.js';
+import { countsOf, reportOnLogs, saved, storedLog } from '../support/log-reports.js';
 import { PLANTED_STATEMENTS } from '../support/logged-loads.js';
 import { temporaryFile } from '../support/recordings.js';
 
@@ -114,7 +114,7 @@ describe.for(['log', 'csv', 'jsonl'])('a %s file', (type) => {
   });
 
   test.for([false, true])('loses nothing if it is intact, with keepLiterals %s', async (keepLiterals) => {
-    const { incidents, notes } = await reportOn(logOf(type), keepLiterals);
+    const { incidents, notes } = await reportOnLogs(logOf(type), keepLiterals);
     const deadlocks = incidents.filter(({ kind }) => kind === 'deadlock');
     const survivors = deadlocks
       .toSorted((a, b) => a.startedAt.localeCompare(b.startedAt))
@@ -131,7 +131,7 @@ describe.for(['log', 'csv', 'jsonl'])('a %s file', (type) => {
   test('has the message that follows a cut on the same line', async () => {
     const index = messages.findIndex((message) => message.includes('deadlock detected'));
     const timeout = messages.find((message) => message.includes('due to lock timeout'));
-    const report = await reportOn(timeout.slice(0, timeout.indexOf('QZ') + 4) + messages[index]);
+    const report = await reportOnLogs(timeout.slice(0, timeout.indexOf('QZ') + 4) + messages[index]);
     expect(countsOf(report)).toEqual({ deadlock: 1, blocked: 1 });
     expect(report.incidents.find(({ kind }) => kind === 'blocked').blocked).toMatchObject([
       { statement: 'update notes set body = ? …' },
@@ -145,7 +145,7 @@ describe('a statement', () => {
   const logged = (state, sql) =>
     `${PREFIX}LOG:  process 7 ${state} ShareLock on transaction 9 after 200.1 ms\n${PREFIX}STATEMENT:  ${sql.replaceAll('\n', '\n\t')}\n`;
   const shown = async (log, keepLiterals) =>
-    (await reportOn(log, keepLiterals)).incidents[0].blocked[0].statement;
+    (await reportOnLogs(log, keepLiterals)).incidents[0].blocked[0].statement;
 
   test.for([
     [
@@ -208,7 +208,7 @@ describe("a deadlock's report", () => {
       'Process 12 waits for ShareLock on transaction 1; blocked by process 11.',
       ...`Process 11: ${first}${second ? `\nProcess 12: ${second}` : ''}`.split('\n'),
     ].join('\n\t');
-  const shown = async (log) => (await reportOn(log)).incidents[0].roots.map(({ statement }) => statement);
+  const shown = async (log) => (await reportOnLogs(log)).incidents[0].roots.map(({ statement }) => statement);
   const truncated = (line) => `insert into t values ('${line.repeat(1000)}`.slice(0, 1023);
 
   test.for([

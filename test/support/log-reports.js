@@ -1,8 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs';
-import { assembleReport } from '../../dist/collector/report/assemble.js';
-import { queryShower } from '../../dist/collector/text/redact.js';
-import { postMortemJson } from '../../dist/tui/reports/post-mortem-json.js';
 import { temporaryFile } from './recordings.js';
+import { reportShowing } from './reports.js';
 
 export const storedLog = (name, encoding = 'utf8') =>
   readFileSync(new URL(`../logs/${name}`, import.meta.url), encoding);
@@ -14,12 +12,11 @@ export function saved(content, name = 'server.log') {
 }
 
 /** The JSON report on logs with these contents. */
-export async function reportOn(contents, keepLiterals = false) {
-  const paths = [contents].flat().map((content) => saved(content));
-  return JSON.parse(
-    postMortemJson(await assembleReport([], paths, { showQuery: queryShower(keepLiterals) })),
+export const reportOnLogs = (contents, keepLiterals = false) =>
+  reportShowing(
+    keepLiterals,
+    [contents].flat().map((content) => saved(content)),
   );
-}
 
 export const countsOf = ({ totals }) =>
   Object.fromEntries(totals.map(({ kind, incidents }) => [kind, incidents]));

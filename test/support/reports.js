@@ -4,15 +4,17 @@ import { queryShower } from '../../dist/collector/text/redact.js';
 import { postMortemJson } from '../../dist/tui/reports/post-mortem-json.js';
 
 /** The JSON report on these recordings and logs. */
-export async function reportOn(...paths) {
+export async function reportShowing(keepLiterals, paths) {
   const isRecording = (path) => path.endsWith('.wgr');
   const recordings = paths.filter(isRecording).map((path) => new Recording(path));
   const logs = paths.filter((path) => !isRecording(path));
   try {
     return JSON.parse(
-      postMortemJson(await assembleReport(recordings, logs, { showQuery: queryShower(false) })),
+      postMortemJson(await assembleReport(recordings, logs, { showQuery: queryShower(keepLiterals) })),
     );
   } finally {
     for (const recording of recordings) recording.close();
   }
 }
+
+export const reportOn = (...paths) => reportShowing(false, paths);
