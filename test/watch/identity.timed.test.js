@@ -12,7 +12,9 @@ import { scrape, stageOutage, startWatch, valueOf } from '../support/watching.js
 
 const world = usePostgres();
 const freeze = useFreezer();
-const QUICK = ['--interval=500ms', '--stuck-after=0s'];
+/** The report needs it too: with the default, a wait that only one look saw is no incident. */
+const STUCK_AT_ONCE = '--stuck-after=0s';
+const QUICK = ['--interval=500ms', STUCK_AT_ONCE];
 
 /** One address that leads to a server, until it is switched to another. */
 async function startProxy(stage) {
@@ -52,7 +54,7 @@ async function watchOutage(stage, uri = stage.uri, ...options) {
   await expect.poll(watching.story).toEqual(['opened stuck']);
   const told = () => watching.events().filter(({ status }) => status !== 'no-connection');
   const report = async () =>
-    (await watching.stop()) && (await waitgraph(['report', path])).stdout.replace(/\s+/g, ' ');
+    (await watching.stop()) && (await waitgraph(['report', path, STUCK_AT_ONCE])).stdout.replace(/\s+/g, ' ');
   return { ...watching, ...outage, told, report };
 }
 
