@@ -3,14 +3,18 @@ import { UnexpectedSkips } from './test/support/skips.js';
 
 const named = (suffix) => `test/**/*.${suffix}.test.js`;
 const OFFLINE = [named('offline')];
+const HEAVY = [named('heavy')];
 const TIMED = [named('timed'), 'test/collector/postgresql/moving-outages.test.js'];
 const ALONE = [named('alone'), 'test/collector/abridging.test.js'];
 const SOAK = [named('soak'), 'test/collector/citus/citus-oracle.test.js'];
 
 /** Most tests sleep for most of their time. A Greenplum cluster does not. */
 const SIDE_BY_SIDE = process.env.GPHOME ? 2 : 3 * Math.min(availableParallelism(), 4);
+const LOW_PRIORITY = { setupFiles: ['test/support/low-priority.js'] };
 
-/** Projects with the same `groupOrder` share their workers, and a group starts when the one before has ended. */
+/**
+ * A group starts when the one before has ended. Its projects share the workers, and start in the order of their names.
+ */
 const project = (name, groupOrder, maxWorkers, files) => ({
   test: {
     name,
@@ -29,15 +33,13 @@ export default {
   test: {
     reporters: ['verbose', ...(process.env.CI ? [new UnexpectedSkips()] : [])],
     projects: [
-      // These judge by the clock, so they use little processor time, and nothing beside them may compete for it.
-      project('clock', 1, SIDE_BY_SIDE + 2, { include: TIMED }),
-      project('offline', 1, SIDE_BY_SIDE + 2, {
-        include: OFFLINE,
-        setupFiles: ['test/support/low-priority.js'],
-      }),
+      // Tests that judge by the clock must not wait for a core, so those beside them take only what is left.
+      project('heavy', 1, SIDE_BY_SIDE + 3, { include: HEAVY, ...LOW_PRIORITY }),
+      project('in time', 1, SIDE_BY_SIDE + 3, { include: TIMED }),
+      project('offline', 1, SIDE_BY_SIDE + 3, { include: OFFLINE, ...LOW_PRIORITY }),
       project('live', 2, SIDE_BY_SIDE, {
         include: ['test/**/*.test.js'],
-        exclude: [...OFFLINE, ...TIMED, ...ALONE, ...SOAK],
+        exclude: [...OFFLINE, ...HEAVY, ...TIMED, ...ALONE, ...SOAK],
       }),
       // These tell busy processes from starved ones, or would starve the others.
       project('alone', 3, 1, { include: ALONE }),
