@@ -1,5 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
+import { Recorder } from '../../dist/collector/recording/recorder.js';
+import { Writer } from '../../dist/collector/recording/writer.js';
 import { readCapture } from '../../dist/samples/capture.js';
 import { SAMPLES } from '../../dist/samples/index.js';
 import { looksOf, recordLooks, START, temporaryFile } from '../support/recordings.js';
@@ -169,6 +171,35 @@ describe('the counters of deadlocks', () => {
 });
 
 describe('a recording and a log', () => {
+  test.for([0, 200])('have a probed deadlock once, though a later look took %i ms', async (millis) => {
+    const path = temporaryFile();
+    const recorder = new Recorder(new Writer(path, {}), {});
+    const victim = {
+      event: 'cancel',
+      reason: 'deadlock',
+      time: START + 2007,
+      waitedUs: 50_000,
+      pid: WAITER,
+      server: QUEUE[0].instances[0].server,
+      type: 'transactionid',
+      key: ['0x7', '0x0'],
+      tag: 'transactionid 7',
+      object: 'transaction 7',
+      mode: 'ShareLock',
+    };
+    for (const [second, look] of QUEUE.slice(0, 6).map(quiet).entries()) {
+      const clock = look.takenAt - (second === 5 ? millis : 0);
+      recorder.add(
+        changed(look, () => ({ clock })),
+        { findings: [] },
+      );
+      if (second === 3) recorder.addEvents([victim], look.takenAt);
+    }
+    recorder.close();
+    expect(countsOf(await reportOn(path))).toEqual({ deadlock: 1 });
+    expect(countsOf(await reportOn(path, logOf(deadlockAt(2, WAITER, HOLDER))))).toEqual({ deadlock: 1 });
+  });
+
   test('have each of more incidents than are listed once', async () => {
     const onlyHolder = (look) =>
       changed(look, ({ backends, locks }) => ({
