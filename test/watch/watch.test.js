@@ -10,7 +10,7 @@ import { PrometheusEndpoint } from '../../dist/collector/telemetry/prometheus.js
 import { watch } from '../../dist/index.js';
 import { freePort } from '../../dist/samples/scratch.js';
 import { temporaryDirectory, waitgraph } from '../support/cli.js';
-import { usePostgres, watch } from '../support/servers.js';
+import { usePostgres, watch as withMonitorOn } from '../support/servers.js';
 import { rulesFile, scrape, stageOutage, startWatch, startWebhook, valueOf } from '../support/watching.js';
 
 const world = usePostgres();
@@ -146,7 +146,7 @@ test('figures are not served once looks have stopped coming', async () => {
   onTestFinished(() => endpoint.close());
   await endpoint.listen({ host: '127.0.0.1', port });
   const metrics = new Metrics(endpoint.meter, 1000);
-  const update = await watch(world.stage.uri, (monitor) => monitor.take());
+  const update = await withMonitorOn(world.stage.uri, (monitor) => monitor.take());
   const figures = async () => {
     const page = await scrape(port);
     return ['up', 'waiters', 'blind_spots'].map((name) => valueOf(page, `waitgraph_${name}`));
