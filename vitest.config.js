@@ -8,13 +8,12 @@ const TIMED = [named('timed'), 'test/collector/postgresql/moving-outages.test.js
 const ALONE = [named('alone'), 'test/collector/abridging.test.js'];
 const SOAK = [named('soak'), 'test/collector/citus/citus-oracle.test.js'];
 
-/** Most tests sleep for most of their time. A Greenplum cluster does not. */
-const SIDE_BY_SIDE = process.env.GPHOME ? 2 : 3 * Math.min(availableParallelism(), 4);
+/** Most tests sleep for most of their time, but a Greenplum cluster needs the whole machine. */
+const workers = (perCore) =>
+  process.env.GPHOME ? 1 : Math.ceil(perCore * Math.min(availableParallelism(), 4));
 const LOW_PRIORITY = { setupFiles: ['test/support/low-priority.js'] };
 
-/**
- * A group starts when the one before has ended. Its projects share the workers, and start in the order of their names.
- */
+/** A group starts when the one before has ended. Its projects share the workers, and start in the order of their names. */
 const project = (name, groupOrder, maxWorkers, files) => ({
   test: {
     name,
@@ -34,14 +33,14 @@ export default {
     reporters: ['verbose', ...(process.env.CI ? [new UnexpectedSkips()] : [])],
     projects: [
       // Tests that judge by the clock must not wait for a core, so those beside them take only what is left.
-      project('heavy', 1, SIDE_BY_SIDE + 3, { include: HEAVY, ...LOW_PRIORITY }),
-      project('in time', 1, SIDE_BY_SIDE + 3, { include: TIMED }),
-      project('offline', 1, SIDE_BY_SIDE + 3, { include: OFFLINE, ...LOW_PRIORITY }),
-      project('live', 2, SIDE_BY_SIDE, {
+      project('heavy', 1, workers(4.5), { include: HEAVY, ...LOW_PRIORITY }),
+      project('in time', 1, workers(4.5), { include: TIMED }),
+      project('offline', 1, workers(4.5), { include: OFFLINE, ...LOW_PRIORITY }),
+      project('live', 2, workers(3), {
         include: ['test/**/*.test.js'],
         exclude: [...OFFLINE, ...HEAVY, ...TIMED, ...ALONE, ...SOAK],
       }),
-      // These tell busy processes from starved ones, or would starve the others.
+      // These need an idle processor, or would starve the others.
       project('alone', 3, 1, { include: ALONE }),
       project('soak', 4, 1, { include: SOAK }),
     ],
