@@ -22,11 +22,13 @@ export const PLANTED_STATEMENTS = [
 export async function followLogs({ server, admin }) {
   const read = async () => {
     const mark = `mark ${performance.now()}`;
-    await admin.query(`do $$begin raise log '${mark}'; end$$`);
+    const formats = (await admin.query('show log_destination')).rows[0].log_destination.split(',');
     for (;;) {
+      // Until the logger has read a new log_destination, that format's file gets no message.
+      await admin.query(`do $$begin raise log '${mark}'; end$$; select pg_sleep(0.01)`);
       const logs = logsOf(server).map((path) => [path.split('.').at(-1), readFileSync(path, 'utf8')]);
-      if (logs.every(([, text]) => text.includes(mark) && text.endsWith('\n'))) return logs;
-      await admin.query('select pg_sleep(0.01)');
+      const marked = logs.filter(([, text]) => text.includes(mark) && text.endsWith('\n'));
+      if (marked.length === formats.length) return marked;
     }
   };
   const before = new Map(await read());
