@@ -5,7 +5,8 @@ const named = (suffix) => `test/**/*.${suffix}.test.js`;
 const OFFLINE = [named('offline')];
 const HEAVY = [named('heavy')];
 const TIMED = [named('timed'), 'test/collector/postgresql/moving-outages.test.js'];
-const ALONE = [named('alone'), 'test/collector/abridging.test.js'];
+// A return probe on the servers' shared binary cuts their stacks short.
+const ALONE = [named('alone'), 'test/collector/abridging.test.js', 'test/cli/stacks.test.js'];
 const SOAK = [named('soak'), 'test/collector/citus/citus-oracle.test.js'];
 
 /** Most tests sleep for most of their time, but a Greenplum cluster needs the whole machine. */
