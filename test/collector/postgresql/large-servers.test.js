@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { mayHaveWritten } from '../../../dist/collector/advice/steps.js';
+import { mayHaveWritten } from '../../../dist/collector/engines/locks.js';
 import { parseLook } from '../../../dist/agent/observation/schema.js';
 import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
 import { holdMany, roomFor } from '../../support/many-locks.js';
