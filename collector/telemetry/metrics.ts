@@ -6,7 +6,7 @@ import { namedServerOf, ownerOf } from '../graph/node.js';
 import type { Raised } from '../tracker/alerts.js';
 import type { Update } from '../tracker/tracker.js';
 import { linked } from '../verdict/plain.js';
-import { namedServers, type Status } from '../verdict/verdict.js';
+import { namedServers, shownNodes, type Status } from '../verdict/verdict.js';
 import { serverAttributes } from './attributes.js';
 import type { Attributes } from './spans.js';
 
@@ -85,7 +85,8 @@ export class Metrics {
     this.addedAt = performance.now();
     // After a failover the server has another name, and the old one is dropped.
     this.servers = new Map(namedServers(verdict).map((named) => [named.server, this.carriedOver(named)]));
-    for (const { wait, instance } of verdict.nodes.filter(isHeldUp)) {
+    // A look that falls on a queue's turn must not make its waiters vanish from the graph.
+    for (const { wait, instance } of shownNodes(verdict).filter(isHeldUp)) {
       const figures = this.servers.get(namedServerOf(instance));
       if (!figures || !wait) continue;
       addTo(figures.waiters, wait.kind, 1);

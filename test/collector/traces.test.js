@@ -317,8 +317,7 @@ describe('live', () => {
   test('the metrics count a queue that moves, and each deadlock once whether or not it was seen', async () => {
     await stage('hot-row');
     const { env, points } = await startReceiver();
-    const { child, output, ended } = start({ ...env, OTEL_METRIC_EXPORT_INTERVAL: '700' }, '--otlp');
-    const valuesOf = (metric) => points.filter(({ name }) => name === metric).map(({ value }) => value);
+    const { child, output, ended } = start(env, '--otlp', '--interval', '500ms');
     await expect.poll(() => output.stderr).toContain('contended');
     for (const timeout of ['20ms', '20ms', '2500ms']) {
       const [a, b] = await Promise.all(
@@ -337,14 +336,13 @@ describe('live', () => {
     await world.stage.until(
       'select from pg_stat_database where datname = current_database() and deadlocks = 3',
     );
-    await expect.poll(() => valuesOf('waitgraph.deadlocks')).toContain(3);
     await new Promise((resolve) => setTimeout(resolve, 1500));
     child.kill('SIGTERM');
     await ended;
-    expect(valuesOf('waitgraph.deadlocks').at(-1)).toBe(3);
-    // At each turn all the row's waiters wake for a moment, and any one look may fall on that.
-    const waiters = valuesOf('waitgraph.waiters').sort((a, b) => a - b);
-    expect(waiters[waiters.length >> 1]).toBeGreaterThan(30);
+    expect(Object.fromEntries(points.map(({ name, value }) => [name, value]))).toMatchObject({
+      'waitgraph.waiters': expect.toSatisfy((waiters) => waiters > 30),
+      'waitgraph.deadlocks': 3,
+    });
   });
 
   test('nothing is sent unless asked for', async () => {
