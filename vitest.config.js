@@ -1,13 +1,7 @@
 import { availableParallelism } from 'node:os';
 import { UnexpectedSkips } from './test/support/skips.js';
 
-const named = (suffix) => `test/**/*.${suffix}.test.js`;
-const OFFLINE = [named('offline')];
-const HEAVY = [named('heavy')];
-const TIMED = [named('timed'), 'test/collector/postgresql/moving-outages.test.js'];
-// A return probe on the servers' shared binary cuts their stacks short.
-const ALONE = [named('alone'), 'test/collector/abridging.test.js', 'test/cli/stacks.test.js'];
-const SOAK = [named('soak'), 'test/collector/citus/citus-oracle.test.js'];
+const named = (...suffixes) => suffixes.map((suffix) => `test/**/*.${suffix}.test.js`);
 
 /** Most tests sleep for most of their time, but a Greenplum cluster needs the whole machine. */
 const workers = (perCore) =>
@@ -34,16 +28,16 @@ export default {
     reporters: ['verbose', ...(process.env.CI ? [new UnexpectedSkips()] : [])],
     projects: [
       // Tests that judge by the clock must not wait for a core, so those beside them take only what is left.
-      project('heavy', 1, workers(4.5), { include: HEAVY, ...LOW_PRIORITY }),
-      project('in time', 1, workers(4.5), { include: TIMED }),
-      project('offline', 1, workers(4.5), { include: OFFLINE, ...LOW_PRIORITY }),
+      project('heavy', 1, workers(4.5), { include: named('heavy'), ...LOW_PRIORITY }),
+      project('in time', 1, workers(4.5), { include: named('timed') }),
+      project('offline', 1, workers(4.5), { include: named('offline'), ...LOW_PRIORITY }),
       project('live', 2, workers(3), {
         include: ['test/**/*.test.js'],
-        exclude: [...OFFLINE, ...HEAVY, ...TIMED, ...ALONE, ...SOAK],
+        exclude: named('offline', 'heavy', 'timed', 'alone', 'soak'),
       }),
       // These need an idle processor, or would starve the others.
-      project('alone', 3, 1, { include: ALONE }),
-      project('soak', 4, 1, { include: SOAK }),
+      project('alone', 3, 1, { include: named('alone') }),
+      project('soak', 4, 1, { include: named('soak') }),
     ],
   },
 };
