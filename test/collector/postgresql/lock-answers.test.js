@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { conflicts, LOCK_MODES } from '../../../dist/collector/graph/lock-modes.js';
+import { conflicts, LOCK_MODES } from '../../../dist/collector/engines/postgresql/lock-modes.js';
 import { usePostgres, watch } from '../../support/servers.js';
 
 const world = usePostgres();
