@@ -8,14 +8,15 @@ export type NonEmpty<T> = [T, ...T[]];
 
 export const isNonEmpty = <T>(items: T[]): items is NonEmpty<T> => items.length > 0;
 
+export function addTo<K, V>(groups: Map<K, V[]>, key: K, item: V): void {
+  const group = groups.get(key);
+  if (group) group.push(item);
+  else groups.set(key, [item]);
+}
+
 export function groupBy<K, V>(items: Iterable<V>, keyOf: (item: V) => K): Map<K, NonEmpty<V>> {
   const groups = new Map<K, NonEmpty<V>>();
-  for (const item of items) {
-    const key = keyOf(item);
-    const group = groups.get(key);
-    if (group) group.push(item);
-    else groups.set(key, [item]);
-  }
+  for (const item of items) addTo(groups, keyOf(item), item);
   return groups;
 }
 

@@ -28,7 +28,7 @@ const ASSIGNED_SECRET = new RegExp(String.raw`((?:${SECRET_NAME})\w{0,32}\s*=)[^
  * cut one, and everything after `password=` and the like, since where such a value ends depends on who reads it.
  */
 export function maskConnectionPasswords(text: string): string {
-  if (!/=|:\//.test(text)) return text;
+  if (!text.includes('=') && !text.includes(':/')) return text;
   return text
     .replace(ASSIGNED_SECRET, '$1***$2')
     .replace(/(:\/+[^\s:/]{0,128}:)(?:\S{1,1024}|(?!\d+\b).{1,1024})@/g, '$1***@')

@@ -4,7 +4,8 @@ import type { Activity, Process } from './node.js';
 /** What a process does, where that reads the same on every engine. */
 export function plainActivityOf(node: Process): Activity | undefined {
   const backend = node.backend;
-  const [process, earlier] = [backend.process, node.earlier?.process];
+  const process = backend.process;
+  const earlier = node.earlier?.process;
   // A debugger or strace stops a process for an instant at a time.
   if (isStopped(process) && isStopped(earlier)) return 'stopped';
   if (process?.state === 'D' && earlier?.state === 'D' && process.sleeps === earlier.sleeps) return 'in I/O';

@@ -1,4 +1,4 @@
-import { distinct, flat, groupBy, remember, type NonEmpty } from '../../agent/collections.js';
+import { addTo, distinct, flat, groupBy, type NonEmpty } from '../../agent/collections.js';
 import {
   hasWait,
   isFrozen,
@@ -10,7 +10,7 @@ import {
   type Node,
   type Waiting,
 } from './node.js';
-import { deadlocks, reachable, shortestCycle, stuckNodes, type Need, type NeedOf } from './reduce.js';
+import { deadlocks, reachable, stuckNodes, type Deadlock, type Need, type NeedOf } from './reduce.js';
 
 /** The shape of a finding, before any words. */
 export interface FindingGraph {
@@ -36,15 +36,17 @@ function findDeadlocks(
   nodes: Node[],
   queueEdges: NeedOf<Node>,
 ): { members: Node[]; cycle: Waiting[]; edges: NeedOf<Node> }[] {
-  const hard = deadlocks(nodes, holderEdges);
+  const hard = deadlocks(nodes, holderEdges, isGroup);
   const hasQueue = nodes.some(({ wait }) => wait?.queue);
-  const taken = new Set(hasQueue ? real(hard.flat()) : []);
-  const soft = deadlocks(hasQueue ? nodes.filter((node) => !taken.has(node)) : [], queueEdges);
-  const describe = (edges: NeedOf<Node>) => (members: Node[]) => ({
-    members: real(members),
-    cycle: shortestCycle(members, edges, isGroup).filter(hasWait),
-    edges,
-  });
+  const taken = new Set(hasQueue ? real(hard.flatMap(({ members }) => members)) : []);
+  const soft = deadlocks(hasQueue ? nodes.filter((node) => !taken.has(node)) : [], queueEdges, isGroup);
+  const describe =
+    (edges: NeedOf<Node>) =>
+    ({ members, cycle }: Deadlock<Node>) => ({
+      members: real(members),
+      cycle: cycle.filter(hasWait),
+      edges,
+    });
   return [...hard.map(describe(holderEdges)), ...soft.map(describe(queueEdges))];
 }
 
@@ -90,15 +92,15 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
   // A query with one part that never ends does not end, though its other parts may still move.
   const isHung = (node: Node): boolean => hungQueries.has(sessionKey(node));
   const stuck = stuckNodes(
-    cycles.length > 0 || gone.length > 0 ? nodes : [],
-    (node) => (isHung(node) ? null : everyEdge(node)),
+    cycles.length > 0 || gone.length > 0 ? nodes.filter((node) => !isHung(node)) : [],
+    everyEdge,
     (node) => node.gone ?? isHung(node),
   );
   // Whoever has only just joined a queue behind these will not get through either.
   const hasJoined = (node: Waiting): boolean =>
     node.wait.passing ?? (isGroup(node) && node.wait.needs === 'all');
   const stuckWaitersOf = (node: Node): Waiting[] =>
-    waitersOf(node).filter((waiter) => stuck.has(waiter) || hasJoined(waiter));
+    waitersOf(node).filter((waiter) => isHung(waiter) || stuck.has(waiter) || hasJoined(waiter));
 
   const findings = byQuery(cycles, ({ members }) => members).map((same) =>
     grow('deadlock', flat(same.map(({ members }) => members)), same[0].cycle, stuckWaitersOf),
@@ -174,27 +176,24 @@ function grow(
   const seen = new Set(roots);
   const order = [...roots];
   const behind = new Map<Node, Waiting[]>();
-  for (const parent of order) {
-    const hops = [parent];
-    for (const hop of hops) {
+  const hops: Node[] = [];
+  for (const parent of order)
+    for (let hop: Node | undefined = parent; hop; hop = hops.shift())
       for (const waiter of waitersOf(hop)) {
         if (seen.has(waiter)) continue;
         seen.add(waiter);
         (isGroup(waiter) ? hops : order).push(waiter);
-        if (!isGroup(waiter)) remember(behind, parent, () => []).push(waiter);
+        if (!isGroup(waiter)) addTo(behind, parent, waiter);
       }
-    }
-  }
   const sizes = new Map<Node, number>();
+  const sizeOf = (node: Node): number => sizes.get(node) ?? 1;
   const worstFirst = (a: Node, b: Node): number =>
-    sizes.get(b)! - sizes.get(a)! || (b.wait?.waitedMillis ?? 0) - (a.wait?.waitedMillis ?? 0);
-  for (const node of order.toReversed()) {
-    const children = behind.get(node)?.sort(worstFirst) ?? [];
+    sizeOf(b) - sizeOf(a) || (b.wait?.waitedMillis ?? 0) - (a.wait?.waitedMillis ?? 0);
+  for (const [node, children] of [...behind].reverse())
     sizes.set(
       node,
-      children.reduce((sum, child) => sum + sizes.get(child)!, 1),
+      children.sort(worstFirst).reduce((sum, child) => sum + sizeOf(child), 1),
     );
-  }
   return {
     kind,
     roots: kind === 'deadlock' ? roots : roots.toSorted(worstFirst),

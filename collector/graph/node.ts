@@ -1,4 +1,4 @@
-import { remember } from '../../agent/collections.js';
+import { addTo } from '../../agent/collections.js';
 import type { WaitEvent } from '../../agent/observation/schema.js';
 import type { Backend, Instance, Lock, PreparedTransaction, Program } from '../../agent/observation/types.js';
 import type { Need } from './reduce.js';
@@ -169,8 +169,10 @@ export const hasWait = <T extends Node>(node: T): node is Waiting<T> => node.wai
 export const isWaiter = ({ wait }: Node): boolean => wait !== null && !wait.atRest;
 export const targetsOf = (node: Node): readonly Node[] => node.wait?.on ?? [];
 
+export type WaitFields = Pick<Wait, 'kind' | 'on' | 'what'> & Partial<Wait>;
+
 /** A wait of the process's current statement, whose own start the server does not record. */
-export function statementWait(node: Node, wait: Pick<Wait, 'kind' | 'on' | 'what'> & Partial<Wait>): Wait {
+export function statementWait(node: Node, wait: WaitFields): Wait {
   const startedAt = node.backend?.queryStartedAt ?? null;
   return {
     needs: 'all',
@@ -185,7 +187,6 @@ export function statementWait(node: Node, wait: Pick<Wait, 'kind' | 'on' | 'what
 /** For each node, those among `nodes` that wait for it directly. */
 export function waitersAmong(nodes: Iterable<Node>): (target: Node) => Waiting[] {
   const waiters = new Map<Node, Waiting[]>();
-  for (const node of nodes)
-    if (hasWait(node)) for (const target of node.wait.on) remember(waiters, target, () => []).push(node);
+  for (const node of nodes) if (hasWait(node)) node.wait.on.forEach((target) => addTo(waiters, target, node));
   return (target) => waiters.get(target) ?? [];
 }

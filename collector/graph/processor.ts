@@ -11,7 +11,8 @@ const MOST_OF_THE_TIME = 0.5;
 export function processorUseOf(node: Node, gapMillis: number): ProcessorUse | undefined {
   const { backend, earlier } = node;
   if (!backend?.process || !earlier?.process || backend.waitEvent) return undefined;
-  const [now, before] = [backend.process, earlier.process];
+  const now = backend.process;
+  const before = earlier.process;
   const share = (now.cpuMillis - before.cpuMillis) / gapMillis;
   if (share >= (now.state === 'R' ? LEAST_SHARE : MOST_OF_THE_TIME)) return 'running';
   // The kernel is asked a moment after the server, and a short statement has ended by then.

@@ -24,48 +24,53 @@ interface Vertex<T> {
 }
 
 const UNSEEN = -1;
+const NONE: never[] = [];
 
-function verticesOf<T>(scope: Iterable<T>, needOf: NeedOf<T>): Vertex<T>[] {
-  const byNode = new Map<T, Vertex<T>>();
-  const none: Vertex<T>[] = [];
-  for (const node of scope)
-    byNode.set(node, {
-      node,
-      need: needOf(node),
-      targets: none,
-      waiters: undefined,
-      missing: 0,
-      order: UNSEEN,
-      low: 0,
-      nextTarget: 0,
-      passedBy: undefined,
-      cameFrom: undefined,
-    });
-  const vertices = [...byNode.values()];
-  for (const vertex of vertices) {
-    const targets = vertex.need?.on.map((target) => byNode.get(target)) ?? none;
-    const isInside = (target?: Vertex<T>): target is Vertex<T> => target !== undefined;
-    vertex.targets = targets.every(isInside) ? targets : targets.filter(isInside);
-  }
-  return vertices;
-}
+const isDefined = <T>(item: T | undefined): item is T => item !== undefined;
+
+const vertexOf = <T>(node: T, need: Need<T> | null): Vertex<T> => ({
+  node,
+  need,
+  targets: NONE,
+  waiters: undefined,
+  missing: 0,
+  order: UNSEEN,
+  low: 0,
+  nextTarget: 0,
+  passedBy: undefined,
+  cameFrom: undefined,
+});
 
 function stuckVertices<T>(
   scope: Iterable<T>,
   needOf: NeedOf<T>,
   isFrozen?: (node: T) => boolean,
 ): Vertex<T>[] {
-  const vertices = verticesOf(scope, needOf);
-  for (const vertex of vertices) {
-    const { node, need, targets } = vertex;
-    if (!need) vertex.missing = Number(isFrozen?.(node) ?? false);
-    else if (need.needs === 'all') vertex.missing = targets.length;
-    else vertex.missing = Number(targets.length > 0 && targets.length === need.on.length);
-    for (const target of targets)
+  const byNode = new Map<T, Vertex<T>>();
+  const vertices = Array.from(scope, (node) => {
+    const vertex = vertexOf(node, needOf(node));
+    byNode.set(node, vertex);
+    return vertex;
+  });
+  vertices.forEach((vertex) => {
+    const { node, need } = vertex;
+    if (!need) return void (vertex.missing = Number(isFrozen?.(node) ?? false));
+    const inside = need.on.map((target) => byNode.get(target));
+    const targets = (vertex.targets = inside.every(isDefined) ? inside : inside.filter(isDefined));
+    const frozen =
+      isFrozen && targets !== inside
+        ? need.on.filter((one, index) => !inside[index] && isFrozen(one)).length
+        : 0;
+    const mayBeStuck = targets.length + frozen;
+    vertex.missing =
+      need.needs === 'all' ? mayBeStuck : Number(mayBeStuck > 0 && mayBeStuck === need.on.length);
+  });
+  const free = vertices.filter(({ missing }) => missing === 0);
+  if (free.length === 0) return vertices;
+  for (const vertex of vertices)
+    for (const target of vertex.targets)
       if (target.waiters) target.waiters.push(vertex);
       else target.waiters = [vertex];
-  }
-  const free = vertices.filter(({ missing }) => missing === 0);
   for (const { waiters } of free)
     for (const waiter of waiters ?? []) if (--waiter.missing === 0) free.push(waiter);
   return vertices.filter(({ missing }) => missing > 0);
@@ -73,7 +78,7 @@ function stuckVertices<T>(
 
 /**
  * The nodes that can never proceed, in time linear in nodes and edges.
- * Whatever is outside `scope` proceeds, and so does a node that waits for nothing, unless `isFrozen`.
+ * Whatever is outside `scope` or waits for nothing proceeds, unless `isFrozen`.
  */
 export const stuckNodes = <T>(
   scope: Iterable<T>,
@@ -81,9 +86,19 @@ export const stuckNodes = <T>(
   isFrozen?: (node: T) => boolean,
 ): Set<T> => new Set(stuckVertices(scope, needOf, isFrozen).map(({ node }) => node));
 
+export interface Deadlock<T> {
+  members: T[];
+  /** A shortest cycle among them. Transparent nodes are passed through and not counted. */
+  cycle: T[];
+}
+
 /** Strongly connected components that stay stuck when everything outside them proceeds. */
-export function deadlocks<T>(scope: Iterable<T>, needOf: NeedOf<T>): T[][] {
-  const found: T[][] = [];
+export function deadlocks<T>(
+  scope: Iterable<T>,
+  needOf: NeedOf<T>,
+  isTransparent: (node: T) => boolean = () => false,
+): Deadlock<T>[] {
+  const found: Deadlock<T>[] = [];
   const scopes = [scope];
   for (const nodes of scopes)
     for (const component of components(stuckVertices(nodes, needOf))) {
@@ -93,7 +108,9 @@ export function deadlocks<T>(scope: Iterable<T>, needOf: NeedOf<T>): T[][] {
       const isOpen = component.some(
         (member) => member.need?.needs === 'any' && member.targets.some((target) => target.low !== low),
       );
-      (isOpen ? scopes : found).push(component.map(({ node }) => node));
+      const members = component.map(({ node }) => node);
+      if (isOpen) scopes.push(members);
+      else found.push({ members, cycle: shortestCycle(component, isTransparent) });
     }
   return found;
 }
@@ -128,26 +145,25 @@ function components<T>(stuck: Vertex<T>[]): Vertex<T>[][] {
 }
 
 /** The starts and all that `next` leads to, nearest first. */
-export function reachable<T>(starts: Iterable<T>, next: (node: T) => Iterable<T>): Set<T> {
+export function reachable<T>(starts: Iterable<T>, next: (node: T) => readonly T[]): Set<T> {
   const seen = new Set(starts);
-  for (const node of seen) for (const other of next(node)) seen.add(other);
+  const add = (node: T): unknown => seen.add(node);
+  seen.forEach((node) => next(node).forEach(add));
   return seen;
 }
 
 /** Searching from every member is quadratic, so past this many steps the shortest so far stands. */
 const CYCLE_SEARCH_STEPS = 200_000;
 
-/** A shortest cycle in a strongly connected set. Transparent nodes are passed through and not counted. */
-export function shortestCycle<T>(members: T[], needOf: NeedOf<T>, isTransparent: (node: T) => boolean): T[] {
-  const vertices = verticesOf(members, needOf);
+function shortestCycle<T>(vertices: Vertex<T>[], isTransparent: (node: T) => boolean): T[] {
   let best: T[] | undefined;
   let steps = 0;
   const cycleThrough = (start: Vertex<T>): T[] | undefined => {
-    const queue = [start];
-    for (const vertex of queue) {
-      const hops = [vertex];
-      for (const hop of hops) {
-        for (const target of hop.targets) {
+    const [queue, hops]: [Vertex<T>[], Vertex<T>[]] = [[start], []];
+    for (let next = 0, vertex; (vertex = queue[next++]);) {
+      for (let hop: Vertex<T> | undefined = vertex; hop; hop = hops.shift()) {
+        for (let index = 0, target; (target = hop.targets[index++]);) {
+          if (target.low !== start.low) continue;
           steps++;
           if (target === start) {
             const cycle = [];

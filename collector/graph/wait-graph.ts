@@ -31,22 +31,27 @@ export class WaitGraph {
     this.gapMillis = now.takenAt - (before?.takenAt ?? now.takenAt);
     this.earlierInstances = new Map(before?.instances.map((instance) => [instance.server, instance]));
     for (const instance of now.instances) {
-      const earlier = new Map(this.earlier(instance)?.backends.map((backend) => [backend.pid, backend]));
-      const processes = instance.backends.map((backend) =>
-        processOf(instance, backend, earlier.get(backend.pid)),
-      );
-      this.byInstance.set(instance, processes);
-      for (const node of processes) {
+      const processes = instance.backends.map((backend) => processOf(instance, backend));
+      const byPid = new Map<number, Process>();
+      processes.forEach((node) => {
+        byPid.set(node.backend.pid, node);
         this.nodes.set(node.id, node);
         this.processes.push(node);
-      }
+      });
+      this.earlier(instance)?.backends.forEach((backend) => {
+        const node = byPid.get(backend.pid);
+        if (node && isSameProcess(node.backend, backend)) node.earlier = backend;
+      });
+      this.byInstance.set(instance, processes);
+      this.byPid.set(instance, byPid);
     }
     this.withEvents = this.processes.filter(hasEvent);
   }
 
   /** Works something out once for this graph, however many rules ask. */
   derive<T>(compute: (graph: WaitGraph) => T): T {
-    return remember(this.derived, compute, () => compute(this)) as T;
+    if (!this.derived.has(compute)) this.derived.set(compute, compute(this));
+    return this.derived.get(compute) as T;
   }
 
   /** The same instance in the look before, if it was seen in the same way. */
@@ -58,9 +63,7 @@ export class WaitGraph {
   }
 
   process(instance: Instance, pid: number): Process | undefined {
-    const index = (): Map<number, Process> =>
-      new Map(this.processesOf(instance).map((node) => [node.backend.pid, node]));
-    return remember(this.byPid, instance, index).get(pid);
+    return this.byPid.get(instance)?.get(pid);
   }
 
   processesOf(instance: Instance): readonly Process[] {
@@ -96,7 +99,9 @@ export class WaitGraph {
   /** A node that is not a process. Asking again with the same key gives the same node. */
   thing(instance: Instance, kind: NodeKind, key: string, fields: Pick<Node, 'label'> & Partial<Node>): Node {
     const id = `${instance.server}/${kind}/${key}`;
-    return remember(this.nodes, id, () => ({ id, kind, instance, wait: null, ...fields }));
+    return remember(this.nodes, id, () =>
+      Object.assign(newNode(id, kind, fields.label, instance, undefined), fields),
+    );
   }
 
   /** Stands for many targets, so that N waiters on M targets cost N + M edges. */
@@ -115,40 +120,61 @@ export class WaitGraph {
     return node;
   }
 
+  /** Those of these nodes that some wait is on. */
+  awaitedAmong<T extends Node>(nodes: T[]): T[] {
+    if (nodes.length === 0) return [];
+    const awaited = new Set<Node>();
+    this.nodes.forEach(({ wait }) => wait?.on.forEach((target) => awaited.add(target)));
+    return nodes.filter((node) => awaited.has(node));
+  }
+
   /** Whether the kernel saw it run between the looks. */
   usedProcessor({ backend, earlier }: Pick<Node, 'backend' | 'earlier'>): boolean {
-    const [now, before] = [backend?.process, earlier?.process];
+    const now = backend?.process;
+    const before = earlier?.process;
     if (!now || !before) return false;
-    const states = now.state + before.state;
     return (
-      states === 'RR' ||
-      states.includes('D') ||
+      (now.state === 'R' && before.state === 'R') ||
+      now.state === 'D' ||
+      before.state === 'D' ||
       now.cpuMillis - before.cpuMillis > BUSY_SHARE_OF_A_CORE * this.gapMillis
     );
   }
 }
 
-function processOf(instance: Instance, backend: Backend, candidate: Backend | undefined): Process {
-  const ticks = backend.process?.startTicks;
-  const same =
-    candidate &&
-    ((ticks !== undefined && ticks === candidate.process?.startTicks) ||
-      Math.abs((candidate.startedAt ?? 0) - (backend.startedAt ?? 0)) < SAME_START_MILLIS);
-  return {
-    id: `${instance.server}/${backend.pid}`,
-    kind: 'backend',
-    label: `pid ${backend.pid}`,
-    instance,
-    backend,
-    earlier: same ? candidate : undefined,
-    wait: null,
-    // With these from the start, all processes have one shape, which keeps a cluster of 20,000 quick.
-    owner: undefined,
-    session: undefined,
-    activity: undefined,
-    processor: undefined,
-  };
+function isSameProcess(now: Backend, before: Backend): boolean {
+  const ticks = now.process?.startTicks;
+  return (
+    (ticks !== undefined && ticks === before.process?.startTicks) ||
+    Math.abs((before.startedAt ?? 0) - (now.startedAt ?? 0)) < SAME_START_MILLIS
+  );
 }
+
+/** With the common fields from the start, nearly all nodes have one shape, which keeps a cluster of 20,000 quick. */
+const newNode = <B extends Backend | undefined>(
+  id: string,
+  kind: NodeKind,
+  label: string,
+  instance: Instance,
+  backend: B,
+): Node & { backend: B } => ({
+  id,
+  kind,
+  label,
+  instance,
+  backend,
+  earlier: undefined,
+  wait: null,
+  owner: undefined,
+  session: undefined,
+  activity: undefined,
+  processor: undefined,
+  event: undefined,
+  seen: undefined,
+});
+
+const processOf = (instance: Instance, backend: Backend): Process =>
+  newNode(`${instance.server}/${backend.pid}`, 'backend', `pid ${backend.pid}`, instance, backend);
 
 export function inSameStatement({ backend, earlier }: Node): boolean {
   return (

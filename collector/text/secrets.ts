@@ -4,7 +4,6 @@ import { maskPasswords, programsOf, RecentTexts } from './redact.js';
 
 /** Connections and printed commands need these as they are. Every other field is masked, so a new one cannot be forgotten. */
 const NAMES = new Set(['server', 'cluster', 'host', 'gid', 'fifo']);
-const STATEMENTS = new Set(['query', 'statement']);
 
 type Fields = Record<string | number, unknown>;
 
@@ -25,19 +24,26 @@ export class SecretMask {
   /** The items of a list go by the list's name. */
   private visit(data: Fields, name: string): void {
     if (Array.isArray(data)) {
-      for (let index = 0; index < data.length; index++) this.mask(data, index, data[index], name);
+      for (let index = 0; index < data.length; index++) {
+        const item: unknown = data[index];
+        if (typeof item === 'string') this.mask(data, index, item, name);
+        else if (typeof item === 'object' && item !== null) this.visit(item as Fields, name);
+      }
       return;
     }
     // The statement may have the only sign that its programs were given a secret.
     const outside = name === 'backends' && (data as Partial<Backend>).process?.outside;
     if (outside) outside.programs = programsOf(data as Backend);
-    for (const key in data) this.mask(data, key, data[key], key);
+    for (const key in data) {
+      const value = data[key];
+      if (typeof value === 'string') this.mask(data, key, value, key);
+      else if (typeof value === 'object' && value !== null) this.visit(value as Fields, key);
+    }
   }
 
-  private mask(owner: Fields, key: string | number, value: unknown, name: string): void {
-    if (typeof value === 'object' && value !== null) return this.visit(value as Fields, name);
-    if (typeof value !== 'string' || NAMES.has(name)) return;
-    const masked = STATEMENTS.has(name) ? this.statements.of(value) : maskConnectionPasswords(value);
-    if (masked !== value) owner[key] = masked;
+  private mask(owner: Fields, key: string | number, text: string, name: string): void {
+    const isStatement = name === 'query' || name === 'statement';
+    const masked = isStatement ? this.statements.of(text) : maskConnectionPasswords(text);
+    if (masked !== text && !NAMES.has(name)) owner[key] = masked;
   }
 }

@@ -4,7 +4,7 @@ import { commandFor, stepToResume } from '../advice/steps.js';
 import { rulesOf } from '../engines/engines.js';
 import { CHECK_STORAGE, fullLabel, predicateOf } from '../graph/describe.js';
 import { everyEdge, type FindingGraph } from '../graph/findings.js';
-import { isClientSession, isFrozen, isGroup, targetsOf, type Node } from '../graph/node.js';
+import { isClientSession, isFrozen, isGroup, type Node } from '../graph/node.js';
 import { stuckNodes } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { listOf } from '../text/words.js';
@@ -51,7 +51,7 @@ export function blindSpotsOf(
 /** Nothing waits for it inside the server, so it makes no finding; but its own client hangs. */
 function frozenProcesses(graph: WaitGraph): WaitGraph['blindSpots'] {
   const frozen = graph.processes.filter(isFrozen);
-  const awaited = new Set(frozen.length > 0 ? [...graph.nodes.values()].flatMap(targetsOf) : []);
+  const awaited = new Set(graph.awaitedAmong(frozen));
   return frozen
     .filter((other) => !awaited.has(other) && other.backend.hold?.leftMillis !== null)
     .map((node) => ({

@@ -1,4 +1,4 @@
-import { distinct } from '../../agent/collections.js';
+import { addTo, distinct } from '../../agent/collections.js';
 import type { Look } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { queuedClientsOf } from '../graph/describe.js';
@@ -22,6 +22,15 @@ export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
 /** One torn read must not make an old wait look new. */
 const WAIT_MEMORY_MILLIS = 10_000;
 
+interface KnownWait {
+  signature: string;
+  since: number;
+  timing: Timing;
+  seenAt: number;
+}
+
+const isClient = ({ backend, session }: Node): boolean => Boolean(backend?.database || session);
+
 /** The tracker's first stage, which judges an unbroken series of looks. Its verdicts share nodes with its memory. */
 export class Judge {
   /** Whether the last verdict needs more looks, as to tell a queue that moves from one that does not. */
@@ -29,7 +38,8 @@ export class Judge {
   private previous: Look | undefined;
   private built: { graph: WaitGraph; answers: number } | undefined;
   private judgedServers = new Set<string>();
-  private readonly waits = new Map<string, { since: number; timing: Timing; seenAt: number }>();
+  /** Each process's recent waits. */
+  private readonly waits = new Map<string, KnownWait[]>();
 
   private readonly findings: FindingWriter;
   private readonly transactions = new TransactionMemory();
@@ -54,7 +64,7 @@ export class Judge {
   next(look: Look): LinkedVerdict {
     const graph = this.graphOf(look);
     this.built = undefined;
-    this.refineAges(graph);
+    if (this.previous) this.refineAges(graph, this.previous.takenAt);
     this.transactions.next(graph);
     const waiters = waitersIn(graph);
     const findings = this.findings.next(graph, waiters, this.previous);
@@ -67,9 +77,11 @@ export class Judge {
       ? noticesOf({ graph, stuckAfterMillis, recentDeadlocks, recentChanges, crowds }, findings)
       : [];
     this.isInDoubt = this.findings.isInDoubt || (findings.length === 0 && crowds.isInDoubt);
-    const involved = new Set([...waiters, ...notices.flatMap((notice) => notice.nodes)]);
-    const isShown = (node: Node): boolean =>
-      involved.has(node) || Boolean(node.backend?.database || node.session);
+    const involved = new Set([
+      ...waiters.filter((node) => !isClient(node)),
+      ...notices.flatMap((notice) => notice.nodes),
+    ]);
+    const isShown = (node: Node): boolean => isClient(node) || involved.has(node);
     const facts = {
       takenAt: look.takenAt,
       instances: look.instances,
@@ -105,20 +117,25 @@ export class Judge {
   }
 
   /** A wait that began while we watched is no older than that, however old its statement is. */
-  private refineAges(graph: WaitGraph): void {
-    const now = graph.now.takenAt;
-    for (const { id, wait, instance } of graph.processes) {
-      if (!wait || wait.timing === 'exact' || (wait.passing && wait.timing === 'at least')) continue;
-      const key = `${id} ${wait.signature}`;
-      const sawItBegin = this.judgedServers.has(instance.server);
-      const firstSeen = this.previous!.takenAt;
-      const known = this.waits.get(key) ?? {
-        since: sawItBegin || wait.waitedMillis === null ? firstSeen : now - wait.waitedMillis,
-        timing: sawItBegin ? 'exact' : wait.waitedMillis === null ? 'at least' : 'up to',
-      };
-      this.waits.set(key, { ...known, seenAt: now });
-      Object.assign(wait, { waitedMillis: Math.max(0, now - known.since), timing: known.timing });
-    }
-    for (const [key, { seenAt }] of this.waits) if (now - seenAt > WAIT_MEMORY_MILLIS) this.waits.delete(key);
+  private refineAges({ now: { takenAt: now }, processes }: WaitGraph, firstSeen: number): void {
+    processes.forEach(({ id, wait, instance }) => {
+      if (!wait || wait.timing === 'exact' || (wait.passing && wait.timing === 'at least')) return;
+      const { signature, waitedMillis } = wait;
+      let known = this.waits.get(id)?.find((each) => each.signature === signature);
+      if (!known) {
+        const sawItBegin = this.judgedServers.has(instance.server);
+        const since = sawItBegin || waitedMillis === null ? firstSeen : now - waitedMillis;
+        const timing = sawItBegin ? 'exact' : waitedMillis === null ? 'at least' : 'up to';
+        addTo(this.waits, id, (known = { signature, since, timing, seenAt: now }));
+      }
+      known.seenAt = now;
+      wait.waitedMillis = Math.max(0, now - known.since);
+      wait.timing = known.timing;
+    });
+    const isRecent = ({ seenAt }: KnownWait): boolean => now - seenAt <= WAIT_MEMORY_MILLIS;
+    this.waits.forEach((waits, id) => {
+      if (!waits.some(isRecent)) this.waits.delete(id);
+      else if (!waits.every(isRecent)) this.waits.set(id, waits.filter(isRecent));
+    });
   }
 }

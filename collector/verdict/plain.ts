@@ -78,20 +78,31 @@ type LinkKind = 'node' | 'instance' | 'tree';
 type Links = { [field: string]: LinkKind | Links };
 type Converters = Record<LinkKind, (link: never) => unknown>;
 
-/** Replaces each link in `copy`. What else is in it is shared with the original. */
-function convert<Result>(copy: object, links: Links, converters: Converters): Result {
-  const fields = copy as Record<string, object | null | undefined>;
-  for (const field in links) {
-    const [value, link] = [fields[field], links[field]];
-    if (!value || !link) continue;
-    const convertOne =
-      typeof link === 'string'
-        ? (converters[link] as (item: object) => object)
-        : (item: object): object => convert({ ...item }, link, converters);
-    fields[field] = Array.isArray(value) && link !== 'tree' ? value.map(convertOne) : convertOne(value);
-  }
-  return copy as Result;
+/** Makes a function that replaces each link in a copy. What else is in the copy is shared with the original. */
+function converterOf<Result>(links: Links, converters: Converters): (copy: object) => Result {
+  const steps = Object.entries(links).map(([field, link]) => {
+    const inner = typeof link === 'string' ? undefined : converterOf<object>(link, converters);
+    const one = inner
+      ? (item: object): object => inner({ ...item })
+      : (converters[link as LinkKind] as (item: object) => object);
+    return {
+      field,
+      convert: (value: object): object =>
+        Array.isArray(value) && link !== 'tree' ? value.map(one) : one(value),
+    };
+  });
+  return (copy) => {
+    const fields = copy as Record<string, object | null | undefined>;
+    for (const { field, convert } of steps) {
+      const value = fields[field];
+      if (value) fields[field] = convert(value);
+    }
+    return copy as Result;
+  };
 }
+
+const convert = <Result>(copy: object, links: Links, converters: Converters): Result =>
+  converterOf<Result>(links, converters)(copy);
 
 /** Gives names to what `write` converts, and returns all that those names lead to. */
 function naming<T>(write: (toName: Converters) => T): [T, Named] {
@@ -104,8 +115,9 @@ function naming<T>(write: (toName: Converters) => T): [T, Named] {
   };
   const written = write(toName);
   const allNodes: Plain<Node>[] = [];
+  const convertNode = converterOf<Plain<Node>>(NODE, toName);
   // The set grows while it is read.
-  for (const one of nodes) allNodes.push(convert({ ...one }, NODE, toName));
+  nodes.forEach((one) => allNodes.push(convertNode({ ...one })));
   return [written, { allNodes, instances: [...instances] }];
 }
 
@@ -120,7 +132,7 @@ function following({ allNodes, instances }: Named): Converters {
     tree: (tree: PlainFinding['behind']) =>
       new Map(tree.map(([parent, below]) => [node(parent), below.map(node)])),
   };
-  for (const one of nodes.values()) convert(one, NODE, follow);
+  nodes.forEach(converterOf(NODE, follow));
   return follow;
 }
 

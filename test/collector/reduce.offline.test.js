@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { deadlocks, shortestCycle, stuckNodes } from '../../dist/collector/graph/reduce.js';
+import { deadlocks, stuckNodes } from '../../dist/collector/graph/reduce.js';
 
 const seeded = { seed: 20261231, numRuns: 2000 };
 const sorted = (numbers) => [...numbers].sort((a, b) => a - b);
@@ -50,6 +50,20 @@ test('the stuck nodes are those that no schedule lets finish', () => {
   );
 });
 
+test('a frozen node outside the scope holds up the same nodes as inside it', () => {
+  fc.assert(
+    fc.property(graphs, fc.nat(127), (graph, mask) => {
+      const isFrozen = (node) => Boolean(mask & (1 << node));
+      const needOf = (node) => (isFrozen(node) ? null : graph[node]);
+      const others = [...graph.keys()].filter((node) => !isFrozen(node));
+      expect([...stuckNodes(others, needOf, isFrozen)]).toEqual(
+        [...stuckNodes(graph.keys(), needOf, isFrozen)].filter((node) => !isFrozen(node)),
+      );
+    }),
+    seeded,
+  );
+});
+
 test('the deadlocks are the largest connected sets that stay stuck when all else proceeds', () => {
   fc.assert(
     fc.property(graphs, (graph) => {
@@ -67,7 +81,7 @@ test('the deadlocks are the largest connected sets that stay stuck when all else
       );
       expect(
         deadlocks(graph.keys(), (node) => graph[node])
-          .map(sorted)
+          .map(({ members }) => sorted(members))
           .sort(),
       ).toEqual(largest.sort());
     }),
@@ -78,12 +92,7 @@ test('the deadlocks are the largest connected sets that stay stuck when all else
 test('the cycle of a deadlock follows its edges and is a shortest one', () => {
   fc.assert(
     fc.property(graphs, (graph) => {
-      for (const members of deadlocks(graph.keys(), (node) => graph[node])) {
-        const cycle = shortestCycle(
-          members,
-          (node) => graph[node],
-          () => false,
-        );
+      for (const { members, cycle } of deadlocks(graph.keys(), (node) => graph[node])) {
         cycle.forEach((node, index) => expect(graph[node].on).toContain(cycle[(index + 1) % cycle.length]));
         expect(cycle.length).toBe(
           Math.min(...members.map((node) => distances(graph, members, node).get(node))),
@@ -105,6 +114,6 @@ test('a ring of 100,000 waiters needs no recursion, and a bounded number of visi
   let visits = 0;
   const needOf = (node) => (visits++, { needs: 'all', on: [(node + 1) % size] });
   const [ring] = deadlocks(nodes, needOf);
-  expect(shortestCycle(ring, needOf, () => false)).toHaveLength(size);
+  expect(ring.cycle).toHaveLength(size);
   expect(visits).toBeLessThan(20 * size);
 });

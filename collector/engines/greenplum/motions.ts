@@ -50,15 +50,20 @@ export function motionPeer(
 }
 
 function hasLeft(graph: WaitGraph, peer: Process, interconnect: number): boolean {
-  const looks = [peer.backend, peer.earlier].map((backend) => backend?.executor?.memory);
-  if (peer.activity === 'stopped' || looks.some((memory) => memory?.interconnects.includes(interconnect)))
+  const now = peer.backend.executor?.memory;
+  const before = peer.earlier?.executor?.memory;
+  if (
+    peer.activity === 'stopped' ||
+    now?.interconnects.includes(interconnect) ||
+    before?.interconnects.includes(interconnect)
+  )
     return false;
   // Not having the interconnect can also mean not having set it up yet, but these waits come only after it.
   const isWindingUp = (wait: ExecutorWait | null | undefined): boolean =>
     (wait?.kind === 'dispatch' && !wait.sending) || (wait?.kind === 'share' && wait.role === 'producer');
-  if (looks.every((memory) => isWindingUp(memory?.wait))) return true;
+  if (isWindingUp(now?.wait) && isWindingUp(before?.wait)) return true;
   // A coordinator backend that idles in a transaction may have a cursor open, unless its memory says no.
-  const mayKeepCursor = !peer.owner && !looks[0] && peer.activity !== 'idle';
+  const mayKeepCursor = !peer.owner && !now && peer.activity !== 'idle';
   return !mayKeepCursor && isAtRest(graph, peer);
 }
 

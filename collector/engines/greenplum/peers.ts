@@ -1,25 +1,28 @@
-import type { ExecutorWait, Peer, PeerListKey } from '../../../agent/observation/types.js';
+import type { ExecutorWait, Instance, Peer, PeerListKey } from '../../../agent/observation/types.js';
 import type { Node, Process } from '../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 import { segmentName, segmentOf } from './sessions.js';
 
 /** The wait that a Greenplum process's memory shows, if nothing has moved since the look before. */
 export function steadyWait(node: Process): ExecutorWait | null {
-  const [now, before] = [node.backend.executor?.memory, node.earlier?.executor?.memory];
+  const now = node.backend.executor?.memory;
+  const before = node.earlier?.executor?.memory;
   // What a stopped process waited for may have arrived long ago.
   if (!now?.wait || !before?.wait || node.wait || node.activity === 'stopped' || !inSameStatement(node))
     return null;
-  return now.progress === before.progress &&
-    now.wait.kind === before.wait.kind &&
-    subjectOf(now.wait) === subjectOf(before.wait)
-    ? now.wait
-    : null;
+  return now.progress === before.progress && isSameWait(now.wait, before.wait) ? now.wait : null;
 }
 
-function subjectOf(wait: ExecutorWait): string {
-  if (wait.kind === 'share') return `${wait.share} ${wait.role}`;
-  if (wait.kind === 'dispatch') return String(wait.executors.length);
-  return 'motion' in wait ? `${wait.interconnect} ${wait.motion}` : '';
+function isSameWait(now: ExecutorWait, before: ExecutorWait): boolean {
+  if ('motion' in now && 'motion' in before)
+    return (
+      now.kind === before.kind && now.interconnect === before.interconnect && now.motion === before.motion
+    );
+  if (now.kind === 'share' && before.kind === 'share')
+    return now.share === before.share && now.role === before.role;
+  if (now.kind === 'dispatch' && before.kind === 'dispatch')
+    return now.executors.length === before.executors.length;
+  return now.kind === before.kind;
 }
 
 export function unseenSegment(graph: WaitGraph, waiter: Node, segment: number): Node {
@@ -65,6 +68,15 @@ export function findPeer(
   const node = graph.process(instance, pid);
   if (node && (node.backend.session ?? waiter.backend.session) === waiter.backend.session) return node;
   return graph.earlier(instance)?.backends.every((backend) => backend.pid !== pid) ? 'absent' : 'unseen';
+}
+
+export function processAt(
+  graph: WaitGraph,
+  neighbour: Instance,
+  { segment, pid }: Peer,
+): Process | undefined {
+  const instance = segmentOf(graph, neighbour, segment);
+  return instance && graph.process(instance, pid);
 }
 
 const peerLists = ({ now }: WaitGraph): Map<PeerListKey, Peer[]> =>

@@ -15,7 +15,8 @@ const NEWEST = { greenplum: 7, greenplumBase: 12, cloudberryBase: 16 };
 /** Greenplum reports few of its waits, so an executor is known by what it does. */
 function executorActivity(graph: WaitGraph, node: Process): Activity {
   const { backend, earlier } = node;
-  const [now, before] = [backend.executor?.memory, earlier?.executor?.memory];
+  const now = backend.executor?.memory;
+  const before = earlier?.executor?.memory;
   if (graph.usedProcessor(node)) return 'working';
   if (!now) return 'unseen';
   const still =

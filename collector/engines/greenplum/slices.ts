@@ -1,10 +1,10 @@
-import { distinct, groupBy, remember } from '../../../agent/collections.js';
-import type { Peer } from '../../../agent/observation/schema.js';
+import { distinct, groupBy } from '../../../agent/collections.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import type { FindingGraph } from '../../graph/findings.js';
 import { isFrozen, type Node, type Process } from '../../graph/node.js';
 import type { Cell, CellState, QuerySlices, SegmentLoad } from '../../graph/slices.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
+import { processAt } from './peers.js';
 import { greenplumSessions, isCoordinator, segmentOf } from './sessions.js';
 
 /** A segment that works this many times harder than any other is the one that they wait for. */
@@ -49,17 +49,13 @@ function cellsOf(graph: WaitGraph, coordinator: Process | null, running: Process
   const cells = running.map((node) => cellOf(node, node.backend.executor?.slice ?? 0));
   if (!coordinator) return cells;
   const present = new Map<Node | null | undefined, Cell>();
-  for (const cell of cells) present.set(cell.node, cell);
-  const processOf = ({ segment, pid }: Peer): Process | undefined => {
-    const instance = segmentOf(graph, coordinator.instance, segment);
-    return instance && graph.process(instance, pid);
-  };
+  cells.forEach((cell) => present.set(cell.node, cell));
   const roster = coordinator.backend.executor?.memory?.dispatches.find((members) =>
-    members.some((member) => present.has(processOf(member))),
+    members.some((member) => present.has(processAt(graph, coordinator.instance, member))),
   );
-  for (const member of roster ?? []) {
+  roster?.forEach((member) => {
     const { segment, slice } = member;
-    const node = processOf(member);
+    const node = processAt(graph, coordinator.instance, member);
     const cell = present.get(node);
     // The coordinator knows the slices of executors whose own memory and titles are out of reach.
     if (cell) cell.slice = node?.backend.executor?.slice ?? slice;
@@ -69,12 +65,13 @@ function cellsOf(graph: WaitGraph, coordinator: Process | null, running: Process
       const state = segmentOf(graph, coordinator.instance, segment)?.source === 'none' ? 'unseen' : 'done';
       cells.push({ slice, segment, state, subject: null, node: null, inCycle: false });
     }
-  }
+  });
   return [...cells, cellOf(coordinator, 0)];
 }
 
 function cellOf(node: Process, slice: number): Cell {
-  const [state, wait] = [stateOf(node), node.backend.executor?.memory?.wait];
+  const state = stateOf(node);
+  const wait = node.backend.executor?.memory?.wait;
   const own = wait?.kind === 'share' ? wait.share : wait && 'motion' in wait ? wait.motion : null;
   const subject = state === 'stopped' || state === 'locked' ? null : own;
   return { slice, segment: node.instance.segment ?? -1, state, subject, node, inCycle: false };
@@ -102,11 +99,12 @@ function laggardOf(cells: Cell[], trouble: QuerySlices['trouble']): number | nul
   // In a deadlock everyone waits, but one segment may wait for something else than the rest of its slice.
   const odd = new Set<number>();
   for (const slice of groupBy(onSegments, (cell) => cell.slice).values()) {
-    const alike = new Map<string, number[]>();
-    for (const { state, subject, segment } of slice)
-      if (state === 'receiving') remember(alike, String(subject), () => []).push(segment);
+    const alike = groupBy(
+      slice.filter(({ state }) => state === 'receiving'),
+      ({ subject }) => subject,
+    );
     const [fewest, most, third] = [...alike.values()].sort((a, b) => a.length - b.length);
-    if (fewest?.length === 1 && most && most.length > 1 && !third) odd.add(fewest[0]!);
+    if (fewest?.length === 1 && most && most.length > 1 && !third) odd.add(fewest[0].segment);
   }
   return odd.size === 1 ? [...odd][0]! : null;
 }

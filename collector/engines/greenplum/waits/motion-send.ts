@@ -1,18 +1,16 @@
-import { groupBy, remember } from '../../../../agent/collections.js';
+import { addTo, remember } from '../../../../agent/collections.js';
 import type { Peer, PeerListKey, SendWait } from '../../../../agent/observation/types.js';
-import { isProcess, statementWait, type Node, type Process } from '../../../graph/node.js';
+import { statementWait, type Node, type Process, type WaitFields } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { count, listOf } from '../../../text/words.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { EITHER_END_OF_A_MOTION, grouped, motionPeer } from '../motions.js';
-import { peersIn, steadyWait } from '../peers.js';
+import { peersIn, processAt, steadyWait } from '../peers.js';
 import { greenplumSessions, segmentName } from '../sessions.js';
 
 const VERBS = { gather: 'send', broadcast: 'broadcast', redistribute: 'redistribute' };
 /** In place of a backlog: these are waited for by any sender. */
 const BY_ALL = null;
-
-const peerKey = ({ segment, pid }: Peer): string => `${segment}:${pid}`;
 
 /** A sender waits for receivers that do not consume. */
 function addSendWaits(graph: WaitGraph): void {
@@ -28,8 +26,9 @@ function addSendWaits(graph: WaitGraph): void {
 /** One session's sends. The processes of a slice mostly wait for the same peers, so each list is worked out once. */
 class Sends {
   private readonly receivers = new Map<string, Map<PeerListKey | typeof BY_ALL, Node[]>>();
-  private readonly sendTargets = new Map<string, { on: Node[]; detail: string | undefined }>();
-  private readonly members = new Map<PeerListKey, Set<string>>();
+  private readonly targets = new Map<string, Node[]>();
+  private readonly waits = new Map<string, WaitFields>();
+  private readonly members = new Map<PeerListKey, Set<Node | undefined>>();
 
   constructor(private readonly graph: WaitGraph) {}
 
@@ -37,28 +36,27 @@ class Sends {
     const key = `${wait.interconnect} ${wait.motion} ${wait.receivers} ${wait.unacknowledged}`;
     const byBacklog = remember(this.receivers, key, () => this.receiversByBacklog(node, wait));
     // A receiver that has consumed all that this sender sent has its acknowledgement on the way, so that is no wait.
-    const own = peerKey({ segment: node.instance.segment!, pid: node.backend.pid });
     const backlogs = [...byBacklog.keys()].filter(
-      (backlog) => backlog === BY_ALL || this.membersOf(backlog).has(own),
+      (backlog) => backlog === BY_ALL || this.membersOf(backlog, node).has(node),
     );
     if (backlogs.length === 0 || (wait.needs === 'any' && backlogs.length < byBacklog.size)) return;
-    const targets = remember(this.sendTargets, `${key} ${wait.needs} ${backlogs.join()}`, () => {
-      const known = backlogs.flatMap((backlog) => byBacklog.get(backlog)!);
+    const verb = VERBS[node.backend.executor?.memory?.plan?.motions[wait.motion] ?? 'gather'];
+    const targets = `${key} ${wait.needs} ${backlogs.join()}`;
+    const fields = remember(this.waits, `${targets} ${wait.endOfStream} ${verb}`, (): WaitFields => {
+      const known = backlogs.flatMap((backlog) => byBacklog.get(backlog) ?? []);
+      const label = `receivers of motion ${wait.motion}`;
       return {
-        on: grouped(this.graph, node, wait.needs, known, `receivers of motion ${wait.motion}`),
+        kind: 'motion-send',
+        needs: wait.needs,
+        on: remember(this.targets, targets, () => grouped(this.graph, node, wait.needs, known, label)),
+        what: wait.endOfStream
+          ? `the end of its stream on motion ${wait.motion} to be taken`
+          : `room to ${verb} on motion ${wait.motion}`,
+        phrase: wait.endOfStream ? undefined : `to ${verb} on motion ${wait.motion}`,
         detail: this.whyBlocked(wait, known),
       };
     });
-    const verb = VERBS[node.backend.executor!.memory!.plan?.motions[wait.motion] ?? 'gather'];
-    node.wait = statementWait(node, {
-      kind: 'motion-send',
-      needs: wait.needs,
-      what: wait.endOfStream
-        ? `the end of its stream on motion ${wait.motion} to be taken`
-        : `room to ${verb} on motion ${wait.motion}`,
-      phrase: wait.endOfStream ? undefined : `to ${verb} on motion ${wait.motion}`,
-      ...targets,
-    });
+    node.wait = statementWait(node, fields);
   }
 
   private whyBlocked(wait: SendWait, receivers: Node[]): string | undefined {
@@ -68,31 +66,31 @@ class Sends {
     return `as ${receivers.length > 1 ? `${count(receivers.length, 'receiver')} are` : 'the receiver is'} not consuming`;
   }
 
-  private membersOf(list: PeerListKey): Set<string> {
-    return remember(this.members, list, () => new Set(peersIn(this.graph, list).map(peerKey)));
+  private membersOf(list: PeerListKey, { instance }: Process): Set<Node | undefined> {
+    const processes = (): (Node | undefined)[] =>
+      peersIn(this.graph, list).map((peer) => processAt(this.graph, instance, peer));
+    return remember(this.members, list, () => new Set(processes()));
   }
 
   /** The receivers, by the list of senders whose data they have not consumed. */
   private receiversByBacklog(sender: Process, wait: SendWait): Map<PeerListKey | typeof BY_ALL, Node[]> {
-    const silent = this.membersOf(wait.unacknowledged);
-    const receivers = peersIn(this.graph, wait.receivers).map((peer): [PeerListKey | typeof BY_ALL, Node] => {
+    const silent = this.membersOf(wait.unacknowledged, sender);
+    const isOfMotion = ({ interconnect, motion }: Pick<SendWait, 'interconnect' | 'motion'>): boolean =>
+      interconnect === wait.interconnect && motion === wait.motion;
+    const receivers = new Map<PeerListKey | typeof BY_ALL, Node[]>();
+    for (const peer of peersIn(this.graph, wait.receivers)) {
       const receiver = motionPeer(this.graph, sender, peer, wait, 'receiver');
-      if (!isProcess(receiver) || receiver.activity === 'stopped') return [BY_ALL, receiver];
-      const memory = receiver.backend.executor?.memory;
+      const memory = receiver.backend?.executor?.memory;
       // Until its interconnect is set up, a receiver acknowledges nothing.
-      if (memory && !memory.interconnects.includes(wait.interconnect)) return [BY_ALL, receiver];
-      if (silent.has(peerKey(peer))) return [BY_ALL, this.networkTo(receiver, peer)];
-      const queue = memory?.backlog.find(
-        ({ interconnect, motion }) => interconnect === wait.interconnect && motion === wait.motion,
-      );
-      return [memory ? (queue?.senders ?? '') : BY_ALL, receiver];
-    });
-    return new Map(
-      [...groupBy(receivers, ([backlog]) => backlog)].map(([backlog, same]) => [
-        backlog,
-        same.map(([, node]) => node),
-      ]),
-    );
+      const cannotAnswer =
+        !receiver.backend ||
+        receiver.activity === 'stopped' ||
+        memory?.interconnects.includes(wait.interconnect) === false;
+      if (cannotAnswer) addTo(receivers, BY_ALL, receiver);
+      else if (silent.has(receiver)) addTo(receivers, BY_ALL, this.networkTo(receiver, peer));
+      else addTo(receivers, memory ? (memory.backlog.find(isOfMotion)?.senders ?? '') : BY_ALL, receiver);
+    }
+    return receivers;
   }
 
   private networkTo(receiver: Node, { segment }: Peer): Node {

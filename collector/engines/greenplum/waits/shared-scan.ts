@@ -15,6 +15,7 @@ const AVOID_SHARED_SCAN = `To avoid it, ${WITHOUT_SHARED_SCANS}`;
 /** A shared scan joins the processes of one command on one segment; no pid is stored, so slices identify them. */
 function addSharedScanWaits(graph: WaitGraph): void {
   for (const session of greenplumSessions(graph)) {
+    if (!session.some(({ backend }) => backend.executor?.memory?.wait?.kind === 'share')) continue;
     for (const neighbours of groupBy(session, (node) => node.instance).values()) {
       for (const node of neighbours) {
         const wait = steadyWait(node);

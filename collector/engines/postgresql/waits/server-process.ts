@@ -1,12 +1,5 @@
 import { isUnexplained, neverWoke, unknownTarget } from '../../../graph/lasting.js';
-import {
-  isClientSession,
-  isProcess,
-  statementWait,
-  targetsOf,
-  type Node,
-  type Process,
-} from '../../../graph/node.js';
+import { isClientSession, isProcess, statementWait, type Node, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
 import type { WaitRule } from '../../wait-rule.js';
@@ -81,8 +74,10 @@ function addServerProcessWaits(graph: WaitGraph): void {
   const inStatement = graph.withEvents.filter(
     (node) => node.backend.state === 'active' && (isClientSession(node) || node.backend.type === 'walsender'),
   );
-  for (const node of new Set([...inStatement, ...[...graph.nodes.values()].flatMap(targetsOf)]))
-    follow(graph, node);
+  const mayWait = graph.processes.filter(
+    ({ backend }) => backend.process?.outside ?? EVENTS.of(backend.waitEvent),
+  );
+  for (const node of new Set([...inStatement, ...graph.awaitedAmong(mayWait)])) follow(graph, node);
 }
 
 /** `path` has those who wait for `node`, since the checkpointer and the startup process can wait for each other. */

@@ -52,7 +52,7 @@ export function addLaterWaits(graph: WaitGraph): void {
     reachable<Node>(waiters, withLater),
     (node) => node.wait && { needs: 'all', on: withLater(node) },
   );
-  const cycleOf = new Map(cycles.flatMap((members) => members.map((member) => [member, members])));
+  const cycleOf = new Map(cycles.flatMap(({ members }) => members.map((member) => [member, members])));
   for (const waiter of waiters) {
     const wait = waiter.wait;
     const outside = wait.later!.filter(

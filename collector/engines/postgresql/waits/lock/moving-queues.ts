@@ -1,6 +1,6 @@
 import type { Instance } from '../../../../../agent/observation/types.js';
 import { wantedLock } from '../../../../graph/claims.js';
-import { isFrozen, statementWait, targetsOf, type Node } from '../../../../graph/node.js';
+import { isFrozen, statementWait, type Node } from '../../../../graph/node.js';
 import type { WaitGraph } from '../../../../graph/wait-graph.js';
 import { contendedLocks } from './contended.js';
 import { lockWait } from './queue.js';
@@ -29,8 +29,8 @@ export function addMovingQueues(graph: WaitGraph): void {
     }
   }
   // The two views are not read at one instant, so a waiter may be missing from the lock table.
-  for (const node of new Set([...graph.nodes.values()].flatMap(targetsOf))) {
-    if (node.backend?.waitEvent?.type !== 'Lock' || !canWait(node)) continue;
+  const unlisted = graph.withEvents.filter((node) => node.backend.waitEvent.type === 'Lock' && canWait(node));
+  for (const node of graph.awaitedAmong(unlisted)) {
     const on = [queueFor(node.instance, 'unseen', 'something', [])];
     node.wait = statementWait(node, {
       kind: 'lock',

@@ -21,7 +21,9 @@ import { listOf } from '../../../../text/words.js';
  */
 export function addNamedBlockers(graph: WaitGraph): void {
   const named = graph.now.instances.flatMap((instance) => addOn(graph, instance));
-  const members = new Set(deadlocks(reachable(named, targetsOf), everyEdge).flat());
+  const members = new Set(
+    deadlocks(reachable(named, targetsOf), everyEdge).flatMap(({ members }) => members),
+  );
   for (const node of named) if (members.has(node)) node.wait!.passing = true;
 }
 
