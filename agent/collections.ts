@@ -1,7 +1,23 @@
-export function remember<K, V>(cache: Map<K, V>, key: K, create: () => V): V {
+export function remember<K, V>(cache: Map<K, V>, key: K, create: (key: K) => V): V {
   let value = cache.get(key);
-  if (value === undefined && !cache.has(key)) cache.set(key, (value = create()));
+  if (value === undefined && !cache.has(key)) cache.set(key, (value = create(key)));
   return value as V;
+}
+
+type Level = Map<unknown, unknown>;
+const newLevel = (): Level => new Map();
+const VALUE = Symbol();
+
+/** Remembers by a key of several parts, which is much quicker than joining them into a text. */
+export class Memo<V> {
+  private readonly root = newLevel();
+
+  of(parts: unknown[], create: () => V): V {
+    let level = this.root;
+    for (let index = 0; index < parts.length; index++)
+      level = remember(level, parts[index], newLevel) as Level;
+    return remember(level, VALUE, create) as V;
+  }
 }
 
 export type NonEmpty<T> = [T, ...T[]];
@@ -16,7 +32,7 @@ export function addTo<K, V>(groups: Map<K, V[]>, key: K, item: V): void {
 
 export function groupBy<K, V>(items: Iterable<V>, keyOf: (item: V) => K): Map<K, NonEmpty<V>> {
   const groups = new Map<K, NonEmpty<V>>();
-  for (const item of items) addTo(groups, keyOf(item), item);
+  [...items].forEach((item) => addTo(groups, keyOf(item), item));
   return groups;
 }
 
@@ -32,6 +48,7 @@ export const largest = (numbers: number[]): number => numbers.reduce((a, b) => M
 /** For long lists, which `flat` and `flatMap` copy many times more slowly. */
 export function flat<T>(lists: (readonly T[])[]): T[] {
   const all: T[] = [];
-  for (const list of lists) for (const item of list) all.push(item);
+  const add = (item: T): number => all.push(item);
+  for (const list of lists) list.forEach(add);
   return all;
 }

@@ -30,7 +30,8 @@ export function bareBackend(pid: number): Backend {
 export const describeGroup = ({ count, type }: LockGroup): string =>
   `${String(count).replace(/\B(?=(\d{3})+$)/g, ',')} ${type} lock${count === 1 ? '' : 's'}`;
 
-export const isIdle = (backend: Backend): boolean => backend.state?.startsWith('idle') ?? false;
+export const isIdle = ({ state }: Backend): boolean =>
+  state !== 'active' && state !== null && state.startsWith('idle');
 
 export const isStopped = (process: { state: string } | undefined): boolean =>
   process?.state === 'T' || process?.state === 't';

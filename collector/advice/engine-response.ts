@@ -24,12 +24,14 @@ export function engineResponseTo(finding: FindingGraph, lastedMillis: number): s
 
 function detectorResponse(deadlock: FindingGraph, lastedMillis: number): string | null {
   const { roots, cycle } = deadlock;
-  const { instance } = roots.find(wantedLock) ?? roots[0]!;
+  const lockWaiter = roots.find(wantedLock);
+  const { instance } = lockWaiter ?? roots[0]!;
+  const rules = rulesAmong(roots);
   const isSeenBy = (detector: WaitRule['seenBy'][number]): boolean =>
-    rulesAmong(roots).every(({ seenBy }) => seenBy.includes(detector));
+    rules.every(({ seenBy }) => seenBy.includes(detector));
   const { detectors } = rulesOf(instance);
   const isLocal = isSeenBy('local detector') && roots.every((root) => root.instance === instance);
-  if ((isLocal || detectors.isLocalCycle(cycle)) && roots.some(wantedLock))
+  if ((isLocal || detectors.isLocalCycle(cycle)) && lockWaiter)
     return detectors.localResponse(instance, roots.filter(hasWait), lastedMillis);
   return instance.engine && isSeenBy('global detector') ? detectors.globalResponse(deadlock) : null;
 }

@@ -50,15 +50,14 @@ function demandOf(waiter: Node): Demand {
 
 export function freedBy(finding: FindingGraph, change: Change): Freed {
   const ended = new Set([...(change.terminated ?? []), ...(change.cancelled ?? [])]);
-  const others = waitersOf(finding).filter(
-    (node) => node.backend && node.backend.pid !== node.instance.postmaster?.pid && !ended.has(ownerOf(node)),
-  );
-  const queued = queuedClientsOf(waitersOf(finding));
+  const waiters = waitersOf(finding).filter((node) => !ended.has(ownerOf(node)) || !node.backend);
+  const others = waiters.filter((node) => node.backend && node.backend.pid !== node.instance.postmaster?.pid);
+  const queued = queuedClientsOf(waiters);
   const most = sessionsOf(others).length + queued.length;
-  const goingOn = (waiters: Node[], isStrict: boolean): Node[] => {
-    if (waiters.length === 0) return [];
-    const stuck = new Set(stuckAmong(finding, waiters, change, isStrict).map(ownerOf));
-    return distinct(waiters.map(ownerOf)).filter((session) => !stuck.has(session));
+  const goingOn = (some: Node[], isStrict: boolean): Node[] => {
+    if (some.length === 0) return [];
+    const stuck = new Set(stuckAmong(finding, some, change, isStrict).map(ownerOf));
+    return distinct(some.map(ownerOf)).filter((session) => !stuck.has(session));
   };
   const frees = goingOn(others, true).length + admitted(queued, change);
   return {

@@ -71,9 +71,10 @@ export const ruleOf = ({ wait }: Node): WaitRule | undefined =>
 
 /** The rules of the waits that these nodes have, the one that speaks first. */
 export function rulesAmong(nodes: Node[]): WaitRule[] {
-  const present = new Set(nodes.map(ruleOf));
-  return Object.values(WAIT_RULES)
-    .filter((rule) => present.has(rule))
+  const present = new Set<string | undefined>();
+  nodes.forEach(({ wait }) => present.add(wait?.kind));
+  return Object.entries(WAIT_RULES)
+    .flatMap(([kind, rule]) => (present.has(kind) ? rule : []))
     .reverse();
 }
 

@@ -6,6 +6,7 @@ const indexes = new WeakMap<Instance, Map<number | null, Lock[]>>();
 
 /** The locks that a process holds or wants. */
 export function locksOf({ instance, backend }: Node): Lock[] {
+  if (instance.locks.length === 0) return instance.locks;
   let index = indexes.get(instance);
   if (!index) indexes.set(instance, (index = groupBy(instance.locks, ({ pid }) => pid)));
   return (backend && index.get(backend.pid)) ?? [];

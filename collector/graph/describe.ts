@@ -1,4 +1,3 @@
-import { distinct } from '../../agent/collections.js';
 import type { Instance } from '../../agent/observation/schema.js';
 import type { LocalProcess } from '../../agent/observation/types.js';
 import { duration, listOf } from '../text/words.js';
@@ -22,7 +21,11 @@ export function ageOf({ instance }: Node, time: number | null | undefined): numb
 export const CHECK_STORAGE = "check its storage and the kernel's log; no signal ends this state";
 
 /** The sessions that these nodes belong to, by their leader or coordinator backend. */
-export const sessionsOf = (nodes: Node[]): Process[] => distinct(nodes.filter(isProcess).map(ownerOf));
+export function sessionsOf(nodes: Node[]): Process[] {
+  const sessions = new Set<Process>();
+  nodes.forEach((node) => isProcess(node) && sessions.add(ownerOf(node)));
+  return [...sessions];
+}
 
 /** One that a backend opened, as with dblink, is counted as that backend. */
 export const queuedClientsOf = <T extends Node>(nodes: T[]): T[] =>

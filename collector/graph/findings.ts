@@ -1,4 +1,4 @@
-import { addTo, distinct, flat, groupBy, type NonEmpty } from '../../agent/collections.js';
+import { addTo, flat, groupBy, remember, type NonEmpty } from '../../agent/collections.js';
 import {
   hasWait,
   isFrozen,
@@ -67,13 +67,15 @@ export function doubtfulWaiters(nodes: Node[]): Node[] {
 export function findingsIn(nodes: Node[]): FindingGraph[] {
   const waitersOf = waitersAmong(nodes);
   /** The distributed session that all of these are part of, if there is one. A missing peer is part of its waiters'. */
-  const queryOf = (members: Node[]): string | undefined => {
+  const queries = new Map<Node[], string | undefined>();
+  const queryOf = (members: Node[]): string | undefined => remember(queries, members, findQuery);
+  const findQuery = (members: Node[]): string | undefined => {
     const waitersOfGone = (peer: Node): Node[] =>
       real(reachable([peer], (hop) => (hop.backend ? [] : waitersOf(hop)))).slice(1);
-    const processes = members
-      .filter(({ gone }) => !gone)
-      .concat(members.filter(({ gone }) => gone).flatMap(waitersOfGone));
-    const [session, other] = distinct(processes.map(sessionKey));
+    const sessions = new Set<string>();
+    const add = (node: Node): unknown => sessions.add(sessionKey(node));
+    members.forEach((member) => (member.gone ? waitersOfGone(member).forEach(add) : add(member)));
+    const [session, other] = sessions;
     return other === undefined && session ? session : undefined;
   };
   // A query hangs in the same way on every segment, and has one cure.
@@ -99,11 +101,11 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
   // Whoever has only just joined a queue behind these will not get through either.
   const hasJoined = (node: Waiting): boolean =>
     node.wait.passing ?? (isGroup(node) && node.wait.needs === 'all');
-  const stuckWaitersOf = (node: Node): Waiting[] =>
-    waitersOf(node).filter((waiter) => isHung(waiter) || stuck.has(waiter) || hasJoined(waiter));
+  const isStuck = (waiter: Waiting): boolean => isHung(waiter) || stuck.has(waiter) || hasJoined(waiter);
+  const stuckWaitersOf = (node: Node): Waiting[] => waitersOf(node).filter(isStuck);
 
   const findings = byQuery(cycles, ({ members }) => members).map((same) =>
-    grow('deadlock', flat(same.map(({ members }) => members)), same[0].cycle, stuckWaitersOf),
+    grow('deadlock', flat(same.map(({ members }) => members)), same[0].cycle, waitersOf, isStuck),
   );
   // While one executor waits for a lock, the others of its query that still work are not why it is stuck.
   const lockedOut = new Set(nodes.filter((node) => node.wait?.kind === 'lock').map(ownerOf));
@@ -120,8 +122,9 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
     findings.push(grow('orphaned', roots, [], stuckWaitersOf));
 
   // A distributed statement waits on several instances at once. If it hangs on one, a holder on another is not why.
+  const present = ends.filter((node) => !node.gone);
   const doomed = new Set(
-    findings
+    (present.length > 0 ? findings : [])
       .flatMap(({ roots, blocked }) => [...roots, ...blocked])
       .filter(sessionKey)
       .map(ownerOf),
@@ -129,7 +132,6 @@ export function findingsIn(nodes: Node[]): FindingGraph[] {
   const freeableWaitersOf = (node: Node): Waiting[] =>
     waitersOf(node).filter((waiter) => !doomed.has(ownerOf(waiter)));
   const isOnlyALink = ({ wait, contended }: Waiting): boolean => !!wait.atRest && !!contended;
-  const present = ends.filter((node) => !node.gone);
   for (const roots of rootsOf(present, freeableWaitersOf)) {
     const finding = grow('blocked', roots, [], roots.some(isFrozen) ? waitersOf : freeableWaitersOf);
     if (finding.blocked.every(isOnlyALink)) continue;
@@ -172,19 +174,20 @@ function grow(
   roots: Node[],
   cycle: Waiting[],
   waitersOf: (node: Node) => Waiting[],
+  belongs: (waiter: Waiting) => boolean = () => true,
 ): FindingGraph {
   const seen = new Set(roots);
   const order = [...roots];
   const behind = new Map<Node, Waiting[]>();
   const hops: Node[] = [];
-  for (const parent of order)
+  const add = (parent: Node, waiter: Waiting): void => {
+    seen.add(waiter);
+    (isGroup(waiter) ? hops : order).push(waiter);
+    if (!isGroup(waiter)) addTo(behind, parent, waiter);
+  };
+  for (let next = 0, parent: Node | undefined; (parent = order[next++]);)
     for (let hop: Node | undefined = parent; hop; hop = hops.shift())
-      for (const waiter of waitersOf(hop)) {
-        if (seen.has(waiter)) continue;
-        seen.add(waiter);
-        (isGroup(waiter) ? hops : order).push(waiter);
-        if (!isGroup(waiter)) addTo(behind, parent, waiter);
-      }
+      for (const waiter of waitersOf(hop)) if (!seen.has(waiter) && belongs(waiter)) add(parent, waiter);
   const sizes = new Map<Node, number>();
   const sizeOf = (node: Node): number => sizes.get(node) ?? 1;
   const worstFirst = (a: Node, b: Node): number =>

@@ -1,7 +1,7 @@
 import { remember } from '../../agent/collections.js';
 import type { Instance, Lock, PreparedTransaction } from '../../agent/observation/types.js';
 import type { Node } from './node.js';
-import { WaitGraph } from './wait-graph.js';
+import type { WaitGraph } from './wait-graph.js';
 
 interface Arrival {
   lock: Lock;
@@ -10,28 +10,28 @@ interface Arrival {
 
 /** The process or prepared transaction that a lock belongs to. */
 export function lockOwners(
-  nodes: Map<string, Node>,
+  nodes: Pick<WaitGraph, 'things' | 'node'>,
   instance: Instance,
 ): (lock: Pick<Lock, 'pid' | 'transaction'>) => Node {
   const prepared = new Map(instance.prepared.map((transaction) => [transaction.transaction, transaction]));
   return ({ pid, transaction }) =>
     pid === null
-      ? preparedNode(nodes, instance, transaction, prepared.get(transaction))
-      : nodes.get(`${instance.server}/${pid}`)!;
+      ? preparedNode(nodes.things, instance, transaction, prepared.get(transaction))
+      : nodes.node(`${instance.server}/${pid}`)!;
 }
 
-export const preparedNodesOf = ({ nodes }: WaitGraph, instance: Instance): Node[] =>
-  instance.prepared.map((one) => preparedNode(nodes, instance, one.transaction ?? one.xid, one));
+export const preparedNodesOf = ({ things }: WaitGraph, instance: Instance): Node[] =>
+  instance.prepared.map((one) => preparedNode(things, instance, one.transaction ?? one.xid, one));
 
 function preparedNode(
-  nodes: Map<string, Node>,
+  things: Map<string, Node>,
   instance: Instance,
   key: string,
   prepared?: PreparedTransaction,
 ): Node {
   const id = `${instance.server}/prepared/${key}`;
   const label = `prepared transaction ${prepared ? `'${prepared.gid}'` : key}`;
-  return remember(nodes, id, () => ({ id, kind: 'prepared', label, instance, wait: null, prepared }));
+  return remember(things, id, () => ({ id, kind: 'prepared', label, instance, wait: null, prepared }));
 }
 
 /** Where the server does not date waits, the statement's start is the best guess. */

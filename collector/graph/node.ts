@@ -187,6 +187,8 @@ export function statementWait(node: Node, wait: WaitFields): Wait {
 /** For each node, those among `nodes` that wait for it directly. */
 export function waitersAmong(nodes: Iterable<Node>): (target: Node) => Waiting[] {
   const waiters = new Map<Node, Waiting[]>();
-  for (const node of nodes) if (hasWait(node)) node.wait.on.forEach((target) => addTo(waiters, target, node));
+  [...nodes].forEach(
+    (node) => hasWait(node) && node.wait.on.forEach((target) => addTo(waiters, target, node)),
+  );
   return (target) => waiters.get(target) ?? [];
 }

@@ -47,7 +47,7 @@ function stuckVertices<T>(
   isFrozen?: (node: T) => boolean,
 ): Vertex<T>[] {
   const byNode = new Map<T, Vertex<T>>();
-  const vertices = Array.from(scope, (node) => {
+  const vertices = [...scope].map((node) => {
     const vertex = vertexOf(node, needOf(node));
     byNode.set(node, vertex);
     return vertex;
@@ -153,7 +153,7 @@ export function reachable<T>(starts: Iterable<T>, next: (node: T) => readonly T[
 }
 
 /** Searching from every member is quadratic, so past this many steps the shortest so far stands. */
-const CYCLE_SEARCH_STEPS = 200_000;
+const CYCLE_SEARCH_STEPS = 50_000;
 
 function shortestCycle<T>(vertices: Vertex<T>[], isTransparent: (node: T) => boolean): T[] {
   let best: T[] | undefined;

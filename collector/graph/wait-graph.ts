@@ -9,7 +9,6 @@ const BUSY_SHARE_OF_A_CORE = 0.1;
 
 /** Two consecutive looks, indexed, and the graph that the kinds of waits build from them. */
 export class WaitGraph {
-  readonly nodes = new Map<string, Node>();
   readonly processes: Process[] = [];
   /** Those who wait in a pooler, and have no process yet. */
   readonly queuedClients: Node[] = [];
@@ -17,6 +16,9 @@ export class WaitGraph {
   readonly blindSpots: (BlindSpot & { instance: Instance })[] = [];
   /** The processes of each session that spans several instances. */
   readonly sessions = new Map<string, Process[]>();
+  /** The nodes that are no processes, by id. */
+  readonly things = new Map<string, Node>();
+  private byId: Map<string, Process> | undefined;
   private readonly earlierInstances: Map<string, Instance>;
   private readonly byInstance = new Map<Instance, Process[]>();
   private readonly byPid = new Map<Instance, Map<number, Process>>();
@@ -31,11 +33,13 @@ export class WaitGraph {
     this.gapMillis = now.takenAt - (before?.takenAt ?? now.takenAt);
     this.earlierInstances = new Map(before?.instances.map((instance) => [instance.server, instance]));
     for (const instance of now.instances) {
-      const processes = instance.backends.map((backend) => processOf(instance, backend));
+      const prefix = `${instance.server}/`;
+      const processes = instance.backends.map((backend) =>
+        newNode(prefix + backend.pid, 'backend', `pid ${backend.pid}`, instance, backend),
+      );
       const byPid = new Map<number, Process>();
       processes.forEach((node) => {
         byPid.set(node.backend.pid, node);
-        this.nodes.set(node.id, node);
         this.processes.push(node);
       });
       this.earlier(instance)?.backends.forEach((backend) => {
@@ -46,6 +50,15 @@ export class WaitGraph {
       this.byPid.set(instance, byPid);
     }
     this.withEvents = this.processes.filter(hasEvent);
+  }
+
+  get nodes(): Node[] {
+    return [...this.processes, ...this.things.values()];
+  }
+
+  node(id: string): Node | undefined {
+    this.byId ??= new Map(this.processes.map((node) => [node.id, node]));
+    return this.byId.get(id) ?? this.things.get(id);
   }
 
   /** Works something out once for this graph, however many rules ask. */
@@ -99,7 +112,7 @@ export class WaitGraph {
   /** A node that is not a process. Asking again with the same key gives the same node. */
   thing(instance: Instance, kind: NodeKind, key: string, fields: Pick<Node, 'label'> & Partial<Node>): Node {
     const id = `${instance.server}/${kind}/${key}`;
-    return remember(this.nodes, id, () =>
+    return remember(this.things, id, () =>
       Object.assign(newNode(id, kind, fields.label, instance, undefined), fields),
     );
   }
@@ -172,9 +185,6 @@ const newNode = <B extends Backend | undefined>(
   event: undefined,
   seen: undefined,
 });
-
-const processOf = (instance: Instance, backend: Backend): Process =>
-  newNode(`${instance.server}/${backend.pid}`, 'backend', `pid ${backend.pid}`, instance, backend);
 
 export function inSameStatement({ backend, earlier }: Node): boolean {
   return (

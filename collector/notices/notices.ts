@@ -1,5 +1,6 @@
+import { sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
-import { isClientSession, ownerOf, type Node } from '../graph/node.js';
+import { isClientSession, type Node } from '../graph/node.js';
 import { commonWait } from './common-wait.js';
 import { connectionSlots } from './connection-slots.js';
 import { endedDeadlocks } from './ended-deadlocks.js';
@@ -26,8 +27,8 @@ export function noticesOf(
 ): Notice[] {
   const accounted = new Set(
     findings
-      .flatMap(({ roots, blocked, queue }) => [...roots, ...blocked, ...(queue?.holders ?? [])])
-      .map((node) => ownerOf(node).id),
+      .flatMap(({ roots, blocked, queue }) => sessionsOf([...roots, ...blocked, ...(queue?.holders ?? [])]))
+      .map(({ id }) => id),
   );
   const sessions = context.graph.processes.filter(
     (node) =>

@@ -4,6 +4,8 @@ import { maskPasswords, programsOf, RecentTexts } from './redact.js';
 
 /** Connections and printed commands need these as they are. Every other field is masked, so a new one cannot be forgotten. */
 const NAMES = new Set(['server', 'cluster', 'host', 'gid', 'fifo']);
+/** What is read from executors has only numbers and words of our own, and is most of a large cluster's look. */
+const WITHOUT_TEXT = new Set(['executor', 'peerLists']);
 
 type Fields = Record<string | number, unknown>;
 
@@ -37,7 +39,8 @@ export class SecretMask {
     for (const key in data) {
       const value = data[key];
       if (typeof value === 'string') this.mask(data, key, value, key);
-      else if (typeof value === 'object' && value !== null) this.visit(value as Fields, key);
+      else if (typeof value === 'object' && value !== null && !WITHOUT_TEXT.has(key))
+        this.visit(value as Fields, key);
     }
   }
 

@@ -159,6 +159,7 @@ export class Incidents {
   }
 
   private resolveAllBut(seen: Set<OpenIncident>, verdict: Verdict): IncidentChange[] {
+    if (seen.size === this.following.size) return [];
     const inSight = serversInSight(verdict);
     const roots = new Set(verdict.findings.flatMap((finding) => finding.roots));
     const changes: IncidentChange[] = [];

@@ -13,10 +13,12 @@ export function buildGraph(before: Look | undefined, now: Look): WaitGraph {
   const engines = groupBy(now.instances, rulesOf);
   for (const node of graph.withEvents) node.event = EVENT_CLASSES.of(node.backend.waitEvent);
   for (const [engine, instances] of engines) engine.identify(graph, instances);
-  for (const node of graph.processes) {
+  graph.processes.forEach((node) => {
     node.processor = processorUseOf(node, graph.gapMillis);
     node.activity = plainActivityOf(node) ?? rulesOf(node.instance).activityOf(graph, node);
-  }
+  });
+  // In a first look no wait has lasted, and the rules have only wait events to explain.
+  if (!before && !graph.withEvents.some(({ activity }) => activity === 'waiting')) return graph;
   for (const pass of PASSES) {
     if (pass === 'last') for (const engine of engines.keys()) engine.prune(graph);
     for (const { find } of Object.values(WAIT_RULES)) find[pass]?.(graph);

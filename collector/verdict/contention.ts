@@ -81,7 +81,7 @@ export class QueueMemory {
     const now = graph.now.takenAt;
     for (const [key, { turnedAt, sessions }] of this.queues) {
       if (now - turnedAt > REMEMBERED_MILLIS) this.queues.delete(key);
-      for (const id of sessions) if (!graph.nodes.has(id)) sessions.delete(id);
+      for (const id of sessions) if (!graph.node(id)) sessions.delete(id);
     }
     return [...groupBy(waiters.flatMap(memberOf), ({ key }) => key)].flatMap(
       ([key, members]) => this.follow(graph, key, members, freed) ?? [],

@@ -7,7 +7,7 @@ import { summarise } from '../advice/summary.js';
 import { wantedOn } from '../graph/claims.js';
 import { sessionsOf } from '../graph/describe.js';
 import { findingsIn, type FindingGraph } from '../graph/findings.js';
-import { isWaiter, targetsOf, type Node, type Waiting } from '../graph/node.js';
+import { hasWait, isWaiter, targetsOf, type Node, type Waiting } from '../graph/node.js';
 import { FIRM_MILLIS, hadWaited } from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
@@ -49,11 +49,13 @@ export class FindingWriter {
     this.firstAt ??= now;
     const isEarly = !this.last || (this.isInDoubt && now - this.firstAt < FIRM_MILLIS);
     const { present, doubtful } = this.findingsOf(graph, waiters, isEarly);
-    const taken = new Set(present.flatMap(({ roots }) => roots.map(({ id }) => id)));
-    const paused = (
+    const expected =
       this.last?.filter(({ roots }) => roots.some((root) => this.roots.expectsWaiters(root, now))) ??
-      this.justMissed(graph, before)
-    )
+      this.justMissed(graph, before);
+    const taken = new Set(
+      expected.length > 0 ? present.flatMap(({ roots }) => roots.map(({ id }) => id)) : [],
+    );
+    const paused = expected
       .filter(({ kind, roots }) => kind === 'blocked' && !roots.some(({ id }) => taken.has(id)))
       .map((finding) => {
         const lastedMillis = finding.lastedMillis + graph.gapMillis;
@@ -153,7 +155,7 @@ export class FindingWriter {
     const stillWanted = wantedOn(now.instances);
     if ([...wantedOn(before.instances)].every((object) => stillWanted.has(object))) return [];
     const graph = buildGraph(now, before);
-    return findingsIn(waitersIn(graph))
+    return findingsIn([...waitersIn(graph)])
       .filter(({ roots }) =>
         roots.every(
           (root) => this.hasRested(root) && root.earlier?.stateChangedAt === root.backend?.stateChangedAt,
@@ -170,7 +172,7 @@ export class FindingWriter {
   ): Finding {
     return {
       ...shape,
-      key: `${shape.kind} ${shape.roots.map(({ id }) => id).sort()[0]}`,
+      key: `${shape.kind} ${shape.roots.reduce((least, root) => (root.id < least.id ? root : least)).id}`,
       summary: summarise(shape),
       engineResponse: engineResponseTo(shape, lastedMillis),
       hints: [...(isRetried ? [RETRIED] : []), ...hintsFor(graph, shape)],
@@ -183,8 +185,8 @@ export class FindingWriter {
   }
 }
 
-const nowAwake = ({ nodes }: WaitGraph, formerWaiters: Node[]): Node[] =>
-  formerWaiters.flatMap(({ id }) => nodes.get(id) ?? []).filter(isAwake);
+const nowAwake = (graph: WaitGraph, formerWaiters: Node[]): Node[] =>
+  formerWaiters.flatMap(({ id }) => graph.node(id) ?? []).filter(isAwake);
 
 const showsTurn = (awake: Node[], queue: Node[]): boolean =>
   awake.length > Math.max(1, AWAKE_SHARE * queue.length);
@@ -194,12 +196,8 @@ const isPartlyAwake = ({ processes }: WaitGraph, { queue, blocked }: Finding): b
   queue !== undefined && showsTurn(processes.filter(hadWaited).filter(isAwake), blocked);
 
 /** All who wait, and all that they wait for. */
-export const waitersIn = ({ processes, queuedClients }: WaitGraph): Node[] => [
-  ...reachable<Node>(
-    [...processes, ...queuedClients].filter(({ wait }) => wait),
-    targetsOf,
-  ),
-];
+export const waitersIn = ({ processes, queuedClients }: WaitGraph): Set<Node> =>
+  reachable<Node>([...processes, ...queuedClients].filter(hasWait), targetsOf);
 
 function youngestWait(cycle: Waiting[]): Age {
   const [youngest] = cycle

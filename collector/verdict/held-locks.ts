@@ -38,7 +38,7 @@ export function heldLocks({ instances, nodes, background }: LinkedVerdict): Held
   const byId = new Map([...nodes, ...background].map((node) => [node.id, node]));
   const held = instances.flatMap((instance) => {
     const { locks } = rulesOf(instance);
-    const ownerOfLock = lockOwners(byId, instance);
+    const ownerOfLock = lockOwners({ things: byId, node: (id) => byId.get(id) }, instance);
     const waiting = instance.locks
       .filter((lock) => !lock.granted)
       .map((lock) => ({ lock, node: ownerOfLock(lock) }))

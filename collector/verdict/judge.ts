@@ -3,7 +3,7 @@ import type { Look } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { queuedClientsOf } from '../graph/describe.js';
 import { doubtfulWaiters } from '../graph/findings.js';
-import type { Node, Timing } from '../graph/node.js';
+import { isProcess, type Node, type Process, type Timing } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { CrowdMemory } from '../notices/crowds.js';
 import { endedDeadlocksIn } from '../notices/ended-deadlocks.js';
@@ -28,8 +28,6 @@ interface KnownWait {
   timing: Timing;
   seenAt: number;
 }
-
-const isClient = ({ backend, session }: Node): boolean => Boolean(backend?.database || session);
 
 /** The tracker's first stage, which judges an unbroken series of looks. Its verdicts share nodes with its memory. */
 export class Judge {
@@ -58,7 +56,7 @@ export class Judge {
   /** The waiters in `look` that the server should be asked about before it is judged. */
   doubts(look: Look): Node[] {
     if (!this.previous || look.instances.every(({ locks }) => locks.every((lock) => lock.granted))) return [];
-    return doubtfulWaiters([...this.graphOf(look).nodes.values()]);
+    return doubtfulWaiters(this.graphOf(look).nodes);
   }
 
   next(look: Look): LinkedVerdict {
@@ -66,7 +64,8 @@ export class Judge {
     this.built = undefined;
     if (this.previous) this.refineAges(graph, this.previous.takenAt);
     this.transactions.next(graph);
-    const waiters = waitersIn(graph);
+    const inWaits = waitersIn(graph);
+    const waiters = [...inWaits];
     const findings = this.findings.next(graph, waiters, this.previous);
     const endedDeadlocks = endedDeadlocksIn(graph);
     this.recentDeadlocks = recent([...this.recentDeadlocks, ...endedDeadlocks], look.takenAt);
@@ -77,18 +76,20 @@ export class Judge {
       ? noticesOf({ graph, stuckAfterMillis, recentDeadlocks, recentChanges, crowds }, findings)
       : [];
     this.isInDoubt = this.findings.isInDoubt || (findings.length === 0 && crowds.isInDoubt);
-    const involved = new Set([
-      ...waiters.filter((node) => !isClient(node)),
-      ...notices.flatMap((notice) => notice.nodes),
-    ]);
-    const isShown = (node: Node): boolean => isClient(node) || involved.has(node);
+    const noticed = new Set(notices.flatMap((notice) => notice.nodes));
+    const isShown = (node: Node): boolean =>
+      Boolean(node.backend?.database || node.session) || inWaits.has(node) || noticed.has(node);
+    const [nodes, background]: [Node[], Process[]] = [[], []];
+    graph.nodes.forEach((node) =>
+      isShown(node) ? nodes.push(node) : isProcess(node) && background.push(node),
+    );
     const facts = {
       takenAt: look.takenAt,
       instances: look.instances,
       confirmed: this.previous !== undefined,
       past: false,
-      nodes: [...graph.nodes.values()].filter(isShown),
-      background: graph.processes.filter((node) => !isShown(node)),
+      nodes,
+      background,
       findings,
       notices,
       endedDeadlocks,
@@ -134,8 +135,9 @@ export class Judge {
     });
     const isRecent = ({ seenAt }: KnownWait): boolean => now - seenAt <= WAIT_MEMORY_MILLIS;
     this.waits.forEach((waits, id) => {
-      if (!waits.some(isRecent)) this.waits.delete(id);
-      else if (!waits.every(isRecent)) this.waits.set(id, waits.filter(isRecent));
+      if (waits.every(isRecent)) return;
+      if (waits.some(isRecent)) this.waits.set(id, waits.filter(isRecent));
+      else this.waits.delete(id);
     });
   }
 }

@@ -3,7 +3,7 @@
  * Whoever walks its graph asks for `linked`, which follows those names once.
  */
 import type { Instance } from '../../agent/observation/types.js';
-import type { Node } from '../graph/node.js';
+import { isProcess, type Node } from '../graph/node.js';
 import type { Finding, LinkedVerdict } from './verdict.js';
 
 type ById<T> = T extends Node | Instance
@@ -93,9 +93,9 @@ function converterOf<Result>(links: Links, converters: Converters): (copy: objec
   });
   return (copy) => {
     const fields = copy as Record<string, object | null | undefined>;
-    for (const { field, convert } of steps) {
-      const value = fields[field];
-      if (value) fields[field] = convert(value);
+    for (let index = 0, step; (step = steps[index++]);) {
+      const value = fields[step.field];
+      if (value) fields[step.field] = step.convert(value);
     }
     return copy as Result;
   };
@@ -104,18 +104,21 @@ function converterOf<Result>(links: Links, converters: Converters): (copy: objec
 const convert = <Result>(copy: object, links: Links, converters: Converters): Result =>
   converterOf<Result>(links, converters)(copy);
 
-/** Gives names to what `write` converts, and returns all that those names lead to. */
-function naming<T>(write: (toName: Converters) => T): [T, Named] {
+/** Gives names to what `write` converts, and returns all that those names lead to. `processes` are all of one look's. */
+function naming<T>(write: (toName: Converters) => T, processes?: Node[]): [T, Named] {
   const [nodes, instances] = [new Set<Node>(), new Set<Instance>()];
-  const node = (one: Node): string => (nodes.add(one), one.id);
+  const node = (one: Node): string => {
+    if (!processes || !one.backend) nodes.add(one);
+    return one.id;
+  };
   const toName = {
     node,
-    instance: (one: Instance) => (instances.add(one), one.server),
+    instance: (one: Instance) => (processes ?? instances.add(one), one.server),
     tree: (tree: Map<Node, Node[]>) => [...tree].map(([parent, below]) => [node(parent), below.map(node)]),
   };
   const written = write(toName);
-  const allNodes: Plain<Node>[] = [];
   const convertNode = converterOf<Plain<Node>>(NODE, toName);
+  const allNodes = (processes ?? []).map((one) => convertNode({ ...one }));
   // The set grows while it is read.
   nodes.forEach((one) => allNodes.push(convertNode({ ...one })));
   return [written, { allNodes, instances: [...instances] }];
@@ -143,10 +146,14 @@ export function plain({ instances, findings, ...summary }: LinkedVerdict): Verdi
     const [written, lastSeen] = naming((toName) => findingWith(toName, finding));
     return { ...written, lastSeen };
   };
-  const [written, { allNodes }] = naming((toName) => ({
-    ...convert<Plain<Summary>>(summary, SUMMARY, toName),
-    findings: findings.map((finding) => (finding.paused ? paused(finding) : findingWith(toName, finding))),
-  }));
+  const processes = summary.background.concat(summary.nodes.filter(isProcess));
+  const [written, { allNodes }] = naming(
+    (toName) => ({
+      ...convert<Plain<Summary>>(summary, SUMMARY, toName),
+      findings: findings.map((finding) => (finding.paused ? paused(finding) : findingWith(toName, finding))),
+    }),
+    processes,
+  );
   return { ...written, instances, allNodes };
 }
 

@@ -63,7 +63,7 @@ export class RootMemory {
   /** Forgets the roots that have let go. Call it once for each look, first. */
   begin(graph: WaitGraph): void {
     for (const [id, { root, awaitedAt }] of this.known)
-      if (!stillHolds(root, graph.nodes.get(id), graph) || graph.now.takenAt - awaitedAt > REMEMBERED_MILLIS)
+      if (!stillHolds(root, graph.node(id), graph) || graph.now.takenAt - awaitedAt > REMEMBERED_MILLIS)
         this.known.delete(id);
   }
 

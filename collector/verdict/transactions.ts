@@ -45,15 +45,11 @@ export class TransactionMemory {
   next(graph: WaitGraph): void {
     const before = this.open;
     this.open = new Map();
-    const rowWaiters = rowWaitersIn(graph);
-    const inTransactions = graph.processes.filter(
-      (node) => ownerOf(node).backend.transactionStartedAt !== null,
-    );
-    for (const [session, members] of groupBy(inTransactions, ownerOf)) {
+    for (const [session, members] of groupBy(graph.processes, ownerOf)) {
       const { startedAt, transactionStartedAt, queryStartedAt, query } = session.backend;
-      if (!query || queryStartedAt === null) continue;
+      if (!query || queryStartedAt === null || transactionStartedAt === null) continue;
       const identity = `${startedAt} ${transactionStartedAt}`;
-      const sawItBegin = transactionStartedAt! >= (graph.earlier(session.instance)?.clock ?? Infinity);
+      const sawItBegin = transactionStartedAt >= (graph.earlier(session.instance)?.clock ?? Infinity);
       const known = before.get(session.id);
       const transaction =
         known?.identity === identity
@@ -61,7 +57,7 @@ export class TransactionMemory {
           : { identity, sawItBegin, statements: [], locks: new Map(), lockCount: 0 };
       this.open.set(session.id, transaction);
       update(transaction, members, query, queryStartedAt);
-      session.seen = account(transaction, session, members, rowWaiters);
+      session.seen = account(graph, transaction, session, members);
     }
   }
 }
@@ -71,12 +67,13 @@ function update(transaction: Transaction, members: Node[], query: string, starte
   transaction.wasSummarised ||= members.some(({ instance }) => instance.lockSummary);
   const last = statements.at(-1);
   const isNew = last?.startedAt !== startedAt;
-  const lockCount = members.reduce((sum, member) => sum + locksOf(member).length, 0);
+  const holders = members.filter((member) => locksOf(member).length > 0);
+  const lockCount = holders.reduce((sum, member) => sum + locksOf(member).length, 0);
   if (!isNew && lockCount === transaction.lockCount) return;
   if (isNew) statements.push({ ordinal: (last?.ordinal ?? -1) + 1, query: bounded(query), startedAt });
   const { ordinal } = statements.at(-1)!;
   transaction.lockCount = lockCount;
-  const keys = members.flatMap((member) => locksOf(member).map((lock) => keyOf(member, lock)));
+  const keys = holders.flatMap((member) => locksOf(member).map((lock) => keyOf(member, lock)));
   const firstSeen = transaction.wasSummarised && ordinal > 0 ? Infinity : ordinal;
   transaction.locks = new Map(keys.map((key) => [key, locks.get(key) ?? firstSeen]));
   if (statements.length <= STATEMENTS_KEPT) return;
@@ -95,14 +92,14 @@ function rowWaitersIn({ processes }: WaitGraph): Map<string, Node> {
 }
 
 function account(
+  graph: WaitGraph,
   { statements, locks, sawItBegin }: Transaction,
   session: Process,
   members: Node[],
-  rowWaiters: Map<string, Node>,
 ): SeenTransaction {
   const takers = new Set<Statement>();
-  const isLockedOut = members.some(isLockWaiter);
   const origins = members
+    .filter(({ contended }) => contended)
     .flatMap((member) =>
       (member.contended ?? []).map((lock) => ({ member, lock, kind: lockKindOf(member, lock) })),
     )
@@ -111,7 +108,7 @@ function account(
     .slice(0, LOCKS_TRACED)
     .flatMap(({ member, lock, kind }): NonNullable<SeenTransaction['lock']>[] => {
       const rules = rulesOf(member.instance);
-      const waiter = rowWaiters.get(objectKeyOf(member.instance, lock));
+      const waiter = graph.derive(rowWaitersIn).get(objectKeyOf(member.instance, lock));
       const onTable = waiter ? rules.locks.locksOfRow(member, waiter) : [];
       const traced = onTable.length > 0 ? onTable : [lock];
       const since = Math.min(...traced.map((one) => locks.get(keyOf(member, one)) ?? Infinity));
@@ -122,7 +119,7 @@ function account(
       // Many statements run between two looks, so the one on show when a lock appears must also be of a kind that could take it.
       const fits = (statement: Statement): boolean =>
         // A statement that still waits has most likely got no row yet.
-        !(isRow && isLockedOut && statement === statements.at(-1)) &&
+        !(isRow && statement === statements.at(-1) && members.some(isLockWaiter)) &&
         rules.statements.couldTake(statement.query, onTable[0] ?? lock);
       const likely = statements.filter((statement) =>
         statement.ordinal === since

@@ -1,4 +1,3 @@
-import { groupBy } from '../../../agent/collections.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import { ageOf } from '../../graph/describe.js';
 import { targetsOf, type Node, type Process, type WaitKind } from '../../graph/node.js';
@@ -9,7 +8,8 @@ const WITHIN_A_QUERY: WaitKind[] = ['motion-send', 'motion-receive', 'shared-sca
 
 /** The executors of an open cursor, which only a FETCH waits for. */
 export function servesAnotherStatement(executorNode: Process, coordinatorNode: Process): boolean {
-  const [executor, coordinator] = [executorNode.backend, coordinatorNode.backend];
+  const executor = executorNode.backend;
+  const coordinator = coordinatorNode.backend;
   if (isIdle(executor) || !executor.query || executor.query === coordinator.query) return false;
   // By ages, since the two hosts' clocks may differ.
   const isEarlier =
@@ -27,13 +27,12 @@ function isParked(node: Process): boolean {
 
 /** Nobody is held up by an open cursor's own waits, unless another wait leads to them. Runs after the rules that find waits. */
 export function dropCursorWaits(graph: WaitGraph): void {
-  const waiters = groupBy(
-    graph.processes.filter((node) => node.wait),
-    isParked,
+  const parked = graph.processes.filter(isParked);
+  if (parked.length === 0) return;
+  const needed = reachable<Node>(
+    graph.processes.filter((node) => node.wait && !isParked(node)),
+    targetsOf,
   );
-  const parked = waiters.get(true);
-  if (!parked) return;
-  const needed = reachable<Node>(waiters.get(false) ?? [], targetsOf);
   for (const node of parked.filter((one) => !needed.has(one)))
     Object.assign(node, { wait: null, activity: 'sleeping' });
 }

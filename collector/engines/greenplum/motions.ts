@@ -25,7 +25,7 @@ export const EITHER_END_OF_A_MOTION: Omit<WaitRule, 'find'> = {
   describeDeadlock({ cycle }, session) {
     const crossed = cycle
       .filter(({ wait }) => wait.kind === 'motion-receive' && wait.detail)
-      .sort((a, b) => a.wait.what.localeCompare(b.wait.what));
+      .sort((a, b) => Number(a.wait.what > b.wait.what) - Number(a.wait.what < b.wait.what));
     return `motion deadlock in the query of ${session.label}: ${firstClauses(crossed.length > 0 ? crossed : cycle)}`;
   },
 };

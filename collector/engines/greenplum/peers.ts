@@ -3,14 +3,21 @@ import type { Node, Process } from '../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 import { segmentName, segmentOf } from './sessions.js';
 
-/** The wait that a Greenplum process's memory shows, if nothing has moved since the look before. */
-export function steadyWait(node: Process): ExecutorWait | null {
-  const now = node.backend.executor?.memory;
+type WaitOf<Kind> = Extract<ExecutorWait, { kind: Kind }>;
+
+/** The wait of this kind that a Greenplum process's memory shows, if nothing has moved since the look before. */
+export function steadyWait<Kind extends ExecutorWait['kind']>(
+  node: Process,
+  kind: Kind,
+): WaitOf<Kind> | null {
+  const now = node.wait ? undefined : node.backend.executor?.memory;
+  if (now?.wait?.kind !== kind) return null;
   const before = node.earlier?.executor?.memory;
   // What a stopped process waited for may have arrived long ago.
-  if (!now?.wait || !before?.wait || node.wait || node.activity === 'stopped' || !inSameStatement(node))
-    return null;
-  return now.progress === before.progress && isSameWait(now.wait, before.wait) ? now.wait : null;
+  if (!before?.wait || node.activity === 'stopped' || !inSameStatement(node)) return null;
+  return now.progress === before.progress && isSameWait(now.wait, before.wait)
+    ? (now.wait as WaitOf<Kind>)
+    : null;
 }
 
 function isSameWait(now: ExecutorWait, before: ExecutorWait): boolean {

@@ -1,4 +1,4 @@
-import { flat, groupBy, type NonEmpty } from '../../../agent/collections.js';
+import { flat, groupBy, remember, type NonEmpty } from '../../../agent/collections.js';
 import type { Instance } from '../../../agent/observation/types.js';
 import { namedServerOf, type Process } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
@@ -8,18 +8,23 @@ export const isCoordinator = (node: Process): boolean => node.instance.segment =
 export const segmentName = (segment: number | null): string =>
   segment === -1 ? 'the coordinator' : `seg${segment}`;
 
+const placeOf = (segment: number): string => ` on ${segmentName(segment)}`;
+
 /** Executors can run on the coordinator's instance too, but the backend that started them is older. */
-function nameSession(members: Process[]): void {
+function nameSession(members: Process[], key: string): void {
   const [coordinator] = members
     .filter((node) => node.instance.segment === -1)
     .sort((a, b) => (a.backend.startedAt ?? 0) - (b.backend.startedAt ?? 0));
-  for (const node of members) {
-    if (node === coordinator || node.instance.segment === null) continue;
+  const places = new Map<number, string>();
+  members.forEach((node) => {
+    node.session = key;
+    if (node === coordinator || node.instance.segment === null) return;
     const { executor, pid } = node.backend;
-    const where = segmentName(node.instance.segment);
     node.owner = coordinator;
-    node.label = executor?.slice ? `slice ${executor.slice} on ${where}` : `executor ${pid} on ${where}`;
-  }
+    node.label =
+      (executor?.slice ? `slice ${executor.slice}` : `executor ${pid}`) +
+      remember(places, node.instance.segment, placeOf);
+  });
 }
 
 export function joinSessions(graph: WaitGraph, instances: Instance[]): void {
@@ -28,9 +33,8 @@ export function joinSessions(graph: WaitGraph, instances: Instance[]): void {
     for (const [number, members] of groupBy(processes, ({ backend }) => backend.session)) {
       if (!number) continue;
       const key = `${cluster}/session/${number}`;
-      for (const node of members) node.session = key;
       graph.sessions.set(key, members);
-      nameSession(members);
+      nameSession(members, key);
     }
   }
 }

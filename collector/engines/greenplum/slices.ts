@@ -1,7 +1,7 @@
-import { distinct, groupBy } from '../../../agent/collections.js';
+import { distinct, groupBy, remember } from '../../../agent/collections.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import type { FindingGraph } from '../../graph/findings.js';
-import { isFrozen, type Node, type Process } from '../../graph/node.js';
+import { isFrozen, isProcess, sessionKey, type Node, type Process } from '../../graph/node.js';
 import type { Cell, CellState, QuerySlices, SegmentLoad } from '../../graph/slices.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { processAt } from './peers.js';
@@ -13,61 +13,77 @@ const BUSY_CORES = 0.1;
 const SEVERITY: QuerySlices['trouble'][] = ['deadlock', 'orphaned', 'blocked', 'contended', null];
 const CAUSES = new Set<CellState>(['running', 'locked', 'sleeping', 'stopped', 'unseen']);
 
-/** `findings` are worst first. */
+/** Whether a node is an executor that runs the statement. */
+type IsOwn = (node: Node | undefined) => boolean;
+
 export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySlices[] {
   if (graph.sessions.size === 0) return [];
   const inCycle = new Set<Node>(findings.flatMap(({ cycle }) => cycle));
-  const troubles = new Map<Node | null, FindingGraph['kind']>();
-  for (const { kind, roots, blocked } of findings.toReversed())
-    for (const node of [...roots, ...blocked]) troubles.set(node, kind);
+  const involved = findings.map(({ kind, roots, blocked }) => ({
+    kind,
+    bySession: groupBy([...roots, ...blocked], sessionKey),
+  }));
+  const troubles = groupBy(
+    involved.flatMap(({ kind, bySession }) =>
+      [...bySession].map(([session, nodes]) => ({ kind, session, nodes })),
+    ),
+    ({ session }) => session,
+  );
 
   const queries = greenplumSessions(graph).flatMap((session) => {
     const coordinator = session.find(isCoordinator) ?? null;
-    const executors = session.filter((node) => node !== coordinator && !isIdle(node.backend));
-    return [...groupBy(executors, (node) => node.backend.executor?.command ?? null)].map(
-      ([command, running]): QuerySlices => {
-        const cells = cellsOf(graph, coordinator, running);
-        const kinds = new Set<QuerySlices['trouble'] | undefined>();
-        for (const cell of findings.length > 0 ? cells : []) {
-          cell.inCycle = cell.node !== null && inCycle.has(cell.node);
-          kinds.add(troubles.get(cell.node));
-        }
-        const trouble = SEVERITY.find((kind) => kinds.has(kind)) ?? null;
-        const loads =
-          trouble === 'deadlock' || trouble === 'orphaned' ? [] : loadsOf(graph, session, running, cells);
-        const laggard = laggardOf(cells, trouble) ?? busiestOf(cells, loads);
-        return { session: running[0].backend.session!, command, coordinator, cells, laggard, loads, trouble };
-      },
-    );
+    const isRunning = (node: Process): boolean => node !== coordinator && !isIdle(node.backend);
+    return [...groupBy(session.filter(isRunning), commandOf)].map(([command, running]): QuerySlices => {
+      const key = sessionKey(running[0]);
+      const isOwn = (node: Node | undefined): boolean =>
+        node?.session === key && isProcess(node) && isRunning(node) && commandOf(node) === command;
+      const cells = cellsOf(graph, coordinator, running, isOwn);
+      if (inCycle.size > 0)
+        cells.forEach((cell) => (cell.inCycle = cell.node !== null && inCycle.has(cell.node)));
+      const others = new Set<Node | null>(cells.slice(running.length).map(({ node }) => node));
+      const kinds = troubles
+        .get(key)
+        ?.filter(({ nodes }) => nodes.some((node) => others.has(node) || isOwn(node)));
+      const trouble = SEVERITY.find((kind) => kinds?.some((each) => each.kind === kind)) ?? null;
+      const loads =
+        trouble === 'deadlock' || trouble === 'orphaned' ? [] : loadsOf(graph, session, isOwn, cells);
+      const laggard = laggardOf(cells, trouble) ?? busiestOf(cells, loads);
+      return { session: running[0].backend.session!, command, coordinator, cells, laggard, loads, trouble };
+    });
   });
   return queries.sort(
     (a, b) => SEVERITY.indexOf(a.trouble) - SEVERITY.indexOf(b.trouble) || a.session - b.session,
   );
 }
 
-function cellsOf(graph: WaitGraph, coordinator: Process | null, running: Process[]): Cell[] {
-  const cells = running.map((node) => cellOf(node, node.backend.executor?.slice ?? 0));
-  if (!coordinator) return cells;
-  const present = new Map<Node | null | undefined, Cell>();
-  cells.forEach((cell) => present.set(cell.node, cell));
+const commandOf = ({ backend }: Process): number | null => backend.executor?.command ?? null;
+
+/** The cells of those that run come first. */
+function cellsOf(graph: WaitGraph, coordinator: Process | null, running: Process[], isOwn: IsOwn): Cell[] {
+  if (!coordinator) return running.map((node) => cellOf(node, sliceOf(node) ?? 0));
   const roster = coordinator.backend.executor?.memory?.dispatches.find((members) =>
-    members.some((member) => present.has(processAt(graph, coordinator.instance, member))),
+    members.some((member) => isOwn(processAt(graph, coordinator.instance, member))),
   );
-  roster?.forEach((member) => {
+  // The coordinator knows the slices of executors whose own memory and titles are out of reach.
+  const slices = new Map<Node, number>();
+  const others: Cell[] = [];
+  const addsNothing = roster?.length === running.length && running.every(sliceOf);
+  (addsNothing ? [] : (roster ?? [])).forEach((member) => {
     const { segment, slice } = member;
     const node = processAt(graph, coordinator.instance, member);
-    const cell = present.get(node);
-    // The coordinator knows the slices of executors whose own memory and titles are out of reach.
-    if (cell) cell.slice = node?.backend.executor?.slice ?? slice;
+    if (node && isOwn(node)) return void (sliceOf(node) ?? slices.set(node, slice));
     // One that was stopped before it could read its command still looks idle.
-    else if (node && node.session === coordinator.session && isFrozen(node)) cells.push(cellOf(node, slice));
-    else {
-      const state = segmentOf(graph, coordinator.instance, segment)?.source === 'none' ? 'unseen' : 'done';
-      cells.push({ slice, segment, state, subject: null, node: null, inCycle: false });
-    }
+    if (node && node.session === coordinator.session && isFrozen(node))
+      return void others.push(cellOf(node, slice));
+    const state = segmentOf(graph, coordinator.instance, segment)?.source === 'none' ? 'unseen' : 'done';
+    others.push({ slice, segment, state, subject: null, node: null, inCycle: false });
   });
-  return [...cells, cellOf(coordinator, 0)];
+  return running
+    .map((node) => cellOf(node, sliceOf(node) ?? slices.get(node) ?? 0))
+    .concat(others, cellOf(coordinator, 0));
 }
+
+const sliceOf = ({ backend }: Process): number | null | undefined => backend.executor?.slice;
 
 function cellOf(node: Process, slice: number): Cell {
   const state = stateOf(node);
@@ -110,25 +126,27 @@ function laggardOf(cells: Cell[], trouble: QuerySlices['trouble']): number | nul
 }
 
 /** Executors that are done count too, since their time shows how evenly the work was spread. */
-function loadsOf(graph: WaitGraph, session: Process[], running: Process[], cells: Cell[]): SegmentLoad[] {
+function loadsOf(graph: WaitGraph, session: Process[], isOwn: IsOwn, cells: Cell[]): SegmentLoad[] {
   const segments = new Set<number | null>(cells.map(({ segment }) => segment));
-  const seen = session.filter(
-    ({ instance, backend }) => instance.segment !== -1 && segments.has(instance.segment) && backend.process,
-  );
-  const own = new Set(running);
-  const sum = (nodes: Process[], of: (node: Process) => number): number =>
-    nodes.reduce((all, node) => all + of(node), 0);
-  return [...groupBy(seen, ({ instance }) => instance.segment!)]
-    .map(([segment, nodes]): SegmentLoad => {
-      const cpuMillis = sum(nodes, ({ backend }) => backend.process!.cpuMillis);
-      const before = sum(nodes, ({ earlier }) => earlier?.process?.cpuMillis ?? NaN);
-      return {
-        segment,
-        cpuMillis,
-        cores: Number.isNaN(before) || graph.gapMillis <= 0 ? null : (cpuMillis - before) / graph.gapMillis,
-        spillBytes: sum(nodes, (node) => (own.has(node) ? (node.backend.executor?.spillBytes ?? 0) : 0)),
-      };
-    })
+  const sums = new Map<number, Record<'cpuMillis' | 'before' | 'spillBytes', number>>();
+  session.forEach((node) => {
+    const {
+      instance: { segment },
+      backend: { process, executor },
+    } = node;
+    if (segment === null || segment === -1 || !segments.has(segment) || !process) return;
+    const sum = remember(sums, segment, () => ({ cpuMillis: 0, before: 0, spillBytes: 0 }));
+    sum.cpuMillis += process.cpuMillis;
+    sum.before += node.earlier?.process?.cpuMillis ?? NaN;
+    if (executor?.spillBytes && isOwn(node)) sum.spillBytes += executor.spillBytes;
+  });
+  return [...sums]
+    .map(([segment, { cpuMillis, before, spillBytes }]) => ({
+      segment,
+      cpuMillis,
+      cores: Number.isNaN(before) || graph.gapMillis <= 0 ? null : (cpuMillis - before) / graph.gapMillis,
+      spillBytes,
+    }))
     .sort((a, b) => a.segment - b.segment);
 }
 

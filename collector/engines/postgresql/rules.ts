@@ -1,4 +1,3 @@
-import { flat } from '../../../agent/collections.js';
 import type { Instance } from '../../../agent/observation/schema.js';
 import type { Engine } from '../../../agent/observation/types.js';
 import type { Node } from '../../graph/node.js';
@@ -30,12 +29,13 @@ export interface PostgresRules extends EngineRules {
 
 export const POSTGRESQL: PostgresRules = {
   identify(graph, instances) {
-    for (const node of flat(instances.map((instance) => graph.processesOf(instance)))) {
-      const { leaderPid, pid } = node.backend;
-      const leader = leaderPid && graph.process(node.instance, leaderPid);
-      if (leader && leader !== node && !node.owner)
-        Object.assign(node, { owner: leader, isWorker: true, label: `worker ${pid}` });
-    }
+    for (const instance of instances)
+      for (const node of graph.processesOf(instance).filter(({ backend }) => backend.leaderPid)) {
+        const { leaderPid, pid } = node.backend;
+        const leader = leaderPid && graph.process(instance, leaderPid);
+        if (leader && leader !== node && !node.owner)
+          Object.assign(node, { owner: leader, isWorker: true, label: `worker ${pid}` });
+      }
   },
   activityOf: (_graph, { event, backend }) =>
     event === 'idle' ? 'idle' : !backend.waitEvent || event === 'ends by itself' ? 'working' : 'waiting',

@@ -13,22 +13,22 @@ function addDispatchWaits(graph: WaitGraph): void {
   for (const session of greenplumSessions(graph)) {
     const coordinator = session.find(isCoordinator);
     if (!coordinator) continue;
-    const executors = session.filter((node) => node !== coordinator);
     // A writer that was stopped between commands still looks idle, but nearly every command goes to it.
     const isUnreadWriter = (node: Process): boolean =>
       coordinator.activity === 'unseen' && gangsOf(session).some(([writer]) => writer === node);
     // A session that others wait for is no root while it stands in a queue itself, even one that moves.
-    const isAwaited = session.some((node) => node.contended);
-    const blocked = executors.filter((node) =>
+    let isAwaited: boolean | undefined;
+    const isBlocked = (node: Process): boolean =>
       node.activity === 'stopped'
         ? !isIdle(node.backend) || isUnreadWriter(node)
         : node.wait?.kind === 'lock' ||
           node.wait?.kind === 'standby' ||
-          (isAwaited && node.backend.waitEvent?.type === 'Lock'),
-    );
+          (node.backend.waitEvent?.type === 'Lock' &&
+            (isAwaited ??= session.some(({ contended }) => contended)));
+    const blocked = session.filter((node) => node !== coordinator && isBlocked(node));
     observeCoordinator(graph, coordinator);
     if (blocked.length > 0) inferCoordinator(coordinator, blocked);
-    else
+    else if (coordinator.activity === 'unseen')
       reportStall(
         graph,
         session.filter((node) => !isIdle(node.backend) && !servesAnotherStatement(node, coordinator)),
@@ -37,7 +37,7 @@ function addDispatchWaits(graph: WaitGraph): void {
 }
 
 function observeCoordinator(graph: WaitGraph, coordinator: Process): void {
-  const wait = steadyWait(coordinator);
+  const wait = steadyWait(coordinator, 'dispatch') ?? steadyWait(coordinator, 'connect');
   if (wait?.kind === 'dispatch') {
     const on = wait.executors.map((peer) => awaitedExecutor(graph, coordinator, peer));
     coordinator.wait = statementWait(coordinator, {

@@ -1,4 +1,4 @@
-import { remember } from '../../../../agent/collections.js';
+import { Memo, remember } from '../../../../agent/collections.js';
 import type { PeerListKey, ReceiveWait } from '../../../../agent/observation/types.js';
 import { statementWait, type Node, type Process, type WaitFields } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
@@ -12,36 +12,33 @@ import { greenplumSessions } from '../sessions.js';
 function addReceiveWaits(graph: WaitGraph): void {
   for (const session of greenplumSessions(graph)) {
     let known: Receives | undefined;
-    for (const node of session) {
-      const wait = steadyWait(node);
-      if (wait?.kind === 'receive') (known ??= new Receives(graph)).addReceive(node, wait);
-    }
+    session.forEach((node) => {
+      const wait = steadyWait(node, 'receive');
+      if (wait) (known ??= new Receives(graph)).addReceive(node, wait);
+    });
   }
 }
 
 /** One session's receives. The processes of a slice mostly wait for the same peers, so each list is worked out once. */
 class Receives {
-  private readonly senders = new Map<string, Node[]>();
-  private readonly waits = new Map<string, WaitFields>();
+  private readonly senders = new Memo<Node[]>();
+  private readonly waits = new Memo<WaitFields>();
   private readonly heldUp = new Map<PeerListKey, boolean>();
 
   constructor(private readonly graph: WaitGraph) {}
 
   addReceive(node: Process, wait: ReceiveWait): void {
-    const crowding = (node.backend.executor?.memory?.backlog ?? [])
-      .filter(
-        (queue) =>
-          queue.interconnect === wait.interconnect &&
-          queue.motion !== wait.motion &&
-          this.isAnyHeldUp(node, queue.senders),
-      )
-      .map(({ motion }) => motion);
-    const key = `${wait.interconnect} ${wait.motion} ${wait.senders}`;
-    const fields = remember(this.waits, `${key} ${wait.merging} ${crowding.join()}`, (): WaitFields => ({
+    const { interconnect, motion, senders, merging } = wait;
+    const crowding: number[] = [];
+    node.backend.executor?.memory?.backlog.forEach((queue) => {
+      const isOther = queue.interconnect === interconnect && queue.motion !== motion;
+      if (isOther && this.isAnyHeldUp(node, queue.senders)) crowding.push(queue.motion);
+    });
+    const fields = this.waits.of([interconnect, motion, senders, merging, ...crowding], () => ({
       kind: 'motion-receive',
       needs: 'any',
-      on: remember(this.senders, key, () => this.sendersOf(node, wait)),
-      what: `motion ${wait.motion}${wait.merging ? ', to merge in order' : ''}`,
+      on: this.senders.of([interconnect, motion, senders], () => this.sendersOf(node, wait)),
+      what: `motion ${motion}${merging ? ', to merge in order' : ''}`,
       detail: whileCrowdedBy(crowding),
     }));
     if (fields.on.length > 0) node.wait = statementWait(node, fields);

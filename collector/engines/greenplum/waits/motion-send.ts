@@ -1,4 +1,4 @@
-import { addTo, remember } from '../../../../agent/collections.js';
+import { addTo, Memo, remember } from '../../../../agent/collections.js';
 import type { Peer, PeerListKey, SendWait } from '../../../../agent/observation/types.js';
 import { statementWait, type Node, type Process, type WaitFields } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
@@ -12,43 +12,49 @@ const VERBS = { gather: 'send', broadcast: 'broadcast', redistribute: 'redistrib
 /** In place of a backlog: these are waited for by any sender. */
 const BY_ALL = null;
 
+/** Receivers that have not consumed the data of the same senders. */
+interface Receivers {
+  senders: Set<Node | undefined> | typeof BY_ALL;
+  nodes: Node[];
+}
+
 /** A sender waits for receivers that do not consume. */
 function addSendWaits(graph: WaitGraph): void {
   for (const session of greenplumSessions(graph)) {
     let known: Sends | undefined;
-    for (const node of session) {
-      const wait = steadyWait(node);
-      if (wait?.kind === 'send') (known ??= new Sends(graph)).addSend(node, wait);
-    }
+    session.forEach((node) => {
+      const wait = steadyWait(node, 'send');
+      if (wait) (known ??= new Sends(graph)).addSend(node, wait);
+    });
   }
 }
 
 /** One session's sends. The processes of a slice mostly wait for the same peers, so each list is worked out once. */
 class Sends {
-  private readonly receivers = new Map<string, Map<PeerListKey | typeof BY_ALL, Node[]>>();
-  private readonly targets = new Map<string, Node[]>();
-  private readonly waits = new Map<string, WaitFields>();
+  private readonly receivers = new Memo<Receivers[]>();
+  private readonly targets = new Memo<Node[]>();
+  private readonly waits = new Memo<WaitFields>();
   private readonly members = new Map<PeerListKey, Set<Node | undefined>>();
 
   constructor(private readonly graph: WaitGraph) {}
 
   addSend(node: Process, wait: SendWait): void {
-    const key = `${wait.interconnect} ${wait.motion} ${wait.receivers} ${wait.unacknowledged}`;
-    const byBacklog = remember(this.receivers, key, () => this.receiversByBacklog(node, wait));
-    // A receiver that has consumed all that this sender sent has its acknowledgement on the way, so that is no wait.
-    const backlogs = [...byBacklog.keys()].filter(
-      (backlog) => backlog === BY_ALL || this.membersOf(backlog, node).has(node),
+    const all = this.receivers.of([wait.interconnect, wait.motion, wait.receivers, wait.unacknowledged], () =>
+      this.receiversByBacklog(node, wait),
     );
-    if (backlogs.length === 0 || (wait.needs === 'any' && backlogs.length < byBacklog.size)) return;
+    // A receiver that has consumed all that this sender sent has its acknowledgement on the way, so that is no wait.
+    const awaited = all.filter(({ senders }) => senders === BY_ALL || senders.has(node));
+    if (awaited.length === 0 || (wait.needs === 'any' && awaited.length < all.length)) return;
     const verb = VERBS[node.backend.executor?.memory?.plan?.motions[wait.motion] ?? 'gather'];
-    const targets = `${key} ${wait.needs} ${backlogs.join()}`;
-    const fields = remember(this.waits, `${targets} ${wait.endOfStream} ${verb}`, (): WaitFields => {
-      const known = backlogs.flatMap((backlog) => byBacklog.get(backlog) ?? []);
+    const fields = this.waits.of([wait.needs, wait.endOfStream, verb, ...awaited], () => {
+      const known = awaited.flatMap(({ nodes }) => nodes);
       const label = `receivers of motion ${wait.motion}`;
       return {
         kind: 'motion-send',
         needs: wait.needs,
-        on: remember(this.targets, targets, () => grouped(this.graph, node, wait.needs, known, label)),
+        on: this.targets.of([wait.needs, ...awaited], () =>
+          grouped(this.graph, node, wait.needs, known, label),
+        ),
         what: wait.endOfStream
           ? `the end of its stream on motion ${wait.motion} to be taken`
           : `room to ${verb} on motion ${wait.motion}`,
@@ -73,12 +79,12 @@ class Sends {
   }
 
   /** The receivers, by the list of senders whose data they have not consumed. */
-  private receiversByBacklog(sender: Process, wait: SendWait): Map<PeerListKey | typeof BY_ALL, Node[]> {
+  private receiversByBacklog(sender: Process, wait: SendWait): Receivers[] {
     const silent = this.membersOf(wait.unacknowledged, sender);
     const isOfMotion = ({ interconnect, motion }: Pick<SendWait, 'interconnect' | 'motion'>): boolean =>
       interconnect === wait.interconnect && motion === wait.motion;
     const receivers = new Map<PeerListKey | typeof BY_ALL, Node[]>();
-    for (const peer of peersIn(this.graph, wait.receivers)) {
+    peersIn(this.graph, wait.receivers).forEach((peer) => {
       const receiver = motionPeer(this.graph, sender, peer, wait, 'receiver');
       const memory = receiver.backend?.executor?.memory;
       // Until its interconnect is set up, a receiver acknowledges nothing.
@@ -89,8 +95,11 @@ class Sends {
       if (cannotAnswer) addTo(receivers, BY_ALL, receiver);
       else if (silent.has(receiver)) addTo(receivers, BY_ALL, this.networkTo(receiver, peer));
       else addTo(receivers, memory ? (memory.backlog.find(isOfMotion)?.senders ?? '') : BY_ALL, receiver);
-    }
-    return receivers;
+    });
+    return [...receivers].map(([backlog, nodes]) => ({
+      senders: backlog === BY_ALL ? BY_ALL : this.membersOf(backlog, sender),
+      nodes,
+    }));
   }
 
   private networkTo(receiver: Node, { segment }: Peer): Node {

@@ -15,11 +15,11 @@ const AVOID_SHARED_SCAN = `To avoid it, ${WITHOUT_SHARED_SCANS}`;
 /** A shared scan joins the processes of one command on one segment; no pid is stored, so slices identify them. */
 function addSharedScanWaits(graph: WaitGraph): void {
   for (const session of greenplumSessions(graph)) {
-    if (!session.some(({ backend }) => backend.executor?.memory?.wait?.kind === 'share')) continue;
+    if (!session.some((node) => steadyWait(node, 'share'))) continue;
     for (const neighbours of groupBy(session, (node) => node.instance).values()) {
       for (const node of neighbours) {
-        const wait = steadyWait(node);
-        if (wait?.kind !== 'share') continue;
+        const wait = steadyWait(node, 'share');
+        if (!wait) continue;
         const others = neighbours.filter((other) => other !== node);
         const on =
           wait.role === 'consumer'

@@ -25,9 +25,9 @@ export function clientDirection(node: Process): Direction | null {
 
 /** What a process waits for the other end of its connection to do, if no byte has moved between the looks. */
 export function stalledOn(node: Process): { direction: Direction; action: string } | undefined {
-  const direction = clientDirection(node);
-  const hasClient = isClientSession(node) || node.backend.type === 'walsender';
-  if (!direction || !hasClient || node.wait || isFrozen(node)) return undefined;
+  const direction = !node.wait && clientDirection(node);
+  if (!direction || isFrozen(node) || !(isClientSession(node) || node.backend.type === 'walsender'))
+    return undefined;
   const { earlier } = node;
   if (!earlier || !inSameStatement(node) || clientDirection({ ...node, backend: earlier }) !== direction)
     return undefined;

@@ -7,9 +7,11 @@ import { count, listOf } from '../../../text/words.js';
 import { postgresRulesOf } from '../../engines.js';
 import type { WaitRule } from '../../wait-rule.js';
 
+const leadersIn = ({ processes }: WaitGraph): Set<Node | undefined> =>
+  new Set(processes.map(({ owner }) => owner));
+
 /** Waits whose rule found no target, or that have no rule. Neither must pass for "nothing is stuck". */
 function addUnknownWaits(graph: WaitGraph): void {
-  const leaders = new Set(graph.processes.map((node) => node.owner));
   const left = graph.withEvents.filter((node) => {
     const { state, waitEvent } = node.backend;
     if (!postgresRulesOf(node.instance)?.reportsAllWaits(node)) return false;
@@ -18,7 +20,7 @@ function addUnknownWaits(graph: WaitGraph): void {
     const isMoving = !hasSameWaitEvent(node) || (node.backend.process && !neverWoke(node));
     if (isMoving) node.activity = 'working';
     // The others of a parallel query say what it does, and background workers wait for work in ways of their own.
-    const isPartOfQuery = node.event && (node.owner || leaders.has(node));
+    const isPartOfQuery = node.event && (node.owner || graph.derive(leadersIn).has(node));
     return !isMoving && !isPartOfQuery && ((state === 'active' && isClientSession(node)) || node.contended);
   });
   // Without the kernel's word, a holder that shows a known event twice may just be busy, and stays the root.

@@ -25,7 +25,7 @@ function contendedOn(graph: WaitGraph, instance: Instance): ContendedLock[] {
     [tag, mode, pid ?? transaction, granted || `${transaction} ${waitStartedAt}`].join(' ');
   const isWanted = ({ tag }: Lock): boolean => wanted.has(tag);
   const seenBefore = new Set(graph.earlier(instance)?.locks.filter(isWanted).map(rowKey));
-  const ownerOfLock = lockOwners(graph.nodes, instance);
+  const ownerOfLock = lockOwners(graph, instance);
   const rowsBeingWritten = new Map(
     instance.locks
       .filter((lock) => lock.type === 'tuple' && lock.granted)

@@ -34,8 +34,9 @@ interface Turns {
  */
 export function addLaterWaits(graph: WaitGraph): void {
   const waiters = graph.processes
+    .filter(({ wait }) => wait?.queue && !wait.passing)
     .filter(hasWait)
-    .filter((node) => node.wait.queue && !node.wait.passing && waitsInTurn(node));
+    .filter(waitsInTurn);
   for (const [instance, same] of groupBy(waiters, (node) => node.instance)) {
     const transactions = new OpenTransactions(graph, instance);
     for (const waiter of same) {
@@ -93,7 +94,7 @@ class OpenTransactions {
     private readonly graph: WaitGraph,
     private readonly instance: Instance,
   ) {
-    const owners = lockOwners(graph.nodes, instance);
+    const owners = lockOwners(graph, instance);
     this.ownerOfLock = (lock) => ownerOf(owners(lock));
     const keyOf = ({ tag, mode, transaction }: Lock): string => `${tag} ${mode} ${transaction}`;
     const matters = ({ type, granted }: Lock): boolean =>
