@@ -35,7 +35,7 @@ export interface IncidentChange {
 interface Announced {
   severity: Status;
   urgency: number;
-  roots: Set<string>;
+  roots: string[];
 }
 
 interface OpenIncident {
@@ -52,11 +52,11 @@ const rootIds = ({ roots }: Finding): string[] => roots.map(({ id }) => id);
 const announce = (finding: Finding): Announced => ({
   severity: statusOfFinding(finding),
   urgency: finding.kind === 'deadlock' ? 2 : Number(finding.stuck),
-  roots: new Set(rootIds(finding)),
+  roots: rootIds(finding),
 });
 
 const serversOf = ({ roots, blocked }: Finding): string[] =>
-  distinct([...roots, ...blocked].map(({ instance }) => instance)).flatMap((one) => [
+  distinct(roots.concat(blocked).map(({ instance }) => instance)).flatMap((one) => [
     one.server,
     namedServerOf(one),
   ]);
@@ -193,8 +193,9 @@ function follow(incident: OpenIncident, finding: Finding, latest: Incident): Inc
   Object.assign(incident, { finding, latest, presence: presenceOf(finding) });
   const [before, now] = [incident.announced, announce(finding)];
   const isNewSeverity = now.severity !== before.severity;
-  const isWorse = now.urgency > before.urgency || [...now.roots].some((id) => !before.roots.has(id));
-  incident.milderFor = isNewSeverity || now.roots.size < before.roots.size ? incident.milderFor + 1 : 0;
+  const knownRoots = new Set(before.roots);
+  const isWorse = now.urgency > before.urgency || now.roots.some((id) => !knownRoots.has(id));
+  incident.milderFor = isNewSeverity || now.roots.length < before.roots.length ? incident.milderFor + 1 : 0;
   if (!isWorse && incident.milderFor < LOOKS_TO_BELIEVE) return undefined;
   Object.assign(incident, { announced: now, milderFor: 0 });
   return { event: 'changed', incident: latest, isNewSeverity };

@@ -1,4 +1,4 @@
-import { addTo, distinct } from '../../agent/collections.js';
+import { distinct, groupBy } from '../../agent/collections.js';
 import type { Look } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { queuedClientsOf } from '../graph/describe.js';
@@ -23,6 +23,7 @@ export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
 const WAIT_MEMORY_MILLIS = 10_000;
 
 interface KnownWait {
+  id: string;
   signature: string;
   since: number;
   timing: Timing;
@@ -36,8 +37,7 @@ export class Judge {
   private previous: Look | undefined;
   private built: { graph: WaitGraph; answers: number } | undefined;
   private judgedServers = new Set<string>();
-  /** Each process's recent waits. */
-  private readonly waits = new Map<string, KnownWait[]>();
+  private recentWaits: KnownWait[] = [];
 
   private readonly findings: FindingWriter;
   private readonly transactions = new TransactionMemory();
@@ -119,25 +119,21 @@ export class Judge {
 
   /** A wait that began while we watched is no older than that, however old its statement is. */
   private refineAges({ now: { takenAt: now }, processes }: WaitGraph, firstSeen: number): void {
+    const byId = groupBy(this.recentWaits, ({ id }) => id);
     processes.forEach(({ id, wait, instance }) => {
       if (!wait || wait.timing === 'exact' || (wait.passing && wait.timing === 'at least')) return;
       const { signature, waitedMillis } = wait;
-      let known = this.waits.get(id)?.find((each) => each.signature === signature);
+      let known = byId.get(id)?.find((each) => each.signature === signature);
       if (!known) {
         const sawItBegin = this.judgedServers.has(instance.server);
         const since = sawItBegin || waitedMillis === null ? firstSeen : now - waitedMillis;
         const timing = sawItBegin ? 'exact' : waitedMillis === null ? 'at least' : 'up to';
-        addTo(this.waits, id, (known = { signature, since, timing, seenAt: now }));
+        this.recentWaits.push((known = { id, signature, since, timing, seenAt: now }));
       }
       known.seenAt = now;
       wait.waitedMillis = Math.max(0, now - known.since);
       wait.timing = known.timing;
     });
-    const isRecent = ({ seenAt }: KnownWait): boolean => now - seenAt <= WAIT_MEMORY_MILLIS;
-    this.waits.forEach((waits, id) => {
-      if (waits.every(isRecent)) return;
-      if (waits.some(isRecent)) this.waits.set(id, waits.filter(isRecent));
-      else this.waits.delete(id);
-    });
+    this.recentWaits = this.recentWaits.filter(({ seenAt }) => now - seenAt <= WAIT_MEMORY_MILLIS);
   }
 }
