@@ -40,9 +40,6 @@ interface Goal {
   demand: Demand;
 }
 
-const waitersOf = ({ kind, roots, blocked }: FindingGraph): Node[] =>
-  (kind === 'deadlock' ? [...roots, ...blocked] : blocked).filter(isWaiter);
-
 function demandOf(waiter: Node): Demand {
   if (ruleOf(waiter)?.endsOn === 'progress') return 'progress';
   return wantedKindOf(waiter) === 'advisory' ? 'unlock' : 'commit';
@@ -50,7 +47,9 @@ function demandOf(waiter: Node): Demand {
 
 export function freedBy(finding: FindingGraph, change: Change): Freed {
   const ended = new Set([...(change.terminated ?? []), ...(change.cancelled ?? [])]);
-  const waiters = waitersOf(finding).filter((node) => !ended.has(ownerOf(node)) || !node.backend);
+  const waiters = (finding.kind === 'deadlock' ? finding.roots : [])
+    .concat(finding.blocked)
+    .filter((node) => isWaiter(node) && !(node.backend && ended.has(ownerOf(node))));
   const others = waiters.filter((node) => node.backend && node.backend.pid !== node.instance.postmaster?.pid);
   const queued = queuedClientsOf(waiters);
   const most = sessionsOf(others).length + queued.length;

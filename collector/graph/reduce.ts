@@ -52,10 +52,12 @@ function stuckVertices<T>(
     byNode.set(node, vertex);
     return vertex;
   });
+  const lookUp = (node: T): Vertex<T> | undefined => byNode.get(node);
   vertices.forEach((vertex) => {
     const { node, need } = vertex;
-    if (!need) return void (vertex.missing = Number(isFrozen?.(node) ?? false));
-    const inside = need.on.map((target) => byNode.get(target));
+    vertex.missing = Number(!need && (isFrozen?.(node) ?? false));
+    if (!need) return;
+    const inside = need.on.map(lookUp);
     const targets = (vertex.targets = inside.every(isDefined) ? inside : inside.filter(isDefined));
     const frozen =
       isFrozen && targets !== inside
@@ -105,8 +107,9 @@ export function deadlocks<T>(
       const [{ low, targets }] = component as [Vertex<T>];
       if (!targets.some((target) => target.low === low)) continue;
       // Only an any-wait that leaves the component can free part of it; what remains is judged again.
+      const isOutside = (target: Vertex<T>): boolean => target.low !== low;
       const isOpen = component.some(
-        (member) => member.need?.needs === 'any' && member.targets.some((target) => target.low !== low),
+        (member) => member.need?.needs === 'any' && member.targets.some(isOutside),
       );
       const members = component.map(({ node }) => node);
       if (isOpen) scopes.push(members);

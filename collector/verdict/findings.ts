@@ -7,9 +7,8 @@ import { summarise } from '../advice/summary.js';
 import { wantedOn } from '../graph/claims.js';
 import { sessionsOf } from '../graph/describe.js';
 import { findingsIn, type FindingGraph } from '../graph/findings.js';
-import { hasWait, isWaiter, targetsOf, type Node, type Waiting } from '../graph/node.js';
+import { hasWait, isProcess, isWaiter, targetsOf, type Node, type Waiting } from '../graph/node.js';
 import { FIRM_MILLIS, hadWaited } from '../graph/queues.js';
-import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { buildGraph } from './build-graph.js';
 import { QueueMemory } from './contention.js';
@@ -155,7 +154,7 @@ export class FindingWriter {
     const stillWanted = wantedOn(now.instances);
     if ([...wantedOn(before.instances)].every((object) => stillWanted.has(object))) return [];
     const graph = buildGraph(now, before);
-    return findingsIn([...waitersIn(graph)])
+    return findingsIn(waitersIn(graph))
       .filter(({ roots }) =>
         roots.every(
           (root) => this.hasRested(root) && root.earlier?.stateChangedAt === root.backend?.stateChangedAt,
@@ -196,8 +195,15 @@ const isPartlyAwake = ({ processes }: WaitGraph, { queue, blocked }: Finding): b
   queue !== undefined && showsTurn(processes.filter(hadWaited).filter(isAwake), blocked);
 
 /** All who wait, and all that they wait for. */
-export const waitersIn = ({ processes, queuedClients }: WaitGraph): Set<Node> =>
-  reachable<Node>([...processes, ...queuedClients].filter(hasWait), targetsOf);
+export function waitersIn({ processes, queuedClients }: WaitGraph): Node[] {
+  const waiters = processes.filter(hasWait);
+  const others = new Set<Node>(queuedClients.filter(hasWait));
+  const add = (target: Node): unknown => (isProcess(target) && hasWait(target)) || others.add(target);
+  const follow = (node: Node): void => targetsOf(node).forEach(add);
+  waiters.forEach(follow);
+  others.forEach(follow);
+  return [...waiters, ...others];
+}
 
 function youngestWait(cycle: Waiting[]): Age {
   const [youngest] = cycle

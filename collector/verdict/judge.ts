@@ -64,8 +64,7 @@ export class Judge {
     this.built = undefined;
     if (this.previous) this.refineAges(graph, this.previous.takenAt);
     this.transactions.next(graph);
-    const inWaits = waitersIn(graph);
-    const waiters = [...inWaits];
+    const waiters = waitersIn(graph);
     const findings = this.findings.next(graph, waiters, this.previous);
     const endedDeadlocks = endedDeadlocksIn(graph);
     this.recentDeadlocks = recent([...this.recentDeadlocks, ...endedDeadlocks], look.takenAt);
@@ -76,12 +75,14 @@ export class Judge {
       ? noticesOf({ graph, stuckAfterMillis, recentDeadlocks, recentChanges, crowds }, findings)
       : [];
     this.isInDoubt = this.findings.isInDoubt || (findings.length === 0 && crowds.isInDoubt);
-    const noticed = new Set(notices.flatMap((notice) => notice.nodes));
-    const isShown = (node: Node): boolean =>
-      Boolean(node.backend?.database || node.session) || inWaits.has(node) || noticed.has(node);
+    const isClient = ({ backend, session }: Node): boolean => Boolean(backend?.database || session);
+    const involved = new Set([
+      ...waiters.filter((node) => !isClient(node)),
+      ...notices.flatMap((notice) => notice.nodes),
+    ]);
     const [nodes, background]: [Node[], Process[]] = [[], []];
     graph.nodes.forEach((node) =>
-      isShown(node) ? nodes.push(node) : isProcess(node) && background.push(node),
+      isClient(node) || involved.has(node) ? nodes.push(node) : isProcess(node) && background.push(node),
     );
     const facts = {
       takenAt: look.takenAt,

@@ -17,7 +17,7 @@ export async function run() {
   const pairs = await repeat(5, async () => [await judge(1000), await judge(100)]);
   const [large, small] = [0, 1].map((index) => (field) => median(pairs.map((pair) => pair[index][field])));
   return [
-    line('Judging 1,000 segments by 20 slices: time, to 1 s', large('millis'), 1000, 'ms', 1),
+    line('Judging 1,000 segments by 20 slices: time, to 400 ms', large('millis'), 400, 'ms', 1),
     line('Judging 1,000 segments by 20 slices: peak memory, to 300 MB', large('megabytes'), 300, 'MB', 1),
     line('1,000 to 100 segments: time', large('millis'), small('millis'), 'ms', 12),
     line('1,000 to 100 segments: peak memory', large('megabytes'), small('megabytes'), 'MB', 12),

@@ -32,8 +32,8 @@ export function globalResponse({ roots, cycle }: FindingGraph): string | null {
   const { instance } = roots[0]!;
   const period = instance.engine?.globalDetectorPeriodMillis;
   if (
-    reliesOnQueue(roots.filter(hasWait)) ||
     sessionsOf(roots).length === 1 ||
+    reliesOnQueue(roots.filter(hasWait)) ||
     cycle.some(isDroppedByDetector)
   )
     return null;

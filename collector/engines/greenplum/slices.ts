@@ -1,4 +1,4 @@
-import { distinct, groupBy, remember } from '../../../agent/collections.js';
+import { addTo, distinct, groupBy, remember } from '../../../agent/collections.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import type { FindingGraph } from '../../graph/findings.js';
 import { isFrozen, isProcess, sessionKey, type Node, type Process } from '../../graph/node.js';
@@ -19,16 +19,10 @@ type IsOwn = (node: Node | undefined) => boolean;
 export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySlices[] {
   if (graph.sessions.size === 0) return [];
   const inCycle = new Set<Node>(findings.flatMap(({ cycle }) => cycle));
-  const involved = findings.map(({ kind, roots, blocked }) => ({
-    kind,
-    bySession: groupBy([...roots, ...blocked], sessionKey),
-  }));
-  const troubles = groupBy(
-    involved.flatMap(({ kind, bySession }) =>
-      [...bySession].map(([session, nodes]) => ({ kind, session, nodes })),
-    ),
-    ({ session }) => session,
-  );
+  const troubles = new Map<string, { kind: FindingGraph['kind']; nodes: Node[] }[]>();
+  for (const { kind, roots, blocked } of findings)
+    for (const [session, nodes] of groupBy(roots.concat(blocked), sessionKey))
+      addTo(troubles, session, { kind, nodes });
 
   const queries = greenplumSessions(graph).flatMap((session) => {
     const coordinator = session.find(isCoordinator) ?? null;
@@ -68,16 +62,17 @@ function cellsOf(graph: WaitGraph, coordinator: Process | null, running: Process
   const slices = new Map<Node, number>();
   const others: Cell[] = [];
   const addsNothing = roster?.length === running.length && running.every(sliceOf);
-  (addsNothing ? [] : (roster ?? [])).forEach((member) => {
+  for (const member of addsNothing ? [] : (roster ?? [])) {
     const { segment, slice } = member;
     const node = processAt(graph, coordinator.instance, member);
-    if (node && isOwn(node)) return void (sliceOf(node) ?? slices.set(node, slice));
+    if (node && isOwn(node)) slices.set(node, slice);
     // One that was stopped before it could read its command still looks idle.
-    if (node && node.session === coordinator.session && isFrozen(node))
-      return void others.push(cellOf(node, slice));
-    const state = segmentOf(graph, coordinator.instance, segment)?.source === 'none' ? 'unseen' : 'done';
-    others.push({ slice, segment, state, subject: null, node: null, inCycle: false });
-  });
+    else if (node && node.session === coordinator.session && isFrozen(node)) others.push(cellOf(node, slice));
+    else {
+      const state = segmentOf(graph, coordinator.instance, segment)?.source === 'none' ? 'unseen' : 'done';
+      others.push({ slice, segment, state, subject: null, node: null, inCycle: false });
+    }
+  }
   return running
     .map((node) => cellOf(node, sliceOf(node) ?? slices.get(node) ?? 0))
     .concat(others, cellOf(coordinator, 0));
@@ -108,17 +103,17 @@ function stateOf(node: Process): CellState {
 }
 
 function laggardOf(cells: Cell[], trouble: QuerySlices['trouble']): number | null {
-  const onSegments = cells.filter(({ segment }) => segment >= 0);
-  if (onSegments.every(({ segment }) => segment === onSegments[0]?.segment)) return null;
-  const causes = distinct(onSegments.filter(({ state }) => CAUSES.has(state)).map(({ segment }) => segment));
-  if (causes.length > 0 || trouble !== 'deadlock') return causes.length === 1 ? causes[0]! : null;
+  const first = cells.find(({ segment }) => segment >= 0);
+  if (cells.every(({ segment }) => segment < 0 || segment === first?.segment)) return null;
+  const [cause, other] = distinct(
+    cells.filter(({ segment, state }) => segment >= 0 && CAUSES.has(state)).map(({ segment }) => segment),
+  );
+  if (cause !== undefined || trouble !== 'deadlock') return other === undefined ? (cause ?? null) : null;
   // In a deadlock everyone waits, but one segment may wait for something else than the rest of its slice.
+  const receivers = cells.filter(({ segment, state }) => segment >= 0 && state === 'receiving');
   const odd = new Set<number>();
-  for (const slice of groupBy(onSegments, (cell) => cell.slice).values()) {
-    const alike = groupBy(
-      slice.filter(({ state }) => state === 'receiving'),
-      ({ subject }) => subject,
-    );
+  for (const slice of groupBy(receivers, (cell) => cell.slice).values()) {
+    const alike = groupBy(slice, ({ subject }) => subject);
     const [fewest, most, third] = [...alike.values()].sort((a, b) => a.length - b.length);
     if (fewest?.length === 1 && most && most.length > 1 && !third) odd.add(fewest[0].segment);
   }
