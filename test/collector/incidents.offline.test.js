@@ -20,7 +20,10 @@ function verdictOf(look, takenAt) {
     roots: [...roots].map((id) => ({ id, instance })),
     blocked: [],
   }));
-  return [plain({ takenAt, instances: [instance], findings, serverChanges: [] }), findings];
+  return [
+    plain({ takenAt, instances: [instance], nodes: [], background: [], findings, serverChanges: [] }),
+    findings,
+  ];
 }
 
 /** Each change as its look's index, its event, and the number of its incident. */
