@@ -10,14 +10,14 @@ interface Arrival {
 
 /** The process or prepared transaction that a lock belongs to. */
 export function lockOwners(
-  nodes: Pick<WaitGraph, 'things' | 'node'>,
+  nodes: Pick<WaitGraph, 'things' | 'process'>,
   instance: Instance,
 ): (lock: Pick<Lock, 'pid' | 'transaction'>) => Node {
   const prepared = new Map(instance.prepared.map((transaction) => [transaction.transaction, transaction]));
   return ({ pid, transaction }) =>
     pid === null
       ? preparedNode(nodes.things, instance, transaction, prepared.get(transaction))
-      : nodes.node(`${instance.server}/${pid}`)!;
+      : nodes.process(instance, pid)!;
 }
 
 export const preparedNodesOf = ({ things }: WaitGraph, instance: Instance): Node[] =>
@@ -35,8 +35,7 @@ function preparedNode(
 }
 
 /** Where the server does not date waits, the statement's start is the best guess. */
-export function byArrival(a: Arrival, b: Arrival): number {
-  const arrival = ({ lock, node }: Arrival): number =>
-    lock.waitStartedAt ?? node.backend?.queryStartedAt ?? 0;
-  return arrival(a) - arrival(b);
-}
+const arrivalOf = ({ lock, node }: Arrival): number =>
+  lock.waitStartedAt ?? node.backend?.queryStartedAt ?? 0;
+
+export const byArrival = (a: Arrival, b: Arrival): number => arrivalOf(a) - arrivalOf(b);

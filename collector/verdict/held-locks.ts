@@ -4,7 +4,7 @@ import { rulesOf } from '../engines/engines.js';
 import { lockKindOf } from '../engines/locks.js';
 import { ageOf } from '../graph/describe.js';
 import { byArrival, lockOwners } from '../graph/lock-owners.js';
-import type { Node } from '../graph/node.js';
+import { isProcess, type Node } from '../graph/node.js';
 import type { LinkedVerdict } from './verdict.js';
 
 export interface HeldLock {
@@ -35,10 +35,13 @@ const strengthOf = ({ holder, mode }: HeldLock): number => rulesOf(holder.instan
 
 /** Held locks: the longest queues first, then groups, the strongest modes and the oldest. Only those who show them ask. */
 export function heldLocks({ instances, nodes, background }: LinkedVerdict): HeldLock[] {
-  const byId = new Map([...nodes, ...background].map((node) => [node.id, node]));
+  const all = nodes.concat(background);
+  const things = new Map(all.filter(({ kind }) => kind === 'prepared').map((node) => [node.id, node]));
+  const processes = groupBy(all.filter(isProcess), ({ instance }) => instance);
   const held = instances.flatMap((instance) => {
     const { locks } = rulesOf(instance);
-    const ownerOfLock = lockOwners({ things: byId, node: (id) => byId.get(id) }, instance);
+    const byPid = new Map(processes.get(instance)?.map((node) => [node.backend.pid, node]));
+    const ownerOfLock = lockOwners({ things, process: (_, pid) => byPid.get(pid) }, instance);
     const waiting = instance.locks
       .filter((lock) => !lock.granted)
       .map((lock) => ({ lock, node: ownerOfLock(lock) }))

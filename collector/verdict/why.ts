@@ -1,4 +1,4 @@
-import { remember } from '../../agent/collections.js';
+import { addTo, flat } from '../../agent/collections.js';
 import type { UnreadPlan } from '../../agent/observation/types.js';
 import { busyWith } from '../advice/busy.js';
 import type { Remedy } from '../advice/remedies.js';
@@ -64,16 +64,15 @@ function placeOf(
 ): { finding: Finding; member: Node } | undefined {
   for (const finding of findings) {
     const { cycle, roots, blocked, queue } = finding;
-    const member = [cycle, roots, blocked, queue?.holders ?? []].flat().find(isWanted);
+    const member = flat<Node>([cycle, roots, blocked, queue?.holders ?? []]).find(isWanted);
     if (member) return { finding, member };
   }
   return undefined;
 }
 
 function chainFrom(member: Node, { behind, cycle }: Finding): Node[] {
-  const parents = new Map(
-    [...behind].flatMap(([parent, children]) => children.map((child): [Node, Node[]] => [child, [parent]])),
-  );
+  const parents = new Map<Node, Node[]>();
+  behind.forEach((children, parent) => children.forEach((child) => parents.set(child, [parent])));
   const path = [...reachable([member], (node) => parents.get(node) ?? [])];
   const entry = cycle.findIndex((node) => node === path.at(-1));
   return [...path, ...cycle.slice(entry + 1), ...cycle.slice(0, Math.max(0, entry))];
@@ -96,7 +95,8 @@ function statusOf(node: Node, kin: Node[]): string {
 
 function waitersFor(nodes: Node[], kin: Node[]): Node[] {
   const waiters = new Map<string, Node[]>();
-  for (const node of nodes)
-    for (const { id } of node.passingHolders ?? targetsOf(node)) remember(waiters, id, () => []).push(node);
+  nodes.forEach((node) =>
+    (node.passingHolders ?? targetsOf(node)).forEach(({ id }) => addTo(waiters, id, node)),
+  );
   return sessionsOf([...reachable(kin, ({ id }) => waiters.get(id) ?? [])].filter(isWaiter));
 }

@@ -49,7 +49,8 @@ const live = () =>
     const times = await timeKeys(
       [stage.uri],
       300,
-      new RegExp(`${WAITERS} waiting[^]*q quit`),
+      // Before the second look there are no rows, and a key that changes nothing draws no frame.
+      new RegExp(`blocks ${WAITERS} sessions[^]*q quit`),
       KEYS.map((key) => (key === '5' ? '4' : key)),
     );
     const slowest = times.sort((a, b) => a - b)[Math.ceil(times.length * 0.99) - 1];
