@@ -35,47 +35,45 @@ export function frameBytes({ kind, marked, time, body }: FileFrame): Buffer {
   return bytes;
 }
 
-/** The whole frames between two offsets, each with the offset after it. Stops at one that is cut or damaged. */
-export function* readFrames(fd: number, start: number, end: number): Generator<FileFrame & { next: number }> {
+/** A frame with its offset, and the one after it. */
+type PlacedFrame = FileFrame & { at: number; next: number };
+
+/** The whole frames between two offsets. Stops at one that is cut or damaged. */
+export function* readFrames(fd: number, start: number, end: number): Generator<PlacedFrame> {
   let buffer = Buffer.alloc(0);
   let bufferAt = start;
-  const read = (at: number, length: number): Buffer | undefined => {
-    if (at + length > end || length > MAX_BLOCK_BYTES) return undefined;
-    if (at + length > bufferAt + buffer.length) {
-      const fresh = Buffer.allocUnsafe(Math.min(end - at, Math.max(length, READ_BYTES)));
-      buffer = fresh.subarray(0, readSync(fd, fresh, 0, fresh.length, at));
-      bufferAt = at;
-      if (buffer.length < length) return undefined;
-    }
-    return buffer.subarray(at - bufferAt, at - bufferAt + length);
+  const load = (at: number, length: number): boolean => {
+    if (at + length > end || length > MAX_BLOCK_BYTES) return false;
+    if (at + length <= bufferAt + buffer.length) return true;
+    const fresh = Buffer.allocUnsafe(Math.min(end - at, Math.max(length, READ_BYTES)));
+    buffer = fresh.subarray(0, readSync(fd, fresh, 0, fresh.length, at));
+    bufferAt = at;
+    return buffer.length >= length;
   };
-  for (let at = start; ;) {
-    const head = read(at, HEAD_BYTES);
-    const bytes = head && read(at, HEAD_BYTES + head.readUInt32LE(4));
-    if (!bytes || bytes.readUInt32LE(0) !== crc32(bytes.subarray(4))) return;
-    at += bytes.length;
+  for (let at = start; load(at, HEAD_BYTES);) {
+    const length = HEAD_BYTES + buffer.readUInt32LE(at - bufferAt + 4);
+    if (!load(at, length)) return;
+    const head = at - bufferAt;
+    if (buffer.readUInt32LE(head) !== crc32(buffer.subarray(head + 4, head + length))) return;
     yield {
-      kind: bytes.readUInt8(8),
-      marked: (bytes.readUInt8(9) & 1) === 1,
-      time: bytes.readUIntLE(10, 6),
-      body: bytes.subarray(HEAD_BYTES),
-      next: at,
+      kind: buffer.readUInt8(head + 8),
+      marked: (buffer.readUInt8(head + 9) & 1) === 1,
+      time: buffer.readUIntLE(head + 10, 6),
+      body: buffer.subarray(head + HEAD_BYTES, head + length),
+      at,
+      next: (at += length),
     };
   }
 }
 
-/** The whole frames of a file, each with its offset. After damage it goes on at the next block. */
-export function* readPastDamage(
-  fd: number,
-  start: number,
-  end: number,
-): Generator<FileFrame & { at: number; next: number }> {
+/** The whole frames of a file. After damage it goes on at the next block. */
+export function* readPastDamage(fd: number, start: number, end: number): Generator<PlacedFrame> {
   // Real damage hardly ever looks like the head of a frame. A file made of such heads must not take for ever.
   let bytesToTry = 4 * (end - start);
   let at = start;
   const readOn = function* (): ReturnType<typeof readPastDamage> {
     for (const frame of readFrames(fd, at, end)) {
-      yield { ...frame, at };
+      yield frame;
       at = frame.next;
     }
   };
