@@ -1,10 +1,13 @@
 import { expect, test } from 'vitest';
+import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
 import { POSTGRES_SAMPLES } from '../../../dist/samples/postgres-locks.js';
 import { ANSWERS, guarded } from '../../support/answers.js';
-import { apply, shapes, snapshot, usePostgres } from '../../support/servers.js';
+import { apply, shapes, usePostgres } from '../../support/servers.js';
 
 const world = usePostgres();
 const stage = (name) => POSTGRES_SAMPLES.find((sample) => sample.name === name).stage(world.stage);
+/** These hangs stand still, so a short gap shows as much as the usual one. */
+const snapshot = (uri) => withMonitor([uri], { lookGapMillis: 100 }, (monitor) => monitor.snapshot());
 
 test.for(POSTGRES_SAMPLES.map(({ name }) => name))('%s gets the right answer', async (name) => {
   const actors = await stage(name);
