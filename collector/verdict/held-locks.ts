@@ -37,10 +37,10 @@ const strengthOf = ({ holder, mode }: HeldLock): number => rulesOf(holder.instan
 export function heldLocks({ instances, nodes, background }: LinkedVerdict): HeldLock[] {
   const all = nodes.concat(background);
   const things = new Map(all.filter(({ kind }) => kind === 'prepared').map((node) => [node.id, node]));
-  const processes = groupBy(all.filter(isProcess), ({ instance }) => instance);
+  const processes = groupBy(all.filter(isProcess), ({ instance }) => instance.server);
   const held = instances.flatMap((instance) => {
     const { locks } = rulesOf(instance);
-    const byPid = new Map(processes.get(instance)?.map((node) => [node.backend.pid, node]));
+    const byPid = new Map(processes.get(instance.server)?.map((node) => [node.backend.pid, node]));
     const ownerOfLock = lockOwners({ things, process: (_, pid) => byPid.get(pid) }, instance);
     const waiting = instance.locks
       .filter((lock) => !lock.granted)
