@@ -14,6 +14,7 @@ const MAX_TIME = 8.64e15 / 2;
 
 const text = z.string().max(MAX_TEXT);
 const whole = z.number().int();
+/** A moment or a duration, either of which may be added to a date. */
 const time = z.number().min(-MAX_TIME).max(MAX_TIME);
 const list = <T extends z.ZodType>(item: T): z.ZodArray<T> => z.array(item).max(MAX_ITEMS);
 const byNumber = <T extends z.ZodType>(value: T): z.ZodRecord<z.ZodString, T> =>
@@ -148,9 +149,9 @@ const program = z.object({
   commandLine: text,
   /** As /proc/PID/stat has it. It tells the process from a later one with its pid. */
   startTicks: whole,
-  ageMillis: z.number(),
+  ageMillis: time,
   state: text,
-  cpuMillis: z.number(),
+  cpuMillis: time,
   sleeps: whole,
   bytesRead: z.number(),
   bytesWritten: z.number(),
@@ -167,7 +168,7 @@ export type Program = z.infer<typeof program>;
 const processFacts = z.object({
   /** The kernel's letter: R running, S sleeping, D in I/O, T or t stopped. */
   state: text,
-  cpuMillis: z.number(),
+  cpuMillis: time,
   /** Times it went to sleep. Unchanged means that it never woke. */
   sleeps: whole,
   /** The kernel function that it sleeps in, while it has no wait event. */
@@ -177,10 +178,10 @@ const processFacts = z.object({
   /** The process at the other end of its client's socket, where that is local and matters to a wait. */
   client: localProcess.optional(),
   /** While it waits for its client. `mark` changes whenever a byte moves; `quietMillis` is the time since one did. */
-  traffic: z.object({ mark: text, quietMillis: z.number().nullable() }).optional(),
+  traffic: z.object({ mark: text, quietMillis: time.nullable() }).optional(),
   /** While it sleeps on a program or a FIFO. `mark` changes whenever a byte moves; `quietMillis` is the time since we saw one do so. */
   outside: z
-    .object({ wait: outsideWait, programs: list(program), mark: text, quietMillis: z.number().nullable() })
+    .object({ wait: outsideWait, programs: list(program), mark: text, quietMillis: time.nullable() })
     .optional(),
   /** Where there is no connection to signal it through. */
   startTicks: whole.optional(),
@@ -236,7 +237,7 @@ const backendSchema = z.object({
   /** While it may be in postgres_fdw or dblink: where its foreign tables, or its statement's text, point. */
   foreignServers: list(foreignServer).optional(),
   /** `waitgraph hold` keeps it. `state` follows "pid 7 is"; `leftMillis` is null once the hold has expired. */
-  hold: z.object({ id: text, state: text, leftMillis: z.number().nullable() }).optional(),
+  hold: z.object({ id: text, state: text, leftMillis: time.nullable() }).optional(),
   process: processFacts.optional(),
   executor: executorFacts.optional(),
   /** Only where someone asked for it, or a hang has its cause there. */
@@ -295,9 +296,9 @@ export const engineSchema = z.object({
   /** Of PostgreSQL, or of the PostgreSQL that a fork is based on: 150004. */
   versionNumber: whole,
   version: text,
-  deadlockTimeoutMillis: z.number().nullable(),
+  deadlockTimeoutMillis: time.nullable(),
   /** Null when the global deadlock detector is off. */
-  globalDetectorPeriodMillis: z.number().nullable(),
+  globalDetectorPeriodMillis: time.nullable(),
 });
 export type Engine = z.infer<typeof engineSchema>;
 
@@ -317,7 +318,7 @@ const replication = z.object({
   position,
   synchronousNames: text,
   /** Null if a standby never cancels the queries in its way. */
-  standbyDelayMillis: z.number().nullable(),
+  standbyDelayMillis: time.nullable(),
   senders: list(z.object({ pid: whole, synchronous: z.boolean(), flushed: position, replayed: position })),
   activeSlots: list(z.object({ name: text, pid: whole })),
   subscribers: list(z.object({ subscription: whole, pid: whole })),
@@ -328,10 +329,10 @@ export type Replication = z.infer<typeof replication>;
 const checkpoint = z.object({
   /** Since when, and for how long, we have seen the checkpointer keep one wait event, and one count of the pages that it has written. */
   stillSince: time,
-  stillMillis: z.number(),
+  stillMillis: time,
   /** Others may have written or dropped pages since the wait began. It pauses for those too, and does not count them. */
   maySkipPages: z.boolean(),
-  timeoutMillis: z.number().nullable(),
+  timeoutMillis: time.nullable(),
 });
 export type Checkpoint = z.infer<typeof checkpoint>;
 
@@ -393,7 +394,7 @@ const pooler = z.object({
   /** As a whole. Null where it does not show that. */
   paused: z.boolean().nullable(),
   /** Null if a client may queue for ever. */
-  waitTimeoutMillis: z.number().nullable(),
+  waitTimeoutMillis: time.nullable(),
 });
 export type Pooler = z.infer<typeof pooler>;
 
@@ -439,7 +440,7 @@ export const instanceSchema = z
     /** Present when its processes can be seen. Pids are comparable where `machine` is equal. */
     postmaster: z.object({ machine: text, pid: whole, state: text }).optional(),
     /** While it takes no connections for that reason, with the time since it began. */
-    phase: z.object({ name: z.enum(['starting', 'stopping']), millis: z.number().nullable() }).optional(),
+    phase: z.object({ name: z.enum(['starting', 'stopping']), millis: time.nullable() }).optional(),
     /** The engine's count of the deadlocks that it has ended, for each database that has had any. */
     deadlocks: z.record(text, whole).optional(),
     /** Read only while some process waits on replication or recovery. */

@@ -95,7 +95,7 @@ function converterOf<Result>(links: Links, converters: Converters): (copy: objec
     const fields = copy as Record<string, object | null | undefined>;
     for (let index = 0, step; (step = steps[index++]);) {
       const value = fields[step.field];
-      if (value) fields[step.field] = step.convert(value);
+      if (value !== undefined && value !== null) fields[step.field] = step.convert(value);
     }
     return copy as Result;
   };

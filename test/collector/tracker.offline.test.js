@@ -90,3 +90,10 @@ test('a restart during a gap is noticed, and ends the incident', () => {
   ]);
   expect(incidents).toEqual([]);
 });
+
+test('a server with an empty name is linked like any other', () => {
+  const [look] = readCapture('lock-queue');
+  look.instances[0].server = '';
+  const { nodes, instances } = linked(new Tracker({ stuckAfterMillis: 0 }).next(look).verdict);
+  expect(nodes[0].instance).toBe(instances[0]);
+});
