@@ -275,16 +275,18 @@ describe('probes through an agent', () => {
   test.for([
     ['its link is cut', () => network.beta.setLink('down')],
     ['waitgraph is killed', ({ child }) => child.kill('SIGKILL')],
-    ['the agent is killed', () => process.kill(agentsOn(network.beta)[0].pid, 'SIGKILL')],
+    ['the agent is killed', (_, agent) => process.kill(agent.pid, 'SIGKILL')],
     ['release is run from here', () => waitgraph(['release', '--host', 'beta'])],
   ])('a hold shows in a snapshot, and ends when %s', async ([, end]) => {
     const run = await armed('hold', '--on-release', '--for', '10m');
     const a = (await stage.actor('a')).start('table t');
     await expect.poll(() => run.output.stdout).toMatch(/^holding/m);
     expect(stopped()).toHaveLength(1);
+    // The snapshot starts a second agent, which can have the lower pid.
+    const [agent] = agentsOn(network.beta);
     const { nodes } = await json('--ssh', stage.uri);
     expect(nodes.find(({ pid }) => pid === a.pid).hold.leftMillis).toBeGreaterThan(500_000);
-    await end(run);
+    await end(run, agent);
     await expect.poll(stopped).toEqual([]);
     await run.ended;
     network.beta.setLink('up');
