@@ -4,8 +4,6 @@ import type { Backend, Instance, Lock, Look } from '../../agent/observation/type
 /** With fewer than this, a look is small as it is. */
 const FEWEST_FLEETING = 10;
 export const FLEETING_MILLIS = 1000;
-/** Half the shortest time between looks. A queue with only shorter waits is not timed. */
-const SLOW_WAIT_MILLIS = 250;
 
 /** An abridged session's locks name no transaction. */
 export const isAbridged = ({ pid, transaction }: Lock): boolean => pid !== null && transaction === '';
@@ -24,10 +22,11 @@ const isSameWork = (backend: Backend, other: Backend | undefined): boolean =>
   (other.queryStartedAt === backend.queryStartedAt ||
     (backend.transactionStartedAt !== null && other.transactionStartedAt === backend.transactionStartedAt));
 
-const hasSlowQueue = ({ backends, clock }: Instance): boolean =>
+/** A queue is timed only if a wait in it has taken half the time between two looks. */
+const hasSlowQueue = ({ backends, clock }: Instance, gapMillis: number): boolean =>
   backends.some(
     ({ waitEvent, queryStartedAt }) =>
-      waitEvent?.type === 'Lock' && clock - (queryStartedAt ?? clock) >= SLOW_WAIT_MILLIS,
+      waitEvent?.type === 'Lock' && clock - (queryStartedAt ?? clock) >= gapMillis / 2,
   );
 
 /** Those who hold or want a lock that someone waits for. */
@@ -41,6 +40,11 @@ function queuedIn({ locks }: Instance): (number | null)[] {
  * rest on such work. It keeps what says where the time went: its state, statement and wait, and the locks in that wait.
  */
 export function abridged(before: Look | undefined, look: Look, after: Look): Look {
+  const gapMillis = Math.min(
+    FLEETING_MILLIS,
+    after.takenAt - look.takenAt,
+    look.takenAt - (before?.takenAt ?? -Infinity),
+  );
   const instances = look.instances.map((instance) => {
     const [earlier, later] = [before, after].map((other) =>
       other?.instances.find(({ server }) => server === instance.server),
@@ -53,15 +57,19 @@ export function abridged(before: Look | undefined, look: Look, after: Look): Loo
       isYoung(backend, instance) &&
       !neighbours.some((others) => isSameWork(backend, others.get(backend.pid)));
     const fleeting = new Set<number | null>(instance.backends.filter(isFleeting).map(({ pid }) => pid));
-    // A queue's pace is read from when each of its members joined it.
-    if ([earlier, instance, later].some((one) => one && hasSlowQueue(one)))
-      for (const pid of queuedIn(instance)) fleeting.delete(pid);
-    return fleeting.size < FEWEST_FLEETING ? instance : withoutDetail(instance, fleeting);
+    if (fleeting.size < FEWEST_FLEETING) return instance;
+    const isSlow = [earlier, instance, later].some((one) => one && hasSlowQueue(one, gapMillis));
+    return withoutDetail(instance, fleeting, new Set(isSlow ? queuedIn(instance) : []));
   });
   return { ...look, instances };
 }
 
-function withoutDetail(instance: Instance, fleeting: Set<number | null>): Instance {
+/** The `timed` keep their times, since a queue's pace is read from when each of its members joined it. */
+function withoutDetail(
+  instance: Instance,
+  fleeting: Set<number | null>,
+  timed: Set<number | null>,
+): Instance {
   const now = Math.floor(instance.clock);
   const waits = instance.locks.filter(({ granted }) => !granted);
   const [wanted, waiters] = [new Set(waits.map(({ tag }) => tag)), new Set(waits.map(({ pid }) => pid))];
@@ -76,11 +84,13 @@ function withoutDetail(instance: Instance, fleeting: Set<number | null>): Instan
     backends: instance.backends.map((backend) => {
       if (!fleeting.has(backend.pid)) return backend;
       const transactionStartedAt = backend.transactionStartedAt && now;
-      const times = { transactionStartedAt, queryStartedAt: now, stateChangedAt: now };
+      const times = timed.has(backend.pid)
+        ? {}
+        : { transactionStartedAt, queryStartedAt: now, stateChangedAt: now };
       return { ...backend, ...times, process: undefined, xmin: undefined, rowLockers: undefined };
     }),
     locks: instance.locks.flatMap((lock) => {
-      if (!fleeting.has(lock.pid)) return lock;
+      if (!fleeting.has(lock.pid) || (timed.has(lock.pid) && !lock.granted)) return lock;
       return matters(lock) ? { ...lock, transaction: '', waitStartedAt: lock.waitStartedAt && now } : [];
     }),
   };

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
+import { abridged } from '../../../dist/collector/recording/abridge.js';
 import { snapshot } from '../../../dist/index.js';
 import { track } from '../../../dist/samples/capture.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
@@ -33,8 +34,29 @@ function within(database, look) {
   return { ...look, instances: [{ ...instance, backends, locks }] };
 }
 
+/** The same, beside ten sessions whose work is new in every look, which is what makes a recorder abridge. */
+function amidBriefWork(look) {
+  const [instance] = look.instances;
+  const times = { transactionStartedAt: instance.clock, queryStartedAt: instance.clock };
+  const brief = Array.from({ length: 10 }, (_, index) => ({
+    ...instance.backends[0],
+    ...times,
+    pid: index + 1,
+    state: 'active',
+    waitEvent: null,
+  }));
+  return { ...look, instances: [{ ...instance, backends: [...instance.backends, ...brief] }] };
+}
+
+const findingsIn = (looks) =>
+  track(looks).map(({ verdict }) => verdict.findings.map(({ summary, hints }) => [summary, hints]));
+
+/** It abridges the looks with a finding too, which a recorder does not. */
+const allAbridged = (looks) =>
+  looks.map((look, at) => (looks[at + 1] ? abridged(looks[at - 1], look, looks[at + 1]) : look));
+
 test(
-  'a steady load has one status in every snapshot, and is one incident at most in a watch',
+  'a steady load has one status in every snapshot, is one incident at most in a watch, and replays so',
   { timeout: 3_600_000 },
   async () => {
     for (const [index, load] of LOADS.entries())
@@ -56,6 +78,12 @@ test(
       expect
         .soft(load.status === 'ok' ? [[]] : [[], ['opened contended']], JSON.stringify(load))
         .toContainEqual(events);
+
+      for (const step of [1, 2]) {
+        const busy = looks.filter((_, at) => at % step === 0).map(amidBriefWork);
+        expect(allAbridged(busy)).not.toEqual(busy);
+        expect.soft(findingsIn(allAbridged(busy)), JSON.stringify(load)).toEqual(findingsIn(busy));
+      }
     }
   },
 );
