@@ -2,6 +2,7 @@ import { spawnSync } from 'node:child_process';
 import { chmodSync, readFileSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { buildSync } from 'esbuild';
+import { bundleCommand } from './bundle-command.mjs';
 
 // Files of sources that have since been deleted must not be packed.
 rmSync('dist', { recursive: true, force: true });
@@ -28,9 +29,9 @@ buildSync({
   external: ['pg-native'],
 });
 
-// The command as one file: loading a hundred modules one by one would take longer than a snapshot's own work.
+// Loading a hundred modules one by one would take longer than a snapshot's own work.
 const { bin, dependencies } = JSON.parse(readFileSync('package.json', 'utf8'));
 const BUNDLED = ['commander', 'pg', 'string-width'];
 const external = [...Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)), 'pg-native'];
-buildSync({ ...BUNDLE, entryPoints: ['dist/cli/main.js'], outfile: bin.waitgraph, external });
+await bundleCommand('dist/cli/main.js', bin.waitgraph, { ...BUNDLE, external });
 chmodSync(bin.waitgraph, 0o755);

@@ -1,5 +1,5 @@
 import { Option, type Command } from 'commander';
-import type * as Reports from '../../tui/reports/formats.js';
+import type { ReportOptions } from '../../tui/reports/formats.js';
 import {
   namedServers,
   withPlans,
@@ -14,7 +14,7 @@ import { ascii, at, format, keepLiterals, SERVERS, stuckAfter } from '../options
 import { verdictFrom, type FromOptions } from '../options/from.js';
 import { withHostOptions } from '../options/hosts.js';
 
-interface SnapshotOptions extends Reports.ReportOptions, LiveOptions, FromOptions {
+interface SnapshotOptions extends ReportOptions, LiveOptions, FromOptions {
   failOn?: 'stuck' | 'deadlock';
   plan?: string;
 }
@@ -36,11 +36,11 @@ export function addSnapshot(program: Command): void {
     .action(snapshot);
 }
 
-const loadReports = (): Promise<typeof Reports> => import('../../tui/reports/formats.js');
-
 const liveVerdict = (servers: string[], options: LiveOptions): Promise<LinkedVerdict> =>
   withMonitorAndTelemetry(servers, options, async (monitor, telemetry) => {
-    const verdict = await monitor.snapshot({ meanwhile: loadReports });
+    const verdict = await monitor.snapshot({
+      meanwhile: async (look) => (await import('../live/warm-up.js')).warmUp(look),
+    });
     if (monitor.update) telemetry?.add(monitor.update);
     return verdict;
   });
@@ -52,7 +52,7 @@ export async function snapshot(servers: string[], options: SnapshotOptions): Pro
       ? undefined
       : await (await import('../analysis/plan.js')).readPlanFile(options.plan);
   let verdict = (await verdictFrom(servers, options)) ?? (await liveVerdict(servers, options));
-  const { report } = await loadReports();
+  const { report } = await import('../../tui/reports/formats.js');
   if (plan) {
     const matches = (await import('../../collector/plans/match.js')).matchPlan(verdict, plan);
     verdict = withPlans(verdict, matches);

@@ -4,7 +4,7 @@ import { OUTCOMES, type Outcome } from '../../collector/guard/signals.js';
 import type { Metrics } from '../../collector/telemetry/metrics.js';
 import type { ListenAddress, PrometheusEndpoint } from '../../collector/telemetry/prometheus.js';
 import { queryShower } from '../../collector/text/redact.js';
-import { Tracker, type Update } from '../../collector/tracker/tracker.js';
+import { type Update } from '../../collector/tracker/tracker.js';
 import { linked } from '../../collector/verdict/plain.js';
 import type { Subscriber } from '../../collector/watch/loop.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
@@ -37,7 +37,7 @@ export class Alerting implements Subscriber {
   private served: { endpoint: PrometheusEndpoint; metrics: Metrics } | undefined;
 
   private constructor(
-    private readonly tracker: Tracker,
+    private readonly monitor: Monitor,
     private readonly options: AlertingOptions,
     private readonly print: (line: string) => void,
   ) {
@@ -52,7 +52,7 @@ export class Alerting implements Subscriber {
   ): Promise<Alerting> {
     const { guard, dryRun, metrics } = options;
     if (dryRun && guard === undefined) throw new InputError('--dry-run needs --guard');
-    const alerting = new Alerting(monitor.tracker, options, print);
+    const alerting = new Alerting(monitor, options, print);
     if (guard !== undefined) {
       const { parseRules } = await import('../../collector/guard/rules.js');
       alerting.guard = new Guard(await readInput(guard, RULES_BYTES, parseRules), monitor, { dryRun, warn });
@@ -69,8 +69,8 @@ export class Alerting implements Subscriber {
     const act = await this.guard?.next(linked(verdict), incidents);
     if (!act) return;
     this.acts.set(act.outcome, this.acts.get(act.outcome)! + 1);
-    for (const event of eventsOf({ verdict, alerts: this.tracker.raise(act.incident) }, showQuery))
-      this.tell(event);
+    const alerts = this.monitor.tracker?.raise(act.incident) ?? [];
+    for (const event of eventsOf({ verdict, alerts }, showQuery)) this.tell(event);
     this.tell(guardEventOf(act, Date.now(), showQuery));
   }
 

@@ -1,5 +1,5 @@
 import { Option, type Command } from 'commander';
-import { DEFAULT_STUCK_AFTER_MILLIS } from '../../collector/verdict/judge.js';
+import { DEFAULT_STUCK_AFTER_MILLIS } from '../../collector/verdict/verdict.js';
 import { DEFAULT_INTERVAL_MILLIS } from '../../collector/watch/loop.js';
 import { LOOK_GAP_MILLIS } from '../../collector/watch/monitor.js';
 import type { ReportOptions } from '../../tui/reports/formats.js';

@@ -1,6 +1,6 @@
 import type { Look } from '../../agent/observation/types.js';
 import type { Node } from '../graph/node.js';
-import { planCausesOf } from '../plans/running.js';
+import { hungOnTheirPlans, planCausesOf } from '../plans/running.js';
 import { Judge } from '../verdict/judge.js';
 import { plain, type Verdict } from '../verdict/plain.js';
 import { ServerMemory } from '../verdict/server-changes.js';
@@ -26,7 +26,8 @@ export interface Update {
 interface Questions {
   /** Who is ahead of these waiters. False if there is no answer. */
   blockers(waiters: Node[]): Promise<boolean>;
-  plans(draft: LinkedVerdict): Promise<void>;
+  /** `hung` are the sessions whose plan may explain their hang. */
+  plans(hung: Node[], draft: LinkedVerdict): Promise<void>;
 }
 
 export interface TrackerOptions {
@@ -67,7 +68,7 @@ export class Tracker {
     for (let round = 0; round < QUESTION_ROUNDS; round++)
       if (!(await ask.blockers(this.judge.doubts(look)))) break;
     const draft = this.judge.next(look);
-    await ask.plans(draft);
+    await ask.plans(hungOnTheirPlans(draft), draft);
     return this.conclude(look, draft);
   }
 

@@ -16,9 +16,8 @@ import { FindingWriter, waitersIn } from './findings.js';
 import { ServerMemory } from './server-changes.js';
 import { statusOf } from './status.js';
 import { TransactionMemory } from './transactions.js';
-import type { LinkedVerdict } from './verdict.js';
+import { DEFAULT_STUCK_AFTER_MILLIS, type LinkedVerdict } from './verdict.js';
 
-export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
 /** One torn read must not make an old wait look new. */
 const WAIT_MEMORY_MILLIS = 10_000;
 

@@ -7,6 +7,8 @@ import type { QuerySlices } from '../graph/slices.js';
 import type { EndedDeadlocks, Notice, ServerChange } from '../notices/notice.js';
 import type { PlanMatch } from '../plans/match.js';
 
+export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
+
 /** The sessions of one application that run one statement, but for its literals. */
 export interface StatementGroup {
   statement: string;

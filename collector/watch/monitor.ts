@@ -5,13 +5,11 @@ import { within } from '../../agent/errors.js';
 import type { Instance, Look } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { TraceListener } from '../../agent/probes/request.js';
-import { preconditionFor } from '../advice/steps.js';
 import type { SignalScope } from '../engines/engine-rules.js';
 import { isProcess, ownerOf, type Node } from '../graph/node.js';
-import { hungOnTheirPlans } from '../plans/running.js';
 import type { Stacks } from '../stacks/stacks.js';
 import type { TraceSelection } from '../tracing/stream.js';
-import { Tracker, type Update } from '../tracker/tracker.js';
+import type { Tracker, Update } from '../tracker/tracker.js';
 import { linked } from '../verdict/plain.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
 import { PlanReads } from './plan-reads.js';
@@ -23,14 +21,15 @@ const QUESTION_BUDGET_MILLIS = 1000;
 
 interface SnapshotOptions {
   /** Makes use of the first pause. */
-  meanwhile?: () => Promise<unknown>;
+  meanwhile?: (first: Look) => Promise<unknown>;
   /** A pid. The last look also gets the plan that its session is running. */
   plansOf?: number;
 }
 
 /** Drives the agents and hands their looks to the tracker. This is where the collector's I/O is. */
 export class Monitor {
-  readonly tracker: Tracker;
+  /** From the first look on. */
+  tracker: Tracker | undefined;
   private readonly agentOfServer = new Map<string, Agent>();
   private readonly plans = new PlanReads((server) => this.agentOfServer.get(server)!);
   private lookedAt = 0;
@@ -42,11 +41,9 @@ export class Monitor {
 
   constructor(
     private readonly agents: Agent[],
-    stuckAfterMillis?: number,
+    private readonly stuckAfterMillis?: number,
     readonly lookGapMillis = LOOK_GAP_MILLIS,
-  ) {
-    this.tracker = new Tracker({ stuckAfterMillis });
-  }
+  ) {}
 
   get latest(): LinkedVerdict | undefined {
     return this.update && linked(this.update.verdict);
@@ -79,11 +76,14 @@ export class Monitor {
     const unique = withoutRepeats(withConsolesApart(seen.flat()));
     for (const { agent, instance } of unique) this.agentOfServer.set(instance.server, agent);
     const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
-    const update = await this.tracker.nextAsking(look, {
+    // The first look does not wait for the rules to load, since there is time for that before the second.
+    const { Tracker } = await import('../tracker/tracker.js');
+    const tracker = (this.tracker ??= new Tracker({ stuckAfterMillis: this.stuckAfterMillis }));
+    const update = await tracker.nextAsking(look, {
       blockers: (waiters) => this.addBlockers(waiters),
-      plans: async (draft) => {
-        await this.plans.addForHangs(hungOnTheirPlans(draft));
-        if (plansOf === undefined || this.tracker.isInDoubt) return;
+      plans: async (hung, draft) => {
+        await this.plans.addForHangs(hung);
+        if (plansOf === undefined || tracker.isInDoubt) return;
         const asked = draft.nodes.filter(({ backend }) => backend?.pid === plansOf);
         await Promise.all(asked.map((node) => this.plans.add(ownerOf(node))));
       },
@@ -94,24 +94,25 @@ export class Monitor {
 
   /** One verdict, from two looks unless they leave it in doubt. */
   async snapshot({ meanwhile, plansOf }: SnapshotOptions = {}): Promise<LinkedVerdict> {
-    let { verdict } = await this.take('later');
-    if (verdict.instances.every(({ source }) => source === 'none')) return linked(verdict);
-    await Promise.all([sleep(this.lookGapMillis - this.millisSinceLook), meanwhile?.()]);
+    const first = await this.take('later');
+    if (first.look.instances.every(({ source }) => source === 'none')) return linked(first.verdict);
+    await Promise.all([sleep(this.lookGapMillis - this.millisSinceLook), meanwhile?.(first.look)]);
     for (; ; await sleep(this.lookGapMillis)) {
-      ({ verdict } = await this.take('now', plansOf));
-      if (!this.tracker.isInDoubt) return linked(verdict);
+      const { verdict } = await this.take('now', plansOf);
+      if (!this.tracker?.isInDoubt) return linked(verdict);
     }
   }
 
   /** False if the target is no longer as it was seen, or fails one of the further `conditions` on pg_stat_activity. */
-  signal(
+  async signal(
     target: Node,
     action: Intervention,
     scope?: SignalScope,
     conditions: string[] = [],
   ): Promise<boolean> {
     const { server } = target.instance;
-    if (!isProcess(target)) return Promise.resolve(false);
+    if (!isProcess(target)) return false;
+    const { preconditionFor } = await import('../advice/steps.js');
     const precondition = [preconditionFor(target, scope), ...conditions].join(' AND ');
     return this.agentOfServer.get(server)!.signal(server, target.backend, action, precondition);
   }

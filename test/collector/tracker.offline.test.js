@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { warmUp } from '../../dist/cli/live/warm-up.js';
 import { SpanBuilder } from '../../dist/collector/telemetry/span-builder.js';
 import { Tracker } from '../../dist/collector/tracker/tracker.js';
 import { linked } from '../../dist/collector/verdict/plain.js';
@@ -96,4 +97,8 @@ test('a server with an empty name is linked like any other', () => {
   look.instances[0].server = '';
   const { nodes, instances } = linked(new Tracker({ stuckAfterMillis: 0 }).next(look).verdict);
   expect(nodes[0].instance).toBe(instances[0]);
+});
+
+test.for(SAMPLES)("a snapshot's warm-up leaves the first look at $name as it is", ({ name }) => {
+  expect(() => warmUp(frozen(readCapture(name)[0]))).not.toThrow();
 });
