@@ -46,6 +46,7 @@ function likenessOf(item: unknown): unknown {
 }
 
 function arrayDifference(before: unknown[], now: unknown[]): Delta {
+  if (before.length === now.length && now.every((item, index) => item === before[index])) return undefined;
   const unused = groupBy([...before.keys()].reverse(), (index) => likenessOf(before[index]));
   const pieces: unknown[][] = [];
   let run: [from: number, length: number] | undefined;

@@ -1,5 +1,7 @@
 import { expect, test } from 'vitest';
-import { judgeLooks, readCapture } from '../../dist/samples/capture.js';
+import { applyDelta, difference } from '../../dist/collector/recording/delta.js';
+import { judgeLooks, readCapture, track } from '../../dist/samples/capture.js';
+import { SAMPLES } from '../../dist/samples/index.js';
 import { pack, unpack } from '../../dist/tui/dashboard/sources/parcels.js';
 import { report } from '../../dist/tui/reports/formats.js';
 
@@ -12,6 +14,14 @@ test.for(['deadlock', 'motion-deadlock', 'hot-row'])(
     expect(copy.nodes).toContain(copy.findings[0].blocked[0]);
   },
 );
+
+test('verdicts that travel as changes arrive as they were sent, from any hang to any other', async () => {
+  let [sent, received] = [];
+  for (const { verdict } of SAMPLES.flatMap(({ name }) => track(readCapture(name)))) {
+    received = applyDelta(received, await unpack(pack(difference(sent, verdict))));
+    expect(received).toEqual((sent = verdict));
+  }
+});
 
 test('a chain that is too long for a structured clone arrives whole', async () => {
   let chain = { next: null };

@@ -5,10 +5,11 @@ import type { MessagePort, Worker } from 'node:worker_threads';
 import { messageOf } from '../../../agent/errors.js';
 import type { ProbeEvent } from '../../../agent/probes/event.js';
 import { summedSampleOf } from '../../../collector/activity/account.js';
+import { applyDelta, difference } from '../../../collector/recording/delta.js';
 import { ShapeCache } from '../../../collector/text/statement-shape.js';
 import { capitalised } from '../../../collector/text/words.js';
 import { History, type Resolved } from '../../../collector/tracker/history.js';
-import { linked } from '../../../collector/verdict/plain.js';
+import { linked, type Verdict } from '../../../collector/verdict/plain.js';
 import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
 import type { DashboardInput } from '../shown.js';
 import { LiveWatch, type LiveOptions } from './live.js';
@@ -18,7 +19,9 @@ import type { Effect, Source } from './source.js';
 
 type Outcome = Awaited<ReturnType<Source['carryOut']>>;
 
-type FromThread = { news: News } | { call: number; outcome: Outcome };
+/** A verdict travels as its change from the last. Little of a large hang changes, so the dashboard has little to take in. */
+type ChangedNews = Omit<News, 'verdict'> & { change: unknown };
+type FromThread = { news: ChangedNews } | { call: number; outcome: Outcome };
 type ToThread = { call: number; effect: Effect } | { shown: true } | { end: true };
 
 /** A dashboard whose terminal is blocked must not make verdicts pile up. */
@@ -46,14 +49,17 @@ export async function serveDashboard(port: MessagePort, options: LiveOptions): P
   let [unshown, lost] = [0, 0];
   const resolved: Resolved[] = [];
   const shapes = new ShapeCache();
-  const show = (news: News): void => {
+  let sent: Verdict | undefined;
+  const show = ({ verdict, ...news }: News): void => {
     resolved.push(...news.resolved);
     if (unshown >= MOST_UNSHOWN) return void (lost += news.events?.length ?? 0);
-    const gap: ProbeEvent[] = lost > 0 ? [{ event: 'lost', time: news.verdict.takenAt, count: lost }] : [];
+    const gap: ProbeEvent[] = lost > 0 ? [{ event: 'lost', time: verdict.takenAt, count: lost }] : [];
     [unshown, lost] = [unshown + 1, 0];
     const events = news.events && [...gap, ...news.events];
-    const sample = summedSampleOf(linked(news.verdict), shapes);
-    send(port, { news: { ...news, resolved: resolved.splice(0), sample, events } });
+    const sample = summedSampleOf(linked(verdict), shapes);
+    const change = difference(sent, verdict) ?? {};
+    sent = verdict;
+    send(port, { news: { ...news, change, resolved: resolved.splice(0), sample, events } });
   };
   receive<ToThread>(port, (message) => {
     if ('shown' in message) unshown--;
@@ -76,6 +82,7 @@ export class ThreadSource implements Source {
   /** Emits each outcome under the number of its call. */
   private readonly outcomes = new EventEmitter();
   private callCount = 0;
+  private received: Verdict | undefined;
   private latest!: DashboardInput;
   private changed!: () => void;
 
@@ -111,8 +118,10 @@ export class ThreadSource implements Source {
     await this.ended;
   }
 
-  private async show(news: News): Promise<void> {
-    const input = withNews(this.history, news);
+  private async show({ change, ...news }: ChangedNews): Promise<void> {
+    const verdict = (this.received = applyDelta(this.received, change) as Verdict);
+    await nextTurn();
+    const input = withNews(this.history, { ...news, verdict });
     await nextTurn();
     this.latest = input;
     this.changed();
