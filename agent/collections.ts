@@ -1,7 +1,17 @@
-export function remember<K, V>(cache: Map<K, V>, key: K, create: (key: K) => V): V {
+export function remember<K, V>(
+  cache: Pick<Map<K, V>, 'get' | 'has'> & { set(key: K, value: V): unknown },
+  key: K,
+  create: (key: K) => V,
+): V {
   let value = cache.get(key);
   if (value === undefined && !cache.has(key)) cache.set(key, (value = create(key)));
   return value as V;
+}
+
+/** Works a value out once for each object, and keeps it for as long as that lives. */
+export function onceFor<K extends object, V>(create: (key: K) => V): (key: K) => V {
+  const known = new WeakMap<K, V>();
+  return (key) => remember(known, key, create);
 }
 
 type Level = Map<unknown, unknown>;

@@ -1,4 +1,6 @@
+import { constants, getPriority, setPriority } from 'node:os';
 import { Worker } from 'node:worker_threads';
+import { orNothing } from '../../agent/host/proc/process.js';
 import { installedFile } from '../../agent/installed.js';
 import { sawAServer } from '../../collector/verdict/reach.js';
 import { ThreadSource } from '../../tui/dashboard/sources/thread.js';
@@ -14,6 +16,14 @@ export interface TopOptions extends ProbingOptions, LiveOptions {
   ascii: boolean;
 }
 
+/**
+ * Keys should not queue for a core behind the looks. On Linux a priority is one thread's, so the looks and the programs
+ * that they start keep theirs. Only root may raise it, and a priority that the user chose stays.
+ */
+function preferThisThread(): void {
+  if (getPriority() === 0) orNothing(() => setPriority(constants.priority.PRIORITY_HIGH));
+}
+
 export async function watchInDashboard(servers: string[], options: TopOptions): Promise<void> {
   const thread = new Worker(installedFile('dist/cli/live/top-thread.js'), {
     workerData: { servers, options },
@@ -22,6 +32,7 @@ export async function watchInDashboard(servers: string[], options: TopOptions): 
   const source = new ThreadSource(thread);
   const [first, runDashboard] = await Promise.all([source.first, loadDashboard()]);
   if (first) {
+    preferThisThread();
     const last = await runDashboard({ source, ascii: options.ascii, signal: catchEndings() }).finally(() =>
       source.close(),
     );

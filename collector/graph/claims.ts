@@ -1,31 +1,26 @@
-import { groupBy } from '../../agent/collections.js';
+import { groupBy, onceFor } from '../../agent/collections.js';
 import type { Instance, Lock, LockGroup } from '../../agent/observation/types.js';
 import type { Node } from './node.js';
 
-const indexes = new WeakMap<Instance, Map<number | null, Lock[]>>();
+const locksByPid = onceFor(({ locks }: Instance) => groupBy(locks, ({ pid }) => pid));
 
 /** The locks that a process holds or wants. */
 export function locksOf({ instance, backend }: Node): Lock[] {
   if (instance.locks.length === 0) return instance.locks;
-  let index = indexes.get(instance);
-  if (!index) indexes.set(instance, (index = groupBy(instance.locks, ({ pid }) => pid)));
-  return (backend && index.get(backend.pid)) ?? [];
+  return (backend && locksByPid(instance).get(backend.pid)) ?? [];
 }
 
 export const wantedLock = (node: Node): Lock | undefined => locksOf(node).find(({ granted }) => !granted);
 
-const groupIndexes = new WeakMap<Instance, Map<number | string, LockGroup[]>>();
+const groupsByOwner = onceFor((groups: LockGroup[]) =>
+  groupBy(groups, ({ pid, transaction }) => pid ?? transaction),
+);
 
 /** On a server whose lock table is summarised: the locks of a process or prepared transaction that are not all listed. */
-export function lockGroupsOf({ instance, backend, prepared }: Node): LockGroup[] {
-  if (!instance.lockSummary) return [];
-  let index = groupIndexes.get(instance);
-  if (!index)
-    groupIndexes.set(
-      instance,
-      (index = groupBy(instance.lockSummary.groups, ({ pid, transaction }) => pid ?? transaction)),
-    );
-  return index.get(backend?.pid ?? prepared?.transaction ?? '') ?? [];
+export function lockGroupsOf({ instance: { lockSummary }, backend, prepared }: Node): LockGroup[] {
+  return (
+    (lockSummary && groupsByOwner(lockSummary.groups).get(backend?.pid ?? prepared?.transaction ?? '')) ?? []
+  );
 }
 
 /** Whether it has begun or ended a statement since a summarised lock table was read, and so may hold more than is listed. */

@@ -1,4 +1,4 @@
-import { groupBy } from '../../agent/collections.js';
+import { groupBy, onceFor } from '../../agent/collections.js';
 import { describeGroup, type Lock, type LockGroup } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { lockKindOf } from '../engines/locks.js';
@@ -34,7 +34,7 @@ function heldBy(
 const strengthOf = ({ holder, mode }: HeldLock): number => rulesOf(holder.instance).locks.modes.indexOf(mode);
 
 /** Held locks: the longest queues first, then groups, the strongest modes and the oldest. Only those who show them ask. */
-export function heldLocks({ instances, nodes, background }: LinkedVerdict): HeldLock[] {
+export const heldLocks = onceFor(({ instances, nodes, background }: LinkedVerdict): HeldLock[] => {
   const all = nodes.concat(background);
   const things = new Map(all.filter(({ kind }) => kind === 'prepared').map((node) => [node.id, node]));
   const processes = groupBy(all.filter(isProcess), ({ instance }) => instance.server);
@@ -75,4 +75,4 @@ export function heldLocks({ instances, nodes, background }: LinkedVerdict): Held
       strengthOf(b) - strengthOf(a) ||
       (b.ageMillis ?? 0) - (a.ageMillis ?? 0),
   );
-}
+});

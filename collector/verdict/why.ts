@@ -1,4 +1,4 @@
-import { addTo, flat } from '../../agent/collections.js';
+import { addTo, flat, onceFor } from '../../agent/collections.js';
 import type { UnreadPlan } from '../../agent/observation/types.js';
 import { busyWith } from '../advice/busy.js';
 import type { Remedy } from '../advice/remedies.js';
@@ -40,15 +40,14 @@ export function explain(verdict: LinkedVerdict, node: Node): Explanation {
   const isKin = (other: Node): boolean => ownerOf(other).id === ownerOf(node).id;
   const place = placeOf(verdict, ({ id }) => id === node.id) ?? placeOf(verdict, isKin);
   const finding = place?.finding ?? null;
-  const nodes = shownNodes(verdict);
-  const kin = nodes.filter(isKin);
+  const kin = shownNodes(verdict).filter(isKin);
   return {
     node,
     summary: `${capitalised(nameOf(node))} ${statusOf(node, kin)}.`,
     finding,
     chain: place ? chainFrom(place.member, place.finding).filter(({ id }) => id !== node.id) : [],
     remedy: finding?.remedies[0] ?? null,
-    waiters: waitersFor(nodes, kin).filter((session) => !isKin(session)),
+    waiters: waitersFor(verdict, kin).filter((session) => !isKin(session)),
     plan: shownPlan(verdict, ownerOf(node)) ?? null,
     slices:
       verdict.queries.findLast(
@@ -70,9 +69,10 @@ function placeOf(
   return undefined;
 }
 
-function chainFrom(member: Node, { behind, cycle }: Finding): Node[] {
+function chainFrom(member: Node, { roots, behind, cycle }: Finding): Node[] {
   const parents = new Map<Node, Node[]>();
-  behind.forEach((children, parent) => children.forEach((child) => parents.set(child, [parent])));
+  if (!roots.includes(member))
+    behind.forEach((children, parent) => children.forEach((child) => parents.set(child, [parent])));
   const path = [...reachable([member], (node) => parents.get(node) ?? [])];
   const entry = cycle.findIndex((node) => node === path.at(-1));
   return [...path, ...cycle.slice(entry + 1), ...cycle.slice(0, Math.max(0, entry))];
@@ -93,10 +93,16 @@ function statusOf(node: Node, kin: Node[]): string {
   return age === null ? work : `has run a statement for ${duration(age)}: it ${work}`;
 }
 
-function waitersFor(nodes: Node[], kin: Node[]): Node[] {
+/** For each node's id, those who wait for it directly. */
+export const waitersById = onceFor((verdict: LinkedVerdict) => {
   const waiters = new Map<string, Node[]>();
-  nodes.forEach((node) =>
+  shownNodes(verdict).forEach((node) =>
     (node.passingHolders ?? targetsOf(node)).forEach(({ id }) => addTo(waiters, id, node)),
   );
+  return waiters;
+});
+
+function waitersFor(verdict: LinkedVerdict, kin: Node[]): Node[] {
+  const waiters = waitersById(verdict);
   return sessionsOf([...reachable(kin, ({ id }) => waiters.get(id) ?? [])].filter(isWaiter));
 }

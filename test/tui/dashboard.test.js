@@ -1,3 +1,5 @@
+import { readdirSync } from 'node:fs';
+import { getPriority } from 'node:os';
 import { describe, expect, test } from 'vitest';
 import { SAMPLES } from '../../dist/samples/index.js';
 import { createTable } from '../../dist/samples/postgres-locks.js';
@@ -39,6 +41,14 @@ describe('on a live server', () => {
     await terminal.shows('HOLDER');
     terminal.press('?');
     await terminal.shows('pause the screen');
+  });
+
+  test('only the thread that answers keys gets a higher priority', async ({ skip }) => {
+    skip(process.getuid() !== 0 || getPriority() !== 0, 'it needs root, at the usual priority');
+    const terminal = top();
+    await terminal.shows('q quit');
+    const threads = readdirSync(`/proc/${terminal.pid()}/task`).map(Number);
+    expect(threads.filter((thread) => getPriority(thread) < 0)).toEqual([terminal.pid()]);
   });
 
   test('a cancel happens only after y, and the finding moves to the history', async () => {

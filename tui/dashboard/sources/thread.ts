@@ -9,8 +9,10 @@ import { applyDelta, difference } from '../../../collector/recording/delta.js';
 import { ShapeCache } from '../../../collector/text/statement-shape.js';
 import { capitalised } from '../../../collector/text/words.js';
 import { History, type Resolved } from '../../../collector/tracker/history.js';
+import { heldLocks } from '../../../collector/verdict/held-locks.js';
 import { linked, type Verdict } from '../../../collector/verdict/plain.js';
 import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
+import { waitersById } from '../../../collector/verdict/why.js';
 import type { DashboardInput } from '../shown.js';
 import { LiveWatch, type LiveOptions } from './live.js';
 import { withNews, type News } from './news.js';
@@ -122,6 +124,11 @@ export class ThreadSource implements Source {
     const verdict = (this.received = applyDelta(this.received, change) as Verdict);
     await nextTurn();
     const input = withNews(this.history, { ...news, verdict });
+    // A key would have to wait for these, which are slow beside thousands of waiters.
+    for (const prepare of [waitersById, heldLocks]) {
+      await nextTurn();
+      prepare(input.verdict);
+    }
     await nextTurn();
     this.latest = input;
     this.changed();

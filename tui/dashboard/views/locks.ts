@@ -13,8 +13,6 @@ export const LOCKS_VIEW: View = { name: 'Locks', subject: 'held locks', rows: lo
 
 type Cells = [holder: string, object: string, mode: string, age: string, queue: string];
 
-const heldIn = new WeakMap<LinkedVerdict, HeldLock[]>();
-
 function summaryNotes({ instances }: LinkedVerdict): Row[] {
   return instances.flatMap(({ server, clock, lockSummary }) => {
     if (!lockSummary) return [];
@@ -31,8 +29,7 @@ function summaryNotes({ instances }: LinkedVerdict): Row[] {
 function locksRows({ verdict, history: { probes }, filter, width }: ViewInput): Row[] {
   const isWanted = ({ holder, object, mode }: HeldLock): boolean =>
     `${object} ${mode}`.toLowerCase().includes(filter.toLowerCase()) || matches(holder, filter);
-  const held = heldIn.get(verdict) ?? heldLocks(verdict);
-  heldIn.set(verdict, held);
+  const held = heldLocks(verdict);
   const locks = filter ? held.filter(isWanted) : held;
   const summaries = summaryNotes(verdict);
   if (locks.length === 0) return filter || summaries.length > 0 ? summaries : [note('No locks are held.')];
