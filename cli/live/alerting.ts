@@ -4,7 +4,7 @@ import { OUTCOMES, type Outcome } from '../../collector/guard/signals.js';
 import type { Metrics } from '../../collector/telemetry/metrics.js';
 import type { ListenAddress, PrometheusEndpoint } from '../../collector/telemetry/prometheus.js';
 import { queryShower } from '../../collector/text/redact.js';
-import { type Update } from '../../collector/tracker/tracker.js';
+import type { Update } from '../../collector/tracker/tracker.js';
 import { linked } from '../../collector/verdict/plain.js';
 import type { Subscriber } from '../../collector/watch/loop.js';
 import type { Monitor } from '../../collector/watch/monitor.js';

@@ -33,7 +33,7 @@ function heldBy(
 
 const strengthOf = ({ holder, mode }: HeldLock): number => rulesOf(holder.instance).locks.modes.indexOf(mode);
 
-/** Held locks: the longest queues first, then groups, the strongest modes and the oldest. Only those who show them ask. */
+/** Held locks: the longest queues first, then groups, the strongest modes and the oldest. */
 export const heldLocks = onceFor(({ instances, nodes, background }: LinkedVerdict): HeldLock[] => {
   const all = nodes.concat(background);
   const things = new Map(all.filter(({ kind }) => kind === 'prepared').map((node) => [node.id, node]));
