@@ -1,5 +1,5 @@
 /** What the plan that was read from a backend's memory says of its statement. */
-import { groupBy, remember } from '../../agent/collections.js';
+import { groupBy, onceFor, remember } from '../../agent/collections.js';
 import { InputError } from '../../agent/errors.js';
 import type { RunningPlan, UnreadPlan } from '../../agent/observation/types.js';
 import type { FindingGraph } from '../graph/findings.js';
@@ -106,20 +106,16 @@ function waitsAt({ plan }: PlanCheck, { cells }: QuerySlices): Map<PlanNode, str
 }
 
 /** A hang lasts for many looks, and its plan is checked once. */
-const checked = new WeakMap<RunningPlan, { check: PlanCheck; lines: string[] } | undefined>();
-
-function checkOf(read: RunningPlan): { check: PlanCheck; lines: string[] } | undefined {
-  if (checked.has(read)) return checked.get(read);
+const checkOf = onceFor((read: RunningPlan): { check: PlanCheck; lines: string[] } | undefined => {
   try {
     const { plan, lines } = layOut(read);
-    checked.set(read, { check: checkPlan(plan), lines });
+    return { check: checkPlan(plan), lines };
   } catch (error) {
     // It may come from a damaged recording, which must not cost the verdict.
     if (!(error instanceof InputError)) throw error;
-    checked.set(read, undefined);
+    return undefined;
   }
-  return checked.get(read);
-}
+});
 
 function layOut({ nodes, optimizer }: RunningPlan): { plan: Plan; lines: string[] } {
   const plan: Plan = { nodes: [], optimizer };

@@ -2,6 +2,7 @@
  * A verdict is handed out as plain data, in which a node is named by its id and an instance by its server.
  * Whoever walks its graph asks for `linked`, which follows those names once.
  */
+import { onceFor } from '../../agent/collections.js';
 import type { Instance } from '../../agent/observation/types.js';
 import { isProcess, type Node } from '../graph/node.js';
 import type { Finding, LinkedVerdict } from './verdict.js';
@@ -157,22 +158,14 @@ export function plain({ instances, findings, ...summary }: LinkedVerdict): Verdi
   return { ...written, instances, allNodes };
 }
 
-const views = new WeakMap<Verdict, LinkedVerdict>();
-
 /** One verdict always gives the same view, so nodes can be compared by identity. */
-export function linked(verdict: Verdict): LinkedVerdict {
-  let view = views.get(verdict);
-  if (!view) {
-    const { allNodes, instances, findings, ...summary } = verdict;
-    const follow = following({ allNodes, instances });
-    view = {
-      ...convert<Summary>(summary, SUMMARY, follow),
-      instances,
-      findings: findings.map(({ lastSeen, ...finding }) =>
-        convert(finding, FINDING, lastSeen ? following(lastSeen) : follow),
-      ),
-    };
-    views.set(verdict, view);
-  }
-  return view;
-}
+export const linked = onceFor(({ allNodes, instances, findings, ...summary }: Verdict): LinkedVerdict => {
+  const follow = following({ allNodes, instances });
+  return {
+    ...convert<Summary>(summary, SUMMARY, follow),
+    instances,
+    findings: findings.map(({ lastSeen, ...finding }) =>
+      convert(finding, FINDING, lastSeen ? following(lastSeen) : follow),
+    ),
+  };
+});

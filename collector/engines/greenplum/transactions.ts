@@ -1,3 +1,4 @@
+import { onceFor } from '../../../agent/collections.js';
 import { lockObjectOf } from '../../../agent/engines/postgresql/sql/lock-object.js';
 import { FIRST_USER_OID } from '../../../agent/engines/postgresql/sql/views.js';
 import type { Instance, Lock } from '../../../agent/observation/types.js';
@@ -31,21 +32,17 @@ export function keeperOf(graph: WaitGraph, holder: Process, lock: Lock): Node {
   return (isBusyExecutor && lastsToTheEnd(lock) && holder.owner) || holder;
 }
 
-const transactionsOf = new WeakMap<Instance, Map<number | undefined, number | null>>();
+const transactionsOf = onceFor(({ locks }: Instance) => {
+  const own = locks.filter(({ type, granted }) => type === 'distributed xid' && granted);
+  return new Map(own.map((lock) => [lockObjectOf(lock).ids.transactionid, lock.pid]));
+});
 
 /** The coordinator backend whose two-phase commit has prepared this part, if it is still at it. */
 function committerOf(graph: WaitGraph, part: Node): Node | undefined {
   const [, number] = DISTRIBUTED_GID.exec(part.prepared?.gid ?? '') ?? [];
   const instance = segmentOf(graph, part.instance, -1);
   if (!number || !instance) return undefined;
-  if (!transactionsOf.has(instance)) {
-    const own = instance.locks.filter(({ type, granted }) => type === 'distributed xid' && granted);
-    transactionsOf.set(
-      instance,
-      new Map(own.map((lock) => [lockObjectOf(lock).ids.transactionid, lock.pid])),
-    );
-  }
-  const pid = transactionsOf.get(instance)!.get(Number(number));
+  const pid = transactionsOf(instance).get(Number(number));
   const committer = pid ? graph.process(instance, pid) : undefined;
   // The numbers begin again when the coordinator restarts, and a part from before then is nobody's.
   return committer && isCoordinator(committer) && mayHavePrepared(committer, part) ? committer : undefined;
