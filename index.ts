@@ -5,7 +5,7 @@ import { WatchLoop } from './collector/watch/loop.js';
 import { LOOK_GAP_MILLIS } from './collector/watch/monitor.js';
 import { openMonitor, withMonitor, type MonitorOptions } from './collector/watch/with-monitor.js';
 import { eventsOf } from './tui/reports/events.js';
-import type { Report, WatchEvent } from './tui/reports/json-types.js';
+import type { ExpectRule, Report, WatchEvent } from './tui/reports/json-types.js';
 import { reportOf } from './tui/reports/json.js';
 
 export type * from './tui/reports/json-types.js';
@@ -16,6 +16,8 @@ export type Servers = string | readonly string[];
 export interface SnapshotOptions {
   /** How long a finding must last to count as stuck. The default is 5000. */
   stuckAfterMillis?: number;
+  /** The waits and long work that are normal here, as in the file of `--expect`. */
+  expect?: readonly ExpectRule[];
   /** Keep the literals in queries. Passwords are still masked. */
   keepLiterals?: boolean;
   /** Start an agent over ssh on each server's host, as `--ssh` does. */
@@ -37,7 +39,7 @@ const DAY_MILLIS = 24 * 3_600_000;
 
 /** Gives what `waitgraph snapshot --format json` prints. */
 export async function snapshot(servers: Servers = [], options: SnapshotOptions = {}): Promise<Report> {
-  const verdict = await withMonitor(listOf(servers), monitorOptions(options), (monitor) =>
+  const verdict = await withMonitor(listOf(servers), await monitorOptions(options), (monitor) =>
     monitor.snapshot(),
   );
   return asJson(reportOf(verdict, queryShower(options.keepLiterals)));
@@ -50,7 +52,7 @@ export async function* watch(
 ): AsyncGenerator<WatchEvent, void, undefined> {
   const { signal, keepLiterals } = options;
   const intervalMillis = checkedMillis('intervalMillis', options.intervalMillis, LOOK_GAP_MILLIS);
-  const { monitor, close } = await openMonitor(listOf(servers), monitorOptions(options));
+  const { monitor, close } = await openMonitor(listOf(servers), await monitorOptions(options));
   // This cuts a slow look short, and leaves nothing open if the caller never asks for another event.
   signal?.addEventListener('abort', close);
   try {
@@ -79,14 +81,16 @@ function listOf(servers: Servers): string[] {
   return list;
 }
 
-function monitorOptions({
+async function monitorOptions({
   stuckAfterMillis,
+  expect: rules,
   ssh,
   hosts = [],
   agentCommand,
-}: SnapshotOptions): MonitorOptions {
+}: SnapshotOptions): Promise<MonitorOptions> {
   const stuckAfter = checkedMillis('stuckAfterMillis', stuckAfterMillis, 0);
-  return { stuckAfter, ssh, host: [hosts].flat(), agentCommand };
+  const expect = rules && (await import('./collector/verdict/read-expectations.js')).expectationsIn(rules);
+  return { stuckAfter, expect, ssh, host: [hosts].flat(), agentCommand };
 }
 
 function checkedMillis(name: string, millis: number | undefined, least: number): number | undefined {

@@ -20,6 +20,32 @@ groups:
           summary: A lock queue on {{ $labels.server_address }}:{{ $labels.server_port }} moves, but does not drain.
           description: Ending a session will not help. Run waitgraph snapshot to see the statements that queue.
 
+      - alert: WaitgraphBackgroundWorkFails
+        expr: waitgraph_incidents{waitgraph_status="failing"} > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A subscription, the archiver or replication fails again and again on {{ $labels.server_address }}:{{ $labels.server_port }}.
+          description: WAL piles up until it is mended. Run waitgraph snapshot to see what fails, and where its error is.
+
+      - alert: WaitgraphVacuumIsHeldBack
+        expr: waitgraph_notices{waitgraph_notice_kind="held-back-vacuum"} > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Dead rows pile up on {{ $labels.server_address }}:{{ $labels.server_port }}, because vacuum may not remove them.
+          description: Run waitgraph snapshot to see who holds vacuum back, and which tables suffer.
+
+      - alert: WaitgraphRetryStorm
+        expr: waitgraph_notices{waitgraph_notice_kind="retry-storm"} > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: Most transactions in a database on {{ $labels.server_address }}:{{ $labels.server_port }} fail.
+          description: Run waitgraph snapshot to see the application and its statement.
+
       - alert: WaitgraphServerDown
         expr: waitgraph_up == 0
         for: 15s

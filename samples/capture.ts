@@ -30,8 +30,8 @@ export function track(looks: Look[], options?: TrackerOptions): Update[] {
   return looks.map((look) => tracker.next(look));
 }
 
-export const judgeEach = (looks: Look[], stuckAfterMillis?: number): LinkedVerdict[] =>
-  track(looks, { stuckAfterMillis }).map(({ verdict }) => linked(verdict));
+export const judgeEach = (looks: Look[], stuckAfter?: number): LinkedVerdict[] =>
+  track(looks, { stuckAfter }).map(({ verdict }) => linked(verdict));
 
-export const judgeLooks = (looks: Look[], stuckAfterMillis?: number): LinkedVerdict =>
-  judgeEach(looks, stuckAfterMillis).at(-1)!;
+export const judgeLooks = (looks: Look[], stuckAfter?: number): LinkedVerdict =>
+  judgeEach(looks, stuckAfter).at(-1)!;

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { expect, test } from 'vitest';
+import { loadParsers } from '../dist/collector/engines/engines.js';
 import { queryShower } from '../dist/collector/text/redact.js';
 import { judgeEach, readCapture, track } from '../dist/samples/capture.js';
 import { SAMPLES } from '../dist/samples/index.js';
@@ -8,6 +9,7 @@ import { reportOf } from '../dist/tui/reports/json.js';
 import { looksOf, recordLooks } from './support/recordings.js';
 import { reportOn } from './support/reports.js';
 
+await loadParsers();
 const showQuery = queryShower(false);
 
 /** The capture's hang is kept up until it is stuck, and then its sessions are gone. */

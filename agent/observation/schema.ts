@@ -4,19 +4,11 @@
  */
 import { z } from 'zod';
 import { InputError } from '../errors.js';
+import { archivingSchema, backgroundSchema } from './background.js';
+import { dependencySchema, settingSchema } from './catalog-facts.js';
+import { list, text, time, whole } from './primitives.js';
 import { planReadingSchema } from './running-plan.js';
 
-/** Above the most that a server allows: 1 MB of query text, and 262,143 connections. */
-const MAX_TEXT = 4 << 20;
-const MAX_ITEMS = 1 << 22;
-/** The range of a Date. */
-const MAX_TIME = 8.64e15 / 2;
-
-const text = z.string().max(MAX_TEXT);
-const whole = z.number().int();
-/** A moment or a duration, either of which may be added to a date. */
-const time = z.number().min(-MAX_TIME).max(MAX_TIME);
-const list = <T extends z.ZodType>(item: T): z.ZodArray<T> => z.array(item).max(MAX_ITEMS);
 const byNumber = <T extends z.ZodType>(value: T): z.ZodRecord<z.ZodString, T> =>
   z.record(z.string().regex(/^\d{1,10}$/), value);
 
@@ -177,6 +169,8 @@ const processFacts = z.object({
   connections: list(connection).optional(),
   /** The process at the other end of its client's socket, where that is local and matters to a wait. */
   client: localProcess.optional(),
+  /** Looked for along with `client`: its client has closed the connection, or leaves packets unanswered. */
+  clientLoss: z.enum(['closed', 'silent']).optional(),
   /** While it waits for its client. `mark` changes whenever a byte moves; `quietMillis` is the time since one did. */
   traffic: z.object({ mark: text, quietMillis: time.nullable() }).optional(),
   /** While it sleeps on a program or a FIFO. `mark` changes whenever a byte moves; `quietMillis` is the time since we saw one do so. */
@@ -212,6 +206,8 @@ const backendSchema = z.object({
   client: text.nullable(),
   state: text.nullable(),
   query: text.nullable(),
+  /** `query` may be only the start of the statement. */
+  isCut: z.literal(true).optional(),
   waitEvent: z.object({ type: text, name: text }).nullable(),
   startedAt: time.nullable(),
   transactionStartedAt: time.nullable(),
@@ -336,15 +332,6 @@ const checkpoint = z.object({
 });
 export type Checkpoint = z.infer<typeof checkpoint>;
 
-const archiving = z.object({
-  archivedAt: time.nullable(),
-  /** When the oldest file that is not archived yet became ready, to the second. Null if the role may not list them. */
-  pendingSince: time.nullable(),
-  /** The last one. */
-  failure: z.object({ file: text, at: time }).nullable(),
-});
-export type Archiving = z.infer<typeof archiving>;
-
 const poolClient = z.object({
   id: text,
   /** `address:port`. Null on a Unix socket, where the pid of the client's process may be known. */
@@ -443,11 +430,18 @@ export const instanceSchema = z
     phase: z.object({ name: z.enum(['starting', 'stopping']), millis: time.nullable() }).optional(),
     /** The engine's count of the deadlocks that it has ended, for each database that has had any. */
     deadlocks: z.record(text, whole).optional(),
+    /** The engine's counts of ended transactions, for each database that has had a rollback. */
+    transactions: z.record(text, z.object({ commits: z.number(), rollbacks: z.number() })).optional(),
     /** Read only while some process waits on replication or recovery. */
     replication: replication.optional(),
     /** Each is read only while a session waits for that work. */
     checkpoint: checkpoint.optional(),
-    archiving: archiving.optional(),
+    archiving: archivingSchema.optional(),
+    background: backgroundSchema.optional(),
+    /** Among the relations of the sessions that have waited for a lock, or have deleted for long. */
+    dependencies: list(dependencySchema).optional(),
+    /** Those that prevention may advise, as far as the server has them. */
+    settings: list(settingSchema).optional(),
     /** How many connections ordinary roles may have in all. */
     connectionSlots: whole.optional(),
     /** For a pooler's console, which has no backends or locks. */

@@ -1,6 +1,8 @@
 /** The observations' types without their schemas, so that a live look does not load zod. */
 import type { Backend, LockGroup } from './schema.js';
 
+export type * from './background.js';
+export type * from './catalog-facts.js';
 export type * from './running-plan.js';
 export type * from './schema.js';
 

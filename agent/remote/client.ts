@@ -154,7 +154,13 @@ export class RemoteAgent implements Inspecting {
 /** A host needs no query's text and no lock's name. */
 function withoutText(instance: Instance): Instance {
   const backends = instance.backends.map((one) => ({ ...one, query: null, foreignServers: undefined }));
-  return { ...instance, backends, locks: [], prepared: [], replication: undefined };
+  const unneeded = {
+    replication: undefined,
+    background: undefined,
+    dependencies: undefined,
+    settings: undefined,
+  };
+  return { ...instance, ...unneeded, backends, locks: [], prepared: [] };
 }
 
 /** An agent is believed only about what SQL cannot show. */

@@ -1,3 +1,4 @@
+import { loadParser } from '../../collector/engines/postgresql/sql/parser.js';
 import { DML_TABLE } from '../../collector/lock-levels/dml.js';
 import { MAX_TABLE_BYTES, readConflictTable } from '../../collector/lock-levels/read-table.js';
 import { setupsFor, type Detector } from '../../collector/lock-levels/setups.js';
@@ -24,9 +25,14 @@ function print({ sections, json }: LocksReport, { format }: LocksOptions): void 
   process.stdout.write(format === 'json' ? `${JSON.stringify(json, null, 2)}\n` : sectionsAsText(sections()));
 }
 
-export function locks(first: string | undefined, second: string | undefined, options: LocksOptions): void {
+export async function locks(
+  first: string | undefined,
+  second: string | undefined,
+  options: LocksOptions,
+): Promise<void> {
   const setups = setupsFor(options);
   if (first === undefined) return print(overviewReport(setups), options);
+  await loadParser();
   const statement = statementOf(first);
   if (second === undefined) return print(statementReport(statement, setups), options);
   print(comparisonReport(compare(statement, statementOf(second), setups)), options);

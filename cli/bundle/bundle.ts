@@ -4,15 +4,16 @@ import { messageOf } from '../../agent/errors.js';
 import { installedFile } from '../../agent/installed.js';
 import { isProcess, type Node } from '../../collector/graph/node.js';
 import { Encoder } from '../../collector/recording/encoder.js';
+import { Recording } from '../../collector/recording/reader.js';
 import { saveFrames } from '../../collector/recording/writer.js';
 import type { Stacks } from '../../collector/stacks/stacks.js';
-import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
+import type { Criteria, LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { explainPid } from '../../collector/verdict/why.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
 import { report } from '../../tui/reports/formats.js';
 import { jsonText } from '../../tui/reports/json.js';
 import { whyReport } from '../../tui/reports/why.js';
-import { recordedVerdict } from '../recordings/replay.js';
+import { cursorAt } from '../recordings/replay.js';
 import { RECORDING, writeArchive } from './archive.js';
 
 interface Subject {
@@ -28,7 +29,7 @@ interface Subject {
 export async function writeBundle(
   path: string,
   { pid, nodes, verdict, monitor, takenStacks }: Subject,
-  { keepLiterals = false, stuckAfter }: { keepLiterals?: boolean; stuckAfter: number },
+  { keepLiterals = false, ...criteria }: Criteria & { keepLiterals?: boolean },
 ): Promise<void> {
   const { version } = JSON.parse(readFileSync(installedFile('package.json'), 'utf8')) as { version: string };
   const servers = await Promise.all(
@@ -47,7 +48,7 @@ export async function writeBundle(
       encoder.look(look, look === monitor.looks.at(-1) && verdict.findings.length > 0),
     );
     saveFrames(join(directory, RECORDING), frames);
-    const recorded = recordedVerdict(join(directory, RECORDING), undefined, stuckAfter);
+    const recorded = cursorAt(new Recording(join(directory, RECORDING)), undefined, criteria).verdict;
     const explanations = explainPid(recorded, pid);
     const options = { keepLiterals, takenStacks: takenStacks && withQueriesOf(recorded, takenStacks) };
     write('why.txt', whyReport(pid, explanations, recorded, { ...options, format: 'text' }));

@@ -1,10 +1,10 @@
 import { Option, type Command } from 'commander';
-import { at, keepLiterals, stuckAfter } from '../options/common.js';
-import { withReportOptions } from './report.js';
+import { at, keepLiterals, withCriteria } from '../options/common.js';
 import { lazily } from './lazily.js';
+import { withReportOptions } from './report.js';
 
 export function addExport(program: Command): void {
-  withReportOptions(program.command('export'))
+  withReportOptions(withCriteria(program.command('export')))
     .description('turn a recording into traces or a page')
     .argument('<file>', 'the recording')
     .addOption(
@@ -13,7 +13,6 @@ export function addExport(program: Command): void {
         .makeOptionMandatory(),
     )
     .addOption(at('none; for html only'))
-    .addOption(stuckAfter())
     .addOption(keepLiterals('if the recording has them'))
     .action(lazily(async () => (await import('../recordings/export.js')).exportRecording));
 }

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { format, keepLiterals, stuckAfter } from '../options/common.js';
+import { format, keepLiterals, withCriteria } from '../options/common.js';
 import { lazily } from './lazily.js';
 
 /** For the commands that turn a period of their input into one file. */
@@ -11,11 +11,10 @@ export const withReportOptions = (command: Command): Command =>
     .option('--overwrite', 'replace that file if it exists');
 
 export function addReport(program: Command): void {
-  withReportOptions(program.command('report'))
+  withReportOptions(withCriteria(program.command('report')))
     .description('list the incidents in recordings or server logs, and where the time went')
     .argument('<file...>', 'recordings, or logs in any of the formats of the server; - is standard input')
     .addOption(format().choices(['text', 'json', 'html']).default('text'))
-    .addOption(stuckAfter())
     .addOption(keepLiterals('if the input has them'))
     .action(lazily(async () => (await import('../recordings/report.js')).reportFiles));
 }

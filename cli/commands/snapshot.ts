@@ -1,16 +1,16 @@
 import { Option, type Command } from 'commander';
-import type { ReportOptions } from '../../tui/reports/formats.js';
+import { sawAServer } from '../../collector/verdict/reach.js';
 import {
   namedServers,
   withPlans,
   type Finding,
   type LinkedVerdict,
 } from '../../collector/verdict/verdict.js';
-import { sawAServer } from '../../collector/verdict/reach.js';
+import type { ReportOptions } from '../../tui/reports/formats.js';
 import { EXIT, warn } from '../io/process.js';
 import { warnOfFailures } from '../live/failures.js';
 import { withMonitorAndTelemetry, type LiveOptions } from '../live/telemetry.js';
-import { ascii, at, format, keepLiterals, SERVERS, stuckAfter } from '../options/common.js';
+import { ascii, at, format, keepLiterals, SERVERS, withCriteria } from '../options/common.js';
 import { verdictFrom, type FromOptions } from '../options/from.js';
 import { withHostOptions } from '../options/hosts.js';
 
@@ -20,14 +20,13 @@ interface SnapshotOptions extends ReportOptions, LiveOptions, FromOptions {
 }
 
 export function addSnapshot(program: Command): void {
-  withHostOptions(program.command('snapshot'))
+  withHostOptions(withCriteria(program.command('snapshot')))
     .description('print one verdict')
     .argument('[server...]', SERVERS)
     .addOption(format().default('text'))
     .addOption(
       new Option('--fail-on <kind>', 'exit with status 3 on such a finding').choices(['stuck', 'deadlock']),
     )
-    .addOption(stuckAfter())
     .addOption(keepLiterals())
     .addOption(ascii())
     .option('--from <file>', 'judge a recording instead')

@@ -1,4 +1,4 @@
-import { type Command } from 'commander';
+import type { Command } from 'commander';
 import { hasTerminal, warn } from '../io/process.js';
 import type { TopOptions } from '../live/top.js';
 import {
@@ -7,18 +7,17 @@ import {
   keepLiterals,
   otlp,
   SERVERS,
-  stuckAfter,
+  withCriteria,
   withProbeOptions,
 } from '../options/common.js';
 import { withHostOptions } from '../options/hosts.js';
 import { snapshot } from './snapshot.js';
 
 export function addTop(program: Command): void {
-  withProbeOptions(withHostOptions(program.command('top', { isDefault: true })))
+  withProbeOptions(withHostOptions(withCriteria(program.command('top', { isDefault: true }))))
     .description('watch live (the default command)')
     .argument('[server...]', SERVERS)
     .addOption(interval())
-    .addOption(stuckAfter())
     .addOption(ascii())
     .addOption(otlp())
     .addOption(keepLiterals('in what is saved or sent'))

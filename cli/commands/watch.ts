@@ -1,7 +1,7 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import type { ListenAddress } from '../../collector/telemetry/prometheus.js';
 import { LOOK_GAP_MILLIS } from '../../collector/watch/monitor.js';
-import { interval, keepLiterals, otlp, SERVERS, stuckAfter, textOrJson } from '../options/common.js';
+import { interval, keepLiterals, otlp, SERVERS, textOrJson, withCriteria } from '../options/common.js';
 import { withHostOptions } from '../options/hosts.js';
 import { withRecordingOptions } from '../options/recording.js';
 import { lazily } from './lazily.js';
@@ -14,7 +14,7 @@ function addressIn(text: string): ListenAddress {
 }
 
 export function addWatch(program: Command): void {
-  const command = withHostOptions(program.command('watch'))
+  const command = withHostOptions(withCriteria(program.command('watch')))
     .description('run unattended: report incidents, serve metrics, and act by your rules')
     .argument('[server...]', SERVERS)
     .addOption(textOrJson())
@@ -30,7 +30,6 @@ export function addWatch(program: Command): void {
     .option('-o, --output <file>', 'also write a recording');
   withRecordingOptions(command)
     .addOption(interval())
-    .addOption(stuckAfter())
     .addOption(otlp())
     .addOption(keepLiterals('in what is printed, written or sent'))
     .action(lazily(async () => (await import('../live/watch.js')).watch));

@@ -1,14 +1,14 @@
 import { InvalidArgumentError, type Command } from 'commander';
 import { InputError } from '../../agent/errors.js';
+import { sawAServer } from '../../collector/verdict/reach.js';
 import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
-import { sawAServer } from '../../collector/verdict/reach.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import type { WhyReportOptions } from '../../tui/reports/why.js';
 import { EXIT, warn } from '../io/process.js';
 import { warnOfFailures } from '../live/failures.js';
-import { ascii, at, keepLiterals, SERVERS, stuckAfter, textOrJson } from '../options/common.js';
+import { ascii, at, keepLiterals, SERVERS, textOrJson, withCriteria } from '../options/common.js';
 import { verdictFrom, type FromOptions } from '../options/from.js';
 import { withHostOptions } from '../options/hosts.js';
 
@@ -18,12 +18,11 @@ interface WhyOptions extends WhyReportOptions, HostOptions, FromOptions {
 }
 
 export function addWhy(program: Command): void {
-  withHostOptions(program.command('why'))
+  withHostOptions(withCriteria(program.command('why')))
     .description('explain one session: what it waits for or is busy with, and who waits for it')
     .argument('<pid>', 'a process of the server, as in pg_stat_activity', pidIn)
     .argument('[server...]', SERVERS)
     .addOption(textOrJson())
-    .addOption(stuckAfter())
     .addOption(keepLiterals('in JSON and in a bundle'))
     .addOption(ascii())
     .option('--stacks', 'also take the stack of each process in its finding, which pauses each for a moment')

@@ -1,4 +1,5 @@
 import { InputError } from '../../agent/errors.js';
+import { loadParsers } from '../../collector/engines/engines.js';
 import type { Update } from '../../collector/tracker/tracker.js';
 import { linked } from '../../collector/verdict/plain.js';
 import { WatchLoop } from '../../collector/watch/loop.js';
@@ -45,7 +46,8 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
       ? `this is a capture, since ${obstacle}`
       : `no ${sample.engine} server program was found, so this is a capture; to stage it live: ${fix}`,
   );
-  const updates = track(readCapture(name), { stuckAfterMillis: options.stuckAfter, past: true });
+  await loadParsers();
+  const updates = track(readCapture(name), { ...options, past: true });
   const version = updates.at(-1)?.look.instances[0]?.engine?.version ?? sample.engine;
   const banner = `This is a capture from a real ${version}, not a live server.`;
   await show(updates, { banner }, options, signal);

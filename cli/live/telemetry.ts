@@ -1,11 +1,11 @@
 import type { LiveTelemetry } from '../../collector/telemetry/live.js';
+import type { Criteria } from '../../collector/verdict/verdict.js';
 import type { HostOptions } from '../../collector/watch/agent-plan.js';
 import type { Monitor } from '../../collector/watch/monitor.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { warn } from '../io/process.js';
 
-export interface LiveOptions extends HostOptions {
-  stuckAfter: number;
+export interface LiveOptions extends HostOptions, Criteria {
   otlp?: boolean;
   keepLiterals?: boolean;
 }

@@ -9,13 +9,25 @@ const FORMATS: ReportOptions['format'][] = ['text', 'json', 'dot', 'mermaid', 'h
 
 export const SERVERS =
   'postgresql:// URIs, keyword strings or database names; with none, the PG* variables apply as for psql';
-export const stuckAfter = (): Option =>
-  durationOption(
-    '--stuck-after',
-    'how long a finding must last to count as stuck',
-    DEFAULT_STUCK_AFTER_MILLIS,
-    0,
-  );
+const RULES_BYTES = 1 << 20;
+
+/** For every command that judges. Its action gets the rules in place of their file. */
+export const withCriteria = (command: Command, stuckAfterMillis = DEFAULT_STUCK_AFTER_MILLIS): Command =>
+  command
+    .addOption(
+      durationOption('--stuck-after', 'how long a finding must last to count as stuck', stuckAfterMillis, 0),
+    )
+    .option('--expect <file>', 'rules that name the waits and long work that are normal here')
+    .hook('preAction', async () => {
+      const file = command.getOptionValue('expect') as string | undefined;
+      if (file === undefined) return;
+      const [{ readInput }, { parseExpectations }] = await Promise.all([
+        import('../io/input-file.js'),
+        import('../../collector/verdict/read-expectations.js'),
+      ]);
+      command.setOptionValue('expect', await readInput(file, RULES_BYTES, parseExpectations));
+    });
+
 export const interval = (): Option =>
   durationOption('--interval', 'time between looks', DEFAULT_INTERVAL_MILLIS, LOOK_GAP_MILLIS);
 export const ascii = (): Option => new Option('--ascii', 'draw with ASCII characters only').default(false);

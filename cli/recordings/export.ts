@@ -4,27 +4,27 @@ import { periodOf, within, type PeriodOptions } from '../../collector/report/per
 import { perfettoJson } from '../../collector/telemetry/perfetto.js';
 import { recordedSpans } from '../../collector/telemetry/recorded.js';
 import { count } from '../../collector/text/words.js';
+import type { Criteria } from '../../collector/verdict/verdict.js';
 import { printableJson } from '../../tui/rows/printable.js';
 import { writeOutput, type OutputOptions } from '../io/output-file.js';
 import { warn } from '../io/process.js';
 import { cursorAt, openRecording } from './replay.js';
 import { filesOf, writeReport } from './report.js';
 
-interface ExportOptions extends OutputOptions, PeriodOptions {
+interface ExportOptions extends OutputOptions, PeriodOptions, Criteria {
   format: 'otlp' | 'otlp-json' | 'perfetto' | 'html';
   at?: string;
-  stuckAfter: number;
   keepLiterals?: boolean;
 }
 
 export async function exportRecording(path: string, options: ExportOptions): Promise<void> {
-  const { format, output, at, stuckAfter } = options;
+  const { format, output, at } = options;
   if (at !== undefined && format !== 'html') throw new InputError('--at applies to --format html only');
   if (output !== undefined && format === 'otlp')
     throw new InputError('--format otlp sends the trace; to write it to a file, use --format otlp-json');
-  const recording = openRecording(path);
+  const recording = await openRecording(path);
   if (format === 'html') {
-    const moment = at === undefined ? undefined : cursorAt(recording, at, stuckAfter).verdict;
+    const moment = at === undefined ? undefined : cursorAt(recording, at, options).verdict;
     return writeReport([recording], [], { ...options, format }, moment);
   }
   const period = periodOf(options, extentOf(recording));

@@ -1,25 +1,26 @@
+import { loadParsers } from '../../collector/engines/engines.js';
 import { Cursor } from '../../collector/recording/cursor.js';
 import { parseMoment } from '../../collector/recording/moment.js';
 import { Player } from '../../collector/recording/player.js';
 import { Recording } from '../../collector/recording/reader.js';
 import { duration } from '../../collector/text/words.js';
-import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
+import type { Criteria, LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { report } from '../../tui/reports/formats.js';
 import { isArchive, withRecordingOf } from '../bundle/archive.js';
 import { loadDashboard } from '../io/dashboard.js';
 import { hasTerminal, warn } from '../io/process.js';
 import { catchEndings } from '../io/terminal.js';
 
-interface ReplayOptions {
+interface ReplayOptions extends Criteria {
   at?: string;
-  stuckAfter: number;
   ascii: boolean;
 }
 
 /** A look that is older than this is not what someone who named a moment expects. */
 const STALE_MILLIS = 10_000;
 
-export function openRecording(path: string): Recording {
+export async function openRecording(path: string): Promise<Recording> {
+  await loadParsers();
   const open = (file: string): Recording => new Recording(file);
   const recording = isArchive(path) ? withRecordingOf(path, open) : open(path);
   for (const warning of recording.warnings) warn(warning);
@@ -27,26 +28,29 @@ export function openRecording(path: string): Recording {
 }
 
 /** At the end, unless a time is given. */
-export function cursorAt(recording: Recording, at: string | undefined, stuckAfter: number): Cursor {
-  if (at === undefined) return new Cursor(recording, stuckAfter, recording.looks - 1);
+export function cursorAt(recording: Recording, at: string | undefined, criteria: Criteria): Cursor {
+  if (at === undefined) return new Cursor(recording, criteria, recording.looks - 1);
   const time = parseMoment(at, recording);
-  const cursor = new Cursor(recording, stuckAfter, recording.lookAt(time));
+  const cursor = new Cursor(recording, criteria, recording.lookAt(time));
   const age = time - cursor.verdict.takenAt;
   if (age > STALE_MILLIS)
     warn(`nothing was recorded at that time; this is the look ${duration(age)} before it`);
   return cursor;
 }
 
-export const recordedVerdict = (path: string, at: string | undefined, stuckAfter: number): LinkedVerdict =>
-  cursorAt(openRecording(path), at, stuckAfter).verdict;
+export const recordedVerdict = async (
+  path: string,
+  at: string | undefined,
+  criteria: Criteria,
+): Promise<LinkedVerdict> => cursorAt(await openRecording(path), at, criteria).verdict;
 
-export async function replay(path: string, { at, stuckAfter, ascii }: ReplayOptions): Promise<void> {
-  const recording = openRecording(path);
+export async function replay(path: string, { at, ascii, ...criteria }: ReplayOptions): Promise<void> {
+  const recording = await openRecording(path);
   // The first look proves nothing.
   const cursor =
     at === undefined
-      ? new Cursor(recording, stuckAfter, recording.marked[0]?.first ?? 1)
-      : cursorAt(recording, at, stuckAfter);
+      ? new Cursor(recording, criteria, recording.marked[0]?.first ?? 1)
+      : cursorAt(recording, at, criteria);
   if (!hasTerminal()) {
     warn('there is no terminal for the dashboard, so here is one moment; snapshot --from gives any other');
     if (at === undefined) cursor.seek(recording.marked.at(-1)?.last ?? recording.looks - 1);

@@ -7,7 +7,7 @@ import { Recording } from '../../collector/recording/reader.js';
 import { assembleReport } from '../../collector/report/assemble.js';
 import type { PeriodOptions } from '../../collector/report/period.js';
 import { queryShower } from '../../collector/text/redact.js';
-import type { Finding, LinkedVerdict } from '../../collector/verdict/verdict.js';
+import type { Criteria, Finding, LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { pictureOf } from '../../tui/reports/html-picture.js';
 import { momentSection } from '../../tui/reports/html.js';
 import { postMortemHtml } from '../../tui/reports/post-mortem-html.js';
@@ -15,9 +15,8 @@ import { postMortemJson } from '../../tui/reports/post-mortem-json.js';
 import { postMortemText } from '../../tui/reports/post-mortem-text.js';
 import { writeOutput, type OutputOptions } from '../io/output-file.js';
 
-interface PostMortemOptions extends OutputOptions, PeriodOptions {
+interface PostMortemOptions extends OutputOptions, PeriodOptions, Criteria {
   format: 'text' | 'json' | 'html';
-  stuckAfter: number;
   keepLiterals?: boolean;
 }
 

@@ -8,7 +8,7 @@ import { isProcess, type Node, type Process } from '../graph/node.js';
 import { sleepsOnFutex } from '../graph/processor.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { listOf } from '../text/words.js';
-import { isRelay, programOf } from './same-client.js';
+import { isRelay, programOf, selfDeadlocksIn } from './same-client.js';
 
 const HINTS_SHOWN = 3;
 
@@ -18,7 +18,9 @@ export function hintsFor(graph: WaitGraph, finding: FindingGraph): string[] {
   return [
     ...sleepsInCode(finding),
     ...moreToFollow(finding),
+    ...lostClients(finding),
     ...oneClientOnBothSides(graph, finding),
+    ...seemsOneClient(finding),
     ...wantsSecondConnection(finding),
     ...ofWaits,
   ];
@@ -78,3 +80,24 @@ function oneClientOnBothSides(graph: WaitGraph, { roots, blocked, suspects }: Fi
     })
     .slice(0, HINTS_SHOWN);
 }
+
+/** Where the host does not show whose connections they are. */
+const seemsOneClient = (finding: FindingGraph): string[] =>
+  selfDeadlocksIn(finding)
+    .filter(({ root: { backend } }) => !backend.process?.client || isRelay(backend.process.client))
+    .map(
+      ({ root, waiter }) =>
+        `${root.label} and ${waiter.label} seem to be one client: they have one address, user and application, and the second asked just after the first fell idle. If so, it has deadlocked itself, and ending either will fail it.`,
+    );
+
+const LOSSES = {
+  closed: 'is gone: it has closed its connection',
+  silent: 'seems to be gone: it leaves packets unanswered',
+};
+
+const lostClients = ({ roots, blocked }: FindingGraph): string[] =>
+  sessionsOf([...roots, ...blocked.filter(({ wait }) => wait.kind === 'client')])
+    .flatMap(({ label, backend }) =>
+      backend.process?.clientLoss ? `The client of ${label} ${LOSSES[backend.process.clientLoss]}.` : [],
+    )
+    .slice(0, HINTS_SHOWN);

@@ -1,12 +1,13 @@
 import { distinct, groupBy } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
-import { mayHaveWritten } from '../engines/locks.js';
+import { mayHaveWritten, wantsToStopWork } from '../engines/locks.js';
 import { ruleOf, wordsAmong } from '../engines/wait-kinds.js';
-import { ageOf, CHECK_STORAGE, fullLabel, sessionsOf } from '../graph/describe.js';
+import { ageOf, CHECK_STORAGE, fullLabel, isAtWork, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { isGroup, isProcess, ownerOf, targetsOf, type Node, type Process } from '../graph/node.js';
 import { sleepsOnFutex, sleepsUnexplained } from '../graph/processor.js';
+import { isLockWaiter } from '../graph/queues.js';
 import { reachable } from '../graph/reduce.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { capitalised, listOf } from '../text/words.js';
@@ -82,7 +83,7 @@ export function remediesFor(graph: WaitGraph, finding: FindingGraph, isRetried: 
   return [
     ...forRoots.filter(costsNothing),
     ...planner.letWorkFinish(),
-    ...(opening ? [opening] : planner.freeOwnClient()),
+    ...(opening ? [opening] : [...planner.freeOwnClient(), ...planner.standBack(isRetried)]),
     ...forRoots.filter((remedy) => !costsNothing(remedy)),
     ...wider,
     ...planner.lastResorts(),
@@ -149,6 +150,28 @@ class Planner {
     if (roots.some(sleepsUnexplained)) return [];
     const title = `Wait for ${listOf(workers.map(fullLabel))} to finish, since only maintenance is held up`;
     return [advice(title)];
+  }
+
+  /** A change to a table has done nothing while it waits, and a root that is at work would lose all of it. */
+  standBack(isRetried: boolean): Remedy[] {
+    const { roots, blocked } = this.finding;
+    const waiters = sessionsOf(blocked.filter(isLockWaiter).filter(wantsToStopWork)).filter(maySignal);
+    if (
+      isRetried ||
+      waiters.length === 0 ||
+      waiters.length < sessionsOf(blocked).length ||
+      !roots.every(isAtWork)
+    )
+      return [];
+    const remedy = this.remedy(
+      waiters.map((target): Step => ({ action: 'cancel', target, scope: 'queued' })),
+    );
+    return [
+      {
+        ...remedy,
+        title: `${remedy.title}, and run ${waiters.length > 1 ? 'their statements' : 'its statement'} again once ${listOf(roots.map(fullLabel))} has committed`,
+      },
+    ];
   }
 
   /** The root's own client cannot go on, and ending the root would let the waiter between into what the lock protects. */

@@ -1,20 +1,18 @@
 import { distinct } from '../../agent/collections.js';
 import { isIdle, type LocalProcess } from '../../agent/observation/types.js';
-import { contendedKindsOf, holdsAdvisoryLock } from '../engines/locks.js';
-import { applicationOf, sessionsOf } from '../graph/describe.js';
+import { rulesOf } from '../engines/engines.js';
+import { contendedKindsOf, holdsAdvisoryLock, wantsToStopWork } from '../engines/locks.js';
+import { applicationOf, clientHostOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { isProcess, ownerOf, type Node, type Process, type Waiting } from '../graph/node.js';
 import { reachable } from '../graph/reduce.js';
+import { inSameState } from '../graph/wait-graph.js';
 
 /** These carry the connections of many programs, so sharing one says nothing. */
 export const isRelay = ({ command }: LocalProcess): boolean =>
   /^(pgbouncer|pgpool|odyssey|pgcat|pgdog|haproxy|nginx|envoy|sshd?(-session)?|socat|stunnel\d?|docker-proxy)$/.test(
     command,
   );
-
-/** Behind a pooler, the backend's own client is the pooler. */
-export const clientHostOf = ({ pooled, backend }: Node): string =>
-  (pooled ? pooled.address : backend?.client)?.replace(/:\d+$/, '') ?? 'local';
 
 /** Equal for the connections that look like one program's. */
 export const programOf = (node: Node): string =>
@@ -56,4 +54,40 @@ export function waitersBetween({ roots, behind }: FindingGraph): Process[] {
       );
     }),
   );
+}
+
+/** A program goes from one connection to its next statement on another within this. */
+const TURNAROUND_MILLIS = 5000;
+
+/**
+ * Idle roots whose own program seems to wait for them, on a second connection. The many connections of one application
+ * wait for each other's rows all day, so it takes a change to a table.
+ */
+export function selfDeadlocksIn({
+  roots,
+  behind,
+  suspects,
+}: FindingGraph): { root: Process; waiter: Process }[] {
+  return roots
+    .filter(isProcess)
+    .filter(
+      (root) => root.activity === 'idle in transaction' && inSameState(root) && !suspects.includes(root),
+    )
+    .flatMap((root) => {
+      if (applicationOf(root) === rulesOf(root.instance).words.shell) return [];
+      const waiter = (behind.get(root) ?? []).filter(isProcess).find((other) => {
+        if (
+          !wantsToStopWork(other) ||
+          other.instance !== root.instance ||
+          programOf(other) !== programOf(root)
+        )
+          return false;
+        const [own, others] = [root.backend.process?.client, other.backend.process?.client];
+        if (own && others && !isRelay(own)) return own.pid === others.pid;
+        const pauseMillis = (other.backend.queryStartedAt ?? 0) - (root.backend.stateChangedAt ?? Infinity);
+        return pauseMillis >= 0 && pauseMillis < TURNAROUND_MILLIS;
+      });
+      return waiter ? { root, waiter } : [];
+    })
+    .slice(0, 1);
 }

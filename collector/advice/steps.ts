@@ -4,7 +4,7 @@ import type { CommandText, SignalEffect, SignalScope } from '../engines/engine-r
 import { rulesOf } from '../engines/engines.js';
 import { holdsAdvisoryLock, mayHaveWritten } from '../engines/locks.js';
 import type { ShellSignal } from '../engines/wait-rule.js';
-import { ageOf } from '../graph/describe.js';
+import { ageOf, isAtWork } from '../graph/describe.js';
 import { isClientSession, isNamedServer, isProcess, type Node, type Process } from '../graph/node.js';
 import { duration, listOf } from '../text/words.js';
 
@@ -61,6 +61,7 @@ export const preconditionFor = (session: Process, scope?: SignalScope): string =
 
 /** Why a cancel would not make this session let go, or null if it would. */
 export function whyCancelFails(session: Process): string | null {
+  if (isAtWork(session)) return 'a cancel may fall between two of its statements';
   if (isIdle(session.backend)) return 'a cancel does nothing to an idle session';
   const reason = effectOf(session).whyCancelFails ?? session.ignoresCancel;
   if (reason) return reason;

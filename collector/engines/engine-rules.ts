@@ -7,14 +7,16 @@ import type { Frame } from '../../agent/host/stacks/stack-schema.js';
 import type {
   BlindSpot,
   Engine,
+  HorizonHolder,
   Instance,
   Lock,
   PreparedTransaction,
 } from '../../agent/observation/types.js';
 import type { FindingGraph } from '../graph/findings.js';
-import type { Activity, Node, Process, Waiting } from '../graph/node.js';
+import type { Activity, Node, Process, Slowness, Waiting } from '../graph/node.js';
 import type { InferredSlices, QuerySlices } from '../graph/slices.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
+import type { Measure } from '../text/measures.js';
 
 /**
  * `transaction`: whoever waits for it wants a row that this transaction has written. `row queue`: only the first place
@@ -27,6 +29,8 @@ export type LockKind = 'transaction' | 'row queue' | 'advisory' | 'presence' | '
 export interface QueueSubject {
   kind: 'rows' | 'object';
   name: string;
+  /** For rows: the name of their table, as an object. */
+  table?: string;
 }
 
 export interface LockRules {
@@ -36,6 +40,8 @@ export interface LockRules {
   kindOf(lock: Pick<Lock, 'type'>): LockKind;
   /** Transactions hold these on themselves, so they are news only when someone waits. */
   isOwnIdentity(lock: Lock): boolean;
+  /** It keeps readers or writers off a table, and so does waiting for it. */
+  stopsWork(lock: Lock): boolean;
   mayHaveWritten(session: Process): boolean;
   /** Who must go on before `holder` gives up a lock. */
   keeperOf(graph: WaitGraph, holder: Node, lock: Lock): Node;
@@ -55,6 +61,10 @@ export interface StatementRules {
   asksForAdvisoryLock(query: string): boolean;
   rollsBack(query: string): boolean;
   couldTake(query: string, lock: Lock): boolean;
+  /** Loads what reads a statement for its cause and prevention. Without it they stay general. */
+  loadParser(): Promise<void>;
+  /** Why it takes so long, where the catalog shows that. */
+  slownessOf(session: Process): Slowness | undefined;
 }
 
 /** What a signal is meant to end: the locks that a session holds, its place in a queue, or its statement. */
@@ -62,6 +72,8 @@ export type SignalScope = 'holder' | 'queued' | 'statement';
 
 export interface CommandText {
   text: string;
+  /** What it does, without its precondition. It is not meant to be run. */
+  gist?: string;
   /** Null if it can be run in any. */
   database: string | null;
   /** The right to signal other sessions is not enough for it. */
@@ -114,7 +126,9 @@ export interface Words {
   /** What it means that most sessions show this event, and what usually helps. */
   crowdIn(event: string): { meaning: string; advice: string } | undefined;
   /** What helps a queue for a lock that moves but does not drain. `holders` have their turn at this instant. */
-  queueAdvice(waiter: Node, holders: Node[]): string[];
+  queueAdvice(waiter: Node, holders: Node[]): { remedies: string[]; prevention: string };
+  /** How to let vacuum go on. `node` stands for the holder. */
+  horizonAdvice(holder: HorizonHolder, node: Node): string;
   /** What an open transaction holds, to follow "holds". Undefined if it is in nobody's way, and cannot be. */
   holdingsOf(transaction: Node): string | undefined;
   noticeAdvice: Record<'idle-transaction' | 'connection-slots' | 'pool-exhausted', string>;
@@ -157,6 +171,30 @@ export interface StackRules {
   inferSlices(query: QuerySlices, stacks: Map<Node, Frame[]>): InferredSlices | null;
 }
 
+/** Work that the server starts again by itself whenever it fails, as one reading shows it. */
+export interface BackgroundWork {
+  /** Tells it from the instance's other work. */
+  key: string;
+  root(): Node;
+  /** `starting`: it has a worker, which may be about to fail. */
+  state: 'up' | 'starting' | 'down';
+  /** By the server's clock. */
+  readAt: number;
+  /** Changes whenever it gets on. */
+  position?: number | null;
+  /** The server's own count. */
+  failures: number | null;
+  retryMillis: number;
+  /** For how long it has been failing, if the server shows that. */
+  provenMillis?: number;
+  /** The rest of a sentence that starts with its root's label. */
+  describe(lasted: string): string;
+  /** Whole sentences. */
+  detail: string;
+  /** An instruction, without a full stop. */
+  advice: string;
+}
+
 export interface EngineRules {
   /** Joins the processes of these instances into sessions, and names them. */
   identify(graph: WaitGraph, instances: Instance[]): void;
@@ -166,6 +204,9 @@ export interface EngineRules {
   prune(graph: WaitGraph): void;
   queries(graph: WaitGraph, findings: FindingGraph[]): QuerySlices[];
 
+  backgroundWork(graph: WaitGraph, instance: Instance): BackgroundWork[];
+  /** What keeps this root from getting in the way again. Its waiters' side is for the kinds of waits. */
+  preventRoot(root: Node, finding: FindingGraph): Measure[];
   locks: LockRules;
   statements: StatementRules;
   commands: CommandRules;

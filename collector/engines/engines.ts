@@ -1,3 +1,4 @@
+import { distinct } from '../../agent/collections.js';
 import type { Engine, Instance } from '../../agent/observation/types.js';
 import { CITUS } from './citus/rules.js';
 import type { EngineRules } from './engine-rules.js';
@@ -26,3 +27,9 @@ export const rulesOf = (instance: Instance): EngineRules => ENGINES[familyOf(ins
 /** For PostgreSQL's kinds of waits, which see every instance of a look. Undefined for an engine of another family. */
 export const postgresRulesOf = (instance: Instance): PostgresRules | undefined =>
   (POSTGRES_FAMILY as Partial<Record<Family, PostgresRules>>)[familyOf(instance)];
+
+/** Where a parser cannot be loaded, as without WebAssembly, there is still a verdict. */
+export const loadParsers = (): Promise<unknown> =>
+  Promise.allSettled(
+    distinct(Object.values(ENGINES).map(({ statements }) => statements)).map((rules) => rules.loadParser()),
+  );

@@ -1,5 +1,5 @@
 /** What the core asks about any engine's locks. */
-import type { Lock } from '../../agent/observation/schema.js';
+import type { Lock } from '../../agent/observation/types.js';
 import { wantedLock } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
 import { namedServerOf, type Node, type Process, type Timing, type Waiting } from '../graph/node.js';
@@ -14,6 +14,12 @@ export const lockKindOf = ({ instance }: Node, lock: Pick<Lock, 'type'>): LockKi
 export function wantedKindOf(waiter: Node): LockKind | undefined {
   const lock = wantedLock(waiter);
   return lock && lockKindOf(waiter, lock);
+}
+
+/** Others would queue behind it, as they do behind a change of a table's definition. */
+export function wantsToStopWork(waiter: Node): boolean {
+  const lock = wantedLock(waiter);
+  return lock !== undefined && rulesOf(waiter.instance).locks.stopsWork(lock);
 }
 
 /** The kinds of its locks that others wait for. */
@@ -48,5 +54,5 @@ export const LOCK_QUEUE: QueueRule = {
       : undefined;
   },
   timeInQueue,
-  advise: (waiter, holders) => ({ remedies: rulesOf(waiter.instance).words.queueAdvice(waiter, holders) }),
+  advise: (waiter, holders) => rulesOf(waiter.instance).words.queueAdvice(waiter, holders),
 };

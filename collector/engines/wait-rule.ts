@@ -1,6 +1,7 @@
 import type { FindingGraph } from '../graph/findings.js';
 import type { Node, Process, Timing, Waiting } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
+import type { Measure } from '../text/measures.js';
 import type { EventTable } from './events.js';
 
 /**
@@ -22,7 +23,7 @@ export interface QueueRule {
   subjectOf(waiter: Waiting): { name: string; place: string } | undefined;
   timeInQueue(waiter: Waiting): { millis: number; timing: Timing };
   /** `holders` have their turn at this instant. A hint replaces the one that says that nobody need be ended. */
-  advise(waiter: Waiting, holders: Node[]): { remedies: string[]; hint?: string };
+  advise(waiter: Waiting, holders: Node[]): { remedies: string[]; hint?: string; prevention?: string };
 }
 
 /** All that waitgraph knows about one kind of wait. */
@@ -42,7 +43,11 @@ export interface WaitRule {
    */
   cure?(root: Node, isSuspect: boolean): Cure;
   /** How to keep a deadlock through it from happening again. */
-  prevention?(deadlock: FindingGraph): string | null;
+  preventDeadlock?(deadlock: FindingGraph, graph: WaitGraph): Measure[];
+  /** The same for any other finding that has this wait. */
+  preventWait?(finding: FindingGraph, graph: WaitGraph): Measure[];
+  /** Why these want what they do, where their statements do not show it. Whole sentences. */
+  causes?(waiters: Waiting[]): string[];
   /** Completes "… wait for each other", where a cycle through this wait would surprise. */
   through?: string;
   /** Replaces the plain words for one session that is deadlocked with itself. */

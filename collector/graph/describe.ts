@@ -1,9 +1,9 @@
-import type { Instance } from '../../agent/observation/schema.js';
-import type { LocalProcess } from '../../agent/observation/types.js';
+import type { Instance, LocalProcess } from '../../agent/observation/types.js';
 import { duration, listOf } from '../text/words.js';
 import { eventName } from './lasting.js';
 import {
   isClientSession,
+  isFrozen,
   isProcess,
   isQueuedClient,
   isWaiter,
@@ -13,6 +13,7 @@ import {
   type Process,
 } from './node.js';
 import { processorWords, sleepsUnexplained } from './processor.js';
+import { inSameTransaction } from './wait-graph.js';
 
 export function ageOf({ instance }: Node, time: number | null | undefined): number | null {
   return time === null || time === undefined ? null : Math.max(0, instance.clock - time);
@@ -49,6 +50,26 @@ export function fullLabel(node: Node): string {
   return node.backend && !isClientSession(node) ? `${node.backend.type} ${node.backend.pid}` : node.label;
 }
 
+/** Behind a pooler, the backend's own client is the pooler. */
+export const clientHostOf = ({ pooled, backend }: Node): string =>
+  (pooled ? pooled.address : backend?.client)?.replace(/:\d+$/, '') ?? 'local';
+
+/** A longer pause, or a longer statement, is worth naming by itself. */
+const BETWEEN_STATEMENTS_MILLIS = 1000;
+
+/** It runs one short statement after another in a long transaction, so its state at this instant says nothing. */
+export function isAtWork(node: Node): boolean {
+  if (!isProcess(node) || node.wait || isFrozen(node) || !inSameTransaction(node)) return false;
+  const { queryStartedAt, stateChangedAt, transactionStartedAt, state } = node.backend;
+  const isYoung = (since: number | null): boolean => (ageOf(node, since) ?? 0) < BETWEEN_STATEMENTS_MILLIS;
+  return (
+    queryStartedAt !== node.earlier?.queryStartedAt &&
+    isYoung(stateChangedAt) &&
+    !isYoung(transactionStartedAt) &&
+    !state?.includes('aborted')
+  );
+}
+
 /** What a node with no wait is doing, to follow "is": "idle in a transaction for 4m". */
 export function stateOf(node: Node): string {
   const { backend, prepared } = node;
@@ -63,6 +84,7 @@ export function stateOf(node: Node): string {
     const { state, leftMillis } = backend.hold;
     return `${state} (${leftMillis === null ? 'an expired hold' : `a hold, ${duration(leftMillis)} left`})`;
   }
+  if (isAtWork(node)) return lasting('at work in a transaction', backend.transactionStartedAt);
   switch (node.activity) {
     case 'idle':
       return lasting('idle', backend.state === 'idle' ? backend.stateChangedAt : null);

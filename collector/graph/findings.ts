@@ -14,7 +14,7 @@ import { deadlocks, reachable, stuckNodes, type Deadlock, type Need, type NeedOf
 
 /** The shape of a finding, before any words. */
 export interface FindingGraph {
-  kind: 'deadlock' | 'blocked' | 'orphaned' | 'contended';
+  kind: 'deadlock' | 'blocked' | 'orphaned' | 'contended' | 'failing';
   roots: Node[];
   blocked: Waiting[];
   cycle: Waiting[];

@@ -1,9 +1,17 @@
 import { addTo } from '../../agent/collections.js';
-import type { WaitEvent } from '../../agent/observation/schema.js';
-import type { Backend, Instance, Lock, PreparedTransaction, Program } from '../../agent/observation/types.js';
+import type {
+  Backend,
+  Instance,
+  Lock,
+  PreparedTransaction,
+  Program,
+  WaitEvent,
+} from '../../agent/observation/types.js';
+import type { Measure } from '../text/measures.js';
 import type { Need } from './reduce.js';
 
-export type NodeKind = 'backend' | 'prepared' | 'client' | 'standby' | 'program' | 'group' | 'unknown';
+export type NodeKind =
+  'backend' | 'prepared' | 'client' | 'standby' | 'subscription' | 'program' | 'group' | 'unknown';
 
 /** What a process does when it has no wait that we follow. `working`: nothing is seen to hold it up. `unseen`: hidden from our role, or on another host. */
 export type Activity =
@@ -56,12 +64,19 @@ export interface Node {
   contended?: Lock[];
   /** For a session in a transaction. Its workers and executors have none of their own. */
   seen?: SeenTransaction;
+  slowness?: Slowness;
   /** For the `unknown` node of a lock that keeps changing hands: who has it at this instant. */
   passingHolders?: Node[];
   /** For an `unknown` node: a peer that will never act. */
   gone?: boolean;
   /** Where its activity does not say it: the rest of a sentence that starts with the label, and what to do. */
   explanation?: { state: string; advice: string; command?: { database: string; text: string } };
+}
+
+/** Why a statement takes so long, in whole sentences, and what would make it quick. */
+export interface Slowness {
+  cause: string;
+  measure: Measure;
 }
 
 /** A process of a server. */
@@ -94,7 +109,7 @@ export interface PooledClient {
 
 /** The statements that looks have caught in an open transaction, oldest first. Others may have run between them. */
 export interface SeenTransaction {
-  statements: { query: string; ageMillis: number; tookLock: boolean }[];
+  statements: { query: string; ageMillis: number; tookLock: boolean; isCut?: true }[];
   /**
    * Where the lock that others wait for came from, by inference: a marked statement, the first seen or one `before` it,
    * or one `between` looks. Null if nobody waits for a lock that a statement took.

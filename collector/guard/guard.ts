@@ -172,13 +172,15 @@ function recheckOf({ rule, target, client, waiters }: Choice): Recheck {
   };
 }
 
-/** That of the first of these sessions that is in one. */
+/** That of the first of these sessions that is in one. Nobody is signalled for the sake of an expected wait. */
 function incidentOf(sessions: Node[], incidents: Incident[]): Incident | undefined {
   const byMember = new Map(
-    incidents.flatMap((incident) => {
-      const { blocked, roots } = findingOf(incident);
-      return [...blocked, ...roots].map((node) => [ownerOf(node), incident] as const);
-    }),
+    incidents
+      .filter(({ finding }) => !finding.expected)
+      .flatMap((incident) => {
+        const { blocked, roots } = findingOf(incident);
+        return [...blocked, ...roots].map((node) => [ownerOf(node), incident] as const);
+      }),
   );
   return sessions.map((session) => byMember.get(session)).find(Boolean);
 }

@@ -1,6 +1,9 @@
 import { InputError } from '../../agent/errors.js';
 import { conflicts, LOCK_MODES } from '../engines/postgresql/lock-modes.js';
-import { maskPasswords } from '../text/redact.js';
+import { ParsedStatement, statementsIn } from '../engines/postgresql/sql/parser.js';
+import { nameOfStatement } from '../engines/postgresql/sql/statement-names.js';
+import { partOf } from '../engines/postgresql/sql/trees.js';
+import { maskPasswords, redactLiterals } from '../text/redact.js';
 import { DML_CLASSES, mustSerialise, type DmlClass } from './dml.js';
 import type { Setup } from './setups.js';
 
@@ -30,76 +33,90 @@ const modes = (
 const onHeapOnly = (mode: string): Statement['modes'] => modes(mode, mode, mode, null);
 const WRITES = modes(ROW_EXCLUSIVE, EXCLUSIVE, ROW_EXCLUSIVE);
 
-/** The first pattern that fits a statement names it. */
-const KNOWN: [name: string, pattern: RegExp, modes: Statement['modes'], takesRows?: boolean][] = [
-  ['SELECT FOR UPDATE', /^select\b.* for (no key )?update\b/, modes(ROW_SHARE, EXCLUSIVE), true],
-  ['SELECT FOR SHARE', /^select\b.* for (key )?share\b/, modes(ROW_SHARE), true],
-  ['SELECT', /^select\b/, modes(ACCESS_SHARE)],
-  ['COPY TO', /^copy (\S+ )?(\([^()]*\) )?to\b/, modes(ACCESS_SHARE)],
-  ['COPY FROM', /^copy (\S+ )?(\([^()]*\) )?from\b/, modes(ROW_EXCLUSIVE), true],
-  ['INSERT', /^insert\b/, modes(ROW_EXCLUSIVE), true],
-  ['UPDATE', /^update\b/, WRITES, true],
-  ['DELETE', /^delete\b/, WRITES, true],
-  ['MERGE', /^merge\b/, modes(ROW_EXCLUSIVE, null), true],
-  ['ANALYZE', /^analy[sz]e\b/, modes(SHARE_UPDATE)],
-  ['VACUUM FULL', /^vacuum ?(\([^)]*)?\bfull\b(?! (false|off|0))/, modes(ACCESS_EXCLUSIVE)],
-  ['VACUUM', /^vacuum\b/, modes(SHARE_UPDATE)],
-  ['CREATE INDEX CONCURRENTLY', /^create (unique )?index concurrently\b/, modes(SHARE_UPDATE, null)],
-  ['CREATE INDEX', /^create (unique )?index\b/, modes(SHARE)],
-  ['REINDEX CONCURRENTLY', /^reindex\b.* concurrently\b/, modes(SHARE_UPDATE, null)],
-  ['REINDEX', /^reindex\b/, modes(SHARE)],
-  ['DROP INDEX CONCURRENTLY', /^drop index concurrently\b/, modes(SHARE_UPDATE, null)],
-  ['DROP INDEX', /^drop index\b/, modes(ACCESS_EXCLUSIVE)],
-  ['CREATE TRIGGER', /^create (or replace )?(constraint )?trigger\b/, modes(SHARE_ROW, ACCESS_EXCLUSIVE)],
-  [
-    'ALTER TABLE VALIDATE CONSTRAINT',
-    /^alter table [^,]*\bvalidate constraint\b[^,]*$/,
-    onHeapOnly(SHARE_UPDATE),
-  ],
-  ['ALTER TABLE SET STATISTICS', /^alter table [^,]*\bset statistics\b[^,]*$/, modes(SHARE_UPDATE)],
-  [
-    'ALTER TABLE ADD FOREIGN KEY',
-    /^alter table (\S+ )?add (constraint \S+ )?foreign key\b(?!.*, ?(add|drop|alter) )/,
-    modes(SHARE_ROW, ACCESS_EXCLUSIVE),
-  ],
-  ['ALTER TABLE', /^alter table\b/, modes(ACCESS_EXCLUSIVE)],
-  ['REFRESH MATERIALIZED VIEW CONCURRENTLY', /^refresh materialized view concurrently\b/, modes(EXCLUSIVE)],
-  ['REFRESH MATERIALIZED VIEW', /^refresh\b/, modes(ACCESS_EXCLUSIVE)],
-  ['CLUSTER', /^cluster\b/, onHeapOnly(ACCESS_EXCLUSIVE)],
-  ['TRUNCATE', /^truncate\b/, modes(ACCESS_EXCLUSIVE)],
-  ['DROP TABLE', /^drop table\b/, modes(ACCESS_EXCLUSIVE)],
-  ['LOCK TABLE', /^lock\b/, modes(ACCESS_EXCLUSIVE)],
+const KNOWN: [name: string, modes: Statement['modes'], takesRows?: boolean][] = [
+  ['SELECT FOR UPDATE', modes(ROW_SHARE, EXCLUSIVE), true],
+  ['SELECT FOR SHARE', modes(ROW_SHARE), true],
+  ['SELECT', modes(ACCESS_SHARE)],
+  ['COPY TO', modes(ACCESS_SHARE)],
+  ['COPY FROM', modes(ROW_EXCLUSIVE), true],
+  ['INSERT', modes(ROW_EXCLUSIVE), true],
+  ['UPDATE', WRITES, true],
+  ['DELETE', WRITES, true],
+  ['MERGE', modes(ROW_EXCLUSIVE, null), true],
+  ['ANALYZE', modes(SHARE_UPDATE)],
+  ['VACUUM FULL', modes(ACCESS_EXCLUSIVE)],
+  ['VACUUM', modes(SHARE_UPDATE)],
+  ['CREATE INDEX CONCURRENTLY', modes(SHARE_UPDATE, null)],
+  ['CREATE INDEX', modes(SHARE)],
+  ['REINDEX CONCURRENTLY', modes(SHARE_UPDATE, null)],
+  ['REINDEX', modes(SHARE)],
+  ['DROP INDEX CONCURRENTLY', modes(SHARE_UPDATE, null)],
+  ['DROP INDEX', modes(ACCESS_EXCLUSIVE)],
+  ['CREATE TRIGGER', modes(SHARE_ROW, ACCESS_EXCLUSIVE)],
+  ['ALTER TABLE VALIDATE CONSTRAINT', onHeapOnly(SHARE_UPDATE)],
+  ['ALTER TABLE SET STATISTICS', modes(SHARE_UPDATE)],
+  ['ALTER TABLE ADD FOREIGN KEY', modes(SHARE_ROW, ACCESS_EXCLUSIVE)],
+  ['ALTER TABLE', modes(ACCESS_EXCLUSIVE)],
+  ['REFRESH MATERIALIZED VIEW CONCURRENTLY', modes(EXCLUSIVE)],
+  ['REFRESH MATERIALIZED VIEW', modes(ACCESS_EXCLUSIVE)],
+  ['CLUSTER', onHeapOnly(ACCESS_EXCLUSIVE)],
+  ['TRUNCATE', modes(ACCESS_EXCLUSIVE)],
+  ['DROP TABLE', modes(ACCESS_EXCLUSIVE)],
+  ['LOCK TABLE', modes(ACCESS_EXCLUSIVE)],
 ];
 
-export const STATEMENTS: Statement[] = KNOWN.map(([name, , taken, takesRows]) => ({
+export const STATEMENTS: Statement[] = KNOWN.map(([name, taken, takesRows]) => ({
   name,
   modes: taken,
   takesRows,
 }));
 
-/** Forms of ALTER TABLE whose lock depends on the version or on the options. */
-const VARIES =
-  /^alter table .*\b((at|de)tach partition|(en|dis)able (\w+ )?trigger|cluster on|without cluster|(re)?set ?\()/;
-
 const lettersOf = (text: string): string => text.toLowerCase().replace(/[^a-z]|lock$/g, '');
+const named = (name: string | undefined): Statement | undefined =>
+  STATEMENTS.find((each) => each.name === name);
+const ofMode = (mode: string): Statement => ({ name: mode, modes: modes(mode) });
 
-/** A lock mode, a class of DML, or a statement by its name or its SQL. */
+function statementFrom({ tree, text }: ParsedStatement): Statement | undefined {
+  const mode = LOCK_MODES[(partOf(tree, 'LockStmt')?.mode ?? 0) - 1];
+  return mode && /\bmode\b/i.test(text) ? ofMode(mode) : named(nameOfStatement(tree));
+}
+
+/** The strongest lock that a text takes on a table in PostgreSQL, as far as that is known. */
+export function modeOfSql(sql: string): string | undefined {
+  const taken = statementsIn(sql).map((statement) => statementFrom(statement)?.modes.postgresql);
+  return LOCK_MODES.findLast((mode) => taken.includes(mode));
+}
+
+/** For a name, a statement that is not spelt out, or one in Greenplum's own syntax: the longest name whose words it has. */
+function statementNamedIn(text: string): Statement | undefined {
+  const words: string[] =
+    redactLiterals(text)
+      .toUpperCase()
+      .replace('ANALYSE', 'ANALYZE')
+      .match(/[A-Z]+/g) ?? [];
+  if (words[0] === 'ALTER' && /\b((AT|DE)TACH|(EN|DIS)ABLE|CLUSTER|RESET)\b|\bSET ?\(/i.test(text))
+    return undefined;
+  const fits = ({ name }: Statement): boolean => {
+    const [verb, ...rest] = name.split(' ');
+    return (
+      verb === words[0] &&
+      (/^(LOCK|REFRESH)$/.test(verb ?? '') ? rest.slice(2) : rest).every((word) => words.includes(word))
+    );
+  };
+  return STATEMENTS.filter(fits).sort((a, b) => b.name.length - a.name.length)[0];
+}
+
+/** A lock mode, a class of DML, or a statement by its name or its SQL. The parser must be loaded. */
 export function statementOf(text: string): Statement {
-  const sql = text
-    .replace(/'[^']*'|"[^"]*"|--.*|\/\*[^]*?\*\//g, (token) => (/^['"]/.test(token) ? 'x' : ' '))
-    .toLowerCase()
-    .replace(/[\s_-]+/g, (gap) => (/\s/.test(gap) || !/\s/.test(text) ? ' ' : gap))
-    .trim()
-    .replace(/ ?;$/, '');
-  const wanted = lettersOf(/^lock .*\bin ([a-z ]+) mode\b/.exec(sql)?.[1] ?? sql);
+  const wanted = lettersOf(/^\s*lock .*\bin ([a-z ]+) mode\b/i.exec(text)?.[1] ?? text);
   const mode = LOCK_MODES.find((candidate) => lettersOf(candidate.replace(/Lock$/, '')) === wanted);
-  if (mode) return { name: mode, modes: modes(mode) };
+  if (mode) return ofMode(mode);
   const dml = DML_CLASSES.find((name) => [name, name.replace(' a ', ' ')].map(lettersOf).includes(wanted));
   if (dml) return { name: dml, modes: WRITES, takesRows: true, dml };
-  if (sql.includes(';')) throw new InputError('give one statement in each argument');
-  const statement = VARIES.test(sql)
-    ? undefined
-    : STATEMENTS[KNOWN.findIndex(([, pattern]) => pattern.test(sql))];
+  const [first, second] = statementsIn(text);
+  if (second || (!first && /;\s*\S/.test(redactLiterals(text))))
+    throw new InputError('give one statement in each argument');
+  const statement = first ? statementFrom(first) : statementNamedIn(text);
   if (statement) return statement;
   throw new InputError(
     `"${maskPasswords(text).slice(0, 60)}" is not a lock mode or a statement whose lock is known; waitgraph locks lists them`,

@@ -11,16 +11,23 @@ export interface LoggedRoot extends Omit<Culprit, 'share'> {
 
 export interface Member extends CycleMember {
   application: string | null;
+  rows?: string | null;
   waitsFor: string;
 }
 
 const MOST_ROOTS = 500;
+const MOST_EXAMPLES = 8;
 
 /** The logged waits that belong together, added up. */
 export class LoggedIncident {
   readonly tally = new WaiterTally();
   readonly roots = new Map<string, LoggedRoot>();
   readonly outcomes = new Map<Outcome, number>();
+  /** One wait from each of the first groups of waiters. */
+  readonly examples = new Map<
+    string,
+    Pick<LoggedWait, 'pid' | 'application' | 'statement' | 'mode' | 'lock' | 'rows' | 'outcome'>
+  >();
   /** For each group of waiters, the group that it was behind. */
   readonly behind = new Map<string, string>();
   /** What is known of the sessions that recovery cancelled. */
@@ -52,6 +59,16 @@ export class LoggedIncident {
     });
     addTo(this.outcomes, outcome, 1);
     const key = groupKeyOf(wait);
+    if (this.examples.size < MOST_EXAMPLES && !this.examples.has(key))
+      this.examples.set(key, {
+        pid,
+        application,
+        statement,
+        outcome,
+        mode: wait.mode,
+        lock: wait.lock,
+        rows: wait.rows,
+      });
     if (behind && groupKeyOf(behind) !== key && this.behind.size < MOST_ROOTS)
       this.behind.set(key, groupKeyOf(behind));
     for (const { share, ...culprit } of culprits) {
@@ -68,6 +85,8 @@ export class LoggedIncident {
     for (const root of other.roots.values()) this.addRoot(root);
     for (const [outcome, waits] of other.outcomes) addTo(this.outcomes, outcome, waits);
     for (const [key, ahead] of other.behind) this.behind.set(key, ahead);
+    for (const [key, wait] of other.examples)
+      if (this.examples.size < MOST_EXAMPLES) this.examples.set(key, wait);
     for (const wait of other.open) this.open.add(wait);
     this.turns.millis += other.turns.millis;
     this.turns.waits += other.turns.waits;

@@ -207,9 +207,9 @@ export class ServerJoiner {
   }
 
   private describeMembers(wait: LoggedWait): void {
-    const { statement, application } = wait;
+    const { statement, application, rows } = wait;
     for (const member of this.members.get(wait) ?? [])
-      Object.assign(member, { statement, application, waitsFor: this.waitsFor(wait) });
+      Object.assign(member, { statement, application, rows, waitsFor: this.waitsFor(wait) });
   }
 
   /** Joins a wait that was logged late to the deadlock that it was in. */

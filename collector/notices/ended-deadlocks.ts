@@ -28,6 +28,7 @@ export const endedDeadlocks: NoticeCheck = ({ recentDeadlocks }) => {
   return {
     kind: 'ended-deadlocks',
     nodes: [],
+    server: recentDeadlocks[0]?.server,
     summary: `The server has ended ${count(total, 'deadlock')} in the last minute, in database ${databases}.`,
     advice:
       "Each failed one statement. The server's log has the statements; taking locks in one order prevents it.",

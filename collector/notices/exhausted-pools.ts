@@ -1,8 +1,8 @@
 import { groupBy } from '../../agent/collections.js';
-import { clientHostOf, programOf } from '../advice/same-client.js';
+import { programOf } from '../advice/same-client.js';
 import { rulesOf } from '../engines/engines.js';
 import { takesSlot } from '../graph/connection-slots.js';
-import { ageOf } from '../graph/describe.js';
+import { ageOf, clientHostOf } from '../graph/describe.js';
 import type { Process } from '../graph/node.js';
 import { count, duration } from '../text/words.js';
 import { idlesInTransaction, olderThan, type NoticeCheck } from './notice.js';

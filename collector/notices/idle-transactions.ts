@@ -1,7 +1,6 @@
 import { rulesOf } from '../engines/engines.js';
 import { locksHeldBy } from '../graph/claims.js';
 import { nameOf, predicateOf } from '../graph/describe.js';
-import { preparedNodesOf } from '../graph/lock-owners.js';
 import type { Node } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { capitalised } from '../text/words.js';
@@ -15,10 +14,7 @@ function isLeftAlone(graph: WaitGraph, prepared: Node): boolean {
 
 const holdingsOf = (node: Node): string | undefined => rulesOf(node.instance).words.holdingsOf(node);
 
-export const idleTransactions: NoticeCheck = ({ graph, sessions, stuckAfterMillis }) => {
-  const prepared = graph.now.instances
-    .flatMap((instance) => preparedNodesOf(graph, instance))
-    .filter(({ contended }) => !contended);
+export const idleTransactions: NoticeCheck = ({ graph, sessions, prepared, stuckAfterMillis }) => {
   const nodes = olderThan(
     stuckAfterMillis,
     [...sessions.filter(idlesInTransaction), ...prepared],

@@ -2,15 +2,20 @@ import { ageOf } from '../graph/describe.js';
 import type { Node, Process } from '../graph/node.js';
 import { inSameState, type WaitGraph } from '../graph/wait-graph.js';
 import { count } from '../text/words.js';
-import type { CrowdMemory } from './crowds.js';
 
 /** What is no finding, but is not fine either. A notice never pages. */
 export interface Notice {
   kind: string;
   /** The worst first. Many of one kind fold into one notice. */
   nodes: Node[];
+  /** The named server, where `nodes` may not tell it. */
+  server?: string;
   summary: string;
   advice: string | null;
+  /** It is about work that holds nobody up, and that nothing holds up. */
+  isCalm?: boolean;
+  /** The user has named its sessions as normal. */
+  expected?: true;
 }
 
 export interface EndedDeadlocks {
@@ -35,11 +40,19 @@ export interface ServerChange {
 export interface NoticeContext {
   recentDeadlocks: EndedDeadlocks[];
   recentChanges: ServerChange[];
-  crowds: CrowdMemory;
   graph: WaitGraph;
   /** The users' sessions that no finding accounts for. */
   sessions: Process[];
+  /** The prepared transactions that nobody waits for. */
+  prepared: Node[];
   stuckAfterMillis: number;
+}
+
+/** A check that goes by more than two looks. */
+export interface RememberingCheck {
+  /** Another look may well change its answer. */
+  readonly isInDoubt: boolean;
+  next: NoticeCheck;
 }
 
 export type NoticeCheck = (context: NoticeContext) => Notice | Notice[];

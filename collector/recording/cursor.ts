@@ -6,7 +6,7 @@ import { ageOf } from '../graph/describe.js';
 import { History, resolvedBy } from '../tracker/history.js';
 import { Tracker, type Update } from '../tracker/tracker.js';
 import { linked } from '../verdict/plain.js';
-import type { LinkedVerdict } from '../verdict/verdict.js';
+import type { Criteria, LinkedVerdict } from '../verdict/verdict.js';
 import type { Entry, Recording } from './reader.js';
 import { RecalledTime } from './recalled-time.js';
 import type { Skimmer } from './skimmer.js';
@@ -31,10 +31,10 @@ export class Cursor {
 
   constructor(
     readonly recording: Recording,
-    private readonly stuckAfterMillis: number | undefined,
+    private readonly criteria: Criteria | undefined,
     index: number,
   ) {
-    this.time = new RecalledTime(recording, stuckAfterMillis);
+    this.time = new RecalledTime(recording, criteria);
     this.seek(index);
   }
 
@@ -82,7 +82,7 @@ export class Cursor {
     this.judgedFrom = index;
     this.entries = this.recording.entries(index);
     this.upcoming = undefined;
-    this.tracker = new Tracker({ stuckAfterMillis: this.stuckAfterMillis, past: true });
+    this.tracker = new Tracker({ ...this.criteria, past: true });
     this.history = new History(() => this.time.upTo(this.index));
     this.step();
   }
@@ -103,14 +103,14 @@ export type RecordedUpdate = Update & { index: number; followsGap: boolean };
 /** Today's verdict on every look of a period, in order, with the events between them. It seeks to the period's start. */
 export function* judgeAll(
   recording: Recording,
-  stuckAfterMillis: number | undefined,
+  criteria: Criteria | undefined,
   { from, until } = ALL_TIME,
   skimmer?: Skimmer,
 ): Generator<RecordedUpdate | { events: ProbeEvent[] }> {
-  const tracker = new Tracker({ stuckAfterMillis, past: true });
+  const tracker = new Tracker({ ...criteria, past: true });
   let hasBegun = false;
   const first = recording.lookAt(from);
-  const leadIn = first && new Cursor(recording, stuckAfterMillis, first).judgedFrom;
+  const leadIn = first && new Cursor(recording, criteria, first).judgedFrom;
   const isWanted = (index: number, look: Look): boolean =>
     !hasBegun || !skimmer || skimmer.wants(index, look);
   for (const entry of recording.entries(leadIn, isWanted)) {

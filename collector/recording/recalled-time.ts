@@ -1,6 +1,7 @@
 import { TimeAccount } from '../activity/account.js';
 import { Tracker } from '../tracker/tracker.js';
 import { linked } from '../verdict/plain.js';
+import type { Criteria } from '../verdict/verdict.js';
 import type { Entry, Recording } from './reader.js';
 
 /** Further back than this, the account has merged its looks. */
@@ -16,7 +17,7 @@ export class RecalledTime {
 
   constructor(
     private readonly recording: Recording,
-    private readonly stuckAfterMillis: number | undefined,
+    private readonly criteria: Criteria | undefined,
   ) {}
 
   /** The account may also hold later looks. */
@@ -28,7 +29,7 @@ export class RecalledTime {
       from <= this.last && index >= this.last - STEPS_BACK && this.first <= Math.max(0, index - reach / 2);
     if (!this.entries || !isNear) {
       this.account = new TimeAccount();
-      this.tracker = new Tracker({ stuckAfterMillis: this.stuckAfterMillis });
+      this.tracker = new Tracker(this.criteria);
       this.entries = this.recording.entries(from);
       [this.first, this.last] = [from, from - 1];
     }

@@ -2,11 +2,13 @@ import { distinct, largest } from '../../agent/collections.js';
 import type { Stretch } from '../activity/account.js';
 import { spanning } from '../activity/stretches.js';
 import { summariseUses, type Load } from '../activity/summary.js';
+import { loadParsers } from '../engines/engines.js';
 import type { LoggedTime } from '../logs/logged-time.js';
 import type { Recording } from '../recording/reader.js';
 import { extentsOfLogs, readLogs } from './from-logs.js';
 import { extentOf, readRecordings } from './from-recordings.js';
 import { MergedIncidents } from './merged-incidents.js';
+import { withAdvice } from './past-prevention.js';
 import { CHART_STEPS } from './peaks.js';
 import { needsExtent, periodOf, within, type PeriodOptions } from './period.js';
 import type { RecordedOptions } from './recorded-incident.js';
@@ -21,6 +23,7 @@ export async function assembleReport(
   logPaths: string[],
   options: RecordedOptions & PeriodOptions,
 ): Promise<Report> {
+  if (recordings.some(({ marked }) => marked.length > 0)) await loadParsers();
   const recorded = recordings.map(extentOf);
   const logged = logPaths.length > 0 && needsExtent(options) ? await extentsOfLogs(logPaths) : [];
   const known = [...recorded, ...logged];
@@ -33,6 +36,7 @@ export async function assembleReport(
   const logs = logPaths.length > 0 ? await readLogs(logPaths, wanted, merged, options.showQuery) : undefined;
   const timed = logs && (logs.hasTimes || !read) ? logs : undefined;
   merged.finish(logs?.hasTimes ? spanning(logs.extents).until : undefined);
+  if (ranking.incidents.some(({ waits }) => waits)) await loadParsers();
   const period = within(wanted, spanning([...recorded, ...(timed?.extents ?? [])]));
   const periodMillis = Math.max(1, period.until - period.from);
   const load = read?.time.peaks.load(period) ?? Array.from({ length: CHART_STEPS }, (): Load => new Map());
@@ -44,7 +48,7 @@ export async function assembleReport(
     ],
     hasTimes: timed?.hasTimes ?? true,
     totals: ranking.totals,
-    incidents: ranking.incidents,
+    incidents: ranking.incidents.map((incident) => withAdvice(incident, options)),
     load: timed ? withLoggedWaits(load, timed.time, period) : load,
     time: read?.time.summary() ?? summariseUses([...logs!.time.uses.amounts], periodMillis),
     loggedMillis: read ? ranking.sessionMillis - recordedMillis : 0,

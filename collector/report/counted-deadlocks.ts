@@ -1,5 +1,6 @@
 import type { Instance } from '../../agent/observation/types.js';
 import type { Stretch } from '../activity/account.js';
+import { IN_ONE_ORDER } from '../engines/postgresql/prevention/lock-order.js';
 import { idFrom } from '../telemetry/spans.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
 import type { Ranking } from './ranking.js';
@@ -162,6 +163,7 @@ function addUnseen({ run: { server }, database, at, unexplained }: Rise, ranking
     holding: [],
     blocked: [],
     ending: { kind: 'deadlock-broken', text: "The server ended it. The server's log has the statements." },
-    prevention: null,
+    cause: null,
+    prevention: `${IN_ONE_ORDER}.`,
   }));
 }

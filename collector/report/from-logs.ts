@@ -39,7 +39,12 @@ export async function readLogs(
   const joiners = new Map<number, ServerJoiner>();
   const joinerFor = (server: number): ServerJoiner =>
     new ServerJoiner(period, time, (incident) => {
-      const { past, draw } = pastIncidentOf(incident, server, showQuery);
+      const { past, draw } = pastIncidentOf(
+        incident,
+        server,
+        files.some(({ format }) => format?.name === 'Greenplum log'),
+        showQuery,
+      );
       waited = spanning([past, waited ?? past]);
       merged.addLogged(past, draw, extentsOf(files).length > 0);
     });

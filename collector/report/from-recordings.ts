@@ -54,7 +54,7 @@ class RecordingPass {
     private readonly options: RecordedOptions,
   ) {
     this.skimmer = new Skimmer(recording, period);
-    this.steps = judgeAll(recording, options.stuckAfter, period, this.skimmer);
+    this.steps = judgeAll(recording, options, period, this.skimmer);
     this.advance();
   }
 

@@ -34,9 +34,11 @@ const REFILL_MILLIS = 10_000;
 
 const keyOf = ({ id, finding }: Incident): string => (finding.queue ? finding.key : id);
 
-const RANKS = { contended: 0, blocked: 1, orphaned: 2, deadlock: 3 };
+const RANKS = { contended: 0, blocked: 1, failing: 2, orphaned: 3, deadlock: 4 };
 const isNoMilder = (a: Finding, b: Finding): boolean =>
-  (RANKS[a.kind] - RANKS[b.kind] || a.blocked.length - b.blocked.length) >= 0;
+  (Number(!a.expected) - Number(!b.expected) ||
+    RANKS[a.kind] - RANKS[b.kind] ||
+    a.blocked.length - b.blocked.length) >= 0;
 
 /** The same sessions may deadlock again before the next look. A cycle that lasts keeps two of its statements. */
 const isAnotherDeadlock = ({ deadlock }: RecordedIncident, statements: string[]): boolean =>

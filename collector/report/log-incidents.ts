@@ -1,12 +1,13 @@
 /** Puts a logged incident into the terms of a report. */
 import { distinct, groupBy } from '../../agent/collections.js';
 import { shown, type Waiters } from '../activity/waiter-tally.js';
-import type { LoggedIncident, LoggedRoot } from '../logs/logged-incident.js';
+import { RECOVERY } from '../logs/events.js';
+import type { LoggedIncident, LoggedRoot, Member } from '../logs/logged-incident.js';
 import { nameOfProcess, type Outcome } from '../logs/waits.js';
 import { idFrom } from '../telemetry/spans.js';
 import type { ShowQuery } from '../text/redact.js';
 import { capitalised, count, listOf } from '../text/words.js';
-import { LIMITS, type Ending, type PastIncident, type Picture, type Root } from './report.js';
+import { LIMITS, type Ending, type PastIncident, type PastWait, type Picture, type Root } from './report.js';
 
 /** With this many waits behind holders that had queued themselves, and no one holder to blame for most, a queue moves. */
 const TURNS_OF_A_QUEUE = 3;
@@ -77,10 +78,34 @@ function endingOf(incident: LoggedIncident, isQueue: boolean): Ending {
   return { kind: outcomes.size === 1 && outcomes.has('acquired') ? 'released' : 'waiters-left', text };
 }
 
+function pastWaitOf(
+  { pid, application, statement, mode, lock, rows }: Omit<Member, 'waitsFor'>,
+  segment: string,
+): PastWait {
+  const isRow = Boolean(rows) || /^(tuple|transaction|speculative) /.test(lock);
+  return {
+    who: nameOfProcess(pid, segment, application),
+    application,
+    statement,
+    // A lock that the log does not name is taken for a table's, if its statement needs a strong one.
+    subject: isRow
+      ? 'rows'
+      : /^(relation |$)/.test(lock)
+        ? 'table'
+        : lock.startsWith('advisory ')
+          ? 'advisory'
+          : 'other',
+    mode,
+    object: lock,
+    table: /^rows of table (.*)/.exec(rows ?? '')?.[1] ?? null,
+  };
+}
+
 /** `server` is its number among the servers whose logs are read together. */
 export function pastIncidentOf(
   incident: LoggedIncident,
   server: number,
+  isGreenplum: boolean,
   showQuery: ShowQuery,
 ): { past: PastIncident; draw: () => Picture } {
   const { tally, cycle, turns, segment, isRecovery } = incident;
@@ -125,7 +150,20 @@ export function pastIncidentOf(
       .map(([took]) => ({ application: took.application, statement: shown(took.statement, showQuery) })),
     blocked,
     ending: endingOf(incident, isQueue),
+    cause: null,
     prevention: null,
+    waits: {
+      waits: [...incident.examples.values()].map((wait) => ({
+        ...pastWaitOf(wait, segment),
+        hasTimedOut: wait.outcome === 'lock timeout',
+      })),
+      cycle: cycle?.slice(0, LIMITS.roots).map((member) => pastWaitOf(member, segment)),
+      holders: holders.slice(0, LIMITS.roots).flatMap(({ took }) => took?.statement ?? []),
+      conflict: isRecovery
+        ? ([...incident.examples.values()].find(({ pid }) => pid === RECOVERY.pid)?.mode ?? '')
+        : undefined,
+      isGreenplum,
+    },
   };
   const draw = (): Picture =>
     cycle ? cyclePicture(past.roots, cycle.length) : queuePicture(past, waiters, incident.behind);

@@ -17,7 +17,7 @@ import type { ChargedTime } from './charged-time.js';
 import { processRoot } from './log-incidents.js';
 import type { MergedIncidents } from './merged-incidents.js';
 import type { RecordedTime } from './recorded-time.js';
-import { LIMITS, type Root } from './report.js';
+import { LIMITS, type PastWait, type Root } from './report.js';
 import type { Addresses, Server } from './servers.js';
 
 /** Waits for the same thing that are this close belong together. */
@@ -48,6 +48,7 @@ interface Group {
   outcomes: Map<string, number>;
   holders: Map<number | null, Root>;
   victim?: ProbedWait;
+  first: PastWait;
 }
 
 /** What one recording's events need from its looks and from its earlier events. */
@@ -179,6 +180,22 @@ export class ProbedWaits {
       aheadMillis: event.time - wait.until,
       subject,
       victim,
+      first: {
+        who: `pid ${event.pid}`,
+        application: sessionApplicationOf(node),
+        statement: null,
+        subject:
+          subject === 'rows'
+            ? subject
+            : event.type === 'relation'
+              ? 'table'
+              : event.type === 'advisory'
+                ? 'advisory'
+                : 'other',
+        mode: event.mode ?? '',
+        object: subject,
+        table: null,
+      },
       tally: new WaiterTally(),
       outcomes: new Map(),
       holders: new Map(),
@@ -199,7 +216,7 @@ export class ProbedWaits {
   }
 
   private close(key: string, group: Group): void {
-    const { server, aheadMillis, subject, tally, outcomes, holders, victim } = group;
+    const { server, aheadMillis, subject, tally, outcomes, holders, victim, first } = group;
     this.groups.delete(key);
     const { from, until, sessions, sessionMillis } = tally;
     const waits = [...outcomes.values()].reduce((a, b) => a + b, 0);
@@ -231,7 +248,9 @@ export class ProbedWaits {
               kind: outcomes.size === 1 && outcomes.has('granted') ? 'released' : 'waiters-left',
               text: `${listOf(endings, endings.length)}.`,
             },
+        cause: null,
         prevention: null,
+        waits: { waits: [first], holders: [] },
       },
       {
         server,

@@ -33,6 +33,7 @@ export function endingOf({ kind, roots, blocked, suspects }: Finding, after: Lin
   const servers = new Set([...roots, ...blocked].map(({ instance }) => instance.server));
   if (after.instances.some(({ server, failure }) => servers.has(server) && failure !== null))
     return { kind: 'unknown', text: 'The server could not be seen after that.' };
+  if (kind === 'failing') return { kind: 'unknown', text: 'It stopped failing, or was turned off.' };
   if (kind === 'contended') return { kind: 'drained', text: 'The queue drained.' };
   const accused = kind === 'deadlock' ? sessionsOf(roots) : roots.filter((root) => !suspects.includes(root));
   const fates = distinct(accused.map(ownerOf)).map((root) => ({ root, fate: fateOf(root, after) }));

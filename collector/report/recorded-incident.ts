@@ -1,17 +1,17 @@
 import { sessionIdOf } from '../activity/sessions.js';
 import { WaiterTally } from '../activity/waiter-tally.js';
 import { isHeldUp } from '../graph/describe.js';
+import { measuresAsText } from '../text/measures.js';
 import type { ShowQuery } from '../text/redact.js';
 import { count } from '../text/words.js';
-import type { Finding } from '../verdict/verdict.js';
+import type { Criteria, Finding } from '../verdict/verdict.js';
 import type { KnownDeadlock } from './counted-deadlocks.js';
 import type { MergedIncidents } from './merged-incidents.js';
 import { rootsOf } from './recorded-roots.js';
 import { LIMITS, type Ending, type Picture, type Root } from './report.js';
 import type { Addresses, Server } from './servers.js';
 
-export interface RecordedOptions {
-  stuckAfter?: number;
+export interface RecordedOptions extends Criteria {
   showQuery: ShowQuery;
   draw?: (finding: Finding) => Picture;
 }
@@ -82,7 +82,7 @@ export class OpenIncidents {
     const { id, server, openedAt, lastSeenAt, goneAt, tally, deadlock, beganUnseen, ending } = incident;
     const { finding: worst, seenBy } = incident.worst;
     // Its waiters were all charged to another.
-    if (!ending || (tally.sessions === 0 && !deadlock)) return;
+    if (!ending || (tally.sessions === 0 && !deadlock && worst.kind !== 'failing')) return;
     const { showQuery, draw } = this.options;
     const roots = rootsOf(worst, seenBy, showQuery);
     for (const [key, root] of incident.roots) if (!roots.has(key)) roots.set(key, root);
@@ -101,14 +101,16 @@ export class OpenIncidents {
         server: server.name,
         summary: worst.summary + inAll,
         from: Math.min(tally.from, openedAt),
-        until: Math.max(tally.until, openedAt),
+        until: Math.max(tally.until, worst.kind === 'failing' ? lastSeenAt : openedAt),
         sessionMillis: tally.sessionMillis,
         sessions: tally.sessions,
         roots: [...roots.values()].slice(0, LIMITS.roots),
         holding: holding.map(({ application, statement }) => ({ application, statement })),
         blocked: [...tally.waiters(showQuery).values()],
         ending,
-        prevention: worst.prevention,
+        cause: worst.cause,
+        prevention: measuresAsText(worst.prevention, showQuery),
+        ...(worst.expected && { expected: true }),
       },
       {
         server,

@@ -41,6 +41,30 @@ export interface Picture {
   hidden: number;
 }
 
+/** A wait, as a log or a probe tells of it. */
+export interface PastWait {
+  who: string;
+  application: string | null;
+  statement: string | null;
+  subject: 'rows' | 'table' | 'advisory' | 'other';
+  /** Both are empty where they are not known. */
+  mode: string;
+  object: string;
+  /** The name of the table whose rows it wants, without its schema. */
+  table: string | null;
+  hasTimedOut?: boolean;
+}
+
+export interface PastWaits {
+  waits: PastWait[];
+  cycle?: PastWait[];
+  /** The statements with which its holders took the lock. */
+  holders: string[];
+  /** Set if recovery waited: the kind of its conflict. */
+  conflict?: string;
+  isGreenplum?: boolean;
+}
+
 export interface PastIncident extends Stretch {
   id: string;
   kind: Finding['kind'];
@@ -56,7 +80,12 @@ export interface PastIncident extends Stretch {
   /** The costliest first. */
   blocked: Waiters[];
   ending: Ending;
+  cause: string | null;
   prevention: string | null;
+  /** The user has named all its waits as normal. */
+  expected?: true;
+  /** Where no look saw it. It is used up once the incident is known to be listed. */
+  waits?: PastWaits;
   picture?: Picture;
 }
 

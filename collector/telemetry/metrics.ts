@@ -1,8 +1,10 @@
 import { ValueType, type Meter, type MetricOptions, type ObservableGauge } from '@opentelemetry/api';
-import type { Instance } from '../../agent/observation/schema.js';
+import { distinct } from '../../agent/collections.js';
+import type { Instance } from '../../agent/observation/types.js';
 import { addTo } from '../activity/use-table.js';
 import { isHeldUp } from '../graph/describe.js';
 import { namedServerOf, ownerOf } from '../graph/node.js';
+import { NOTICE_KINDS } from '../notices/notices.js';
 import type { Raised } from '../tracker/alerts.js';
 import type { Update } from '../tracker/tracker.js';
 import { linked } from '../verdict/plain.js';
@@ -12,7 +14,7 @@ import type { Attributes } from './spans.js';
 
 /** A backend may sit on its counters for 10 s, and older servers are asked for them only that often. */
 const COUNTER_LAG_MILLIS = 25_000;
-const SERIOUS: Status[] = ['deadlock', 'orphaned', 'stuck', 'contended'];
+const SERIOUS: Status[] = ['deadlock', 'orphaned', 'stuck', 'contended', 'failing'];
 
 interface ServerFigures {
   attributes: Attributes;
@@ -21,6 +23,8 @@ interface ServerFigures {
   /** A kind stays, at zero, once it has been seen. */
   waiters: Map<string, number>;
   blocked: Set<string>;
+  /** The kind of each. */
+  notices: string[];
   longestMillis: number;
   deadlocks: number;
   /** When each deadlock was last seen that the engine's counter may yet count too. */
@@ -48,6 +52,7 @@ export class Metrics {
     const blocked = gauge('blocked_sessions', whole('{session}', 'Sessions that wait in a finding'));
     const waiters = gauge('waiters', whole('{process}', 'Processes that wait'));
     const longest = gauge('wait.longest', { unit: 's', description: 'The longest current wait' });
+    const notices = gauge('notices', whole('{notice}', 'Notices that are not expected'));
     const blindSpots = gauge('blind_spots', whole('{spot}', 'Blind spots that could hide a wait'));
     const deadlocks = meter.createObservableCounter(
       'waitgraph.deadlocks',
@@ -71,12 +76,17 @@ export class Metrics {
           if (!isKnown) continue;
           for (const [kind, count] of figures.waiters)
             result.observe(waiters, count, { ...attributes, 'waitgraph.wait.kind': kind });
+          for (const kind of NOTICE_KINDS)
+            result.observe(notices, figures.notices.filter((each) => each === kind).length, {
+              ...attributes,
+              'waitgraph.notice.kind': kind,
+            });
           result.observe(blocked, figures.blocked.size, attributes);
           result.observe(longest, figures.longestMillis / 1000, attributes);
         }
         if (isFresh) result.observe(blindSpots, this.blindSpots);
       },
-      [up, incidents, blocked, waiters, longest, deadlocks, blindSpots],
+      [up, incidents, blocked, waiters, longest, deadlocks, notices, blindSpots],
     );
   }
 
@@ -85,16 +95,22 @@ export class Metrics {
     this.addedAt = performance.now();
     // After a failover the server has another name, and the old one is dropped.
     this.servers = new Map(namedServers(verdict).map((named) => [named.server, this.carriedOver(named)]));
+    const expected = new Set(
+      verdict.findings.flatMap((finding) => (finding.expected ? finding.blocked : [])).map(({ id }) => id),
+    );
     // A look that falls on a queue's turn must not make its waiters vanish from the graph.
-    for (const { wait, instance } of shownNodes(verdict).filter(isHeldUp)) {
+    for (const { id, wait, instance } of shownNodes(verdict).filter(isHeldUp)) {
       const figures = this.servers.get(namedServerOf(instance));
       if (!figures || !wait) continue;
       addTo(figures.waiters, wait.kind, 1);
-      figures.longestMillis = Math.max(figures.longestMillis, wait.waitedMillis ?? 0);
+      if (!expected.has(id)) figures.longestMillis = Math.max(figures.longestMillis, wait.waitedMillis ?? 0);
     }
-    for (const { roots, blocked, paused } of verdict.findings)
-      for (const node of paused ? [] : [...roots, ...blocked])
+    for (const { roots, blocked, paused, expected: isExpected } of verdict.findings)
+      for (const node of paused || isExpected ? [] : [...roots, ...blocked])
         if (isHeldUp(node)) this.servers.get(namedServerOf(node.instance))?.blocked.add(ownerOf(node).id);
+    for (const { kind, server, nodes } of verdict.notices.filter((notice) => !notice.expected))
+      for (const named of server ? [server] : distinct(nodes.map(({ instance }) => namedServerOf(instance))))
+        this.servers.get(named)?.notices.push(kind);
     this.blindSpots = verdict.blindSpots.filter(({ minor }) => !minor).length;
     this.raised = update.raised;
     this.countDeadlocks(update);
@@ -108,6 +124,7 @@ export class Metrics {
       answers: instance.failure ? 0 : (before?.answers ?? 0) + 1,
       waiters: new Map(Array.from(before?.waiters.keys() ?? ['lock'], (kind) => [kind, 0])),
       blocked: new Set(),
+      notices: [],
       longestMillis: 0,
       deadlocks: before?.deadlocks ?? 0,
       counted: before?.counted ?? new Map<string, number>(),

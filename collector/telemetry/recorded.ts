@@ -3,11 +3,11 @@ import { judgeAll } from '../recording/cursor.js';
 import type { Recording } from '../recording/reader.js';
 import { queryShower } from '../text/redact.js';
 import { linked } from '../verdict/plain.js';
+import type { Criteria } from '../verdict/verdict.js';
 import { SpanBuilder } from './span-builder.js';
 import type { TraceSpan } from './spans.js';
 
-interface SpanOptions {
-  stuckAfter?: number;
+interface SpanOptions extends Criteria {
   keepLiterals?: boolean;
   everyHold?: boolean;
 }
@@ -15,11 +15,11 @@ interface SpanOptions {
 /** The spans of a recording, or of a period of it, as they end. */
 export function* recordedSpans(
   recording: Recording,
-  { stuckAfter, keepLiterals, everyHold }: SpanOptions,
+  { keepLiterals, everyHold, ...criteria }: SpanOptions,
   period?: Stretch,
 ): Generator<TraceSpan> {
   const spans = new SpanBuilder({ showQuery: queryShower(keepLiterals), everyHold });
-  for (const step of judgeAll(recording, stuckAfter, period)) {
+  for (const step of judgeAll(recording, criteria, period)) {
     if ('events' in step) {
       yield* spans.addEvents(step.events);
       continue;

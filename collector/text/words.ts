@@ -13,6 +13,11 @@ export function listOf(items: string[], limit = LISTED): string {
 export const capitalised = (text: string): string =>
   /^(pid|seg)\b|^seg\d/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1);
 
+export function bytesText(bytes: number): string {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${Math.round(bytes / 1024 ** power)} ${['bytes', 'kB', 'MB', 'GB', 'TB'][power]}`;
+}
+
 export function duration(millis: number): string {
   const seconds = Math.floor(millis / 1000);
   const pair = (large: number, largeUnit: string, small: number, smallUnit: string): string =>

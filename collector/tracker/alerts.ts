@@ -28,8 +28,10 @@ export class Alerts {
   next(verdict: Verdict, changes: IncidentChange[]): Alert[] {
     const alerts: Alert[] = [...this.newChanges(verdict), ...this.outages.next(verdict)];
     for (const { event, incident, lostTo } of changes) {
-      if (event !== 'resolved') alerts.push(...(isSerious(incident.finding) ? this.tell(incident) : []));
-      else if (this.told.delete(incident.id)) alerts.push({ event, incident, lostTo });
+      // Once only expected waits are left of it, it is over for whoever was told.
+      if (event !== 'resolved' && !incident.finding.expected)
+        alerts.push(...(isSerious(incident.finding) ? this.tell(incident) : []));
+      else if (this.told.delete(incident.id)) alerts.push({ event: 'resolved', incident, lostTo });
     }
     return alerts;
   }

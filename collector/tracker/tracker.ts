@@ -1,10 +1,11 @@
-import type { Look } from '../../agent/observation/types.js';
+import type { Instance, Look } from '../../agent/observation/types.js';
+import { loadParsers } from '../engines/engines.js';
 import type { Node } from '../graph/node.js';
 import { hungOnTheirPlans, planCausesOf } from '../plans/running.js';
 import { Judge } from '../verdict/judge.js';
 import { plain, type Verdict } from '../verdict/plain.js';
 import { ServerMemory } from '../verdict/server-changes.js';
-import { asPast, withPlans, type LinkedVerdict } from '../verdict/verdict.js';
+import { asPast, withPlans, type Criteria, type LinkedVerdict } from '../verdict/verdict.js';
 import { Alerts, type Alert, type Raised } from './alerts.js';
 import { Incidents, type Incident, type IncidentChange } from './incidents.js';
 
@@ -30,14 +31,17 @@ interface Questions {
   plans(hung: Node[], draft: LinkedVerdict): Promise<void>;
 }
 
-export interface TrackerOptions {
-  stuckAfterMillis?: number;
+export interface TrackerOptions extends Criteria {
   /** The looks come from a recording. */
   past?: boolean;
 }
 
 /** An answer can change the graph and raise new doubts. Those that are left stay guesses. */
 const QUESTION_ROUNDS = 3;
+
+/** Causes and prevention come from statements only where a lock is wanted, or the catalog has something to say. */
+const hasStatementsToRead = ({ locks, dependencies }: Instance): boolean =>
+  dependencies !== undefined || locks.some(({ granted }) => !granted);
 
 /**
  * The one owner of time: of ages, roots, queues, transactions, servers and incidents.
@@ -50,7 +54,7 @@ export class Tracker {
   private judge: Judge;
 
   constructor(private readonly options: TrackerOptions = {}) {
-    this.judge = new Judge(options.stuckAfterMillis, this.servers);
+    this.judge = new Judge(options, this.servers);
   }
 
   /** Whether the last verdict needs more looks to tell a queue that moves from one that does not. */
@@ -60,11 +64,12 @@ export class Tracker {
 
   /** Takes the secrets out of the look itself. No wait is known to have lasted through a gap. */
   next(look: Look, followsGap = false): Update {
-    if (followsGap) this.judge = new Judge(this.options.stuckAfterMillis, this.servers);
+    if (followsGap) this.judge = new Judge(this.options, this.servers);
     return this.conclude(look, this.judge.next(look));
   }
 
   async nextAsking(look: Look, ask: Questions): Promise<Update> {
+    if (look.instances.some(hasStatementsToRead)) await loadParsers();
     for (let round = 0; round < QUESTION_ROUNDS; round++)
       if (!(await ask.blockers(this.judge.doubts(look)))) break;
     const draft = this.judge.next(look);

@@ -39,12 +39,12 @@ export function blindSpotsOf(
     });
   }
   return [...groupBy(spots, ({ what, fix }) => what + fix).values()].map((same) => {
-    const { what, fix, minor } = same[0];
+    const { what, fix, minor, lacks } = same[0];
     const names = same.map(({ instance }) => {
       const part = rulesOf(instance).partName(instance);
       return part === null ? instance.server : same.length > 1 ? part : `${part} (${instance.server})`;
     });
-    return { what: `${listOf(names)}: ${what}`, fix, ...(minor && { minor }) };
+    return { what: `${listOf(names)}: ${what}`, fix, ...(minor && { minor }), ...(lacks && { lacks }) };
   });
 }
 

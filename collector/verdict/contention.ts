@@ -1,8 +1,10 @@
 import { distinct, groupBy, largestGroups, remember, type NonEmpty } from '../../agent/collections.js';
+import { causeOf, preventionOf } from '../advice/prevention.js';
 import { advice } from '../advice/remedies.js';
 import { ruleOf } from '../engines/wait-kinds.js';
 import type { QueueRule } from '../engines/wait-rule.js';
 import { applicationOf, sessionsOf } from '../graph/describe.js';
+import type { FindingGraph } from '../graph/findings.js';
 import { ownerOf, targetsOf, type Node, type Waiting } from '../graph/node.js';
 import {
   arrivalGaps,
@@ -139,7 +141,7 @@ export class QueueMemory {
         contendedAt: isContended ? now : (known?.contendedAt ?? -Infinity),
       });
     }
-    return isContended ? contentionOf(members, holders, waitMillis, this.stuckAfterMillis) : undefined;
+    return isContended ? contentionOf(graph, members, holders, waitMillis, this.stuckAfterMillis) : undefined;
   }
 }
 
@@ -147,6 +149,7 @@ const wasContended = (known: KnownQueue | undefined, now: number): boolean =>
   known !== undefined && now - known.contendedAt < FIRM_MILLIS;
 
 function contentionOf(
+  graph: WaitGraph,
   members: NonEmpty<Member>,
   holders: Node[],
   waitMillis: number,
@@ -158,7 +161,7 @@ function contentionOf(
     Object.assign(node.wait, { waitedMillis: millis, timing: own });
   const blocked = members.map(({ node }) => node);
   const sessions = distinct(blocked.map(ownerOf));
-  const { hint = TAKES_TURNS, remedies } = rule.advise(first, holders);
+  const { hint = TAKES_TURNS, remedies, prevention } = rule.advise(first, holders);
   const queue: Queue = {
     object: name,
     length: sessions.length,
@@ -169,15 +172,19 @@ function contentionOf(
     holding: groupByStatement(holders),
   };
   const isAhead = lastedMillis < CONTENDED_MILLIS && waitMillis >= CONTENDED_MILLIS;
-  return {
+  const shape: FindingGraph = {
     kind: 'contended',
-    key: `contended ${key}`,
-    queue,
     blocked,
     roots: [],
     cycle: [],
     suspects: [],
     behind: new Map(),
+  };
+  const measures = preventionOf(graph, shape);
+  return {
+    ...shape,
+    key: `contended ${key}`,
+    queue,
     summary: summaryOf(queue, rule.noun),
     engineResponse: null,
     hints: [
@@ -185,7 +192,8 @@ function contentionOf(
       ...(isAhead ? [`At the queue's pace, a whole wait takes about ${duration(waitMillis)}.`] : []),
     ],
     remedies: remedies.map(advice),
-    prevention: null,
+    cause: causeOf(shape),
+    prevention: measures.length > 0 || !prevention ? measures : [{ text: prevention }],
     lastedMillis,
     timing,
     stuck: lastedMillis >= stuckAfterMillis,

@@ -1,7 +1,7 @@
 import type { Look } from '../../agent/observation/types.js';
 import { engineResponseTo } from '../advice/engine-response.js';
 import { hintsFor } from '../advice/hints.js';
-import { preventionOf } from '../advice/prevention.js';
+import { causeOf, preventionOf } from '../advice/prevention.js';
 import { remediesFor } from '../advice/remedies.js';
 import { summarise } from '../advice/summary.js';
 import { wantedOn } from '../graph/claims.js';
@@ -176,7 +176,8 @@ export class FindingWriter {
       engineResponse: engineResponseTo(shape, lastedMillis),
       hints: [...(isRetried ? [RETRIED] : []), ...hintsFor(graph, shape)],
       remedies: remediesFor(graph, shape, isRetried),
-      prevention: preventionOf(shape),
+      cause: causeOf(shape),
+      prevention: preventionOf(graph, shape),
       lastedMillis,
       timing,
       stuck: lastedMillis >= this.stuckAfterMillis,
@@ -213,9 +214,9 @@ function youngestWait(cycle: Waiting[]): Age {
 }
 
 /** The most urgent first. */
-const STATUSES: Status[] = ['deadlock', 'orphaned', 'stuck', 'contended', 'waiting'];
+const STATUSES: Status[] = ['deadlock', 'orphaned', 'stuck', 'contended', 'failing', 'waiting', 'ok'];
 
-function worstFirst(a: Finding, b: Finding): number {
+export function worstFirst(a: Finding, b: Finding): number {
   const rank = (finding: Finding): number => STATUSES.indexOf(statusOfFinding(finding));
   return (
     rank(a) - rank(b) ||

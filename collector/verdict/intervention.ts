@@ -5,7 +5,7 @@ import { mayHaveWritten } from '../engines/locks.js';
 import { predicateOf } from '../graph/describe.js';
 import { isProcess, ownerOf, type Node } from '../graph/node.js';
 import { listOf } from '../text/words.js';
-import { isBlocking, type LinkedVerdict } from './verdict.js';
+import { isBlocking, worstOf, type LinkedVerdict } from './verdict.js';
 
 /** What a user should know before acting on a session of their own choice. */
 export interface Assessment {
@@ -48,8 +48,8 @@ const isRunnable = (step: Step): step is RunnableStep =>
   step.action === 'cancel' || step.action === 'terminate' || step.action === 'release';
 
 /** The fix in the headline, or a sentence that says why waitgraph will not run it. Half of a remedy is never run. */
-export function headlineFix({ findings }: LinkedVerdict): Fix | string {
-  const remedy = findings[0]?.remedies[0];
+export function headlineFix(verdict: LinkedVerdict): Fix | string {
+  const remedy = worstOf(verdict)?.remedies[0];
   if (!remedy) return 'There is no fix to apply.';
   const { steps } = remedy;
   if (steps.length === 0) return 'This fix is advice, which waitgraph cannot run.';

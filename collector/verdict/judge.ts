@@ -5,21 +5,32 @@ import { queuedClientsOf } from '../graph/describe.js';
 import { doubtfulWaiters } from '../graph/findings.js';
 import { isProcess, type Node, type Process, type Timing } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
-import { CrowdMemory } from '../notices/crowds.js';
 import { endedDeadlocksIn } from '../notices/ended-deadlocks.js';
 import { recent, type EndedDeadlocks, type ServerChange } from '../notices/notice.js';
-import { noticesOf } from '../notices/notices.js';
+import { NoticeWriter } from '../notices/notices.js';
 import { SecretMask } from '../text/secrets.js';
 import { blindSpotsOf } from './blind-spots.js';
 import { buildGraph } from './build-graph.js';
-import { FindingWriter, waitersIn } from './findings.js';
+import { isExpected, isExpectedWork, type Expectation } from './expectations.js';
+import { FailureMemory } from './failing.js';
+import { FindingWriter, waitersIn, worstFirst } from './findings.js';
 import { ServerMemory } from './server-changes.js';
 import { statusOf } from './status.js';
 import { TransactionMemory } from './transactions.js';
-import { DEFAULT_STUCK_AFTER_MILLIS, type LinkedVerdict } from './verdict.js';
+import {
+  DEFAULT_STUCK_AFTER_MILLIS,
+  isSerious,
+  worstOf,
+  type Criteria,
+  type Finding,
+  type LinkedVerdict,
+} from './verdict.js';
 
 /** One torn read must not make an old wait look new. */
 const WAIT_MEMORY_MILLIS = 10_000;
+
+/** A snapshot waits this long for a worker's next try, or for counters to move. */
+const PATIENCE_MILLIS = 8000;
 
 interface KnownWait {
   id: string;
@@ -41,15 +52,22 @@ export class Judge {
   private readonly findings: FindingWriter;
   private readonly transactions = new TransactionMemory();
   private readonly mask = new SecretMask();
-  private readonly crowds = new CrowdMemory();
+  private readonly failures: FailureMemory;
+  private readonly notices: NoticeWriter;
+  private readonly stuckAfterMillis: number;
+  private readonly expect: Expectation[];
+  private firstAt: number | undefined;
   private recentDeadlocks: EndedDeadlocks[] = [];
   private recentChanges: ServerChange[] = [];
 
   constructor(
-    private readonly stuckAfterMillis = DEFAULT_STUCK_AFTER_MILLIS,
+    { stuckAfter = DEFAULT_STUCK_AFTER_MILLIS, expect = [] }: Criteria = {},
     private readonly servers = new ServerMemory(),
   ) {
-    this.findings = new FindingWriter(stuckAfterMillis);
+    [this.stuckAfterMillis, this.expect] = [stuckAfter, expect];
+    this.findings = new FindingWriter(stuckAfter);
+    this.failures = new FailureMemory(stuckAfter);
+    this.notices = new NoticeWriter((node) => isExpectedWork(expect, node));
   }
 
   /** The waiters in `look` that the server should be asked about before it is judged. */
@@ -64,20 +82,31 @@ export class Judge {
     if (this.previous) this.refineAges(graph, this.previous.takenAt);
     this.transactions.next(graph);
     const waiters = waitersIn(graph);
-    const findings = this.findings.next(graph, waiters, this.previous);
+    addSlowness(graph);
+    const findings = this.failures
+      .next(graph, this.findings.next(graph, waiters, this.previous))
+      .map((finding): Finding =>
+        isExpected(this.expect, finding) ? { ...finding, expected: true, stuck: false } : finding,
+      )
+      .sort(worstFirst);
     const endedDeadlocks = endedDeadlocksIn(graph);
     this.recentDeadlocks = recent([...this.recentDeadlocks, ...endedDeadlocks], look.takenAt);
     const serverChanges = this.servers.next(look);
     this.recentChanges = recent([...this.recentChanges, ...serverChanges], look.takenAt);
-    const { crowds, recentDeadlocks, recentChanges, stuckAfterMillis } = this;
+    const { recentDeadlocks, recentChanges, stuckAfterMillis } = this;
     const notices = this.previous
-      ? noticesOf({ graph, stuckAfterMillis, recentDeadlocks, recentChanges, crowds }, findings)
+      ? this.notices.next({ graph, stuckAfterMillis, recentDeadlocks, recentChanges }, findings)
       : [];
-    this.isInDoubt = this.findings.isInDoubt || (findings.length === 0 && crowds.isInDoubt);
+    const hasPatience = look.takenAt - (this.firstAt ??= look.takenAt) < PATIENCE_MILLIS;
+    this.isInDoubt =
+      this.findings.isInDoubt ||
+      (hasPatience && this.failures.isInDoubt && !findings.some(isSerious)) ||
+      (hasPatience && this.notices.isInDoubt && !worstOf({ findings }));
     const isClient = ({ backend, session }: Node): boolean => Boolean(backend?.database || session);
     const involved = new Set([
       ...waiters.filter((node) => !isClient(node)),
       ...notices.flatMap((notice) => notice.nodes),
+      ...findings.flatMap(({ kind, roots }) => (kind === 'failing' ? roots : [])),
     ]);
     const [nodes, background]: [Node[], Process[]] = [[], []];
     graph.nodes.forEach((node) =>
@@ -105,7 +134,7 @@ export class Judge {
       look.instances.filter((instance) => graph.earlier(instance)).map(({ server }) => server),
     );
     this.previous = look;
-    return { ...facts, ...statusOf(facts) };
+    return { ...facts, ...statusOf(facts, stuckAfterMillis) };
   }
 
   /** It takes the secrets out of the look itself. The graph is built again only once the server has answered a doubt. */
@@ -136,4 +165,12 @@ export class Judge {
     });
     this.recentWaits = this.recentWaits.filter(({ seenAt }) => now - seenAt <= WAIT_MEMORY_MILLIS);
   }
+}
+
+function addSlowness(graph: WaitGraph): void {
+  for (const instance of graph.now.instances.filter(({ dependencies }) => dependencies))
+    for (const node of graph.processesOf(instance)) {
+      const slowness = rulesOf(instance).statements.slownessOf(node);
+      if (slowness) node.slowness = slowness;
+    }
 }

@@ -1,20 +1,57 @@
 import type { Instance } from '../../agent/observation/types.js';
 import { count } from '../text/words.js';
-import type { Finding, Status, LinkedVerdict } from './verdict.js';
+import { silenceAmong } from './silence.js';
+import type { Finding, LinkedVerdict, Status } from './verdict.js';
 
 type Evidence = Pick<
   LinkedVerdict,
-  'findings' | 'notices' | 'blindSpots' | 'waiting' | 'instances' | 'confirmed'
+  'findings' | 'notices' | 'nodes' | 'blindSpots' | 'waiting' | 'instances' | 'confirmed'
 >;
 
 /** It never sounds all clear while something may be hidden. */
-export function statusOf(evidence: Evidence): Pick<LinkedVerdict, 'status' | 'headline'> {
-  const { findings, notices, blindSpots, waiting, instances, confirmed } = evidence;
+export function statusOf(
+  evidence: Evidence,
+  stuckAfterMillis: number,
+): Pick<LinkedVerdict, 'status' | 'headline' | 'isCalm'> {
+  const [findings, notices] = [
+    evidence.findings.filter(({ expected }) => !expected),
+    evidence.notices.filter(({ expected }) => !expected),
+  ];
+  const { status, headline } = verdictOn({ ...evidence, findings, notices });
+  const expected = evidence.findings.length - findings.length;
+  if (status === 'ok') {
+    const more =
+      expected > 0
+        ? `${count(expected, 'expected finding')} ${expected > 1 ? 'are' : 'is'} listed.`
+        : (briefWaits(evidence.waiting) ?? silenceAmong(evidence.nodes, stuckAfterMillis));
+    return { status, headline: [headline, more].filter(Boolean).join(' '), isCalm: false };
+  }
+  const isCalm =
+    status === 'notice' &&
+    notices.every((notice) => notice.isCalm) &&
+    evidence.blindSpots.every(({ minor }) => minor);
+  return {
+    status,
+    headline: isCalm
+      ? `Nothing is blocked${expected > 0 ? ' that is not expected' : ''}. ${headline}`
+      : headline,
+    isCalm,
+  };
+}
+
+const briefWaits = (waiting: number): string | undefined =>
+  waiting > 0
+    ? `${count(waiting, 'process')} ${waiting > 1 ? 'wait' : 'waits'}, for work that is moving.`
+    : undefined;
+
+function verdictOn(evidence: Evidence): Pick<LinkedVerdict, 'status' | 'headline'> {
+  const { findings, notices, blindSpots, instances, confirmed } = evidence;
   const [worst] = findings;
   if (worst) {
     const more = findings.length > 1 ? ` (${count(findings.length - 1, 'more finding')})` : '';
     return { status: statusOfFinding(worst), headline: worst.summary + more };
   }
+
   const serious = blindSpots.filter(({ minor }) => !minor);
   const changing = instances.find(({ phase, source }) => phase && source !== 'none');
   if (instances.every(({ failure }) => failure))
@@ -37,11 +74,7 @@ export function statusOf(evidence: Evidence): Pick<LinkedVerdict, 'status' | 'he
       status: 'unsure',
       headline: `No lasting wait in what can be seen, but see the ${count(serious.length, 'blind spot')}.`,
     };
-  const brief =
-    waiting > 0
-      ? ` ${count(waiting, 'process')} ${waiting > 1 ? 'wait' : 'waits'}, for work that is moving.`
-      : '';
-  return { status: 'ok', headline: `Nothing is stuck.${brief}` };
+  return { status: 'ok', headline: 'Nothing is stuck.' };
 }
 
 /** For a start or a shutdown that nothing was seen to hold up. */
@@ -55,7 +88,12 @@ function phaseOf({ server, phase, backends }: Instance): string {
   return `${server} is ${isStopping ? 'shutting down' : 'starting up'}${work}.`;
 }
 
-export function statusOfFinding({ kind, stuck }: Pick<Finding, 'kind' | 'stuck'>): Status {
-  if (kind === 'deadlock' || kind === 'contended') return kind;
+export function statusOfFinding({
+  kind,
+  stuck,
+  expected,
+}: Pick<Finding, 'kind' | 'stuck' | 'expected'>): Status {
+  if (expected) return 'ok';
+  if (kind === 'deadlock' || kind === 'contended' || kind === 'failing') return kind;
   return !stuck ? 'waiting' : kind === 'orphaned' ? 'orphaned' : 'stuck';
 }

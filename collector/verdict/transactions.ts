@@ -16,6 +16,7 @@ interface Statement {
   /** Counts the statements seen in the transaction, from 0. */
   ordinal: number;
   query: string;
+  isCut: boolean;
   startedAt: number;
 }
 
@@ -46,7 +47,7 @@ export class TransactionMemory {
     const before = this.open;
     this.open = new Map();
     for (const [session, members] of groupBy(graph.processes, ownerOf)) {
-      const { startedAt, transactionStartedAt, queryStartedAt, query } = session.backend;
+      const { startedAt, transactionStartedAt, queryStartedAt, query, isCut } = session.backend;
       if (!query || queryStartedAt === null || transactionStartedAt === null) continue;
       const identity = `${startedAt} ${transactionStartedAt}`;
       const sawItBegin = transactionStartedAt >= (graph.earlier(session.instance)?.clock ?? Infinity);
@@ -56,13 +57,17 @@ export class TransactionMemory {
           ? known
           : { identity, sawItBegin, statements: [], locks: new Map(), lockCount: 0 };
       this.open.set(session.id, transaction);
-      update(transaction, members, query, queryStartedAt);
+      update(transaction, members, { query, startedAt: queryStartedAt, isCut: Boolean(isCut) });
       session.seen = account(graph, transaction, session, members);
     }
   }
 }
 
-function update(transaction: Transaction, members: Node[], query: string, startedAt: number): void {
+function update(
+  transaction: Transaction,
+  members: Node[],
+  { query, startedAt, isCut }: Omit<Statement, 'ordinal'>,
+): void {
   const { statements, locks } = transaction;
   transaction.wasSummarised ||= members.some(({ instance }) => instance.lockSummary);
   const last = statements.at(-1);
@@ -70,7 +75,13 @@ function update(transaction: Transaction, members: Node[], query: string, starte
   const holders = members.filter((member) => locksOf(member).length > 0);
   const lockCount = holders.reduce((sum, member) => sum + locksOf(member).length, 0);
   if (!isNew && lockCount === transaction.lockCount) return;
-  if (isNew) statements.push({ ordinal: (last?.ordinal ?? -1) + 1, query: bounded(query), startedAt });
+  if (isNew)
+    statements.push({
+      ordinal: (last?.ordinal ?? -1) + 1,
+      query: bounded(query),
+      startedAt,
+      isCut: isCut || query.length > STATEMENT_CHARACTERS,
+    });
   const { ordinal } = statements.at(-1)!;
   transaction.lockCount = lockCount;
   const keys = holders.flatMap((member) => locksOf(member).map((lock) => keyOf(member, lock)));
@@ -135,6 +146,7 @@ function account(
       query: statement.query,
       ageMillis: Math.max(0, session.instance.clock - statement.startedAt),
       tookLock: takers.has(statement),
+      ...(statement.isCut && { isCut: true }),
     })),
     lock: origins.includes('marked') ? 'marked' : (origins[0] ?? null),
   };

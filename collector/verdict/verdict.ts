@@ -6,8 +6,17 @@ import { reachable } from '../graph/reduce.js';
 import type { QuerySlices } from '../graph/slices.js';
 import type { EndedDeadlocks, Notice, ServerChange } from '../notices/notice.js';
 import type { PlanMatch } from '../plans/match.js';
+import type { Measure } from '../text/measures.js';
+import type { Expectation } from './expectations.js';
 
 export const DEFAULT_STUCK_AFTER_MILLIS = 5000;
+
+/** What the user counts as trouble. */
+export interface Criteria {
+  /** In milliseconds. */
+  stuckAfter?: number;
+  expect?: Expectation[];
+}
 
 /** The sessions of one application that run one statement, but for its literals. */
 export interface StatementGroup {
@@ -38,7 +47,11 @@ export interface Finding extends FindingGraph {
   /** Likely, but not proven. */
   hints: string[];
   remedies: Remedy[];
-  prevention: string | null;
+  /** Why its statements want what they do, or take so long, where their text does not show that. */
+  cause: string | null;
+  prevention: Measure[];
+  /** The user has named all its waits as normal. It is then never stuck. */
+  expected?: true;
   /** For `contended`, which has no roots. */
   queue?: Queue;
   /** Nobody waits at this instant, but its waiters have come back before. Its nodes are as they last were. */
@@ -54,6 +67,10 @@ export interface Finding extends FindingGraph {
 /** Its first root, or its first waiter. */
 export const headOf = ({ roots, blocked }: Finding): Node => roots[0] ?? blocked[0]!;
 
+/** The one that the headline is about. */
+export const worstOf = ({ findings }: Pick<LinkedVerdict, 'findings'>): Finding | undefined =>
+  findings.find(({ expected }) => !expected);
+
 /** Worth waking someone for. */
 export const isSerious = ({ stuck, kind }: Pick<Finding, 'stuck' | 'kind'>): boolean =>
   stuck || kind === 'deadlock';
@@ -64,6 +81,7 @@ export type Status =
   | 'orphaned'
   | 'stuck'
   | 'contended'
+  | 'failing'
   | 'waiting'
   | 'notice'
   | 'unsure'
@@ -76,6 +94,8 @@ export interface LinkedVerdict {
   status: Status;
   /** The verdict in one sentence. */
   headline: string;
+  /** The status is `notice` only for long work that holds nobody up. */
+  isCalm: boolean;
   takenAt: number;
   instances: Instance[];
   /** False after a single look, which proves nothing. */

@@ -11,7 +11,7 @@ import type { Stacks } from '../stacks/stacks.js';
 import type { TraceSelection } from '../tracing/stream.js';
 import type { Tracker, Update } from '../tracker/tracker.js';
 import { linked } from '../verdict/plain.js';
-import type { LinkedVerdict } from '../verdict/verdict.js';
+import type { Criteria, LinkedVerdict } from '../verdict/verdict.js';
 import { PlanReads } from './plan-reads.js';
 
 /** Long enough for a lost interconnect packet to be sent again, and for any running process to get a core. */
@@ -41,7 +41,7 @@ export class Monitor {
 
   constructor(
     private readonly agents: Agent[],
-    private readonly stuckAfterMillis?: number,
+    private readonly criteria: Criteria = {},
     readonly lookGapMillis = LOOK_GAP_MILLIS,
   ) {}
 
@@ -78,7 +78,7 @@ export class Monitor {
     const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
     // The first look does not wait for the rules to load, since there is time for that before the second.
     const { Tracker } = await import('../tracker/tracker.js');
-    const tracker = (this.tracker ??= new Tracker({ stuckAfterMillis: this.stuckAfterMillis }));
+    const tracker = (this.tracker ??= new Tracker(this.criteria));
     const update = await tracker.nextAsking(look, {
       blockers: (waiters) => this.addBlockers(waiters),
       plans: async (hung, draft) => {

@@ -1,10 +1,10 @@
 import { agentFor } from '../../agent/engines/agents.js';
 import { Hosts } from '../../agent/host/hosts.js';
+import type { Criteria } from '../verdict/verdict.js';
 import { agentPlan, type HostOptions } from './agent-plan.js';
 import { Monitor } from './monitor.js';
 
-export interface MonitorOptions extends HostOptions {
-  stuckAfter?: number;
+export interface MonitorOptions extends HostOptions, Criteria {
   /** No user can set it. It is shorter in tests of hangs that stand still. */
   lookGapMillis?: number;
 }
@@ -18,7 +18,7 @@ export async function openMonitor(
   const hosts = new Hosts(await agentPlan(options));
   const monitor = new Monitor(
     makers.map((make) => make(hosts)),
-    options.stuckAfter,
+    options,
     options.lookGapMillis,
   );
   const close = (): void => {

@@ -7,6 +7,7 @@ const BENCHMARKS = [
   'many-locks',
   'watching-locks',
   'many-sessions',
+  'many-tables',
   'busy-day',
   'cluster',
   'dashboard',

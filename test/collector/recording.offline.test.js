@@ -240,7 +240,9 @@ describe('a damaged file', () => {
     );
     expect(secondsOf(path).slice(-100)).toEqual(range(600, 699));
     const recording = new Recording(path);
-    expect(new Cursor(recording, 0, recording.lookAt(START + 650_000)).verdict.takenAt).toBe(START + 650_000);
+    expect(new Cursor(recording, { stuckAfter: 0 }, recording.lookAt(START + 650_000)).verdict.takenAt).toBe(
+      START + 650_000,
+    );
   });
 
   const withChange = (delta, start = readFileSync(recordLooks(looksOf(['deadlock', 2])))) =>

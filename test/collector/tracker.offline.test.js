@@ -35,7 +35,7 @@ function everythingShownOf(plain) {
 }
 
 test.for(SAMPLES)('the verdicts on $name can be frozen, and survive JSON', ({ name }) => {
-  const tracker = new Tracker({ stuckAfterMillis: 0 });
+  const tracker = new Tracker({ stuckAfter: 0 });
   // Each is frozen before the next look, which therefore cannot change it.
   const updates = readCapture(name).map((look) => frozen(tracker.next(look)));
   for (const update of updates) {
@@ -95,7 +95,7 @@ test('a restart during a gap is noticed, and ends the incident', () => {
 test('a server with an empty name is linked like any other', () => {
   const [look] = readCapture('lock-queue');
   look.instances[0].server = '';
-  const { nodes, instances } = linked(new Tracker({ stuckAfterMillis: 0 }).next(look).verdict);
+  const { nodes, instances } = linked(new Tracker({ stuckAfter: 0 }).next(look).verdict);
   expect(nodes[0].instance).toBe(instances[0]);
 });
 

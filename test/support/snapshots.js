@@ -8,7 +8,7 @@ import { watch, withoutHost } from './servers.js';
 export const STUCK_AFTER_MILLIS = 1500;
 
 function takeSnapshot([first, ...others], stuckAfterMillis) {
-  const judge = new Judge(stuckAfterMillis);
+  const judge = new Judge({ stuckAfter: stuckAfterMillis });
   let verdict = judge.next(first);
   for (const look of others) {
     verdict = judge.next(look);

@@ -107,7 +107,7 @@ describe('Prometheus and Alertmanager', () => {
         targets.map(({ expr }) => expr.replace('$server', '.*')),
       );
       const metricsOfRules = readFileSync(shipped('prometheus-rules.yml'), 'utf8').match(
-        /waitgraph_(?!status)\w+/g,
+        /waitgraph_\w+({\w+="[\w-]+"})?(?=[ [{])/g,
       );
       for (const query of [...queries, ...metricsOfRules]) {
         const series = async () =>

@@ -51,7 +51,7 @@ function eventOf(alert: Alert, time: number, showQuery: ShowQuery): WatchEvent {
     status,
     server,
     ...(lostTo && { serverChange: lostTo.kind }),
-    finding: reportedFinding(finding, verdict),
+    finding: reportedFinding(finding, verdict, showQuery),
     nodes: [...finding.roots, ...finding.blocked]
       .slice(0, NODES_SHOWN)
       .map((node) => reportedNode(node, verdict, showQuery)),

@@ -1,10 +1,12 @@
 import { evidenceOf, fullLabel, predicateOf, waitClause } from '../../collector/graph/describe.js';
 import { ownerOf, type Node, type SeenTransaction } from '../../collector/graph/node.js';
 import { SpanBuilder } from '../../collector/telemetry/span-builder.js';
+import { sentenceOf, sqlOf } from '../../collector/text/measures.js';
 import type { ShowQuery } from '../../collector/text/redact.js';
 import { count, duration } from '../../collector/text/words.js';
-import type { Finding, LinkedVerdict, StatementGroup, Queue } from '../../collector/verdict/verdict.js';
-import { effectOf, hasSeveralServers, placeOf, titleOf } from '../rows/finding-rows.js';
+import type { Finding, LinkedVerdict, Queue, StatementGroup } from '../../collector/verdict/verdict.js';
+import { effectOf, placeOf } from '../rows/advice-rows.js';
+import { hasSeveralServers, titleOf } from '../rows/finding-rows.js';
 import { headline, serversOf } from '../rows/headline.js';
 import { groupText } from '../rows/queue-rows.js';
 import { waitedOf, whoOf } from '../rows/rows.js';
@@ -41,10 +43,10 @@ function bodyOf(verdict: LinkedVerdict, showQuery: ShowQuery): Markup {
   const { findings, blindSpots, takenAt } = verdict;
   const builder = new SpanBuilder({ showQuery });
   const spans = [...builder.next(verdict), ...builder.finish()];
-  const remedies = findings.slice(0, MAX_FINDINGS).map((finding) => remedyOf(finding, verdict));
+  const remedies = findings.slice(0, MAX_FINDINGS).map((finding) => remedyOf(finding, verdict, showQuery));
   const notices = verdict.notices.map(
-    ({ summary, advice }) =>
-      markup`<li>${summary}${advice && markup`<br><span class="faint">${advice}</span>`}</li>`,
+    ({ summary, advice, expected }) =>
+      markup`<li>${expected && 'Expected: '}${summary}${advice && markup`<br><span class="faint">${advice}</span>`}</li>`,
   );
   const spots = blindSpots.map(
     ({ what, fix }) => markup`<li>${what}<br><span class="faint">Fix: ${fix}</span></li>`,
@@ -63,8 +65,8 @@ ${
 }${notices.length > 0 && section('Notices', markup`<ul>${notices}</ul>`)}${spots.length > 0 && section('Blind spots', markup`<ul>${spots}</ul>`)}`;
 }
 
-function remedyOf(finding: Finding, verdict: LinkedVerdict): Markup {
-  const { queue, summary, engineResponse, hints, plan, remedies, prevention } = finding;
+function remedyOf(finding: Finding, verdict: LinkedVerdict, showQuery: ShowQuery): Markup {
+  const { cause, queue, summary, engineResponse, hints, plan, remedies, prevention } = finding;
   const options = remedies.map((remedy, index) => {
     const commands = remedy.commands.map((command) => {
       const place = placeOf(command, hasSeveralServers(verdict));
@@ -73,8 +75,8 @@ function remedyOf(finding: Finding, verdict: LinkedVerdict): Markup {
     return markup`<li>${index > 0 && 'Or: '}${remedy.title}. <span class="faint">${effectOf(remedy)}</span>${commands}</li>`;
   });
   const notes = (text: string | null): Markup | null => (text ? markup`<p>${text}</p>` : null);
-  return markup`<h3>${titleOf(finding)}${verdict.findings.length > 1 && `: ${summary}`}</h3>
-${notes(engineResponse)}${queue && sidesOf(queue)}${plan && planOf(plan)}${hints.map((hint) => notes(`Hint: ${hint}`))}<ul>${options}</ul>${notes(prevention)}\n`;
+  return markup`<h3>${titleOf(finding)}${(verdict.findings.length > 1 || finding.expected) && `: ${summary}`}</h3>
+${notes(engineResponse)}${notes(cause && `Why: ${cause}`)}${queue && sidesOf(queue)}${plan && planOf(plan)}${hints.map((hint) => notes(`Hint: ${hint}`))}<ul>${options}</ul>${prevention.map((measure) => markup`<p>To prevent it: ${sentenceOf(measure)}</p>${measure.sql && markup`<pre>${sqlOf(measure, showQuery).join('\n')}</pre>`}`)}\n`;
 }
 
 function sidesOf({ holding, waiting }: Queue): Markup {

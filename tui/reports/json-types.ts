@@ -9,6 +9,7 @@ export interface Report {
     | 'orphaned'
     | 'stuck'
     | 'contended'
+    | 'failing'
     | 'waiting'
     | 'notice'
     | 'unsure'
@@ -22,7 +23,7 @@ export interface Report {
   /** Worst first. */
   findings: ReportedFinding[];
   /** What is no finding, but is not fine either. `nodes` are ids. */
-  notices: { kind: string; nodes: string[]; summary: string; advice: string | null }[];
+  notices: { kind: string; nodes: string[]; summary: string; advice: string | null; expected?: true }[];
   /** What could not be seen, and how to mend that. */
   blindSpots: { what: string; fix: string }[];
 }
@@ -96,7 +97,7 @@ export interface ReportedWait {
 }
 
 export interface ReportedFinding {
-  /** Such as `deadlock`, `blocked`, `orphaned` or `contended`. */
+  /** Such as `deadlock`, `blocked`, `orphaned`, `contended` or `failing`. */
   kind: string;
   /** Ids of nodes, as are `blocked` and `cycle`. */
   roots: string[];
@@ -105,7 +106,11 @@ export interface ReportedFinding {
   since: string;
   timing: ReportedTiming;
   stuck: boolean;
+  /** A rule of `expect` describes all its waits. It is then never stuck, and does not count for the status. */
+  expected?: true;
   summary: string;
+  /** Why a statement wants this lock, or takes so long, where its text does not show that. */
+  cause: string | null;
   /** Only for `contended`, which has no roots. */
   queue?: ReportedQueue;
   hints: string[];
@@ -118,6 +123,8 @@ export interface ReportedFinding {
   /** All the advice, as text. */
   remedy: string;
   remedies: ReportedRemedy[];
+  /** What to change so that it does not come back. Each line is one change, with any SQL after a colon. */
+  prevention: string | null;
 }
 
 /** A queue that moves but does not drain. */
@@ -173,6 +180,8 @@ export interface WhyReport {
   /** One for each server or segment that has a process with this pid. */
   sessions: {
     summary: string;
+    /** Why its statement takes so long, where the catalog shows that. */
+    cause: string | null;
     node: ReportedNode;
     /** Those that it waits for, each behind the next. It ends at the root, or goes once round a deadlock. */
     chain: ReportedNode[];
@@ -257,4 +266,13 @@ export interface GuardEvent extends Pick<WatchEvent, 'time' | 'id' | 'text' | 's
   reason: string;
   /** The session alone. */
   nodes: ReportedNode[];
+}
+
+/** Describes a waiter, or the session of a notice, that is normal here. `*` stands for any text. */
+export interface ExpectRule {
+  application?: string;
+  user?: string;
+  database?: string;
+  /** Such as `advisory lock 42` or `table public.orders`. */
+  object?: string;
 }

@@ -1,9 +1,11 @@
 import type { Remedy } from '../../collector/advice/remedies.js';
 import { ownerOf, type Node } from '../../collector/graph/node.js';
 import { shownActivity } from '../../collector/graph/processor.js';
+import { measuresAsText } from '../../collector/text/measures.js';
 import { shownCommandLine, type ShowQuery } from '../../collector/text/redact.js';
 import { shownNodes, type Finding, type LinkedVerdict } from '../../collector/verdict/verdict.js';
-import { effectOf, hasSeveralServers, placeOf } from '../rows/finding-rows.js';
+import { effectOf, placeOf } from '../rows/advice-rows.js';
+import { hasSeveralServers } from '../rows/finding-rows.js';
 import { printableJson } from '../rows/printable.js';
 import type { Report, ReportedFinding, ReportedNode, ReportedRemedy } from './json-types.js';
 
@@ -30,12 +32,13 @@ export function reportOf(verdict: LinkedVerdict, showQuery: ShowQuery): Report {
       version: engine?.version ?? null,
     })),
     nodes: shownNodes(verdict).map((node) => reportedNode(node, verdict, showQuery)),
-    findings: verdict.findings.map((finding) => reportedFinding(finding, verdict)),
-    notices: verdict.notices.map(({ kind, nodes, summary, advice }) => ({
+    findings: verdict.findings.map((finding) => reportedFinding(finding, verdict, showQuery)),
+    notices: verdict.notices.map(({ kind, nodes, summary, advice, expected }) => ({
       kind,
       nodes: ids(nodes),
       summary,
       advice,
+      expected,
     })),
     blindSpots: verdict.blindSpots.map(({ what, fix }) => ({ what, fix })),
   };
@@ -104,7 +107,12 @@ function pooledFields(pooled: NonNullable<Node['pooled']>): Partial<ReportedNode
   return { ...client, pooled: { pooler: pooler.server, ...client, pid } };
 }
 
-export function reportedFinding(finding: Finding, verdict: LinkedVerdict): ReportedFinding {
+export function reportedFinding(
+  finding: Finding,
+  verdict: LinkedVerdict,
+  showQuery: ShowQuery,
+): ReportedFinding {
+  const prevention = measuresAsText(finding.prevention, showQuery);
   return {
     kind: finding.kind,
     roots: ids(finding.roots),
@@ -113,22 +121,27 @@ export function reportedFinding(finding: Finding, verdict: LinkedVerdict): Repor
     since: new Date(verdict.takenAt - finding.lastedMillis).toISOString(),
     timing: finding.timing,
     stuck: finding.stuck,
+    expected: finding.expected,
     summary: finding.summary,
+    cause: finding.cause,
     queue: finding.queue && { ...finding.queue, holders: ids(finding.queue.holders) },
     hints: finding.hints,
     plan: finding.plan,
-    remedy: remedyText(finding, hasSeveralServers(verdict)),
+    remedy: remedyText(finding, prevention, hasSeveralServers(verdict)),
     remedies: finding.remedies.map(reportedRemedy),
+    prevention,
   };
 }
 
 export function reportedRemedy(remedy: Remedy): ReportedRemedy {
-  const { title, commands, action, actions, frees, mayFree, loses } = remedy;
+  const commands = remedy.commands.map((command) => ({ ...command, gist: undefined }));
+  const { title, action, actions, frees, mayFree, loses } = remedy;
   return { title, commands, action, actions, frees, mayFree, loses };
 }
 
 function remedyText(
-  { engineResponse, hints, remedies, prevention }: Finding,
+  { engineResponse, hints, remedies }: Finding,
+  prevention: string | null,
   severalServers: boolean,
 ): string {
   const options = remedies.map((remedy, index) => {

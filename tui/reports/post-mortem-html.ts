@@ -52,14 +52,15 @@ function incidentList(report: Report): Markup {
 }
 
 function incidentSection(incident: PastIncident, rank: number, hasTimes: boolean): Markup {
-  const { kind, from, server, summary, roots, holding, blocked, ending, prevention, picture } = incident;
+  const { kind, from, server, summary, roots, holding, blocked, ending, cause, prevention, picture } =
+    incident;
   const holders = holding.map(
     ({ application, statement }) =>
       markup`<p><b>Holding in turn:</b> ${application ?? 'sessions'}</p>${statement && codeBlock(statement)}`,
   );
   return markup`<section id="incident-${rank}"><h2>${rank}. <span class="badge">${kind.toUpperCase()}</span> ${summary}</h2>
-<p class="faint">${[hasTimes && utc(from), server, costOf(incident)].filter(Boolean).join(' · ')} · <a href="#chart">back to the chart</a></p>
-${roots.map(rootOf)}${holders}<p><b>Ending:</b> ${ending.text}</p>${prevention && markup`<p><b>Prevention:</b> ${prevention}</p>`}
+<p class="faint">${[hasTimes && utc(from), server, costOf(incident), incident.expected && 'expected'].filter(Boolean).join(' · ')} · <a href="#chart">back to the chart</a></p>
+${roots.map(rootOf)}${holders}${cause && markup`<p><b>Why:</b> ${cause}</p>`}<p><b>Ending:</b> ${ending.text}</p>${prevention?.split('\n').map((line) => markup`<p><b>Prevention:</b> ${line}</p>`)}
 ${picture && picture.boxes.length > 1 && markup`<h3>Who waited for whom</h3>${graphFigure(picture, `graph-${rank}`)}`}
 ${blocked.length > 0 && markup`<h3>Who waited, and when</h3>${timeline(incident, hasTimes)}`}</section>\n`;
 }

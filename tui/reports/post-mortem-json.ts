@@ -38,7 +38,9 @@ export function postMortemJson(report: Report): string {
       longestSeconds: seconds(waiters.longestMillis),
     })),
     ending: incident.ending,
+    cause: incident.cause,
     prevention: incident.prevention,
+    expected: incident.expected,
   });
   return jsonText({
     format: 1,

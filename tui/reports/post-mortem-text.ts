@@ -52,10 +52,11 @@ export function postMortemText(report: Report): string {
 }
 
 function incidentLines(incident: PastIncident, rank: number, { hasTimes }: Report): string[] {
-  const { kind, from, server, summary, roots, holding, blocked, ending, prevention } = incident;
+  const { kind, from, server, summary, roots, holding, blocked, ending, cause, prevention, expected } =
+    incident;
   const more = blocked.length - GROUPS_SHOWN;
   return [
-    `${rank}. ${kind.toUpperCase()}${hasTimes ? ` at ${localTime(from)}` : ''}${server ? ` on ${server}` : ''}: ${costOf(incident)}`,
+    `${rank}. ${kind.toUpperCase()}${expected ? ', as expected,' : ''}${hasTimes ? ` at ${localTime(from)}` : ''}${server ? ` on ${server}` : ''}: ${costOf(incident)}`,
     `   ${summary}`,
     ...roots.flatMap((root) => [
       labelled(roleOf(root), [root.name, root.state].filter(Boolean).join(' ')),
@@ -72,7 +73,8 @@ function incidentLines(incident: PastIncident, rank: number, { hasTimes }: Repor
         ...(waiters.statement ? [labelled('', `  ${cut(waiters.statement)}`)] : []),
       ]),
     ...(more > 0 ? [labelled('', `and ${count(more, 'more kind')} of waiter`)] : []),
+    ...(cause ? [labelled('Why', cause)] : []),
     labelled('Ending', ending.text),
-    ...(prevention ? [labelled('Prevent', prevention)] : []),
+    ...(prevention?.split('\n').map((line) => labelled('Prevent', line)) ?? []),
   ];
 }

@@ -40,9 +40,11 @@ export function outcomeOf(report: Report): string {
 export const sourcesOf = ({ sources }: Report): string =>
   listOf(sources.map(({ name, format }) => `${name} (${format})`));
 
-export const costOf = ({ sessionMillis, sessions, from, until }: PastIncident): string =>
+export const costOf = ({ kind, sessionMillis, sessions, from, until }: PastIncident): string =>
   sessionMillis === 0
-    ? 'cost not known'
+    ? kind === 'failing'
+      ? `seen for ${lengthOf(until - from)}`
+      : 'cost not known'
     : `${inSessionSeconds(sessionMillis)}, ${count(sessions, 'session')} over ${lengthOf(until - from)}`;
 
 export function whoWaited({ sessions, pids, application }: Waiters): string {

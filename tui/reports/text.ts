@@ -1,4 +1,4 @@
-import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
+import { worstOf, type LinkedVerdict } from '../../collector/verdict/verdict.js';
 import { findingRows, hasSeveralServers } from '../rows/finding-rows.js';
 import { headline, serversOf } from '../rows/headline.js';
 import { noticeRows } from '../rows/notice-rows.js';
@@ -20,7 +20,7 @@ export function textReport(verdict: LinkedVerdict): string {
       { line: [span(plainText(headline(verdict)).trimStart())] },
       { line: [span(`${serversOf(verdict)} · ${new Date(verdict.takenAt).toISOString()}`)] },
     ],
-    ...verdict.findings.map((finding, index) => findingRows(finding, options, index > 0)),
+    ...verdict.findings.map((finding) => findingRows(finding, options, finding !== worstOf(verdict))),
     ...noticeRows(verdict, FOLD),
     ...verdict.queries.map((query) => sliceRows(query, GRID_COLUMNS)),
     verdict.queries.length > 0 ? [{ line: [span(SLICE_LEGEND)] }] : [],

@@ -1,4 +1,4 @@
-import type { Node } from '../../collector/graph/node.js';
+import { ownerOf, type Node } from '../../collector/graph/node.js';
 import type { Stacks } from '../../collector/stacks/stacks.js';
 import { queryShower, type ShowQuery } from '../../collector/text/redact.js';
 import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
@@ -59,10 +59,11 @@ function whyReportOf(
     takenAt: new Date(verdict.takenAt).toISOString(),
     sessions: explanations.map(({ node, summary, chain, waiters, finding, remedy, plan, slices }) => ({
       summary,
+      cause: ownerOf(node).slowness?.cause ?? null,
       node: shown(node),
       chain: chain.map(shown),
       waiters: waiters.map(shown),
-      finding: finding && reportedFinding(finding, verdict),
+      finding: finding && reportedFinding(finding, verdict, showQuery),
       remedy: remedy && reportedRemedy(remedy),
       plan:
         plan &&

@@ -1,10 +1,9 @@
-import type { Remedy } from '../../collector/advice/remedies.js';
-import type { Command } from '../../collector/advice/steps.js';
 import { fullLabel, nameOf, predicateOf, spansServers, waitClause } from '../../collector/graph/describe.js';
 import { isQueuedClient, namedServerOf, ownerOf, type Node } from '../../collector/graph/node.js';
 import { reachable } from '../../collector/graph/reduce.js';
-import { capitalised, count } from '../../collector/text/words.js';
-import type { Finding, LinkedVerdict } from '../../collector/verdict/verdict.js';
+import { count } from '../../collector/text/words.js';
+import { isSerious, type Finding, type LinkedVerdict } from '../../collector/verdict/verdict.js';
+import { causeRows, preventionRows, remedyRows } from './advice-rows.js';
 import { queueRows } from './queue-rows.js';
 import { matches, note, paragraph, statementSpans, timed, waitedOf, whoOf, type Row } from './rows.js';
 import { seenRows } from './seen-rows.js';
@@ -17,7 +16,7 @@ interface TreeOptions {
   /** Whether a pid alone is ambiguous. */
   severalServers: boolean;
   past: boolean;
-  /** Room is short, so only the first root says what took its lock, in one row. */
+  /** Room is short, so only the first root says what took its lock, in one row, and no command is spelt out. */
   brief?: boolean;
 }
 
@@ -35,7 +34,7 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
   const heads = queue ? blocked : roots;
   const [head] = heads;
   if (!head || !heads.some(drawing.isShown)) return [];
-  const tone = finding.stuck || finding.kind === 'deadlock' ? 'bad' : 'warn';
+  const tone = finding.expected ? 'faint' : isSerious(finding) ? 'bad' : 'warn';
   const where = options.severalServers && !spansServers(heads) ? ` on ${head.instance.server}` : '';
   const about = withSummary ? span(`  ${summary}`, 'strong') : span(`  ${engineResponse ?? ''}`, 'warn');
   return [
@@ -43,17 +42,18 @@ export function findingRows(finding: Finding, options: TreeOptions, withSummary:
     ...(engineResponse && withSummary ? [paragraph([span(engineResponse, 'warn')])] : []),
     ...(queue ? queueRows(finding, queue, options) : drawing.rows()),
     ...planRows(finding),
+    ...causeRows(finding.cause),
     ...finding.hints.map((hint) => paragraph([span('Hint ', 'warn'), span(hint)], 5)),
     ...(options.past && remedies.length > 0 ? [note(PAST_REMEDIES)] : []),
-    ...remedies.flatMap((remedy, index) => remedyRows(remedy, index, key, options.severalServers)),
-    ...(prevention ? [{ ...paragraph([span(prevention)]), key: `${key} prevention` }] : []),
+    ...remedies.flatMap((remedy, index) => remedyRows(remedy, index, key, options)),
+    ...preventionRows(prevention, key),
   ];
 }
 
-type Titled = Pick<Finding, 'kind' | 'lastedMillis' | 'timing'>;
+type Titled = Pick<Finding, 'kind' | 'lastedMillis' | 'timing' | 'expected'>;
 
-export const titleOf = ({ kind, lastedMillis, timing }: Titled): string =>
-  `${kind.toUpperCase()}${kind === 'contended' ? ', with waits of' : ' for'} ${timed(lastedMillis, timing)}`;
+export const titleOf = ({ kind, lastedMillis, timing, expected }: Titled): string =>
+  `${kind.toUpperCase()}${kind === 'contended' ? ', with waits of' : ' for'} ${timed(lastedMillis, timing)}${expected ? ', as expected' : ''}`;
 
 function planRows({ plan }: Finding): Row[] {
   if (plan?.mismatch) return [paragraph([span(`The plan is not this query's: ${plan.mismatch}`, 'warn')], 2)];
@@ -65,54 +65,6 @@ function planRows({ plan }: Finding): Row[] {
     ...(avoid ? [paragraph([span('  To avoid it: ', 'good'), span(avoid)], 2)] : []),
   ]);
   return rows.length > 0 ? [{ line: [span('In the plan:', 'faint')] }, ...rows, ...causes] : [];
-}
-
-export function reliefText({ frees, mayFree }: Remedy): string {
-  if (frees === 0) return mayFree > 0 ? `may free ${count(mayFree, 'session')}` : '';
-  return `frees ${count(frees, 'session')}${mayFree > 0 ? `, and perhaps ${mayFree} more` : ''}`;
-}
-
-export function effectOf(remedy: Remedy): string {
-  return [capitalised(reliefText(remedy)), remedy.loses && `Loses ${remedy.loses}`]
-    .filter(Boolean)
-    .map((sentence) => `${sentence}.`)
-    .join(' ');
-}
-
-/** Where and how to run a command, if that is not obvious. */
-export function placeOf(
-  { server, database, shell, superuser, owner, elsewhere }: Command,
-  severalServers: boolean,
-): string {
-  if (shell) return `in a shell on the host of ${server}`;
-  return [
-    superuser && 'as a superuser',
-    owner !== undefined && `as its owner${owner === null ? '' : ` ${owner}`} or a superuser`,
-    database && `in database ${database}`,
-    (severalServers || elsewhere) && `on ${server}`,
-  ]
-    .filter(Boolean)
-    .join(' ');
-}
-
-export function remedyRows(
-  remedy: Remedy,
-  index: number,
-  findingKey: string,
-  severalServers: boolean,
-): Row[] {
-  const label = span(index === 0 ? 'Fix  ' : 'Or   ', 'good');
-  const title = paragraph([label, span(`${remedy.title}. `), span(effectOf(remedy), 'faint')], 5);
-  return [
-    { ...title, key: `${findingKey} fix ${index}` },
-    ...remedy.commands.flatMap((command) => {
-      const place = placeOf(command, severalServers);
-      return [
-        ...(place ? [paragraph([span(`     ${place}:`, 'faint')], 5)] : []),
-        paragraph([span(`     ${command.text}`, 'code')], 5),
-      ];
-    }),
-  ];
 }
 
 class Drawing {

@@ -10,6 +10,7 @@ const TONES: Record<Status, Tone> = {
   stuck: 'bad-badge',
   'no-connection': 'bad-badge',
   contended: 'bad-badge',
+  failing: 'bad-badge',
   notice: 'warn-badge',
   waiting: 'warn-badge',
   unsure: 'warn-badge',
@@ -17,8 +18,8 @@ const TONES: Record<Status, Tone> = {
   ok: 'good-badge',
 };
 
-export const headline = ({ status, headline: sentence }: LinkedVerdict): Line => [
-  span(` ${status.replace('-', ' ').toUpperCase()} `, TONES[status]),
+export const headline = ({ status, headline: sentence, isCalm }: LinkedVerdict): Line => [
+  span(` ${status.replace('-', ' ').toUpperCase()} `, isCalm ? 'good-badge' : TONES[status]),
   span(` ${sentence}`, 'strong'),
 ];
 

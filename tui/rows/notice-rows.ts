@@ -5,7 +5,7 @@ import { span } from './text.js';
 
 /** Each notice, with the first few sessions that it is about. The one in the headline does not repeat its sentence. */
 export function noticeRows({ notices, status }: LinkedVerdict, fold: number, filter = ''): Row[][] {
-  return notices.map(({ kind, nodes, summary, advice }, index) => {
+  return notices.map(({ kind, nodes, summary, advice, expected, isCalm }, index) => {
     const wanted = filter ? nodes.filter((node) => matches(node, filter)) : nodes;
     if (filter && wanted.length === 0) return [];
     const sessions = wanted.slice(0, fold).map((node): Row => ({
@@ -17,7 +17,10 @@ export function noticeRows({ notices, status }: LinkedVerdict, fold: number, fil
       key: `notice ${kind} ${node.id}`,
       node,
     }));
-    const sentence = paragraph([span('Notice ', 'warn'), span(summary)], 2);
+    const sentence = paragraph(
+      [span(expected ? 'Expected ' : 'Notice ', expected || isCalm ? 'faint' : 'warn'), span(summary)],
+      2,
+    );
     const isHeadline = status === 'notice' && index === 0;
     return [
       ...(isHeadline ? [] : [{ ...sentence, key: `notice ${kind} ${index}` }]),

@@ -52,11 +52,19 @@ export function waitedOf({ wait }: Node): string {
   return timed(wait.waitedMillis, wait.timing);
 }
 
-export function blindSpotRows(blindSpots: BlindSpot[]): Row[] {
-  return blindSpots.flatMap(({ what, fix, minor }) => [
-    { ...paragraph([span('Blind spot ', minor ? 'faint' : 'warn'), span(what)], 2), key: what },
-    paragraph([span('  Fix: ', 'faint'), span(fix)], 2),
-  ]);
+/** Most users have this one all the time, so it gets one line. */
+const SQL_ALONE = 'SQL alone hides stopped backends and stalled clients; add --ssh.';
+
+export function blindSpotRows(blindSpots: BlindSpot[], inFull = false): Row[] {
+  return blindSpots.flatMap(({ what, fix, minor, lacks }) => {
+    const label = span('Blind spot ', minor ? 'faint' : 'warn');
+    if (minor && lacks === 'processes' && !inFull)
+      return { line: [label, span(SQL_ALONE, 'faint')], key: what };
+    return [
+      { ...paragraph([label, span(what)], 2), key: what },
+      paragraph([span('  Fix: ', 'faint'), span(fix)], 2),
+    ];
+  });
 }
 
 const TITLES_SHOWN = 20;

@@ -3,7 +3,8 @@ import { ownerOf, type Node } from '../../collector/graph/node.js';
 import { count, listOf } from '../../collector/text/words.js';
 import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { Explanation } from '../../collector/verdict/why.js';
-import { hasSeveralServers, PAST_REMEDIES, remedyRows, titleOf } from './finding-rows.js';
+import { causeRows, preventionRows, remedyRows } from './advice-rows.js';
+import { hasSeveralServers, PAST_REMEDIES, titleOf } from './finding-rows.js';
 import { indentOf, note, paragraph, statementSpans, waitedOf, type Row } from './rows.js';
 import { seenRows } from './seen-rows.js';
 import { span, type Span } from './text.js';
@@ -26,6 +27,7 @@ export function whyRows(
       ...(ownerOf(other) === ownerOf(node) ? [] : statementRows(other)),
     ];
   };
+  const { slowness } = ownerOf(node);
   const skipped = chain.length - LINKS_SHOWN;
   const names = listOf(
     waiters.map((waiter) => fullLabel(waiter) + where(waiter)),
@@ -49,9 +51,11 @@ export function whyRows(
       : chain.flatMap(link)),
     ...(node.backend ? [paragraph([span(behind)])] : []),
     ...(finding ? [paragraph([span(titleOf(finding), 'bad'), span(`  ${finding.summary}`)], 2)] : []),
+    ...causeRows(finding?.cause ?? slowness?.cause),
     ...(finding?.engineResponse ? [paragraph([span(finding.engineResponse, 'warn')])] : []),
     ...(remedy && verdict.past ? [note(PAST_REMEDIES)] : []),
-    ...(finding && remedy ? remedyRows(remedy, 0, finding.key, severalServers) : []),
+    ...(finding && remedy ? remedyRows(remedy, 0, finding.key, { severalServers }) : []),
+    ...preventionRows(finding?.prevention ?? (slowness ? [slowness.measure] : []), finding?.key ?? node.id),
   ];
 }
 

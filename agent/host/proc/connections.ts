@@ -1,6 +1,13 @@
 import { remember } from '../../collections.js';
 import { hostSupportFor } from '../../engines/postgresql/family/drivers.js';
-import type { Backend, BlindSpot, Connection, Instance, LocalProcess } from '../../observation/types.js';
+import type {
+  Backend,
+  BlindSpot,
+  Connection,
+  Instance,
+  LocalProcess,
+  ProcessFacts,
+} from '../../observation/types.js';
 import { awaitedSockets, marked, type AwaitedSockets } from './awaited-sockets.js';
 import { openFiles, type ProcessStat } from './process.js';
 import { localProcess, ownersOf, type Outgoing, type SocketTables } from './socket-ends.js';
@@ -10,6 +17,9 @@ const NO_UNIX_PEERS: BlindSpot = {
   fix: 'install ss, from the package iproute2',
   minor: true,
 };
+
+/** Each check walks the kernel's table of sockets. */
+const LOSS_LIFETIME_MILLIS = 5000;
 
 const isReplicationClient = ({ type }: Backend): boolean =>
   /^(walreceiver|logical replication .*worker)$/.test(type ?? '');
@@ -40,6 +50,7 @@ function socketsOf(backend: Backend, instance: Instance): AwaitedSockets {
 export class ConnectionFinder {
   private outgoing = new Map<string, Outgoing | null>();
   private clientLinks = new Map<string, string | undefined>();
+  private losses = { readAt: -Infinity, byBackend: new Map<string, ProcessFacts['clientLoss']>() };
   private owners = new Map<string, ProcessStat | undefined>();
 
   /** Fills in `connections` for all backends, and `client` for those that `clientsWanted` then picks. */
@@ -63,11 +74,15 @@ export class ConnectionFinder {
       }
     }
     const clientLinks: typeof this.clientLinks = new Map();
+    if (performance.now() - this.losses.readAt > LOSS_LIFETIME_MILLIS)
+      this.losses = { readAt: performance.now(), byBackend: new Map() };
     for (const backend of clientsWanted()) {
       const { pid, startedAt, process } = backend;
       const key = `${pid} ${startedAt}`;
       const link = this.clientLinks.has(key) ? this.clientLinks.get(key) : await tables.clientLink(backend);
       clientLinks.set(key, link);
+      const clientLoss = remember(this.losses.byBackend, key, () => tables.clientLoss(backend));
+      if (clientLoss && process) process.clientLoss = clientLoss;
       if (link && process) wanted.push({ link, found: (owner) => (process.client = owner) });
     }
 

@@ -1,5 +1,5 @@
 import { groupBy, remember } from '../../collections.js';
-import { isStopped, type Backend, type LocalProcess } from '../../observation/types.js';
+import { isStopped, type Backend, type LocalProcess, type ProcessFacts } from '../../observation/types.js';
 import { allProcesses, openFiles, readStat, type ProcessStat } from './process.js';
 import { TCP_TABLES, tcpSockets, unixPeers, unixSockets, type TcpSocket } from './sockets.js';
 
@@ -65,6 +65,13 @@ export class SocketTables {
     }
     const accepted = [...openFiles(pid).values()].find((link) => this.unixTable().get(link));
     return accepted && (await this.unixPeers()).get(accepted);
+  }
+
+  clientLoss({ client }: Backend): ProcessFacts['clientLoss'] {
+    const port = Number(client?.split(':').at(-1));
+    return port
+      ? this.findTcp(`${this.port} ${port}`, (socket) => farEnd(socket) === client)?.loss
+      : undefined;
   }
 
   /** By its link, or by its two ports. */

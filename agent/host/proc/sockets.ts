@@ -1,5 +1,6 @@
 import { SocketAddress } from 'node:net';
 import { promisify } from 'node:util';
+import type { ProcessFacts } from '../../observation/types.js';
 import { groupsOfEach, hasAtLeast } from '../../patterns.js';
 import { readProc } from './process.js';
 
@@ -14,12 +15,17 @@ export interface TcpSocket {
   unreadBytes: number;
   /** Data was sent again for lack of an acknowledgement, which a merely full receiver never causes. */
   retransmitting: boolean;
+  /** The far end has closed the connection, or has left a keep-alive or several tries unanswered. */
+  loss: ProcessFacts['clientLoss'];
 }
 
 const SS_TIMEOUT_MILLIS = 1000;
 const SS_MAX_BYTES = 1 << 26;
+const STATE_CLOSE_WAIT = '08';
 const STATE_LISTEN = '0A';
 const TIMER_RETRANSMIT = '01';
+/** These take more than a second, which a busy network does not cause. */
+const LOST_AFTER_RETRANSMITS = 3;
 
 /** Reading either walks the kernel's whole hash table, however few sockets there are. */
 export const TCP_TABLES = ['tcp', 'tcp6'];
@@ -30,7 +36,7 @@ export function tcpSockets(pid: number | 'self', tables = TCP_TABLES): TcpSocket
   return lines.flatMap((line) => {
     const fields: (string | undefined)[] = line.trim().split(/:?\s+|:/);
     if (!hasAtLeast(14, fields)) return [];
-    const [, address, localPort, remote, remotePort, state, , unread, timer, , retransmits, , , inode] =
+    const [, address, localPort, remote, remotePort, state, , unread, timer, , retransmits, , probes, inode] =
       fields;
     return {
       link: `socket:[${inode}]`,
@@ -41,6 +47,12 @@ export function tcpSockets(pid: number | 'self', tables = TCP_TABLES): TcpSocket
       listening: state === STATE_LISTEN,
       unreadBytes: parseInt(unread, 16),
       retransmitting: timer === TIMER_RETRANSMIT && parseInt(retransmits, 16) > 0,
+      loss:
+        state === STATE_CLOSE_WAIT
+          ? 'closed'
+          : Number(probes) > 0 || parseInt(retransmits, 16) >= LOST_AFTER_RETRANSMITS
+            ? 'silent'
+            : undefined,
     };
   });
 }

@@ -21,7 +21,7 @@ export const firstClauses = (nodes: Node[]): string =>
 export const EITHER_END_OF_A_MOTION: Omit<WaitRule, 'find'> = {
   endsOn: 'progress',
   seenBy: ['global detector'],
-  prevention: ({ roots }) => (sessionsOf(roots).length > 1 ? null : AVOID_MOTION_DEADLOCK),
+  preventDeadlock: ({ roots }) => (sessionsOf(roots).length > 1 ? [] : [{ text: AVOID_MOTION_DEADLOCK }]),
   describeDeadlock({ cycle }, session) {
     const crossed = cycle
       .filter(({ wait }) => wait.kind === 'motion-receive' && wait.detail)

@@ -8,6 +8,7 @@ import { mirrorOf } from './mirrors.js';
 import { joinSessions, segmentName } from './sessions.js';
 import { querySlices } from './slices.js';
 import { GREENPLUM_STACKS } from './stack-slices.js';
+import { GREENPLUM_STATEMENT_LOCKS } from './statement-locks.js';
 import { keeperOf } from './transactions.js';
 
 const NEWEST = { greenplum: 7, greenplumBase: 12, cloudberryBase: 16 };
@@ -38,6 +39,7 @@ export const GREENPLUM: PostgresRules = {
   otherLockTypes: ['resource queue'],
   sessionSharesLocks: true,
   mirror: { noun: 'mirror', of: mirrorOf },
+  statementLocks: GREENPLUM_STATEMENT_LOCKS,
   prune: dropCursorWaits,
   queries: querySlices,
 

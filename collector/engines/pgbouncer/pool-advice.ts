@@ -19,7 +19,7 @@ export function timeoutHint({ instance }: Node): string {
 }
 
 /** What the clients do with their turn is what sets the pool's pace. */
-function causeOf(holders: Process[]): string {
+function paceOf(holders: Process[]): string {
   if (holders.length === 0)
     return "Add the pool's server to waitgraph's command line, to see what its sessions do with their turns";
   if (mostOf(holders, ({ backend }) => backend.state === 'idle'))
@@ -40,7 +40,7 @@ export const POOL_QUEUE: QueueRule = {
     const resting = holders.filter(
       (node) => isIdle(node.backend) && (ageOf(node, node.backend.stateChangedAt) ?? 0) >= FIRM_MILLIS,
     );
-    const remedies = [causeOf(holders), raiseLimit(waiter) ?? []].flat();
+    const remedies = [paceOf(holders), raiseLimit(waiter) ?? []].flat();
     if (resting.length === 0) return { remedies };
     return {
       hint: `${resting.length} of its ${holders.length} server connections have idled for ${duration(FIRM_MILLIS)} or more, so the rest do all the work.`,

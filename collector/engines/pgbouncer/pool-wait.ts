@@ -149,8 +149,11 @@ export const POOL: WaitRule = {
   endsOn: 'commit',
   seenBy: [],
   through: 'a pooler',
-  prevention: () =>
-    'To avoid it, point dblink and foreign servers at the server itself, or at a pool that their callers do not use',
+  preventDeadlock: () => [
+    {
+      text: 'To avoid it, point dblink and foreign servers at the server itself, or at a pool that their callers do not use',
+    },
+  ],
   queue: POOL_QUEUE,
   hint: timeoutHint,
   moreRoom: raiseLimit,

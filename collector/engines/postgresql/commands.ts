@@ -1,7 +1,9 @@
 import { SIGNAL_FUNCTIONS } from '../../../agent/engines/postgresql/sql/signal.js';
 import { isClientSession, type Process } from '../../graph/node.js';
+import { listOf } from '../../text/words.js';
 import type { CommandRules, SignalEffect } from '../engine-rules.js';
 import { preconditionOf } from './preconditions.js';
+import { quoteLiteral } from './sql/identifiers.js';
 import { buildsIndexConcurrently, preventsWraparound } from './statements.js';
 
 const CALLS_SPELLED_OUT = 3;
@@ -48,7 +50,8 @@ export const COMMAND_RULES: CommandRules = {
     const isProtected = targets.some(
       ({ session: { backend } }) => backend.superuser ?? backend.type === 'autovacuum worker',
     );
-    return { database: null, ...(isProtected && { superuser: true }), text };
+    const gist = `${SIGNAL_FUNCTIONS[action]}(${listOf(targets.map(({ session }) => String(session.backend.pid)))})`;
+    return { database: null, ...(isProtected && { superuser: true }), text, gist };
   },
   rollBack: ({ database, owner, gid }) => ({
     database,
@@ -59,16 +62,3 @@ export const COMMAND_RULES: CommandRules = {
     'its changes; if its transaction manager decided to commit, use COMMIT PREPARED instead, as the same role',
   preparedAdvice: () => null,
 };
-
-/** Whatever a terminal or a report would alter is escaped, so that the literal survives being shown and pasted. */
-export function quoteLiteral(text: string): string {
-  const fragile = /[\\\p{C}\p{Zl}\p{Zp}]|(?<= ) |[^\S ]/gu;
-  const quoted = text.replaceAll("'", "''");
-  const escaped = quoted.replace(fragile, (character) => {
-    const code = character.codePointAt(0)!;
-    return code > 0xffff
-      ? `\\U${code.toString(16).padStart(8, '0')}`
-      : `\\u${code.toString(16).padStart(4, '0')}`;
-  });
-  return escaped === quoted ? `'${quoted}'` : `E'${escaped}'`;
-}

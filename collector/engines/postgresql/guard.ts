@@ -11,9 +11,9 @@ import { eventName } from '../../graph/lasting.js';
 import { isFrozen, isGroup, targetsOf, type Node, type Process } from '../../graph/node.js';
 import { reachable } from '../../graph/reduce.js';
 import type { GuardSupport, Recheck } from '../engine-rules.js';
-import { quoteLiteral } from './commands.js';
 import { LOCK_RULES } from './locks.js';
 import { timestamp } from './preconditions.js';
+import { quoteLiteral } from './sql/identifiers.js';
 
 // These patterns read the same to JavaScript and to the server.
 const COMMENTS = String.raw`(\s|;|--[^\n]*\n|/\*([^*]|\*(?!/))*\*/)*`;

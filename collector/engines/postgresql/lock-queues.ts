@@ -6,7 +6,7 @@ import { isLockWaiter, mostOf } from '../../graph/queues.js';
 import { tableOfRow } from './locks.js';
 
 /** By the type of the lock, but for rows and NOTIFY. */
-const ADVICE: Record<string, string> = {
+export const TURN_ADVICE: Record<string, string> = {
   rows: 'Writers of one row take turns, so spread the writes over more rows, or batch them',
   relation:
     'These statements take conflicting locks on it, so run fewer of them at once, or use a weaker lock',
@@ -15,10 +15,10 @@ const ADVICE: Record<string, string> = {
     'Transactions that have sent a NOTIFY commit one at a time, so send fewer, or send them from one session',
   advisory: 'Its users take turns, so use a narrower key, or try for it with pg_try_advisory_lock',
 };
-const TAKE_TURNS = 'These statements take turns on it, so run fewer of them at once';
+export const TAKE_TURNS = 'These statements take turns on it, so run fewer of them at once';
 
 /** What the holders do with their turn is what sets the queue's pace. */
-function causeOf(holders: Node[], kind: string | undefined): string {
+function paceOf(holders: Node[], kind: string | undefined): string {
   if (kind === 'notify' || mostOf(holders, isCommitting))
     return 'Speed up commits, since each turn lasts as long as one. Look at the disk, commit_delay and any synchronous standby';
   if (mostOf(holders, ({ backend }) => backend !== undefined && isIdle(backend)))
@@ -31,9 +31,9 @@ function causeOf(holders: Node[], kind: string | undefined): string {
 const isCommitting = ({ backend }: Node): boolean =>
   /^(SyncRep|WAL(Write|Sync)|CommitDelay)$/i.test(backend?.waitEvent?.name ?? '');
 
-export function queueAdvice(waiter: Node, holders: Node[]): string[] {
+export function queueAdvice(waiter: Node, holders: Node[]): { remedies: string[]; prevention: string } {
   const lock = wantedLock(waiter);
   const isNotify = lock && lockObjectOf(lock).kind === 'notify';
   const kind = isNotify ? 'notify' : tableOfRow(waiter) ? 'rows' : lock?.type;
-  return [causeOf(holders, kind), ADVICE[kind ?? ''] ?? TAKE_TURNS];
+  return { remedies: [paceOf(holders, kind)], prevention: TURN_ADVICE[kind ?? ''] ?? TAKE_TURNS };
 }

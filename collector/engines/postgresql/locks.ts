@@ -1,7 +1,7 @@
 import { lockObjectOf, type LockObject } from '../../../agent/engines/postgresql/sql/lock-object.js';
-import type { Lock } from '../../../agent/observation/schema.js';
+import type { Dependency, Lock } from '../../../agent/observation/types.js';
 import { hasUnreadLocks, lockGroupsOf, locksOf, wantedLock } from '../../graph/claims.js';
-import { ownerOf, type Node } from '../../graph/node.js';
+import { ownerOf, targetsOf, type Node } from '../../graph/node.js';
 import type { LockKind, LockRules } from '../engine-rules.js';
 import { conflicts, LOCK_MODES } from './lock-modes.js';
 
@@ -14,6 +14,9 @@ const KINDS = new Map<string, LockKind>([
 
 export const isOwnIdentity = ({ type }: Lock): boolean =>
   /^(virtualxid|transactionid|distributed xid)$/.test(type);
+
+export const stopsWork = ({ type, mode }: Pick<Lock, 'type' | 'mode'>): boolean =>
+  type === 'relation' && conflicts(mode, 'RowExclusiveLock');
 
 const isForRows = ({ mode }: Pick<Lock, 'mode'>): boolean => /^Row(Exclusive|Share)Lock$/.test(mode);
 
@@ -34,12 +37,20 @@ export function tableOfRow(waiter: Node): Lock | undefined {
   // The table may be among those that a summary only counts.
   if (lockGroupsOf(waiter).some(isForRows)) return undefined;
   if (tables.length < 2) return tables[0]?.lock;
-  // Its transaction has written to several, so the one that its statement names first is the best guess.
+  // Its transaction has written to several. Of those that its blocker has too, the one that it names first is the best guess.
+  const ofBlockers = new Set(
+    targetsOf(waiter)
+      .flatMap(locksOf)
+      .filter(isForRows)
+      .map(({ tag }) => tag),
+  );
+  const shared = tables.filter(({ lock }) => ofBlockers.has(lock.tag));
+  const possible = shared.length > 0 ? shared : tables;
   const statement = (ownerOf(waiter).backend?.query ?? '').toLowerCase().split(/[^\p{L}\p{N}_$]+/u);
   const place = ({ object: { relation } }: { object: LockObject }): number =>
     relation ? statement.indexOf(relation.nameInSchema.replaceAll('"', '').toLowerCase()) : -1;
-  const named = tables.filter((table) => place(table) >= 0).sort((a, b) => place(a) - place(b));
-  return (named[0] ?? tables[0])?.lock;
+  const named = possible.filter((table) => place(table) >= 0).sort((a, b) => place(a) - place(b));
+  return (named[0] ?? possible[0])?.lock;
 }
 
 export const LOCK_RULES: LockRules = {
@@ -47,6 +58,7 @@ export const LOCK_RULES: LockRules = {
   conflicts,
   kindOf: ({ type }) => KINDS.get(type) ?? 'other',
   isOwnIdentity,
+  stopsWork,
   // A cluster's coordinator or a session that writes through postgres_fdw may have no transaction id, but it has the table's lock.
   mayHaveWritten: (session) =>
     session.backend.hasTransactionId ||
@@ -59,7 +71,7 @@ export const LOCK_RULES: LockRules = {
   subjectOf(waiter) {
     const [lock, table] = [wantedLock(waiter), tableOfRow(waiter)];
     return table
-      ? { kind: 'rows', name: `rows of ${table.object}` }
+      ? { kind: 'rows', name: `rows of ${table.object}`, table: table.object }
       : lock && { kind: 'object', name: lock.object };
   },
   // A row's lock is in no list, so the lock on its table stands for it.
@@ -68,3 +80,14 @@ export const LOCK_RULES: LockRules = {
     return locksOf(holder).filter((lock) => isForRows(lock) && lock.object === table?.object);
   },
 };
+
+/** Those that are known in its database. */
+export function dependenciesAround(node: Node): Dependency[] {
+  const { dependencies = [] } = node.instance;
+  const lock =
+    dependencies.length > 0
+      ? locksOf(node).find((each) => each.type === 'relation' && lockObjectOf(each).ids.database)
+      : undefined;
+  const database = lock && lockObjectOf(lock).ids.database;
+  return dependencies.filter((each) => each.database === database);
+}

@@ -1,12 +1,14 @@
-import type { Instance } from '../../../agent/observation/schema.js';
-import type { Engine } from '../../../agent/observation/types.js';
+import type { Engine, Instance } from '../../../agent/observation/types.js';
 import type { Node } from '../../graph/node.js';
 import { WaitGraph } from '../../graph/wait-graph.js';
 import type { EngineRules } from '../engine-rules.js';
+import { backgroundWorkOf } from './background-work.js';
 import { COMMAND_RULES } from './commands.js';
 import { DETECTOR_RULES } from './detectors.js';
 import { GUARD_SUPPORT } from './guard.js';
 import { LOCK_RULES } from './locks.js';
+import type { StatementLocks } from './prevention/lock-waits.js';
+import { preventRoot } from './prevention/roots.js';
 import { STATEMENT_RULES } from './statements.js';
 import { WORDS } from './words.js';
 
@@ -21,6 +23,7 @@ export interface PostgresRules extends EngineRules {
   reportsAllWaits(node: Node): boolean;
   /** The types of locks that are another kind of wait than `lock`. */
   otherLockTypes: string[];
+  statementLocks: StatementLocks;
   /** Whether the processes of a session that spans instances never wait for each other's locks. */
   sessionSharesLocks: boolean;
   /** Where each instance has one standby that the engine manages: what it is called, and its node. */
@@ -47,6 +50,11 @@ export const POSTGRESQL: PostgresRules = {
   prune: () => undefined,
   queries: () => [],
 
+  backgroundWork: backgroundWorkOf,
+  statementLocks: { hasSafeForms: true, writesInTurn: () => undefined },
+  preventRoot(root, finding) {
+    return preventRoot(this.statementLocks, root, finding);
+  },
   locks: LOCK_RULES,
   statements: STATEMENT_RULES,
   commands: COMMAND_RULES,

@@ -1,8 +1,10 @@
 import { lockObjectOf } from '../../../agent/engines/postgresql/sql/lock-object.js';
-import type { Lock } from '../../../agent/observation/schema.js';
+import type { Lock } from '../../../agent/observation/types.js';
 import type { Node, Process } from '../../graph/node.js';
 import { redactLiterals } from '../../text/redact.js';
 import type { StatementRules } from '../engine-rules.js';
+import { loadParser } from './sql/parser.js';
+import { slownessOf } from './unindexed-keys.js';
 
 const HEAD_CHARACTERS = 2048;
 
@@ -69,4 +71,6 @@ export const STATEMENT_RULES: StatementRules = {
   asksForAdvisoryLock: (query) => /advisory\w*_lock/i.test(query),
   rollsBack: (query) => /^\s*(rollback|abort)\b/i.test(query),
   couldTake,
+  loadParser,
+  slownessOf,
 };

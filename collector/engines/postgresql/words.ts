@@ -1,6 +1,6 @@
 import { distinct } from '../../../agent/collections.js';
 import { lockObjectOf } from '../../../agent/engines/postgresql/sql/lock-object.js';
-import { describeGroup } from '../../../agent/observation/types.js';
+import { describeGroup, type HorizonHolder } from '../../../agent/observation/types.js';
 import { hasUnreadLocks, lockGroupsOf, locksHeldBy } from '../../graph/claims.js';
 import type { Node } from '../../graph/node.js';
 import { listOf } from '../../text/words.js';
@@ -8,6 +8,7 @@ import type { Words } from '../engine-rules.js';
 import { LOCK_MODES } from './lock-modes.js';
 import { queueAdvice } from './lock-queues.js';
 import { isOwnIdentity } from './locks.js';
+import { quoteLiteral } from './sql/identifiers.js';
 
 /** What some wait events mean, to follow "is". The first that matches counts. */
 const ACTIVITIES: [RegExp, string][] = [
@@ -108,6 +109,18 @@ function holdingsOf(node: Node): string | undefined {
       : undefined;
 }
 
+function horizonAdvice({ kind, slot, pid }: HorizonHolder, node: Node): string {
+  const then = 'Then vacuum the table.';
+  if (kind === 'prepared') return `Have its owner or a superuser commit it or roll it back. ${then}`;
+  if (kind === 'session' || node.instance.isStandby)
+    return `End that transaction. ${then} ${node.activity === 'idle in transaction' ? 'idle_in_transaction_session_timeout sets a limit.' : 'Long reports do less harm on a standby without feedback.'}`;
+  if (kind === 'feedback')
+    return `End the oldest transaction on that standby; name the standby too, to see which it is. ${then} With hot_standby_feedback = off, it would cancel such a query instead.`;
+  return pid === null
+    ? `Bring its consumer back, or if that is gone for good, run SELECT pg_drop_replication_slot(${quoteLiteral(slot ?? '')}); ${then}`
+    : `Find out why its consumer does not confirm what it is sent. ${then}`;
+}
+
 export const WORDS: Words = {
   activityIn: (event) => ACTIVITIES.find(([pattern]) => pattern.test(event))?.[1],
   crowdIn(event) {
@@ -115,6 +128,7 @@ export const WORDS: Words = {
     return found && { meaning: found[1], advice: found[2] };
   },
   queueAdvice,
+  horizonAdvice,
   holdingsOf,
   noticeAdvice: {
     'idle-transaction':

@@ -3,7 +3,7 @@ import { fullLabel } from '../../../collector/graph/describe.js';
 import type { Node } from '../../../collector/graph/node.js';
 import { capitalised } from '../../../collector/text/words.js';
 import type { Assessment, Fix } from '../../../collector/verdict/intervention.js';
-import { effectOf } from '../../rows/finding-rows.js';
+import { effectOf } from '../../rows/advice-rows.js';
 import { BLANK, moreRows, paragraph, statementSpans, whoOf, type Row } from '../../rows/rows.js';
 import { span } from '../../rows/text.js';
 import { RowList, type Room } from './row-list.js';

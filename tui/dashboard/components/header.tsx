@@ -1,7 +1,8 @@
 import { useMemo, type ReactElement } from 'react';
 import { ownerOf } from '../../../collector/graph/node.js';
-import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
-import { hasSeveralServers, reliefText } from '../../rows/finding-rows.js';
+import { worstOf, type LinkedVerdict } from '../../../collector/verdict/verdict.js';
+import { reliefText } from '../../rows/advice-rows.js';
+import { hasSeveralServers } from '../../rows/finding-rows.js';
 import { headline } from '../../rows/headline.js';
 import { fit, plainText, span, widthOf, wrap, type Line } from '../../rows/text.js';
 import type { Shown } from '../shown.js';
@@ -25,7 +26,7 @@ export function Header({ shown, columns }: { shown: Shown; columns: number }): R
 
 /** The cheapest way out of the worst finding stays in sight, whatever the view. */
 function headerLines(verdict: LinkedVerdict, columns: number): Line[] {
-  const { roots = [], remedies: [remedy] = [] } = verdict.findings[0] ?? {};
+  const { roots = [], remedies: [remedy] = [] } = worstOf(verdict) ?? {};
   const pids = new Set(
     [...roots, ...roots.map(ownerOf), ...(remedy?.steps.map(({ target }) => target) ?? [])].map(
       ({ backend, program }) => (backend ?? program)?.pid,

@@ -1,6 +1,6 @@
 import type { ReactElement } from 'react';
 import { fullLabel, predicateOf } from '../../../collector/graph/describe.js';
-import type { LinkedVerdict } from '../../../collector/verdict/verdict.js';
+import { worstOf, type LinkedVerdict } from '../../../collector/verdict/verdict.js';
 import { findingRows, hasSeveralServers } from '../../rows/finding-rows.js';
 import { noticeRows } from '../../rows/notice-rows.js';
 import { blindSpotRows, joined, matches, paragraph, titleRows, type Row } from '../../rows/rows.js';
@@ -27,7 +27,7 @@ export const WAITS_VIEW: View<Folding> = {
   initialState: { expanded: false },
   handleKey: ({ expanded }, key, selected) =>
     key === 'e' || (key === 'enter' && !selected?.node) ? { expanded: !expanded } : undefined,
-  keyHelp: [['e', "expand or fold long queues, and blockers' statements"]],
+  keyHelp: [['e', "expand or fold long queues, blockers' statements and commands"]],
 };
 
 /** The cause comes first: the chart gets only what room is left. */
@@ -50,11 +50,11 @@ function waitsRows(input: ViewInput<Folding>): Row[] {
   return joined([
     ...findings
       .slice(0, MAX_ITEMS)
-      .map((finding) => findingRows(finding, options, finding !== verdict.findings[0])),
+      .map((finding) => findingRows(finding, options, finding !== worstOf(verdict))),
     overflow(findings),
     ...noticeRows(verdict, options.fold, filter),
     heldRows(verdict, filter),
-    blindSpotRows(verdict.blindSpots),
+    blindSpotRows(verdict.blindSpots, viewState.expanded),
     titleRows(verdict),
     findings.length === 0 && !filter && verdict.queries.length > 0 ? SLICES_VIEW.rows(input) : [],
   ]);

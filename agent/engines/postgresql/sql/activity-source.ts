@@ -8,8 +8,9 @@ function bytesOf(shown = ''): number {
   return parseInt(shown) * (shown.endsWith('MB') ? 1 << 20 : shown.endsWith('kB') ? 1 << 10 : 1);
 }
 
-export const hasLongTexts = ({ settings }: Session): boolean =>
-  bytesOf(settings.get('track_activity_query_size')) > LEAST_SHARE_BYTES;
+export const textBytesOf = ({ settings }: Session): number =>
+  bytesOf(settings.get('track_activity_query_size'));
+export const hasLongTexts = (session: Session): boolean => textBytesOf(session) > LEAST_SHARE_BYTES;
 
 /** The function stores all its rows, texts included, before it returns any. One backend at a time needs no temporary file. */
 export const activitySource = (session: Session): string =>

@@ -29,6 +29,10 @@ export type InDatabase = (
   work: (connection: ClientConnection) => Promise<void>,
 ) => Promise<void>;
 
+/** What one look wants to know from the catalogs, besides names. */
+export type CatalogRead = (inDatabase: InDatabase) => Promise<void>;
+const NAMES = 'names';
+
 const objectKey = (row: LockRow): string =>
   [row.database, row.relation ?? [row.classid, row.objid, row.objsubid].join('.')].join('/');
 
@@ -43,7 +47,7 @@ export class Names {
     string,
     { name: string | null; serverOptions: string[] | null; readAt: number }
   >();
-  private readonly troubles = new Map<number, { reason: string; at: number }>();
+  private readonly troubles = new Map<string, { reason: string; at: number }>();
   private firstLookUps: Promise<void> | undefined;
   private visit: Link<ClientConnection> | undefined;
 
@@ -63,7 +67,7 @@ export class Names {
     link: Link<Session>,
     own: OwnViews,
     all: Views[],
-    more?: (inDatabase: InDatabase) => Promise<unknown>,
+    more: Record<string, CatalogRead> = {},
   ): Promise<BlindSpot[]> {
     const usable = catalogsAreFree(own);
     const isBetweenReads = own.summary?.isFresh === false;
@@ -80,19 +84,23 @@ export class Names {
     );
 
     const home = own.self.database;
-    const inDatabase: InDatabase = async (database, work) => {
-      if (!usable(database)) return;
-      await this.attempt(database, () =>
-        database === home ? link.use(work) : this.visitDatabase(database, work),
-      );
-    };
+    const inDatabaseFor =
+      (subject: string): InDatabase =>
+      async (database, work) => {
+        if (!usable(database)) return;
+        await this.attempt(`${subject} ${database}`, () =>
+          database === home ? link.use(work) : this.visitDatabase(database, work),
+        );
+      };
     const lookUps = async (): Promise<void> => {
-      if (usable(home)) await this.attempt(home, () => link.use((session) => this.readShared(session, all)));
+      if (usable(home))
+        await this.attempt(`${NAMES} ${home}`, () => link.use((session) => this.readShared(session, all)));
       for (const database of distinct([home, ...byUrgency(own), ...stale.keys()])) {
         const rows = stale.get(database);
-        if (rows) await inDatabase(database, (connection) => this.readObjects(connection, rows, database));
+        if (rows)
+          await inDatabaseFor(NAMES)(database, (connection) => this.readObjects(connection, rows, database));
       }
-      await more?.(inDatabase);
+      for (const [subject, read] of Object.entries(more)) await read(inDatabaseFor(subject));
     };
     // A snapshot does not wait for the look-ups of its first look, so its second does.
     const [earlier, latest] = [this.firstLookUps, lookUps()];
@@ -104,7 +112,7 @@ export class Names {
     return distinct(unread.map((row) => row.database || own.self.database)).map((database) => ({
       what: `objects in database ${this.database(database) ?? database} are shown by id: ${
         usable(database)
-          ? (this.troubles.get(database)?.reason ?? 'the look-up has not ended')
+          ? (this.troubleWith(NAMES, database) ?? 'the look-up has not ended')
           : isBetweenReads
             ? 'they are looked up when the lock table is next read'
             : 'a catalog is locked'
@@ -114,17 +122,23 @@ export class Names {
     }));
   }
 
+  /** Why a subject could not be read in that database of late. */
+  troubleWith(subject: string, database: number): string | undefined {
+    return this.troubles.get(`${subject} ${database}`)?.reason;
+  }
+
   close(): void {
     this.visit?.close();
   }
 
-  /** After a failure a database is left alone for a while, so that its log does not fill with refusals. */
-  private async attempt(database: number, lookUp: () => Promise<void>): Promise<void> {
-    if (performance.now() - (this.troubles.get(database)?.at ?? -Infinity) < NAME_LIFETIME_MILLIS) return;
+  /** After a failure a subject is left alone in that database for a while, so that the log does not fill with refusals. */
+  private async attempt(key: string, lookUp: () => Promise<void>): Promise<void> {
+    if (performance.now() - (this.troubles.get(key)?.at ?? -Infinity) < NAME_LIFETIME_MILLIS) return;
     try {
       await lookUp();
+      this.troubles.delete(key);
     } catch (error) {
-      this.troubles.set(database, { reason: messageOf(error), at: performance.now() });
+      this.troubles.set(key, { reason: messageOf(error), at: performance.now() });
     }
   }
 

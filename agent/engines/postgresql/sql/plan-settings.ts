@@ -1,5 +1,6 @@
 import type { PlanSettings } from '../../../agent.js';
 import type { Backend } from '../../../observation/types.js';
+import { SETTING_OVERRIDES } from './limit-settings.js';
 import { onlyRow, select, type Session } from './session.js';
 
 /** Named one by one or by family, so that no setting that may hold a secret gets in. */
@@ -14,12 +15,6 @@ const SHAPING = new RegExp(
   ].join('|')})$`,
 );
 
-const OVERRIDES = `
-  select rolname::text as role, datname::text as database, unnest(setconfig) as assignment
-  from pg_db_role_setting
-  left join pg_roles on pg_roles.oid = setrole
-  left join pg_database on pg_database.oid = setdatabase`;
-
 type OverrideRow = { role: string | null; database: string | null; assignment: string };
 
 export async function readPlanSettings(session: Session, backend: Backend): Promise<PlanSettings> {
@@ -30,7 +25,7 @@ export async function readPlanSettings(session: Session, backend: Backend): Prom
   const [first, rows] = await select<[Record<string, string> & { version: string }, OverrideRow]>(
     session,
     `select ${columns.join(', ')}`,
-    OVERRIDES,
+    SETTING_OVERRIDES,
   );
   const { version, ...hidden } = onlyRow(first);
   const settings = [...session.settings, ...Object.entries(hidden)].filter(([name]) => SHAPING.test(name));

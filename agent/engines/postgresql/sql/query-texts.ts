@@ -1,4 +1,4 @@
-import { hasLongTexts, LEAST_SHARE_BYTES } from './activity-source.js';
+import { hasLongTexts, LEAST_SHARE_BYTES, textBytesOf } from './activity-source.js';
 import type { Session } from './session.js';
 import { micros, type ActivityRow } from './views.js';
 
@@ -7,15 +7,20 @@ const WORTH_KEEPING_BYTES = 256;
 /** All the texts of one look, unless each has no more than its least share. */
 const ALL_TEXTS_BYTES = 8 << 20;
 
+/** The server cuts a text at the start of a character, and needs one byte to end it. */
+const LONGEST_CHARACTER_BYTES = 4;
+
 const keyOf = ({ pid, state_change }: ActivityRow): string => `${pid} ${state_change}`;
 
 /** Fetches a backend's statement only when it may have changed, which it cannot without `state_change`. */
 export class QueryTexts {
   private known = new Map<string, Pick<ActivityRow, 'query' | 'is_cut'>>();
   private readonly mayBeLong: boolean;
+  private readonly fullBytes: number;
 
   constructor(session: Session) {
     this.mayBeLong = hasLongTexts(session);
+    this.fullBytes = textBytesOf(session) - LONGEST_CHARACTER_BYTES;
   }
 
   /** Always of one shape, so that the backend has cached what it needs before any catalog is locked. */
@@ -31,7 +36,10 @@ export class QueryTexts {
 
   /** Fills in the texts that were not sent, and remembers all for the next look. */
   complete(activity: ActivityRow[]): void {
-    for (const row of activity) if (row.query === null) Object.assign(row, this.known.get(keyOf(row)));
+    for (const row of activity) {
+      if (row.query === null) Object.assign(row, this.known.get(keyOf(row)));
+      row.is_full = (row.query?.length ?? 0) >= this.fullBytes;
+    }
     this.known = new Map(
       activity
         .filter(

@@ -1,8 +1,9 @@
 import { isLoopback } from '../../../connect/endpoint.js';
-import { isPooled, ownConnectionSpots } from '../connect/poolers.js';
 import type { ObservedInstance } from '../../../host/inspection.js';
-import type { InstanceWatcher, Reading } from '../family/instance.js';
 import { describeGroup, type BlindSpot, type Instance } from '../../../observation/types.js';
+import { isPooled, ownConnectionSpots } from '../connect/poolers.js';
+import type { InstanceWatcher, Reading } from '../family/instance.js';
+import type { Counters } from './database-counters.js';
 import type { Names } from './names.js';
 import { HIDDEN_QUERY, observeRows } from './rows.js';
 import { dialectOf, type Session } from './session.js';
@@ -15,7 +16,7 @@ import { readWaitDetails, type WaitDetails } from './wait-details.js';
 export interface SqlFacts {
   views: OwnViews & WaitDetails;
   readAt: number;
-  deadlocks: Instance['deadlocks'];
+  counters: Counters;
   systemId: Instance['systemId'];
 }
 
@@ -27,8 +28,8 @@ export async function readSql(session: Session): Promise<SqlFacts> {
   const views = await reader.read();
   const readAt = performance.now();
   const details = await readWaitDetails(session, views);
-  const deadlocks = await reader.deadlocks.read(views);
-  return { views: { ...views, ...details }, readAt, deadlocks, systemId: await readSystemId(session, views) };
+  const counters = await reader.counters.read(views);
+  return { views: { ...views, ...details }, readAt, counters, systemId: await readSystemId(session, views) };
 }
 
 export function observeSql(
@@ -37,14 +38,14 @@ export function observeSql(
   names: Names,
 ): ObservedInstance {
   if ('error' in reading) return watcher.observeFailure(reading);
-  const { views, session, readAt, deadlocks, systemId } = reading;
+  const { views, session, readAt, counters, systemId } = reading;
   const { summary } = views;
   const { pid, clientPort, startedAt, clientAddress, serverAddress } = views.self;
   const instance: Instance = {
     ...watcher.blank(),
     ...observeRows(views, names),
     ...views.serverWork,
-    ...(deadlocks && { deadlocks }),
+    ...counters,
     ...(summary && {
       lockSummary: { readAt: summary.readAt, groups: summary.groups },
       blockers: { ...summary.blockers },

@@ -1,7 +1,7 @@
 import { distinct, groupBy } from '../../../collections.js';
-import type { ClientConnection } from '../connect/open.js';
 import type { Backend } from '../../../observation/types.js';
-import type { InDatabase } from './names.js';
+import type { ClientConnection } from '../connect/open.js';
+import type { CatalogRead } from './names.js';
 import { select } from './session.js';
 import type { LockRow, Views } from './views.js';
 
@@ -44,7 +44,7 @@ export class RowLockers {
   private rows: SharedRow[] = [];
 
   /** Takes note of a look's locks, and returns the reads that they call for. */
-  note({ locks, summary }: Pick<Views, 'locks' | 'summary'>): (inDatabase: InDatabase) => Promise<void> {
+  note({ locks, summary }: Pick<Views, 'locks' | 'summary'>): CatalogRead {
     const { known } = this;
     const rows = (this.rows = sharedRows(locks));
     const [before, keys] = [new Set(known.keys()), new Set(rows.map(keyOf))];

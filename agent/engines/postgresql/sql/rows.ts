@@ -70,6 +70,7 @@ function backendOf(row: ActivityRow, names: Names): Backend {
         : null,
     state: row.state,
     query: query || null,
+    ...((row.is_cut || row.is_full) && { isCut: true }),
     waitEvent: row.wait_event_type
       ? { type: row.wait_event_type, name: row.wait_event ?? '' }
       : (WAITING_REASONS[row.waiting_reason ?? ''] ?? null),

@@ -58,7 +58,10 @@ async function readCheckpoint(session: Session, { activity }: Views): Promise<Ch
   };
 }
 
-async function readArchiving(session: Session): Promise<Archiving> {
+/** A backlog may have thousands of files, so they are listed again only once the archiver has moved on. */
+const backlogs = new WeakMap<Session, { mark: string; since: Micros | null }>();
+
+export async function readArchiving(session: Session): Promise<Archiving> {
   type Row = { archived: Micros | null; failed: Micros | null; file: string | null; mayList: boolean };
   const [, rows] = await select<[object, Row]>(
     session,
@@ -68,15 +71,18 @@ async function readArchiving(session: Session): Promise<Archiving> {
       from pg_stat_get_archiver()`,
   );
   const { archived, failed, file, mayList } = onlyRow(rows);
-  const [[oldest]] = mayList
-    ? await select<[{ since: Micros | null }]>(
-        session,
-        `select ${micros('min(modification)')} as since from pg_ls_archive_statusdir() where name like '%.ready'`,
-      )
-    : [[]];
+  const mark = `${archived} ${file}`;
+  let backlog = backlogs.get(session);
+  if (mayList && !(backlog?.since && backlog.mark === mark)) {
+    const [oldest] = await select<[{ since: Micros | null }]>(
+      session,
+      `select ${micros('min(modification)')} as since from pg_ls_archive_statusdir() where name like '%.ready'`,
+    );
+    backlogs.set(session, (backlog = { mark, since: onlyRow(oldest).since }));
+  }
   return {
     archivedAt: toMillis(archived),
-    pendingSince: toMillis(oldest?.since ?? null),
+    pendingSince: toMillis(backlog?.since ?? null),
     failure: file === null || failed === null ? null : { file, at: toMillis(failed) },
   };
 }

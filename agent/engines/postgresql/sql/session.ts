@@ -1,8 +1,9 @@
 import type { QueryResult } from 'pg';
-import type { ClientConnection } from '../connect/open.js';
 import { InputError } from '../../../errors.js';
 import type { Engine } from '../../../observation/types.js';
+import type { ClientConnection } from '../connect/open.js';
 import type { Dialect } from './dialect.js';
+import { decodeText } from './encoding.js';
 
 export interface Session extends ClientConnection {
   engine: Engine;
@@ -31,6 +32,19 @@ export async function select<Rows extends object[]>(
     `${LIMITS} ${connection.localSettings ?? ''} ${statements.join(';')}`,
   )) as unknown as QueryResult[];
   return results.slice(-statements.length).map((result) => result.rows as object[]) as never;
+}
+
+/** The rows of one query, whose texts are in the encoding of its database. */
+export async function selectJson<Row>(
+  connection: ClientConnection,
+  query: string,
+  encoding?: string,
+): Promise<Row[]> {
+  const [rows] = await select<[{ row: Buffer }]>(
+    connection,
+    `select textsend(row_to_json(answer)::text) as row from (${query}) as answer`,
+  );
+  return rows.map(({ row }) => JSON.parse(decodeText(row, encoding)) as Row);
 }
 
 /** Of a statement that always gives a row. */
@@ -66,7 +80,7 @@ export async function refuseAsTooOld({ client }: ClientConnection, { version }: 
 
 export function millisOf(shown: string | undefined): number | null {
   const units: Record<string, number> = { ms: 1, s: 1000, min: 60_000, h: 3_600_000, d: 86_400_000 };
-  const [, amount, unit = ''] = /^(\d+)(\w+)$/.exec(shown ?? '') ?? [];
+  const [, amount, unit = ''] = /^\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*$/.exec(shown ?? '') ?? [];
   const millis = units[unit];
   return millis ? Number(amount) * millis : null;
 }

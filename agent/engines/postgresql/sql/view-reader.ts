@@ -2,7 +2,7 @@ import { distinct } from '../../../collections.js';
 import { codeOf } from '../../../errors.js';
 import { activitySource } from './activity-source.js';
 import type { Blockers } from './carried-locks.js';
-import { DeadlockCounters, type CounterRow } from './deadlock-counters.js';
+import { DatabaseCounters, type CounterRow } from './database-counters.js';
 import { LockReadBudget } from './lock-budget.js';
 import {
   SUMMARY_SETTINGS,
@@ -35,14 +35,14 @@ type Sessions = Omit<OwnViews, 'locks'>;
 
 /** Reads one connection's views, look after look. It calls the functions behind them, which lock no relation. */
 export class ViewReader {
-  readonly deadlocks: DeadlockCounters;
+  readonly counters: DatabaseCounters;
   private readonly texts: QueryTexts;
   private readonly budget: LockReadBudget | undefined;
   /** Blockers that began to wait too late to be among the oldest waiters, as the one that closes a cycle does. */
   private followed: number[] = [];
 
   constructor(private readonly session: Session) {
-    this.deadlocks = new DeadlockCounters(session);
+    this.counters = new DatabaseCounters(session);
     this.texts = new QueryTexts(session);
     if (dialectOf(session).summarisesLocks) this.budget = new LockReadBudget(session);
   }
@@ -101,8 +101,8 @@ export class ViewReader {
     locks: string,
     asksBlockers = false,
   ): Promise<{ sessions: Sessions; rows: Row[]; blockers: Blockers; startedAt: number }> {
-    const { session, texts, deadlocks } = this;
-    const counters = deadlocks.query;
+    const { session, texts } = this;
+    const counters = this.counters.query;
     const askedAt = performance.now();
     type Own = {
       pid: number;
@@ -131,7 +131,7 @@ export class ViewReader {
     );
     const [answers = []] = results.splice(0, asking.length) as Answer[][];
     const [activity, prepared, own, counted] = results as [ActivityRow[], PreparedRow[], Own[], CounterRow[]];
-    if (counters) deadlocks.note(counted);
+    if (counters) this.counters.note(counted);
     const { pid, began, now, started, standby, address } = onlyRow(own);
     lookedAt.set(session, began);
     const [startedAt, clock] = [toMillis(began), toMillis(now)];

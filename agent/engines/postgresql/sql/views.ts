@@ -6,6 +6,8 @@ import { dialectOf, select, type Session } from './session.js';
 export type Micros = string;
 export const micros = (column: string): string => `(extract(epoch from ${column}) * 1000000)::bigint`;
 
+/** For JSON, which has numbers of its own. */
+export const millis = (column: string): string => `round(extract(epoch from ${column}) * 1000)`;
 export function toMillis(value: Micros): number;
 export function toMillis(value: Micros | null): number | null;
 export function toMillis(value: Micros | null): number | null {
@@ -27,6 +29,8 @@ export interface ActivityRow {
   query: Buffer | null;
   /** We fetched only the start of `query`. */
   is_cut?: boolean | null;
+  /** `query` fills the room that the server has for it. */
+  is_full?: boolean;
   backend_start: Micros | null;
   xact_start: Micros | null;
   query_start: Micros | null;

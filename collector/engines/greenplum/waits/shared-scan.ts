@@ -109,7 +109,7 @@ export const SHARED_SCAN: WaitRule = {
   find: { own: addSharedScanWaits },
   endsOn: 'progress',
   seenBy: ['global detector'],
-  prevention: ({ roots }) => (sessionsOf(roots).length > 1 ? null : AVOID_SHARED_SCAN),
+  preventDeadlock: ({ roots }) => (sessionsOf(roots).length > 1 ? [] : [{ text: AVOID_SHARED_SCAN }]),
   describeDeadlock: ({ cycle }, session) =>
     `shared-scan deadlock in the query of ${session.label}: ${firstClauses(cycle)}`,
 };

@@ -73,8 +73,8 @@ export const BUFFER_PIN: WaitRule = {
   through: 'a buffer pin',
   // While the holder is a guess, the one who waits is certain, and can stand back.
   cure: (_root, isSuspect) => (isSuspect ? 'cancel waiters' : 'holder'),
-  prevention: ({ roots }) =>
+  preventDeadlock: ({ roots }) =>
     roots.some(({ backend }) => backend?.type === 'startup')
-      ? null
-      : 'To avoid it, close cursors before a statement that conflicts with VACUUM',
+      ? []
+      : [{ text: 'To avoid it, close cursors before a statement that conflicts with VACUUM' }],
 };

@@ -1,16 +1,25 @@
 import { isIdle, type Backend } from '../../../../agent/observation/types.js';
 import { fullLabel, predicateOf, processLabel, sessionsOf, waitClause } from '../../../graph/describe.js';
 import { sleepWait } from '../../../graph/lasting.js';
-import { isClientSession, isFrozen, type Node, type Process, type Wait } from '../../../graph/node.js';
+import {
+  isClientSession,
+  isFrozen,
+  isProcess,
+  type Node,
+  type Process,
+  type Wait,
+} from '../../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
 import { EventTable } from '../../events.js';
 import type { WaitRule } from '../../wait-rule.js';
+import { keepAlivesFor, limitFor } from '../prevention/settings.js';
 import { copies } from '../statements.js';
 
 type Direction = 'read' | 'write';
 
 /** A client that takes its results in bursts pauses for less than this. */
 const PAUSE_MILLIS = 3000;
+const STALL_MILLIS = 10_000;
 
 const EVENTS = new EventTable<Direction>({
   'ClientRead GssOpenServer SslOpenServer': 'read',
@@ -105,6 +114,23 @@ export function clientOf(graph: WaitGraph, node: Process): Node {
 export const CLIENT: WaitRule = {
   events: EVENTS,
   find: { own: addClientWaits },
+  preventWait: ({ blocked }) =>
+    blocked
+      .filter(isProcess)
+      .filter(
+        (node) =>
+          node.wait.kind === 'client' && isClientSession(node) && node.backend.client !== 'local socket',
+      )
+      .slice(0, 1)
+      .flatMap((node) => {
+        if (node.backend.process?.clientLoss === 'silent') return keepAlivesFor(node);
+        if (clientDirection(node) === 'read') return [];
+        // A timeout does not reach a statement that is blocked in a write.
+        return limitFor(node, {
+          purpose: 'Have the server drop a client that stops reading its results',
+          values: { tcp_user_timeout: STALL_MILLIS },
+        });
+      }),
   endsOn: 'progress',
   seenBy: [],
   cure: (root) => (root.backend ? 'holder' : 'terminate waiters'),

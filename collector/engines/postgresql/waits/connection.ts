@@ -15,6 +15,7 @@ import { postgresRulesOf } from '../../engines.js';
 import { EventTable } from '../../events.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { farEndOf, guessFarEnds, hasStayed, unattached } from '../far-ends.js';
+import { boundOnCycle } from '../prevention/settings.js';
 
 const STRAY_WAKES = 3;
 
@@ -100,7 +101,7 @@ export const CONNECTION: WaitRule = {
   endsOn: 'progress',
   seenBy: [],
   through: 'a connection to the same server',
-  prevention: () => 'To bound it, set lock_timeout for the role or in the options that the connection uses',
+  preventDeadlock: boundOnCycle,
   // Before PostgreSQL 17 a backend in dblink acts on no signal, and its far end would stay behind anyway.
   ignoresSignals: true,
 };

@@ -145,9 +145,13 @@ export const PARALLEL: WaitRule = {
   endsOn: 'progress',
   // It takes a leader and its workers for one process.
   seenBy: ['local detector'],
-  prevention: ({ roots }) =>
+  preventDeadlock: ({ roots }) =>
     sessionsOf(roots).length > 1
-      ? null
-      : 'To avoid it, set enable_parallel_hash = off for this query, and report the plan as a bug',
+      ? []
+      : [
+          {
+            text: 'To avoid it, set enable_parallel_hash = off for this query, and report the plan as a bug',
+          },
+        ],
   describeDeadlock,
 };

@@ -1,6 +1,11 @@
 import { distinct } from '../../../../agent/collections.js';
-import type { ProcessFacts } from '../../../../agent/observation/schema.js';
-import { isIdle, isStopped, type OutsideWait, type Program } from '../../../../agent/observation/types.js';
+import {
+  isIdle,
+  isStopped,
+  type OutsideWait,
+  type ProcessFacts,
+  type Program,
+} from '../../../../agent/observation/types.js';
 import { ageOf, fullLabel, nameOf, predicateOf, sessionsOf } from '../../../graph/describe.js';
 import { unknownTarget } from '../../../graph/lasting.js';
 import {
@@ -19,6 +24,7 @@ import { inSameStatement, type WaitGraph } from '../../../graph/wait-graph.js';
 import { count, listOf } from '../../../text/words.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { farEndOf } from '../far-ends.js';
+import { boundOnCycle } from '../prevention/settings.js';
 
 type Outside = NonNullable<ProcessFacts['outside']>;
 
@@ -255,7 +261,7 @@ export const PROGRAM: WaitRule = {
   seenBy: [],
   through: 'a program',
   cure: (root) => (root.backend ? 'holder' : 'waiters'),
-  prevention: () => 'To bound it, set lock_timeout for the role that the program connects as',
+  preventDeadlock: boundOnCycle,
   describeBlocking({ roots: [root], blocked }) {
     if (!root || root.backend) return null;
     const waiter = blocked.find(isProcess)!;

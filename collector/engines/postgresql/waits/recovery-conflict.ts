@@ -5,6 +5,8 @@ import { statementWait, type Process } from '../../../graph/node.js';
 import { inSameTransaction, type WaitGraph } from '../../../graph/wait-graph.js';
 import { eventsNamed } from '../../events.js';
 import type { WaitRule } from '../../wait-rule.js';
+import { FEEDBACK } from '../prevention/replay.js';
+import { settingFor } from '../prevention/settings.js';
 
 /** The startup process has no statement to tell one conflict from the next, but its position does. */
 export const replayHasStalled = (graph: WaitGraph, instance: Instance): boolean =>
@@ -47,6 +49,14 @@ function oldestSnapshots(sessions: Process[]): ReturnType<typeof oneOf> {
 export const RECOVERY_CONFLICT: WaitRule = {
   events: eventsNamed('RecoveryConflictSnapshot RecoveryConflictTablespace'),
   find: { own: addRecoveryConflicts },
+  preventWait: ({ blocked }) =>
+    blocked.some(
+      (node) =>
+        node.backend?.waitEvent?.name === 'RecoveryConflictSnapshot' &&
+        !settingFor(node, 'hot_standby_feedback')?.value,
+    )
+      ? [FEEDBACK]
+      : [],
   endsOn: 'commit',
   seenBy: [],
 };

@@ -3,6 +3,7 @@ import type { Archiving } from '../../../../agent/observation/types.js';
 import { neverWoke } from '../../../graph/lasting.js';
 import type { Node, Process } from '../../../graph/node.js';
 import { hasSameWaitEvent, type WaitGraph } from '../../../graph/wait-graph.js';
+import { MEND_ARCHIVER } from '../background-work.js';
 
 /** How long an archiver may take over a file: the first, and each that follows one which it has finished. */
 export const ARCHIVE_FILE_MILLIS = { first: 5000, next: 20_000 };
@@ -71,8 +72,7 @@ export function archiveProgress(
   const millis = Math.max(0, waiter.instance.clock - since);
   const mark = `${archivedAt}`;
   if (failure && failure.at >= since) {
-    const advice = "Mend the archive_command, since waiting will not help; the server's log has its error";
-    return { millis, mark, isFailing: true, ...stalled(`fails to archive ${failure.file}`, advice) };
+    return { millis, mark, isFailing: true, ...stalled(`fails to archive ${failure.file}`, MEND_ARCHIVER) };
   }
   // A file's time is rounded down to the second.
   const isDraining = archivedAt !== null && archivedAt >= pending + 1000;

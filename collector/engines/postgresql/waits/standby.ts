@@ -31,13 +31,18 @@ function addStandbyWaits(graph: WaitGraph): void {
   }
 }
 
+function quorumOf(synchronousNames: string): { method: string; wanted: number } {
+  const [, method = '', wanted = '1'] = /^\s*(first|any)?\s*(\d+)\s*\(/i.exec(synchronousNames) ?? [];
+  return { method, wanted: Number(wanted) };
+}
+
 function laggards(graph: WaitGraph, instance: Instance): Pick<Wait, 'on' | 'needs'> {
   const mirror = postgresRulesOf(instance)?.mirror;
   if (mirror) return { needs: 'all', on: [mirror.of(graph, instance)] };
   const { senders = [], position = null, synchronousNames = '' } = instance.replication ?? {};
-  const [, method = '', wanted = '1'] = /^\s*(first|any)?\s*(\d+)\s*\(/i.exec(synchronousNames) ?? [];
+  const { method, wanted } = quorumOf(synchronousNames);
   const connected = senders.filter(({ synchronous }) => synchronous);
-  if (connected.length < Number(wanted)) {
+  if (connected.length < wanted) {
     const label = `the synchronous standby${synchronousNames && ` (${synchronousNames})`}`;
     const explanation = instance.replication && {
       state: connected.length > 0 ? `has ${connected.length} of ${wanted} connected` : 'is not connected',
@@ -49,7 +54,7 @@ function laggards(graph: WaitGraph, instance: Instance): Pick<Wait, 'on' | 'need
   const mark = graph.earlier(instance)?.replication?.position ?? position ?? 0;
   const behind = (field: 'flushed' | 'replayed'): Sender[] =>
     connected.filter((sender) => (sender[field] ?? 0) < mark);
-  const isEnough = (late: Sender[]): boolean => connected.length - late.length >= Number(wanted);
+  const isEnough = (late: Sender[]): boolean => connected.length - late.length >= wanted;
   const late = [behind('flushed'), behind('replayed')].find((some) => !isEnough(some)) ?? connected;
   return {
     needs: method.toLowerCase() === 'any' && late.length > 1 ? 'any' : 'all',
@@ -110,9 +115,25 @@ function followStandbys(graph: WaitGraph): void {
   }
 }
 
+function isEveryStandbyNeeded({ replication }: Instance): boolean {
+  const names = replication?.synchronousNames ?? '';
+  return names !== '' && !names.includes('*') && names.split(',').length <= quorumOf(names).wanted;
+}
+
 export const STANDBY: WaitRule = {
   events: eventsNamed('SyncRep WaitForStandbyConfirmation'),
   find: { own: addStandbyWaits, onward: followStandbys },
+  preventWait: ({ roots }) =>
+    roots.some(
+      ({ kind, instance }) =>
+        kind === 'standby' && !postgresRulesOf(instance)?.mirror && isEveryStandbyNeeded(instance),
+    )
+      ? [
+          {
+            text: 'Keep one more synchronous standby than a commit needs, and name them all in synchronous_standby_names, as in ANY 1 (first, second)',
+          },
+        ]
+      : [],
   endsOn: 'progress',
   seenBy: [],
   // An engine that manages its mirrors ignores a cancel while it waits for one.

@@ -1,3 +1,4 @@
+import type { Instance } from '../../../observation/types.js';
 import { catalogsAreFree } from './names.js';
 import { select, type Session } from './session.js';
 import type { OwnViews } from './views.js';
@@ -12,13 +13,18 @@ const LIST_LIFETIME_MILLIS = 30_000;
 export interface CounterRow {
   oid: number;
   deadlocks: number;
+  commits: number;
+  rollbacks: number;
 }
 
-const COUNTER = 'oid, pg_stat_get_db_deadlocks(oid)::float8 as deadlocks';
+export type Counters = Pick<Instance, 'deadlocks' | 'transactions'>;
 
-/** How many deadlocks the server has ended in each database that has had any. */
-export class DeadlockCounters {
-  private counters: Record<string, number> | undefined;
+const COUNTER = `oid, pg_stat_get_db_deadlocks(oid)::float8 as deadlocks,
+  pg_stat_get_db_xact_commit(oid)::float8 as commits, pg_stat_get_db_xact_rollback(oid)::float8 as rollbacks`;
+
+/** How many deadlocks and transactions the server has ended in each database. */
+export class DatabaseCounters {
+  private counters: Counters = {};
   private databases = new Map<number, string>();
   private listedAt = -Infinity;
   private dueAt: number;
@@ -34,19 +40,25 @@ export class DeadlockCounters {
   get query(): string | undefined {
     if (this.isCostly || this.databases.size === 0) return undefined;
     return `select ${COUNTER} from unnest('{${[...this.databases.keys()].join()}}'::oid[]) as oid
-      where pg_stat_get_db_deadlocks(oid) > 0`;
+      where pg_stat_get_db_deadlocks(oid) + pg_stat_get_db_xact_rollback(oid) > 0`;
   }
 
   note(rows: CounterRow[]): void {
-    this.counters = Object.fromEntries(
-      rows
-        .filter(({ deadlocks }) => deadlocks > 0)
-        .map(({ oid, deadlocks }) => [this.databases.get(oid)!, deadlocks]),
-    );
+    const byName = <T>(
+      field: 'deadlocks' | 'rollbacks',
+      valueOf: (row: CounterRow) => T,
+    ): Record<string, T> =>
+      Object.fromEntries(
+        rows.filter((row) => row[field] > 0).map((row) => [this.databases.get(row.oid)!, valueOf(row)]),
+      );
+    this.counters = {
+      deadlocks: byName('deadlocks', ({ deadlocks }) => deadlocks),
+      transactions: byName('rollbacks', ({ commits, rollbacks }) => ({ commits, rollbacks })),
+    };
   }
 
-  /** Undefined until it is known. */
-  async read(views: OwnViews): Promise<Record<string, number> | undefined> {
+  /** Empty until they are known. */
+  async read(views: OwnViews): Promise<Counters> {
     const now = performance.now();
     const isListed =
       now - this.listedAt < LIST_LIFETIME_MILLIS &&
