@@ -49,7 +49,7 @@ export function remedyRows(
         return paragraph(
           [
             span(`     ${command.gist}`, 'code'),
-            span(`${place && ` ${place}`}; e shows the command`, 'faint'),
+            span(`${place && ` ${place}`}  (e shows the whole command)`, 'faint'),
           ],
           5,
         );

@@ -42,7 +42,7 @@ function queryFor(session: Session, views: OwnViews): string {
   const hasLogicalWal = session.settings.get('wal_level') === 'logical' && !isStandby;
   const parts: Record<keyof Row, string | false> = {
     readAt: millis('clock_timestamp()'),
-    holders: !isStandby && listOf(holdersQuery(session)),
+    holders: !isStandby && listOf(holdersQuery(session, views)),
     subscriptions: runsSubscriptions(session, views) && listOf(subscriptionsQuery(session)),
     slots:
       hasLogicalWal &&

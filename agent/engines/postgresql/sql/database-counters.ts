@@ -12,15 +12,15 @@ const LIST_LIFETIME_MILLIS = 30_000;
 
 export interface CounterRow {
   oid: number;
-  deadlocks: number;
-  commits: number;
-  rollbacks: number;
+  deadlocks: string;
+  commits: string;
+  rollbacks: string;
 }
 
 export type Counters = Pick<Instance, 'deadlocks' | 'transactions'>;
 
-const COUNTER = `oid, pg_stat_get_db_deadlocks(oid)::float8 as deadlocks,
-  pg_stat_get_db_xact_commit(oid)::float8 as commits, pg_stat_get_db_xact_rollback(oid)::float8 as rollbacks`;
+const COUNTER = `oid, pg_stat_get_db_deadlocks(oid) as deadlocks,
+  pg_stat_get_db_xact_commit(oid) as commits, pg_stat_get_db_xact_rollback(oid) as rollbacks`;
 
 /** How many deadlocks and transactions the server has ended in each database. */
 export class DatabaseCounters {
@@ -49,11 +49,11 @@ export class DatabaseCounters {
       valueOf: (row: CounterRow) => T,
     ): Record<string, T> =>
       Object.fromEntries(
-        rows.filter((row) => row[field] > 0).map((row) => [this.databases.get(row.oid)!, valueOf(row)]),
+        rows.filter((row) => row[field] !== '0').map((row) => [this.databases.get(row.oid)!, valueOf(row)]),
       );
     this.counters = {
-      deadlocks: byName('deadlocks', ({ deadlocks }) => deadlocks),
-      transactions: byName('rollbacks', ({ commits, rollbacks }) => ({ commits, rollbacks })),
+      deadlocks: byName('deadlocks', ({ deadlocks }) => Number(deadlocks)),
+      transactions: byName('rollbacks', ({ commits, rollbacks }) => ({ commits: Number(commits), rollbacks: Number(rollbacks) })),
     };
   }
 

@@ -13,21 +13,24 @@ const OLD = { transactions: 5000, restingMillis: 1000, runningMillis: 10_000 };
 const PACE = { share: 0.0003, leastMillis: 2000, visitMillis: 30_000 };
 const MOST = { holders: 5, tables: 3, otherDatabases: 2 };
 
-/** Each holder, the oldest first. Vacuums hold nobody back, and a worker has its leader's snapshot. */
-export const holdersQuery = (session: Session): string =>
-  `select kind, pid, slot, xid::text::int8 as xid, age(xid) as age, database::int8, "catalogsOnly" from (
-      select case when backend_type = 'walsender' and datid is null then 'feedback' else 'session' end, pid, null,
+/** Each holder, the oldest first. To plan a part costs more than to run it, so those that would be empty are left out. */
+export function holdersQuery(session: Session, { activity, prepared, self }: OwnViews): string {
+  const parts = [
+    `select case when active and slot_type = 'physical' then 'feedback' else 'slot' end, active_pid, slot_name::text,
+        coalesce(xmin, catalog_xmin), null::oid, xmin is null from pg_get_replication_slots()`,
+    // Vacuums hold nobody back, and a worker has its leader's snapshot.
+    activity.some(({ pid, has_xid, backend_xmin }) => pid !== self.pid && (has_xid || backend_xmin !== null)) &&
+      `select case when backend_type = 'walsender' and datid is null then 'feedback' else 'session' end, pid, null,
           case when age(backend_xid) > age(backend_xmin) then backend_xid else coalesce(backend_xmin, backend_xid) end, datid, false
         from ${activitySource(session)}
         where pid <> pg_backend_pid() and coalesce(backend_type, '') not in ('autovacuum worker', 'parallel worker')
-          and lower(left(ltrim(query), 6)) <> 'vacuum'
-      union all
-      select 'prepared', null, null, transaction, dbid, false from pg_prepared_xact()
-      union all
-      select case when active and slot_type = 'physical' then 'feedback' else 'slot' end, active_pid, slot_name::text,
-          coalesce(xmin, catalog_xmin), null, xmin is null
-        from pg_get_replication_slots()) as holders (kind, pid, slot, xid, database, "catalogsOnly")
+          and lower(left(ltrim(query), 6)) <> 'vacuum'`,
+    prepared.length > 0 && "select 'prepared', null, null, transaction, dbid, false from pg_prepared_xact()",
+  ];
+  return `select kind, pid, slot, xid::text::int8 as xid, age(xid) as age, database::int8, "catalogsOnly"
+    from (${parts.filter(Boolean).join(' union all ')}) as holders (kind, pid, slot, xid, database, "catalogsOnly")
     where xid is not null and age(xid) > 0 order by 5 desc limit ${MOST.holders}`;
+}
 
 const TABLES = `select current_database() as "databaseName", c.oid < ${FIRST_USER_OID} as "isCatalog", dead, live,
       quote_ident(nspname) || '.' || quote_ident(relname) as name,

@@ -20,7 +20,7 @@ export function subscriptionsQuery({ engine: { versionNumber } }: Session): stri
     `(select min(pid) from pg_stat_get_subscription(${oid}) where relid ${copies} null)`;
   const errors = (column: string): string =>
     versionNumber >= 150000
-      ? `(select ${column} from pg_stat_subscription_stats where subid = s.oid)`
+      ? `(pg_stat_get_subscription_stats(s.oid)).${column}`
       : 'null';
   return `select ${oid}::int8 as oid, quote_ident(subname) as name, subdbid::int8 as database, subslotname as slot,
       ${worker('is')} as "applyPid", ${worker('is not')} as "copyPid",

@@ -4,10 +4,11 @@ import { dialectOf, select, type Session } from './session.js';
 
 /** Microseconds, as text: exact, and free of DateStyle and time zones. */
 export type Micros = string;
-export const micros = (column: string): string => `(extract(epoch from ${column}) * 1000000)::bigint`;
+/** From PostgreSQL 14, extract() reckons in numeric, which is slower. A float8 has room for the microseconds. */
+export const micros = (column: string): string => `(date_part('epoch', ${column}) * 1000000)::bigint`;
 
 /** For JSON, which has numbers of its own. */
-export const millis = (column: string): string => `round(extract(epoch from ${column}) * 1000)`;
+export const millis = (column: string): string => `(date_part('epoch', ${column}) * 1000)::bigint`;
 export function toMillis(value: Micros): number;
 export function toMillis(value: Micros | null): number | null;
 export function toMillis(value: Micros | null): number | null {
