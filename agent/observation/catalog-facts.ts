@@ -24,7 +24,7 @@ export const dependencySchema = z.object({
   name: text.nullable(),
   /** The one that depends on `to`. A function has none. */
   from: relation.nullable(),
-  /** A trigger or function has one only if its source names a table that someone waits for. */
+  /** A trigger or function has one only if its source names a relation that its session has locked or wants. */
   to: relation.nullable(),
   /** The function, without its schema. */
   routine: text.nullable(),

@@ -6,12 +6,15 @@ import {
   conflicts,
   LOCK_MODES,
 } from '../../dist/collector/engines/postgresql/lock-modes.js';
+import { loadParser } from '../../dist/collector/engines/postgresql/sql/parser.js';
 import { DML_TABLE } from '../../dist/collector/lock-levels/dml.js';
 import { readConflictTable } from '../../dist/collector/lock-levels/read-table.js';
 import { MODE_TABLE, solve } from '../../dist/collector/lock-levels/solver.js';
 import { statementOf, STATEMENTS } from '../../dist/collector/lock-levels/statements.js';
 import { startWaitgraph, waitgraph } from '../support/cli.js';
 import { useGreenplum, usePostgres } from '../support/servers.js';
+
+await loadParser();
 
 const tableOf = (size, conflict) => {
   const names = Array.from({ length: size }, (_, index) => `c${index}`);

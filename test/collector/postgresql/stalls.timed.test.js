@@ -73,6 +73,12 @@ describe('held-back vacuum', () => {
   ])('names %s', async ([, statements, who]) => {
     await world.stage.session('report', ...statements);
     await churn(world.stage);
+    const port = await freePort();
+    const watcher = await startWatch([world.stage.uri, '--stuck-after=500ms', '--metrics', port]);
+    await expect
+      .poll(() => scrape(port))
+      .toMatch(/^waitgraph_notices{.*waitgraph_notice_kind="held-back-vacuum".*} 1$/m);
+    expect(watcher.events()).toEqual([]);
     const [{ summary }] = await heldBack(world.stage.uri);
     expect([summary, summary]).toEqual([expect.stringMatching(who), expect.stringMatching(PILE)]);
   });

@@ -123,8 +123,9 @@ function queryFor(questions: Question[]): string {
   // Each partition of a partitioned table has a constraint of its own, which speaks for it.
   const hasNoIndex = `(select relkind = 'r' from pg_class where oid = conrelid) and not exists (
     select from pg_index where indrelid = conrelid and indisvalid and indkey[0] = any (conkey))`;
-  const namedTable = `left join pg_class named on named.oid = ${wanted}
-    and prosrc ~* ('[[:<:]]' || regexp_replace(named.relname, '[^[:alnum:]_]', '.', 'g') || '[[:>:]]')`;
+  const namedTable = `left join pg_class named on named.oid = ${locked}
+    and case when strpos(lower(prosrc), lower(named.relname)) > 0
+      then prosrc ~* ('[[:<:]]' || regexp_replace(named.relname, '[^[:alnum:]_]', '.', 'g') || '[[:>:]]') end`;
 
   return `with said as (
       select string_agg(lower(left(query, 4096)), ' ') as text from pg_stat_get_activity(null)
