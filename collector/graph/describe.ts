@@ -13,7 +13,6 @@ import {
   type Process,
 } from './node.js';
 import { processorWords, sleepsUnexplained } from './processor.js';
-import { inSameTransaction } from './wait-graph.js';
 
 export function ageOf({ instance }: Node, time: number | null | undefined): number | null {
   return time === null || time === undefined ? null : Math.max(0, instance.clock - time);
@@ -54,21 +53,9 @@ export function fullLabel(node: Node): string {
 export const clientHostOf = ({ pooled, backend }: Node): string =>
   (pooled ? pooled.address : backend?.client)?.replace(/:\d+$/, '') ?? 'local';
 
-/** A longer pause, or a longer statement, is worth naming by itself. */
-const BETWEEN_STATEMENTS_MILLIS = 1000;
-
-/** It runs one short statement after another in a long transaction, so its state at this instant says nothing. */
-export function isAtWork(node: Node): boolean {
-  if (!isProcess(node) || node.wait || isFrozen(node) || !inSameTransaction(node)) return false;
-  const { queryStartedAt, stateChangedAt, transactionStartedAt, state } = node.backend;
-  const isYoung = (since: number | null): boolean => (ageOf(node, since) ?? 0) < BETWEEN_STATEMENTS_MILLIS;
-  return (
-    queryStartedAt !== node.earlier?.queryStartedAt &&
-    isYoung(stateChangedAt) &&
-    !isYoung(transactionStartedAt) &&
-    !state?.includes('aborted')
-  );
-}
+/** Its state at this instant says nothing, since it is about to change. */
+export const isAtWork = (node: Node): boolean =>
+  node.runsShortStatements === true && !node.wait && !isFrozen(node);
 
 /** What a node with no wait is doing, to follow "is": "idle in a transaction for 4m". */
 export function stateOf(node: Node): string {

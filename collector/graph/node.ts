@@ -64,6 +64,8 @@ export interface Node {
   contended?: Lock[];
   /** For a session in a transaction. Its workers and executors have none of their own. */
   seen?: SeenTransaction;
+  /** It runs one after another, in a long transaction. */
+  runsShortStatements?: true;
   slowness?: Slowness;
   /** For the `unknown` node of a lock that keeps changing hands: who has it at this instant. */
   passingHolders?: Node[];

@@ -1,5 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
-import type { Lock } from '../../agent/observation/types.js';
+import type { Backend, Lock } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { lockKindOf, wantedKindOf } from '../engines/locks.js';
 import { locksOf, objectKeyOf, wantedLock } from '../graph/claims.js';
@@ -59,8 +59,26 @@ export class TransactionMemory {
       this.open.set(session.id, transaction);
       update(transaction, members, { query, startedAt: queryStartedAt, isCut: Boolean(isCut) });
       session.seen = account(graph, transaction, session, members);
+      if (runsShortStatements(graph, session)) session.runsShortStatements = true;
     }
   }
+}
+
+/** A longer pause, or a longer statement, is worth naming by itself. */
+const SHORT_MILLIS = 500;
+
+/** One statement after a long rest is not that, so both looks must show it. */
+function runsShortStatements(graph: WaitGraph, { instance, backend, earlier }: Process): boolean {
+  if (!earlier || earlier.queryStartedAt === backend.queryStartedAt) return false;
+  const isFresh = ({ stateChangedAt }: Backend, clock = Infinity): boolean =>
+    clock - (stateChangedAt ?? 0) < SHORT_MILLIS;
+  return (
+    earlier.transactionStartedAt === backend.transactionStartedAt &&
+    instance.clock - (backend.transactionStartedAt ?? Infinity) >= 2 * SHORT_MILLIS &&
+    isFresh(backend, instance.clock) &&
+    isFresh(earlier, graph.earlier(instance)?.clock) &&
+    !backend.state?.includes('aborted')
+  );
 }
 
 function update(

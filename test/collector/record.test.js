@@ -17,7 +17,7 @@ const json = async (...args) =>
 
 /** The disk is full, as far as this process can tell, once a file has 3 blocks. */
 async function withLittleRoom(args) {
-  const child = spawn('sh', ['-c', 'ulimit -f 3; exec "$@"', 'sh', process.execPath, MAIN, ...args], {
+  const child = spawn('sh', ['-c', 'ulimit -f 6; exec "$@"', 'sh', process.execPath, MAIN, ...args], {
     env: cleanEnvironment(),
   });
   const [stderr, [status]] = await Promise.all([text(child.stderr), once(child, 'close')]);

@@ -309,6 +309,7 @@ describe('live', () => {
       'waitgraph.waiters': 3,
       'waitgraph.wait.longest': expect.toSatisfy((seconds) => seconds > 0.5 && seconds < 60),
       'waitgraph.deadlocks': 1,
+      'waitgraph.notices': 0,
       'waitgraph.blind_spots': 0,
       'waitgraph.spans.dropped': 0,
     });

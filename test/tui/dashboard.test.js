@@ -21,12 +21,14 @@ describe('on a live server', () => {
     const terminal = top();
     await terminal.shows(`STUCK pid ${a.pid} (report) is idle in a transaction`);
     await terminal.shows(`Fix: Cancel pid ${b.pid}, which the others are queued behind frees 1 session`);
-    await terminal.shows(`SELECT pg_cancel_backend(${b.pid}) FROM pg_stat_activity WHERE pid = ${b.pid} AND`);
+    await terminal.shows(`pg_cancel_backend(${b.pid}) as a superuser (e shows the whole command)`);
     await terminal.shows(
       new RegExp(
         `> pid ${a.pid} .* last statement: .* └─ pid ${b.pid} waits .* └─ pid ${c.pid} is queued .* q quit`,
       ),
     );
+    terminal.press('e');
+    await terminal.shows(`SELECT pg_cancel_backend(${b.pid}) FROM pg_stat_activity WHERE pid = ${b.pid} AND`);
     terminal.press('2');
     await terminal.shows(
       new RegExp(`pid ${a.pid} table public.t AccessShare \\w+ 2 └─ pid ${b.pid} \\(AccessExclusive\\)`),

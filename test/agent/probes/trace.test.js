@@ -1,4 +1,5 @@
 import { execFileSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { probeEventSchema } from '../../../dist/agent/probes/event.js';
@@ -246,6 +247,9 @@ describe('waitgraph trace', () => {
 
   test('counts the events that it loses, and makes up no held time across the gap', async () => {
     const a = await world.stage.actor('a');
+    // Each processor has a buffer, so a backend that moved between them would lose less.
+    const [processor] = /(?<=Cpus_allowed_list:\s)\d+/.exec(readFileSync('/proc/self/status', 'utf8'));
+    execFileSync('taskset', ['-pc', processor, String(a.pid)]);
     const trace = await prober().arm(
       'trace',
       world.stage.uri,

@@ -62,9 +62,9 @@ async function expectNoFinding(count, waiter) {
 }
 
 /** The last snapshot has the finding, and the watch calls it stuck. */
-function expectStuck({ snapshots, watch }, summary) {
+function expectStuck({ snapshots, watch }, summary, status = 'stuck') {
   expect(snapshots.at(-1).headline).toMatch(summary);
-  expect(watch.at(-1)).toMatchObject({ status: 'stuck', headline: expect.stringMatching(summary) });
+  expect(watch.at(-1)).toMatchObject({ status, headline: expect.stringMatching(summary) });
 }
 
 describe('checkpoints', () => {
@@ -148,16 +148,16 @@ describe('archiving', () => {
   });
 
   test.for([
-    ['fails', 0, 'false', /archiver( \d+)? fails to archive \w{24}/i],
+    ['fails', 0, 'false', /archiver( \d+)? has failed to archive \w{24}.* blocks 1 session/i, 'failing'],
     ['hangs', 5, 'exec sleep 600', /archive_command|archiver( \d+)? has not finished its file/i],
-  ])('a command that %s is one', async ([, seconds, command, summary]) => {
+  ])('a command that %s is one', async ([, seconds, command, summary, status]) => {
     await backUpThrough(command, 1);
     await world.stage.until(
       `select from pg_stat_activity where wait_event = 'BackupWaitWalArchive' and now() - query_start > '${seconds}s'`,
     );
     const { host, sql } = await observe(3);
-    expectStuck(host, summary);
-    expectStuck(sql, summary);
+    expectStuck(host, summary, status);
+    expectStuck(sql, summary, status);
   });
 });
 
