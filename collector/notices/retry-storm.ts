@@ -1,8 +1,8 @@
-import { distinct, groupBy } from '../../agent/collections.js';
-import type { Instance } from '../../agent/observation/types.js';
+import { distinct, groupBy, remember } from '../../agent/collections.js';
+import type { Backend, Instance } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { ageOf, applicationOf } from '../graph/describe.js';
-import { isClientSession, namedServerOf, type Process } from '../graph/node.js';
+import { isClientSession, namedServerOf } from '../graph/node.js';
 import { FIRM_MILLIS } from '../graph/queues.js';
 import { WaitGraph } from '../graph/wait-graph.js';
 import { ShapeCache } from '../text/statement-shape.js';
@@ -41,6 +41,7 @@ interface Catch {
 
 /** What is known of one database. */
 interface Evidence {
+  since: number;
   counts: Count[];
   catches: Catch[];
 }
@@ -49,7 +50,7 @@ interface Evidence {
 export class RetryStorm implements RememberingCheck {
   /** The counts have not moved for long enough, or the looks have caught too little. */
   isInDoubt = false;
-  private known = new Map<string, Evidence>();
+  private known = new Map<string, Map<string, Evidence>>();
 
   next({ graph }: NoticeContext): Notice[] {
     const before = this.known;
@@ -57,11 +58,20 @@ export class RetryStorm implements RememberingCheck {
     this.isInDoubt = false;
     return graph.now.instances.flatMap((instance) => {
       const earlier = graph.earlier(instance);
-      return Object.entries((earlier && instance.transactions) ?? {}).flatMap(([database, totals]) => {
-        const key = `${instance.server} ${database}`;
-        const known = before.get(key) ?? { counts: countsIn(earlier, database), catches: [] };
-        this.known.set(key, known);
-        return this.stormIn(graph, instance, database, known, { at: instance.clock, ...totals }) ?? [];
+      if (!earlier) return [];
+      const last = before.get(instance.server) ?? new Map<string, Evidence>();
+      const withErrors = new Set([
+        ...instance.backends.filter(isAborted).flatMap(({ database }) => database ?? []),
+        ...[...last].flatMap(([database, { catches }]) => (catches.some(hasFailed) ? database : [])),
+      ]);
+      return distinct([...Object.keys(instance.transactions ?? {}), ...withErrors]).flatMap((database) => {
+        const known = last.get(database) ?? {
+          since: earlier.clock,
+          counts: countsIn(earlier, database),
+          catches: [],
+        };
+        remember(this.known, instance.server, () => new Map<string, Evidence>()).set(database, known);
+        return this.stormIn(graph, instance, database, known, withErrors.has(database)) ?? [];
       });
     });
   }
@@ -71,63 +81,73 @@ export class RetryStorm implements RememberingCheck {
     instance: Instance,
     database: string,
     known: Evidence,
-    now: Count,
+    hasErrors: boolean,
   ): Notice | undefined {
-    const counts = (known.counts = withCount(known.counts, now));
-    const [first = now, last = now] = [counts[0], counts.at(-1)];
-    const [commits, rollbacks, millis] = [
-      last.commits - first.commits,
-      last.rollbacks - first.rollbacks,
-      last.at - first.at,
-    ];
-    const isCounted =
-      rollbacks > 0 && now.at - last.at <= Math.max(3 * COUNTING_MILLIS, (2 * millis) / counts.length);
+    const { clock } = instance;
+    const [count] = countsIn(instance, database);
+    if (count) known.counts = withCount(known.counts, count);
+    const { commits, rollbacks, millis } = riseOf(known.counts, clock);
     const isHigh =
-      isCounted && rollbacks >= STORM.perCommit * commits && 1000 * rollbacks >= STORM.perSecond * millis;
+      rollbacks > 0 && rollbacks >= STORM.perCommit * commits && 1000 * rollbacks >= STORM.perSecond * millis;
     const isTooEarly =
-      now.at - first.at < 1.2 * COUNTING_MILLIS && rollbacks === 0 && now.rollbacks >= STORM.perSecond;
-
-    const earlier = known.catches.filter(({ at }) => now.at - at < WINDOW_MILLIS);
-    const isWorthCatching =
-      isHigh || isTooEarly || earlier.some(hasFailed) || graph.processesOf(instance).some(isAborted);
-    const caught = isWorthCatching ? catchesIn(graph, instance, database) : [];
-    const catches = (known.catches = [...earlier, ...caught].slice(-CATCHES_KEPT));
-    const failed = catches.filter(hasFailed);
-    const notice = (opening: string, some: Catch[]): Notice => noticeOf(graph, instance, opening, some);
+      clock - known.since < 1.2 * COUNTING_MILLIS &&
+      rollbacks === 0 &&
+      (count?.rollbacks ?? 0) >= STORM.perSecond;
+    const caught = isHigh || isTooEarly || hasErrors ? catchesIn(graph, instance, database) : [];
+    known.catches = [...known.catches.filter(({ at }) => clock - at < WINDOW_MILLIS), ...caught].slice(
+      -CATCHES_KEPT,
+    );
+    const { counts, catches } = known;
 
     // To roll back is how some programs end a read.
-    const failing = failed.length > 0 || catches.some(({ state }) => state === 'inBlock') ? failed : catches;
+    const failing = catches.some(({ state }) => state !== 'other') ? catches.filter(hasFailed) : catches;
     if (isHigh && counts.length > 2 && millis >= LEAST_MILLIS && failing.length > 0) {
       const ratio = commits > 0 ? `${roughly(rollbacks / commits)} for each commit` : 'and none commits';
-      return notice(
-        `About ${roughly((1000 * rollbacks) / millis)} transactions a second roll back in database ${database}, ${ratio}.`,
+      const rate = roughly((1000 * rollbacks) / millis);
+      return noticeOf(
+        graph,
+        instance,
+        `About ${rate} transactions a second roll back in database ${database}, ${ratio}.`,
         failing,
       );
     }
-    const uncounted = isCounted ? [] : mostlyFailed(catches);
-    const looks = distinct(uncounted.map(({ at }) => at));
-    const hasGoneOn =
-      now.at - (looks[0] ?? now.at) >= LEAST_MILLIS && now.at - (looks.at(-1) ?? 0) <= LEAST_MILLIS;
-    if (hasGoneOn && looks.length >= UNCOUNTED.looks)
-      return notice(
-        `Transactions fail many times a second in database ${database}, though the server has not counted them yet.`,
+    const uncounted = rollbacks > 0 ? [] : mostlyFailed(catches);
+    const looks = distinct(uncounted.map(({ at }) => clock - at));
+    if (
+      looks.length >= UNCOUNTED.looks &&
+      Math.max(...looks) >= LEAST_MILLIS &&
+      Math.min(...looks) <= LEAST_MILLIS
+    )
+      return noticeOf(
+        graph,
+        instance,
+        `Transactions fail many times a second in database ${database}.`,
         uncounted,
       );
-    this.isInDoubt ||=
-      (isHigh || isTooEarly ? caught : uncounted).length > 0 && now.at - first.at < FIRM_MILLIS;
+    const since = counts[0]?.at ?? known.since;
+    this.isInDoubt ||= (isHigh || isTooEarly ? caught : uncounted).length > 0 && clock - since < FIRM_MILLIS;
     return undefined;
   }
 }
 
-function countsIn(instance: Instance | undefined, database: string): Count[] {
-  const totals = new Map(Object.entries(instance?.transactions ?? {})).get(database);
-  return instance && totals ? [{ at: instance.clock, ...totals }] : [];
+function countsIn({ clock, transactions = {} }: Instance, database: string): Count[] {
+  const totals = Object.hasOwn(transactions, database) && transactions[database];
+  return totals ? [{ at: clock, ...totals }] : [];
+}
+
+/** Nothing, once the counts have stood still for longer than they used to. */
+function riseOf(counts: Count[], clock: number): Omit<Count, 'at'> & { millis: number } {
+  const [first, last] = [counts[0], counts.at(-1)];
+  const millis = first && last ? last.at - first.at : 0;
+  return first && last && clock - last.at <= Math.max(3 * COUNTING_MILLIS, (2 * millis) / counts.length)
+    ? { commits: last.commits - first.commits, rollbacks: last.rollbacks - first.rollbacks, millis }
+    : { commits: 0, rollbacks: 0, millis };
 }
 
 const hasFailed = ({ state }: Catch): boolean => state === 'failed';
 /** After an error under a savepoint, the transaction still has its start. */
-const isAborted = ({ backend }: Process): boolean =>
-  backend.state === 'idle in transaction (aborted)' && backend.transactionStartedAt === null;
+const isAborted = ({ state, transactionStartedAt }: Backend): boolean =>
+  state === 'idle in transaction (aborted)' && transactionStartedAt === null;
 
 /** The failures of the applications that are often caught just after one. */
 const mostlyFailed = (catches: Catch[]): Catch[] =>
@@ -162,7 +182,8 @@ function catchesIn(graph: WaitGraph, instance: Instance, database: string): Catc
       who: applicationOf(node) || `user ${node.backend.user}`,
       query,
       weight: 1 / (age + 5),
-      state: isAborted(node) && !statements.rollsBack(query) ? 'failed' : isInBlock ? 'inBlock' : 'other',
+      state:
+        isAborted(node.backend) && !statements.rollsBack(query) ? 'failed' : isInBlock ? 'inBlock' : 'other',
     };
   });
 }

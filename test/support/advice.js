@@ -71,3 +71,6 @@ export async function isAnyoneWaiting({ admin }, ...actors) {
   ]);
   return rows.length > 0;
 }
+
+export const versionOf = async ({ admin }) =>
+  Number((await admin.query('show server_version_num')).rows[0].server_version_num);

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { createBigTable, endFarEndsOnClose } from '../../../dist/samples/postgres-unseen.js';
-import { answerOf, isAnyoneWaiting, roleOn, sqlIn } from '../../support/advice.js';
+import { answerOf, isAnyoneWaiting, roleOn, sqlIn, versionOf } from '../../support/advice.js';
 import { reportOnLogs } from '../../support/log-reports.js';
 import { needsPrograms, skipUnless, usePostgres } from '../../support/servers.js';
 
@@ -15,10 +15,13 @@ beforeEach(() => createTable(world.stage));
 
 const UPDATE = 'update t set v = 1 where id = 1';
 const preventionOn = async (stage, options) => (await answerOf(stage.uris, options)).finding.prevention;
-const endAll = ({ admin }, ...actors) =>
-  admin.query('select pg_terminate_backend(pid, 5000) from unnest($1::int[]) pid', [
-    actors.map(({ pid }) => pid),
-  ]);
+async function endAll(stage, ...actors) {
+  const pids = actors.map(({ pid }) => pid).join();
+  await stage.admin.query(`select pg_terminate_backend(pid) from unnest(array[${pids}]) pid`);
+  await stage.until(`select where not exists (select from pg_stat_activity where pid in (${pids}))`);
+}
+const needsVersion = async ({ skip }, version, reason) =>
+  skip((await versionOf(world.stage)) < version, reason);
 const cancel = async ({ admin }, actor) =>
   (await admin.query('select pg_cancel_backend($1)', [actor.pid])) && actor.outcome;
 
@@ -71,7 +74,8 @@ describe('a setting', () => {
     expect([(await again.outcome).code, await c.outcome, a.isBusy]).toEqual(['55P03', null, false]);
   });
 
-  test('what is set already is not advised again, and one that a session evades is named', async () => {
+  test('what is set already is not advised again, and one that a session evades is named', async (context) => {
+    await needsVersion(context, 140000, 'the start of a wait is known since PostgreSQL 14');
     const { stage } = world;
     const app = await roleOn(stage, 'app');
     await stage.admin.query(
@@ -140,10 +144,7 @@ describe('a setting', () => {
 
   test('a statement whose client has left is ended', async (context) => {
     const { stage } = world;
-    context.skip(
-      (await stage.admin.query('show server_version_num')).rows[0].server_version_num < 140000,
-      'the check came with PostgreSQL 14',
-    );
+    await needsVersion(context, 140000, 'the check came with PostgreSQL 14');
     const app = await roleOn(stage, 'app');
     const play = async () => {
       const a = (await app.session('batch', 'begin', UPDATE)).start('select pg_sleep(600)');
@@ -281,11 +282,7 @@ describe('a safe form', () => {
     ],
   ])('waits for a reader without stopping others: %s', async ([sql, schema, table], context) => {
     const { stage } = world;
-    context.skip(
-      table === 'p' &&
-        (await stage.admin.query('show server_version_num')).rows[0].server_version_num < 140000,
-      'it came with PostgreSQL 14',
-    );
+    if (table === 'p') await needsVersion(context, 140000, 'it came with PostgreSQL 14');
     await stage.admin.query(schema);
     const [a, b, c] = [
       await stage.session('report', 'begin', `table ${table}`),
@@ -375,10 +372,11 @@ describe('a deadlock', () => {
     const [, ...order] = /first (\S+), then (\S+)\. Here pid \d+ \(restock\) came to \1 last/.exec(
       prevention,
     );
-    expect(await (await play(scripts, '50ms')).ended).toEqual(['40P01']);
+    const { actors, ended } = await play(scripts, '50ms');
+    expect(await ended).toEqual(['40P01']);
     const { incidents } = await reportOnLogs(readFileSync(join(world.server.directory, 'log')));
     expect(incidents.findLast(({ kind }) => kind === 'deadlock').prevention).toMatch(
-      /first orders, then stock\. Here pid \d+ \(restock\)/,
+      `first orders, then stock. Here pid ${actors[1].pid} `,
     );
 
     const inOrder = order.map((table) => update(table));

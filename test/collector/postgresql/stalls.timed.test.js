@@ -4,7 +4,7 @@ import { beforeEach, describe, expect, test } from 'vitest';
 import { freePort } from '../../../dist/samples/scratch.js';
 import { keepBusy } from '../../../dist/samples/postgres-load.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
-import { answerOf } from '../../support/advice.js';
+import { answerOf, versionOf } from '../../support/advice.js';
 import { waitgraph } from '../../support/cli.js';
 import { temporaryFile } from '../../support/recordings.js';
 import { reportOn } from '../../support/reports.js';
@@ -15,8 +15,6 @@ const world = usePostgres({ wal_level: 'logical', wal_retrieve_retry_interval: '
 beforeEach(() => createTable(world.stage));
 
 const kindsOf = (items) => items.map(({ kind }) => kind);
-const versionOf = async ({ admin }) =>
-  Number((await admin.query('show server_version_num')).rows[0].server_version_num);
 
 describe('held-back vacuum', () => {
   /** Each transaction takes a job and leaves another. A backend hands its counts in as it ends. */
@@ -116,6 +114,7 @@ describe('held-back vacuum', () => {
     await sleep(1100);
     expect(await heldBack(stage.uri)).toEqual([]);
     await stage.admin.query('vacuum jobs');
+    await stage.until("select where pg_stat_get_vacuum_count('jobs'::regclass) > 0");
     expect(await heldBack(stage.uri)).toMatchObject([
       { summary: expect.stringContaining('dead rows: 15,000') },
     ]);
