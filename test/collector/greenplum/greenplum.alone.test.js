@@ -13,6 +13,7 @@ import {
 import { findGreenplum, ScratchGreenplum } from '../../../dist/samples/scratch-greenplum.js';
 import { Stage } from '../../../dist/samples/stage.js';
 import { report } from '../../../dist/tui/reports/formats.js';
+import { answerOf, sqlIn } from '../../support/advice.js';
 import { GREENPLUM_ANSWERS, slices } from '../../support/answers.js';
 import { waitgraph } from '../../support/cli.js';
 import {
@@ -266,6 +267,23 @@ describe('a live cluster', () => {
     expect(verdict.findings[0].remedies[0].commands).toMatchObject([{ text: `kill -CONT ${a.pid}` }]);
     await apply(world.stage, verdict.findings[0].remedies[0]);
     expect(await a.outcome).toBeNull();
+  });
+
+  test('a lock has its cause, and the prevention has only what Greenplum has, and works', async () => {
+    const { stage } = world;
+    await stage.admin.query(
+      'create table base (id int); create view shown as table base; create table other (id int)',
+    );
+    const a = await stage.session('report', 'begin', 'lock base', 'insert into other values (1)');
+    await (await stage.actor('web')).block('table shown');
+    const index = 'create index on other (id)';
+    await (await stage.actor('migration')).block(index);
+    const { cause, prevention } = (await answerOf(stage.uri, { needsHost: true })).finding;
+    expect(cause).toContain('the view public.shown reads public.base');
+    expect(prevention).not.toMatch(/CONCURRENTLY|idle_in_transaction/);
+    const again = await stage.session('migration', ...sqlIn(prevention, /lock_timeout/));
+    expect((await again.start(index).outcome).message).toContain('lock timeout');
+    await a.run('rollback');
   });
 
   test('a frozen segment is a blind spot, and the rest is still judged', async () => {

@@ -92,6 +92,15 @@ describe('a setting', () => {
     ]);
   });
 
+  test("the settings of waitgraph's own connection are not taken for the server's", async () => {
+    const { stage } = world;
+    await stage.session('report', 'begin', 'table t');
+    await (await stage.actor('migration')).block('truncate t');
+    const options = encodeURIComponent('-c lock_timeout=1s -c idle_in_transaction_session_timeout=1s');
+    const { finding } = await answerOf(`${stage.uri}&options=${options}`);
+    expect(finding.prevention).toMatch(/SET lock_timeout[^]*SET idle_in_transaction/);
+  });
+
   test("a role's name stays a name, and a setting that one database turns off is set there", async () => {
     const { stage, server } = world;
     const user = 'x"; drop table t; --\n';

@@ -22,14 +22,18 @@ export const SETTING_OVERRIDES = `
   left join pg_roles on pg_roles.oid = setrole
   left join pg_database on pg_database.oid = setdatabase`;
 
-/** What our own role or connection has been given hides the server's value, so the default stands in for it. */
+/**
+ * What our own role or connection has been given hides the server's value, so the default stands in for it. Our SET LOCAL
+ * hides where lock_timeout came from, so it is undone once the statement has its locks.
+ */
 const QUERY = `with overrides as (
     select role, database, split_part(assignment, '=', 1) as name, split_part(assignment, '=', 2) as value
       from (${SETTING_OVERRIDES}) as assignments),
   own as (
     select name, unit, case when source = 'client' or name in (select name from overrides
         where coalesce(role = session_user, true) and coalesce(database = current_database(), true))
-      then boot_val else reset_val end as value from pg_settings where name = any (${NAMES}))
+      then boot_val else reset_val end as value from pg_settings
+      where (select set_config('lock_timeout', null, true)) is not null and name = any (${NAMES}))
   select name, value, unit, null as role, null as database from own
   union all
   (select name, overrides.value, unit, role, database from overrides join own using (name) order by 1, 4, 5 limit ${MOST_OVERRIDES})`;
