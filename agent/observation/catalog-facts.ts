@@ -14,13 +14,15 @@ export const dependencySchema = z.object({
     'child',
     'view',
     'rule',
+    'policy',
     'index',
+    'sequence',
     'trigger',
     'function',
     'partitioned',
   ]),
   database: whole,
-  /** Of a constraint, rule or trigger. */
+  /** Of a constraint, rule, policy or trigger. */
   name: text.nullable(),
   /** The one that depends on `to`. A function has none. */
   from: relation.nullable(),

@@ -182,6 +182,10 @@ function stepAlong(dependency: Dependency, route: Route, isCheck: boolean): Rout
       return step(isForward || isBackward, `${from.name} is a ${kind} of ${to.name}`);
     case 'index':
       return step(isForward || isBackward, `${from.name} is an index of ${to.name}`);
+    case 'sequence':
+      return step(isBackward, `${from.name} is a sequence of ${to.name}`);
+    case 'policy':
+      return step(isForward, `the policy ${name} on ${from.name} reads ${to.name}`, []);
     case 'view':
       return step(isForward || (isBackward && does('alter')), `the view ${from.name} reads ${to.name}`);
     case 'rule':

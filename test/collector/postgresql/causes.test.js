@@ -158,6 +158,21 @@ describe('a statement that wants what it does not name', () => {
       /wants index public\.t_v because/,
     ],
     [
+      'a column has a sequence',
+      'create table u (id serial)',
+      'alter sequence u_id_seq restart',
+      'insert into u default values',
+      /public\.u_id_seq is a sequence of public\.u/,
+    ],
+    [
+      'a policy reads another table',
+      `create table u (id int); alter table u enable row level security; grant select on t, u to pg_monitor;
+      create policy own on u using (id in (select id from t))`,
+      'lock t',
+      'set role pg_monitor; table u',
+      /the policy own on public\.u reads public\.t/,
+    ],
+    [
       'two insert one key',
       '',
       'insert into t values (5000, 0)',

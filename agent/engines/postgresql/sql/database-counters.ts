@@ -53,7 +53,10 @@ export class DatabaseCounters {
       );
     this.counters = {
       deadlocks: byName('deadlocks', ({ deadlocks }) => Number(deadlocks)),
-      transactions: byName('rollbacks', ({ commits, rollbacks }) => ({ commits: Number(commits), rollbacks: Number(rollbacks) })),
+      transactions: byName('rollbacks', ({ commits, rollbacks }) => ({
+        commits: Number(commits),
+        rollbacks: Number(rollbacks),
+      })),
     };
   }
 

@@ -19,7 +19,9 @@ export function holdersQuery(session: Session, { activity, prepared, self }: Own
     `select case when active and slot_type = 'physical' then 'feedback' else 'slot' end, active_pid, slot_name::text,
         coalesce(xmin, catalog_xmin), null::oid, xmin is null from pg_get_replication_slots()`,
     // Vacuums hold nobody back, and a worker has its leader's snapshot.
-    activity.some(({ pid, has_xid, backend_xmin }) => pid !== self.pid && (has_xid || backend_xmin !== null)) &&
+    activity.some(
+      ({ pid, has_xid, backend_xmin }) => pid !== self.pid && (has_xid || backend_xmin !== null),
+    ) &&
       `select case when backend_type = 'walsender' and datid is null then 'feedback' else 'session' end, pid, null,
           case when age(backend_xid) > age(backend_xmin) then backend_xid else coalesce(backend_xmin, backend_xid) end, datid, false
         from ${activitySource(session)}

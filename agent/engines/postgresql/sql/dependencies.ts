@@ -1,13 +1,14 @@
 import { distinct, groupBy, remember } from '../../../collections.js';
 import type { Dependency } from '../../../observation/types.js';
 import { Names, type CatalogRead } from './names.js';
-import { selectJson } from './session.js';
+import { selectJson, type Session } from './session.js';
 import { FIRST_USER_OID, toMillis, type ActivityRow, type LockRow, type Views } from './views.js';
 
 /** Shorter waits and statements are over before anyone could be told why. */
 const WORTH_ASKING_AFTER_MILLIS = { wait: 400, statement: 1000 };
 const LIFETIME_MILLIS = 30_000;
 const MOST = { sessions: 8, relations: 100, dependencies: 200 };
+const POLICIES_SINCE = 90500;
 const HEAD_BYTES = 256;
 
 /** One session whose locks may need explaining. */
@@ -24,6 +25,8 @@ interface Question {
 export class Dependencies {
   private readonly answers = new Map<number, { keys: Set<string>; readAt: number; found: Dependency[] }>();
   private databases: number[] = [];
+
+  constructor(private readonly session: Session) {}
 
   /** Of the databases that had such a session in the last look. */
   get known(): Dependency[] {
@@ -52,7 +55,7 @@ export class Dependencies {
           this.answers.set(database, answer);
           const found = await selectJson<Omit<Dependency, 'database'>>(
             connection,
-            queryFor(questions),
+            queryFor(questions, this.session.engine.versionNumber >= POLICIES_SINCE),
             names.encoding(database),
           );
           answer.found = found.map((dependency) => ({ ...dependency, database }));
@@ -114,7 +117,7 @@ const relationNamed = (oid: string): string =>
  * It reads catalog tables alone, because functions such as pg_get_indexdef lock the user's relation. The statements are
  * looked up on the server, so that no text of theirs gets into ours.
  */
-function queryFor(questions: Question[]): string {
+function queryFor(questions: Question[], hasPolicies: boolean): string {
   const anyOf = (field: 'locked' | 'wanted'): string =>
     `any ('{${distinct(questions.flatMap((question) => question[field])).join()}}'::oid[])`;
   const [locked, wanted] = [anyOf('locked'), anyOf('wanted')];
@@ -126,6 +129,10 @@ function queryFor(questions: Question[]): string {
   const namedTable = `left join pg_class named on named.oid = ${locked}
     and case when strpos(lower(prosrc), lower(named.relname)) > 0
       then prosrc ~* ('[[:<:]]' || regexp_replace(named.relname, '[^[:alnum:]_]', '.', 'g') || '[[:>:]]') end`;
+  const policies = `union all
+      select distinct 'policy', polname, polrelid, refobjid, null::name, '{}'::text[], '{}'::text[]
+        from pg_policy p join pg_depend on classid = 'pg_policy'::regclass and objid = p.oid
+        where polrelid = ${locked} and refclassid = 'pg_class'::regclass and refobjid = ${locked} and refobjid <> polrelid`;
 
   return `with said as (
       select string_agg(lower(left(query, 4096)), ' ') as text from pg_stat_get_activity(null)
@@ -149,6 +156,10 @@ function queryFor(questions: Question[]): string {
       select distinct case ev_type when '1' then 'view' else 'rule' end, rulename, ev_class, refobjid, null::name, '{}'::text[], '{}'::text[]
         from pg_rewrite r join pg_depend on classid = 'pg_rewrite'::regclass and objid = r.oid
         where ev_class = ${locked} and refclassid = 'pg_class'::regclass and refobjid = ${locked} and refobjid <> ev_class
+      ${hasPolicies ? policies : ''}
+      union all
+      select 'sequence', null, objid, refobjid, null, '{}', '{}' from pg_depend join pg_class c on c.oid = objid
+        where classid = 'pg_class'::regclass and refclassid = classid and objid = ${wanted} and relkind = 'S'
       union all
       select 'index', null, indexrelid, indrelid, null, ${columnsOf('indrelid', 'indkey::int2[]')},
           ${traitsOf({ unique: 'indisunique or indisexclusion', primary: 'indisprimary' })}

@@ -19,9 +19,7 @@ export function subscriptionsQuery({ engine: { versionNumber } }: Session): stri
   const worker = (copies: 'is' | 'is not'): string =>
     `(select min(pid) from pg_stat_get_subscription(${oid}) where relid ${copies} null)`;
   const errors = (column: string): string =>
-    versionNumber >= 150000
-      ? `(pg_stat_get_subscription_stats(s.oid)).${column}`
-      : 'null';
+    versionNumber >= 150000 ? `(pg_stat_get_subscription_stats(s.oid)).${column}` : 'null';
   return `select ${oid}::int8 as oid, quote_ident(subname) as name, subdbid::int8 as database, subslotname as slot,
       ${worker('is')} as "applyPid", ${worker('is not')} as "copyPid",
       ${errors('apply_error_count')} as "applyErrors", ${errors('sync_error_count')} as "copyErrors"

@@ -14,7 +14,7 @@ import type { Views } from './views.js';
 
 /** What is read from the catalogs now and then, and holds only for the server that one connection leads to. */
 const catalogReadersOf = onceFor((session: Session) => ({
-  dependencies: new Dependencies(),
+  dependencies: new Dependencies(session),
   settings: new LimitSettings(),
   background: new BackgroundReader(session),
 }));
