@@ -16,6 +16,9 @@ let parse: ((sql: string) => ParseResult) | undefined;
 /** PostgreSQL's own parser, which costs 25 MB. Until it is loaded, no statement can be read. */
 export async function loadParser(): Promise<void> {
   if (parse) return;
+  // V8 would spend 60 MB and a third of a second on optimising it. A program that uses the library keeps its own flags.
+  if (process.title === 'waitgraph')
+    (await import('node:v8')).setFlagsFromString('--no-wasm-dynamic-tiering --no-wasm-tier-up');
   const library = await import('libpg-query');
   await library.loadModule();
   parse = library.parseSync;
