@@ -5,12 +5,23 @@ import type { Node } from './node.js';
 const locksByPid = onceFor(({ locks }: Instance) => groupBy(locks, ({ pid }) => pid));
 
 /** The locks that a process holds or wants. */
-export function locksOf({ instance, backend }: Node): Lock[] {
+export function locksOf({ instance, backend }: Pick<Node, 'instance' | 'backend'>): Lock[] {
   if (instance.locks.length === 0) return instance.locks;
   return (backend && locksByPid(instance).get(backend.pid)) ?? [];
 }
 
-export const wantedLock = (node: Node): Lock | undefined => locksOf(node).find(({ granted }) => !granted);
+export const wantedLock = (node: Pick<Node, 'instance' | 'backend'>): Lock | undefined =>
+  locksOf(node).find(({ granted }) => !granted);
+
+/** The sessions are read a moment after the locks. These requests were granted in between, for their statements went on. */
+export const servedLocks = onceFor((instance: Instance): Lock[] => {
+  if (instance.lockSummary || instance.locks.every(({ granted }) => granted)) return [];
+  return instance.backends.flatMap((backend) => {
+    if (backend.state !== 'active' || /^(LW)?Lock$/.test(backend.waitEvent?.type ?? '')) return [];
+    const wanted = wantedLock({ instance, backend });
+    return wanted && (backend.queryStartedAt ?? 0) <= (wanted.waitStartedAt ?? Infinity) ? wanted : [];
+  });
+});
 
 const groupsByOwner = onceFor((groups: LockGroup[]) =>
   groupBy(groups, ({ pid, transaction }) => pid ?? transaction),

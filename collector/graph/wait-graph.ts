@@ -1,5 +1,6 @@
 import { groupBy, remember } from '../../agent/collections.js';
 import type { Backend, BlindSpot, Instance, Look } from '../../agent/observation/types.js';
+import { servedLocks } from './claims.js';
 import { hasEvent, sessionKey, type Node, type NodeKind, type Process, type WithEvent } from './node.js';
 
 /** Start times taken from /proc are only this exact. */
@@ -42,10 +43,16 @@ export class WaitGraph {
         byPid.set(node.backend.pid, node);
         this.processes.push(node);
       });
-      this.earlier(instance)?.backends.forEach((backend) => {
+      const earlier = this.earlier(instance);
+      earlier?.backends.forEach((backend) => {
         const node = byPid.get(backend.pid);
         if (node && isSameProcess(node.backend, backend)) node.earlier = backend;
       });
+      // Whoever got a lock during the look before did wait in it.
+      for (const { pid, type } of earlier ? servedLocks(earlier) : []) {
+        const node = byPid.get(pid!);
+        if (node?.earlier) node.earlier = { ...node.earlier, waitEvent: { type: 'Lock', name: type } };
+      }
       this.byInstance.set(instance, processes);
       this.byPid.set(instance, byPid);
     }

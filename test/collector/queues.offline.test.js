@@ -1,7 +1,9 @@
 import { fileURLToPath } from 'node:url';
 import { expect, test } from 'vitest';
 import { judgeLooks, readCapture } from '../../dist/samples/capture.js';
+import { modelledTurns } from '../support/modelled-turns.js';
 import { readLooks } from '../support/recordings.js';
+import { snapshotOf } from '../support/snapshots.js';
 
 test('on PostgreSQL 13, which does not date waits, a still chain of row waits is blocked by its root', () => {
   const looks = readLooks(fileURLToPath(new URL('../captures/postgresql-13-row-chain.wgr', import.meta.url)));
@@ -36,5 +38,34 @@ test.for(['lock-queue', 'row-lock'])(
     const { findings, status } = judgeLooks(looks, 0);
     expect(findings.flatMap(({ roots }) => roots.map(({ backend }) => backend?.pid))).not.toContain(pid);
     expect(status).not.toBe('stuck');
+  },
+);
+
+test.for([
+  [2, 2000, 'contended'],
+  [2, 3500, 'contended'],
+  [3, 1200, 'contended'],
+  [3, 3000, 'contended'],
+  [2, 250, 'ok'],
+  [3, 200, 'ok'],
+])(
+  '%i clients with turns of %i ms are %s, wherever a hand-over tears a look',
+  ([clients, turnMillis, status]) => {
+    const lookAt = modelledTurns({ clients, turnMillis, lagMillis: 2 });
+    const odd = [];
+    for (let looksBefore = 0; looksBefore < 8; looksBefore++)
+      for (let locksRead = -3; locksRead < 8; locksRead++)
+        for (const tornMillis of [0, 5, 9, 14]) {
+          const looks = Array.from({ length: 14 }, (_, index) =>
+            lookAt(
+              100 * turnMillis + locksRead + 537 * (index - looksBefore),
+              index === looksBefore ? tornMillis : 0,
+            ),
+          );
+          const verdict = snapshotOf(looks);
+          if (verdict.status !== status)
+            odd.push(`${looksBefore} ${locksRead} ${tornMillis}: ${verdict.headline}`);
+        }
+    expect(odd).toEqual([]);
   },
 );

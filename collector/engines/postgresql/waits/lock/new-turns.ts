@@ -1,6 +1,6 @@
-import { largest } from '../../../../../agent/collections.js';
+import { largest, onceFor } from '../../../../../agent/collections.js';
 import type { Backend, Instance, Lock } from '../../../../../agent/observation/types.js';
-import { wantedLock } from '../../../../graph/claims.js';
+import { servedLocks, wantedLock } from '../../../../graph/claims.js';
 import { isProcess, type Node, type Process } from '../../../../graph/node.js';
 import { hasMovedOn, hasStatementOf, isInBlock } from '../../../../graph/queues.js';
 import { inSameStatement } from '../../../../graph/wait-graph.js';
@@ -9,13 +9,18 @@ import type { Claim } from './queue.js';
 /** Two moments are taken for one if they differ by less than this share of their age. */
 const SAME_MOMENT = 0.2;
 
+const handedOnDuring = onceFor((instance: Instance) => new Set(servedLocks(instance).map(({ tag }) => tag)));
+
 /** Whether one that has a lock in both looks has not kept it all that time. A steady load can bring it round for every look. */
-export function hasNewTurn(holder: Node, { type }: Lock, waiters: Claim[], before: Instance): boolean {
+export function hasNewTurn(holder: Node, { type, tag }: Lock, waiters: Claim[], before: Instance): boolean {
   if (!isProcess(holder) || !holder.earlier) return false;
   // The locks are read a moment before the sessions, and its transaction has ended in between.
   const hasLetGo = holder.backend.state === 'idle' && holder.earlier.transactionStartedAt !== null;
   if (hasLetGo && !holder.session && type !== 'advisory') return true;
+  if (hasMovedOn(holder) && handedOnDuring(holder.instance).has(tag)) return true;
   if (waiters.some(({ isSteady }) => isSteady)) return false;
+  // It may have let go during the look before, and have come round since.
+  if (type !== 'transactionid' && handedOnDuring(before).has(tag)) return true;
   // A writer has the lock on its own transaction while it still queues for the row.
   if (type === 'transactionid')
     return !wantedLock(holder) && wantedLock({ ...holder, instance: before }) !== undefined;
