@@ -46,7 +46,8 @@ async function startUnconfirmingConsumer({ server, database }: Stage): Promise<v
   status.write('r');
   for (const offset of [1, 9, 17]) status.writeBigUInt64BE(1n, offset);
   connection.on('copyData', () => setTimeout(() => connection.sendCopyFromChunk(status), 200).unref());
-  const started = once(connection, 'replicationStart');
+  // Until a walsender is in its loop, which its first keepalive shows, a shutdown simply ends it.
+  const started = once(connection, 'copyData');
   client
     .query("START_REPLICATION SLOT feed LOGICAL 0/0 (proto_version '1', publication_names 'feed')")
     .catch(() => undefined);
