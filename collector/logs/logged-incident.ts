@@ -3,9 +3,9 @@ import type { Stretch } from '../activity/account.js';
 import { addTo } from '../activity/use-table.js';
 import { groupKeyOf, WaiterTally } from '../activity/waiter-tally.js';
 import type { CycleMember } from './events.js';
-import { processKey, type Culprit, type LoggedWait, type Outcome } from './waits.js';
+import { keepLatest, processKey, type Culprit, type LoggedWait, type Outcome } from './waits.js';
 
-export interface LoggedRoot extends Omit<Culprit, 'share'> {
+export interface LoggedRoot extends Omit<Culprit, 'share' | 'stay' | 'isTurn'> {
   millis: number;
 }
 
@@ -33,8 +33,11 @@ export class LoggedIncident {
   /** What is known of the sessions that recovery cancelled. */
   readonly cancelled = new Map<number, Pick<LoggedWait, 'application' | 'statement'>>();
   readonly open = new Set<LoggedWait>();
-  /** How much of the waiting was for holders that had queued for the lock themselves, and in how many waits. */
+  /** How much of the waiting was for holders that had a turn, and in how many waits. */
   readonly turns = { millis: 0, waits: 0 };
+  /** The most waiting that one holder caused without letting go. */
+  costliestStayMillis = 0;
+  private readonly stays = new Map<string, number>();
   /** The victim first. */
   cycle: Member[] | undefined;
   isRecovery = false;
@@ -71,12 +74,13 @@ export class LoggedIncident {
       });
     if (behind && groupKeyOf(behind) !== key && this.behind.size < MOST_ROOTS)
       this.behind.set(key, groupKeyOf(behind));
-    for (const { share, ...culprit } of culprits) {
+    for (const { share, stay, isTurn, ...culprit } of culprits) {
       const millis = share * (part.until - part.from);
       this.addRoot({ ...culprit, millis });
-      if (culprit.took) this.turns.millis += millis;
+      this.addStay(stay, millis);
+      if (isTurn) this.turns.millis += millis;
     }
-    if (culprits.some(({ took }) => took)) this.turns.waits++;
+    if (culprits.some(({ isTurn }) => isTurn)) this.turns.waits++;
   }
 
   absorb(other: LoggedIncident): void {
@@ -88,9 +92,17 @@ export class LoggedIncident {
     for (const [key, wait] of other.examples)
       if (this.examples.size < MOST_EXAMPLES) this.examples.set(key, wait);
     for (const wait of other.open) this.open.add(wait);
+    for (const [stay, millis] of other.stays) this.addStay(stay, millis);
+    this.costliestStayMillis = Math.max(this.costliestStayMillis, other.costliestStayMillis);
     this.turns.millis += other.turns.millis;
     this.turns.waits += other.turns.waits;
     this.lastAt = Math.max(this.lastAt, other.lastAt);
+  }
+
+  private addStay(stay: string, millis: number): void {
+    const total = (this.stays.get(stay) ?? 0) + millis;
+    keepLatest(this.stays, stay, total);
+    this.costliestStayMillis = Math.max(this.costliestStayMillis, total);
   }
 
   private addRoot(root: LoggedRoot): void {

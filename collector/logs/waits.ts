@@ -1,5 +1,6 @@
 import type { Stretch } from '../activity/account.js';
 import { conflicts } from '../engines/postgresql/lock-modes.js';
+import { FIRM_MILLIS } from '../graph/queues.js';
 import { RECOVERY, type Failure, type LogEvent, type WantedLock } from './events.js';
 
 export type Outcome = Failure | 'acquired' | 'refused' | 'restart' | 'unknown' | 'ongoing';
@@ -17,6 +18,8 @@ export interface LoggedWait
   /** Set when it has ended. Until then, `until` is when it was last known to wait. */
   outcome?: Outcome;
   culprits?: Culprit[];
+  /** It has just waited out another writer. Its holder took the row before the queue woke, so may have no wait in the log. */
+  isOvertaken?: boolean;
 }
 
 /** A process that answers for some of a wait. */
@@ -26,6 +29,10 @@ export interface Culprit {
   /** The shares of one wait add up to one. */
   share: number;
   isSuspect: boolean;
+  /** The same for all the blame that one stay at the head of a queue earns. */
+  stay: string;
+  /** Its stay began with a hand-over. */
+  isTurn: boolean;
   /** Known if it had to wait for the lock itself. */
   took?: Pick<LoggedWait, 'application' | 'statement' | 'shape'>;
 }
@@ -62,6 +69,9 @@ export class WaitHistory {
   }
 
   begin(wait: LoggedWait): void {
+    const last = this.waitOf(wait.segment, wait.pid);
+    wait.isOvertaken =
+      last?.outcome === 'acquired' && [last, wait].every(isForWriter) && wait.from - last.until < TURN_MILLIS;
     keepLatest(this.latest, processKey(wait.segment, wait.pid), wait);
   }
 
@@ -109,13 +119,19 @@ export class WaitHistory {
       const gotIt =
         own?.outcome === 'acquired' &&
         (own.lock === wait.lock || (isRowLock(own) && isRowLock(wait) && own.shape === wait.shape));
-      return [{ pid, segment, share, isSuspect, took: gotIt ? tookBy(own) : undefined }];
+      // Rows are not granted in order, so one session may have many brief turns by luck.
+      const isBrief = isForWriter(wait) && now - from < FIRM_MILLIS;
+      const stay = isBrief ? lockKey(wait) : processKey(segment, pid);
+      const isTurn = gotIt || (isBrief && wait.isOvertaken === true);
+      return [{ pid, segment, share, isSuspect, stay, isTurn, took: gotIt ? tookBy(own) : undefined }];
     });
     const later = turns.map((turn, index) => ({
       pid: turn.pid,
       segment,
       share: shareOf(turn.until, turns[index + 1]?.until),
       isSuspect: false,
+      stay: processKey(segment, turn.pid),
+      isTurn: true,
       took: tookBy(turn),
     }));
     return [...first, ...later].sort((a, b) => b.share - a.share).slice(0, MOST.culprits);
@@ -123,6 +139,7 @@ export class WaitHistory {
 }
 
 export const isRowLock = ({ lock, rows }: LoggedWait): boolean => rows !== null || lock.startsWith('tuple ');
+const isForWriter = ({ lock, rows }: LoggedWait): boolean => rows !== null && lock.startsWith('transaction ');
 const tookBy = ({ application, statement, shape }: LoggedWait): Culprit['took'] => ({
   application,
   statement,

@@ -9,7 +9,7 @@ import type { ShowQuery } from '../text/redact.js';
 import { capitalised, count, listOf } from '../text/words.js';
 import { LIMITS, type Ending, type PastIncident, type PastWait, type Picture, type Root } from './report.js';
 
-/** With this many waits behind holders that had queued themselves, and no one holder to blame for most, a queue moves. */
+/** With this many waits behind holders that had a turn, and no one turn to blame for most, a queue moves. */
 const TURNS_OF_A_QUEUE = 3;
 const SMALLEST_ROOT_SHARE = 0.02;
 const BOXES = { roots: 4, waiters: 8 };
@@ -118,8 +118,7 @@ export function pastIncidentOf(
   const isQueue =
     !cycle &&
     turns.waits >= TURNS_OF_A_QUEUE &&
-    holders.length > 1 &&
-    2 * mostMillis <= sessionMillis &&
+    2 * incident.costliestStayMillis <= sessionMillis &&
     2 * turns.millis > sessionMillis;
   const roots: Root[] = cycle
     ? cycle.map(({ pid, application, statement, waitsFor }) => ({

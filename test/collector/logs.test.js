@@ -1,14 +1,16 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import { expect, test, vi } from 'vitest';
 import { LogClock } from '../../dist/collector/logs/times.js';
 import { countsOf, reportOnLogs } from '../support/log-reports.js';
 import { deadlockRings, followLogs } from '../support/logged-loads.js';
 import { LOGGING } from '../support/night.js';
-import { usePostgres } from '../support/servers.js';
+import { useFreezer, usePostgres } from '../support/servers.js';
 
 // jsonlog came with PostgreSQL 15, so a test turns it on where it can.
 const SETTINGS = { ...LOGGING, log_destination: 'stderr,csvlog', deadlock_timeout: '50ms' };
 const world = usePostgres(SETTINGS);
+const freeze = useFreezer();
 const RINGS = { sizes: [2, 2, 3, 3, 2, 2], rounds: Number(process.env.RING_ROUNDS ?? 5) };
 
 const versionOf = async ({ admin }) =>
@@ -87,6 +89,34 @@ test('a wait for a key of a unique index does not call the index a table', async
   });
   expect((await reportOnLogs(log)).incidents).toMatchObject([
     { blocked: [{ waitsFor: 'a key in relation t_pkey' }] },
+  ]);
+});
+
+test.for([
+  ['one session has every turn', [0, 0, 0, 0, 0], 'contended'],
+  ['one session has most turns', [0, 0, 1, 0, 0], 'contended'],
+  ['one transaction keeps it', [0], 'blocked'],
+])('the queue for a row where %s is told rightly', async ([, turns, kind]) => {
+  const { stage } = world;
+  await stage.admin.query('create table t(id int, v int); insert into t values (1, 0)');
+  const update = 'update t set v = v + 1';
+  const writers = [await stage.session('app'), await stage.session('app')];
+  const queue = [await stage.session('app'), await stage.session('app'), await stage.session('app')];
+  const [, { log }] = await logged(stage, async () => {
+    for (const [index, turn] of turns.entries()) {
+      // Rows are not granted in order: whoever runs first after a commit has the next turn.
+      const thaw = freeze(...queue.filter(() => index > 0).map(({ pid }) => pid));
+      if (index > 0) await writers[turns[index - 1]].run('commit');
+      await writers[turn].run('begin', update);
+      thaw();
+      if (index === 0) for (const waiter of queue) await waiter.block(update);
+      await sleep(400);
+    }
+    await writers[turns.at(-1)].run('commit');
+    await Promise.all(queue.map(({ outcome }) => outcome));
+  });
+  expect((await reportOnLogs(log)).incidents).toMatchObject([
+    { kind, roots: kind === 'blocked' ? [{ pid: writers[0].pid }] : [] },
   ]);
 });
 
