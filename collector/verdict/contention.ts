@@ -180,7 +180,8 @@ function contentionOf(
     suspects: [],
     behind: new Map(),
   };
-  const measures = preventionOf(graph, shape);
+  // A timeout only sends a waiter to the back of a queue that moves.
+  const measures = preventionOf(graph, shape).filter(({ sql, isRewritten }) => !sql || isRewritten);
   return {
     ...shape,
     key: `contended ${key}`,

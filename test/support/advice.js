@@ -74,3 +74,16 @@ export async function isAnyoneWaiting({ admin }, ...actors) {
 
 export const versionOf = async ({ admin }) =>
   Number((await admin.query('show server_version_num')).rows[0].server_version_num);
+
+export async function endAll(stage, ...actors) {
+  const pids = actors.map(({ pid }) => pid).join();
+  await stage.admin.query(`select pg_terminate_backend(pid) from unnest(array[${pids}]) pid`);
+  await stage.until(`select where not exists (select from pg_stat_activity where pid in (${pids}))`);
+}
+
+export const cancel = async ({ admin }, actor) =>
+  (await admin.query('select pg_cancel_backend($1)', [actor.pid])) && actor.outcome;
+
+/** `gate()` waits for an advisory lock, and so keeps a statement in the midst of its work for as long as we like. */
+export const GATE = `create function gate(v int) returns int immutable language plpgsql as
+    $$ begin perform pg_advisory_xact_lock_shared(1); return v; end $$;`;

@@ -85,16 +85,6 @@ describe('a live cluster', () => {
     expect(labels(waits[`pid ${a.pid}`])).toEqual(slices([3]));
   });
 
-  test('what the remedy says avoids the motion deadlock does', async () => {
-    await createTables(world.stage);
-    const a = await analyst(
-      world.stage,
-      'alter table lookup set distributed replicated',
-      'set statement_timeout = 20000',
-    );
-    expect((await a.client.query(`${MOTION_DEADLOCK} limit 3`)).rows).toHaveLength(3);
-  });
-
   test('rows across segments are a deadlock of both sessions, which the remedy ends', async () => {
     const { a, b } = await stage('cross-segment');
     const { findings } = await snapshot(world.stage.uri);

@@ -146,5 +146,12 @@ describe('a participant blocked emitting tuples while the leader is at a barrier
     expect(fromAfar.blindSpots[0].what).toContain(`pid ${b.pid} may be deadlocked`);
     await apply(world.stage, finding.remedies[0]);
     expect((await b.outcome).code).toBe('57014');
+
+    // The stand-in would hang under any setting, so all that can be shown is that a real join loses its barriers.
+    const plan = async () =>
+      JSON.stringify((await b.client.query('explain select from big x join big y using (id)')).rows);
+    expect(await plan()).toContain('Parallel Hash');
+    await b.run(...finding.prevention[0].sql);
+    expect(await plan()).not.toContain('Parallel Hash');
   });
 });

@@ -4,26 +4,29 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
+import { keepBusy } from '../../../dist/samples/postgres-load.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { createBigTable, endFarEndsOnClose } from '../../../dist/samples/postgres-unseen.js';
-import { answerOf, isAnyoneWaiting, roleOn, sqlIn, versionOf } from '../../support/advice.js';
+import {
+  answerOf,
+  cancel,
+  endAll,
+  GATE,
+  isAnyoneWaiting,
+  roleOn,
+  sqlIn,
+  versionOf,
+} from '../../support/advice.js';
 import { reportOnLogs } from '../../support/log-reports.js';
-import { needsPrograms, skipUnless, usePostgres } from '../../support/servers.js';
+import { needsPrograms, skipUnless, snapshot, usePostgres } from '../../support/servers.js';
 
 const world = usePostgres({ log_lock_waits: 'on', log_line_prefix: '%m [%p] app=%a ' });
 beforeEach(() => createTable(world.stage));
 
 const UPDATE = 'update t set v = 1 where id = 1';
 const preventionOn = async (stage, options) => (await answerOf(stage.uris, options)).finding.prevention;
-async function endAll(stage, ...actors) {
-  const pids = actors.map(({ pid }) => pid).join();
-  await stage.admin.query(`select pg_terminate_backend(pid) from unnest(array[${pids}]) pid`);
-  await stage.until(`select where not exists (select from pg_stat_activity where pid in (${pids}))`);
-}
 const needsVersion = async ({ skip }, version, reason) =>
   skip((await versionOf(world.stage)) < version, reason);
-const cancel = async ({ admin }, actor) =>
-  (await admin.query('select pg_cancel_backend($1)', [actor.pid])) && actor.outcome;
 
 describe('a setting', () => {
   test("an idle writer's role gets a timeout, and the index is built concurrently", async () => {
@@ -209,9 +212,6 @@ describe('a client that vanishes', () => {
 });
 
 describe('a safe form', () => {
-  /** `gate()` waits for an advisory lock, and so keeps a statement in the midst of its work for as long as we like. */
-  const GATE = `create function gate(v int) returns int immutable language plpgsql as
-    $$ begin perform pg_advisory_xact_lock_shared(1); return v; end $$;`;
   const [READ, WRITE] = ['select from t where id = 2', 'delete from t where id = 5000'];
 
   test.for([
@@ -428,6 +428,31 @@ describe('a deadlock', () => {
     const weak = script(sqlIn(await adviceOn({ a: strong, b: strong }), /NO KEY/)[0]);
     expect(await (await play({ a: weak, b: weak }, '50ms')).ended).toEqual([]);
   });
+});
+
+test.for([
+  ['spread the writes over more rows', (key) => `update t set v = v + 1 where id = ${key}`],
+  ['use a narrower key', (key) => `do $$ begin perform pg_advisory_xact_lock(${key}); end $$`],
+  ['use a weaker lock', (key, isMended) => `lock t in ${isMended ? 'row exclusive' : 'exclusive'} mode`],
+])('a queue that moves is gone once its clients %s', async ([words, statement]) => {
+  const { stage } = world;
+  let isMended = false;
+  await keepBusy(stage, 8, 'checkout', async (actor, client) => {
+    await actor.run('begin', statement(isMended ? client + 1 : 1, isMended));
+    await sleep(300);
+    await actor.run('commit');
+  });
+  await stage.until(
+    "select from pg_stat_activity where wait_event_type = 'Lock' and now() - query_start > '2s'",
+  );
+  expect((await answerOf(stage.uri)).findings).toMatchObject([
+    { kind: 'contended', prevention: expect.stringContaining(words) },
+  ]);
+  isMended = true;
+  await stage.until(
+    "select from pg_stat_activity where application_name = 'checkout' having every(state = 'idle in transaction')",
+  );
+  expect((await snapshot(stage.uri)).headline).toBe('Nothing is stuck.');
 });
 
 describe('on a standby', () => {

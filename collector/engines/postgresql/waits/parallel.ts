@@ -146,12 +146,13 @@ export const PARALLEL: WaitRule = {
   // It takes a leader and its workers for one process.
   seenBy: ['local detector'],
   preventDeadlock: ({ roots }) =>
-    sessionsOf(roots).length > 1
-      ? []
-      : [
+    sessionsOf(roots).length === 1 && roots.some(({ backend }) => backend?.waitEvent?.name.startsWith('Hash'))
+      ? [
           {
-            text: 'To avoid it, set enable_parallel_hash = off for this query, and report the plan as a bug',
+            text: "Report the plan as a bug. Until it is mended, do without the shared hash table. In the query's session, first run",
+            sql: ['SET enable_parallel_hash = off'],
           },
-        ],
+        ]
+      : [],
   describeDeadlock,
 };

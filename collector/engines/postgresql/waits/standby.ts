@@ -130,7 +130,7 @@ export const STANDBY: WaitRule = {
     )
       ? [
           {
-            text: 'Keep one more synchronous standby than a commit needs, and name them all in synchronous_standby_names, as in ANY 1 (first, second)',
+            text: 'Keep one more synchronous standby than a commit needs, and name them all in synchronous_standby_names, as in ANY 1 (east, west)',
           },
         ]
       : [],
