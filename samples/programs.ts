@@ -37,7 +37,7 @@ export const PROGRAM_SAMPLES: Sample[] = [
 ];
 
 /** A logical consumer that answers every keepalive, but never moves its confirmed position. */
-async function startUnconfirmingConsumer({ server, database }: Stage): Promise<void> {
+export async function startUnconfirmingConsumer({ server, database }: Stage): Promise<pg.Client> {
   const client = await server.connect({ database, replication: 'database' } as pg.ClientConfig);
   await client.query('CREATE_REPLICATION_SLOT feed LOGICAL pgoutput');
   const connection = client.connection as pg.Connection & { sendCopyFromChunk(chunk: Buffer): void };
@@ -52,6 +52,7 @@ async function startUnconfirmingConsumer({ server, database }: Stage): Promise<v
     .query("START_REPLICATION SLOT feed LOGICAL 0/0 (proto_version '1', publication_names 'feed')")
     .catch(() => undefined);
   await started;
+  return client;
 }
 
 /** Asks for a shutdown, and returns once connections are refused. */

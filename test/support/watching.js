@@ -1,9 +1,12 @@
+import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
+import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished } from 'vitest';
+import { freePort } from '../../dist/samples/scratch.js';
 import { startWaitgraph, temporaryDirectory } from './cli.js';
 
 export function rulesFile(rules) {
@@ -42,6 +45,30 @@ export async function startWebhook(answer = () => [200]) {
 }
 
 export const scrape = async (port) => (await fetch(`http://127.0.0.1:${port}/metrics`)).text();
+
+/** Watches until the metrics have this series. Prometheus must then fire the shipped alert, if they stay as they are. */
+export async function expectAlert(server, alert, series) {
+  const port = await freePort();
+  const watcher = await startWatch([server, '--stuck-after=500ms', '--metrics', port]);
+  let page;
+  await expect.poll(async () => (page = await scrape(port))).toMatch(series);
+  const input_series = [...page.matchAll(/^(waitgraph_\w+{.*}) (\S+)$/gm)].map(([, name, value]) => ({
+    series: name,
+    values: `${value}+0x20`,
+  }));
+  const firing = {
+    expr: `count(ALERTS{alertname="${alert}", alertstate="firing"})`,
+    eval_time: '15m',
+    exp_samples: [{ value: 1 }],
+  };
+  const rules = fileURLToPath(new URL('../../deploy/prometheus-rules.yml', import.meta.url));
+  const cases = rulesFile({
+    rule_files: [rules],
+    tests: [{ interval: '1m', input_series, promql_expr_test: [firing] }],
+  });
+  expect(spawnSync('promtool', ['test', 'rules', cases], { encoding: 'utf8' })).toMatchObject({ status: 0 });
+  return watcher;
+}
 
 /** The sum of a metric's series, or undefined if it has none. */
 export function valueOf(page, name) {

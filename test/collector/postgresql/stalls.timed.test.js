@@ -8,10 +8,11 @@ import { answerOf, versionOf } from '../../support/advice.js';
 import { waitgraph } from '../../support/cli.js';
 import { temporaryFile } from '../../support/recordings.js';
 import { reportOn } from '../../support/reports.js';
-import { usePostgres } from '../../support/servers.js';
-import { scrape, startWatch } from '../../support/watching.js';
+import { needsPrograms, usePostgres } from '../../support/servers.js';
+import { expectAlert, scrape, startWatch } from '../../support/watching.js';
 
 const world = usePostgres({ wal_level: 'logical', wal_retrieve_retry_interval: '1s' });
+needsPrograms('promtool');
 beforeEach(() => createTable(world.stage));
 
 const kindsOf = (items) => items.map(({ kind }) => kind);
@@ -71,11 +72,11 @@ describe('held-back vacuum', () => {
   ])('names %s', async ([, statements, who]) => {
     await world.stage.session('report', ...statements);
     await churn(world.stage);
-    const port = await freePort();
-    const watcher = await startWatch([world.stage.uri, '--stuck-after=500ms', '--metrics', port]);
-    await expect
-      .poll(() => scrape(port))
-      .toMatch(/^waitgraph_notices{.*waitgraph_notice_kind="held-back-vacuum".*} 1$/m);
+    const watcher = await expectAlert(
+      world.stage.uri,
+      'WaitgraphVacuumIsHeldBack',
+      /"held-back-vacuum".*} 1$/m,
+    );
     expect(watcher.events()).toEqual([]);
     const [{ summary }] = await heldBack(world.stage.uri);
     expect([summary, summary]).toEqual([expect.stringMatching(who), expect.stringMatching(PILE)]);
@@ -240,6 +241,7 @@ describe('work that fails and starts again', () => {
       kind: 'failing',
       summary: expect.stringMatching(/^Standby \S+ has failed to get WAL/),
     });
+    await expectAlert(standby.uri, 'WaitgraphBackgroundWorkFails', /^waitgraph_incidents{.*"failing".*} 1$/m);
     await stage.admin.query("select pg_create_physical_replication_slot('missing')");
     await standby.until("select from pg_stat_wal_receiver where status = 'streaming'");
     await standby.admin.query('select pg_wal_replay_pause()');
@@ -288,7 +290,7 @@ describe('a retry storm', () => {
     await keepBusy(stage, 4, 'billing', (actor) =>
       actor.run('begin', CALL).catch(() => sleep(2).then(() => actor.run('rollback'))),
     );
-    await sleep(2500);
+    await expectAlert(stage.uri, 'WaitgraphRetryStorm', /"retry-storm".*} 1$/m);
     expect((await answerOf(stage.uri)).notices).toMatchObject([
       { kind: 'retry-storm', summary: expect.stringContaining('billing failing in: select flaky(?)') },
     ]);
