@@ -27,6 +27,8 @@ interface Count {
   rollbacks: number;
 }
 
+type Rise = Omit<Count, 'at'> & { millis: number };
+
 /** A session that a look caught with a new statement. */
 interface Catch {
   at: number;
@@ -43,6 +45,11 @@ interface Catch {
 interface Evidence {
   since: number;
   counts: Count[];
+  catches: Catch[];
+}
+
+interface Storm {
+  opening: string;
   catches: Catch[];
 }
 
@@ -86,48 +93,50 @@ export class RetryStorm implements RememberingCheck {
     const { clock } = instance;
     const [count] = countsIn(instance, database);
     if (count) known.counts = withCount(known.counts, count);
-    const { commits, rollbacks, millis } = riseOf(known.counts, clock);
-    const isHigh =
-      rollbacks > 0 && rollbacks >= STORM.perCommit * commits && 1000 * rollbacks >= STORM.perSecond * millis;
+    const rise = riseOf(known.counts, clock);
     const isTooEarly =
       clock - known.since < 1.2 * COUNTING_MILLIS &&
-      rollbacks === 0 &&
+      rise.rollbacks === 0 &&
       (count?.rollbacks ?? 0) >= STORM.perSecond;
-    const caught = isHigh || isTooEarly || hasErrors ? catchesIn(graph, instance, database) : [];
+    const isSuspected = isHigh(rise) || isTooEarly;
+    const caught = isSuspected || hasErrors ? catchesIn(graph, instance, database) : [];
     known.catches = [...known.catches.filter(({ at }) => clock - at < WINDOW_MILLIS), ...caught].slice(
       -CATCHES_KEPT,
     );
     const { counts, catches } = known;
 
-    // To roll back is how some programs end a read.
-    const failing = catches.some(({ state }) => state !== 'other') ? catches.filter(hasFailed) : catches;
-    if (isHigh && counts.length > 2 && millis >= LEAST_MILLIS && failing.length > 0) {
-      const ratio = commits > 0 ? `${roughly(rollbacks / commits)} for each commit` : 'and none commits';
-      const rate = roughly((1000 * rollbacks) / millis);
-      return noticeOf(
-        graph,
-        instance,
-        `About ${rate} transactions a second roll back in database ${database}, ${ratio}.`,
-        failing,
-      );
-    }
-    const uncounted = rollbacks > 0 ? [] : mostlyFailed(catches);
-    const looks = distinct(uncounted.map(({ at }) => clock - at));
-    if (
-      looks.length >= UNCOUNTED.looks &&
-      Math.max(...looks) >= LEAST_MILLIS &&
-      Math.min(...looks) <= LEAST_MILLIS
-    )
-      return noticeOf(
-        graph,
-        instance,
-        `Transactions fail many times a second in database ${database}.`,
-        uncounted,
-      );
+    const uncounted = rise.rollbacks > 0 ? [] : mostlyFailed(catches);
+    const storm = countedStorm(database, rise, known) ?? uncountedStorm(database, uncounted, clock);
+    if (storm) return noticeOf(graph, instance, storm);
     const since = counts[0]?.at ?? known.since;
-    this.isInDoubt ||= (isHigh || isTooEarly ? caught : uncounted).length > 0 && clock - since < FIRM_MILLIS;
+    this.isInDoubt ||= (isSuspected ? caught : uncounted).length > 0 && clock - since < FIRM_MILLIS;
     return undefined;
   }
+}
+
+const isHigh = ({ commits, rollbacks, millis }: Rise): boolean =>
+  rollbacks > 0 && rollbacks >= STORM.perCommit * commits && 1000 * rollbacks >= STORM.perSecond * millis;
+
+function countedStorm(database: string, rise: Rise, { counts, catches }: Evidence): Storm | undefined {
+  const { commits, rollbacks, millis } = rise;
+  // To roll back is how some programs end a read.
+  const failing = catches.some(({ state }) => state !== 'other') ? catches.filter(hasFailed) : catches;
+  if (!isHigh(rise) || counts.length <= 2 || millis < LEAST_MILLIS || failing.length === 0) return undefined;
+  const ratio = commits > 0 ? `${roughly(rollbacks / commits)} for each commit` : 'and none commits';
+  const rate = roughly((1000 * rollbacks) / millis);
+  return {
+    opening: `About ${rate} transactions a second roll back in database ${database}, ${ratio}.`,
+    catches: failing,
+  };
+}
+
+function uncountedStorm(database: string, catches: Catch[], clock: number): Storm | undefined {
+  const ages = distinct(catches.map(({ at }) => clock - at));
+  return ages.length >= UNCOUNTED.looks &&
+    Math.max(...ages) >= LEAST_MILLIS &&
+    Math.min(...ages) <= LEAST_MILLIS
+    ? { opening: `Transactions fail many times a second in database ${database}.`, catches }
+    : undefined;
 }
 
 function countsIn({ clock, transactions = {} }: Instance, database: string): Count[] {
@@ -136,7 +145,7 @@ function countsIn({ clock, transactions = {} }: Instance, database: string): Cou
 }
 
 /** Nothing, once the counts have stood still for longer than they used to. */
-function riseOf(counts: Count[], clock: number): Omit<Count, 'at'> & { millis: number } {
+function riseOf(counts: Count[], clock: number): Rise {
   const [first, last] = [counts[0], counts.at(-1)];
   const millis = first && last ? last.at - first.at : 0;
   return first && last && clock - last.at <= Math.max(3 * COUNTING_MILLIS, (2 * millis) / counts.length)
@@ -188,7 +197,7 @@ function catchesIn(graph: WaitGraph, instance: Instance, database: string): Catc
   });
 }
 
-function noticeOf(graph: WaitGraph, instance: Instance, opening: string, catches: Catch[]): Notice {
+function noticeOf(graph: WaitGraph, instance: Instance, { opening, catches }: Storm): Notice {
   const weightOf = (some: Catch[]): number => some.reduce((sum, { weight }) => sum + weight, 0);
   const shapes = new ShapeCache();
   const groups = [...groupBy(catches, ({ who, query }) => `${who} ${shapes.of(query)}`).values()];

@@ -24,7 +24,7 @@ const WORKER_EVENT = { type: 'IPC', name: 'CitusWorker' };
 /** A connection that was at work this recently may have answered between our reads of two nodes. */
 const JUST_ANSWERED_MILLIS = 1000;
 
-const isAtWork = ({ backend }: Process): boolean =>
+const owesAnswer = ({ backend }: Process): boolean =>
   isStopped(backend.process) || (backend.state === 'active' && backend.waitEvent?.name !== 'ClientRead');
 
 const hasJustAnswered = (connection: Process): boolean =>
@@ -39,9 +39,9 @@ function awaitsWorkers(graph: WaitGraph, session: Process): boolean {
   const { state, waitEvent } = session.backend;
   if (state !== 'active' || !isClientSession(session) || session.owner) return false;
   const connections = connectionsOf(graph, session);
-  if (waitEvent?.type === 'Extension') return connections.some(isAtWork);
+  if (waitEvent?.type === 'Extension') return connections.some(owesAnswer);
   if (waitEvent?.name !== 'ClientRead') return false;
-  if (connections.some(isAtWork)) return true;
+  if (connections.some(owesAnswer)) return true;
   if (copies(session)) return false;
   return (
     connections.some(hasJustAnswered) ||
@@ -71,7 +71,7 @@ function addWorkerWait(graph: WaitGraph, session: Process): void {
   const isCommitting = session.event === 'worker' && inSameStatement(session) && endsBlock(session);
   const on = connections.filter((connection) => {
     if (isFrozen(connection)) return session.event === 'worker';
-    return isWaiter(connection) || (isCommitting && isAtWork(connection) && inSameStatement(connection));
+    return isWaiter(connection) || (isCommitting && owesAnswer(connection) && inSameStatement(connection));
   });
   if (on.length === 0) {
     if (isCommitting && connections.every((one) => isAtRest(graph, one))) addSilentWorkers(graph, session);

@@ -149,7 +149,7 @@ function hiddenRelation(waiter: Process, trees: Tree[], lock: Lock): string | nu
     ...triggers.map(({ name, from }) => `the trigger ${name} on ${from?.name}`),
     ...calls.map(({ routine }) => `the function ${routine}`),
   ]);
-  return suspects.length > 0 && dependencies.length > 0 && !isAmong(relation.name, named)
+  return suspects.length > 0 && !isAmong(relation.name, named)
     ? `${opening}, which its statement does not name. That may come from ${suspects.slice(0, 3).join(' or ')}.`
     : null;
 }

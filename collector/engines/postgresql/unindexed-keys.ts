@@ -14,12 +14,12 @@ const KEYS_NAMED = 3;
 /** For each row that a statement deletes, a foreign key with no index makes it read the whole table that refers to it. */
 export function slownessOf(session: Process): Slowness | undefined {
   const { state, waitEvent } = session.backend;
-  const isAtWork =
+  const mayBeScanning =
     state === 'active' &&
     !session.wait &&
     !isFrozen(session) &&
     /^(IO|LWLock)$/.test(waitEvent?.type ?? 'IO');
-  const dependencies = isAtWork ? dependenciesAround(session) : [];
+  const dependencies = mayBeScanning ? dependenciesAround(session) : [];
   if (!dependencies.some(({ traits }) => traits.includes('unindexed'))) return undefined;
 
   // It locks the table that refers to its own when it first checks the key.

@@ -14,14 +14,12 @@ const PACE = { share: 0.0003, leastMillis: 2000, visitMillis: 30_000 };
 const MOST = { holders: 5, tables: 3, otherDatabases: 2 };
 
 /** Each holder, the oldest first. To plan a part costs more than to run it, so those that would be empty are left out. */
-export function holdersQuery(session: Session, { activity, prepared, self }: OwnViews): string {
+export function holdersQuery(session: Session, { activity, prepared }: OwnViews): string {
   const parts = [
     `select case when active and slot_type = 'physical' then 'feedback' else 'slot' end, active_pid, slot_name::text,
         coalesce(xmin, catalog_xmin), null::oid, xmin is null from pg_get_replication_slots()`,
     // Vacuums hold nobody back, and a worker has its leader's snapshot.
-    activity.some(
-      ({ pid, has_xid, backend_xmin }) => pid !== self.pid && (has_xid || backend_xmin !== null),
-    ) &&
+    activity.some(({ has_xid, backend_xmin }) => has_xid || backend_xmin !== null) &&
       `select case when backend_type = 'walsender' and datid is null then 'feedback' else 'session' end, pid, null,
           case when age(backend_xid) > age(backend_xmin) then backend_xid else coalesce(backend_xmin, backend_xid) end, datid, false
         from ${activitySource(session)}
