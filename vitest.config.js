@@ -6,7 +6,6 @@ const named = (...suffixes) => suffixes.map((suffix) => `test/**/*.${suffix}.tes
 /** Most tests sleep for most of their time, but a Greenplum cluster needs the whole machine. */
 const workers = (perCore) =>
   process.env.GPHOME ? 1 : Math.ceil(perCore * Math.min(availableParallelism(), 4));
-const LOW_PRIORITY = { setupFiles: ['test/support/low-priority.js'] };
 
 /** A group starts when the one before has ended. Its projects share the workers, and start in the order of their names. */
 const project = (name, groupOrder, maxWorkers, files) => ({
@@ -28,12 +27,16 @@ export default {
     reporters: ['verbose', ...(process.env.CI ? [new UnexpectedSkips()] : [])],
     projects: [
       // Tests that judge by the clock must not wait for a core, so those beside them take only what is left.
-      project('heavy', 1, workers(4.5), { include: named('heavy'), ...LOW_PRIORITY }),
       project('in time', 1, workers(4.5), { include: named('timed') }),
-      project('offline', 1, workers(4.5), { include: named('offline'), ...LOW_PRIORITY }),
+      project('offline', 1, workers(4.5), {
+        include: named('offline'),
+        setupFiles: ['test/support/low-priority.js'],
+        // They start nothing that could outlive them, so they share the loaded build.
+        isolate: false,
+      }),
       project('live', 2, workers(3), {
         include: ['test/**/*.test.js'],
-        exclude: named('offline', 'heavy', 'timed', 'alone', 'soak'),
+        exclude: named('offline', 'timed', 'alone', 'soak'),
       }),
       // These need an idle processor, or would starve the others.
       project('alone', 3, 1, { include: named('alone') }),

@@ -7,7 +7,8 @@ import { bundleCommand } from './bundle-command.mjs';
 // Files of sources that have since been deleted must not be packed.
 rmSync('dist', { recursive: true, force: true });
 const compiler = createRequire(import.meta.url).resolve('typescript/bin/tsc');
-const { status } = spawnSync(process.execPath, [compiler], { stdio: ['ignore', 2, 2] });
+// `npm run typecheck` checks the types. To do it here too would double the time of each first start.
+const { status } = spawnSync(process.execPath, [compiler, '--noCheck'], { stdio: ['ignore', 2, 2] });
 if (status !== 0) process.exit(1);
 const BUNDLE = {
   bundle: true,

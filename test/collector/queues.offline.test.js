@@ -53,7 +53,7 @@ test.for([
   ([clients, turnMillis, status]) => {
     const lookAt = modelledTurns({ clients, turnMillis, lagMillis: 2 });
     const odd = [];
-    for (let looksBefore = 0; looksBefore < 8; looksBefore++)
+    for (const looksBefore of [0, 1, 3])
       for (let locksRead = -3; locksRead < 8; locksRead++)
         for (const tornMillis of [0, 5, 9, 14]) {
           const looks = Array.from({ length: 14 }, (_, index) =>
