@@ -18,6 +18,8 @@ const stopRequest = z.object({
   moment,
   /** How many processes to catch, and how long to wait for them. */
   count: z.int().positive(),
+  /** How many matches pass first. */
+  skip: z.int().nonnegative().optional(),
   ...limits,
   /** Names for the report alone, by the words of a lock's key in hexadecimal, joined by a slash. */
   names: z.record(z.string(), z.string()),

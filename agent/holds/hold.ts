@@ -8,6 +8,8 @@ export interface ListedHold extends Hold {
   expired: boolean;
 }
 
+export const HOLD_DEFAULTS = { leaseMillis: 60_000, waitMillis: 600_000, lockTimeoutMillis: 2000 };
+
 /** The two sides tell each other at every beat that they are running. */
 const BEAT_MILLIS = 250;
 const MISSED_BEATS = 12;

@@ -227,6 +227,7 @@ class StopProbes {
   private stop(isSafe: string, fields: string[]): Code {
     if (isSafe === '0') return [];
     const { writer, request } = this;
+    const stop = ['@caught++;', '@wasCaught[$host, $pid] = 1;', 'signal(19);', writer.report(0, fields)];
     return when(
       all(
         `@caught < ${integer(request.count)}`,
@@ -234,7 +235,7 @@ class StopProbes {
         isSafe,
         writer.facts.mayBeStopped(),
       ),
-      ['@caught++;', '@wasCaught[$host, $pid] = 1;', 'signal(19);', writer.report(0, fields)],
+      request.skip ? when(`@passed < ${integer(request.skip)}`, ['@passed++;'], stop) : stop,
     );
   }
 }

@@ -1,4 +1,6 @@
 import { Option, type Command } from 'commander';
+import { HOLD_DEFAULTS } from '../../agent/holds/hold.js';
+import { textOrJson } from '../options/common.js';
 import { durationOption } from '../options/duration.js';
 import { wholeNumber, withSelectionOptions } from '../options/selection.js';
 import { lazily } from './lazily.js';
@@ -20,11 +22,20 @@ export function addHold(program: Command): void {
     .addOption(
       new Option('--on-motion <point>', 'stop a Greenplum executor there').choices(['send', 'recv', 'eos']),
     )
-    .addOption(durationOption('--for', 'the lease: how long to hold', 60_000, 1))
+    .addOption(durationOption('--for', 'the lease: how long to hold', HOLD_DEFAULTS.leaseMillis, 1))
     .option('--count <number>', 'how many processes to stop (default: 1)', wholeNumber(1, MAX_CAUGHT))
-    .addOption(durationOption('--wait', 'how long to wait for a process to stop', 600_000, 100))
+    .option('--skip <number>', 'how many matches to let pass first (default: 0)', wholeNumber(0))
     .addOption(
-      durationOption('--lock-timeout', 'how long to wait for a lock that is taken through SQL', 2000, 1),
+      durationOption('--wait', 'how long to wait for a process to stop', HOLD_DEFAULTS.waitMillis, 100),
     )
+    .addOption(
+      durationOption(
+        '--lock-timeout',
+        'how long to wait for a lock that is taken through SQL',
+        HOLD_DEFAULTS.lockTimeoutMillis,
+        1,
+      ),
+    )
+    .addOption(textOrJson())
     .action(lazily(async () => (await import('../probes/hold.js')).hold));
 }

@@ -1,6 +1,7 @@
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { Armed, TraceRequest } from '../../agent/probes/request-schema.js';
 import { count } from '../../collector/text/words.js';
+import { withoutCatalogs } from '../../collector/tracing/catalogs.js';
 import { scriptsOf } from '../../collector/tracing/hosts.js';
 import { traceNaming, traceRequest } from '../../collector/tracing/stream.js';
 import { Totals } from '../../collector/tracing/totals.js';
@@ -10,6 +11,7 @@ import { untilInterrupted, withSelection, type ProbeOptions } from './with-selec
 
 interface TraceOptions extends ProbeOptions {
   all?: boolean;
+  catalogs?: boolean;
   stack?: boolean;
   format: 'text' | 'json';
   for?: number;
@@ -23,6 +25,7 @@ export function trace(server: string | undefined, options: TraceOptions): Promis
     const request = traceRequest(resolved, { all: options.all, stack: options.stack });
     if (options.printScript) return void process.stdout.write(await scriptsOf(hosts, request));
 
+    const isShown = options.catalogs || options.relation ? () => true : withoutCatalogs();
     const isJson = options.format === 'json';
     const ending = new AbortController();
     untilInterrupted().addEventListener('abort', () => ending.abort());
@@ -34,7 +37,7 @@ export function trace(server: string | undefined, options: TraceOptions): Promis
     };
     const events = (batch: ProbeEvent[]): void => {
       let [text, lost] = ['', 0];
-      for (const event of batch) {
+      for (const event of batch.filter(isShown)) {
         totals?.add(event);
         // Every line of JSON is the event of some process.
         if (isJson && event.event === 'lost') lost += event.count;

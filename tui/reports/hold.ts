@@ -1,6 +1,7 @@
 import type { Hold, HoldEvent } from '../../agent/holds/hold-schema.js';
 import type { Node } from '../../collector/graph/node.js';
 import { count, duration } from '../../collector/text/words.js';
+import { printableJson } from '../rows/printable.js';
 import { linesAsText } from './columns.js';
 import { segmentName } from './trace.js';
 
@@ -15,6 +16,17 @@ export const holdingLine = (hold: Hold): string =>
 
 export const releasedLine = ({ hold, heldMillis, reason }: HoldEvent & { event: 'released' }): string =>
   linesAsText(`released ${nameOf(hold)} after ${duration(heldMillis)}: ${reason}`);
+
+function fieldsOf(event: HoldEvent): object {
+  if (event.event === 'armed') return { servers: event.servers };
+  const { pid, server, segment, state, leaseEndsAt } = event.hold;
+  return event.event === 'holding'
+    ? { pid, server, segment, state, leaseEndsAt: new Date(leaseEndsAt).toISOString() }
+    : { pid, server, segment, heldMillis: Math.round(event.heldMillis), reason: event.reason };
+}
+
+export const holdEventAsJson = (event: HoldEvent): string =>
+  `${printableJson(JSON.stringify({ event: event.event, time: new Date().toISOString(), ...fieldsOf(event) }))}\n`;
 
 export const releasedByHandLine = (hold: Hold): string =>
   linesAsText(`released ${nameOf(hold)}${hold.server ? ` of ${hold.server}` : ''}, which was ${hold.state}`);

@@ -207,6 +207,27 @@ describe('waitgraph trace', () => {
     expect([status, isAlive(bpftrace)], stderr).toEqual([0, false]);
   });
 
+  test("leaves out the catalogs' locks, unless they are waited for or asked for", async () => {
+    const probes = prober();
+    const start = (...flags) =>
+      probes.arm('trace', world.stage.uri, '--application=migrate', '--format=json', ...flags);
+    const traces = await Promise.all([start(), start('--catalogs')]);
+    const [holder, a] = [await world.stage.actor('other'), await world.stage.actor('migrate')];
+    await holder.run('begin', 'lock pg_description');
+    await a.block('select from pg_description');
+    await holder.run('commit');
+    await a.outcome;
+    await a.run('alter table t add column note text');
+    for (const trace of traces) await trace.prints(/"release".*public\.t"/);
+    const [plain, whole] = traces.map((trace) =>
+      trace.events().filter(({ object }) => object.includes('pg_catalog.')),
+    );
+    expect(plain).toMatchObject(
+      ['wait', 'grant', 'release'].map((event) => ({ event, object: 'table pg_catalog.pg_description' })),
+    );
+    expect(whole.length).toBeGreaterThan(50);
+  });
+
   test('filters by relation and mode, keeps a hostile name as text, and its probes go when it is killed', async () => {
     const name = '"Ünï\x1b[2J"" ); system(""x"';
     const a = await (await world.stage.actor('a')).run(`create table ${name}()`);

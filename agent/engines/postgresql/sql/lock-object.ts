@@ -38,7 +38,7 @@ export interface LockObject {
   relation?: { kind: string; name: string; nameInSchema: string };
 }
 
-export function lockObjectOf({ tag, type, object }: Lock): LockObject {
+export function lockObjectOf({ tag, type, object }: Pick<Lock, 'tag' | 'type' | 'object'>): LockObject {
   const ids: LockObject['ids'] = {};
   // A virtual transaction id has a slash of its own.
   const values = type === 'virtualxid' ? [] : tag.split('/');

@@ -1,0 +1,88 @@
+import { once } from 'node:events';
+import { z } from 'zod';
+import { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
+import { InputError } from '../../agent/errors.js';
+import { HOLD_DEFAULTS, type HoldRequest } from '../../agent/holds/hold.js';
+import { LOCAL_HOST } from '../../agent/probes/host.js';
+import { lockRequestOf, momentOf, stopRequestOf, type WantedHold } from './hold-request.js';
+import { resolveForServer } from './selection.js';
+
+const millis = z
+  .number()
+  .min(1)
+  .max(24 * 3_600_000);
+const asList = <T>(schema: z.ZodType<T>): z.ZodType<T[] | undefined> =>
+  schema.transform((value) => [value]).optional();
+const name = z.string().trim().min(1);
+
+const optionsSchema = z.strictObject({
+  relation: asList(name),
+  advisory: asList(
+    z
+      .union([z.int(), z.int64(), z.tuple([z.int32(), z.int32()])])
+      .transform((key) => [key].flat().map(BigInt)),
+  ),
+  mode: asList(name),
+  application: asList(z.string().min(1)),
+  pid: asList(z.int32().positive()),
+  on: z.enum(['acquire', 'release']).optional(),
+  skip: z.int32().nonnegative().optional(),
+  leaseMillis: millis.default(HOLD_DEFAULTS.leaseMillis),
+  waitMillis: millis.default(HOLD_DEFAULTS.waitMillis),
+  lockTimeoutMillis: millis.default(HOLD_DEFAULTS.lockTimeoutMillis),
+});
+
+function wantedIn(options: unknown): WantedHold {
+  const { data, error } = optionsSchema.safeParse(options);
+  if (!data) throw new InputError(`the options of a hold: ${z.prettifyError(error).replace(/\s+/g, ' ')}`);
+  const { on, leaseMillis, waitMillis: wait, lockTimeoutMillis: lockTimeout, ...selection } = data;
+  return {
+    ...selection,
+    onAcquire: on === 'acquire',
+    onRelease: on === 'release',
+    for: leaseMillis,
+    wait,
+    lockTimeout,
+  };
+}
+
+async function requestOf(server: string, wanted: WantedHold): Promise<HoldRequest> {
+  const moment = momentOf(wanted);
+  if (!moment) return lockRequestOf(server, wanted);
+  const catalog = new Catalog(server);
+  const selection = { ...wanted, profile: undefined };
+  return stopRequestOf(
+    await resolveForServer(catalog, selection, 'hold').finally(() => catalog.close()),
+    moment,
+    wanted,
+  );
+}
+
+/** Resolves once it holds, or is armed. */
+export async function startHold(
+  server: string,
+  options: unknown,
+): Promise<{ caught: () => Promise<number>; release: () => Promise<void> }> {
+  const request = await requestOf(server, wantedIn(options));
+  const ending = new AbortController();
+  const [events, pids] = [new EventTarget(), [] as number[]];
+  const [started, held] = [
+    Promise.race([once(events, 'armed'), once(events, 'holding')]),
+    once(events, 'holding'),
+  ];
+  const ended = LOCAL_HOST.hold(
+    request,
+    (event) => {
+      if (event.event === 'holding') pids.push(event.hold.pid);
+      events.dispatchEvent(new Event(event.event));
+    },
+    ending.signal,
+  );
+  const neverHeld = ended.then(() => Promise.reject(new Error('the hold ended before anything was caught')));
+  // This also takes the rejection, for a program that never asks what was caught.
+  await Promise.race([started, neverHeld]);
+  return {
+    caught: () => Promise.race([held, neverHeld]).then(() => pids[0]!),
+    release: () => (ending.abort(), ended),
+  };
+}

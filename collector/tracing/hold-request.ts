@@ -1,0 +1,73 @@
+/** Turns what the user asks to hold into a request for a host. */
+import { coordinatesSessions } from '../../agent/engines/postgresql/family/drivers.js';
+import { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
+import { InputError } from '../../agent/errors.js';
+import type { LockRequest, StopPoint, StopRequest } from '../../agent/holds/hold-schema.js';
+import { lockStatement } from './lock-request.js';
+import type { ResolvedSelection, Selection } from './selection.js';
+
+/** Named as the command's options are. */
+export interface WantedHold extends Omit<Selection, 'profile'> {
+  profile?: string;
+  process?: number;
+  onRelease?: boolean;
+  onAcquire?: boolean;
+  onMotion?: 'send' | 'recv' | 'eos';
+  for: number;
+  count?: number;
+  skip?: number;
+  wait: number;
+  lockTimeout: number;
+}
+
+const OBJECTS = ['relation', 'advisory'] as const;
+const PROCESSES = ['pid', 'session', 'application'] as const;
+const FOR_PROBES = [...PROCESSES, 'type', 'slice', 'segment', 'profile', 'process', 'count', 'skip'] as const;
+
+/** Where it stops a process. Undefined if it takes a lock through SQL. It throws if the options do not fit that. */
+export function momentOf(wanted: WantedHold): StopPoint | undefined {
+  const { onMotion, onRelease, onAcquire } = wanted;
+  const moment = onMotion ?? (onRelease ? 'release' : onAcquire ? 'acquire' : undefined);
+  const given = <Name extends keyof WantedHold>(names: readonly Name[]): Name | undefined =>
+    names.find((name) => wanted[name]);
+  if (!moment) {
+    if (given(FOR_PROBES))
+      throw new InputError(`--${given(FOR_PROBES)} needs --on-release, --on-acquire or --on-motion`);
+    return undefined;
+  }
+  const misplaced = onMotion && given([...OBJECTS, 'type', 'mode']);
+  if (misplaced) throw new InputError(`--${misplaced} selects locks, so it does not go with --on-motion`);
+  const targets = onMotion ? PROCESSES : [...OBJECTS, ...PROCESSES];
+  if (!wanted.process && !given(targets))
+    throw new InputError(`a hold needs a target: one of ${targets.map((name) => `--${name}`).join(', ')}`);
+  return moment;
+}
+
+export async function lockRequestOf(server: string, wanted: WantedHold): Promise<LockRequest> {
+  const [object, ...others] = [...(wanted.relation ?? []), ...(wanted.advisory ?? [])];
+  if (!object) throw new InputError('a hold needs a target: --relation or --advisory');
+  if (others.length > 0 || (wanted.mode ?? []).length > 1)
+    throw new InputError('a hold takes one lock in one mode; start another for the next');
+  const catalog = new Catalog(server);
+  const lock = await lockStatement(catalog, object, wanted.mode?.[0]).finally(() => catalog.close());
+  return {
+    kind: 'lock',
+    target: catalog.target,
+    ...lock,
+    patienceMillis: wanted.lockTimeout,
+    leaseMillis: wanted.for,
+  };
+}
+
+export function stopRequestOf(
+  resolved: ResolvedSelection,
+  moment: StopPoint,
+  wanted: WantedHold,
+): StopRequest {
+  // The coordinator's backend receives too, but is caught only when it is asked for.
+  if (wanted.onMotion && !wanted.segment && !wanted.slice && 'instances' in resolved.subject)
+    for (const instance of resolved.subject.instances)
+      instance.onlyForSessions = coordinatesSessions(instance);
+  const { count = 1, skip, wait: patienceMillis, for: leaseMillis } = wanted;
+  return { kind: 'stop', ...resolved, moment, count, skip, patienceMillis, leaseMillis };
+}
