@@ -18,6 +18,7 @@ const COLLECTOR = [
     'telemetry',
     'logs',
     'report',
+    'rehearsal',
   ],
 ].map((folder) => `collector/${folder}`);
 

@@ -5,7 +5,7 @@ import { WatchLoop } from './collector/watch/loop.js';
 import { LOOK_GAP_MILLIS } from './collector/watch/monitor.js';
 import { openMonitor, withMonitor, type MonitorOptions } from './collector/watch/with-monitor.js';
 import { eventsOf } from './tui/reports/events.js';
-import type { ExpectRule, Report, WatchEvent } from './tui/reports/json-types.js';
+import type { ExpectRule, Rehearsal, Report, WatchEvent } from './tui/reports/json-types.js';
 import { reportOf } from './tui/reports/json.js';
 
 export type * from './tui/reports/json-types.js';
@@ -33,6 +33,48 @@ export interface WatchOptions extends SnapshotOptions {
   signal?: AbortSignal;
   /** The time between looks. The default is 1000, and the least is 500. */
   intervalMillis?: number;
+}
+
+export interface RehearseOptions {
+  /** Files of SQL that make the tables and rows. */
+  schema?: string | readonly string[];
+  /** A live server whose tables are read, without their rows. */
+  schemaFrom?: string;
+  /** The most schedules to run. The default is 2000. */
+  limit?: number;
+  /** Keep the literals in statements. Passwords are still masked. */
+  keepLiterals?: boolean;
+  /** Ends the rehearsal, which then rejects with the signal's reason. */
+  signal?: AbortSignal;
+}
+
+export interface HoldOptions {
+  /** A table or view, written as in SQL. With `on`, it may be any relation. */
+  relation?: string;
+  /** The key of an advisory lock. */
+  advisory?: number | bigint | readonly [number, number];
+  /** Such as `AccessExclusiveLock` or `share`. The default is the strongest, or with `on`, any. */
+  mode?: string;
+  /** Stops the backend that has just got such a lock, or is about to release it. This needs root and bpftrace. */
+  on?: 'acquire' | 'release';
+  /** With `on`, only a backend with this `application_name` or pid. */
+  application?: string;
+  pid?: number;
+  /** With `on`, how many matches pass first. */
+  skip?: number;
+  /** How long it holds at most. The default is 60000. */
+  leaseMillis?: number;
+  /** With `on`, how long to wait for a backend to catch. The default is 600000. */
+  waitMillis?: number;
+  /** Without `on`, how long to wait for the lock. The default is 2000. */
+  lockTimeoutMillis?: number;
+}
+
+export interface Held {
+  /** The pid that has the lock or is stopped, once there is one. It rejects if the hold ends first. */
+  caught(): Promise<number>;
+  /** Resolves once everything is let go. It rejects if the hold had failed. */
+  release(): Promise<void>;
 }
 
 const DAY_MILLIS = 24 * 3_600_000;
@@ -68,6 +110,28 @@ export async function* watch(
     signal?.removeEventListener('abort', close);
     close();
   }
+}
+
+/** Gives what `waitgraph rehearse --format json` prints for these files. */
+export async function rehearse(
+  files: string | readonly string[],
+  options: RehearseOptions = {},
+): Promise<Rehearsal> {
+  const { schema = [], schemaFrom, limit, signal, keepLiterals } = options;
+  if (limit !== undefined && !(Number.isInteger(limit) && limit > 0))
+    throw new InputError('limit must be a whole number above 0');
+  const [{ rehearse: run }, { rehearsalJson }] = await Promise.all([
+    import('./samples/rehearsal/rehearse.js'),
+    import('./tui/reports/rehearsal-json.js'),
+  ]);
+  const outcome = await run([files].flat(), { schema: [schema].flat(), schemaFrom, limit, signal });
+  return asJson(rehearsalJson(outcome, queryShower(keepLiterals)));
+}
+
+/** Keeps a lock or stops a backend, as `waitgraph hold` does. It resolves once it holds, or with `on`, is armed. */
+export async function hold(server: string, options: HoldOptions): Promise<Held> {
+  if (typeof server !== 'string') throw new InputError('a hold takes one server, as a string');
+  return (await import('./collector/tracing/hold-from-code.js')).startHold(server, options);
 }
 
 /** It has no undefined fields, and shares nothing with what we go on using. */

@@ -1,5 +1,5 @@
 import { createReadStream } from 'node:fs';
-import { InputError, messageOf } from '../../agent/errors.js';
+import { InputError, messageOf } from './errors.js';
 
 /** Reads a file, or standard input for `-`, and hands its text to `parse`, whose complaints get the file's name. */
 export async function readInput<T>(file: string, maxBytes: number, parse: (text: string) => T): Promise<T> {

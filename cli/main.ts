@@ -12,6 +12,7 @@ import { addLocks } from './commands/locks.js';
 import { addPlan } from './commands/plan.js';
 import { addProfiles } from './commands/profiles.js';
 import { addRecord } from './commands/record.js';
+import { addRehearse } from './commands/rehearse.js';
 import { addRelease } from './commands/release.js';
 import { addReplay } from './commands/replay.js';
 import { addReport } from './commands/report.js';
@@ -38,6 +39,7 @@ const COMMANDS = [
   addHold,
   addRelease,
   addProfiles,
+  addRehearse,
   addPlan,
   addLocks,
   addDoctor,

@@ -52,6 +52,8 @@ export class ScratchPostgres extends ScratchServer {
       jit: 'off',
       ...this.settings,
     };
+    // Otherwise they would go to whatever server has the default port.
+    this.env.PGPORT = String(this.port);
     await this.initialise('data', ['-A', 'scram-sha-256'], settings);
     await this.resume();
   }

@@ -64,14 +64,17 @@ export class Actor {
   }
 
   /** Starts a statement, and returns once it has ended or waits for a lock. */
-  async attempt(sql: string): Promise<this> {
-    this.start(sql);
+  attempt(sql: string): Promise<this> {
+    return this.start(sql).untilEndedOrBlocked(sql);
+  }
+
+  async untilEndedOrBlocked(what = 'a statement'): Promise<this> {
     for (
       const deadline = Date.now() + PATIENCE_MILLIS;
       this.isBusy && !(await this.waitsForLock());
       await sleep(5)
     ) {
-      if (Date.now() > deadline) throw new Error(`neither ended nor blocked: ${sql}`);
+      if (Date.now() > deadline) throw new Error(`neither ended nor blocked: ${what}`);
     }
     return this;
   }

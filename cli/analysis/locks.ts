@@ -13,7 +13,7 @@ import {
   statementReport,
   type LocksReport,
 } from '../../tui/reports/locks.js';
-import { readInput } from '../io/input-file.js';
+import { readInput } from '../../agent/input-file.js';
 
 interface LocksOptions {
   format: 'text' | 'json';

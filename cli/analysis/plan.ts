@@ -6,7 +6,7 @@ import { readPlans } from '../../collector/plans/read.js';
 import { MAX_PLAN_BYTES } from '../../collector/plans/tree.js';
 import { hasSignOfSecret, maskPlan, redactLiterals } from '../../collector/text/redact.js';
 import { planJson, planText } from '../../tui/reports/plan.js';
-import { readInput } from '../io/input-file.js';
+import { readInput } from '../../agent/input-file.js';
 import { EXIT } from '../io/process.js';
 
 interface PlanOptions {

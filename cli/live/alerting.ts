@@ -12,7 +12,7 @@ import { Webhook } from '../../collector/watch/webhook.js';
 import { eventsOf, guardEventOf } from '../../tui/reports/events.js';
 import type { GuardEvent, WatchEvent } from '../../tui/reports/json-types.js';
 import { printableJson } from '../../tui/rows/printable.js';
-import { readInput } from '../io/input-file.js';
+import { readInput } from '../../agent/input-file.js';
 import { warn } from '../io/process.js';
 
 export interface AlertingOptions {

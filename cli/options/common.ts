@@ -22,7 +22,7 @@ export const withCriteria = (command: Command, stuckAfterMillis = DEFAULT_STUCK_
       const file = command.getOptionValue('expect') as string | undefined;
       if (file === undefined) return;
       const [{ readInput }, { parseExpectations }] = await Promise.all([
-        import('../io/input-file.js'),
+        import('../../agent/input-file.js'),
         import('../../collector/verdict/read-expectations.js'),
       ]);
       command.setOptionValue('expect', await readInput(file, RULES_BYTES, parseExpectations));

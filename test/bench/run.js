@@ -13,6 +13,7 @@ const BENCHMARKS = [
   'dashboard',
   'trace',
   'logs',
+  'rehearsal',
 ];
 
 const names = process.argv.slice(2);

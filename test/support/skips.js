@@ -4,6 +4,7 @@ const EXPECTED = [
   /^Citus is not installed$/,
   /^this Greenplum was built without gpfdist$/,
   /^WAITGRAPH_PG_DEBUG_BIN is not set$/,
+  /^ISOLATION_DIR is not set$/,
   /^this Greenplum has no ORCA$/,
   /^resource groups need Greenplum's cgroup v1 directories/,
   // The feature is newer than the PostgreSQL under test.

@@ -276,3 +276,48 @@ export interface ExpectRule {
   /** Such as `advisory lock 42` or `table public.orders`. */
   object?: string;
 }
+
+/** What `rehearse --format json` prints. */
+export interface Rehearsal {
+  format: 1;
+  /** The worst that was found. `unfinished`: no deadlock was found, but not every schedule could be run. */
+  status: 'deadlock' | 'unfinished' | 'blocks-reads' | 'blocks-writes' | 'ok';
+  headline: string;
+  /** For one script. Statements that only set something, or begin or end a transaction, are left out. */
+  statements: {
+    file: string;
+    line: number;
+    sql: string;
+    lockTimeout: boolean;
+    locks: {
+      object: string;
+      mode: string;
+      stopsReads: boolean;
+      stopsWrites: boolean;
+      /** The line whose end releases it. Null if the script leaves its transaction open. */
+      untilLine: number | null;
+      meanwhile: { table: string; kind: 'scans' | 'rewrites'; line: number }[];
+      /** It counts for `status`. */
+      blocks: boolean;
+    }[];
+    cause: string | null;
+    prevention: string | null;
+  }[];
+  /** `report` is a snapshot of the cycle, or null if that could not be kept for a look. */
+  deadlock: { steps: RehearsedStep[]; report: Report | null } | null;
+  /** For a search: how many orders the steps have, and how many schedules were run. */
+  search: { orders: number; schedules: number } | null;
+  /** For a spec with permutations. `obstacle` says why the rest of one could not be run. */
+  permutations: { steps: RehearsedStep[]; deadlock: boolean; obstacle: string | null }[];
+  notes: string[];
+}
+
+export interface RehearsedStep {
+  session: string;
+  name: string;
+  file: string;
+  line: number;
+  sql: string;
+  waited: boolean;
+  error: string | null;
+}

@@ -160,7 +160,7 @@ const isPlainKey = (constraint: Constraint): boolean =>
   Object.keys(constraint).every((field) => /^(contype|conname|keys|location)$/.test(field));
 
 /** For a statement that has its strong lock, and is still at work. */
-export function adviceOnRewrite({ tree }: ParsedStatement): Measure | undefined {
+export function adviceOnRewrite({ tree }: Pick<ParsedStatement, 'tree'>): Measure | undefined {
   const changes = changesOf(tree);
   if (changes.some(({ subtype }) => subtype === 'AT_AlterColumnType'))
     return {

@@ -24,6 +24,9 @@ export async function loadParser(): Promise<void> {
   parse = library.parseSync;
 }
 
+/** For a user's own file, with its literals. It throws the parser's error, and needs `loadParser` first. */
+export const parseWhole = (sql: string): ParseResult => parse!(sql);
+
 /** A token, and the byte at which the parser saw it. */
 interface Piece {
   text: string;

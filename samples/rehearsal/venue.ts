@@ -1,0 +1,161 @@
+import pg from 'pg';
+import { codeOf, InputError, messageOf } from '../../agent/errors.js';
+import { lineCount, placeOf, type Sql } from '../../collector/rehearsal/script.js';
+import { ScratchPostgres } from '../scratch-postgres.js';
+import { Stage } from '../stage.js';
+
+const [ORIGINAL, COPY] = ['original', 'rehearsal'];
+const UNDEFINED_OBJECT = '42704';
+
+/** A schema from production must not lead a rehearsal back there. Without an address, a foreign server is our own. */
+const FORGET_ADDRESSES = `do $$ declare s record; begin
+  for s in select srvname, option_name from pg_foreign_server, pg_options_to_table(srvoptions)
+      where option_name in ('host', 'hostaddr', 'port', 'service') loop
+    execute format('alter server %I options (drop %I)', s.srvname, s.option_name);
+  end loop; end $$`;
+
+/** What all databases share, which a new copy of one does not put back. */
+const SHARED = `select array(select a::text from pg_authid a union all select m::text from pg_auth_members m
+  union all select t::text from pg_tablespace t union all select s::text from pg_db_role_setting s
+  union all select datname from pg_database order by 1)::text as state`;
+/** A large schema is locked all at once. */
+const SETTINGS = { max_locks_per_transaction: 512 };
+
+const NEXT_XID = 'txid_snapshot_xmax(txid_current_snapshot())';
+
+/** Names the line that the server points at, or else the statement's first. */
+export function failureOf(sql: Sql, error: unknown): InputError {
+  const position = error instanceof pg.DatabaseError ? Number(error.position ?? 0) : 0;
+  const line = sql.line + lineCount(sql.text.slice(0, position));
+  return new InputError(`${placeOf({ ...sql, line })}: ${messageOf(error)}`);
+}
+
+const sharedState = async (admin: pg.Client): Promise<string> =>
+  (await admin.query<{ state: string }>(SHARED)).rows[0]!.state;
+
+/** The tables and rows that each schedule starts from, and a copy of them to run it on. */
+export class Venue {
+  /** All that it took to make them. */
+  setup: Sql[] = [];
+  private server: ScratchPostgres | undefined;
+  private isRemoved = false;
+  private shared: string | undefined;
+  private current: Stage | undefined;
+  private firstXid = 0;
+  private resetSequences = '';
+
+  /** `files` make the tables and rows. */
+  constructor(
+    private readonly programs: string,
+    private readonly files: Sql[][],
+  ) {}
+
+  get stage(): Stage {
+    return this.current!;
+  }
+
+  /** Each file starts from the default settings, since a dump leaves the search path empty. */
+  private async startServer(): Promise<ScratchPostgres> {
+    await this.server?.remove();
+    if (this.isRemoved) throw new Error('the scratch server was removed');
+    const server = (this.server = new ScratchPostgres(this.programs, SETTINGS));
+    [this.setup, this.shared, this.resetSequences] = [[], undefined, ''];
+    await server.start();
+    const stage = await Stage.open(server, ORIGINAL);
+    for (const [index, file] of this.files.filter(([first]) => first).entries()) {
+      if (index > 0) await this.runLoosely(stage.admin, { ...file[0]!, text: 'RESET ALL' });
+      for (const sql of file) {
+        await this.runLoosely(stage.admin, sql);
+        if (/\bserver\b/i.test(sql.text)) await stage.admin.query(FORGET_ADDRESSES);
+      }
+    }
+    await stage.close();
+    return server;
+  }
+
+  /** Whatever is waiting for the server then fails. */
+  async remove(): Promise<void> {
+    this.isRemoved = true;
+    await this.server?.remove();
+  }
+
+  /** A dump names roles that it does not make, and a newer pg_dump sets what an older server lacks. */
+  private async runLoosely(client: pg.Client, sql: Sql): Promise<void> {
+    try {
+      await client.query(sql.text);
+      this.setup.push(sql);
+    } catch (error) {
+      const role = /^role "(.*)" does not exist$/s.exec(messageOf(error))?.[1];
+      if (codeOf(error) !== UNDEFINED_OBJECT || client.getTransactionStatus() !== 'I')
+        throw failureOf(sql, error);
+      if (!role && /^set \w+_timeout = 0$/i.test(sql.text)) return;
+      if (!role) throw failureOf(sql, error);
+      const create = `CREATE ROLE ${pg.escapeIdentifier(role)}`;
+      const body = `BEGIN ${create}; EXCEPTION WHEN duplicate_object THEN END`;
+      await this.runLoosely(client, { ...sql, text: `DO ${pg.escapeLiteral(body)}` });
+      await this.runLoosely(client, sql);
+    }
+  }
+
+  /** Ends every session, and starts from a new copy. */
+  async rebuild(): Promise<void> {
+    const server = (await this.dropCopy()) ?? (await this.startServer());
+    const stage = (this.current = await Stage.open(server, COPY, `template ${ORIGINAL}`));
+    this.shared ??= await sharedState(stage.admin);
+    // A session in dblink ends only after its far end.
+    stage.onClose(() =>
+      stage.admin.query(
+        'select pg_terminate_backend(pid) from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()',
+      ),
+    );
+    this.resetSequences ||= await this.readSequences();
+    await this.markStart();
+  }
+
+  /** Returns the server, if it can be used again. */
+  private async dropCopy(): Promise<ScratchPostgres | undefined> {
+    const { current, server } = this;
+    if (!current || !server) return undefined;
+    const isUnchanged = (await sharedState(current.admin)) === this.shared;
+    await current.close();
+    if (!isUnchanged) return undefined;
+    const client = await server.connect();
+    await client.query(`drop database ${COPY} with (force)`).finally(() => client.end());
+    return server;
+  }
+
+  /** Once every transaction is over: true if the data is as it was, which saves a new copy. */
+  async restore(): Promise<boolean> {
+    const { admin } = this.stage;
+    const committed = await admin.query(
+      `select from generate_series(${this.firstXid}, ${NEXT_XID} - 1) xid where txid_status(xid) <> 'aborted'
+        union all select from pg_prepared_xacts`,
+    );
+    if (committed.rowCount) return false;
+    await admin.query(this.resetSequences);
+    await this.markStart();
+    return true;
+  }
+
+  private async markStart(): Promise<void> {
+    const { rows } = await this.stage.admin.query<{ xid: string }>(`select ${NEXT_XID} as xid`);
+    this.firstXid = Number(rows[0]!.xid);
+  }
+
+  /** A rollback does not take a sequence back. Returns the SQL that does. */
+  private async readSequences(): Promise<string> {
+    const { admin } = this.stage;
+    const { rows } = await admin.query<{ name: string; oid: number }>(
+      "select oid::regclass as name, oid from pg_class where relkind = 'S'",
+    );
+    const resets = ['select'];
+    for (const { name, oid } of rows) {
+      const state = await admin.query<{ now: string }>(
+        `select last_value || ', ' || is_called as now from ${name}`,
+      );
+      const { now } = state.rows[0]!;
+      resets.push(`select setval(${oid}, ${now}) from ${name} where (last_value, is_called) <> (${now})`);
+    }
+    return resets.join('; ');
+  }
+}
