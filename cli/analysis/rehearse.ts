@@ -1,19 +1,24 @@
 import { Readable } from 'node:stream';
 import { InputError } from '../../agent/errors.js';
-import { specText } from '../../collector/rehearsal/spec.js';
+import { isSpecFile, specText } from '../../collector/rehearsal/spec.js';
 import { queryShower } from '../../collector/text/redact.js';
+import { DEFAULT_INTERVAL_MILLIS } from '../../collector/watch/loop.js';
+import type { Monitor } from '../../collector/watch/monitor.js';
 import { rehearse, type RehearsalOptions } from '../../samples/rehearsal/rehearse.js';
 import { jsonText } from '../../tui/reports/json.js';
 import { rehearsalJson, statusOfRehearsal } from '../../tui/reports/rehearsal-json.js';
 import { rehearsalText } from '../../tui/reports/rehearsal-text.js';
+import { loadDashboard } from '../io/dashboard.js';
 import { writeOutput } from '../io/output-file.js';
-import { catchSignals, EXIT, warn } from '../io/process.js';
+import { EXIT, hasTerminal, warn } from '../io/process.js';
+import { catchEndings } from '../io/terminal.js';
 
 interface RehearseOptions extends RehearsalOptions {
   format: 'text' | 'json';
   failOn?: 'deadlock' | 'blocks-reads' | 'blocks-writes';
   spec?: string;
   overwrite?: boolean;
+  show?: boolean;
   keepLiterals?: boolean;
 }
 
@@ -38,11 +43,28 @@ function progressShower(): (text: string) => void {
 }
 
 export async function rehearseFiles(files: string[], options: RehearseOptions): Promise<void> {
-  const { failOn, spec, overwrite } = options;
-  if (failOn?.startsWith('blocks') && (files.length > 1 || files[0]?.endsWith('.spec')))
+  const { failOn, spec, overwrite, show } = options;
+  if (failOn?.startsWith('blocks') && (files.length > 1 || files.some(isSpecFile)))
     throw new InputError(`--fail-on ${failOn} takes one script; several would be run side by side`);
-  const [signal, onProgress] = [catchSignals(), progressShower()];
-  const outcome = await rehearse(files, { ...options, signal, onProgress })
+  if (show && !hasTerminal()) throw new InputError('--show needs a terminal');
+  const [signal, onProgress] = [catchEndings(), progressShower()];
+  const showCycle = async (monitor: Monitor): Promise<void> => {
+    onProgress('');
+    const runDashboard = await loadDashboard();
+    await runDashboard({
+      updates: [monitor.update!],
+      monitor,
+      intervalMillis: DEFAULT_INTERVAL_MILLIS,
+      ascii: false,
+      signal,
+    });
+  };
+  const outcome = await rehearse(files, {
+    ...options,
+    signal,
+    onProgress,
+    onCycle: show ? showCycle : undefined,
+  })
     .catch((error: Error) => (signal.aborted ? undefined : Promise.reject(error)))
     .finally(() => onProgress(''));
   if (!outcome) return;

@@ -27,6 +27,7 @@ export function addRehearse(program: Command): void {
     )
     .option('--spec <file>', 'write the schedule that deadlocks as an isolation spec')
     .option('--overwrite', 'replace that file if it exists')
+    .option('--show', 'open the dashboard on that schedule, while it stands in its deadlock')
     .addOption(
       new Option('--limit <schedules>', 'the most schedules to run (default: 2000)').argParser(limitOf),
     )

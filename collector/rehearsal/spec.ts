@@ -8,6 +8,8 @@ const KEYWORDS = new Set(['notices', 'permutation', 'session', 'setup', 'step', 
 const NAME = /[A-Za-z_\u0080-\uffff][\w$\u0080-\uffff]*/;
 const WORD = new RegExp(String.raw`\s+|#.*|\{[^}]*\}|"(?:[^"\n]|"")*"|${NAME.source}|\d+|[^]`, 'g');
 
+export const isSpecFile = (file: string): boolean => /\.spec$/i.test(file);
+
 /** Reads a spec a word at a time. */
 class Reader {
   private readonly words: Sql[] = [];

@@ -4,7 +4,7 @@ import { loadParser } from '../../collector/engines/postgresql/sql/parser.js';
 import type { Outcome } from '../../collector/rehearsal/outcome.js';
 import { scenarioOf, scriptOf, type Script } from '../../collector/rehearsal/scenario.js';
 import { statementsOfFile } from '../../collector/rehearsal/script.js';
-import { readSpec } from '../../collector/rehearsal/spec.js';
+import { isSpecFile, readSpec } from '../../collector/rehearsal/spec.js';
 import { findPostgres } from '../scratch-postgres.js';
 import { dumpSchema } from './dump.js';
 import { rehearseMigration } from './migration.js';
@@ -23,8 +23,8 @@ export interface RehearsalOptions extends SearchOptions {
 
 /** Rehearses one spec, or some scripts, on a scratch server that is gone when it returns. */
 export async function rehearse(files: readonly string[], options: RehearsalOptions): Promise<Outcome> {
-  const { schemaFrom, signal, onProgress } = options;
-  const isSpec = files.some((file) => file.endsWith('.spec'));
+  const { schemaFrom, signal } = options;
+  const isSpec = files.some(isSpecFile);
   if (files.length === 0 || files.length > (isSpec ? 1 : MOST.scripts))
     throw new InputError(`give one spec, or from 1 to ${MOST.scripts} scripts`);
   await loadParser();
@@ -51,7 +51,7 @@ export async function rehearse(files: readonly string[], options: RehearsalOptio
   try {
     if (!spec) return await rehearseScripts(venue, scripts, options);
     return spec.permutations.length > 0
-      ? await runPermutations(venue, spec, onProgress)
+      ? await runPermutations(venue, spec, options)
       : { ...(await search(venue, spec.sessions, options)), rowless: [] };
   } catch (error) {
     signal?.throwIfAborted();

@@ -7,12 +7,19 @@ import type {
 } from '../../collector/rehearsal/outcome.js';
 import type { Scenario, Session, Step } from '../../collector/rehearsal/scenario.js';
 import type { Sql } from '../../collector/rehearsal/script.js';
+import type { Monitor } from '../../collector/watch/monitor.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { Run } from './run.js';
 import type { Venue } from './venue.js';
 
 /** How long a spec's own timeout may take to end a wait that its next step needs ended. */
 const TIMEOUT_MILLIS = 12_000;
+
+export interface Listeners {
+  onProgress?: (text: string) => void;
+  /** The deadlock that was found stands until this resolves. */
+  onCycle?: (monitor: Monitor) => Promise<void>;
+}
 
 const sessionOf = (sessions: Session[], { name }: Step): Session =>
   sessions.find(({ steps }) => steps.some((step) => step.name === name))!;
@@ -25,6 +32,7 @@ export async function stageDeadlock(
   venue: Venue,
   sessions: Session[],
   schedule: PlayedStep[],
+  { onCycle }: Listeners,
 ): Promise<FoundDeadlock> {
   // This may move it to another server.
   await venue.rebuild();
@@ -38,6 +46,7 @@ export async function stageDeadlock(
     }
     const verdict = run.cycle ?? null;
     const steps = withoutResults(verdict ? run.played : schedule);
+    if (verdict) await onCycle?.(witness);
     return { steps, verdict, scenario: await windUp(run, venue.setup, steps) };
   });
 }
@@ -71,13 +80,13 @@ async function windUp(run: Run, setup: Sql[], steps: PlayedStep[]): Promise<Scen
 export async function runPermutations(
   venue: Venue,
   { sessions, permutations }: Scenario,
-  onProgress?: (text: string) => void,
+  listeners: Listeners = {},
 ): Promise<PermutationsOutcome> {
   const run = new Run(venue, sessions);
   const schedules: Schedule[] = [];
   let untilDeadlock: PlayedStep[] | undefined;
   for (const permutation of permutations) {
-    onProgress?.(`permutation ${schedules.length + 1} of ${permutations.length}`);
+    listeners.onProgress?.(`permutation ${schedules.length + 1} of ${permutations.length}`);
     await run.begin();
     let deadlocks = false;
     let obstacle: string | null = null;
@@ -94,6 +103,6 @@ export async function runPermutations(
     }
     schedules.push({ steps: withoutResults(run.played), deadlocks, obstacle });
   }
-  const deadlock = untilDeadlock ? await stageDeadlock(venue, sessions, untilDeadlock) : null;
+  const deadlock = untilDeadlock ? await stageDeadlock(venue, sessions, untilDeadlock, listeners) : null;
   return { kind: 'permutations', schedules, deadlock };
 }

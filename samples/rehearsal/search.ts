@@ -5,13 +5,12 @@ import type { Script, Session, Step } from '../../collector/rehearsal/scenario.j
 import type { Sql } from '../../collector/rehearsal/script.js';
 import { stepsWhoseOrderMatters } from './order.js';
 import { Run, type Played } from './run.js';
-import { stageDeadlock } from './schedules.js';
+import { stageDeadlock, type Listeners } from './schedules.js';
 import { failureOf, type Venue } from './venue.js';
 
-export interface SearchOptions {
+export interface SearchOptions extends Listeners {
   /** The most schedules to run. */
   limit?: number;
-  onProgress?: (text: string) => void;
 }
 
 const DEFAULT_LIMIT = 2000;
@@ -35,7 +34,7 @@ const stepsRun = ({ moves }: Pick<Position, 'moves'>, session: Session): number 
 export async function search(
   venue: Venue,
   sessions: Session[],
-  { limit = DEFAULT_LIMIT, onProgress }: SearchOptions,
+  { limit = DEFAULT_LIMIT, ...listeners }: SearchOptions,
 ): Promise<Omit<SearchOutcome, 'rowless'>> {
   const allSteps = sessions.flatMap(({ steps }) => steps);
   const run = new Run(venue, sessions);
@@ -68,13 +67,14 @@ export async function search(
       const moves = [...position.moves, { session, step, text: endsSearch ? ALL_BUT_COMMIT : step.text }];
       if (outcome.run === limit) return { ...outcome, safeSteps: position.moves.length };
       outcome.run++;
-      onProgress?.(`schedule ${outcome.run}, at step ${moves.length} of ${allSteps.length}`);
+      listeners.onProgress?.(`schedule ${outcome.run}, at step ${moves.length} of ${allSteps.length}`);
 
       await run.begin();
       // A timeout or a random value may make a schedule go differently from last time.
       for (const move of moves)
         if (!run.isBusy(move.session)) await run.play(move.session, move.step, move.text);
-      if (run.deadlocks) return { ...outcome, deadlock: await stageDeadlock(venue, sessions, run.played) };
+      if (run.deadlocks)
+        return { ...outcome, deadlock: await stageDeadlock(venue, sessions, run.played, listeners) };
 
       const counts = sessions.map((each) => stepsRun({ moves }, each));
       const history =

@@ -66,7 +66,8 @@ export class Venue {
       if (index > 0) await this.runLoosely(stage.admin, { ...file[0]!, text: 'RESET ALL' });
       for (const sql of file) {
         await this.runLoosely(stage.admin, sql);
-        if (/\bserver\b/i.test(sql.text)) await stage.admin.query(FORGET_ADDRESSES);
+        if (/\bserver\b/i.test(sql.text))
+          await this.runLoosely(stage.admin, { ...sql, text: FORGET_ADDRESSES });
       }
     }
     await stage.close();

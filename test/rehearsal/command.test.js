@@ -7,6 +7,7 @@ import { rehearse } from '../../dist/index.js';
 import { startWaitgraph, temporaryDirectory, waitgraph } from '../support/cli.js';
 import { childPids, isAlive } from '../support/probes.js';
 import { extraStage, usePostgres } from '../support/servers.js';
+import { openTerminal } from '../support/terminal.js';
 
 const world = usePostgres();
 
@@ -96,6 +97,19 @@ test('a search that stops at its limit says so and fails, and the library finish
     status: 'ok',
     search: { orders: 20 },
   });
+});
+
+test('--show opens the dashboard on the deadlock, and prints the schedule afterwards', async () => {
+  const { cwd } = folderWith({
+    'schema.sql': SCHEMA + ROWS,
+    'a.sql': ORDERS + STOCK,
+    'b.sql': STOCK + ORDERS,
+  });
+  const [a, b, schema] = ['a', 'b', 'schema'].map((name) => join(cwd, `${name}.sql`));
+  const terminal = openTerminal(['rehearse', a, b, '--schema', schema, '--show', '--fail-on', 'deadlock']);
+  await terminal.shows(/DEADLOCK pid \d+ \(a\) and .*1 Waits/);
+  terminal.press('q');
+  await terminal.shows(/To prevent it.*exit status 3/);
 });
 
 test.for(['SIGINT', 'SIGKILL'])('no server outlives a %s', async (signal) => {
