@@ -46,6 +46,14 @@ groups:
           summary: Most transactions in a database on {{ $labels.server_address }}:{{ $labels.server_port }} fail.
           description: Run waitgraph snapshot to see the application and its statement.
 
+      - alert: WaitgraphDeadlocksWereEnded
+        expr: waitgraph_notices{waitgraph_notice_kind="ended-deadlocks"} > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.server_address }}:{{ $labels.server_port }} has ended a deadlock in the last minute.'
+          description: Each one failed a statement. Run waitgraph report on the server's log to see the pattern.
+
       - alert: WaitgraphServerDown
         expr: waitgraph_up == 0
         for: 15s

@@ -1,4 +1,4 @@
-import { recent, type ServerChange } from '../notices/notice.js';
+import { recent, type EndedDeadlocks, type ServerChange } from '../notices/notice.js';
 import type { Verdict } from '../verdict/plain.js';
 import { statusOfFinding } from '../verdict/status.js';
 import { isSerious, type Status } from '../verdict/verdict.js';
@@ -6,7 +6,12 @@ import type { Incident, IncidentChange } from './incidents.js';
 import { Outages, type OutageChange } from './outages.js';
 
 export type Alert =
-  Pick<IncidentChange, 'event' | 'incident' | 'lostTo'> | OutageChange | { change: ServerChange };
+  | Pick<IncidentChange, 'event' | 'incident' | 'lostTo'>
+  | OutageChange
+  | { change: ServerChange }
+  | { ended: EndedDeadlocks };
+
+const QUIET_MILLIS = 60_000;
 
 /** An open incident as its last alert had it. It is told of again when this changes. */
 export interface Raised {
@@ -15,10 +20,12 @@ export interface Raised {
   roots: string;
 }
 
-/** What someone on call hears of: the incidents that have become serious, and the servers that change or do not answer. */
+/** What someone on call hears of: the incidents that have become serious, deadlocks, and the servers that change or do not answer. */
 export class Alerts {
   private readonly outages = new Outages();
   private readonly told = new Map<string, Raised>();
+  /** For each database that has lately had deadlocks: those not yet told of, and when it was last told of. */
+  private readonly deadlocks = new Map<string, { untold: EndedDeadlocks; toldAt: number }>();
   private toldChanges: ServerChange[] = [];
 
   get raised(): Raised[] {
@@ -26,7 +33,11 @@ export class Alerts {
   }
 
   next(verdict: Verdict, changes: IncidentChange[]): Alert[] {
-    const alerts: Alert[] = [...this.newChanges(verdict), ...this.outages.next(verdict)];
+    const alerts: Alert[] = [
+      ...this.newChanges(verdict),
+      ...this.outages.next(verdict),
+      ...this.endedDeadlocks(verdict),
+    ];
     for (const { event, incident, lostTo } of changes) {
       // Once only expected waits are left of it, it is over for whoever was told.
       if (event !== 'resolved' && !incident.finding.expected)
@@ -49,6 +60,21 @@ export class Alerts {
     );
     this.toldChanges = [...told, ...changes];
     return changes.map((change) => ({ change }));
+  }
+
+  /** A database's first is told at once, and the rest are added up for a minute. */
+  private endedDeadlocks({ endedDeadlocks, takenAt }: Verdict): Alert[] {
+    for (const ended of endedDeadlocks) {
+      const key = `${ended.server} ${ended.database}`;
+      const { untold, toldAt = -Infinity } = this.deadlocks.get(key) ?? {};
+      this.deadlocks.set(key, { untold: { ...ended, count: ended.count + (untold?.count ?? 0) }, toldAt });
+    }
+    return [...this.deadlocks].flatMap(([key, { untold, toldAt }]) => {
+      if (takenAt - toldAt < QUIET_MILLIS) return [];
+      if (untold.count === 0) return (this.deadlocks.delete(key), []);
+      this.deadlocks.set(key, { untold: { ...untold, count: 0 }, toldAt: takenAt });
+      return { ended: untold };
+    });
   }
 
   private tell(incident: Incident): Alert[] {

@@ -47,9 +47,13 @@ export async function startWebhook(answer = () => [200]) {
 export const scrape = async (port) => (await fetch(`http://127.0.0.1:${port}/metrics`)).text();
 
 /** Watches until the metrics have this series. Prometheus must then fire the shipped alert, if they stay as they are. */
-export async function expectAlert(server, alert, series) {
+export async function expectAlert(server, alert, series, cause) {
   const port = await freePort();
   const watcher = await startWatch([server, '--stuck-after=500ms', '--metrics', port]);
+  if (cause) {
+    await expect.poll(() => scrape(port)).toMatch(/^waitgraph_up{.*} 1$/m);
+    await cause();
+  }
   let page;
   await expect.poll(async () => (page = await scrape(port))).toMatch(series);
   const input_series = [...page.matchAll(/^(waitgraph_\w+{.*}) (\S+)$/gm)].map(([, name, value]) => ({

@@ -1,9 +1,9 @@
 import { nameOf } from '../../collector/graph/describe.js';
 import { namedServerOf } from '../../collector/graph/node.js';
 import type { Act } from '../../collector/guard/guard.js';
-import type { ServerChange } from '../../collector/notices/notice.js';
+import type { EndedDeadlocks, ServerChange } from '../../collector/notices/notice.js';
 import type { ShowQuery } from '../../collector/text/redact.js';
-import { duration } from '../../collector/text/words.js';
+import { count, duration } from '../../collector/text/words.js';
 import type { Alert } from '../../collector/tracker/alerts.js';
 import { findingOf, incidentId } from '../../collector/tracker/incidents.js';
 import type { OutageChange } from '../../collector/tracker/outages.js';
@@ -33,6 +33,7 @@ export const eventsOf = (
 function eventOf(alert: Alert, time: number, showQuery: ShowQuery): WatchEvent {
   if ('outage' in alert) return outageEvent(alert, time);
   if ('change' in alert) return changeEvent(alert.change);
+  if ('ended' in alert) return deadlocksEvent(alert.ended, time);
   const { event, incident, lostTo } = alert;
   const { id, server } = incident;
   const verdict = linked(incident.verdict);
@@ -73,6 +74,24 @@ const changeEvent = ({ kind, server, summary, at }: ServerChange): WatchEvent =>
   status: kind,
   server,
   serverChange: kind,
+  finding: null,
+  nodes: [],
+});
+
+const deadlocksEvent = (
+  { server, database, count: deadlocks }: EndedDeadlocks,
+  time: number,
+): WatchEvent => ({
+  event: 'deadlocks-ended',
+  time: new Date(time).toISOString(),
+  id: incidentId(`deadlocks ${server} ${database}`, time),
+  text: chatLine(
+    `DEADLOCKS ENDED on ${server}: the server has ended ${count(deadlocks, 'deadlock')} in database ${database}. Run waitgraph report on its log to see why.`,
+  ),
+  status: 'notice',
+  server,
+  database,
+  count: deadlocks,
   finding: null,
   nodes: [],
 });

@@ -238,7 +238,7 @@ export interface StackedProcess {
 
 /** An incident has opened, changed or resolved, or a server is no longer the one that it was. */
 export interface WatchEvent {
-  event: 'opened' | 'changed' | 'resolved' | 'server-changed';
+  event: 'opened' | 'changed' | 'resolved' | 'server-changed' | 'deadlocks-ended';
   time: string;
   /** The same in every event of one incident. */
   id: string;
@@ -249,7 +249,10 @@ export interface WatchEvent {
   server: string;
   /** For `server-changed`, and for an incident that is closed because of such a change, without being seen to end. */
   serverChange?: 'restarted' | 'promoted' | 'replaced';
-  /** Null for a server that has changed or does not answer. For `resolved`, as it was last seen, and with no commands. */
+  /** For `deadlocks-ended`: where the server has ended them, and how many since the last such event. */
+  database?: string;
+  count?: number;
+  /** Null for `deadlocks-ended`, and for a server that has changed or does not answer. For `resolved`, as it was last seen, and with no commands. */
   finding: ReportedFinding | null;
   /** The finding's roots, then those that they block: the first 100. */
   nodes: ReportedNode[];
