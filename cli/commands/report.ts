@@ -15,6 +15,10 @@ export function addReport(program: Command): void {
     .description('list the incidents in recordings or server logs, and where the time went')
     .argument('<file...>', 'recordings, or logs in any of the formats of the server; - is standard input')
     .addOption(format().choices(['text', 'json', 'html']).default('text'))
+    .option(
+      '--server <server>',
+      "the logs' server, to name their tables and read each deadlock's writes from the WAL",
+    )
     .addOption(keepLiterals('if the input has them'))
     .action(lazily(async () => (await import('../recordings/report.js')).reportFiles));
 }

@@ -5,6 +5,7 @@ import { messageOf } from '../../agent/errors.js';
 import { openPart } from '../../collector/recording/parts.js';
 import { Recording } from '../../collector/recording/reader.js';
 import { assembleReport } from '../../collector/report/assemble.js';
+import { LogsServer } from '../../collector/report/from-server.js';
 import type { PeriodOptions } from '../../collector/report/period.js';
 import { queryShower } from '../../collector/text/redact.js';
 import type { Criteria, Finding, LinkedVerdict } from '../../collector/verdict/verdict.js';
@@ -18,6 +19,7 @@ import { writeOutput, type OutputOptions } from '../io/output-file.js';
 interface PostMortemOptions extends OutputOptions, PeriodOptions, Criteria {
   format: 'text' | 'json' | 'html';
   keepLiterals?: boolean;
+  server?: string;
 }
 
 export const filesOf = ({ parts }: Recording): { path: string; what: string }[] =>
@@ -65,7 +67,10 @@ export function writeReport(
   const draw = format === 'html' ? (finding: Finding) => pictureOf([finding], showQuery) : undefined;
   // An output that cannot be written is refused before the input is read.
   async function* text(): AsyncGenerator<string> {
-    const report = await assembleReport(recordings, logs, { ...options, showQuery, draw });
+    const server = options.server === undefined ? undefined : await LogsServer.open(options.server);
+    const report = await assembleReport(recordings, logs, { ...options, showQuery, draw }, server).finally(
+      () => server?.close(),
+    );
     if (format === 'html') yield postMortemHtml(report, moment && momentSection(moment, showQuery));
     else yield format === 'json' ? postMortemJson(report) : postMortemText(report);
   }

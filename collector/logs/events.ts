@@ -14,6 +14,8 @@ export interface WantedLock {
 
 export interface CycleMember extends WantedLock {
   statement: string | null;
+  /** What the log has of its transaction before that. */
+  before?: { statements: { statement: string }[]; application: string | null };
 }
 
 /** What a message says has happened. */
@@ -155,7 +157,7 @@ function rowsIn({ context, statement, damage }: LogRecord): string | null {
 }
 
 /** A name that has the end of a literal or a comment in it has been spliced with a statement. */
-function applicationOf(name: string): string | null {
+export function applicationOf(name: string): string | null {
   const isSpliced = /'|\$\w*\$|\*\/|\n/.test(name.replace(/\w'\w|(?<!\S)'\w[^']*'(?!\w)/g, ''));
   return name === '[unknown]' || isSpliced ? null : copyOf(name) || null;
 }

@@ -4,8 +4,9 @@ import { createGunzip } from 'node:zlib';
 import { codeOf, InputError } from '../../agent/errors.js';
 import { SIGNATURE } from '../recording/format.js';
 import { reasonOf } from '../recording/parts.js';
-import { eventOf, isAboutLocks, MAY_MATTER, type LogEvent } from './events.js';
+import { applicationOf, eventOf, isAboutLocks, MAY_MATTER, type LogEvent } from './events.js';
 import { hasTranslatedLabel, isTranslated } from './language.js';
+import { RecentStatements } from './recent-statements.js';
 import type { LogFormat, LogRecord } from './record.js';
 import { copyOf, isPartial, type Damage } from './statements.js';
 import { STDERR } from './stderr.js';
@@ -52,6 +53,7 @@ export class LogFile {
   private lastRecord: string[] = [];
   private characters = 0;
   private latest = NaN;
+  private readonly recent = new RecentStatements();
 
   /** `-` is standard input. */
   constructor(readonly path: string) {
@@ -157,12 +159,21 @@ export class LogFile {
     const { lines, format } = this;
     if (!format || lines.length === 0) return;
     [this.lastRecord, this.lines] = [lines, []];
+    // A statement that may be cut is of no use there.
+    this.recent.pass(ending || this.characters >= RECORD_CHARACTERS ? [] : lines, this.characters);
     if (!Number.isNaN(this.from) && !MAY_MATTER.test(lines[0]!)) return;
     const record = format.parse(lines, this.characters >= RECORD_CHARACTERS ? 'cut' : ending);
     this.isTorn ||= !record;
     if (!record) return;
     this.see(record);
     const event = eventOf(record, this.latest);
+    for (const member of event?.kind === 'failed' ? event.cycle : []) {
+      const { earlier, application } = this.recent.transactionOf(format, member.pid, member.statement);
+      member.before = {
+        statements: earlier.map((statement) => ({ statement })),
+        application: applicationOf(application),
+      };
+    }
     if (event) entries.push({ event, origin: copyOf(record.origin.replace(/\s+/g, '')) });
     if (!event || !isAboutLocks(event)) this.isTranslated ||= isTranslated(record);
     else {

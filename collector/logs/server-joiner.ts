@@ -189,10 +189,10 @@ export class ServerJoiner {
   private addMember(
     incident: LoggedIncident,
     segment: string,
-    { pid, mode, lock, statement }: CycleMember,
+    { pid, mode, lock, statement, before }: CycleMember,
     wait: LoggedWait | undefined,
   ): void {
-    const member = { pid, mode, lock, statement, application: null, waitsFor: wantOf(mode, lock) };
+    const member = { pid, mode, lock, statement, before, application: null, waitsFor: wantOf(mode, lock) };
     incident.cycle?.push(member);
     if (!wait) return keepLatest(this.expected, processKey(segment, pid), { member, incident, at: this.now });
     this.incidentOf(wait).open.delete(wait);

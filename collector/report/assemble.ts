@@ -7,12 +7,14 @@ import type { LoggedTime } from '../logs/logged-time.js';
 import type { Recording } from '../recording/reader.js';
 import { extentsOfLogs, readLogs } from './from-logs.js';
 import { extentOf, readRecordings } from './from-recordings.js';
+import type { LogsServer } from './from-server.js';
 import { MergedIncidents } from './merged-incidents.js';
 import { withAdvice } from './past-prevention.js';
+import { patternOf, untoldDeadlocks } from './patterns.js';
 import { CHART_STEPS } from './peaks.js';
 import { needsExtent, periodOf, within, type PeriodOptions } from './period.js';
 import type { RecordedOptions } from './recorded-incident.js';
-import type { Report } from './report.js';
+import { LIMITS, type Report } from './report.js';
 import { SeenPids } from './seen-pids.js';
 
 /** A step of the chart is searched for its busiest logged moment in parts of this length, or in this many. */
@@ -22,6 +24,7 @@ export async function assembleReport(
   recordings: Recording[],
   logPaths: string[],
   options: RecordedOptions & PeriodOptions,
+  server?: LogsServer,
 ): Promise<Report> {
   if (recordings.some(({ marked }) => marked.length > 0)) await loadParsers();
   const recorded = recordings.map(extentOf);
@@ -36,11 +39,13 @@ export async function assembleReport(
   const logs = logPaths.length > 0 ? await readLogs(logPaths, wanted, merged, options.showQuery) : undefined;
   const timed = logs && (logs.hasTimes || !read) ? logs : undefined;
   merged.finish(logs?.hasTimes ? spanning(logs.extents).until : undefined);
-  if (ranking.incidents.some(({ waits }) => waits)) await loadParsers();
+  const alike = ranking.deadlocks.all;
+  if (alike.length > 0 || ranking.incidents.some(({ waits }) => waits)) await loadParsers();
+  const asked = await server?.writesOf(untoldDeadlocks(alike.slice(0, LIMITS.detailed)));
   const period = within(wanted, spanning([...recorded, ...(timed?.extents ?? [])]));
   const periodMillis = Math.max(1, period.until - period.from);
   const load = read?.time.peaks.load(period) ?? Array.from({ length: CHART_STEPS }, (): Load => new Map());
-  return {
+  const report = {
     ...period,
     sources: [
       ...recordings.map(({ path }) => ({ name: path, format: 'recording' })),
@@ -49,11 +54,15 @@ export async function assembleReport(
     hasTimes: timed?.hasTimes ?? true,
     totals: ranking.totals,
     incidents: ranking.incidents.map((incident) => withAdvice(incident, options)),
+    patterns: alike.map((each) =>
+      patternOf(each, asked?.wal ?? new Map<number, string[]>(), options.showQuery),
+    ),
     load: timed ? withLoggedWaits(load, timed.time, period) : load,
     time: read?.time.summary() ?? summariseUses([...logs!.time.uses.amounts], periodMillis),
     loggedMillis: read ? ranking.sessionMillis - recordedMillis : 0,
-    notes: distinct([...(read?.notes ?? []), ...(logs?.notes ?? [])]),
+    notes: distinct([...(read?.notes ?? []), ...(logs?.notes ?? []), ...(asked?.notes ?? [])]),
   };
+  return server ? server.named(report) : report;
 }
 
 /** Looks and logs may have the same waits, so each step has the more of the two. */

@@ -151,6 +151,13 @@ export function pastIncidentOf(
     ending: endingOf(incident, isQueue),
     cause: null,
     prevention: null,
+    sides: cycle?.slice(0, LIMITS.roots).map((member) => ({
+      ...pastWaitOf(
+        { ...member, application: member.application ?? member.before?.application ?? null },
+        segment,
+      ),
+      earlier: member.before?.statements.map(({ statement }) => statement) ?? [],
+    })),
     waits: {
       waits: [...incident.examples.values()].map((wait) => ({
         ...pastWaitOf(wait, segment),

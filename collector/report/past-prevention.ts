@@ -76,7 +76,7 @@ function preventionOfWaits(
   return firstMeasures([...firstMeasures([...ofWaiters, ...ofHolders]).slice(0, 3), { text: general }]);
 }
 
-function sideOf({ who, subject, table, object, mode, statement }: PastWait): Side {
+export function sideOf({ who, subject, table, object, mode, statement }: PastWait): Side {
   const writes = statementsIn(statement ?? '').flatMap(({ tree }) => writesIn(tree));
   const named = statementsIn(statement ?? '').flatMap(({ tree }) => relationsIn(tree));
   // The log names a table only by its oid, or for the victim's row. A statement with one table gives it away.

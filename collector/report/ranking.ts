@@ -1,4 +1,5 @@
 import { remember } from '../../agent/collections.js';
+import { LikeDeadlocks } from './like-deadlocks.js';
 import { LIMITS, type PastIncident, type Report } from './report.js';
 
 const costliestFirst = (a: PastIncident, b: PastIncident): number =>
@@ -8,6 +9,7 @@ const costliestFirst = (a: PastIncident, b: PastIncident): number =>
 export class Ranking {
   /** The costliest first. */
   readonly incidents: PastIncident[] = [];
+  readonly deadlocks = new LikeDeadlocks();
   private readonly byKind = new Map<PastIncident['kind'], Report['totals'][number]>();
 
   get totals(): Report['totals'] {
@@ -28,6 +30,7 @@ export class Ranking {
   /** `draw` is called only for one that may be shown in detail. */
   add(incident: PastIncident, draw?: () => PastIncident['picture']): void {
     this.count(incident, 1);
+    incident.pattern = this.deadlocks.add(incident);
     const place = this.incidents.findLastIndex((other) => costliestFirst(other, incident) <= 0) + 1;
     if (place < LIMITS.detailed) incident.picture = draw?.();
     this.incidents.splice(place, 0, incident);
@@ -44,6 +47,7 @@ export class Ranking {
   /** Makes way for a better account of it. */
   remove(incident: Pick<PastIncident, 'id' | 'kind' | 'sessionMillis'>): void {
     this.count(incident, -1);
+    this.deadlocks.remove(incident);
     const place = this.incidents.findIndex(({ id }) => id === incident.id);
     if (place >= 0) this.incidents.splice(place, 1);
   }

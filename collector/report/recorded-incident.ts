@@ -7,7 +7,7 @@ import { count } from '../text/words.js';
 import type { Criteria, Finding } from '../verdict/verdict.js';
 import type { KnownDeadlock } from './counted-deadlocks.js';
 import type { MergedIncidents } from './merged-incidents.js';
-import { rootsOf } from './recorded-roots.js';
+import { rootsOf, sidesOf } from './recorded-roots.js';
 import { LIMITS, type Ending, type Picture, type Root } from './report.js';
 import type { Addresses, Server } from './servers.js';
 
@@ -108,6 +108,7 @@ export class OpenIncidents {
         holding: holding.map(({ application, statement }) => ({ application, statement })),
         blocked: [...tally.waiters(showQuery).values()],
         ending,
+        sides: sidesOf(worst),
         cause: worst.cause,
         prevention: measuresAsText(worst.prevention, showQuery),
         ...(worst.expected && { expected: true }),

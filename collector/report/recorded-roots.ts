@@ -1,10 +1,15 @@
 import { groupBy } from '../../agent/collections.js';
+import { lockObjectOf } from '../../agent/engines/postgresql/sql/lock-object.js';
 import { shown } from '../activity/waiter-tally.js';
+import { tableOfRow } from '../engines/postgresql/locks.js';
+import { unquoted } from '../engines/postgresql/sql/identifiers.js';
+import { wantedLock } from '../graph/claims.js';
 import { applicationOf, nameOf, predicateOf, waitClause } from '../graph/describe.js';
-import { ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
+import { isProcess, ownerOf, type Node, type SeenTransaction } from '../graph/node.js';
+import { isLockWaiter } from '../graph/queues.js';
 import type { ShowQuery } from '../text/redact.js';
 import type { Finding } from '../verdict/verdict.js';
-import { LIMITS, type Root } from './report.js';
+import { LIMITS, type PastSide, type Root } from './report.js';
 import type { Addresses } from './servers.js';
 
 /** One for each session, however many processes it has, under a key that outlasts a change of its name. */
@@ -24,6 +29,32 @@ export function rootsOf(finding: Finding, addresses: Addresses, showQuery: ShowQ
     });
   }
   return roots;
+}
+
+/** The sessions round a deadlock, each with what the looks caught of its transaction. */
+export function sidesOf({ cycle }: Finding): PastSide[] {
+  return [...groupBy(cycle.filter(isProcess), ownerOf)].slice(0, LIMITS.roots).map(([owner, parts]) => {
+    const waiter = parts.find(isLockWaiter);
+    const lock = waiter && wantedLock(waiter);
+    const row = waiter && tableOfRow(waiter);
+    const named = row ?? lock;
+    return {
+      who: nameOf(owner),
+      application: applicationOf(owner) || null,
+      statement: owner.backend.query,
+      subject: row
+        ? 'rows'
+        : lock?.type === 'relation'
+          ? 'table'
+          : lock?.type === 'advisory'
+            ? 'advisory'
+            : 'other',
+      mode: lock?.mode ?? '',
+      object: lock?.object ?? '',
+      table: unquoted((named && lockObjectOf(named).relation?.name) ?? '').at(-1) ?? null,
+      earlier: (owner.seen?.statements.slice(0, -1) ?? []).map(({ query }) => query),
+    };
+  });
 }
 
 const stateOf = (node: Node): string =>

@@ -55,6 +55,38 @@ export interface PastWait {
   hasTimedOut?: boolean;
 }
 
+/** A member of a deadlock. Its statements have their literals. */
+export interface PastSide extends PastWait {
+  /** Of its transaction, before the one that waits. */
+  earlier: string[];
+}
+
+/** One side of the deadlocks that are alike. */
+export interface PatternSide {
+  /** Its application, or its number where that does not tell it from the others. */
+  name: string;
+  applications: string[];
+  /** Its transaction as far as that is known, to the statement that waited. */
+  statements: string[];
+  /** In the order in which it locks them, without their schemas. */
+  tables: string[];
+  /** The tables that the WAL shows it to have written to, in order. */
+  writes: string[];
+  /** What told of its transaction before that statement. */
+  earlierFrom: 'log' | 'looks' | 'wal' | null;
+}
+
+/** Deadlocks in which the same statements waited for each other. */
+export interface Pattern extends Stretch {
+  id: string;
+  count: number;
+  sessionMillis: number;
+  /** Each waits for the next. */
+  sides: PatternSide[];
+  inversion: string | null;
+  prevention: string | null;
+}
+
 export interface PastWaits {
   waits: PastWait[];
   cycle?: PastWait[];
@@ -86,6 +118,10 @@ export interface PastIncident extends Stretch {
   expected?: true;
   /** Where no look saw it. It is used up once the incident is known to be listed. */
   waits?: PastWaits;
+  /** For a deadlock whose members are known. */
+  sides?: PastSide[];
+  /** The id of its pattern. */
+  pattern?: string;
   picture?: Picture;
 }
 
@@ -97,6 +133,8 @@ export interface Report extends Stretch {
   totals: { kind: PastIncident['kind']; incidents: number; sessionMillis: number }[];
   /** The costliest first. */
   incidents: PastIncident[];
+  /** The costliest first. */
+  patterns: Pattern[];
   /** The busiest moment in each of some equal steps over the period. */
   load: Load[];
   /** Of the recordings, or of the logs where there is no recording. */

@@ -1,4 +1,10 @@
-import { LIMITS, type PastIncident, type Report, type Root } from '../../collector/report/report.js';
+import {
+  LIMITS,
+  type PastIncident,
+  type Pattern,
+  type Report,
+  type Root,
+} from '../../collector/report/report.js';
 import { count } from '../../collector/text/words.js';
 import { chartFigure } from './html-chart.js';
 import { graphFigure } from './html-graph.js';
@@ -11,10 +17,13 @@ import {
   incidentCountOf,
   lengthOf,
   outcomeOf,
+  patternCostOf,
   roleOf,
   sessionSeconds,
   sourcesOf,
   statementsOf,
+  stepsOfSide,
+  tellingPatterns,
   timeSentenceOf,
   waitingOf,
   whoWaited,
@@ -31,9 +40,21 @@ export function postMortemHtml(report: Report, moment?: Markup): string {
     `waitgraph: ${count(incidentCountOf(report), 'incident')}${hasTimes ? ` from ${utc(from)}` : ''}`,
     markup`<h1>${outcomeOf(report)}</h1>
 <p class="faint">${period}${sourcesOf(report)}</p>
-${chartFigure(report)}${moment}${incidents.length > 0 && section('Incidents, by what they cost', incidentList(report))}${details}${
+${chartFigure(report)}${moment}${tellingPatterns(report).map((pattern) => patternSection(pattern, hasTimes))}${incidents.length > 0 && section('Incidents, by what they cost', incidentList(report))}${details}${
       time.sessionMillis > 0 && section('Where the time went', timeTables(report))
     }${notes.length > 0 && section('Notes', markup`<ul id="notes">${notes.map((note) => markup`<li>${note}</li>`)}</ul>`)}`,
+  );
+}
+
+function patternSection(pattern: Pattern, hasTimes: boolean): Markup {
+  const { from, until, sides, inversion, prevention } = pattern;
+  const columns = sides.map((side) => {
+    const { steps, source } = stepsOfSide(side);
+    return markup`<div><h3>${side.name}</h3><div class="faint">${source}</div>${steps.map(codeBlock)}</div>`;
+  });
+  return section(
+    `Deadlock pattern: ${patternCostOf(pattern)}`,
+    markup`${hasTimes && markup`<p class="faint">${utc(from)} to ${utc(until)}</p>`}${inversion && markup`<p>${inversion}</p>`}<div class="costs">${columns}</div>${prevention?.split('\n').map((line) => markup`<p><b>Prevention:</b> ${line}</p>`)}`,
   );
 }
 

@@ -41,6 +41,7 @@ export function postMortemJson(report: Report): string {
     cause: incident.cause,
     prevention: incident.prevention,
     expected: incident.expected,
+    pattern: incident.pattern,
   });
   return jsonText({
     format: 1,
@@ -51,6 +52,16 @@ export function postMortemJson(report: Report): string {
     totals: totals.map(({ sessionMillis, ...total }) => ({
       ...total,
       sessionSeconds: seconds(sessionMillis),
+    })),
+    patterns: report.patterns.map((pattern) => ({
+      id: pattern.id,
+      count: pattern.count,
+      firstAt: iso(pattern.from),
+      lastAt: iso(pattern.until),
+      sessionSeconds: seconds(pattern.sessionMillis),
+      sides: pattern.sides,
+      inversion: pattern.inversion,
+      prevention: pattern.prevention,
     })),
     incidents: incidents.map(incidentOf),
     time: {

@@ -2,7 +2,14 @@
 import type { TimeSummary } from '../../collector/activity/summary.js';
 import type { Dimension } from '../../collector/activity/use.js';
 import type { Waiters } from '../../collector/activity/waiter-tally.js';
-import type { PastIncident, Report, Root } from '../../collector/report/report.js';
+import {
+  LIMITS,
+  type PastIncident,
+  type Pattern,
+  type PatternSide,
+  type Report,
+  type Root,
+} from '../../collector/report/report.js';
 import { count, duration, listOf } from '../../collector/text/words.js';
 
 const COSTS_SHOWN = 5;
@@ -61,6 +68,27 @@ export function waitingOf({ waitsFor, sessionMillis, longestMillis, sessions, st
       ? `; the longest wait began earlier, and came to ${lengthOf(longestMillis)}`
       : ` and up to ${lengthOf(longestMillis)} at a time`;
   return `for ${waitsFor}, ${inSessionSeconds(sessionMillis)} in all${longest}`;
+}
+
+/** One that came once says no more than its incident, unless something has told of its transactions. */
+export const tellingPatterns = ({ patterns }: Report): Pattern[] =>
+  patterns
+    .filter(({ count: times, sides }) => times > 1 || sides.some(({ earlierFrom }) => earlierFrom))
+    .slice(0, LIMITS.detailed);
+
+export const patternCostOf = ({ count: times, sessionMillis }: Pattern): string =>
+  `${count(times, 'time')}${sessionMillis > 0 ? `, ${inSessionSeconds(sessionMillis)}` : ''}`;
+
+/** What a side did, in order, and what told of that. */
+export function stepsOfSide({ statements, writes, earlierFrom }: PatternSide): {
+  steps: string[];
+  source: string;
+} {
+  const sources = { log: 'from the log', looks: 'as far as looks saw', wal: 'from the WAL' };
+  return {
+    steps: [...writes.map((table) => `(writes to ${table})`), ...statements],
+    source: earlierFrom ? sources[earlierFrom] : 'its earlier statements are not known',
+  };
 }
 
 export const roleOf = ({ isSuspect }: Root): string => (isSuspect ? 'Suspect' : 'Root');

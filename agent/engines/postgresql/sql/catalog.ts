@@ -10,6 +10,7 @@ import { Names } from './names.js';
 import { observeSql, readSql } from './reading.js';
 import { observeRows } from './rows.js';
 import { dialectOf, select } from './session.js';
+import { readWalWrites } from './wal-writes.js';
 import type { LockRow } from './views.js';
 
 const ASK_AGAIN_MILLIS = 20_000;
@@ -24,7 +25,7 @@ export interface Relation {
   name: string;
 }
 
-/** What tracing and holding ask a server through SQL: ids for names, and names for ids. */
+/** What tracing, holding and reports ask a server through SQL: ids for names, and names for ids. */
 export class Catalog {
   readonly target: Target;
   private readonly watcher: InstanceWatcher;
@@ -104,6 +105,10 @@ export class Catalog {
       ]);
     }
     return observeRows(views, this.names).locks;
+  }
+
+  walWrites(deadlocks: number[][]): Promise<Map<number, string[]>> {
+    return this.watcher.link.use((session) => readWalWrites(session, deadlocks));
   }
 
   close(): void {
