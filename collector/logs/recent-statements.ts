@@ -2,18 +2,13 @@ import { tokens } from '../text/sql-tokens.js';
 import type { LogFormat, LogRecord } from './record.js';
 import { statementOf } from './statements.js';
 
-/** How much of a log is kept, to look back in from a deadlock. */
-const KEPT_CHARACTERS = 4 << 20;
+/** At least this much of a log is kept, to look back in from a deadlock. */
+const KEPT_CHARACTERS = 3 << 20;
 const MOST_STATEMENTS = 40;
 
+const MAY_BE_LOGGED = /statement: |execute /;
 /** As `log_statement` and the duration settings write it. Parse and bind repeat what execute says. */
 const LOGGED = /^(?:duration: [\d.]+ ms +)?(?:statement|execute (?!fetch from )[^:\n]*): /;
-
-interface Unparsed {
-  lines: string[];
-  /** How far into the log it is. */
-  at: number;
-}
 
 function firstWordOf(sql: string): string {
   for (const { kind, text } of tokens(sql)) if (kind !== 'comment' && text.trim()) return text.toLowerCase();
@@ -29,16 +24,17 @@ function statementIn({ severity, message, detail, damage }: LogRecord): string |
 
 /** The statements that a log has lately had. They are parsed only if a deadlock asks for them, since there may be millions. */
 export class RecentStatements {
-  private records: Unparsed[] = [];
+  /** The texts of their records, in two generations, of which the older is dropped whole. */
+  private older: string[] = [];
+  private newer: string[] = [];
   private characters = 0;
 
   /** Takes every record, with its length. */
   pass(lines: string[], characters: number): void {
-    const at = (this.characters += characters);
-    const [first = ''] = lines;
-    if (first.includes('statement: ') || first.includes('execute ')) this.records.push({ lines, at });
-    if (at - (this.records[0]?.at ?? at) > KEPT_CHARACTERS)
-      this.records = this.records.filter((record) => at - record.at < 0.75 * KEPT_CHARACTERS);
+    if (MAY_BE_LOGGED.test(lines[0] ?? ''))
+      this.newer.push(lines.length === 1 ? lines[0]! : lines.join('\n'));
+    if ((this.characters += characters) > KEPT_CHARACTERS)
+      [this.older, this.newer, this.characters] = [this.newer, [], 0];
   }
 
   /**
@@ -52,8 +48,8 @@ export class RecentStatements {
   ): { earlier: string[]; application: string } {
     const [digits, statements] = [String(pid), [] as string[]];
     let application = '';
-    for (let index = this.records.length - 1, lines; (lines = this.records[index--]?.lines);) {
-      const record = lines[0]!.includes(digits) ? format.parse(lines) : undefined;
+    for (const text of this.older.concat(this.newer).reverse()) {
+      const record = text.includes(digits) ? format.parse(text.split('\n')) : undefined;
       const sql = record?.pids.length === 1 && record.pids[0] === pid && statementIn(record);
       if (!sql) continue;
       const verb = firstWordOf(sql);
