@@ -42,7 +42,9 @@ test(
       filter: (path) => !['.git', 'dist', 'node_modules'].includes(relative(ROOT, path)),
     });
     symlinkSync(join(ROOT, 'node_modules'), join(source, 'node_modules'));
-    const [{ filename }] = JSON.parse((await run(source, 'npm', 'pack', '--json')).stdout);
+    const [{ filename }] = JSON.parse(
+      (await run(source, 'npm', 'pack', '--json', '--ignore-scripts=false')).stdout,
+    );
 
     writeFileSync(join(project, 'package.json'), '{ "type": "module" }');
     await run(
