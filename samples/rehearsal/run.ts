@@ -21,7 +21,7 @@ const QUICK_LOOK_MILLIS = 20;
 const ACTIVE = {
   name: 'active',
   text: `select pid, pg_blocking_pids(pid) || pg_safe_snapshot_blocking_pids(pid) as blockers,
-      coalesce(wait_event_type = 'Extension', false) as "waitsOnConnection",
+      coalesce(wait_event_type = 'Extension', true) as "mayAwaitFarEnd",
       coalesce(wait_event_type in ('BufferPin', 'Buffer'), false) as "waitsForPage"
     from pg_stat_get_activity(null) where state = 'active' and backend_type = 'client backend' and pid <> pg_backend_pid()
       and application_name <> 'waitgraph' order by pid`,
@@ -30,13 +30,10 @@ const ACTIVE = {
 interface Active {
   pid: number;
   blockers: number[];
-  waitsOnConnection: boolean;
+  /** Older releases of dblink show no wait event. */
+  mayAwaitFarEnd: boolean;
   waitsForPage: boolean;
 }
-
-/** The lock table does not say for whom. */
-const waitsUnseen = ({ waitsOnConnection, waitsForPage }: Active): boolean =>
-  waitsOnConnection || waitsForPage;
 
 export interface Played extends PlayedStep {
   /** Undefined while it runs. */
@@ -194,7 +191,7 @@ export class Run {
   private async staysStill(waiters: Active[], busy: Player[]): Promise<boolean> {
     const blockersOf = new Map(waiters.map(({ pid, blockers }) => [pid, blockers]));
     const cycles = deadlocks(blockersOf.keys(), (pid) => ({ needs: 'all', on: blockersOf.get(pid) ?? [] }));
-    if (cycles.length === 0 && !waiters.some(waitsUnseen)) return true;
+    if (cycles.length === 0 && waiters.every(({ blockers }) => blockers.length > 0)) return true;
     // The server needs a millisecond, which saves the looks.
     if (cycles.length > 0) await Promise.race([...busy.map(({ ended }) => ended), sleep(QUICK_LOOK_MILLIS)]);
     const isOver = (): boolean => busy.some(({ isBusy }) => !isBusy);
@@ -218,14 +215,15 @@ async function twoLooks(monitor: Monitor): Promise<LinkedVerdict> {
   return monitor.next();
 }
 
-/** A session that waits on a connection goes on unless its far end waits too. */
+/** Each far end accounts for one caller, who goes on unless a far end waits too. */
 function allWait(active: Active[], busy: Player[]): boolean {
   const own = new Set(busy.map(({ actor }) => actor.pid));
   const farEnds = active.filter(({ pid }) => !own.has(pid));
+  const callers = active.filter(({ blockers, waitsForPage }) => blockers.length === 0 && !waitsForPage);
   return (
     active.length - farEnds.length === own.size &&
-    active.every((each) => each.blockers.length > 0 || waitsUnseen(each)) &&
-    (!active.some(({ waitsOnConnection }) => waitsOnConnection) ||
-      farEnds.some(({ blockers }) => blockers.length > 0))
+    callers.length <= farEnds.length &&
+    callers.every(({ mayAwaitFarEnd }) => mayAwaitFarEnd) &&
+    (callers.length === 0 || farEnds.some(({ blockers }) => blockers.length > 0))
   );
 }

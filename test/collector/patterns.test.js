@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { track } from '../../dist/samples/capture.js';
 import { waitgraph } from '../support/cli.js';
@@ -65,6 +66,8 @@ async function playLoad(stage, load = LOAD) {
       for (const actor of pool)
         await actor.start('update later set id = id').outcome.then(() => actor.run('rollback'));
     }
+  // A backend hands its counts in as it ends.
+  for (const { client } of pool) await client.end();
 }
 
 const ordersIn = ({ patterns }) =>
@@ -155,7 +158,11 @@ test('watch tells of the deadlocks that the server has ended, and the shipped ru
     stage.uri,
     'WaitgraphDeadlocksWereEnded',
     /"ended-deadlocks".*} 1$/m,
-    () => playLoad(stage, [[1, ...LOAD[0].slice(1)]]),
+    async () => {
+      // An older server's counter is first read in the second look.
+      if ((await versionOf(stage)) < 150000) await sleep(3000);
+      await playLoad(stage, [[1, ...LOAD[0].slice(1)]]);
+    },
   );
   await expect
     .poll(watcher.events)
