@@ -21,6 +21,8 @@ import { childrenOf, needsPrograms, skipUnless } from './servers.js';
 const SSHD = '/usr/sbin/sshd';
 /** From the range that is set aside for tests of networks. */
 const SUBNET = `198.18.${process.pid % 250}`;
+/** The faketime command would tell us, but it fails if an earlier process with its pid has left a semaphore. */
+const LIBFAKETIME = '/usr/$LIB/faketime/libfaketime.so.1';
 const PROGRAMS = ['ssh', SSHD, 'ip', 'nft', 'faketime'];
 const mayMakeHosts =
   spawnSync('unshare', [
@@ -112,7 +114,6 @@ export function useHosts() {
     hub.run('ip link set outside master hub up');
     for (const name of ['user', 'host'])
       execFileSync('ssh-keygen', ['-q', '-t', 'ed25519', '-N', '', '-f', file(name)]);
-    const preload = execFileSync('faketime', ['now', 'printenv', 'LD_PRELOAD'], { encoding: 'utf8' }).trim();
 
     for (const [index, name] of ['alpha', 'beta'].entries()) {
       const host = (network[name] = await new Host().start());
@@ -123,7 +124,7 @@ export function useHosts() {
       });
       if (name === 'beta')
         host.env = {
-          LD_PRELOAD: preload,
+          LD_PRELOAD: LIBFAKETIME,
           FAKETIME: '+1h',
           DONT_FAKE_MONOTONIC: '1',
           FAKETIME_DISABLE_SHM: '1',
