@@ -106,7 +106,7 @@ export class Run {
       // A step has ended its session, or a function has caught the cancel.
       return false;
     }
-    return this.venue.restore();
+    return this.venue.restore(players.map(({ actor }) => actor.pid));
   }
 
   private async cancel(pids: number[]): Promise<void> {

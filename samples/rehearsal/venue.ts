@@ -125,12 +125,14 @@ export class Venue {
     return server;
   }
 
-  /** Once every transaction is over: true if the data is as it was, which saves a new copy. */
-  async restore(): Promise<boolean> {
+  /** Once every transaction is over: true if the data is as it was, and `pids` have opened no connection. That saves a new copy. */
+  async restore(pids: number[]): Promise<boolean> {
     const { admin } = this.stage;
     const committed = await admin.query(
       `select from generate_series(${this.firstXid}, ${NEXT_XID} - 1) xid where txid_status(xid) <> 'aborted'
-        union all select from pg_prepared_xacts`,
+        union all select from pg_prepared_xacts
+        union all select from pg_stat_get_activity(null) where backend_type = 'client backend'
+          and application_name <> 'waitgraph' and pid not in (pg_backend_pid(), ${pids.join()})`,
     );
     if (committed.rowCount) return false;
     await admin.query(this.resetSequences);

@@ -17,6 +17,13 @@ test('a cycle through dblink is found, which the server does not see', async () 
   expect(stepsOf(await world.rehearse(update(1) + remote))).toBe('a1 a2');
 });
 
+test('a connection that one schedule has opened is gone in the next', async () => {
+  const connect = "select dblink_connect('far', 'dbname=' || current_database());\n";
+  expect((await world.rehearse(connect + update(1) + update(2), update(2) + update(1))).status).toBe(
+    'deadlock',
+  );
+});
+
 test('the order of steps that do not wait counts where a function skips locked rows', async () => {
   // Only if b goes first does a get the row that b wants next.
   expect(
