@@ -158,10 +158,10 @@ describe('Greenplum over two hosts', () => {
     const why = async () =>
       (await waitgraph(['why', String(actors.a.pid), stage.uri, '--ssh', '--send-runtime', '--stacks']))
         .stdout;
-    // Beta's false clock adds a frame, so each host's senders form a group.
+    // Two of the senders are on alpha, and four on beta.
     await expect
       .poll(why, { timeout: 80_000 })
-      .toMatch(/^DEADLOCK.*Motion deadlock[^]*^4 executors in SendTuple[^]*^2 executors in SendTuple/m);
+      .toMatch(/^DEADLOCK.*Motion deadlock[^]*^6 executors in SendTuple/m);
     for (const host of [network.alpha, network.beta])
       expect(host.run('ls /run/waitgraph')).toMatch(/^node-/m);
     await stage.close();
