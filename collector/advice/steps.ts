@@ -170,8 +170,11 @@ export function commandFor(steps: NonEmpty<Step>): Command {
     text: texts.join('; '),
   });
   if (action === 'resume') return inShell(`kill -CONT ${pids.join(' ')}`);
-  // The end of one program may end the next, and that is no failure.
-  if (action === 'kill') return inShell(...steps.map(killCommand), ...(steps.length > 1 ? ['true'] : []));
+  if (action === 'kill') {
+    // The end of one program may end the next, and that is no failure.
+    const orIsGone = steps.length > 1 ? ` || test ! -e /proc/${pids.at(-1)}` : '';
+    return inShell(steps.map(killCommand).join('; ') + orIsGone);
+  }
   if (action === 'open') return inShell(...steps.map(openCommand));
   if (action === 'release') return inShell(...pids.map((pid) => `waitgraph release --pid ${pid}`));
   if (action === 'roll back') return { ...place, ...commands.rollBack(prepared!) };

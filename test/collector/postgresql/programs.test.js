@@ -1,4 +1,4 @@
-import { execFileSync, spawn } from 'node:child_process';
+import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
@@ -97,6 +97,17 @@ test('a kill does nothing to a later process with the same pid', async () => {
     execFileSync('sh', ['-c', text.replaceAll(new RegExp(`(?<=/|TERM )${pid}\\b`, 'g'), other.pid)]),
   ).toThrow();
   await expectCure(verdict, a, ['terminate', 'kill']);
+});
+
+test('a kill of several programs fails if it is refused, and not if they have gone', async ({ skip }) => {
+  skip(process.getuid() !== 0, 'becoming another user needs root');
+  const a = await fromProgram('trap "" INT TERM; echo 1; sleep 600 | cat');
+  const verdict = await found(/waits for sleep/);
+  const { text } = firstCommand(verdict).commands[1];
+  const asStranger = () => spawnSync('sh', ['-c', text], { uid: 54321, encoding: 'utf8' });
+  expect(asStranger()).toMatchObject({ status: 1, stderr: expect.stringContaining('not permitted') });
+  await expectCure(verdict, a, ['terminate', 'kill', 'kill', 'kill']);
+  await expect.poll(asStranger).toMatchObject({ status: 0, stderr: '' });
 });
 
 test('an agent sees the same', async () => {
