@@ -2,7 +2,7 @@ import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { cpus } from 'node:os';
 import { createInterface } from 'node:readline';
 import { codeOf } from '../errors.js';
-import { readStat } from '../host/proc/process.js';
+import { isUninterruptible, readStat } from '../host/proc/process.js';
 import { failureOf, notInstalled, program } from './obstacles.js';
 import type { Script } from './script.js';
 
@@ -27,6 +27,8 @@ const SETTINGS = {
 export class Bpftrace {
   private readonly child: ChildProcessWithoutNullStreams;
   private stopping = false;
+  /** It did not end when it was told to, so its last output is missing. */
+  wasKilled = false;
   /** Settles once it has exited and all its output is read: with the failure, or null if we ended it. */
   readonly ended: Promise<Error | null>;
 
@@ -74,9 +76,9 @@ export class Bpftrace {
     if (!this.stopping) for (const signal of ['SIGINT', 'SIGCONT'] as const) this.child.kill(signal);
     this.stopping = true;
     // It prints its last counts after it has detached, which can queue in the kernel. A kill would not shorten that.
-    const isInKernel = (): boolean => this.pid !== undefined && readStat(this.pid)?.state === 'D';
+    const isInKernel = (): boolean => this.pid !== undefined && isUninterruptible(readStat(this.pid));
     const timer: NodeJS.Timeout = setTimeout(
-      () => (isInKernel() ? timer.refresh() : this.child.kill('SIGKILL')),
+      () => (isInKernel() ? timer.refresh() : (this.wasKilled = this.child.kill('SIGKILL'))),
       EXIT_PATIENCE_MILLIS + DETACH_MILLIS * this.script.probes,
     );
     // It may have a backlog to print.

@@ -67,6 +67,8 @@ export async function traceHost(
   signal.removeEventListener('abort', end);
   const last = isArmed ? decoder.finish() : [];
   if (last.length > 0) listener.events(last);
+  if (isArmed && bpftrace.wasKilled)
+    throw new Error('bpftrace did not end and was killed, so more events may be lost than were counted');
   if (signal.aborted) return;
   if (!haveEnded()) throw failure!;
   const server = hosts[0]?.server;

@@ -96,8 +96,10 @@ export function kernelFunctionOf(pid: number): string | undefined {
   return name && name !== '0' ? name : undefined;
 }
 
+export const isUninterruptible = (stat: { state: string } | undefined): boolean => stat?.state === 'D';
+
 /** A process in uninterruptible I/O may hold the lock on its address space, and a reader would wait for it. */
-export const isSafeToRead = (stat: { state: string }): boolean => stat.state !== 'D';
+export const isSafeToRead = (stat: { state: string }): boolean => !isUninterruptible(stat);
 
 export function readTitle(stat: ProcessStat): string {
   return isSafeToRead(stat) ? (readProc(`${stat.pid}/cmdline`) ?? '').replaceAll('\0', ' ').trim() : '';

@@ -1,5 +1,8 @@
+import { existsSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
+import { temporaryDirectory } from '../../support/cli.js';
 import { isStopped, needsProbes, prober, signal } from '../../support/probes.js';
 import { usePostgres } from '../../support/servers.js';
 
@@ -55,6 +58,28 @@ test('events that are still on their way when the trace is ended are not lost', 
     signal(trace.child.pid, 'SIGCONT');
   }
   expect((await trace.ended).stderr).toMatch(/^6000 events, 0 lost/m);
+});
+
+test('a bpftrace that does not end is killed, and the trace says that its count is not whole', async () => {
+  const hangsAtExit = join(temporaryDirectory(), 'bpftrace');
+  const script = [
+    '#!/bin/bash',
+    "trap 'kill -KILL $!; exec sleep 600' INT",
+    `${process.env.WAITGRAPH_BPFTRACE || 'bpftrace'} "$@" <&0 & wait $!`,
+  ];
+  writeFileSync(hangsAtExit, script.join('\n'), { mode: 0o755 });
+  const trace = await prober({ WAITGRAPH_BPFTRACE: hangsAtExit }).arm(
+    'trace',
+    world.stage.uri,
+    '--advisory',
+    '7',
+  );
+  const [bpftrace] = trace.helpers();
+  expect(await trace.interrupt()).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining('more events may be lost than were counted'),
+  });
+  expect(existsSync(`/proc/${bpftrace}`)).toBe(false);
 });
 
 test("a login's wait is shown while it lasts, unless the login is waitgraph's own", async () => {
