@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { waitgraph } from '../support/cli.js';
-import { buildInternals, loadInternals } from '../support/internals.js';
+import { buildLibrary, loadInternals } from '../support/internals.js';
 import { childrenOf, needsPrograms, snapshot, useFreezer, usePostgres, watch } from '../support/servers.js';
 
 needsPrograms('gcc');
@@ -13,7 +13,7 @@ beforeAll(async () => {
   const { server } = world;
   if (!server) return;
   await server.shutDown();
-  server.configure('data', { shared_preload_libraries: buildInternals(server) });
+  server.configure('data', { shared_preload_libraries: buildLibrary('internals', server.directory) });
   await server.resume();
 });
 

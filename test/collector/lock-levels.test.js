@@ -11,6 +11,7 @@ import { DML_TABLE } from '../../dist/collector/lock-levels/dml.js';
 import { readConflictTable } from '../../dist/collector/lock-levels/read-table.js';
 import { MODE_TABLE, solve } from '../../dist/collector/lock-levels/solver.js';
 import { statementOf, STATEMENTS } from '../../dist/collector/lock-levels/statements.js';
+import { versionOf } from '../support/advice.js';
 import { startWaitgraph, waitgraph } from '../support/cli.js';
 import { useGreenplum, usePostgres } from '../support/servers.js';
 
@@ -238,12 +239,12 @@ async function checkStatements({ stage }, setup, storage = '') {
     create table parent (id int primary key); create table t (id int, v int) ${storage}; create index t_v on t (v);
     alter table t add constraint positive check (v > 0) not valid`);
   const [holder, runner] = [await stage.actor('holder'), await stage.actor('runner')];
-  const { rows } = await stage.admin.query('show server_version_num');
+  const version = await versionOf(stage);
   const waiting = `select 1 from pg_locks where not granted and relation = 't'::regclass`;
   const [expected, seen] = [{}, {}];
   for (const sql of SQL) {
     const mode = statementOf(sql).modes[setup];
-    if (!mode || (sql.startsWith('merge') && rows[0].server_version_num < 150000)) continue;
+    if (!mode || (sql.startsWith('merge') && version < 150000)) continue;
     [expected[sql], seen[sql]] = [conflictingModes(mode), []];
     // These wait for the holder's transaction whatever its mode, so only a wait for the table counts.
     const standsAlone = /^vacuum|concurrently/.test(sql);

@@ -14,6 +14,7 @@ import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, onTestFinished, vi } from 'vitest';
 import { ScratchGreenplum } from '../../dist/samples/scratch-greenplum.js';
 import { ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
+import { buildLibrary } from './internals.js';
 import { Host, mayMakeNamespaces, onHosts } from './namespaces.js';
 import { needsPrograms, skipUnless } from './servers.js';
 
@@ -50,8 +51,7 @@ export function useHosts() {
   beforeAll(async () => {
     // The servers load it, and they do not run as root.
     chmodSync(directory, 0o711);
-    const source = join(import.meta.dirname, 'hour-ahead.c');
-    execFileSync('gcc', ['-shared', '-fPIC', '-o', file('hour-ahead.so'), source]);
+    const hourAhead = buildLibrary('hour-ahead', directory);
     hub = await new Host().start();
     hub.run('ip link add hub type bridge; ip link set hub up');
     const ownEnd = `wg${process.pid}`;
@@ -70,7 +70,7 @@ export function useHosts() {
         address: `${SUBNET}.${index + 2}`,
         setLink: (state) => hub.run(`ip link set ${name} ${state}`),
       });
-      if (name === 'beta') host.env = { LD_PRELOAD: file('hour-ahead.so') };
+      if (name === 'beta') host.env = { LD_PRELOAD: hourAhead };
       execFileSync('ip', [
         'link',
         'add',

@@ -19,9 +19,10 @@ const FUNCTIONS = {
 /** The classes of wait events, as the top byte of their numbers. */
 export const EVENT_CLASS = { activity: 5, client: 6, extension: 7, ipc: 8, timeout: 9, io: 10 };
 
-export function buildInternals({ directory }) {
-  const library = join(directory, 'internals.so');
-  const source = fileURLToPath(new URL('internals.c', import.meta.url));
+/** Compiles one of the C files beside this one into `directory`. */
+export function buildLibrary(name, directory) {
+  const library = join(directory, `${name}.so`);
+  const source = fileURLToPath(new URL(`${name}.c`, import.meta.url));
   // Linked against no libc, it uses the server's, which may be an older one.
   if (!existsSync(library))
     execFileSync('gcc', ['-shared', '-fPIC', '-nostdlib', '-fno-stack-protector', '-o', library, source]);
@@ -29,7 +30,7 @@ export function buildInternals({ directory }) {
 }
 
 export async function loadInternals({ server, admin }) {
-  const library = buildInternals(server);
+  const library = buildLibrary('internals', server.directory);
   for (const [name, signature] of Object.entries(FUNCTIONS))
     await admin.query(`create function ${name}${signature} as '${library}' language c parallel safe`);
 }

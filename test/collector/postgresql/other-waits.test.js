@@ -3,6 +3,7 @@ import { EVENT_CLASSES } from '../../../dist/collector/engines/wait-kinds.js';
 import { judgeLooks } from '../../../dist/samples/capture.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { pinPage } from '../../../dist/samples/postgres-unseen.js';
+import { versionOf } from '../../support/advice.js';
 import { blocked, guarded } from '../../support/answers.js';
 import { builtInEvents, EVENT_CLASS, loadInternals } from '../../support/internals.js';
 import {
@@ -24,7 +25,6 @@ const freeze = useFreezer();
 const UPDATE = 'update t set v = 1 where id = 1';
 const look = () => snapshot(world.stage.uri);
 const rowsOf = async (sql) => (await world.stage.admin.query(sql)).rows;
-const version = async () => Number((await rowsOf('show server_version_num'))[0].server_version_num);
 const commandsOf = ({ findings }) =>
   findings[0].remedies.flatMap(({ commands }) => commands.map(({ text }) => text));
 
@@ -38,7 +38,7 @@ describe('the table of wait events', () => {
   const unruled = (events) => events.filter((event) => !EVENT_CLASSES.of(event));
 
   test('has a rule for each in pg_wait_events', async (context) => {
-    context.skip((await version()) < 170000, 'pg_wait_events came with PostgreSQL 17');
+    context.skip((await versionOf(world.stage)) < 170000, 'pg_wait_events came with PostgreSQL 17');
     const events = await rowsOf('select type, name from pg_wait_events');
     expect(events.length).toBeGreaterThan(250);
     expect(unruled(events)).toEqual([]);
@@ -157,7 +157,10 @@ describe('server processes', () => {
   test.for(['stopped', 'blocked on its client'])(
     'a signal barrier waits for a backend that is %s',
     async (how, context) => {
-      context.skip((await version()) < 150000, 'DROP DATABASE uses a signal barrier since PostgreSQL 15');
+      context.skip(
+        (await versionOf(world.stage)) < 150000,
+        'DROP DATABASE uses a signal barrier since PostgreSQL 15',
+      );
       await world.stage.admin.query('create database doomed');
       await world.stage.session('bystander', 'begin', UPDATE);
       const a = await world.stage.actor('a');

@@ -6,6 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
 import { judgeLooks } from '../../../dist/samples/capture.js';
+import { versionOf } from '../../support/advice.js';
 import { temporaryDirectory } from '../../support/cli.js';
 import { childPids } from '../../support/probes.js';
 import { childrenOf, useFreezer, usePostgres, withoutHost } from '../../support/servers.js';
@@ -17,7 +18,7 @@ const world = usePostgres({ archive_mode: 'on', archive_command: 'true' });
 const freeze = useFreezer();
 
 const sql = (text) => world.stage.admin.query(text);
-const isOld = async () => Number((await sql('show server_version_num')).rows[0].server_version_num) < 150000;
+const isOld = async () => (await versionOf(world.stage)) < 150000;
 const backupCalls = async (fast) =>
   (await isOld())
     ? [`select pg_start_backup('b', ${fast}, false)`, 'select pg_stop_backup(false)']
@@ -150,9 +151,9 @@ describe('archiving', () => {
   test.for([
     ['fails', 0, 'false', /archiver( \d+)? has failed to archive \w{24}.* blocks 1 session/i, 'failing'],
     ['hangs', 5, 'exec sleep 600', /archive_command|archiver( \d+)? has not finished its file/i],
-  ])('a command that %s is one', async ([, seconds, command, summary, status]) => {
+  ])('a command that %s is one', async ([does, seconds, command, summary, status]) => {
     await backUpThrough(command, 1);
-    if (!status) world.stage.onClose(killArchiveCommand);
+    if (does === 'hangs') world.stage.onClose(killArchiveCommand);
     await world.stage.until(
       `select from pg_stat_activity where wait_event = 'BackupWaitWalArchive' and now() - query_start > '${seconds}s'`,
     );

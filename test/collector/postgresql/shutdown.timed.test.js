@@ -7,6 +7,7 @@ import { explainPid } from '../../../dist/collector/verdict/why.js';
 import { beginShutdown, HUNG_SHUTDOWN } from '../../../dist/samples/programs.js';
 import { findPostgres, ScratchPostgres } from '../../../dist/samples/scratch-postgres.js';
 import { Stage } from '../../../dist/samples/stage.js';
+import { versionOf } from '../../support/advice.js';
 import { waitgraph } from '../../support/cli.js';
 import { firstCommand, foundOn, kindsOf, makeFifo } from '../../support/programs.js';
 import { apply, childrenOf, skipUnless, snapshot, useFreezer, watch } from '../../support/servers.js';
@@ -139,7 +140,7 @@ test('a standby that is not yet consistent waits for WAL', async () => {
   const data = join(server.directory, 'data');
   // A base backup, without the WAL that ends it.
   const client = await server.connect();
-  const isOld = Number((await client.query('show server_version_num')).rows[0].server_version_num) < 150000;
+  const isOld = (await versionOf({ admin: client })) < 150000;
   await client.query(
     isOld ? "select pg_start_backup('b', true, false)" : "select pg_backup_start('b', true)",
   );
