@@ -14,12 +14,30 @@ import { Unwrapper } from './wrapping/unwrapper.js';
 const CSV_AFTER_CR = /\r\d{4}-\S+ \S+ [^\s,]+,"[^",]/;
 /** Web consoles put these into what is copied from them. */
 const NO_BREAK_SPACE = '\u00a0';
+/** As `docker compose logs` and `grep` write them. Node's `stripVTControlCharacters` can stall on a long line. */
+// eslint-disable-next-line no-control-regex
+const COLOUR = /\x1b\[[\d;]*[mK]/g;
 const GZIP_FIRST_BYTE = 0x1f;
 const NAME_CHARACTERS = 300;
 
 /** A web console's table, or gcloud's YAML. The server's lines are quoted and folded in those, and would be misread. */
 const OTHER_EXPORT =
   /^(?=.*\btimestamp\b)(?:"?[\w@. ]+"?[,;\t])*"?(?:@?message|textPayload)"?(?:[,;\t]|\r?\n)|^---\r?\ninsertId: /;
+
+function endsLinesWithCr(lines: string[]): boolean {
+  const [line = '', ...others] = lines;
+  return (
+    /\r(\d{4}-|\{")/.test(line) ||
+    // Any prefix may follow a CR, so with none known it takes a start that has no other line end.
+    (!others.some(Boolean) && /\r[^\r]+\r/.test(line)) ||
+    lines.some((each) => CSV_AFTER_CR.test(each))
+  );
+}
+
+function plainText(line: string): string {
+  const text = line.includes('\x1b') ? line.replace(COLOUR, '') : line;
+  return text.endsWith('\r') ? text.slice(0, -1) : text;
+}
 
 /** Reads one file, once. What it learns of the file is whole when the reading has ended. */
 export class LogFile {
@@ -54,7 +72,7 @@ export class LogFile {
       take: (line, source, time) => remember(this.writers, source, logOf).addLine(line, time),
       noteDamage: () => (this.hasDamagedEntries = true),
     });
-    const add = (line: string): void => unwrapper.add(line.endsWith('\r') ? line.slice(0, -1) : line);
+    const add = (line: string): void => unwrapper.add(plainText(line));
     const decoder = new TextDecoder();
     let partial = '';
     try {
@@ -106,7 +124,7 @@ export class LogFile {
       throw new InputError(`${this.name} is a recording, which must be a regular file and not compressed`);
     if (/^(\ufffd\ufffd)?\0?[^\0]\0[^\0]\0/.test(line))
       throw new InputError(`${this.name} is not UTF-8 text; if it is UTF-16, save it as UTF-8`);
-    if (/\r(\d{4}-|\{")/.test(line) || lines.some((each) => CSV_AFTER_CR.test(each)))
+    if (endsLinesWithCr(lines))
       throw new InputError(`${this.name} ends its lines with CR alone; save it with LF or CRLF`);
     if (OTHER_EXPORT.test(`${line.slice(0, 5000)}\n${lines[1]}`))
       throw new InputError(

@@ -38,6 +38,19 @@ describe('a wrapped log has the incidents of the plain one', () => {
     );
   });
 
+  test.for(Object.keys(WRAPPERS))('%s, with each line in colour', async (form) => {
+    await expectSame(WRAPPERS[form](NIGHT, 'db-1').replace(/.+/g, '\x1b[1;32m\x1b[K$&\x1b[m'), NIGHT);
+  });
+
+  test.for(Object.keys(WRAPPERS))('%s, or is refused, if its lines end with CR alone', async (form) => {
+    for (const log of form in LINE_WRAPPERS ? [NIGHT, CSV, JSONLOG] : [NIGHT]) {
+      const answer = await incidentsIn(WRAPPERS[form](log, 'db-1').replaceAll('\n', '\r')).catch(String);
+      expect(answer).toEqual(
+        Array.isArray(answer) ? await incidentsIn(log) : expect.stringContaining('CR alone'),
+      );
+    }
+  });
+
   test.for(Object.keys(LINE_WRAPPERS))('csvlog and jsonlog in %s', async (form) => {
     for (const log of [CSV, JSONLOG]) await expectSame(WRAPPERS[form](log, 'db-1'), log);
   });

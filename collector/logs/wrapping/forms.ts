@@ -24,7 +24,6 @@ export interface Form {
 const ISO = String.raw`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)`;
 const MONTHS = 'Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec'.split(' ');
 const YEARLESS = String.raw`(?:${MONTHS.join('|')}) {1,2}\d\d? \d\d:\d\d:\d\d(?:\.\d+)?`;
-const COLOUR = String.raw`(?:\x1b\[[\d;]*m)*`;
 const DAY_MILLIS = 86_400_000;
 
 /** Syslog's usual times have no year, so they are taken for the latest that are not in the future. */
@@ -42,7 +41,7 @@ function prefix(
   pattern: string,
   read: (fields: string[], text: string, length: number) => Line,
 ): Form {
-  const start = new RegExp(`^${pattern}(?: ${COLOUR}|$)`);
+  const start = new RegExp(`^${pattern}(?: |$)`);
   return {
     name,
     open(line) {
@@ -199,7 +198,7 @@ export const FORMS: Form[] = [
   // One space before the bar could as well be of log_line_prefix, unless the name is a numbered container's.
   prefix(
     'a line of docker compose logs',
-    String.raw`${COLOUR}([a-zA-Z][\w.-]*)(?: {2,}|(?<=[-_]\d+) )\|${COLOUR}`,
+    String.raw`([a-zA-Z][\w.-]*)(?: {2,}|(?<=[-_]\d+) )\|`,
     ([source], text) => ({ source, text }),
   ),
 ];
