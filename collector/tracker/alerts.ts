@@ -17,7 +17,12 @@ const QUIET_MILLIS = 60_000;
 export interface Raised {
   server: string;
   status: Status;
-  roots: string;
+  roots: readonly string[];
+}
+
+function haveSameRoots(before: Raised, now: Raised): boolean {
+  const known = new Set(before.roots);
+  return known.size === now.roots.length && now.roots.every((id) => known.has(id));
 }
 
 /** What someone on call hears of: the incidents that have become serious, deadlocks, and the servers that change or do not answer. */
@@ -80,8 +85,8 @@ export class Alerts {
   private tell(incident: Incident): Alert[] {
     const { id, server, finding } = incident;
     const before = this.told.get(id);
-    const now = { server, status: statusOfFinding(finding), roots: finding.roots.toSorted().join() };
-    if (before?.status === now.status && before.roots === now.roots) return [];
+    const now = { server, status: statusOfFinding(finding), roots: finding.roots };
+    if (before?.status === now.status && haveSameRoots(before, now)) return [];
     this.told.set(id, now);
     return [{ event: before ? 'changed' : 'opened', incident }];
   }
