@@ -91,7 +91,9 @@ describe('a physical standby', () => {
       /^The synchronous standby \(standby, .* is connected but not confirming/,
     );
     const verdict = await snapshot(world.stage.uris);
-    expect(shapes(verdict, { a })).toEqual(blocked(['walreceiver'], ['a', 'standby']));
+    const receiver = verdict.instances[1].backends.find(({ pid }) => pid === rows[0].pid);
+    const seen = JSON.stringify({ blindSpots: verdict.blindSpots.map(({ what }) => what), receiver });
+    expect(shapes(verdict, { a }), seen).toEqual(blocked(['walreceiver'], ['a', 'standby']));
     await apply(world.stage, verdict.findings[0].remedies[0]);
     expect(await a.outcome).toBeNull();
   });
