@@ -1,8 +1,9 @@
 import { spawn } from 'node:child_process';
-import { beforeEach, describe, expect, test } from 'vitest';
+import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { pinPage } from '../../../dist/samples/postgres-unseen.js';
 import { blocked } from '../../support/answers.js';
+import { isStopped, OBSTACLE } from '../../support/probes.js';
 import { apply, settled, shapes, snapshot, useFreezer, usePostgres } from '../../support/servers.js';
 
 const world = usePostgres({ wal_level: 'logical' });
@@ -90,13 +91,43 @@ describe('a physical standby', () => {
     expect((await snapshot(world.stage.uri)).findings[0].summary).toMatch(
       /^The synchronous standby \(standby, .* is connected but not confirming/,
     );
+    await expectReceiverAsRoot(a);
+  });
+
+  test("and for one that stopped with the control file's lock, as it installed a WAL file", async ({
+    skip,
+  }) => {
+    skip(Boolean(OBSTACLE), OBSTACLE);
+    await makeSynchronous('standby');
+    await world.stage.admin.query(UPDATE);
+    const [{ pid }] = (await standby.admin.query('select pid from pg_stat_wal_receiver')).rows;
+    const program = `uprobe:/proc/${pid}/exe:durable_rename* { signal("SIGSTOP"); exit(); }`;
+    const probe = spawn(process.env.WAITGRAPH_BPFTRACE || 'bpftrace', [
+      '--unsafe',
+      '-qp',
+      pid,
+      '-e',
+      program,
+    ]);
+    onTestFinished(() => probe.kill());
+    const stopsAtNextFile = async () => {
+      await world.stage.admin.query("select pg_logical_emit_message(false, '', ''), pg_switch_wal()");
+      return isStopped(pid);
+    };
+    await expect.poll(stopsAtNextFile, { interval: 500 }).toBe(true);
+    freeze(pid);
+    const a = (await world.stage.actor('a')).start(UPDATE);
+    await world.stage.untilWaiting('SyncRep');
+    await expectReceiverAsRoot(a);
+  });
+
+  async function expectReceiverAsRoot(a) {
     const verdict = await snapshot(world.stage.uris);
-    const receiver = verdict.instances[1].backends.find(({ pid }) => pid === rows[0].pid);
-    const seen = JSON.stringify({ blindSpots: verdict.blindSpots.map(({ what }) => what), receiver });
-    expect(shapes(verdict, { a }), seen).toEqual(blocked(['walreceiver'], ['a', 'standby']));
+    expect(verdict.instances.map(({ failure }) => failure)).toEqual([null, null]);
+    expect(shapes(verdict, { a })).toEqual(blocked(['walreceiver'], ['a', 'standby']));
     await apply(world.stage, verdict.findings[0].remedies[0]);
     expect(await a.outcome).toBeNull();
-  });
+  }
 });
 
 test("a commit waits for a synchronous subscriber's apply worker, and that for a lock", async () => {

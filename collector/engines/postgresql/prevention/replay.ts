@@ -1,3 +1,4 @@
+import type { Instance } from '../../../../agent/observation/types.js';
 /** What keeps a standby's replay and its queries out of each other's way. */
 import { lockObjectOf } from '../../../../agent/engines/postgresql/sql/lock-object.js';
 import { locksOf, wantedLock } from '../../../graph/claims.js';
@@ -18,6 +19,9 @@ export const truncationOf = (table: string | undefined): Measure => ({
   ...(table && { sql: [`ALTER TABLE ${requoted(table)} SET (vacuum_truncate = off)`] }),
 });
 
+const mayBeOneSystem = (one: Instance, other: Instance): boolean =>
+  !one.systemId || !other.systemId || one.systemId === other.systemId;
+
 /** A standby is not told why the primary took a lock. */
 export function preventReplayedLock(graph: WaitGraph, { roots, blocked }: FindingGraph): Measure[] {
   const startup = [...roots, ...blocked].find(({ backend }) => backend?.type === 'startup');
@@ -27,7 +31,7 @@ export function preventReplayedLock(graph: WaitGraph, { roots, blocked }: Findin
   const { kind, relation } = lockObjectOf(lock);
   const isTakenByStatement = (node: Process): boolean =>
     node.instance !== startup.instance &&
-    node.instance.systemId === startup.instance.systemId &&
+    mayBeOneSystem(node.instance, startup.instance) &&
     isClientSession(node) &&
     !vacuums(node) &&
     locksOf(node).some(({ tag, mode }) => tag === lock.tag && mode === lock.mode);
