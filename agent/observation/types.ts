@@ -44,6 +44,8 @@ export const isTraced = ({ instances }: Pick<Look, 'instances'>): boolean =>
 export const isStopped = (process: { state: string } | undefined): boolean =>
   process?.state === 'T' || process?.state === 't';
 
+export const isUninterruptible = (process: { state: string } | undefined): boolean => process?.state === 'D';
+
 /** The pid to read under /proc, or to give to `kill`. */
 export const hostPidOf = ({ pid, process }: Backend): number => process?.hostPid ?? pid;
 

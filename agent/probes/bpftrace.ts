@@ -2,7 +2,8 @@ import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { cpus } from 'node:os';
 import { createInterface } from 'node:readline';
 import { codeOf } from '../errors.js';
-import { isUninterruptible, readStat } from '../host/proc/process.js';
+import { readStat } from '../host/proc/process.js';
+import { isUninterruptible } from '../observation/types.js';
 import { failureOf, notInstalled, program } from './obstacles.js';
 import type { Script } from './script.js';
 
@@ -78,7 +79,10 @@ export class Bpftrace {
     // It prints its last counts after it has detached, which can queue in the kernel. A kill would not shorten that.
     const isInKernel = (): boolean => this.pid !== undefined && isUninterruptible(readStat(this.pid));
     const timer: NodeJS.Timeout = setTimeout(
-      () => (isInKernel() ? timer.refresh() : (this.wasKilled = this.child.kill('SIGKILL'))),
+      () => {
+        if (isInKernel()) timer.refresh();
+        else this.wasKilled = this.child.kill('SIGKILL');
+      },
       EXIT_PATIENCE_MILLIS + DETACH_MILLIS * this.script.probes,
     );
     // It may have a backlog to print.

@@ -2,6 +2,7 @@ import { groupBy, remember } from '../../agent/collections.js';
 import {
   hostPidOf,
   isSeenFromOutside,
+  isUninterruptible,
   type Backend,
   type BlindSpot,
   type Instance,
@@ -166,8 +167,8 @@ export class WaitGraph {
     if (!now || !before) return false;
     return (
       (now.state === 'R' && before.state === 'R') ||
-      now.state === 'D' ||
-      before.state === 'D' ||
+      isUninterruptible(now) ||
+      isUninterruptible(before) ||
       now.cpuMillis - before.cpuMillis > BUSY_SHARE_OF_A_CORE * this.gapMillis
     );
   }

@@ -8,10 +8,8 @@ import { reasonOf } from '../recording/parts.js';
 import { RECORD_CHARACTERS, ServerLog, type Entry } from './server-log.js';
 import { copyOf } from './statements.js';
 import { LogClock } from './times.js';
-import { Unwrapper } from './wrapping/unwrapper.js';
+import { mayBeginMessage, Unwrapper } from './wrapping/unwrapper.js';
 
-/** The first record of a csvlog may have line feeds in its fields. */
-const CSV_AFTER_CR = /\r\d{4}-\S+ \S+ [^\s,]+,"[^",]/;
 /** Web consoles put these into what is copied from them. */
 const NO_BREAK_SPACE = '\u00a0';
 /** As `docker compose logs` and `grep` write them. Node's `stripVTControlCharacters` can stall on a long line. */
@@ -24,14 +22,13 @@ const NAME_CHARACTERS = 300;
 const OTHER_EXPORT =
   /^(?=.*\btimestamp\b)(?:"?[\w@. ]+"?[,;\t])*"?(?:@?message|textPayload)"?(?:[,;\t]|\r?\n)|^---\r?\ninsertId: /;
 
+/** A statement may have a CR in it, so what counts is which line end most messages follow. */
 function endsLinesWithCr(lines: string[]): boolean {
-  const [line = '', ...others] = lines;
-  return (
-    /\r(\d{4}-|\{")/.test(line) ||
-    // Any prefix may follow a CR, so with none known it takes a start that has no other line end.
-    (!others.some(Boolean) && /\r[^\r]+\r/.test(line)) ||
-    lines.some((each) => CSV_AFTER_CR.test(each))
-  );
+  const pieces = lines.map((line) => line.split('\r').map(plainText));
+  // The first message may be longer than the start that we have.
+  if (pieces.length === 1 && pieces.flat().length > 2) return true;
+  const afterCr = pieces.flatMap((line) => line.slice(1)).filter(mayBeginMessage).length;
+  return afterCr > 0 && afterCr >= pieces.filter(([first = '']) => mayBeginMessage(first)).length;
 }
 
 function plainText(line: string): string {

@@ -44,10 +44,13 @@ describe('a wrapped log has the incidents of the plain one', () => {
 
   test.for(Object.keys(WRAPPERS))('%s, or is refused, if its lines end with CR alone', async (form) => {
     for (const log of form in LINE_WRAPPERS ? [NIGHT, CSV, JSONLOG] : [NIGHT]) {
-      const answer = await incidentsIn(WRAPPERS[form](log, 'db-1').replaceAll('\n', '\r')).catch(String);
-      expect(answer).toEqual(
-        Array.isArray(answer) ? await incidentsIn(log) : expect.stringContaining('CR alone'),
-      );
+      const withCr = WRAPPERS[form](log, 'db-1').replaceAll('\n', '\r');
+      for (const file of [withCr, withCr.replace('\r', '\n')]) {
+        const answer = await incidentsIn(file).catch(String);
+        expect(answer).toEqual(
+          Array.isArray(answer) ? await incidentsIn(log) : expect.stringContaining('CR alone'),
+        );
+      }
     }
   });
 

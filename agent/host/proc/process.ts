@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync, readlinkSync, statSync } from 'node:fs';
-import type { ProcessFacts } from '../../observation/types.js';
+import { isUninterruptible, type ProcessFacts } from '../../observation/types.js';
 import { groupsOf, groupsOfEach } from '../../patterns.js';
 
 /** USER_HZ is 100 on every architecture that Linux runs PostgreSQL on. */
@@ -95,8 +95,6 @@ export function kernelFunctionOf(pid: number): string | undefined {
   const name = readProc(`${pid}/wchan`);
   return name && name !== '0' ? name : undefined;
 }
-
-export const isUninterruptible = (stat: { state: string } | undefined): boolean => stat?.state === 'D';
 
 /** A process in uninterruptible I/O may hold the lock on its address space, and a reader would wait for it. */
 export const isSafeToRead = (stat: { state: string }): boolean => !isUninterruptible(stat);

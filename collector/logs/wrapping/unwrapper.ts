@@ -26,6 +26,11 @@ export const formOf = (line: string): Form | undefined => FORMS.find((form) => f
 const hasSignOfMessage = (line: string): boolean =>
   /LOG\b|ERROR|FATAL|PANIC|WARNING|error_severity/.test(line) || hasTranslatedLabel(line);
 
+const beginsMessageIn = (form: Form | undefined, line: string): boolean =>
+  form ? hasSignOfMessage(line) : beginsMessage(line);
+
+export const mayBeginMessage = (line: string): boolean => beginsMessageIn(formOf(line), line);
+
 /** The first messages settle the form for good, since a later line that looks like another may be inside a statement. */
 export class Unwrapper {
   private layer: Layer | 'none' | undefined;
@@ -64,7 +69,7 @@ export class Unwrapper {
 
   private vote(line: string): void {
     const form = this.layers < MOST.layers ? formOf(line) : undefined;
-    if (form ? hasSignOfMessage(line) : beginsMessage(line)) this.votes.push(form);
+    if (beginsMessageIn(form, line)) this.votes.push(form);
   }
 
   private settle(): void {

@@ -2,6 +2,7 @@ import { distinct } from '../../../../agent/collections.js';
 import {
   isIdle,
   isStopped,
+  isUninterruptible,
   type OutsideWait,
   type ProcessFacts,
   type Program,
@@ -90,7 +91,7 @@ function hasStalled(graph: WaitGraph, node: Process, now: Outside): boolean {
     const earlier = before.programs[index];
     if (!earlier || program.state === 'R') return true;
     const wakes = program.sleeps - earlier.sleeps;
-    if (program.state === 'D' && earlier.state === 'D') return wakes > 0;
+    if (isUninterruptible(program) && isUninterruptible(earlier)) return wakes > 0;
     const as = ({ state, cpuMillis, sleeps }: Program): Node['backend'] => ({
       ...node.backend,
       process: { state, cpuMillis, sleeps },
@@ -209,7 +210,7 @@ class Chain {
 
 function stateOfProgram({ label }: Node, program: Program, setting: string | undefined): Partial<Node> {
   if (isStopped(program)) return { activity: 'stopped', explanation: { state: 'is stopped', advice: '' } };
-  if (program.state === 'D') {
+  if (isUninterruptible(program)) {
     const advice = `For ${label}, check its storage and the kernel's log`;
     return { explanation: { state: 'is stuck in uninterruptible I/O', advice } };
   }
