@@ -12,6 +12,10 @@ const CONTAINED = [
 
 const IN_A_CONTAINER = { IN_A_CONTAINER: '1' };
 
+const RANDOM = ['test/collector/{torn-logs,wrapped-logs}.offline.test.js', 'test/collector/secrets.test.js'];
+
+const MORE_RUNS = { TEAR_RUNS: '300', LOG_CUTS: '8', WAITGRAPH_SECRET_RUNS: '3000' };
+
 /** Most tests sleep for most of their time, but a Greenplum cluster needs the whole machine. */
 const workers = (perCore) =>
   process.env.GPHOME ? 1 : Math.ceil(perCore * Math.min(availableParallelism(), 4));
@@ -35,6 +39,7 @@ const project = (name, groupOrder, maxWorkers, files) => ({
 export default {
   test: {
     reporters: ['verbose', ...(process.env.CI ? [new UnexpectedSkips()] : [])],
+    globalSetup: 'test/support/shared-initdb.js',
     projects: [
       // Tests that judge by the clock must not wait for a core, so those beside them take only what is left.
       project('in time', 1, workers(4.5), { include: named('timed') }),
@@ -54,6 +59,7 @@ export default {
       project('alone', 3, 1, { include: named('alone') }),
       project('soak', 4, 1, { include: named('soak') }),
       project('soak in a container', 5, workers(3), { include: CONTAINED, env: IN_A_CONTAINER }),
+      project('soak, with more random runs', 5, workers(3), { include: RANDOM, env: MORE_RUNS }),
       // Another test's return probes would cut a stack short.
       project('soak in a container, alone', 6, 1, {
         include: ['test/cli/stacks.alone.test.js'],

@@ -1,14 +1,15 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { afterAll, afterEach, beforeAll, beforeEach, onTestFinished } from 'vitest';
+import { afterAll, afterEach, beforeAll, beforeEach, inject, onTestFinished } from 'vitest';
 import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { judgeLooks } from '../../dist/samples/capture.js';
 import { findCitus, ScratchCitus } from '../../dist/samples/scratch-citus.js';
 import { findGreenplum, ScratchGreenplum } from '../../dist/samples/scratch-greenplum.js';
-import { findPostgres, ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
+import { findPostgres } from '../../dist/samples/scratch-postgres.js';
 import { settledVerdict, Stage } from '../../dist/samples/stage.js';
 import { ContainedPostgres } from './containers.js';
 import { mayMakeNamespaces } from './namespaces.js';
+import { CopiedPostgres } from './shared-initdb.js';
 
 export function skipUnless(condition, reason) {
   beforeEach((context) => context.skip(!condition, reason));
@@ -47,7 +48,7 @@ export function usePostgres(settings) {
     () =>
       IS_CONTAINED
         ? (contained = new ContainedPostgres(findPostgres(), settings))
-        : new ScratchPostgres(findPostgres(), settings),
+        : new CopiedPostgres(inject('initdb'), settings),
     'no PostgreSQL server is installed',
   );
 }
