@@ -25,8 +25,8 @@ export class Memo<V> {
   of(parts: unknown[], create: () => V): V {
     let level = this.root;
     for (let index = 0; index < parts.length; index++)
-      level = remember(level, parts[index], newLevel) as Level;
-    return remember(level, VALUE, create) as V;
+      level = (level.get(parts[index]) ?? remember(level, parts[index], newLevel)) as Level;
+    return (level.get(VALUE) ?? remember(level, VALUE, create)) as V;
   }
 }
 
@@ -42,7 +42,15 @@ export function addTo<K, V>(groups: Map<K, V[]>, key: K, item: V): void {
 
 export function groupBy<K, V>(items: Iterable<V>, keyOf: (item: V) => K): Map<K, NonEmpty<V>> {
   const groups = new Map<K, NonEmpty<V>>();
-  [...items].forEach((item) => addTo(groups, keyOf(item), item));
+  // Neighbours mostly have the same key, which then needs no look-up.
+  let lastKey: K | undefined;
+  let last: NonEmpty<V> | undefined;
+  (Array.isArray(items) ? (items as V[]) : [...items]).forEach((item) => {
+    const key = keyOf(item);
+    if (key !== lastKey || !last) last = groups.get((lastKey = key));
+    if (last) last.push(item);
+    else groups.set(key, (last = [item]));
+  });
   return groups;
 }
 

@@ -187,7 +187,8 @@ function grow(
   };
   for (let next = 0, parent: Node | undefined; (parent = order[next++]);)
     for (let hop: Node | undefined = parent; hop; hop = hops.shift())
-      for (const waiter of waitersOf(hop)) if (!seen.has(waiter) && belongs(waiter)) add(parent, waiter);
+      for (let index = 0, waiters = waitersOf(hop), waiter; (waiter = waiters[index++]);)
+        if (!seen.has(waiter) && belongs(waiter)) add(parent, waiter);
   const sizes = new Map<Node, number>();
   const sizeOf = (node: Node): number => sizes.get(node) ?? 1;
   const worstFirst = (a: Node, b: Node): number =>

@@ -156,7 +156,7 @@ export function reachable<T>(starts: Iterable<T>, next: (node: T) => readonly T[
 }
 
 /** Searching from every member is quadratic, so past this many steps the shortest so far stands. */
-const CYCLE_SEARCH_STEPS = 50_000;
+const CYCLE_SEARCH_STEPS = 20_000;
 
 function shortestCycle<T>(vertices: Vertex<T>[], isTransparent: (node: T) => boolean): T[] {
   let best: T[] | undefined;

@@ -3,7 +3,7 @@ import { isTraced, type Look } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { queuedClientsOf } from '../graph/describe.js';
 import { doubtfulWaiters } from '../graph/findings.js';
-import { isProcess, type Node, type Process, type Timing } from '../graph/node.js';
+import { isProcess, isWaiter, type Node, type Process, type Timing } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { endedDeadlocksIn } from '../notices/ended-deadlocks.js';
 import { recent, type EndedDeadlocks, type ServerChange } from '../notices/notice.js';
@@ -102,7 +102,7 @@ export class Judge {
       this.findings.isInDoubt ||
       (hasPatience && this.failures.isInDoubt && !findings.some(isSerious)) ||
       (hasPatience && this.notices.isInDoubt && !worstOf({ findings }));
-    const isClient = ({ backend, session }: Node): boolean => Boolean(backend?.database || session);
+    const isClient = (node: Node): boolean => Boolean(node.session || node.backend?.database);
     const involved = new Set([
       ...waiters.filter((node) => !isClient(node)),
       ...notices.flatMap((notice) => notice.nodes),
@@ -125,9 +125,9 @@ export class Judge {
       serverChanges,
       blindSpots: blindSpotsOf(graph, waiters, findings, this.previous !== undefined),
       waiting:
-        graph.processes.filter(({ wait, backend }) =>
-          wait ? !wait.atRest : backend.waitEvent?.type === 'Lock',
-        ).length + queuedClientsOf(graph.queuedClients).length,
+        graph.processes.filter(isWaiter).length +
+        graph.withEvents.filter(({ wait, backend }) => !wait && backend.waitEvent.type === 'Lock').length +
+        queuedClientsOf(graph.queuedClients).length,
       queries: distinct(look.instances.map(rulesOf)).flatMap((engine) => engine.queries(graph, findings)),
     };
     this.judgedServers = new Set(

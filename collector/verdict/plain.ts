@@ -92,17 +92,14 @@ function converterOf<Result>(links: Links, converters: Converters): (copy: objec
     const one = inner
       ? (item: object): object => inner({ ...item })
       : (converters[link as LinkKind] as (item: object) => object);
-    return {
-      field,
-      convert: (value: object): object =>
-        Array.isArray(value) && link !== 'tree' ? value.map(one) : one(value),
-    };
+    return { field, one, mayBeList: link !== 'tree' };
   });
   return (copy) => {
     const fields = copy as Record<string, object | null | undefined>;
     for (let index = 0, step; (step = steps[index++]);) {
       const value = fields[step.field];
-      if (value !== undefined && value !== null) fields[step.field] = step.convert(value);
+      if (value === undefined || value === null) continue;
+      fields[step.field] = step.mayBeList && Array.isArray(value) ? value.map(step.one) : step.one(value);
     }
     return copy as Result;
   };
