@@ -2,6 +2,7 @@ import { execFile, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
+import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
@@ -9,15 +10,14 @@ import { backendOf, cpuMillis, line, MAIN, repeat, runNode, withDirectory, withS
 import { onTerminal } from './terminal.js';
 
 const SECONDS = 30;
-const PAIRS = 40;
+const ROUNDS = 40;
+const SELECTS = ['-S', '-n', '-c', '4', '-j', '2'];
 const WARM_UP_MILLIS = 5000;
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 
-async function pgbench(stage, ...flags) {
-  const { stdout } = await promisify(execFile)(join(stage.server.programs, 'pgbench'), [...flags, stage.uri]);
-  return Number(/^tps = ([\d.]+)/m.exec(stdout)?.[1]);
-}
-const selects = (stage, seconds) => pgbench(stage, '-S', '-n', '-c', '4', '-j', '2', '-T', String(seconds));
+const pgbench = (stage, ...flags) =>
+  promisify(execFile)(join(stage.server.programs, 'pgbench'), [...flags, stage.uri]);
+const selects = (stage, seconds) => pgbench(stage, ...SELECTS, '-T', String(seconds));
 
 /** Milliseconds of processor time in each second, for each group of processes. */
 async function usage(groups, work) {
@@ -40,17 +40,26 @@ async function besidePgActivity(stage, recorder) {
   return line(what, own, theirs, 'ms/s', 1);
 }
 
-/** The recorder is stopped for half of the runs, in the order ABBA, which cancels a drift. */
+/**
+ * The recorder is stopped for half of the seconds of one run, in the order ABBA, which cancels a drift.
+ * Separate runs differ by several per cent, which is far more than is to be measured.
+ */
 async function throughput(stage, [pid]) {
-  const measure = (signal) => process.kill(pid, signal) && selects(stage, 2);
-  const pairs = await repeat(PAIRS, async (index) =>
-    index % 2
-      ? [await measure('SIGCONT'), await measure('SIGSTOP')]
-      : [await measure('SIGSTOP'), await measure('SIGCONT')].reverse(),
-  ).finally(() => process.kill(pid, 'SIGCONT'));
+  const flags = [...SELECTS, '-T', String(4 * ROUNDS + 2), '-P', '1', stage.uri];
+  const child = spawn(join(stage.server.programs, 'pgbench'), flags);
+  const rates = [];
+  for await (const text of createInterface(child.stderr)) {
+    const [, rate] = /^progress: .*? ([\d.]+) tps/.exec(text) ?? [];
+    if (rate) process.kill(pid, rates.push(Number(rate)) % 4 < 2 ? 'SIGCONT' : 'SIGSTOP');
+  }
+  process.kill(pid, 'SIGCONT');
+  const pairs = Array.from({ length: ROUNDS }, (_, round) => {
+    const [first, second, third, fourth] = rates.slice(4 * round + 1);
+    return [(first + fourth) / 2, (second + third) / 2];
+  });
   const losses = pairs.map(([watched, alone]) => alone - watched);
-  const [lost, alone] = [sum(losses) / PAIRS, sum(pairs.map((pair) => pair[1])) / PAIRS];
-  const error = Math.sqrt(sum(losses.map((loss) => (loss - lost) ** 2)) / (PAIRS - 1) / PAIRS);
+  const [lost, alone] = [sum(losses) / ROUNDS, sum(pairs.map((pair) => pair[1])) / ROUNDS];
+  const error = Math.sqrt(sum(losses.map((loss) => (loss - lost) ** 2)) / (ROUNDS - 1) / ROUNDS);
   return line(
     `pgbench -S: throughput lost to record (standard error ${error.toFixed(0)} tps)`,
     lost,
