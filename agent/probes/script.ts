@@ -5,6 +5,7 @@ import { all, any, Expressions, integer, load, oneOf } from './expressions.js';
 import { POSTGRES_EPOCH_MICROS, ROUNDING_MICROS } from '../host/proc/start-time.js';
 import { hasKernelTypes, installedVersion } from './obstacles.js';
 import { innermostPid, seesKernelPids } from '../host/proc/containers.js';
+import { firesIn } from './one-process.js';
 import type { Point, PointOf } from './profile.js';
 import type { Filter } from './request.js';
 import { ServerFacts } from './server-facts.js';
@@ -49,7 +50,7 @@ type Place = Pick<Point, 'function' | 'library' | 'optional' | 'when'>;
 
 export interface Script {
   text: string;
-  /** For a bare process, which bpftrace then attaches to alone. */
+  /** For a bare process, which newer versions of bpftrace attach to alone. */
   process: number | undefined;
   probes: number;
   missing: string[];
@@ -110,7 +111,7 @@ export class ProbeWriter {
     const { pid, server } = hosts[0]!;
     const byParent = server !== null && seesKernelPids() && hasKernelTypes();
     const isOurs = (host: Binary['hosts'][number]): string => {
-      if (server === null) return seesKernelPids() ? `pid == ${integer(pid)}` : '1';
+      if (server === null) return firesIn(pid);
       return byParent ? `$parent == ${integer(host.pid)}` : this.inheritedFrom(host);
     };
     const ownPid = assign({ tid: 'tid', pid: server === null ? integer(pid) : this.facts.int('MyProcPid') });

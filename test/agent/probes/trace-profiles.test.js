@@ -2,14 +2,15 @@ import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { createInterface } from 'node:readline';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { returnAddresses } from '../../../dist/agent/host/binary/calls.js';
 import { InputError } from '../../../dist/agent/errors.js';
 import { parseProfile } from '../../../dist/agent/probes/profile-file.js';
 import { PROFILES } from '../../../dist/agent/probes/profiles.js';
-import { temporaryDirectory, waitgraph } from '../../support/cli.js';
-import { isStopped, needsProbes, prober } from '../../support/probes.js';
+import { cleanEnvironment, MAIN, temporaryDirectory, waitgraph } from '../../support/cli.js';
+import { childPids, isStopped, needsProbes, prober } from '../../support/probes.js';
 import { needsPrograms } from '../../support/servers.js';
 
 const file = { function: 'flock', library: 'libc.so', key: [{ argument: 1, type: 'int32' }] };
@@ -97,6 +98,7 @@ describe('a bare process', () => {
 
   const LOCKER = `$| = 1; open A, '>', "$ARGV[0].a"; open B, '>', "$ARGV[0].b"; print "ready\\n";
     while (<STDIN>) { flock A, 2; flock B, 1; select undef, undef, undef, 0.05; flock A, 8; flock B, 8; print "done\\n" } flock A, 2`;
+  const round = (child) => (child.stdin.write('\n'), once(child.stdout, 'data'));
 
   test("Perl's file locks are traced and held with a user's profile, and another Perl is left alone", async () => {
     // As Windows saves it.
@@ -104,7 +106,6 @@ describe('a bare process', () => {
     const [perl, other] = await Promise.all(
       ['one', 'two'].map((name) => launch('perl', '-e', LOCKER, `${profile}.${name}`)),
     );
-    const round = (child) => (child.stdin.write('\n'), once(child.stdout, 'data'));
     const aim = ['--process', String(perl.pid), '--profile', profile];
     const probes = prober();
 
@@ -132,6 +133,25 @@ describe('a bare process', () => {
     perl.stdin.end();
     expect((await trace.ended).status).toBe(0);
     expect(trace.events().at(-1)).toMatchObject({ event: 'release', mode: 'exclusive', reason: 'exit' });
+  });
+
+  test('from inside a container, a process with the same pid in another is left out', async () => {
+    const profile = save('flock.json', JSON.stringify(FLOCK));
+    const contained = ['--pid', '--fork', '--kill-child', '--mount-proc', 'perl', '-e', LOCKER];
+    const [perl, other] = await Promise.all(
+      ['one', 'two'].map((name) => launch('unshare', ...contained, `${profile}.${name}`)),
+    );
+    const inside = ['--target', childPids(perl.pid)[0], '--pid', '--mount', process.execPath, MAIN];
+    const aim = ['--process', '1', '--profile', profile, '--format', 'json'];
+    const trace = spawn('nsenter', [...inside, 'trace', ...aim], { env: cleanEnvironment(prober().env) });
+    await once(trace.stderr, 'data');
+    const events = [];
+    createInterface(trace.stdout).on('line', (line) => events.push(JSON.parse(line).event));
+    // At the end of its input a locker takes one more lock, which must not be shown.
+    other.stdin.end();
+    await once(other, 'close');
+    await round(perl);
+    await expect.poll(() => events).toEqual(['get', 'get', 'release', 'release']);
   });
 
   test("Oracle's profile loads, on a program that only has functions of those names", async () => {

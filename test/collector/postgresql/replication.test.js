@@ -1,5 +1,7 @@
 import { spawn } from 'node:child_process';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
+import { program as bpftrace } from '../../../dist/agent/probes/obstacles.js';
+import { firesIn } from '../../../dist/agent/probes/one-process.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { pinPage } from '../../../dist/samples/postgres-unseen.js';
 import { blocked } from '../../support/answers.js';
@@ -101,14 +103,8 @@ describe('a physical standby', () => {
     await makeSynchronous('standby');
     await world.stage.admin.query(UPDATE);
     const [{ pid }] = (await standby.admin.query('select pid from pg_stat_wal_receiver')).rows;
-    const program = `uprobe:/proc/${pid}/exe:durable_rename* { signal("SIGSTOP"); exit(); }`;
-    const probe = spawn(process.env.WAITGRAPH_BPFTRACE || 'bpftrace', [
-      '--unsafe',
-      '-qp',
-      pid,
-      '-e',
-      program,
-    ]);
+    const program = `uprobe:/proc/${pid}/exe:durable_rename* { if (${firesIn(pid)}) { signal("SIGSTOP"); exit(); } }`;
+    const probe = spawn(bpftrace(), ['--unsafe', '-e', program], { stdio: 'ignore' });
     onTestFinished(() => probe.kill());
     const stopsAtNextFile = async () => {
       await world.stage.admin.query("select pg_logical_emit_message(false, '', ''), pg_switch_wal()");
