@@ -1,4 +1,4 @@
-import { distinct, groupBy } from '../../agent/collections.js';
+import { distinct, groupBy, onceFor } from '../../agent/collections.js';
 import { isIdle } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { mayHaveWritten, wantsToStopWork } from '../engines/locks.js';
@@ -119,16 +119,16 @@ class Planner {
           hasWritten(a) - hasWritten(b) ||
           age(a) - age(b),
       );
-    const [victim] = candidates
-      .slice(0, VICTIMS_TRIED)
-      .map((session) => ({ session, ...freedBy(this.finding, { terminated: [session] }) }))
-      .sort(
-        (a, b) =>
-          isPoorVictim(a.session) - isPoorVictim(b.session) ||
-          b.frees + b.mayFree - a.frees - a.mayFree ||
-          b.frees - a.frees,
+    const freedByEnding = onceFor((session: Process) => freedBy(this.finding, { terminated: [session] }));
+    const [victim] = candidates.slice(0, VICTIMS_TRIED).sort((one, other) => {
+      const [a, b] = [freedByEnding(one), freedByEnding(other)];
+      return (
+        isPoorVictim(one) - isPoorVictim(other) ||
+        b.frees + b.mayFree - a.frees - a.mayFree ||
+        b.frees - a.frees
       );
-    return victim ? this.withFallback([{ ...this.stepToEnd(victim.session), scope: 'statement' }]) : [];
+    });
+    return victim ? this.withFallback([{ ...this.stepToEnd(victim), scope: 'statement' }]) : [];
   }
 
   lastResorts(): Remedy[] {
