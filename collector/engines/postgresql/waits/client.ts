@@ -48,8 +48,7 @@ export function stalledOn(node: Process): { direction: Direction; action: string
 
 /** A client that stops reading, or stops sending in mid-statement. */
 function addClientWaits(graph: WaitGraph): void {
-  for (const node of graph.processes) {
-    if (node.owner || !clientDirection(node)) continue;
+  for (const node of graph.processes.filter((each) => !each.owner && clientDirection(each))) {
     node.ignoresCancel = 'a cancel does nothing while it is blocked on its client';
     const stall = stalledOn(node);
     if (!stall) continue;

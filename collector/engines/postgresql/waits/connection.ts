@@ -21,9 +21,10 @@ const STRAY_WAKES = 3;
 
 /** dblink, postgres_fdw, replication and subscription connections. */
 function addConnectionWaits(graph: WaitGraph): void {
-  for (const node of graph.processes) {
-    const { process, foreignServers, state } = node.backend;
-    if (!process?.connections?.length && !foreignServers) continue;
+  const hasConnection = ({ backend }: Process): unknown =>
+    backend.foreignServers ?? backend.process?.connections?.length;
+  for (const node of graph.processes.filter(hasConnection)) {
+    const { process, state } = node.backend;
     if (node.wait || isFrozen(node) || !hasSameWaitEvent(node)) continue;
     // An extension's own background worker waits on its sockets for work.
     if (state !== 'active' && !node.contended && node.backend.waitEvent?.type !== 'Client') continue;

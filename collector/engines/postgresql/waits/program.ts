@@ -48,8 +48,8 @@ const settingOf = ({ backend }: Process): string | undefined =>
 
 /** Background processes run commands all day, so theirs count only once something waits for them. */
 function addProgramWaits(graph: WaitGraph): void {
-  for (const node of graph.processes)
-    if (node.backend.process?.outside && (isClientSession(node) || node.owner)) followOutside(graph, node);
+  for (const node of graph.processes.filter(({ backend }) => backend.process?.outside))
+    if (isClientSession(node) || node.owner) followOutside(graph, node);
 }
 
 /** Gives a process its wait on a program or a FIFO, if it has one and nothing has moved. */
