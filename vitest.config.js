@@ -56,7 +56,7 @@ export default {
         isolate: false,
       }),
       // These need an idle processor, or would starve the others.
-      project('alone', 3, 1, { include: named('alone') }),
+      project('alone', 3, 1, { include: named('alone'), isolate: false }),
       project('soak', 4, 1, { include: named('soak') }),
       project('soak in a container', 5, workers(3), { include: CONTAINED, env: IN_A_CONTAINER }),
       project('soak, with more random runs', 5, workers(3), { include: RANDOM, env: MORE_RUNS }),

@@ -27,7 +27,7 @@ if (forTests) {
     dot: 'graphviz',
     ps: 'procps',
     bpftrace: 'bpftrace',
-    chromium: 'chromium fonts-dejavu-core',
+    'chromium-headless-shell': 'chromium-headless-shell fonts-dejavu-core',
     ss: 'iproute2',
     ssh: 'openssh-client',
     nft: 'nftables',

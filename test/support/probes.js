@@ -1,4 +1,5 @@
 import { readdirSync, readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished } from 'vitest';
 import { probeObstacle } from '../../dist/agent/probes/obstacles.js';
 import { readStat } from '../../dist/agent/host/proc/process.js';
@@ -44,7 +45,12 @@ export function prober(extra = {}) {
     started.push(command);
     const text = () => command.output.stdout + command.output.stderr;
     return Object.assign(command, {
-      prints: (pattern) => expect.poll(text, { interval: 5, timeout: 60_000 }).toMatch(pattern),
+      async prints(pattern) {
+        // A failed `expect` every few milliseconds would take a good part of a core.
+        const isThere = () => (pattern.test ? pattern.test(text()) : text().includes(pattern));
+        for (const deadline = Date.now() + 60_000; !isThere() && Date.now() < deadline;) await sleep(5);
+        expect(text()).toMatch(pattern);
+      },
       events: () => command.output.stdout.split('\n').slice(0, -1).map(JSON.parse),
       /** Its descendants: the supervisor and bpftrace of a hold, or the bpftrace of a trace. */
       helpers: () => childPids(command.child.pid).flatMap((pid) => [pid, ...childPids(pid)]),

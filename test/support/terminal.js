@@ -36,7 +36,7 @@ export function openTerminal(args, env = {}) {
     press: (...keys) => tmux('send-keys', ...keys),
     resize: (columns, rows) => tmux('resize-window', '-x', String(columns), '-y', String(rows)),
     pid: () => Number(execFileSync('ps', ['-o', 'pid=', '--ppid', ask('#{pane_pid}')])),
-    shows: (text) => expect.poll(prose, { timeout: 40_000 }).toMatch(text),
+    shows: (text) => expect.poll(prose, { timeout: 40_000, interval: 100 }).toMatch(text),
     hides: (text) => expect.poll(prose).not.toMatch(text),
   };
 }

@@ -10,14 +10,16 @@ import { waitgraph } from '../support/cli.js';
 import { looksOf, recordLooks, temporaryFile } from '../support/recordings.js';
 import { needsPrograms } from '../support/servers.js';
 
-needsPrograms('chromium');
+needsPrograms('chromium-headless-shell');
 let browser;
 afterAll(() => browser?.close());
 
 /** Fails the test if the page asks for anything else, or logs anything, as a refusal by its own policy does. */
 async function open(html) {
   browser ??= await chromium.launch({
-    executablePath: execFileSync('sh', ['-c', 'command -v chromium'], { encoding: 'utf8' }).trim(),
+    executablePath: execFileSync('sh', ['-c', 'command -v chromium-headless-shell'], {
+      encoding: 'utf8',
+    }).trim(),
     args: ['--disable-gpu', '--disable-quic'],
   });
   const path = temporaryFile('page.html');
