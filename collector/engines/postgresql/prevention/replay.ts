@@ -1,6 +1,6 @@
-import type { Instance } from '../../../../agent/observation/types.js';
 /** What keeps a standby's replay and its queries out of each other's way. */
 import { lockObjectOf } from '../../../../agent/engines/postgresql/sql/lock-object.js';
+import type { Instance } from '../../../../agent/observation/types.js';
 import { locksOf, wantedLock } from '../../../graph/claims.js';
 import type { FindingGraph } from '../../../graph/findings.js';
 import { isClientSession, type Process } from '../../../graph/node.js';
