@@ -62,7 +62,7 @@ export default {
       project('soak, with more random runs', 5, workers(3), { include: RANDOM, env: MORE_RUNS }),
       // Another test's return probes would cut a stack short.
       project('soak in a container, alone', 6, 1, {
-        include: ['test/cli/stacks.timed.test.js'],
+        include: ['test/cli/stacks.alone.test.js'],
         env: IN_A_CONTAINER,
       }),
     ],

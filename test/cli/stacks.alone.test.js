@@ -1,4 +1,4 @@
-// No test of this group may use probes: a return probe on the servers' shared binary would cut these stacks short.
+// These run alone, since another test's return probe on the servers' shared binary would cut their stacks short.
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { cpSync, readFileSync, writeFileSync } from 'node:fs';
