@@ -7,6 +7,7 @@ import {
   isSeenFromOutside,
   isStopped,
   shellPlaceOf,
+  type Backend,
   type Instance,
   type ProcessFacts,
 } from '../observation/types.js';
@@ -52,10 +53,12 @@ export class HostInspector implements Inspecting {
         state: readStat(pid)?.state ?? '',
         ...(container && { container }),
       };
-      if (instance.phase && 'endpoint' in site.address) instance.port = site.address.endpoint.port;
       if (instance.source === 'none') addTitles(instance, pid);
       addProcessFacts(site, pid);
-      if (instance.source === 'titles' && instance.phase) addBackground(instance, pid);
+      if (instance.source === 'titles') addBackground(instance, pid);
+      // With the port, the sockets of the server's own processes can be followed.
+      if ('endpoint' in site.address && (instance.phase ?? instance.backends.some(isServersOwn)))
+        instance.port = site.address.endpoint.port;
       if (memory) instance.blindSpots.push(...memory.read(pid, instance));
       return instance;
     });
@@ -89,6 +92,8 @@ export class HostInspector implements Inspecting {
 const isInternal = (instance: Instance): boolean =>
   hostSupportFor(instance).some((host) => host.isInternal?.(instance));
 
+const isServersOwn = ({ type }: Backend): boolean => type !== 'client backend';
+
 const factsOf = (stat: ProcessStat, instance: Instance): ProcessFacts => ({
   ...processFacts(stat),
   ...(isSeenFromOutside(instance) && { hostPid: stat.pid }),
@@ -101,12 +106,16 @@ async function addPhase(instance: Instance, postmaster: number | undefined): Pro
   else delete instance.phase;
 }
 
-/** A start or a shutdown is the postmaster's wait, and mostly for processes that are no sessions. */
+/**
+ * A start or a shutdown is the postmaster's wait, and mostly for processes that are no sessions.
+ * At other times only a stopped one matters, since it may be why the server does not answer.
+ */
 function addBackground(instance: Instance, postmaster: number): void {
-  const { backends, clock } = instance;
+  const { backends, clock, phase } = instance;
   const own = { backend: { ...bareBackend(postmaster), type: 'postmaster' }, doing: '' };
   const listed = new Set(backends.map(({ pid }) => pid));
-  for (const { backend, doing } of [own, ...backgroundFromTitles(childrenOfPostmaster(postmaster), clock)]) {
+  const children = childrenOfPostmaster(postmaster).filter((child) => phase ?? isStopped(child));
+  for (const { backend, doing } of [...(phase ? [own] : []), ...backgroundFromTitles(children, clock)]) {
     const stat = readStat(backend.pid);
     const pid = innermostPid(backend.pid);
     if (!stat || stat.state === 'Z' || listed.has(pid)) continue;

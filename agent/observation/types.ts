@@ -8,6 +8,10 @@ export type * from './running-plan.js';
 export type * from './schema.js';
 export type * from './trace.js';
 
+/** A primary and its standbys have one identifier, but it is not known in every look. */
+export const mayBeOneSystem = (one: Instance, other: Instance): boolean =>
+  !one.systemId || !other.systemId || one.systemId === other.systemId;
+
 export function bareBackend(pid: number): Backend {
   return {
     pid,

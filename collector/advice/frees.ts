@@ -7,6 +7,7 @@ import { locksOf } from '../graph/claims.js';
 import { queuedClientsOf, sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import {
+  isClientSession,
   isFrozen,
   isGroup,
   isProcess,
@@ -31,6 +32,8 @@ export interface Freed {
   frees: number;
   /** How many more go on if those ahead of them commit, and nobody unseen is in their way. */
   mayFree: number;
+  /** Some of those who wait are the server's own processes, which are no sessions. */
+  countsServerProcesses?: true;
 }
 
 /** A waiter needs its target to go on, to end its transaction, or to give up an advisory lock. */
@@ -54,7 +57,8 @@ export function freedBy(finding: FindingGraph, change: Change): Freed {
     (node) => node.backend && hostPidOf(node.backend) !== node.instance.postmaster?.pid,
   );
   const queued = queuedClientsOf(waiters);
-  const most = sessionsOf(others).length + queued.length;
+  const sessions = sessionsOf(others);
+  const most = sessions.length + queued.length;
   const goingOn = (some: Node[], isStrict: boolean): Node[] => {
     if (some.length === 0) return [];
     const stuck = new Set(stuckAmong(finding, some, change, isStrict).map(ownerOf));
@@ -64,6 +68,7 @@ export function freedBy(finding: FindingGraph, change: Change): Freed {
   return {
     frees,
     mayFree: frees === most ? 0 : Math.max(0, goingOn([...others, ...queued], false).length - frees),
+    ...(!sessions.every(isClientSession) && { countsServerProcesses: true }),
   };
 }
 

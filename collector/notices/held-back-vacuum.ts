@@ -1,5 +1,10 @@
 import { distinct, groupBy, remember } from '../../agent/collections.js';
-import type { BloatedTable, HorizonHolder, Instance } from '../../agent/observation/types.js';
+import {
+  mayBeOneSystem,
+  type BloatedTable,
+  type HorizonHolder,
+  type Instance,
+} from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { ageOf, nameOf } from '../graph/describe.js';
 import { preparedNodesOf } from '../graph/lock-owners.js';
@@ -108,7 +113,7 @@ function holdOf(
     (other) =>
       kind === 'feedback' &&
       other.instance.isStandby &&
-      other.instance.systemId === instance.systemId &&
+      mayBeOneSystem(other.instance, instance) &&
       !other.owner &&
       other.backend.xmin === xid,
   );

@@ -5,9 +5,10 @@ import { capitalised, count } from '../../collector/text/words.js';
 import { paragraph, type Row } from './rows.js';
 import { span } from './text.js';
 
-export function reliefText({ frees, mayFree }: Remedy): string {
-  if (frees === 0) return mayFree > 0 ? `may free ${count(mayFree, 'session')}` : '';
-  return `frees ${count(frees, 'session')}${mayFree > 0 ? `, and perhaps ${mayFree} more` : ''}`;
+export function reliefText({ frees, mayFree, countsServerProcesses }: Remedy): string {
+  const noun = countsServerProcesses ? 'waiter' : 'session';
+  if (frees === 0) return mayFree > 0 ? `may free ${count(mayFree, noun)}` : '';
+  return `frees ${count(frees, noun)}${mayFree > 0 ? `, and perhaps ${mayFree} more` : ''}`;
 }
 
 export function effectOf(remedy: Remedy): string {

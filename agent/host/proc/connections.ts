@@ -49,7 +49,7 @@ function socketsOf(backend: Backend, instance: Instance): AwaitedSockets {
 
 /** Finds who is at the other end of a server's sockets. A socket's ends never change, so each is looked up once. */
 export class ConnectionFinder {
-  private outgoing = new Map<string, Outgoing | null>();
+  private outgoing = new Map<string, Outgoing | null | undefined>();
   private clientLinks = new Map<string, string | undefined>();
   private losses = { readAt: -Infinity, byBackend: new Map<string, ProcessFacts['clientLoss']>() };
   private owners = new Map<string, ProcessStat | undefined>();
@@ -65,7 +65,8 @@ export class ConnectionFinder {
       for (const [link, awaited] of sockets) {
         const known = this.outgoing.get(link);
         const ends = known === undefined ? await tables.outgoing(link) : known;
-        outgoing.set(link, ends);
+        // The kernel can skip a socket while others come and go, so a miss is believed the second time.
+        outgoing.set(link, ends ?? (this.outgoing.has(link) ? null : undefined));
         if (!ends || (awaited === 'perhaps' && leadsToAnotherService(ends))) continue;
         const connection: Connection = { near: ends.near, far: ends.far, awaited };
         connections.push(connection);

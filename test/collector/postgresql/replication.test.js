@@ -4,6 +4,7 @@ import { program as bpftrace } from '../../../dist/agent/probes/obstacles.js';
 import { firesIn } from '../../../dist/agent/probes/one-process.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { pinPage } from '../../../dist/samples/postgres-unseen.js';
+import { reliefText } from '../../../dist/tui/rows/advice-rows.js';
 import { blocked } from '../../support/answers.js';
 import { isStopped, OBSTACLE } from '../../support/probes.js';
 import { apply, settled, shapes, snapshot, useFreezer, usePostgres } from '../../support/servers.js';
@@ -43,6 +44,7 @@ describe('a physical standby', () => {
     const verdict = await snapshot(standby.uri);
     expect(shapes(verdict, { a })).toEqual(blocked(['a'], ['startup']));
     expect(verdict.findings[0].engineResponse).toContain('max_standby_streaming_delay is -1');
+    expect(reliefText(verdict.findings[0].remedies[0])).toBe('frees 1 waiter');
 
     await makeSynchronous('standby');
     const b = (await world.stage.session('b', 'set synchronous_commit = remote_apply')).start(
@@ -117,9 +119,19 @@ describe('a physical standby', () => {
     await expectReceiverAsRoot(a);
   });
 
-  async function expectReceiverAsRoot(a) {
-    const verdict = await snapshot(world.stage.uris);
-    expect(verdict.instances.map(({ failure }) => failure)).toEqual([null, null]);
+  test('and for one on a standby that cannot be read with SQL', async () => {
+    await makeSynchronous('standby');
+    const { rows } = await standby.admin.query('select pid from pg_stat_wal_receiver');
+    freeze(rows[0].pid);
+    const a = (await world.stage.actor('a')).start(UPDATE);
+    await world.stage.untilWaiting('SyncRep');
+    const unreadable = Object.assign(new URL(standby.uri), { pathname: '/absent' }).href;
+    await expectReceiverAsRoot(a, [world.stage.uri, unreadable], ['sql', 'titles']);
+  });
+
+  async function expectReceiverAsRoot(a, uris = world.stage.uris, sources = ['sql', 'sql']) {
+    const verdict = await snapshot(uris);
+    expect(verdict.instances.map(({ source }) => source)).toEqual(sources);
     expect(shapes(verdict, { a })).toEqual(blocked(['walreceiver'], ['a', 'standby']));
     await apply(world.stage, verdict.findings[0].remedies[0]);
     expect(await a.outcome).toBeNull();

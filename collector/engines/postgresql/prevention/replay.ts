@@ -1,6 +1,6 @@
 /** What keeps a standby's replay and its queries out of each other's way. */
 import { lockObjectOf } from '../../../../agent/engines/postgresql/sql/lock-object.js';
-import type { Instance } from '../../../../agent/observation/types.js';
+import { mayBeOneSystem } from '../../../../agent/observation/types.js';
 import { locksOf, wantedLock } from '../../../graph/claims.js';
 import type { FindingGraph } from '../../../graph/findings.js';
 import { isClientSession, type Process } from '../../../graph/node.js';
@@ -18,9 +18,6 @@ export const truncationOf = (table: string | undefined): Measure => ({
   text: `Unless DDL or LOCK ran on ${table ?? 'the table'} on the primary, vacuum took this lock to give empty pages back. ${table ? 'Turn that off on the primary' : 'Set vacuum_truncate = off on that table there'}`,
   ...(table && { sql: [`ALTER TABLE ${requoted(table)} SET (vacuum_truncate = off)`] }),
 });
-
-const mayBeOneSystem = (one: Instance, other: Instance): boolean =>
-  !one.systemId || !other.systemId || one.systemId === other.systemId;
 
 /** A standby is not told why the primary took a lock. */
 export function preventReplayedLock(graph: WaitGraph, { roots, blocked }: FindingGraph): Measure[] {
