@@ -1,6 +1,6 @@
 /** A live source in a thread of its own, so that reading and judging a large server never holds up a key. */
 import { EventEmitter, once } from 'node:events';
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { MessagePort, Worker } from 'node:worker_threads';
 import { messageOf } from '../../../agent/errors.js';
 import type { ProbeEvent } from '../../../agent/probes/event.js';
@@ -28,6 +28,9 @@ type ToThread = { call: number; effect: Effect } | { shown: true } | { end: true
 
 /** A dashboard whose terminal is blocked must not make verdicts pile up. */
 const MOST_UNSHOWN = 2;
+
+/** A key draws its frame in an immediate. A step that waited for one too would come between the two, and a timer does not. */
+const afterKeys = (): Promise<void> => sleep(0);
 
 const send = (port: MessagePort | Worker, message: FromThread | ToThread): void => {
   const parcels = pack(message);
@@ -121,15 +124,16 @@ export class ThreadSource implements Source {
   }
 
   private async show({ change, ...news }: ChangedNews): Promise<void> {
+    await afterKeys();
     const verdict = (this.received = applyDelta(this.received, change) as Verdict);
-    await nextTurn();
+    await afterKeys();
     const input = withNews(this.history, { ...news, verdict });
     // A key would have to wait for these, which are slow beside thousands of waiters.
     for (const prepare of [waitersById, heldLocks]) {
-      await nextTurn();
+      await afterKeys();
       prepare(input.verdict);
     }
-    await nextTurn();
+    await afterKeys();
     this.latest = input;
     this.changed();
     send(this.thread, { shown: true });
