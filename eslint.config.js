@@ -55,7 +55,12 @@ export default typescript.config(
   },
   {
     files: ['**/*.ts', '**/*.tsx'],
-    ignores: ['agent/engines/{postgresql,greenplum,citus,pgbouncer}/**', 'samples/**'],
-    rules: { 'no-restricted-imports': ['error', { name: 'pg', message: 'Transport belongs to an engine.' }] },
+    ignores: ['agent/engines/{postgresql,greenplum,citus,pgbouncer,mariadb}/**', 'samples/**'],
+    rules: {
+      'no-restricted-imports': [
+        'error',
+        { patterns: [{ regex: '^(pg|mysql2(/.*)?)$', message: 'Transport belongs to an engine.' }] },
+      ],
+    },
   },
 );

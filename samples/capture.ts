@@ -23,7 +23,7 @@ export function readCapture(name: string): Look[] {
 }
 
 /** Two looks tell all about a hang that stands still. One that moves is told by time. */
-export const needsHistory = ({ finding }: Sample): boolean => finding === 'contended';
+export const needsHistory = ({ finding }: Pick<Sample, 'finding'>): boolean => finding === 'contended';
 
 export function track(looks: Look[], options?: TrackerOptions): Update[] {
   const tracker = new Tracker(options);

@@ -3,7 +3,8 @@ import { existsSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import pg from 'pg';
 import { findPostgres } from './scratch-postgres.js';
-import { freePort, ScratchServer, SUPERUSER } from './scratch.js';
+import { freePort } from './scratch-directory.js';
+import { ScratchServer, SUPERUSER } from './scratch.js';
 
 /** PostgreSQL's programs, if Citus is installed with them. */
 export function findCitus(): string | undefined {

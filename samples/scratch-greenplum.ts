@@ -6,7 +6,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type pg from 'pg';
 import { InputError } from '../agent/errors.js';
 import { hasServerPrograms } from './scratch-postgres.js';
-import { freePort, ScratchServer, SUPERUSER } from './scratch.js';
+import { freePort } from './scratch-directory.js';
+import { ScratchServer, SUPERUSER } from './scratch.js';
 
 export const UTILITY_MODE = '-c gp_session_role=utility';
 

@@ -4,7 +4,8 @@ import { existsSync, writeFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import pg from 'pg';
 import { InputError } from '../agent/errors.js';
-import { freePort, ScratchServer, SUPERUSER } from './scratch.js';
+import { freePort } from './scratch-directory.js';
+import { ScratchServer, SUPERUSER } from './scratch.js';
 
 export const CONSOLE = 'pgbouncer';
 /** May read the console, and do nothing else. */

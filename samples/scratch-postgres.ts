@@ -3,7 +3,8 @@ import { once } from 'node:events';
 import { existsSync, readdirSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { InputError } from '../agent/errors.js';
-import { freePort, ScratchServer, SUPERUSER } from './scratch.js';
+import { freePort } from './scratch-directory.js';
+import { ScratchServer, SUPERUSER } from './scratch.js';
 
 export const hasServerPrograms = (directory: string): boolean =>
   ['initdb', 'postgres'].every((name) => existsSync(join(directory, name)));

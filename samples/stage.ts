@@ -8,9 +8,9 @@ import type { ScratchServer } from './scratch.js';
 
 const PATIENCE_MILLIS = 30_000;
 
-export interface Sample {
+export interface Sample<Place = Stage> {
   name: string;
-  engine: 'PostgreSQL' | 'Greenplum' | 'Citus';
+  engine: 'PostgreSQL' | 'Greenplum' | 'Citus' | 'MariaDB';
   about: string;
   /** What it comes to once it has settled. */
   finding: Finding['kind'] | null;
@@ -19,7 +19,7 @@ export interface Sample {
   /** Must end before the stage closes or its server is removed. */
   tidy?(): Promise<void>;
   /** Leaves the hang in place, and returns its sessions by letter. */
-  stage(stage: Stage): Promise<Record<string, Actor>>;
+  stage(stage: Place): Promise<Record<string, Actor<Client>>>;
 }
 
 /** Makes samples that share an engine and their tables. */
@@ -33,14 +33,18 @@ export function samplesOn(engine: Sample['engine'], prepare: (stage: Stage) => P
   });
 }
 
+interface Client {
+  query(sql: string): Promise<unknown>;
+}
+
 /** One client session in a staged hang. */
-export class Actor {
+export class Actor<Connection extends Client = pg.Client> {
   /** Settles when the statement last started ends: with its error, or null. */
   outcome: Promise<Error | null> = Promise.resolve(null);
   isBusy = false;
 
   constructor(
-    readonly client: pg.Client,
+    readonly client: Connection,
     readonly pid: number,
     private readonly waitsForLock: () => Promise<boolean>,
   ) {}

@@ -11,25 +11,22 @@ import { FORMAT } from '../dist/collector/recording/format.js';
 import { Recording } from '../dist/collector/recording/reader.js';
 import { saveFrames } from '../dist/collector/recording/writer.js';
 import { captureFile, needsHistory } from '../dist/samples/capture.js';
-import { SAMPLES, scratchServerFor } from '../dist/samples/index.js';
-import { settledVerdict, Stage } from '../dist/samples/stage.js';
+import { SAMPLES, stagingOf } from '../dist/samples/index.js';
+import { settledVerdict } from '../dist/samples/stage.js';
 
 /** These files are installed for everyone to read. */
 const SHARED = 0o644;
 const HISTORY_MILLIS = 15_000;
 
 async function whileStaged(sample, work) {
-  const server = scratchServerFor(sample);
-  const obstacle = server ? sample.obstacle?.() : `no ${sample.engine} installation`;
+  const staging = stagingOf(sample);
+  const obstacle = staging ? sample.obstacle?.() : `no ${sample.engine} installation`;
   if (obstacle) return console.error(`${sample.name}: skipped, ${obstacle}`);
   try {
-    await server.start();
-    const stage = await Stage.open(server, 'demo');
-    await sample.stage(stage);
-    await work(stage);
+    await work((await staging.play()).stage);
   } finally {
     await sample.tidy?.();
-    await server.remove();
+    await staging.server.remove();
   }
 }
 

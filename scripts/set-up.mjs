@@ -46,10 +46,14 @@ if (forTests) {
 }
 install(missing);
 
-// Its package starts a service, which the tests do not use.
-if (forTests && process.env.CI && !has('/usr/sbin/pgbouncer')) {
-  install(['pgbouncer']);
-  succeeds(...(process.getuid?.() === 0 ? [] : ['sudo', '-n']), 'service', 'pgbouncer', 'stop');
+// These packages start a service, which the tests do not use.
+for (const [program, name, service] of [
+  ['/usr/sbin/pgbouncer', 'pgbouncer', 'pgbouncer'],
+  ['/usr/sbin/mariadbd', 'mariadb-server', 'mariadb'],
+]) {
+  if (!forTests || !process.env.CI || has(program)) continue;
+  install([name]);
+  succeeds(...(process.getuid?.() === 0 ? [] : ['sudo', '-n']), 'service', service, 'stop');
 }
 
 // The time accounting is compared with this extension. Its package is named for the server, which may only now be there.

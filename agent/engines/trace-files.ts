@@ -1,15 +1,20 @@
-import type { Look } from '../observation/types.js';
+import { closeSync, openSync, statSync } from 'node:fs';
+import { InputError } from '../errors.js';
+import { orNothing } from '../host/proc/process.js';
+import { readDeadlockLog } from './mariadb/deadlock-log.js';
 import { readOracleTrace } from './oracle/trace-file.js';
-
-/** The moments that an engine has described in a file of its own. */
-export interface TraceFile {
-  /** What such a file is called. */
-  format: string;
-  /** At least one, the oldest first. */
-  looks: Look[];
-  /** About what could not be read. */
-  warnings: string[];
-}
+import type { TraceFile } from './trace-file.js';
 
 /** Undefined if the file is no engine's trace. Throws InputError for one that tells of no waits. */
-export const readTraceFile = (path: string): TraceFile | undefined => readOracleTrace(path);
+export function readTraceFile(path: string): TraceFile | undefined {
+  // Whoever tries it next says why it cannot be read.
+  const fd = orNothing(() => (statSync(path).isFile() ? openSync(path, 'r') : undefined));
+  if (fd === undefined) return undefined;
+  try {
+    return readOracleTrace(path, fd) ?? readDeadlockLog(path, fd);
+  } catch (error) {
+    throw error instanceof InputError ? new InputError(`${path}: ${error.message}`) : error;
+  } finally {
+    closeSync(fd);
+  }
+}

@@ -1,6 +1,7 @@
 /** What is asked of a hold and what it reports: plain data that survives JSON. */
 import { z } from 'zod';
 import { endpointSchema } from '../connect/endpoint-schema.js';
+import { mariadbTargetSchema } from '../engines/mariadb/target-schema.js';
 import { armedSchema, digits, probeRequestSchema } from '../probes/request-schema.js';
 import { FUNCTION_NAME } from './function-name.js';
 
@@ -33,14 +34,17 @@ export type StopRequest = z.infer<typeof stopRequest>;
 const lockRequest = z.object({
   kind: z.literal('lock'),
   ...limits,
-  target: z.object({
-    endpoints: z.tuple([endpointSchema], endpointSchema),
-    user: z.string(),
-    database: z.string(),
-    home: z.string(),
-    parameters: z.record(z.string(), z.string()),
-    passwordCommand: z.array(z.string()).optional(),
-  }),
+  target: z.union([
+    mariadbTargetSchema,
+    z.object({
+      endpoints: z.tuple([endpointSchema], endpointSchema),
+      user: z.string(),
+      database: z.string(),
+      home: z.string(),
+      parameters: z.record(z.string(), z.string()),
+      passwordCommand: z.array(z.string()).optional(),
+    }),
+  ]),
   statement: z.string(),
   /** In words: `AccessExclusiveLock on table public.t`. */
   lock: z.string(),

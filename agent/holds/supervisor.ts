@@ -52,6 +52,6 @@ async function hold(
   const record = { id, guardian: identify(process.pid)!, held: [] };
   if (request.kind === 'stop')
     return (await import('./stop-hold.js')).stopAndHold(record, request, emit, signal);
-  const { lockAndHold } = await import('../engines/postgresql/sql/lock-hold.js');
+  const { lockAndHold } = await import('./lock-hold.js');
   if (!signal.aborted) await lockAndHold(record, request, emit, signal);
 }

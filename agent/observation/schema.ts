@@ -13,6 +13,7 @@ import {
   packetCountsSchema,
   resourceQueueSchema,
 } from './cluster-facts.js';
+import { mariadbSchema } from './mariadb-facts.js';
 import { list, text, time, whole } from './primitives.js';
 import { planReadingSchema } from './running-plan.js';
 import { traceSchema } from './trace.js';
@@ -220,6 +221,9 @@ const backendSchema = z.object({
   pid: whole,
   /** Where the engine has one: what tells it from a later session with its pid. */
   serial: whole.optional(),
+  /** Where the engine numbers them: its latest statement and its open transaction. */
+  statementId: text.optional(),
+  transactionId: text.optional(),
   /** `backend_type`. This and most other fields are null where the role may not see them. */
   type: text.nullable(),
   database: text.nullable(),
@@ -283,6 +287,8 @@ const lock = z.object({
   heldToEnd: z.boolean().optional(),
   /** Citus only: the id of the shard, whose distributed table `object` names. */
   shard: text.optional(),
+  /** The server does not list it. Its holder may have it, or its waiter's statement names it. */
+  isInferred: z.literal(true).optional(),
 });
 export type Lock = z.infer<typeof lock>;
 
@@ -315,7 +321,16 @@ const preparedTransaction = z.object({
 export type PreparedTransaction = z.infer<typeof preparedTransaction>;
 
 export const engineSchema = z.object({
-  family: z.enum(['postgresql', 'greenplum6', 'greenplum7', 'cloudberry', 'citus', 'pgbouncer', 'oracle']),
+  family: z.enum([
+    'postgresql',
+    'greenplum6',
+    'greenplum7',
+    'cloudberry',
+    'citus',
+    'pgbouncer',
+    'oracle',
+    'mariadb',
+  ]),
   /** Of PostgreSQL, or of the PostgreSQL that a fork is based on: 150004. */
   versionNumber: whole,
   version: text,
@@ -329,7 +344,7 @@ const blindSpot = z.object({
   what: text,
   fix: text,
   /** The source that is missing, where it is one that `doctor` lists. */
-  lacks: z.enum(['activity', 'processes', 'memory']).optional(),
+  lacks: z.enum(['activity', 'processes', 'memory', 'holders']).optional(),
   /** Set when it costs detail but hides no wait. */
   minor: z.literal(true).optional(),
 });
@@ -482,6 +497,7 @@ export const instanceSchema = z
     settings: list(settingSchema).optional(),
     /** How many connections ordinary roles may have in all. */
     connectionSlots: whole.optional(),
+    mariadb: mariadbSchema.optional(),
     /** For a pooler's console, which has no backends or locks. */
     pooler: pooler.optional(),
     /** For the source `trace`, which has no locks. */

@@ -34,6 +34,26 @@ export function bareBackend(pid: number): Backend {
   };
 }
 
+/** A server with nothing seen in it. */
+export function bareInstance(server: string, host: string): Instance {
+  return {
+    server,
+    host,
+    cluster: null,
+    segment: null,
+    source: 'none',
+    failure: null,
+    identity: null,
+    clock: Date.now(),
+    engine: null,
+    backends: [],
+    locks: [],
+    prepared: [],
+    blockers: {},
+    blindSpots: [],
+  };
+}
+
 /** `200,000 advisory locks`. */
 export const describeGroup = ({ count, type }: LockGroup): string =>
   `${String(count).replace(/\B(?=(\d{3})+$)/g, ',')} ${type} lock${count === 1 ? '' : 's'}`;

@@ -6,9 +6,8 @@ import { WatchLoop } from '../../collector/watch/loop.js';
 import { LOOK_GAP_MILLIS, type Monitor } from '../../collector/watch/monitor.js';
 import { withMonitor } from '../../collector/watch/with-monitor.js';
 import { needsHistory, readCapture, track } from '../../samples/capture.js';
-import { SAMPLES, scratchServerFor } from '../../samples/index.js';
-import type { ScratchServer } from '../../samples/scratch.js';
-import { settledVerdict, Stage, type Sample } from '../../samples/stage.js';
+import { SAMPLES, stagingOf, type AnySample, type Staging } from '../../samples/index.js';
+import { settledVerdict, type Sample } from '../../samples/stage.js';
 import { report, type ReportOptions } from '../../tui/reports/formats.js';
 import { loadDashboard } from '../io/dashboard.js';
 import { hasTerminal, warn } from '../io/process.js';
@@ -23,6 +22,7 @@ const HOW_TO_INSTALL: Record<Sample['engine'], string> = {
   PostgreSQL: 'sudo apt-get install postgresql',
   Greenplum: 'set GPHOME to an installation',
   Citus: 'install Citus with PostgreSQL',
+  MariaDB: 'sudo apt-get install mariadb-server',
 };
 
 const opensDashboard = ({ format }: DemoOptions): boolean => hasTerminal() && !format;
@@ -38,8 +38,8 @@ export async function demo(name: string, options: DemoOptions): Promise<void> {
 
   const signal = catchEndings();
   const obstacle = sample.obstacle?.();
-  const server = obstacle ? undefined : scratchServerFor(sample);
-  if (server) return stageLive(sample, server, options, signal);
+  const staging = obstacle ? undefined : stagingOf(sample);
+  if (staging) return stageLive(sample, staging, options, signal);
   const fix = HOW_TO_INSTALL[sample.engine];
   warn(
     obstacle
@@ -70,8 +70,8 @@ async function show(
 }
 
 async function stageLive(
-  sample: Sample,
-  server: ScratchServer,
+  sample: AnySample,
+  staging: Staging,
   options: DemoOptions,
   signal: AbortSignal,
 ): Promise<void> {
@@ -80,14 +80,12 @@ async function stageLive(
   // Whatever is waiting for the server then fails, which ends the staging.
   const tidy = async (): Promise<void> => {
     await sample.tidy?.();
-    await server.remove();
+    await staging.server.remove();
   };
   const interrupt = (): void => void tidy();
   signal.addEventListener('abort', interrupt);
   try {
-    await server.start();
-    const stage = await Stage.open(server, 'demo');
-    const actors = Object.values(await sample.stage(stage));
+    const { stage, actors } = await staging.play();
     await withMonitor(stage.uris, options, async (monitor) => {
       await settledVerdict(monitor, sample, signal);
       const updates = [monitor.update!];
@@ -95,7 +93,7 @@ async function stageLive(
         for await (const update of new WatchLoop(monitor, LOOK_GAP_MILLIS).updates(signal, HISTORY_MILLIS))
           updates.push(update);
       signal.throwIfAborted();
-      for (const actor of actors) {
+      for (const actor of Object.values(actors)) {
         const failure = !actor.isBusy && (await actor.outcome);
         if (failure) throw new Error(`the sample did not hang on this server: ${failure.message}`);
       }

@@ -1,5 +1,6 @@
 import { distinct } from '../../agent/collections.js';
 import { labelOf } from '../../agent/connect/endpoint.js';
+import { isMariadbUri } from '../../agent/engines/mariadb/target.js';
 import { resolveTarget } from '../../agent/engines/postgresql/connect/target.js';
 import { askSignalRights } from '../../agent/engines/postgresql/sql/signal-rights.js';
 import { sawAServer } from '../../collector/verdict/reach.js';
@@ -15,6 +16,7 @@ export async function doctor(servers: string[], options: HostOptions): Promise<v
     verdict.instances.filter(({ source, pooler }) => source === 'sql' && !pooler).map(({ server }) => server),
   );
   const targets = (servers.length > 0 ? distinct(servers) : [''])
+    .filter((server) => !isMariadbUri(server))
     .map((server) => resolveTarget(server))
     .filter(({ endpoints }) => endpoints.some((endpoint) => answered.has(labelOf(endpoint))));
   process.stdout.write(doctorReport(verdict, await Promise.all(targets.map(askSignalRights))));

@@ -16,6 +16,7 @@ import {
   targetsOf,
   type Node,
   type Process,
+  type Wait,
 } from '../graph/node.js';
 import { reachable, stuckNodes, type Need } from '../graph/reduce.js';
 
@@ -42,6 +43,9 @@ interface Goal {
   node: Node;
   demand: Demand;
 }
+
+/** Ending one candidate frees the waiter only by luck. */
+const needsOf = ({ candidates, needs }: Wait): Wait['needs'] => (candidates ? 'all' : needs);
 
 function demandOf(waiter: Node): Demand {
   if (ruleOf(waiter)?.endsOn === 'progress') return 'progress';
@@ -104,11 +108,8 @@ function stuckAmong(
 
   const needOf = ({ node, demand }: Goal): Need<Goal> | 'never' => {
     const met: Need<Goal> = { needs: 'all', on: [] };
-    if (isOut(node))
-      return isStrict && demand === 'unlock' && survivors.has(node) && holdsAdvisoryLock(node)
-        ? 'never'
-        : met;
-    if (isGroup(node) && node.wait) return { needs: node.wait.needs, on: node.wait.on.map(goal(demand)) };
+    if (isOut(node)) return survivors.has(node) && outlivesCancel(node, demand, isStrict) ? 'never' : met;
+    if (isGroup(node) && node.wait) return { needs: needsOf(node.wait), on: node.wait.on.map(goal(demand)) };
     if (demand !== 'progress' && isProcess(node)) {
       if (isStrict && !letsGo(node, demand)) return 'never';
       if (!node.wait && !node.owner && !running.has(node)) return 'never';
@@ -127,8 +128,7 @@ function stuckAmong(
       ...(wait.later ?? []),
       ...(isStrict ? (wait.perhaps ?? []) : []),
     ];
-    // Ending one candidate frees the waiter only by luck.
-    return { needs: wait.candidates ? 'all' : wait.needs, on: on.map(goal(demandOf(node))) };
+    return { needs: needsOf(wait), on: on.map(goal(demandOf(node))) };
   };
 
   const needs = new Map<Goal, Need<Goal> | null>();
@@ -143,6 +143,12 @@ function stuckAmong(
     () => true,
   );
   return waiters.filter((node) => stuck.has(goal('progress')(node)));
+}
+
+function outlivesCancel(node: Node, demand: Demand, isStrict: boolean): boolean {
+  if (demand === 'progress' || !isProcess(node) || !node.contended) return false;
+  if (demand === 'unlock' && holdsAdvisoryLock(node)) return isStrict;
+  return rulesOf(node.instance).commands.effectOf(node).keepsLocks ?? false;
 }
 
 /** A session that gets its lock inside a transaction block keeps all that it holds, until its client says more. */

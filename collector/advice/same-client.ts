@@ -74,7 +74,9 @@ export function selfDeadlocksIn({
       (root) => root.activity === 'idle in transaction' && inSameState(root) && !suspects.includes(root),
     )
     .flatMap((root) => {
-      if (applicationOf(root) === rulesOf(root.instance).words.shell) return [];
+      // Where an engine gives no names, all the programs of a host look alike.
+      if (root.backend.application === null || applicationOf(root) === rulesOf(root.instance).words.shell)
+        return [];
       const waiter = (behind.get(root) ?? []).filter(isProcess).find((other) => {
         if (
           !wantsToStopWork(other) ||

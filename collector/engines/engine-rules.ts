@@ -29,8 +29,9 @@ export type LockKind = 'transaction' | 'row queue' | 'advisory' | 'presence' | '
 export interface QueueSubject {
   kind: 'rows' | 'object';
   name: string;
-  /** For rows: the name of their table, as an object. */
+  /** For rows: the name of their table, as an object and alone. */
   table?: string;
+  tableName?: string;
 }
 
 export interface LockRules {
@@ -87,6 +88,8 @@ export interface SignalEffect {
   /** For a process that must not be signalled: what to do instead. */
   instead?: string;
   whyCancelFails?: string;
+  /** A cancel leaves it the locks that it holds. */
+  keepsLocks?: boolean;
   /** It has no savepoint, and cannot catch a cancel. */
   cancelIsEnough?: boolean;
   /** In place of its statement and transaction. */
@@ -133,7 +136,7 @@ export interface Words {
   horizonAdvice(holder: HorizonHolder, node: Node): string;
   /** What an open transaction holds, to follow "holds". Undefined if it is in nobody's way, and cannot be. */
   holdingsOf(transaction: Node): string | undefined;
-  noticeAdvice: Record<'connection-slots' | 'pool-exhausted', string>;
+  noticeAdvice: Record<'connection-slots' | 'pool-exhausted' | 'ended-deadlocks', string>;
   /** What to do about a session that idles in a transaction, or a prepared one, before anyone waits for it. */
   idleAdvice(transaction: Node): string;
   /** For a prepared transaction whose name is not known. */
@@ -175,7 +178,8 @@ export interface StackRules {
   landmarks: string[];
   /** Those that every wait goes through, in place of PostgreSQL's. */
   plumbing?: RegExp;
-  stackInTrace?(node: Node): Stack;
+  /** Where no host is asked: what a trace says, or why there is none. */
+  knownStack?(node: Node): Stack;
   inferSlices(query: QuerySlices, stacks: Map<Node, Frame[]>): InferredSlices | null;
 }
 

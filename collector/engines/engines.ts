@@ -3,6 +3,7 @@ import type { Engine, Instance } from '../../agent/observation/types.js';
 import { CITUS } from './citus/rules.js';
 import type { EngineRules } from './engine-rules.js';
 import { GREENPLUM } from './greenplum/rules.js';
+import { MARIADB } from './mariadb/rules.js';
 import { ORACLE } from './oracle/rules.js';
 import { PGBOUNCER } from './pgbouncer/rules.js';
 import { POSTGRESQL, type PostgresRules } from './postgresql/rules.js';
@@ -18,7 +19,7 @@ const POSTGRES_FAMILY = {
   pgbouncer: PGBOUNCER,
 };
 
-const ENGINES: Record<Family, EngineRules> = { ...POSTGRES_FAMILY, oracle: ORACLE };
+const ENGINES: Record<Family, EngineRules> = { ...POSTGRES_FAMILY, oracle: ORACLE, mariadb: MARIADB };
 
 /** A server that has never answered is known only by its process titles, which PostgreSQL's rules read. */
 const familyOf = ({ engine }: Instance): Family => engine?.family ?? 'postgresql';

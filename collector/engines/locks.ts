@@ -1,9 +1,10 @@
 /** What the core asks about any engine's locks. */
-import type { Lock } from '../../agent/observation/types.js';
+import type { Instance, Lock } from '../../agent/observation/types.js';
 import { wantedLock } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
 import { namedServerOf, type Node, type Process, type Timing, type Waiting } from '../graph/node.js';
 import { stayedInQueue } from '../graph/queues.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
 import type { LockKind, QueueSubject } from './engine-rules.js';
 import { rulesOf } from './engines.js';
 import type { QueueRule } from './wait-rule.js';
@@ -44,6 +45,22 @@ export function timeInQueue(waiter: Waiting): { millis: number; timing: Timing }
     ? { millis: statementMillis, timing: 'up to' }
     : { millis: wait.waitedMillis ?? 0, timing: wait.timing };
 }
+
+const MOVING = { state: 'keeps changing hands', advice: 'Wait: no one session is holding it up' };
+
+/** What is waited for where nobody has held a lock through both looks. `holders` have it at this instant. */
+export const movingQueue = (
+  graph: WaitGraph,
+  instance: Instance,
+  key: string,
+  object: string,
+  holders: Node[],
+): Node =>
+  graph.thing(instance, 'unknown', `moving/${key}`, {
+    label: `the lock on ${object}`,
+    explanation: MOVING,
+    passingHolders: holders,
+  });
 
 export const LOCK_QUEUE: QueueRule = {
   noun: 'session',

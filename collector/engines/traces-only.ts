@@ -42,7 +42,7 @@ export const TRACES_ONLY = {
     horizonAdvice: notInATrace,
     holdingsOf: notInATrace,
     idleAdvice: notInATrace,
-    noticeAdvice: { 'connection-slots': '', 'pool-exhausted': '' },
+    noticeAdvice: { 'connection-slots': '', 'pool-exhausted': '', 'ended-deadlocks': '' },
     findPrepared: '',
     shell: '',
     links: '',

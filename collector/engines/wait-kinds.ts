@@ -1,4 +1,5 @@
 import { groupBy } from '../../agent/collections.js';
+import type { Engine } from '../../agent/observation/types.js';
 import { isProcess, type EventClass, type Node, type Waiting, type WaitKind } from '../graph/node.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { WORKER } from './citus/worker-wait.js';
@@ -11,6 +12,8 @@ import { RESOURCE_GROUP } from './greenplum/waits/resource-group.js';
 import { RESOURCE_QUEUE } from './greenplum/waits/resource-queue.js';
 import { SHARED_SCAN } from './greenplum/waits/shared-scan.js';
 import { SHARED_SNAPSHOT } from './greenplum/waits/shared-snapshot.js';
+import { MARIADB_LOCK } from './mariadb/lock-wait.js';
+import { SEMI_SYNC_WAIT } from './mariadb/semi-sync.js';
 import { TRACED } from './oracle/traced-wait.js';
 import { POOL } from './pgbouncer/pool-wait.js';
 import { PASSIVE_EVENTS } from './postgresql/passive-events.js';
@@ -69,19 +72,28 @@ declare module '../graph/node.js' {
   }
 }
 
-export const ruleOf = ({ wait }: Node): WaitRule | undefined =>
-  wait && wait.kind !== 'group' ? WAIT_RULES[wait.kind] : undefined;
+/** An engine whose way of waiting has only the name in common with one of those has a rule of its own for it. */
+const OWN_RULES: Partial<Record<Engine['family'], Partial<Record<WaitKind, WaitRule>>>> = {
+  mariadb: { lock: MARIADB_LOCK, standby: SEMI_SYNC_WAIT },
+};
+
+export const ALL_RULES: WaitRule[] = [WAIT_RULES, ...Object.values(OWN_RULES)].flatMap(
+  Object.values<WaitRule>,
+);
+
+export const ruleOf = ({ wait, instance: { engine } }: Node): WaitRule | undefined =>
+  wait && wait.kind !== 'group'
+    ? ((engine && OWN_RULES[engine.family]?.[wait.kind]) ?? WAIT_RULES[wait.kind])
+    : undefined;
 
 export const connectionOf = (node: Node): string | undefined =>
   isProcess(node) ? ruleOf(node)?.connectionOf?.(node) : undefined;
 
 /** The rules of the waits that these nodes have, the one that speaks first. */
 export function rulesAmong(nodes: Node[]): WaitRule[] {
-  const present = new Set<string | undefined>();
-  nodes.forEach(({ wait }) => present.add(wait?.kind));
-  return Object.entries(WAIT_RULES)
-    .flatMap(([kind, rule]) => (present.has(kind) ? rule : []))
-    .reverse();
+  const present = new Set<WaitRule | undefined>();
+  nodes.forEach((node) => present.add(ruleOf(node)));
+  return ALL_RULES.filter((rule) => present.has(rule)).reverse();
 }
 
 /** The words of the first of those rules that has any. */

@@ -188,6 +188,9 @@ export const isPooled = (node: Node): node is Pooled => node.pooled !== undefine
 export const isQueuedClient = ({ kind, pooled }: Node): boolean => kind === 'client' && pooled !== undefined;
 export const isClientSession = ({ backend }: Node): boolean =>
   (backend?.type ?? 'client backend') === 'client backend';
+/** On some engines a client need not choose a database. */
+export const hasDatabaseOrClient = ({ backend }: Node): boolean =>
+  Boolean(backend?.database) || backend?.type === 'client backend';
 /** Empty for a process whose session is on one instance. */
 export const sessionKey = ({ session }: Node): string => session ?? '';
 /** The wait event of a process that cannot run says nothing: what it waited for may have come long ago. */

@@ -1,7 +1,8 @@
 import { distinct } from '../../agent/collections.js';
+import { rulesOf } from '../engines/engines.js';
 import { namedServerOf } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
-import { count, listOf } from '../text/words.js';
+import { count, inDatabases } from '../text/words.js';
 import type { EndedDeadlocks, NoticeCheck } from './notice.js';
 
 /** The deadlocks that each server's own detector has ended since the look before, by its counters. */
@@ -21,16 +22,17 @@ export function endedDeadlocksIn(graph: WaitGraph): EndedDeadlocks[] {
 }
 
 /** They come and go between looks, so the counter is all that shows them. */
-export const endedDeadlocks: NoticeCheck = ({ recentDeadlocks }) => {
+export const endedDeadlocks: NoticeCheck = ({ graph: { now }, recentDeadlocks }) => {
   const total = recentDeadlocks.reduce((sum, ended) => sum + ended.count, 0);
   if (total === 0) return [];
-  const databases = listOf(distinct(recentDeadlocks.map(({ database }) => database)));
+  const server = recentDeadlocks[0]?.server;
+  const where = inDatabases(distinct(recentDeadlocks.map(({ database }) => database)));
+  const instance = now.instances.find((one) => one.server === server) ?? now.instances[0]!;
   return {
     kind: 'ended-deadlocks',
     nodes: [],
-    server: recentDeadlocks[0]?.server,
-    summary: `The server has ended ${count(total, 'deadlock')} in the last minute, in database ${databases}.`,
-    advice:
-      "Each failed one statement. The server's log has the statements; taking locks in one order prevents it.",
+    server,
+    summary: `The server has ended ${count(total, 'deadlock')} in the last minute${where && `,${where}`}.`,
+    advice: rulesOf(instance).words.noticeAdvice['ended-deadlocks'],
   };
 };

@@ -1,7 +1,7 @@
 import { sessionsOf } from '../graph/describe.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { preparedNodesOf } from '../graph/lock-owners.js';
-import { isClientSession, type Node } from '../graph/node.js';
+import { hasDatabaseOrClient, isClientSession, type Node } from '../graph/node.js';
 import { CommonWait } from './common-wait.js';
 import { connectionSlots } from './connection-slots.js';
 import { degradedCluster } from './degraded-cluster.js';
@@ -61,7 +61,7 @@ export class NoticeWriter {
       (node) =>
         !node.owner &&
         node.earlier &&
-        node.backend.database &&
+        hasDatabaseOrClient(node) &&
         isClientSession(node) &&
         !accounted.has(node.id),
     );

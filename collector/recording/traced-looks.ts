@@ -1,5 +1,6 @@
 import { largest } from '../../agent/collections.js';
-import { readTraceFile, type TraceFile } from '../../agent/engines/trace-files.js';
+import type { TraceFile } from '../../agent/engines/trace-file.js';
+import { readTraceFile } from '../../agent/engines/trace-files.js';
 import type { Look } from '../../agent/observation/types.js';
 import { LookRedactor } from '../text/redact.js';
 import type { Entry, PastLooks, Run } from './source.js';

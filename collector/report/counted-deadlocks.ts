@@ -1,5 +1,6 @@
 import type { Instance } from '../../agent/observation/types.js';
 import type { Stretch } from '../activity/account.js';
+import { inDatabases } from '../text/words.js';
 import { IN_ONE_ORDER } from '../engines/postgresql/prevention/lock-order.js';
 import { idFrom } from '../telemetry/spans.js';
 import type { LinkedVerdict } from '../verdict/verdict.js';
@@ -130,7 +131,7 @@ export class CountedDeadlocks {
     const from = known.until === Infinity ? known.from + 1 : known.from - READING_MILLIS;
     for (let place = this.firstRiseFrom(from), rise; (rise = rises[place]) && rise.clock <= until; place++) {
       if (rise.unexplained === 0 || !servers.includes(rise.run.server) || !fits(rise.run)) continue;
-      if (databases && !databases.includes(rise.database)) continue;
+      if (databases && rise.database && !databases.includes(rise.database)) continue;
       rise.unexplained--;
       return true;
     }
@@ -154,7 +155,7 @@ function addUnseen({ run: { server }, database, at, unexplained }: Rise, ranking
     kind: 'deadlock',
     source: 'recording',
     server: server.name,
-    summary: `The server counted a deadlock in database ${database} that no look saw.`,
+    summary: `The server counted a deadlock${inDatabases([database])} that no look saw.`,
     from: at,
     until: at,
     sessionMillis: 0,

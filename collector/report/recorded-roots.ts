@@ -1,7 +1,8 @@
 import { groupBy } from '../../agent/collections.js';
 import { lockObjectOf } from '../../agent/engines/postgresql/sql/lock-object.js';
 import { shown } from '../activity/waiter-tally.js';
-import { tableOfRow } from '../engines/postgresql/locks.js';
+import { postgresRulesOf } from '../engines/engines.js';
+import { subjectOf } from '../engines/locks.js';
 import { unquoted } from '../engines/postgresql/sql/identifiers.js';
 import { wantedLock } from '../graph/claims.js';
 import { applicationOf, nameOf, predicateOf, waitClause } from '../graph/describe.js';
@@ -36,22 +37,24 @@ export function sidesOf({ cycle }: Finding): PastSide[] {
   return [...groupBy(cycle.filter(isProcess), ownerOf)].slice(0, LIMITS.roots).map(([owner, parts]) => {
     const waiter = parts.find(isLockWaiter);
     const lock = waiter && wantedLock(waiter);
-    const row = waiter && tableOfRow(waiter);
-    const named = row ?? lock;
+    const subject = waiter && subjectOf(waiter);
+    const table = subject?.tableName ?? (lock && lockObjectOf(lock).relation?.name);
     return {
       who: nameOf(owner),
       application: applicationOf(owner) || null,
       statement: owner.backend.query,
-      subject: row
-        ? 'rows'
-        : lock?.type === 'relation'
-          ? 'table'
-          : lock?.type === 'advisory'
-            ? 'advisory'
-            : 'other',
-      mode: lock?.mode ?? '',
+      subject:
+        subject?.kind === 'rows'
+          ? 'rows'
+          : lock?.type === 'relation'
+            ? 'table'
+            : lock?.type === 'advisory'
+              ? 'advisory'
+              : 'other',
+      // A pattern's advice is by PostgreSQL's modes. Without one, it has the finding's.
+      mode: (postgresRulesOf(owner.instance) && lock?.mode) ?? '',
       object: lock?.object ?? '',
-      table: unquoted((named && lockObjectOf(named).relation?.name) ?? '').at(-1) ?? null,
+      table: unquoted(table ?? '').at(-1) ?? null,
       earlier: (owner.seen?.statements.slice(0, -1) ?? []).map(({ query }) => query),
     };
   });

@@ -50,14 +50,17 @@ export function processesAround(verdict: LinkedVerdict, node: Node): Node[] {
 /** The stacks that the engine has written into a trace, of those that `processesAround` gives. */
 export function stacksInTrace(verdict: LinkedVerdict, nodes: Node[]): Stacks {
   const stacks = distinct(nodes.flatMap((node) => processesAround(verdict, node))).flatMap((node) => {
-    const stack = rulesOf(node.instance).stacks?.stackInTrace?.(node);
+    const stack = rulesOf(node.instance).stacks?.knownStack?.(node);
     return stack ? [[node, stack] as const] : [];
   });
   return summariseStacks(verdict, new Map(stacks));
 }
 
 export function summariseStacks(verdict: LinkedVerdict, stacks: Map<Node, Stack>): Stacks {
-  const all = [...stacks].map(([node, stack]) => ({ node, ...stack }));
+  const all = [...stacks].map(([node, stack]) => ({
+    node,
+    ...(rulesOf(node.instance).stacks?.knownStack?.(node) ?? stack),
+  }));
   const taken = all.filter((one) => 'frames' in one);
   const refused = all.filter((one) => 'refusal' in one);
   const framesOf = new Map(taken.map(({ node, frames }) => [node, frames]));

@@ -59,10 +59,10 @@ export function waitAttributes(node: Waiting, lock: Lock | undefined, blockers: 
     [`${engine}.wait_event`]: backend?.waitEvent?.name,
     ...(lock && {
       // As pg_blocking_pids prints them, with 0 for a prepared transaction.
-      'postgresql.blocking.pids': `{${pids.join()}}`,
-      'postgresql.blocking.lock.mode': lock.mode,
-      'postgresql.blocking.lock.type': lock.type,
-      'postgresql.blocking.lock.relation':
+      [`${engine}.blocking.pids`]: `{${pids.join()}}`,
+      [`${engine}.blocking.lock.mode`]: lock.mode,
+      [`${engine}.blocking.lock.type`]: lock.type,
+      [`${engine}.blocking.lock.relation`]:
         lock.type === 'relation' ? (lockObjectOf(lock).relation?.name ?? lock.object) : undefined,
     }),
     'waitgraph.wait.kind': wait.kind,

@@ -8,7 +8,8 @@ const SIGN_OF_SECRET = new RegExp(
   [
     SECRET_NAME,
     /key=|(?<![a-z])key["']?\s*[=:]|(?<![a-z])(?:sig|signature|auth)=/.source,
-    /bearer|authorization["']?\s*[:,]|identified\s+by|scram-sha|(?:crypt|hmac)\w{0,10}\s*\(/.source,
+    /bearer|authorization["']?\s*[:,]|identified\s+(?:by|via|with)|scram-sha|(?:crypt|hmac)\w{0,10}\s*\(/
+      .source,
     // A URI with a user part: whole, cut off before its @, or put together from pieces.
     /:\/\/(?:[^\s']|''){0,256}@|:\/\/[^\s:/'[]{0,128}:(?!\d+[\s/?,'"])|:\/\/(?:'|%s)/.source,
     /:\/\/[^\s:/']{0,128}:(?:[^']|''){0,256}@/.source,

@@ -28,3 +28,7 @@ export function duration(millis: number): string {
   if (seconds < 86400) return pair(seconds / 3600, 'h', (seconds % 3600) / 60, 'm');
   return pair(seconds / 86400, 'd', (seconds % 86400) / 3600, 'h');
 }
+
+/** With a space before it. An engine that counts for the whole server gives an empty name, and then this is empty. */
+export const inDatabases = (names: string[]): string =>
+  names.some(Boolean) ? ` in database ${listOf(names.filter(Boolean))}` : '';

@@ -1,6 +1,8 @@
 /** Turns what the user asks to hold into a request for a host. */
 import { coordinatesSessions } from '../../agent/engines/postgresql/family/drivers.js';
 import { environmentWith } from '../../agent/connect/password-command.js';
+import { lockToTake } from '../../agent/engines/mariadb/lock-hold.js';
+import { isMariadbUri, resolveTarget } from '../../agent/engines/mariadb/target.js';
 import { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
 import { InputError } from '../../agent/errors.js';
 import { FUNCTION_NAME } from '../../agent/holds/function-name.js';
@@ -58,15 +60,19 @@ export async function lockRequestOf(server: string, wanted: WantedHold): Promise
   if (!object) throw new InputError('a hold needs a target: --relation or --advisory');
   if (others.length > 0 || (wanted.mode ?? []).length > 1)
     throw new InputError('a hold takes one lock in one mode; start another for the next');
+  const limits = { patienceMillis: wanted.lockTimeout, leaseMillis: wanted.for };
+  if (isMariadbUri(server)) {
+    const target = resolveTarget(server, environmentWith(wanted));
+    return {
+      kind: 'lock',
+      target,
+      ...lockToTake(target, object, wanted.mode?.[0], wanted.lockTimeout),
+      ...limits,
+    };
+  }
   const catalog = new Catalog(server, environmentWith(wanted));
   const lock = await lockStatement(catalog, object, wanted.mode?.[0]).finally(() => catalog.close());
-  return {
-    kind: 'lock',
-    target: catalog.target,
-    ...lock,
-    patienceMillis: wanted.lockTimeout,
-    leaseMillis: wanted.for,
-  };
+  return { kind: 'lock', target: catalog.target, ...lock, ...limits };
 }
 
 export function stopRequestOf(

@@ -1,8 +1,8 @@
 import { groupBy } from '../../agent/collections.js';
 import { isTraced, type Look } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
-import { EVENT_CLASSES, WAIT_RULES } from '../engines/wait-kinds.js';
-import { PASSES, type WaitRule } from '../engines/wait-rule.js';
+import { ALL_RULES, EVENT_CLASSES } from '../engines/wait-kinds.js';
+import { PASSES } from '../engines/wait-rule.js';
 import { plainActivityOf } from '../graph/activity.js';
 import { processorUseOf } from '../graph/processor.js';
 import { WaitGraph } from '../graph/wait-graph.js';
@@ -19,14 +19,14 @@ export function buildGraph(before: Look | undefined, now: Look): WaitGraph {
     node.activity = plainActivityOf(node) ?? rulesOf(node.instance).activityOf(graph, node);
   });
   if (isTraced(now)) {
-    for (const { find } of Object.values<WaitRule>(WAIT_RULES)) find.traced?.(graph);
+    for (const { find } of ALL_RULES) find.traced?.(graph);
     return graph;
   }
   // In a first look no wait has lasted, and the rules have only wait events to explain.
   if (!before && !graph.withEvents.some(({ activity }) => activity === 'waiting')) return graph;
   for (const pass of PASSES) {
     if (pass === 'last') for (const engine of engines.keys()) engine.prune(graph);
-    for (const { find } of Object.values(WAIT_RULES)) find[pass]?.(graph);
+    for (const { find } of ALL_RULES) find[pass]?.(graph);
   }
   return graph;
 }

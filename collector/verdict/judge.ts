@@ -3,7 +3,14 @@ import { isTraced, type Look } from '../../agent/observation/types.js';
 import { rulesOf } from '../engines/engines.js';
 import { queuedClientsOf } from '../graph/describe.js';
 import { doubtfulWaiters } from '../graph/findings.js';
-import { isProcess, isWaiter, type Node, type Process, type Timing } from '../graph/node.js';
+import {
+  hasDatabaseOrClient,
+  isProcess,
+  isWaiter,
+  type Node,
+  type Process,
+  type Timing,
+} from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
 import { endedDeadlocksIn } from '../notices/ended-deadlocks.js';
 import { recent, type EndedDeadlocks, type ServerChange } from '../notices/notice.js';
@@ -102,7 +109,7 @@ export class Judge {
       this.findings.isInDoubt ||
       (hasPatience && this.failures.isInDoubt && !findings.some(isSerious)) ||
       (hasPatience && this.notices.isInDoubt && !worstOf({ findings }));
-    const isClient = (node: Node): boolean => Boolean(node.session || node.backend?.database);
+    const isClient = (node: Node): boolean => Boolean(node.session) || hasDatabaseOrClient(node);
     const involved = new Set([
       ...waiters.filter((node) => !isClient(node)),
       ...notices.flatMap((notice) => notice.nodes),

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { parseConninfo } from '../../dist/agent/engines/postgresql/connect/conninfo.js';
 import { passwordFor, resolveTarget } from '../../dist/agent/engines/postgresql/connect/target.js';
-import { freePort } from '../../dist/samples/scratch.js';
+import { freePort } from '../../dist/samples/scratch-directory.js';
 import { cleanEnvironment, temporaryDirectory, waitgraph } from '../support/cli.js';
 import { needsPrograms, usePostgres } from '../support/servers.js';
 

@@ -14,6 +14,7 @@ const BENCHMARKS = [
   'trace',
   'logs',
   'oracle',
+  'mariadb',
   'rehearsal',
 ];
 

@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { SAMPLES } from '../../dist/samples/index.js';
 import { createTable } from '../../dist/samples/postgres-locks.js';
 import { findPostgres } from '../../dist/samples/scratch-postgres.js';
-import { freePort } from '../../dist/samples/scratch.js';
+import { freePort } from '../../dist/samples/scratch-directory.js';
 import { startWaitgraph, temporaryDirectory, waitgraph } from '../support/cli.js';
 import { needsPrograms, skipUnless, usePostgres } from '../support/servers.js';
 

@@ -7,7 +7,7 @@ import { judgeLooks } from '../../dist/samples/capture.js';
 import { POOL_SAMPLES, PooledStage } from '../../dist/samples/pools.js';
 import { createTable } from '../../dist/samples/postgres-locks.js';
 import { findPgBouncer } from '../../dist/samples/scratch-pgbouncer.js';
-import { freePort } from '../../dist/samples/scratch.js';
+import { freePort } from '../../dist/samples/scratch-directory.js';
 import { settledVerdict } from '../../dist/samples/stage.js';
 import { report } from '../../dist/tui/reports/formats.js';
 import { waitgraph } from '../support/cli.js';

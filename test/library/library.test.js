@@ -4,7 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { snapshot, watch } from '../../dist/index.js';
-import { freePort } from '../../dist/samples/scratch.js';
+import { freePort } from '../../dist/samples/scratch-directory.js';
 import { temporaryDirectory, waitgraph } from '../support/cli.js';
 import { usePostgres } from '../support/servers.js';
 

@@ -4,7 +4,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { freePort } from '../../dist/samples/scratch.js';
+import { freePort } from '../../dist/samples/scratch-directory.js';
 import { temporaryDirectory } from '../support/cli.js';
 import { needsPrograms, usePostgres } from '../support/servers.js';
 import { rulesFile, stageOutage, startWatch, startWebhook } from '../support/watching.js';

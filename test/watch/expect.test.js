@@ -3,7 +3,7 @@ import { snapshot } from '../../dist/index.js';
 import { parseExpectations } from '../../dist/collector/verdict/read-expectations.js';
 import { captureFile } from '../../dist/samples/capture.js';
 import { createTable } from '../../dist/samples/postgres-locks.js';
-import { freePort } from '../../dist/samples/scratch.js';
+import { freePort } from '../../dist/samples/scratch-directory.js';
 import { waitgraph } from '../support/cli.js';
 import { temporaryFile } from '../support/recordings.js';
 import { usePostgres } from '../support/servers.js';

@@ -4,7 +4,7 @@ import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { freePort } from '../../dist/samples/scratch.js';
+import { freePort } from '../../dist/samples/scratch-directory.js';
 import { temporaryDirectory, waitgraph } from '../support/cli.js';
 import { childrenOf, needsPrograms, useFreezer, usePostgres, watch } from '../support/servers.js';
 import { openTerminal } from '../support/terminal.js';

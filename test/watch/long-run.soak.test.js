@@ -6,7 +6,7 @@ import { SideRecording } from '../../dist/cli/live/recording.js';
 import { Alerting } from '../../dist/cli/live/alerting.js';
 import { openMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { findPostgres, ScratchPostgres } from '../../dist/samples/scratch-postgres.js';
-import { freePort } from '../../dist/samples/scratch.js';
+import { freePort } from '../../dist/samples/scratch-directory.js';
 import { Stage } from '../../dist/samples/stage.js';
 import { temporaryDirectory } from '../support/cli.js';
 import { skipUnless } from '../support/servers.js';

@@ -8,7 +8,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { Metrics } from '../../dist/collector/telemetry/metrics.js';
 import { PrometheusEndpoint } from '../../dist/collector/telemetry/prometheus.js';
 import { watch } from '../../dist/index.js';
-import { freePort } from '../../dist/samples/scratch.js';
+import { freePort } from '../../dist/samples/scratch-directory.js';
 import { temporaryDirectory, waitgraph } from '../support/cli.js';
 import { usePostgres, watch as withMonitorOn } from '../support/servers.js';
 import { rulesFile, scrape, stageOutage, startWatch, startWebhook, valueOf } from '../support/watching.js';

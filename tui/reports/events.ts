@@ -3,7 +3,7 @@ import { namedServerOf } from '../../collector/graph/node.js';
 import type { Act } from '../../collector/guard/guard.js';
 import type { EndedDeadlocks, ServerChange } from '../../collector/notices/notice.js';
 import type { ShowQuery } from '../../collector/text/redact.js';
-import { count, duration } from '../../collector/text/words.js';
+import { count, duration, inDatabases } from '../../collector/text/words.js';
 import type { Alert } from '../../collector/tracker/alerts.js';
 import { findingOf, incidentId } from '../../collector/tracker/incidents.js';
 import type { OutageChange } from '../../collector/tracker/outages.js';
@@ -86,7 +86,7 @@ const deadlocksEvent = (
   time: new Date(time).toISOString(),
   id: incidentId(`deadlocks ${server} ${database}`, time),
   text: chatLine(
-    `DEADLOCKS ENDED on ${server}: the server has ended ${count(deadlocks, 'deadlock')} in database ${database}. Run waitgraph report on its log to see why.`,
+    `DEADLOCKS ENDED on ${server}: the server has ended ${count(deadlocks, 'deadlock')}${inDatabases([database])}. Run waitgraph report on its log to see why.`,
   ),
   status: 'notice',
   server,

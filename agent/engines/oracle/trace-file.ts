@@ -1,29 +1,14 @@
-import { closeSync, fstatSync, openSync, readSync, statSync } from 'node:fs';
+import { fstatSync } from 'node:fs';
 import { InputError } from '../../errors.js';
-import { orNothing } from '../../host/proc/process.js';
-import type { Look } from '../../observation/types.js';
+import { linesOf, type TraceFile } from '../trace-file.js';
 import { Accounts, LANDMARK } from './accounts.js';
 import { lookOf } from './look.js';
 
-const CHUNK_BYTES = 64 * 1024;
 const BANNER =
   /^(?:(?:Trace|Dump) file \S|Oracle (?:AI )?Database \d|\*\*\* (?:SESSION ID:|\d{4}-\d\d-\d\d))/;
 
 const HOW_TO_TAKE_ONE =
   'To take one, connect with sqlplus / as sysdba, and run: oradebug setmypid, oradebug unlimit and oradebug hanganalyze 3 (in a cluster, oradebug -g all hanganalyze 3). It prints the name of its file';
-
-/** The file's lines, a chunk at a time. Of a line that is longer than a chunk, only the start is kept. */
-function* linesOf(fd: number): Generator<string[]> {
-  const [buffer, decoder] = [Buffer.allocUnsafe(CHUNK_BYTES), new TextDecoder()];
-  let rest = '';
-  for (let at = 0, length; (length = readSync(fd, buffer, 0, CHUNK_BYTES, at)) > 0; at += length) {
-    const lines = decoder.decode(buffer.subarray(0, length), { stream: true }).split(/[\r\n]/);
-    lines[0] = rest.length > CHUNK_BYTES ? rest : rest + lines[0];
-    rest = lines.pop()!;
-    yield lines;
-  }
-  yield [rest];
-}
 
 function whyEmpty({ instead, broken }: Accounts): string {
   if (broken > 0)
@@ -35,7 +20,8 @@ function whyEmpty({ instead, broken }: Accounts): string {
   return `it has no hang analysis and no deadlock graph. ${HOW_TO_TAKE_ONE}`;
 }
 
-function read(path: string, fd: number): { looks: Look[]; warnings: string[] } | undefined {
+/** Undefined unless the file's name or its start says that it is Oracle's. */
+export function readOracleTrace(path: string, fd: number): TraceFile | undefined {
   const [start = []] = linesOf(fd);
   const isMarked = (line: string): boolean => BANNER.test(line) || LANDMARK.test(line);
   if (!/\.trc$/i.test(path) && !start.some((line) => isMarked(line.trim()))) return undefined;
@@ -58,22 +44,8 @@ function read(path: string, fd: number): { looks: Look[]; warnings: string[] } |
       `${path} has too many analyses and deadlocks to keep, which leaves out the first ${dropped}`,
   ];
   return {
+    format: 'Oracle trace',
     looks: found.map((account) => lookOf(account, fileTime)).sort((a, b) => a.takenAt - b.takenAt),
     warnings: warnings.filter((warning) => warning !== false),
   };
-}
-
-/** Undefined unless the file's name or its start says that it is Oracle's. */
-export function readOracleTrace(path: string): (ReturnType<typeof read> & { format: string }) | undefined {
-  // Whoever tries it next says why it cannot be read.
-  const fd = orNothing(() => (statSync(path).isFile() ? openSync(path, 'r') : undefined));
-  if (fd === undefined) return undefined;
-  try {
-    const trace = read(path, fd);
-    return trace && { format: 'Oracle trace', ...trace };
-  } catch (error) {
-    throw error instanceof InputError ? new InputError(`${path}: ${error.message}`) : error;
-  } finally {
-    closeSync(fd);
-  }
 }

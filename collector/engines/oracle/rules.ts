@@ -10,7 +10,7 @@ const STACKS: StackRules = {
   plumbing:
     /^(_|(semtimedop|semop|read|poll|nanosleep)$|s?skgp|ksl[iw]|ksq|ksip|kjus|s?ntt|ns[bdp]|nio|ksarcv)/,
   inferSlices: () => null,
-  stackInTrace(node) {
+  knownStack(node) {
     const names = memberOf(node)?.stack?.split(' ').filter(Boolean).slice(0, MAX_FRAMES) ?? [];
     return names.length > 0
       ? { frames: names.map((name) => ({ name, file: 'oracle', offset: null, isOwn: true })) }

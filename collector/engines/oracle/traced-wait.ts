@@ -52,6 +52,7 @@ function unnamedBlocker(graph: WaitGraph, node: Node): Node {
 }
 
 function addTracedWaits(graph: WaitGraph): void {
+  if (graph.now.instances[0]?.engine?.family !== 'oracle') return;
   const members = graph.now.instances.flatMap((instance) =>
     (instance.trace?.members ?? []).map((member) => [member.key, nodeOf(graph, instance, member)] as const),
   );

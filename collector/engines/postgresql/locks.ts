@@ -71,7 +71,12 @@ export const LOCK_RULES: LockRules = {
   subjectOf(waiter) {
     const [lock, table] = [wantedLock(waiter), tableOfRow(waiter)];
     return table
-      ? { kind: 'rows', name: `rows of ${table.object}`, table: table.object }
+      ? {
+          kind: 'rows',
+          name: `rows of ${table.object}`,
+          table: table.object,
+          tableName: lockObjectOf(table).relation?.name,
+        }
       : lock && { kind: 'object', name: lock.object };
   },
   // A row's lock is in no list, so the lock on its table stands for it.

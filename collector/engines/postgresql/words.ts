@@ -141,6 +141,8 @@ export const WORDS: Words = {
     'connection-slots':
       'With none left, only roles that have reserved slots can connect. Close idle connections or shrink the largest pool; raising max_connections needs a restart.',
     'pool-exhausted': 'If this client is a PgBouncer, name its admin database too.',
+    'ended-deadlocks':
+      "Each failed one statement. The server's log has the statements; taking locks in one order prevents it.",
   },
   findPrepared: 'Find its gid in pg_prepared_xacts, and commit or roll it back as its owner or a superuser',
   shell: 'psql',

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
 import { explainPid } from '../../../dist/collector/verdict/why.js';
 import { EXTERNAL_DEADLOCK } from '../../../dist/samples/programs.js';
-import { freePort } from '../../../dist/samples/scratch.js';
+import { freePort } from '../../../dist/samples/scratch-directory.js';
 import { firstCommand, foundOn, kindsOf, makeFifo, survives } from '../../support/programs.js';
 import { apply, useGreenplum, watch } from '../../support/servers.js';
 

@@ -1,7 +1,7 @@
 /** Stalls in which nobody waits for a lock. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, test } from 'vitest';
-import { freePort } from '../../../dist/samples/scratch.js';
+import { freePort } from '../../../dist/samples/scratch-directory.js';
 import { keepBusy } from '../../../dist/samples/postgres-load.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
 import { answerOf, versionOf } from '../../support/advice.js';

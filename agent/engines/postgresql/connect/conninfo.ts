@@ -1,5 +1,6 @@
 import { InputError } from '../../../errors.js';
 import { groupsOf } from '../../../patterns.js';
+import { isMariadbUri } from '../../mariadb/target.js';
 
 export type Parameters = Record<string, string>;
 
@@ -58,7 +59,11 @@ export function parseConninfo(text: string): Parameters {
   const uri = groupsOf(1, /^postgres(?:ql)?:\/\/(.*)$/s, text.trim());
   if (uri) return parseUri(uri[0]);
   if (/:\/|:.*@/.test(text) && !/^\s*\w+\s*=/.test(text)) {
-    throw new InputError('a connection URI must start with postgresql://');
+    throw new InputError(
+      isMariadbUri(text)
+        ? 'this command or option does not apply to MariaDB, but only to PostgreSQL and the engines built on it'
+        : 'a connection URI must start with postgresql://, or for MariaDB with mysql:// or mariadb://',
+    );
   }
   if (text.includes('=')) return parseKeywords(text);
   return text ? { dbname: text } : {};

@@ -2,6 +2,7 @@ import pg from 'pg';
 import type { Endpoint } from '../../../connect/endpoint-schema.js';
 import { labelOf } from '../../../connect/endpoint.js';
 import { Link } from '../../../connect/link.js';
+import { RefusalPause, type Failure } from '../../../connect/refusal-pause.js';
 import type { ClientConnection } from '../connect/open.js';
 import { isPoolerFull, queuedInPooler } from '../connect/poolers.js';
 import { targetVia, type Target } from '../connect/target.js';
@@ -10,18 +11,10 @@ import type { ObservedInstance } from '../../../host/inspection.js';
 import { findLocalServer, serverProcesses } from '../../../host/proc/postmaster.js';
 import { stuckAmong, suspectsAmong } from '../../../host/proc/stuck-monitors.js';
 import { startupsAreQueued } from '../../../host/proc/titles.js';
-import type { BlindSpot, Instance } from '../../../observation/types.js';
+import { bareInstance, type BlindSpot, type Instance } from '../../../observation/types.js';
 import { dialectOf, type Session } from '../sql/session.js';
 
-interface ReadFailure {
-  error: unknown;
-  rejected: boolean;
-}
-
-export type Reading<Facts> = (Facts & { session: Session }) | ReadFailure;
-
-/** Asking again at every look would fill the server's log, and can lock an account. */
-const REJECTION_PAUSE_MILLIS = 15_000;
+export type Reading<Facts> = (Facts & { session: Session }) | Failure;
 
 class StartupsQueued extends Error {}
 class BackendsStuck extends Error {}
@@ -55,7 +48,7 @@ export class InstanceWatcher {
   readonly link: Link<Session>;
   /** The one that was last read, which may have ended since. */
   private lastSession: Session | undefined;
-  private rejection: { reading: ReadFailure; at: number } | undefined;
+  private readonly refusals = new RefusalPause(isRejection);
 
   constructor(
     public endpoint: Endpoint,
@@ -65,19 +58,13 @@ export class InstanceWatcher {
     this.link = new Link(open, connectTimeoutMillis);
   }
 
-  async read<Facts>(read: (session: Session) => Promise<Facts>): Promise<Reading<Facts>> {
-    if (this.rejection && performance.now() - this.rejection.at < REJECTION_PAUSE_MILLIS)
-      return this.rejection.reading;
-    try {
-      return await this.link.use(async (session) => {
+  read<Facts>(read: (session: Session) => Promise<Facts>): Promise<Reading<Facts>> {
+    return this.refusals.attempt(() =>
+      this.link.use(async (session) => {
         [this.endpoint, this.lastSession] = [session.endpoint, session];
         return { ...(await read(session)), session };
-      });
-    } catch (error) {
-      const reading = { error, rejected: isRejection(error) };
-      this.rejection = reading.rejected ? { reading, at: performance.now() } : undefined;
-      return reading;
-    }
+      }),
+    );
   }
 
   /** Connects to another database of this server, once it has answered. */
@@ -89,30 +76,16 @@ export class InstanceWatcher {
 
   /** The instance with nothing seen in it. */
   blank(): Instance {
-    return {
-      server: labelOf(this.endpoint),
-      host: this.endpoint.host,
-      cluster: null,
-      segment: null,
-      source: 'none',
-      failure: null,
-      identity: null,
-      clock: Date.now(),
-      engine: this.lastSession?.engine ?? null,
-      backends: [],
-      locks: [],
-      prepared: [],
-      blockers: {},
-      blindSpots: [],
-    };
+    const { endpoint, lastSession } = this;
+    return { ...bareInstance(labelOf(endpoint), endpoint.host), engine: lastSession?.engine ?? null };
   }
 
-  blindSpotOf({ error }: ReadFailure): BlindSpot {
+  blindSpotOf({ error }: Failure): BlindSpot {
     const pooled = queuedInPooler(error, this.endpoint);
     return pooled ?? { what: `cannot be read: ${messageOf(error)}`, fix: fixFor(error) };
   }
 
-  observeFailure(reading: ReadFailure): ObservedInstance {
+  observeFailure(reading: Failure): ObservedInstance {
     const failure = reading.rejected ? 'rejected' : 'unavailable';
     const phase = phaseOf(reading.error);
     const instance: Instance = { ...this.blank(), failure, blindSpots: [this.blindSpotOf(reading)] };

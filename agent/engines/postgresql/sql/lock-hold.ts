@@ -1,75 +1,39 @@
-import { once } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { labelOf } from '../../../connect/endpoint.js';
-import { driverOf } from '../family/drivers.js';
 import { codeOf, within } from '../../../errors.js';
-import { openSession } from '../family/open-session.js';
+import {
+  ANSWER_MILLIS,
+  BACKSTOP_MILLIS,
+  gaveUpOn,
+  type LockSession,
+  type WantedLock,
+} from '../../../holds/lock-session.js';
 import { HOLD_APPLICATION } from '../../../probes/server-facts.js';
+import type { Target } from '../connect/target.js';
+import { driverOf } from '../family/drivers.js';
+import { openSession } from '../family/open-session.js';
 import { dialectOf, onlyRow, type Session } from './session.js';
 import { micros } from './views.js';
-import type { Hold, HoldEvent, LockRequest } from '../../../holds/hold.js';
-import { removeRecord, writeRecord, type HoldRecord } from '../../../holds/records.js';
 
-const ANSWER_MILLIS = 4000;
-/** The server ends the session this long after the lease, should the supervisor be frozen or cut off. */
-const BACKSTOP_MILLIS = 2000;
-
-/** The supervisor's work for a lock that it takes itself. Whatever ends the supervisor also ends its connection. */
-export async function lockAndHold(
-  record: HoldRecord,
-  request: LockRequest,
-  emit: (event: HoldEvent) => void,
+export async function openForLock(
+  target: Target,
+  wanted: WantedLock,
   signal: AbortSignal,
-): Promise<void> {
-  const closing = new AbortController();
-  const aborted = once(signal, 'abort').then(() => undefined);
-  let session: Session | undefined;
-  try {
-    writeRecord(record);
-    session = await Promise.race([
-      within(ANSWER_MILLIS, open(request, closing.signal), 'no connection'),
-      aborted,
-    ]);
-    const backend = session && (await Promise.race([takeLock(session, request), aborted]));
-    if (!session || !backend) return;
-    const [since, began] = [Date.now(), performance.now()];
-    const hold: Hold = {
-      id: record.id,
-      pid: backend.pid,
-      server: labelOf(session.endpoint),
-      serverStartedAt: backend.started,
-      postmaster: null,
-      segment: null,
-      moment: 'lock',
-      state: `keeping ${request.lock}`,
-      since,
-      leaseEndsAt: since + request.leaseMillis,
-    };
-    writeRecord({ ...record, held: [{ hold, process: null, position: null }] });
-    emit({ event: 'holding', hold });
-    const { client } = session;
-    const reason = await Promise.race([
-      sleep(request.leaseMillis, 'the lease ended'),
-      aborted.then(() => String(signal.reason)),
-      new Promise<string>((resolve) => client.on('end', () => resolve('its connection was closed'))),
-    ]);
-    await within(ANSWER_MILLIS, client.query('rollback'), 'no answer').catch(() => undefined);
-    emit({ event: 'released', hold, heldMillis: performance.now() - began, reason });
-  } finally {
-    session?.client.end().catch(() => undefined);
-    closing.abort();
-    removeRecord(record.id);
-  }
-}
-
-async function open({ target }: LockRequest, signal: AbortSignal): Promise<Session> {
-  const session = await openSession(target, signal);
-  return driverOf(session.engine).sessionForLocking?.(target, session, signal) ?? session;
+): Promise<LockSession> {
+  const first = await openSession(target, signal);
+  const session = (await driverOf(first.engine).sessionForLocking?.(target, first, signal)) ?? first;
+  const { client } = session;
+  return {
+    server: labelOf(session.endpoint),
+    ended: new Promise<void>((resolve) => client.on('end', resolve)),
+    take: () => takeLock(session, wanted),
+    letGo: () => client.query('rollback'),
+    end: () => client.end(),
+  };
 }
 
 async function takeLock(
   session: Session,
-  { statement, lock, patienceMillis, leaseMillis }: LockRequest,
+  { statement, lock, patienceMillis, leaseMillis }: WantedLock,
 ): Promise<{ pid: number; started: string }> {
   const { client, settings } = session;
   const limits = {
@@ -96,8 +60,6 @@ async function takeLock(
     return await within(patienceMillis + 2 * ANSWER_MILLIS, take(), 'no answer');
   } catch (error) {
     if (codeOf(error) !== '55P03') throw error;
-    throw new Error(
-      `gave up waiting for ${lock}, as others would queue behind us; waitgraph top shows who has it`,
-    );
+    throw gaveUpOn(lock);
   }
 }

@@ -1,20 +1,12 @@
-import type { Instance } from '../../../../../agent/observation/types.js';
 import { wantedLock } from '../../../../graph/claims.js';
 import { isFrozen, statementWait, type Node } from '../../../../graph/node.js';
 import type { WaitGraph } from '../../../../graph/wait-graph.js';
+import { movingQueue } from '../../../locks.js';
 import { contendedLocks } from './contended.js';
 import { lockWait } from './queue.js';
 
-const STATE = { state: 'keeps changing hands', advice: 'Wait: no one session is holding it up' };
-
 /** Whoever waits for a lock that nobody has held through both looks is in a queue that moves. It is never a root. */
 export function addMovingQueues(graph: WaitGraph): void {
-  const queueFor = (instance: Instance, key: string, object: string, holders: Node[]): Node =>
-    graph.thing(instance, 'unknown', `moving/${key}`, {
-      label: `the lock on ${object}`,
-      explanation: STATE,
-      passingHolders: holders,
-    });
   const canWait = (node: Node): boolean =>
     !node.wait && !isFrozen(node) && graph.earlier(node.instance) !== undefined;
   for (const { instance, tag, type, waiters, arrivals, presentHolders } of graph.derive(contendedLocks)) {
@@ -24,14 +16,14 @@ export function addMovingQueues(graph: WaitGraph): void {
       const on =
         firstInLine.length > 0 && firstInLine[0] !== claim.node
           ? firstInLine
-          : [queueFor(instance, tag, claim.lock.object, presentHolders)];
+          : [movingQueue(graph, instance, tag, claim.lock.object, presentHolders)];
       claim.node.wait = lockWait(claim, { kind: 'lock', on, passing: true });
     }
   }
   // The two views are not read at one instant, so a waiter may be missing from the lock table.
   const unlisted = graph.withEvents.filter((node) => node.backend.waitEvent.type === 'Lock' && canWait(node));
   for (const node of graph.awaitedAmong(unlisted)) {
-    const on = [queueFor(node.instance, 'unseen', 'something', [])];
+    const on = [movingQueue(graph, node.instance, 'unseen', 'something', [])];
     node.wait = statementWait(node, {
       kind: 'lock',
       on,

@@ -1,0 +1,190 @@
+import type { Agent, Intervention, PlanSettings } from '../../agent.js';
+import { Link } from '../../connect/link.js';
+import { RefusalPause } from '../../connect/refusal-pause.js';
+import { codeOf, InputError, messageOf, RefusedError, TimeoutError } from '../../errors.js';
+import { addHolds } from '../../host/held-backends.js';
+import type { Hosts } from '../../host/hosts.js';
+import {
+  bareInstance,
+  type Backend,
+  type BlindSpot,
+  type Engine,
+  type Instance,
+  type PlanReading,
+} from '../../observation/types.js';
+import { Backends } from './backends.js';
+import { readInnodbLocks } from './innodb-locks.js';
+import { killStatements } from './kill.js';
+import { MetadataLocks } from './metadata-locks.js';
+import { isRefusal, openSession, select, serverOf, UNKNOWN_VERSION, type Session } from './session.js';
+import type { Target } from './target-schema.js';
+import { afterCacheRests, readViews, type Views } from './views.js';
+
+/** InnoDB cuts its copy of the lock tables at 16 MB, which one queue of about 1,400 fills. */
+const WAITERS_THAT_FIT = 1000;
+
+function blindSpotsOf({ innodb, status }: Views, areListed: boolean): BlindSpot[] {
+  const waiters = innodb?.transactions.filter(({ wantedLock }) => wantedLock).length ?? 0;
+  const spots: (BlindSpot | false)[] = [
+    !innodb && {
+      what: "InnoDB's transactions and row locks cannot be seen, since it refreshes them only when nobody has read them for 100 ms",
+      fix: 'stop the program that keeps reading INNODB_TRX, INNODB_LOCKS or sys.innodb_lock_waits, or slow it down',
+      lacks: 'activity',
+    },
+    waiters > WAITERS_THAT_FIT && {
+      what: `more than ${WAITERS_THAT_FIT} sessions wait in InnoDB, whose lock tables may then leave some out`,
+      fix: 'look again once the longest queue is gone',
+    },
+    (status.get('WSREP_CLUSTER_SIZE') ?? 0) > 0 && {
+      what: "Galera's flow control and certification are not read, so a wait for the cluster does not show",
+      fix: 'check wsrep_flow_control_paused and wsrep_local_state_comment on each node',
+    },
+    !areListed && {
+      what: 'the server does not say who holds a metadata lock, so that is inferred',
+      fix: "run INSTALL SONAME 'metadata_lock_info', which needs no restart",
+      lacks: 'holders',
+      minor: true,
+    },
+  ];
+  return spots.filter((spot) => spot !== false);
+}
+
+/** Refusals of who we are or what we asked for, as opposed to a server that is sick. */
+const isRejection = (error: unknown): boolean =>
+  error instanceof InputError ||
+  /DENIED|AUTH|PASSWORD|HOST_|ACCOUNT|SECURE|CERT|SSL|TLS|SIGNATURE/.test(codeOf(error));
+
+function fixFor(error: unknown, { user }: Target): string {
+  if (codeOf(error) === 'ER_SPECIFIC_ACCESS_DENIED_ERROR')
+    return `GRANT PROCESS ON *.* to the account of ${user}`;
+  if (/CON_COUNT|TOO_MANY_USER|USER_LIMIT/.test(codeOf(error)))
+    return 'free a connection, or connect with CONNECTION ADMIN, for which one is kept, or to the extra_port';
+  if (error instanceof TimeoutError || codeOf(error) === 'ER_STATEMENT_TIMEOUT')
+    return 'the server is frozen or overloaded. It may keep the thread of each try, so leave one watch running rather than run this again and again';
+  if (messageOf(error).includes('not MariaDB')) return 'name a MariaDB server';
+  return isRejection(error)
+    ? 'check the user, password and TLS settings, here and in ~/.my.cnf'
+    : 'check that the server is running, and its host and port, or its socket';
+}
+
+/** Sees a MariaDB server through one connection. Its sessions are threads, so nothing is read on its host. */
+export class MariadbAgent implements Agent {
+  readonly qualifier = '';
+  readonly isPooler = false;
+  private readonly link: Link<Session>;
+  private readonly refusals = new RefusalPause(isRejection);
+  /** Ids mean nothing after a restart. */
+  private known: { identity: string; engine: Engine; backends: Backends; locks: MetadataLocks } | undefined;
+
+  constructor(
+    readonly given: string,
+    private readonly target: Target,
+    readonly hosts: Hosts,
+  ) {
+    this.link = new Link((signal) => openSession(target, signal), target.connectTimeoutMillis);
+  }
+
+  async look(): Promise<Instance[]> {
+    const blank = bareInstance(serverOf(this.target), this.target.host);
+    const reading = await this.refusals.attempt(() => this.link.use((session) => this.read(session)));
+    if (!('error' in reading)) {
+      const instances = [{ ...blank, ...reading }];
+      addHolds(instances);
+      return instances;
+    }
+    const { error, rejected } = reading;
+    const blindSpots = [{ what: `cannot be read: ${messageOf(error)}`, fix: fixFor(error, this.target) }];
+    return [
+      {
+        ...blank,
+        engine: this.known?.engine ?? UNKNOWN_VERSION,
+        failure: rejected ? 'rejected' : 'unavailable',
+        blindSpots,
+      },
+    ];
+  }
+
+  private async read(session: Session): Promise<Partial<Instance>> {
+    const { identity, engine } = session;
+    if (this.known?.identity !== identity)
+      this.known = { identity, engine, backends: new Backends(), locks: new MetadataLocks() };
+    const { known } = this;
+    const views = await readViews(session);
+    const { server, threads, innodb, status } = views;
+    const backends = known.backends.next(views);
+    const rows = innodb && (await readInnodbLocks(session, innodb, new Set(threads.map(({ id }) => id))));
+    const metadata = await known.locks.read(session, threads, backends, known.backends.earlier, server.clock);
+    const [locked, unlocked] = [status.get('COM_LOCK_TABLES'), status.get('COM_UNLOCK_TABLES')];
+    const deadlocks = status.get('INNODB_DEADLOCKS');
+    return {
+      ...{ source: 'sql', identity, engine, backends, ...rows },
+      clock: server.clock,
+      locks: [...(rows?.locks ?? []), ...metadata],
+      blindSpots: blindSpotsOf(views, known.locks.areListed),
+      connectionSlots: server.slots,
+      deadlocks: deadlocks ? { '': deadlocks } : {},
+      mariadb: {
+        listsHolders: known.locks.areListed,
+        // Without InnoDB's transactions, no session can be ruled out either.
+        mayHaveLockedTables: !innodb || (locked !== 0 && locked !== unlocked),
+        rowLockers:
+          innodb?.transactions.flatMap(({ thread, lockCount }) => (lockCount > 0 ? thread : [])) ?? [],
+        semiSync: {
+          replicas: status.get('RPL_SEMI_SYNC_MASTER_CLIENTS') ?? 0,
+          timeoutMillis: server.semiSyncMillis,
+        },
+      },
+    };
+  }
+
+  namesBlockers(): boolean {
+    return false;
+  }
+
+  askBlockers(): Promise<Record<number, number[]>> {
+    return Promise.resolve({});
+  }
+
+  async signal(
+    server: string,
+    { hold, pid }: Backend,
+    action: Intervention,
+    precondition: string,
+  ): Promise<boolean> {
+    if (action === 'release') return hold !== undefined && this.hosts.release(server, hold.id, pid);
+    try {
+      return await this.link.use(async (session) => {
+        // The precondition may ask InnoDB.
+        await afterCacheRests(session);
+        const [[sent]] = await select<[{ command: string | null }]>(
+          session,
+          ...killStatements(action, precondition),
+          'SELECT @kill AS command',
+        );
+        return sent?.command !== null;
+      });
+    } catch (error) {
+      if (/^ER_NO_SUCH_(THREAD|QUERY)/.test(codeOf(error))) return false;
+      throw isRefusal(error) ? new RefusedError(messageOf(error)) : error;
+    }
+  }
+
+  mayHavePlan(): boolean {
+    return false;
+  }
+
+  readPlan(_instance: Instance, { pid }: Backend): Promise<PlanReading> {
+    return Promise.resolve({
+      unread: 'waitgraph reads no plans of MariaDB',
+      fix: `run SHOW EXPLAIN FOR ${pid}`,
+    });
+  }
+
+  planSettings(): Promise<PlanSettings> {
+    return Promise.reject(new InputError('waitgraph reads no plans of MariaDB'));
+  }
+
+  close(): void {
+    this.link.close();
+  }
+}

@@ -1,0 +1,117 @@
+/** InnoDB lists only the locks that are wanted, and those in their way. */
+import { distinct, groupBy } from '../../collections.js';
+import type { Instance, Lock, PreparedTransaction } from '../../observation/types.js';
+import { innodbObject, tableNamedIn, type LockObject } from './lock-object.js';
+import { select, type Session } from './session.js';
+import type { InnodbLockRow, TransactionRow, Views } from './views.js';
+
+/** INNODB_LOCK_WAITS has a row for each pair in a queue. With more than this, it is not read. */
+const MOST_PAIRS = 5000;
+const NO_ID = '0';
+
+type Innodb = NonNullable<Views['innodb']>;
+interface Pair {
+  wanted: string;
+  blocking: string;
+}
+
+/** A lock's id is its transaction's and then its place. */
+const placeOf = (lockId: string): string => lockId.slice(lockId.indexOf(':') + 1);
+
+function objectOf(
+  { id, type, mode, tableName, indexName }: InnodbLockRow,
+  operation: string | null,
+): LockObject {
+  // An insert waits for a record only to see whether its key is taken. The record of heap number 1 is the end of its page.
+  const ofInsert = mode.includes('GAP') || id.endsWith(':1') ? 'gap' : 'unique key';
+  const kind =
+    type === 'TABLE' ? 'InnoDB table' : mode.includes('GAP') || operation === 'inserting' ? ofInsert : 'row';
+  return innodbObject(kind, placeOf(id), tableNamedIn(tableName), indexName);
+}
+
+async function readPairs(session: Session, queues: Map<string, TransactionRow[]>): Promise<Pair[]> {
+  const pairs = [...queues.values()].reduce((sum, { length }) => sum + length ** 2 / 2, 0);
+  if (pairs > MOST_PAIRS) return [];
+  const sql =
+    'SELECT requested_lock_id AS wanted, blocking_lock_id AS blocking FROM information_schema.INNODB_LOCK_WAITS';
+  return (await select<[Pair]>(session, sql))[0];
+}
+
+/** Nothing says which name belongs to which transaction, so one is named only if it is the only one. */
+async function readPrepared(session: Session, { transactions }: Innodb): Promise<PreparedTransaction[]> {
+  const [only, other] = transactions.filter(
+    ({ thread, state, rowsModified }) => thread === 0 && state === 'RUNNING' && rowsModified > 0,
+  );
+  if (!only || other) return [];
+  const [[name, rival]] = await select<[{ data: string | Buffer }]>(session, "XA RECOVER FORMAT = 'SQL'");
+  if (!name || rival) return [];
+  const xid = String(name.data);
+  const gid = /^'([^']*)'$/.exec(xid)?.[1] ?? xid;
+  return [{ gid, xid, transaction: only.id, database: null, owner: null, preparedAt: only.startedAt }];
+}
+
+export async function readInnodbLocks(
+  session: Session,
+  innodb: Innodb,
+  sessions: Set<number>,
+): Promise<Pick<Instance, 'locks' | 'blockers' | 'prepared'>> {
+  const transactions = innodb.transactions.filter(({ thread }) => thread === 0 || sessions.has(thread));
+  const waiters = transactions.filter(({ thread, wantedLock }) => thread !== 0 && wantedLock);
+  const queues = groupBy(waiters, ({ wantedLock }) => placeOf(wantedLock!));
+  const pairs = groupBy(waiters.length > 0 ? await readPairs(session, queues) : [], ({ wanted }) => wanted);
+  const rows = new Map(innodb.locks.map((row) => [row.id, row]));
+  const rowsAt = groupBy(innodb.locks, ({ id }) => placeOf(id));
+  const byId = groupBy(transactions, ({ id }) => id);
+  const locks: Lock[] = [];
+  const blockers: Instance['blockers'] = {};
+
+  for (const [place, queue] of queues) {
+    const wanted = new Set(queue.map(({ wantedLock }) => wantedLock));
+    const lockOf = ({ thread, id }: TransactionRow, row: InnodbLockRow, waiter: TransactionRow): Lock => ({
+      ...objectOf(rows.get(waiter.wantedLock!) ?? row, waiter.operation),
+      ...{ mode: row.mode, granted: true, pid: thread || null, transaction: id, waitStartedAt: null },
+    });
+    const [waiting, holding] = [new Set(queue), new Set<TransactionRow>()];
+    /** All that have only read share one id, so a lock of theirs is known only by how many could have it. */
+    const ownersOf = (
+      row: InnodbLockRow,
+      times: number,
+    ): { owners: TransactionRow[]; isCertain: boolean } => {
+      const same = byId.get(row.transaction) ?? [];
+      if (row.transaction !== NO_ID) return { owners: same, isCertain: true };
+      const owners = same.filter((one) => one.lockCount > 0 && !waiting.has(one));
+      return {
+        owners,
+        isCertain: owners.length <= Math.max(1, times) && !(times === 0 && wanted.has(row.id)),
+      };
+    };
+
+    for (const waiter of queue) {
+      const own = rows.get(waiter.wantedLock!);
+      if (!own) continue;
+      locks.push({ ...lockOf(waiter, own, waiter), granted: false });
+      const named = pairs.get(own.id);
+      // Without the pairs, every waiter has the same answer.
+      if (!named && waiter !== queue[0]) continue;
+      const inTheWay = named
+        ? distinct(named.map(({ blocking }) => blocking)).flatMap((id) => rows.get(id) ?? [])
+        : rowsAt.get(place)!;
+      const pids = inTheWay.flatMap((row) => {
+        const ahead = queue.filter((other) => other !== waiter && other.wantedLock === row.id);
+        // Readers never wait for each other, and a waiter with their id may be behind this one.
+        const times = wanted.has(row.id)
+          ? 0
+          : (named ?? []).filter(({ blocking }) => blocking === row.id).length;
+        const { owners, isCertain } = ownersOf(row, times);
+        const holders = owners.filter((owner) => !waiting.has(owner));
+        for (const holder of holders.filter((one) => !holding.has(one))) {
+          holding.add(holder);
+          locks.push({ ...lockOf(holder, row, waiter), ...(!isCertain && { isInferred: true }) });
+        }
+        return [...holders, ...(row.transaction === NO_ID ? [] : ahead)].map(({ thread }) => thread);
+      });
+      if (named) blockers[waiter.thread] = pids;
+    }
+  }
+  return { locks, blockers, prepared: await readPrepared(session, innodb) };
+}

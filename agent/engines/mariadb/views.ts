@@ -1,0 +1,108 @@
+/** The statements of a look. `PROCESS` is enough for all but those on `performance_schema`. */
+import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { select, type Session } from './session.js';
+
+export const STATEMENT_CHARACTERS = 4096;
+/** InnoDB copies its lock tables anew only when nobody has read them for 100 ms. */
+const CACHE_REST_MILLIS = 110;
+const TRIES_FOR_A_FRESH_COPY = 4;
+
+export interface ThreadRow {
+  id: number;
+  user: string;
+  host: string;
+  db: string | null;
+  command: string;
+  /** Since its statement began, or ended. */
+  millis: number;
+  state: string | null;
+  info: string | null;
+  statementId: string;
+}
+
+export interface TransactionRow {
+  /** 0 for one that has no session. */
+  thread: number;
+  /** `0` until it writes or takes an exclusive lock. */
+  id: string;
+  state: string;
+  /** To the second. */
+  startedAt: number;
+  wantedLock: string | null;
+  operation: string | null;
+  lockCount: number;
+  rowsModified: number;
+  /** It is a single statement that only reads. */
+  isPlainRead: number;
+  isThisRead: number | null;
+}
+
+export interface InnodbLockRow {
+  id: string;
+  transaction: string;
+  mode: string;
+  type: string;
+  tableName: string;
+  indexName: string | null;
+}
+
+export interface Views {
+  server: { clock: number; self: number; slots: number; semiSyncMillis: number };
+  threads: ThreadRow[];
+  status: Map<string, number>;
+  /** Undefined if InnoDB gave only an old copy of its tables. */
+  innodb: { transactions: TransactionRow[]; locks: InnodbLockRow[] } | undefined;
+}
+
+const SERVER_AND_THREADS = [
+  `SELECT UNIX_TIMESTAMP(NOW(6)) * 1000 AS clock, CONNECTION_ID() AS self, @@max_connections AS slots,
+    @@global.rpl_semi_sync_master_timeout AS semiSyncMillis`,
+  `SELECT ID AS id, USER AS user, HOST AS host, DB AS db, COMMAND AS command, TIME_MS AS millis, STATE AS state,
+    LEFT(INFO, ${STATEMENT_CHARACTERS}) AS info, CAST(QUERY_ID AS CHAR) AS statementId FROM information_schema.PROCESSLIST`,
+];
+
+const STATUS = `SELECT VARIABLE_NAME AS name, VARIABLE_VALUE AS value FROM information_schema.GLOBAL_STATUS
+  WHERE VARIABLE_NAME IN ('COM_LOCK_TABLES', 'COM_UNLOCK_TABLES', 'INNODB_DEADLOCKS', 'RPL_SEMI_SYNC_MASTER_CLIENTS', 'WSREP_CLUSTER_SIZE')`;
+
+/**
+ * Our own transaction is in the copy, with the statement that it then ran. So the copy was made for this read if that has
+ * `mark`. Under READ COMMITTED the transaction has no snapshot, and holds back nothing.
+ */
+const innodbTables = (mark: string): string[] => [
+  'START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT',
+  `SELECT trx_mysql_thread_id = CONNECTION_ID() AND trx_query LIKE '%${mark}%' AS isThisRead, trx_mysql_thread_id AS thread,
+    CAST(trx_id AS CHAR) AS id, trx_state AS state, UNIX_TIMESTAMP(trx_started) * 1000 AS startedAt,
+    trx_requested_lock_id AS wantedLock, trx_operation_state AS operation, trx_lock_structs AS lockCount,
+    trx_rows_modified AS rowsModified, trx_autocommit_non_locking AS isPlainRead FROM information_schema.INNODB_TRX`,
+  `SELECT lock_id AS id, CAST(lock_trx_id AS CHAR) AS transaction, lock_mode AS mode, lock_type AS type,
+    lock_table AS tableName, lock_index AS indexName FROM information_schema.INNODB_LOCKS`,
+  'COMMIT',
+];
+
+const readAt = new WeakMap<Session, number>();
+
+/** Until then, our own last read would be given again. */
+export const afterCacheRests = (session: Session): Promise<void> =>
+  sleep(Math.max(0, (readAt.get(session) ?? -Infinity) + CACHE_REST_MILLIS - performance.now()));
+
+export async function readViews(session: Session): Promise<Views> {
+  for (let tries = 1; ; tries++) {
+    await afterCacheRests(session);
+    const [transactions, locks, [server], threads, status] = await select<
+      [TransactionRow, InnodbLockRow, Views['server'], ThreadRow, { name: string; value: string }]
+    >(session, ...innodbTables(randomBytes(6).toString('hex')), ...SERVER_AND_THREADS, STATUS);
+    const isFresh = transactions.some(({ isThisRead }) => isThisRead);
+    // Two monitors that have met must not meet again at every try.
+    readAt.set(session, performance.now() + (isFresh ? 0 : Math.random() * CACHE_REST_MILLIS));
+    if (!isFresh && tries < TRIES_FOR_A_FRESH_COPY) continue;
+    return {
+      server: server!,
+      threads: threads.filter(({ id }) => id !== server!.self),
+      status: new Map(status.map(({ name, value }) => [name, Number(value)])),
+      innodb: isFresh
+        ? { transactions: transactions.filter(({ thread }) => thread !== server!.self), locks }
+        : undefined,
+    };
+  }
+}

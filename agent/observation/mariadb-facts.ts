@@ -1,0 +1,13 @@
+import { z } from 'zod';
+import { list, time, whole } from './primitives.js';
+
+export const mariadbSchema = z.object({
+  /** The server lists who holds its metadata locks. */
+  listsHolders: z.boolean(),
+  /** By its counters, some LOCK TABLES has had no UNLOCK TABLES. Its session would look like any other. */
+  mayHaveLockedTables: z.boolean(),
+  /** The sessions whose transactions have locks in InnoDB. */
+  rowLockers: list(whole),
+  /** How many semi-synchronous replicas are connected, and how long a commit waits for one. */
+  semiSync: z.object({ replicas: whole, timeoutMillis: time }),
+});

@@ -1,0 +1,207 @@
+/** Gives each waiter for one lock its wait: for the holders in its way, and for the waiters that go before it. */
+import { distinct, groupBy, remember } from '../../../agent/collections.js';
+import { isRestrictive, yieldsToWaiting } from '../../../agent/engines/mariadb/lock-modes.js';
+import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
+import { isIdle, type Instance, type Lock } from '../../../agent/observation/types.js';
+import { locksOf, wantedLock } from '../../graph/claims.js';
+import { oneOf } from '../../graph/lasting.js';
+import { byArrival, lockOwners } from '../../graph/lock-owners.js';
+import { DIRECT_TARGETS, isProcess, statementWait, type Node, type Wait } from '../../graph/node.js';
+import { hasMovedOn } from '../../graph/queues.js';
+import { inSameState, inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
+import { listOf } from '../../text/words.js';
+import { movingQueue } from '../locks.js';
+import { laterObstacles } from './later-obstacles.js';
+import { conflicts } from './locks.js';
+import { possibleHolders } from './possible-holders.js';
+
+interface Claim {
+  lock: Lock;
+  node: Node;
+  /** Both looks have it. */
+  isSteady: boolean;
+}
+
+type Targets = Pick<Wait, 'on'> & Partial<Wait>;
+
+export class LockQueue {
+  private readonly waiters: Claim[];
+  private readonly holders: Claim[];
+  private readonly byMode: [string, Claim[]][];
+  private readonly byPid: Map<number | null, Claim>;
+  private readonly inferred = new Map<string, Targets>();
+
+  constructor(
+    private readonly graph: WaitGraph,
+    private readonly instance: Instance,
+    private readonly before: Instance,
+    locks: Lock[],
+  ) {
+    const ownerOf = lockOwners(graph, instance);
+    const claims = locks
+      .map((lock) => ({ lock, node: ownerOf(lock) }))
+      .map((claim) => ({ ...claim, isSteady: this.hasLasted(claim) }));
+    this.holders = claims.filter(({ lock }) => lock.granted);
+    this.waiters = claims.filter(({ lock }) => !lock.granted).sort(byArrival);
+    this.byMode = [...groupBy(this.waiters, ({ lock }) => lock.mode)];
+    this.byPid = new Map(this.waiters.map((claim) => [claim.lock.pid, claim]));
+  }
+
+  addWaits(): void {
+    const laterFor = laterObstacles(this.graph, this.waiters, this.holders);
+    const lastOfMode = new Map<string, Claim>();
+    for (const waiter of this.waiters) {
+      const { lock, node, isSteady } = waiter;
+      const rivals = [...lastOfMode.values()].filter(
+        (other) => conflicts(lock.mode, other.lock.mode) && !this.goesFirst(waiter, other),
+      );
+      lastOfMode.set(lock.mode, waiter);
+      const { waitStartedAt, mode, object } = lock;
+      node.wait ??= statementWait(node, {
+        kind: 'lock',
+        what:
+          isInnodbLock(lock) || !/^(table|schema)$/.test(lock.type)
+            ? object
+            : `the metadata lock ${mode} on ${object}`,
+        object,
+        signature: `${node.backend?.statementId} ${lock.tag}`,
+        ...(waitStartedAt !== null
+          ? { waitedMillis: Math.max(0, this.instance.clock - waitStartedAt), timing: 'exact' }
+          : !isSteady && { waitedMillis: 0, timing: 'at least' }),
+        ...(!isSteady && { passing: true }),
+        ...(this.targetsOf(
+          waiter,
+          rivals.filter((other) => other.isSteady || !isSteady),
+        ) ?? {
+          on: [
+            movingQueue(
+              this.graph,
+              this.instance,
+              lock.tag,
+              object,
+              this.holders.map((holder) => holder.node),
+            ),
+          ],
+          passing: true,
+        }),
+      });
+      const later = laterFor(waiter);
+      if (later.length > 0 && !node.wait.candidates) node.wait.enough = [...node.wait.on, ...later];
+    }
+  }
+
+  private hasLasted({ lock, node }: Omit<Claim, 'isSteady'>): boolean {
+    if (!isProcess(node)) return true;
+    const then = { instance: this.before, backend: node.earlier };
+    if (!lock.granted) return inSameStatement(node) && wantedLock(then)?.tag === lock.tag;
+    // A lock is listed only while someone waits for it, but nobody takes one while idle.
+    if (node.earlier && isIdle(node.backend) && inSameState(node)) return true;
+    return locksOf(then).some(
+      ({ tag, granted, transaction }) => granted && tag === lock.tag && transaction === lock.transaction,
+    );
+  }
+
+  private goesFirst(one: Claim, other: Claim): boolean {
+    return (
+      !isInnodbLock(one.lock) &&
+      yieldsToWaiting(other.lock.mode, one.lock.mode) &&
+      one.lock.mode !== other.lock.mode
+    );
+  }
+
+  /** Undefined if nobody has been in its way through both looks. `earlier` came before it, and are taken to go first. */
+  private targetsOf(waiter: Claim, earlier: Claim[]): Targets | undefined {
+    const { lock, node, isSteady } = waiter;
+    const answer = this.instance.blockers[lock.pid!];
+    const present = this.holders.filter(
+      (holder) =>
+        holder.node !== node &&
+        (answer ? answer.includes(holder.lock.pid ?? 0) : conflicts(lock.mode, holder.lock.mode)),
+    );
+    // With no waiter that stayed, it may have let go and come round again.
+    const holders = present.filter((holder) => holder.isSteady && (isSteady || !hasMovedOn(holder.node)));
+    const named = answer
+      ? answer.flatMap((pid) => this.byPid.get(pid) ?? [])
+      : this.byMode.flatMap(([, same]) => (this.goesFirst(same[0]!, waiter) ? same : []));
+    const first = named.filter((other) => other.isSteady || !isSteady);
+    const certain = holders.filter((holder) => !holder.lock.isInferred);
+    for (const holder of certain)
+      if (!holder.node.contended?.includes(holder.lock)) (holder.node.contended ??= []).push(holder.lock);
+
+    if (certain.length === 0 && holders.length > 0)
+      return isSteady
+        ? this.anyOf(
+            holders.map((holder) => holder.node),
+            'readers',
+          )
+        : undefined;
+    const isOnlyQueued = holders.length === 0;
+    if (isOnlyQueued && present.length > 0) return undefined;
+    if (isOnlyQueued && first.length === 0) {
+      if (!isInnodbLock(lock))
+        return named.length === 0 && isSteady ? this.inferredFor(waiter, earlier) : undefined;
+      if (earlier.length === 0) return undefined;
+    }
+    const ahead = distinct((first.length > 0 ? first : earlier).map((other) => other.node));
+    const direct = distinct(certain.map((holder) => holder.node));
+    const isGuess = [waiter, ...first].some((claim) => claim.lock.isInferred);
+    return {
+      on: [...direct, ...ahead],
+      evidence: isGuess ? 'inferred' : 'observed',
+      queue: {
+        holders: direct,
+        ahead,
+        certain: first.length > 0 || ahead.length === 0,
+        worthConfirming: false,
+      },
+    };
+  }
+
+  private inferredFor({ lock }: Claim, earlier: Claim[]): Targets {
+    const targets = remember(this.inferred, lock.mode, (): Targets => {
+      const holders = possibleHolders(this.graph, this.instance, lock, this.waitingSince(lock));
+      return holders.length > 0
+        ? this.anyOf(holders, lock.mode)
+        : { on: [unseenHolder(this.graph, this.instance, lock)], evidence: 'inferred' };
+    });
+    return targets.candidates
+      ? targets
+      : { ...targets, on: [...targets.on, ...earlier.map(({ node }) => node)] };
+  }
+
+  /** A request that keeps others out was waiting by the time that the first of them came. */
+  private waitingSince({ mode }: Lock): number {
+    const [first] = this.waiters.filter(({ lock }) => lock.mode === mode) as [Claim];
+    const isBehind = ({ lock }: Claim): boolean =>
+      isRestrictive(mode) &&
+      yieldsToWaiting(lock.mode, mode) &&
+      lock.waitStartedAt! > first.node.backend!.queryStartedAt!;
+    return Math.min(first.lock.waitStartedAt!, this.waiters.find(isBehind)?.lock.waitStartedAt ?? Infinity);
+  }
+
+  /** Many candidates are one group, so that N waiters and M candidates cost N + M edges. */
+  private anyOf(nodes: Node[], key: string): Targets {
+    if (nodes.length <= DIRECT_TARGETS) return oneOf(nodes);
+    const label = listOf(nodes.map((node) => node.label));
+    const group = this.graph.group(
+      this.instance,
+      `suspects/${this.waiters[0]!.lock.tag}/${key}`,
+      label,
+      'any',
+      () => nodes,
+    );
+    Object.assign(group.wait!, oneOf(nodes));
+    return { ...oneOf(nodes), on: [group] };
+  }
+}
+
+export const unseenHolder = (graph: WaitGraph, instance: Instance, { tag, object }: Lock): Node =>
+  graph.thing(instance, 'unknown', `holder/${tag}`, {
+    label: `the holder of ${object}`,
+    explanation: {
+      state: 'cannot be seen',
+      advice: instance.mariadb?.listsHolders
+        ? 'Look for a session that was in a transaction before the instrument was turned on'
+        : "To see who holds it, run INSTALL SONAME 'metadata_lock_info'",
+    },
+  });

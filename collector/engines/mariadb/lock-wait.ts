@@ -1,0 +1,79 @@
+/** A wait for any of MariaDB's locks: InnoDB's, and the metadata locks above it. */
+import { groupBy } from '../../../agent/collections.js';
+import { wantedLock } from '../../graph/claims.js';
+import { fullLabel, sessionsOf, waitClause } from '../../graph/describe.js';
+import { everyEdge } from '../../graph/findings.js';
+import { hasWait, isGroup, isProcess, targetsOf, type Node, type Waiting } from '../../graph/node.js';
+import { deadlocks, reachable } from '../../graph/reduce.js';
+import type { WaitGraph } from '../../graph/wait-graph.js';
+import { count, listOf } from '../../text/words.js';
+import { LOCK_QUEUE } from '../locks.js';
+import type { WaitRule } from '../wait-rule.js';
+import { LockQueue, unseenHolder } from './lock-queue.js';
+import { addLoggedWaits, aftermath } from './logged-deadlocks.js';
+import { preventDeadlock, preventWait } from './prevention.js';
+
+function addLockWaits(graph: WaitGraph): void {
+  for (const instance of graph.now.instances.filter(({ mariadb }) => mariadb)) {
+    const before = graph.earlier(instance);
+    if (!before) continue;
+    for (const locks of groupBy(instance.locks, ({ tag }) => tag).values())
+      if (locks.some(({ granted }) => !granted)) new LockQueue(graph, instance, before, locks).addWaits();
+    openInferredCycles(graph, graph.processesOf(instance).filter(hasWait));
+  }
+}
+
+/** An inferred wait never makes a deadlock. It is left to an unseen holder, and says who seems to have the lock. */
+function openInferredCycles(graph: WaitGraph, waiters: Waiting[]): void {
+  const isInferred = (node: Node): node is Waiting => isProcess(node) && node.wait?.evidence === 'inferred';
+  while (waiters.some(isInferred)) {
+    const members = deadlocks(reachable<Node>(waiters, targetsOf), everyEdge, isGroup).flatMap((found) =>
+      found.members.filter(isInferred),
+    );
+    if (members.length === 0) return;
+    // Who is queued behind whom is the safer guess.
+    const forHolders = members.filter(({ wait }) => wait.queue?.holders.length !== 0);
+    for (const node of forHolders.length > 0 ? forHolders : members) {
+      const { on, candidates, queue } = node.wait;
+      node.wait = {
+        ...node.wait,
+        ...{ candidates: undefined, queue: undefined, enough: undefined },
+        needs: 'all',
+        on: [unseenHolder(graph, node.instance, wantedLock(node)!)],
+        detail: `which ${candidates ? 'one of ' : ''}${listOf(on.map(({ label }) => label))} seems to ${queue?.holders.length === 0 ? 'be ahead for' : 'hold'}`,
+      };
+    }
+  }
+}
+
+const CAUSES: Record<string, string> = {
+  gap: 'An insert waits for whoever has locked the range that its row falls into, as a locking read, UPDATE or DELETE does under REPEATABLE READ.',
+  'unique key':
+    'An insert waits to see whether another transaction keeps the same unique key, or the row that a foreign key needs.',
+};
+
+export const MARIADB_LOCK: WaitRule = {
+  find: { own: addLockWaits, traced: addLoggedWaits },
+  aftermath,
+  endsOn: 'commit',
+  seenBy: ['local detector'],
+  queue: LOCK_QUEUE,
+  cure: (root, isSuspect) => (isSuspect || root.kind === 'unknown' ? 'none' : 'holder'),
+  causes: (waiters) =>
+    [...groupBy(waiters, (node) => wantedLock(node)?.type ?? '').keys()].flatMap(
+      (type) => CAUSES[type] ?? [],
+    ),
+  preventDeadlock,
+  preventWait,
+  describeBlocking({ roots, blocked }, waiter) {
+    if (roots[0]?.kind !== 'unknown') return null;
+    const { length } = sessionsOf(blocked);
+    return waiter.wait.detail
+      ? `${count(length, 'session')} may be in a deadlock that MariaDB will not detect: ${fullLabel(waiter)} ${waitClause(waiter)} (inferred)`
+      : `${fullLabel(waiter)} ${waitClause(waiter)}, whose holder cannot be seen${length > 1 ? `; ${length} sessions wait in all` : ''}`;
+  },
+  hint: ({ wait, instance }) =>
+    wait.candidates && !instance.mariadb?.listsHolders
+      ? "To see who holds it, run INSTALL SONAME 'metadata_lock_info'. It needs no restart, and shows the locks that are held already."
+      : null,
+};

@@ -1,0 +1,128 @@
+/** What must not be claimed, and what must not be signalled. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, onTestFinished, test } from 'vitest';
+import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
+import { blocked } from '../../support/answers.js';
+import { guardOn } from '../../support/guard.js';
+import { play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
+import { shapes } from '../../support/servers.js';
+
+const world = useMariadb();
+const UPDATE = 'UPDATE orders SET total = 1 WHERE id = 1';
+const BEHIND_READER = [
+  'a BEGIN',
+  'a SELECT * FROM orders',
+  'b ALTER TABLE orders ADD note int',
+  'c SELECT * FROM orders',
+];
+const OTHER_READER = ['d BEGIN', 'd SELECT * FROM customers'];
+
+/** InnoDB dates a transaction to the second. */
+const nextSecond = () => sleep(1020 - (Date.now() % 1000));
+
+test('a transaction that began after the ALTER is ruled out, and the rest is said to be inferred', async () => {
+  const actors = await play(world.stage, BEHIND_READER);
+  await nextSecond();
+  await play(world.stage, OTHER_READER);
+  const verdict = await quickSnapshot(world.stage.uri);
+  expect(shapes(verdict, actors)).toEqual(blocked(['a'], ['b', 'c']));
+  expect(verdict.headline).toMatch(/\(inferred\)\.$/);
+});
+
+test('of two that began before it, no command ends either', async () => {
+  const actors = await play(world.stage, [...OTHER_READER, ...BEHIND_READER]);
+  const verdict = await quickSnapshot(world.stage.uri);
+  expect(shapes(verdict, actors)).toEqual(blocked(['a', 'd'], ['b', 'c']));
+  expect(verdict.findings[0].suspects).toHaveLength(2);
+  expect(verdict.findings[0].remedies.flatMap(({ actions }) => actions)).toMatchObject([
+    { kind: 'cancel', pid: actors.b.pid },
+  ]);
+});
+
+test('a transaction that began while the ALTER copied its table is not ruled out', async () => {
+  const { stage } = world;
+  // The ALTER stands still in its copy for as long as a row is locked.
+  const xid = "'copy'";
+  const writer = await stage.session(`XA START ${xid}`, UPDATE, `XA END ${xid}`, `XA PREPARE ${xid}`);
+  await writer.client.end();
+  const actors = await play(stage, [
+    ...OTHER_READER,
+    'b ALTER TABLE orders MODIFY total bigint, LOCK = SHARED',
+  ]);
+  await nextSecond();
+  Object.assign(actors, await play(stage, ['a BEGIN', 'a SELECT * FROM orders']));
+  await stage.admin.query(`XA ROLLBACK ${xid}`);
+  await expect
+    .poll(() => stage.rows("SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE '%metadata lock'"))
+    .toHaveLength(1);
+  expect(shapes(await quickSnapshot(stage.uri), actors)).toEqual(blocked(['a', 'd'], ['b']));
+});
+
+test('the prevention works: the ALTER gives up, and the idle transaction is ended', async () => {
+  const { stage } = world;
+  await play(stage, BEHIND_READER);
+  const [timeout, limit] = (await quickSnapshot(stage.uri)).findings[0].prevention.flatMap(({ sql }) => sql);
+  await stage.admin.query(limit.replace('60', '3'));
+  const reader = await stage.session('BEGIN', 'SELECT * FROM customers');
+  await stage.admin.query('SET GLOBAL idle_transaction_timeout = 0');
+  const change = 'ALTER TABLE customers ADD note int';
+  const migration = await stage.session(timeout);
+  await expect(migration.run(change)).rejects.toMatchObject({ code: 'ER_LOCK_WAIT_TIMEOUT' });
+  await migration.run(change);
+  await expect(reader.run('COMMIT')).rejects.toThrow();
+});
+
+test('a command does nothing once its target has moved on', async () => {
+  const { a, b } = await play(world.stage, BEHIND_READER);
+  const { remedies } = (await quickSnapshot(world.stage.uri)).findings[0];
+  await a.run('COMMIT');
+  await b.outcome;
+  await a.run('BEGIN', 'SELECT * FROM orders');
+  await b.block('ALTER TABLE orders ADD other int');
+  expect(remedies.map(({ action }) => action.kind)).toEqual(['cancel', 'terminate']);
+  for (const { commands } of remedies) await world.stage.admin.query(commands[0].text);
+  await a.run('COMMIT');
+  expect(await b.outcome).toBeNull();
+});
+
+test("an old copy of InnoDB's tables is not believed", async () => {
+  const { stage } = world;
+  const { a, b } = await play(stage, ['a BEGIN', `a ${UPDATE}`, `b ${UPDATE}`]);
+  await sleep(110);
+  const read = 'SELECT COUNT(*) INTO @n FROM information_schema.INNODB_LOCK_WAITS';
+  const reader = await stage.session(read);
+  reader.start(`BEGIN NOT ATOMIC LOOP ${read}; DO SLEEP(0.002); END LOOP; END`);
+  await a.run('COMMIT');
+  await b.outcome;
+  const verdict = await quickSnapshot(stage.uri);
+  expect(verdict).toMatchObject({ status: 'unsure', findings: [] });
+  expect(verdict.blindSpots[0].what).toContain('nobody has read them for 100 ms');
+});
+
+test('the guard ends the holder of a row, and nobody who is only inferred', async () => {
+  const actors = await play(world.stage, BEHIND_READER);
+  await withMonitor([world.stage.uri], {}, async (monitor) => {
+    const guard = guardOn(monitor, [{ user: 'root', blocking: 1, for: '0s', action: 'terminate' }]);
+    expect(await guard.look(4)).toEqual([]);
+    await actors.a.run('COMMIT');
+    await actors.b.outcome;
+    const { a, b } = await play(world.stage, ['a BEGIN', `a ${UPDATE}`, `b ${UPDATE}`]);
+    expect(await guard.look(4)).toEqual([['done', a.pid]]);
+    expect(await b.outcome).toBeNull();
+  });
+});
+
+test('a hot row is contended, and nobody is its root', async () => {
+  let isOver = false;
+  onTestFinished(() => void (isOver = true));
+  const take = async () => {
+    const actor = await world.stage.session();
+    while (!isOver) await actor.run('BEGIN', UPDATE, 'DO SLEEP(0.1)', 'COMMIT');
+  };
+  for (let count = 0; count < 25; count++) take().catch(() => undefined);
+  await sleep(2500);
+  const { findings } = await withMonitor([world.stage.uri], {}, (monitor) => monitor.snapshot());
+  expect(findings).toMatchObject([
+    { kind: 'contended', roots: [], queue: { object: expect.stringMatching(/^rows of table \w+\.orders$/) } },
+  ]);
+});

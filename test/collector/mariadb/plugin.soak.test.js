@@ -1,0 +1,3 @@
+import { testEveryWait } from '../../support/mariadb-waits.js';
+
+testEveryWait('the plugin');
