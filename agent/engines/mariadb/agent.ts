@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Agent, Intervention, PlanSettings } from '../../agent.js';
 import { Link } from '../../connect/link.js';
 import { RefusalPause } from '../../connect/refusal-pause.js';
@@ -18,23 +19,25 @@ import { killStatements } from './kill.js';
 import { MetadataLocks } from './metadata-locks.js';
 import { isRefusal, openSession, select, serverOf, UNKNOWN_VERSION, type Session } from './session.js';
 import type { Target } from './target-schema.js';
-import { afterCacheRests, readViews, type Views } from './views.js';
+import { afterCacheRests, MOST_ROW_WAITERS, readViews, type Views } from './views.js';
 
-/** InnoDB cuts its copy of the lock tables at 16 MB, which one queue of about 1,400 fills. */
-const WAITERS_THAT_FIT = 1000;
+/** Beside more waiters than this, InnoDB's tables are costly, so looks are spaced to take only this share of the time. */
+const PACING = { waiters: 100, share: 0.1, mostMillis: 15_000 };
 
-function blindSpotsOf({ innodb, status }: Views, areListed: boolean): BlindSpot[] {
-  const waiters = innodb?.transactions.filter(({ wantedLock }) => wantedLock).length ?? 0;
+const FROZEN_COPY: BlindSpot = {
+  what: "InnoDB's transactions and row locks cannot be seen, since it refreshes them only when nobody has read them for 100 ms",
+  fix: 'stop the program that keeps reading INNODB_TRX, INNODB_LOCKS or sys.innodb_lock_waits, or slow it down',
+  lacks: 'activity',
+};
+const TOO_MANY_WAITERS: BlindSpot = {
+  what: `more than ${MOST_ROW_WAITERS} sessions wait for rows. To read InnoDB's lock tables now could stop all its locking for seconds, so their holder is not known`,
+  fix: 'in SHOW ENGINE INNODB STATUS, look for the oldest transaction that has row locks and is not in LOCK WAIT',
+  lacks: 'activity',
+};
+
+function blindSpotsOf({ innodb, status, rowWaiters }: Views, areListed: boolean): BlindSpot[] {
   const spots: (BlindSpot | false)[] = [
-    !innodb && {
-      what: "InnoDB's transactions and row locks cannot be seen, since it refreshes them only when nobody has read them for 100 ms",
-      fix: 'stop the program that keeps reading INNODB_TRX, INNODB_LOCKS or sys.innodb_lock_waits, or slow it down',
-      lacks: 'activity',
-    },
-    waiters > WAITERS_THAT_FIT && {
-      what: `more than ${WAITERS_THAT_FIT} sessions wait in InnoDB, whose lock tables may then leave some out`,
-      fix: 'look again once the longest queue is gone',
-    },
+    !innodb && (rowWaiters > MOST_ROW_WAITERS ? TOO_MANY_WAITERS : FROZEN_COPY),
     (status.get('WSREP_CLUSTER_SIZE') ?? 0) > 0 && {
       what: "Galera's flow control and certification are not read, so a wait for the cluster does not show",
       fix: 'check wsrep_flow_control_paused and wsrep_local_state_comment on each node',
@@ -73,6 +76,8 @@ export class MariadbAgent implements Agent {
   readonly isPooler = false;
   private readonly link: Link<Session>;
   private readonly refusals = new RefusalPause(isRejection);
+  private readonly closing = new AbortController();
+  private restsUntil = 0;
   /** Ids mean nothing after a restart. */
   private known: { identity: string; engine: Engine; backends: Backends; locks: MetadataLocks } | undefined;
 
@@ -85,6 +90,9 @@ export class MariadbAgent implements Agent {
   }
 
   async look(): Promise<Instance[]> {
+    await sleep(Math.max(0, this.restsUntil - performance.now()), undefined, {
+      signal: this.closing.signal,
+    }).catch(() => undefined);
     const blank = bareInstance(serverOf(this.target), this.target.host);
     const reading = await this.refusals.attempt(() => this.link.use((session) => this.read(session)));
     if (!('error' in reading)) {
@@ -110,7 +118,10 @@ export class MariadbAgent implements Agent {
       this.known = { identity, engine, backends: new Backends(), locks: new MetadataLocks() };
     const { known } = this;
     const views = await readViews(session);
-    const { server, threads, innodb, status } = views;
+    const { server, threads, innodb, status, rowWaiters } = views;
+    if (innodb && rowWaiters > PACING.waiters)
+      this.restsUntil =
+        performance.now() + Math.min(PACING.mostMillis, innodb.millis * (1 / PACING.share - 1));
     const backends = known.backends.next(views);
     const rows = innodb && (await readInnodbLocks(session, innodb, new Set(threads.map(({ id }) => id))));
     const metadata = await known.locks.read(session, threads, backends, known.backends.earlier, server.clock);
@@ -185,6 +196,7 @@ export class MariadbAgent implements Agent {
   }
 
   close(): void {
+    this.closing.abort();
     this.link.close();
   }
 }

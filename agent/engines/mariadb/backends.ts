@@ -6,6 +6,7 @@ import { STATEMENT_CHARACTERS, type ThreadRow, type TransactionRow, type Views }
 
 export const SEMI_SYNC: WaitEvent = { type: 'IPC', name: 'semi-sync ACK' };
 export const COMMITTING: WaitEvent = { type: 'IO', name: 'commit' };
+export const ROLLING_BACK: WaitEvent = { type: 'IO', name: 'rollback' };
 export const APPLIER = 'replica applier';
 
 const SECOND = 1000;
@@ -24,6 +25,7 @@ const typeOf = ({ command, user }: ThreadRow): string =>
 
 function eventOf({ state }: ThreadRow, transaction: TransactionRow | undefined): WaitEvent | null {
   if (transaction?.wantedLock) return { type: 'Lock', name: 'InnoDB' };
+  if (transaction?.state === 'ROLLING BACK') return ROLLING_BACK;
   const [, lock] = /^Waiting for (.+?)(?: metadata lock| lock|(?<=table flush))$/.exec(state ?? '') ?? [];
   if (lock && lock !== 'query cache') return { type: 'Lock', name: lock.replace('table flush', 'flush') };
   if (state === 'User lock') return { type: 'Lock', name: 'user lock' };
@@ -56,7 +58,10 @@ export class Backends {
     const { id, user, host, db, command, millis, info, statementId } = thread;
     const [type, event, before] = [typeOf(thread), eventOf(thread, transaction), this.earlier.get(id)];
     const isClient = type === 'client backend';
-    const isActive = isClient ? command !== 'Sleep' : Boolean(info ?? transaction) || event?.type === 'Lock';
+    // An idle session that got a KILL QUERY shows as killed until its next statement.
+    const isAsleep =
+      command === 'Sleep' || (command === 'Killed' && info === null && !thread.state && !event);
+    const isActive = isClient ? !isAsleep : Boolean(info ?? transaction) || event?.type === 'Lock';
     const same = before?.statementId === statementId ? before : undefined;
     const stateChangedAt =
       same && (same.state === 'active') === isActive ? same.stateChangedAt! : clock - millis;

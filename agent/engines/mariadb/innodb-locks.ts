@@ -55,7 +55,10 @@ export async function readInnodbLocks(
   innodb: Innodb,
   sessions: Set<number>,
 ): Promise<Pick<Instance, 'locks' | 'blockers' | 'prepared'>> {
-  const transactions = innodb.transactions.filter(({ thread }) => thread === 0 || sessions.has(thread));
+  // With no session, one that is not being rolled back is prepared.
+  const transactions = innodb.transactions.filter(({ thread, state }) =>
+    thread === 0 ? state === 'RUNNING' : sessions.has(thread),
+  );
   const waiters = transactions.filter(({ thread, wantedLock }) => thread !== 0 && wantedLock);
   const queues = groupBy(waiters, ({ wantedLock }) => placeOf(wantedLock!));
   const pairs = groupBy(waiters.length > 0 ? await readPairs(session, queues) : [], ({ wanted }) => wanted);

@@ -24,13 +24,14 @@ interface ListedRow {
   name: string | null;
   mode: string;
   isGranted: number;
+  tid?: number;
 }
 
 type Claim = LockObject & Pick<Lock, 'mode'>;
 
 const PLUGIN = `SELECT THREAD_ID AS pid, LOCK_TYPE AS kind, TABLE_SCHEMA AS schemaName, TABLE_NAME AS name,
   SUBSTR(LOCK_MODE, 5) AS mode, 1 AS isGranted FROM information_schema.METADATA_LOCK_INFO`;
-const INSTRUMENT = `SELECT PROCESSLIST_ID AS pid, OBJECT_TYPE AS kind, OBJECT_SCHEMA AS schemaName, OBJECT_NAME AS name,
+const INSTRUMENT = `SELECT PROCESSLIST_ID AS pid, THREAD_OS_ID AS tid, OBJECT_TYPE AS kind, OBJECT_SCHEMA AS schemaName, OBJECT_NAME AS name,
     LOCK_TYPE AS mode, LOCK_STATUS = 'GRANTED' AS isGranted
   FROM performance_schema.metadata_locks JOIN performance_schema.threads ON THREAD_ID = OWNER_THREAD_ID
   WHERE LOCK_STATUS IN ('GRANTED', 'PENDING')`;
@@ -113,7 +114,7 @@ export class MetadataLocks {
     if (waiters.length === 0) return [];
 
     const { hasPlugin, hasInstrument } = this.sources;
-    const instrumented = hasInstrument ? await rowsOrNone<ListedRow>(session, INSTRUMENT) : [];
+    const instrumented = hasInstrument ? await readInstrument(session, threads) : [];
     // The instrument keeps the mode that a lock was first taken in, so the plugin knows better.
     const rows = hasPlugin ? await rowsOrNone<ListedRow>(session, PLUGIN) : instrumented;
     const lockOf = (pid: number, claim: Claim): Lock => ({
@@ -185,6 +186,13 @@ export class MetadataLocks {
     };
     this.starts = new Map(waiters.map((waiter) => [waiter.backend.statementId!, startOf(waiter)]));
   }
+}
+
+/** In 11.8, `performance_schema` has no connection id for the threads of a replica. */
+async function readInstrument(session: Session, threads: ThreadRow[]): Promise<ListedRow[]> {
+  const ids = new Map<number | undefined, number>(threads.map(({ tid, id }) => [tid, id]));
+  const rows = await rowsOrNone<ListedRow>(session, INSTRUMENT);
+  return rows.map((row) => ({ ...row, pid: row.pid || (ids.get(row.tid) ?? 0) }));
 }
 
 /** The sessions whose ALTER has made a copy of its table. The copy's name ends with the session's id. */

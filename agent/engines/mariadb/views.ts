@@ -6,6 +6,11 @@ import { select, type Session } from './session.js';
 export const STATEMENT_CHARACTERS = 4096;
 /** InnoDB copies its lock tables anew only when nobody has read them for 100 ms. */
 const CACHE_REST_MILLIS = 110;
+/**
+ * InnoDB stops all locking while it copies its tables, for a time that grows with the square of a queue's length.
+ * One queue of this many takes most of a second, and one of 1,800 takes several and does not fit the copy.
+ */
+export const MOST_ROW_WAITERS = 1000;
 const TRIES_FOR_A_FRESH_COPY = 4;
 
 export interface ThreadRow {
@@ -19,6 +24,8 @@ export interface ThreadRow {
   state: string | null;
   info: string | null;
   statementId: string;
+  /** The kernel's id of its thread. */
+  tid: number;
 }
 
 export interface TransactionRow {
@@ -49,27 +56,31 @@ export interface InnodbLockRow {
 
 export interface Views {
   server: { clock: number; self: number; slots: number; semiSyncMillis: number };
+  rowWaiters: number;
   threads: ThreadRow[];
   status: Map<string, number>;
-  /** Undefined if InnoDB gave only an old copy of its tables. */
-  innodb: { transactions: TransactionRow[]; locks: InnodbLockRow[] } | undefined;
+  /** With the time that the server took over them. Undefined if they were not read, or were an old copy. */
+  innodb: { transactions: TransactionRow[]; locks: InnodbLockRow[]; millis: number } | undefined;
 }
 
 const SERVER_AND_THREADS = [
   `SELECT UNIX_TIMESTAMP(NOW(6)) * 1000 AS clock, CONNECTION_ID() AS self, @@max_connections AS slots,
     @@global.rpl_semi_sync_master_timeout AS semiSyncMillis`,
   `SELECT ID AS id, USER AS user, HOST AS host, DB AS db, COMMAND AS command, TIME_MS AS millis, STATE AS state,
-    LEFT(INFO, ${STATEMENT_CHARACTERS}) AS info, CAST(QUERY_ID AS CHAR) AS statementId FROM information_schema.PROCESSLIST`,
+    LEFT(INFO, ${STATEMENT_CHARACTERS}) AS info, CAST(QUERY_ID AS CHAR) AS statementId, TID AS tid
+    FROM information_schema.PROCESSLIST`,
 ];
 
 const STATUS = `SELECT VARIABLE_NAME AS name, VARIABLE_VALUE AS value FROM information_schema.GLOBAL_STATUS
-  WHERE VARIABLE_NAME IN ('COM_LOCK_TABLES', 'COM_UNLOCK_TABLES', 'INNODB_DEADLOCKS', 'RPL_SEMI_SYNC_MASTER_CLIENTS', 'WSREP_CLUSTER_SIZE')`;
+  WHERE VARIABLE_NAME IN ('COM_LOCK_TABLES', 'COM_UNLOCK_TABLES', 'INNODB_DEADLOCKS', 'INNODB_ROW_LOCK_CURRENT_WAITS',
+    'RPL_SEMI_SYNC_MASTER_CLIENTS', 'WSREP_CLUSTER_SIZE')`;
 
 /**
  * Our own transaction is in the copy, with the statement that it then ran. So the copy was made for this read if that has
  * `mark`. Under READ COMMITTED the transaction has no snapshot, and holds back nothing.
  */
 const innodbTables = (mark: string): string[] => [
+  'SET @began = UNIX_TIMESTAMP(NOW(6)) * 1000',
   'START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT',
   `SELECT trx_mysql_thread_id = CONNECTION_ID() AND trx_query LIKE '%${mark}%' AS isThisRead, trx_mysql_thread_id AS thread,
     CAST(trx_id AS CHAR) AS id, trx_state AS state, UNIX_TIMESTAMP(trx_started) * 1000 AS startedAt,
@@ -78,6 +89,7 @@ const innodbTables = (mark: string): string[] => [
   `SELECT lock_id AS id, CAST(lock_trx_id AS CHAR) AS transaction, lock_mode AS mode, lock_type AS type,
     lock_table AS tableName, lock_index AS indexName FROM information_schema.INNODB_LOCKS`,
   'COMMIT',
+  'SELECT UNIX_TIMESTAMP(NOW(6)) * 1000 - @began AS millis',
 ];
 
 const readAt = new WeakMap<Session, number>();
@@ -86,23 +98,34 @@ const readAt = new WeakMap<Session, number>();
 export const afterCacheRests = (session: Session): Promise<void> =>
   sleep(Math.max(0, (readAt.get(session) ?? -Infinity) + CACHE_REST_MILLIS - performance.now()));
 
-export async function readViews(session: Session): Promise<Views> {
-  for (let tries = 1; ; tries++) {
+/** Undefined if InnoDB gave only old copies. */
+async function readInnodb(session: Session): Promise<Views['innodb']> {
+  for (let tries = 0; tries < TRIES_FOR_A_FRESH_COPY; tries++) {
     await afterCacheRests(session);
-    const [transactions, locks, [server], threads, status] = await select<
-      [TransactionRow, InnodbLockRow, Views['server'], ThreadRow, { name: string; value: string }]
-    >(session, ...innodbTables(randomBytes(6).toString('hex')), ...SERVER_AND_THREADS, STATUS);
-    const isFresh = transactions.some(({ isThisRead }) => isThisRead);
+    const [transactions, locks, [took]] = await select<[TransactionRow, InnodbLockRow, { millis: number }]>(
+      session,
+      ...innodbTables(randomBytes(6).toString('hex')),
+    );
+    const own = transactions.find(({ isThisRead }) => isThisRead);
     // Two monitors that have met must not meet again at every try.
-    readAt.set(session, performance.now() + (isFresh ? 0 : Math.random() * CACHE_REST_MILLIS));
-    if (!isFresh && tries < TRIES_FOR_A_FRESH_COPY) continue;
-    return {
-      server: server!,
-      threads: threads.filter(({ id }) => id !== server!.self),
-      status: new Map(status.map(({ name, value }) => [name, Number(value)])),
-      innodb: isFresh
-        ? { transactions: transactions.filter(({ thread }) => thread !== server!.self), locks }
-        : undefined,
-    };
+    readAt.set(session, performance.now() + (own ? 0 : Math.random() * CACHE_REST_MILLIS));
+    if (own)
+      return { transactions: transactions.filter((other) => other !== own), locks, millis: took!.millis };
   }
+  return undefined;
+}
+
+export async function readViews(session: Session): Promise<Views> {
+  const [counters] = await select<[{ name: string; value: string }]>(session, STATUS);
+  const status = new Map(counters.map(({ name, value }) => [name, Number(value)]));
+  const rowWaiters = status.get('INNODB_ROW_LOCK_CURRENT_WAITS') ?? 0;
+  const innodb = rowWaiters > MOST_ROW_WAITERS ? undefined : await readInnodb(session);
+  const [[server], threads] = await select<[Views['server'], ThreadRow]>(session, ...SERVER_AND_THREADS);
+  return {
+    server: server!,
+    threads: threads.filter(({ id }) => id !== server!.self),
+    status,
+    rowWaiters,
+    innodb,
+  };
 }

@@ -1,4 +1,4 @@
-import { APPLIER, COMMITTING, SEMI_SYNC } from '../../../agent/engines/mariadb/backends.js';
+import { APPLIER, COMMITTING, ROLLING_BACK, SEMI_SYNC } from '../../../agent/engines/mariadb/backends.js';
 import { killStatements } from '../../../agent/engines/mariadb/kill.js';
 import { isRestrictive } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
@@ -43,6 +43,10 @@ function effectOf(session: Process): SignalEffect {
     };
   if (!isClientSession(session))
     return { instead: `Wait for the ${type}, or stop it through the feature that runs it` };
+  if (session.backend.waitEvent?.name === ROLLING_BACK.name)
+    return {
+      instead: `Wait for ${session.label} to roll back, which nothing can end. Its trx_rows_modified in INNODB_TRX falls to 0`,
+    };
   const statement = statementOf(session);
   if (statement.isDefinition || (/^(flush|lock)$/.test(statement.verb) && session.wait))
     return {

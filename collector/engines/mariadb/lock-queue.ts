@@ -101,6 +101,10 @@ export class LockQueue {
     );
   }
 
+  private wasHeld({ tag }: Lock): boolean {
+    return this.before.locks.some((lock) => lock.granted && lock.tag === tag);
+  }
+
   private goesFirst(one: Claim, other: Claim): boolean {
     return (
       !isInnodbLock(one.lock) &&
@@ -131,7 +135,7 @@ export class LockQueue {
     if (certain.length === 0 && holders.length > 0)
       return isSteady
         ? this.anyOf(
-            holders.map((holder) => holder.node),
+            present.map((holder) => holder.node),
             'readers',
           )
         : undefined;
@@ -140,7 +144,10 @@ export class LockQueue {
     if (isOnlyQueued && first.length === 0) {
       if (!isInnodbLock(lock))
         return named.length === 0 && isSteady ? this.inferredFor(waiter, earlier) : undefined;
-      if (earlier.length === 0) return undefined;
+      if (earlier.length === 0)
+        return isSteady && !this.wasHeld(lock)
+          ? { on: [unseenHolder(this.graph, this.instance, lock)] }
+          : undefined;
     }
     const ahead = distinct((first.length > 0 ? first : earlier).map((other) => other.node));
     const direct = distinct(certain.map((holder) => holder.node));
@@ -195,13 +202,16 @@ export class LockQueue {
   }
 }
 
-export const unseenHolder = (graph: WaitGraph, instance: Instance, { tag, object }: Lock): Node =>
-  graph.thing(instance, 'unknown', `holder/${tag}`, {
-    label: `the holder of ${object}`,
-    explanation: {
-      state: 'cannot be seen',
-      advice: instance.mariadb?.listsHolders
-        ? 'Look for a session that was in a transaction before the instrument was turned on'
-        : "To see who holds it, run INSTALL SONAME 'metadata_lock_info'",
-    },
+function howToFind(lock: Lock, { mariadb }: Instance): string {
+  if (isInnodbLock(lock))
+    return 'Look in INNODB_TRX for a transaction with no session. One that is being rolled back after a crash must finish';
+  return mariadb?.listsHolders
+    ? 'Look for a session that was in a transaction before the instrument was turned on'
+    : "To see who holds it, run INSTALL SONAME 'metadata_lock_info'";
+}
+
+export const unseenHolder = (graph: WaitGraph, instance: Instance, lock: Lock): Node =>
+  graph.thing(instance, 'unknown', `holder/${lock.tag}`, {
+    label: `the holder of ${lock.object}`,
+    explanation: { state: 'cannot be seen', advice: howToFind(lock, instance) },
   });

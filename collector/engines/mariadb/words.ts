@@ -1,4 +1,4 @@
-import { COMMITTING, SEMI_SYNC } from '../../../agent/engines/mariadb/backends.js';
+import { COMMITTING, ROLLING_BACK, SEMI_SYNC } from '../../../agent/engines/mariadb/backends.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import { wantedLock } from '../../graph/claims.js';
@@ -30,6 +30,7 @@ const CROWDS = new Map([
 
 function activityIn(event: string): string | undefined {
   if (event.startsWith('Lock/')) return 'waiting for locks that keep changing hands';
+  if (event === eventName(ROLLING_BACK)) return 'rolling back';
   if (event.startsWith('Timeout/')) return 'sleeping in SLEEP()';
   return event === eventName(COMMITTING)
     ? 'committing'

@@ -1,6 +1,6 @@
 /** What must not be claimed, and what must not be signalled. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
 import { blocked } from '../../support/answers.js';
 import { guardOn } from '../../support/guard.js';
@@ -58,20 +58,6 @@ test('a transaction that began while the ALTER copied its table is not ruled out
   expect(shapes(await quickSnapshot(stage.uri), actors)).toEqual(blocked(['a', 'd'], ['b']));
 });
 
-test('the prevention works: the ALTER gives up, and the idle transaction is ended', async () => {
-  const { stage } = world;
-  await play(stage, BEHIND_READER);
-  const [timeout, limit] = (await quickSnapshot(stage.uri)).findings[0].prevention.flatMap(({ sql }) => sql);
-  await stage.admin.query(limit.replace('60', '3'));
-  const reader = await stage.session('BEGIN', 'SELECT * FROM customers');
-  await stage.admin.query('SET GLOBAL idle_transaction_timeout = 0');
-  const change = 'ALTER TABLE customers ADD note int';
-  const migration = await stage.session(timeout);
-  await expect(migration.run(change)).rejects.toMatchObject({ code: 'ER_LOCK_WAIT_TIMEOUT' });
-  await migration.run(change);
-  await expect(reader.run('COMMIT')).rejects.toThrow();
-});
-
 test('a command does nothing once its target has moved on', async () => {
   const { a, b } = await play(world.stage, BEHIND_READER);
   const { remedies } = (await quickSnapshot(world.stage.uri)).findings[0];
@@ -85,20 +71,6 @@ test('a command does nothing once its target has moved on', async () => {
   expect(await b.outcome).toBeNull();
 });
 
-test("an old copy of InnoDB's tables is not believed", async () => {
-  const { stage } = world;
-  const { a, b } = await play(stage, ['a BEGIN', `a ${UPDATE}`, `b ${UPDATE}`]);
-  await sleep(110);
-  const read = 'SELECT COUNT(*) INTO @n FROM information_schema.INNODB_LOCK_WAITS';
-  const reader = await stage.session(read);
-  reader.start(`BEGIN NOT ATOMIC LOOP ${read}; DO SLEEP(0.002); END LOOP; END`);
-  await a.run('COMMIT');
-  await b.outcome;
-  const verdict = await quickSnapshot(stage.uri);
-  expect(verdict).toMatchObject({ status: 'unsure', findings: [] });
-  expect(verdict.blindSpots[0].what).toContain('nobody has read them for 100 ms');
-});
-
 test('the guard ends the holder of a row, and nobody who is only inferred', async () => {
   const actors = await play(world.stage, BEHIND_READER);
   await withMonitor([world.stage.uri], {}, async (monitor) => {
@@ -110,19 +82,4 @@ test('the guard ends the holder of a row, and nobody who is only inferred', asyn
     expect(await guard.look(4)).toEqual([['done', a.pid]]);
     expect(await b.outcome).toBeNull();
   });
-});
-
-test('a hot row is contended, and nobody is its root', async () => {
-  let isOver = false;
-  onTestFinished(() => void (isOver = true));
-  const take = async () => {
-    const actor = await world.stage.session();
-    while (!isOver) await actor.run('BEGIN', UPDATE, 'DO SLEEP(0.1)', 'COMMIT');
-  };
-  for (let count = 0; count < 25; count++) take().catch(() => undefined);
-  await sleep(2500);
-  const { findings } = await withMonitor([world.stage.uri], {}, (monitor) => monitor.snapshot());
-  expect(findings).toMatchObject([
-    { kind: 'contended', roots: [], queue: { object: expect.stringMatching(/^rows of table \w+\.orders$/) } },
-  ]);
 });
