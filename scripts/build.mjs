@@ -27,7 +27,7 @@ buildSync({
   ...BUNDLE,
   entryPoints: ['dist/agent/remote/main.js'],
   outfile: 'dist/waitgraph-agent.cjs',
-  external: ['pg-native'],
+  external: ['pg-native', 'mysql2'],
 });
 
 // Loading a hundred modules one by one would take longer than a snapshot's own work.

@@ -23,7 +23,7 @@ export function addWhy(program: Command): void {
     .description('explain one session: what it waits for or is busy with, and who waits for it')
     .argument(
       '<pid>',
-      'a process of the server, as in pg_stat_activity; or the sid of an Oracle session',
+      'a process of the server, as in pg_stat_activity; a connection id of MariaDB; or the sid of an Oracle session',
       pidIn,
     )
     .argument('[server...]', SERVERS)

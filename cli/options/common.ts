@@ -8,7 +8,7 @@ import { durationOption } from './duration.js';
 const FORMATS: ReportOptions['format'][] = ['text', 'json', 'dot', 'mermaid', 'html'];
 
 export const SERVERS =
-  'postgresql:// URIs, keyword strings or database names; with none, the PG* variables apply as for psql';
+  'postgresql:// or mariadb:// URIs, keyword strings or database names; with none, the PG* variables apply as for psql';
 const RULES_BYTES = 1 << 20;
 
 /** For every command that judges. Its action gets the rules in place of their file. */

@@ -1,5 +1,5 @@
 import type { Hold, HoldRequest, StopRequest } from '../../agent/holds/hold-schema.js';
-import type { ProbeHost } from '../../agent/probes/host.js';
+import { LOCAL_HOST, type ProbeHost } from '../../agent/probes/host.js';
 import { count } from '../../collector/text/words.js';
 import { holdAmong, scriptsOf } from '../../collector/tracing/hosts.js';
 import {
@@ -31,7 +31,9 @@ export async function hold(server: string | undefined, options: HoldOptions): Pr
   if (!moment) {
     const request = await lockRequestOf(server ?? '', options);
     if (options.printScript) return void process.stdout.write(`${request.statement};\n`);
-    return run(await probeHosts(server, options), server ?? '', options, request);
+    // The agents that are sent to other hosts have only PostgreSQL's driver.
+    const hosts = 'endpoints' in request.target ? await probeHosts(server, options) : [LOCAL_HOST];
+    return run(hosts, server ?? '', options, request);
   }
   await withSelection(server, options, 'hold', async (resolved, catalog, hosts) => {
     catalog?.close();

@@ -16,6 +16,8 @@ const LOG_PREFIX = new RegExp(String.raw`^${TIME} \d+ \[(?:Note|Warning|ERROR)\]
 const STATUS_TIME = new RegExp(String.raw`^${TIME} (?:0x)?[\da-f]+$`);
 const LANDMARK =
   /^(?:InnoDB\t\t\S+)?[\d :-]{18,20}\w+ INNODB MONITOR OUTPUT|^LATEST DETECTED DEADLOCK$|^\*\*\* \(1\) TRANSACTION:$/;
+/** PostgreSQL's log may quote MariaDB's, or share a file with it. */
+const POSTGRES_LABEL = /\b(?:LOG|DETAIL|STATEMENT): {2}|"error_severity"|,(?:LOG|ERROR),\w{5},/;
 const LOCK =
   /^(?:RECORD LOCKS space id (\d+) page no (\d+) .*?index (.+?) of|TABLE LOCK) +table (.+) trx id \d+ lock.mode (\S+)(.*)/;
 
@@ -54,6 +56,8 @@ class Deadlocks {
         this.members.push({ number: Number(number), lines: [], characters: 0 });
     } else if (victim) this.finish(Number(victim));
     else if (member && (!stamp || line.startsWith('***'))) this.describe(member, line);
+    // It may be a line of a literal, and without it the rest of the statement could not be masked.
+    else if (member?.backend) member.characters = Infinity;
   }
 
   giveUp(): void {
@@ -163,13 +167,8 @@ function whyEmpty({ broken, isOlderForm }: Deadlocks): string {
 /** Undefined unless the file's start says that it is MariaDB's. */
 export function readDeadlockLog(path: string, fd: number): TraceFile | undefined {
   const [start = []] = linesOf(fd);
-  // Another engine's log may quote such a line, but only after a tab.
-  if (
-    !start.some(
-      (line) => !line.startsWith('\t') && (LOG_PREFIX.test(tidied(line)) || LANDMARK.test(tidied(line))),
-    )
-  )
-    return undefined;
+  const isOwn = (line: string): boolean => LOG_PREFIX.test(line) || LANDMARK.test(line);
+  if (!start.map(tidied).some(isOwn) || start.some((line) => POSTGRES_LABEL.test(line))) return undefined;
   const deadlocks = new Deadlocks(Math.floor(fstatSync(fd).mtimeMs));
   for (const lines of linesOf(fd))
     for (const line of lines.flatMap(unescaped).map(tidied)) if (line) deadlocks.read(line);

@@ -93,7 +93,10 @@ export async function readInnodbLocks(
       const own = rows.get(waiter.wantedLock!);
       if (!own) continue;
       locks.push({ ...lockOf(waiter, own, waiter), granted: false });
-      const named = pairs.get(own.id);
+      // After a slow round trip, the pairs are from a later copy.
+      const named = pairs.get(own.id)?.every(({ blocking }) => rows.has(blocking))
+        ? pairs.get(own.id)
+        : undefined;
       // Without the pairs, every waiter has the same answer.
       if (!named && waiter !== queue[0]) continue;
       const inTheWay = named

@@ -1,12 +1,19 @@
 /** Gives each waiter for one lock its wait: for the holders in its way, and for the waiters that go before it. */
-import { distinct, groupBy, remember } from '../../../agent/collections.js';
+import { distinct, groupBy, remember, type NonEmpty } from '../../../agent/collections.js';
 import { isRestrictive, yieldsToWaiting } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
 import { isIdle, type Instance, type Lock } from '../../../agent/observation/types.js';
 import { locksOf, wantedLock } from '../../graph/claims.js';
 import { oneOf } from '../../graph/lasting.js';
 import { byArrival, lockOwners } from '../../graph/lock-owners.js';
-import { DIRECT_TARGETS, isProcess, statementWait, type Node, type Wait } from '../../graph/node.js';
+import {
+  DIRECT_TARGETS,
+  isProcess,
+  statementWait,
+  type Node,
+  type Process,
+  type Wait,
+} from '../../graph/node.js';
 import { hasMovedOn } from '../../graph/queues.js';
 import { inSameState, inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 import { listOf } from '../../text/words.js';
@@ -14,6 +21,7 @@ import { movingQueue } from '../locks.js';
 import { laterObstacles } from './later-obstacles.js';
 import { conflicts } from './locks.js';
 import { possibleHolders } from './possible-holders.js';
+import { statementOf } from './statements.js';
 
 interface Claim {
   lock: Lock;
@@ -29,6 +37,7 @@ export class LockQueue {
   private readonly holders: Claim[];
   private readonly byMode: [string, Claim[]][];
   private readonly byPid: Map<number | null, Claim>;
+  private earlierLocks: Map<string, NonEmpty<Lock>> | undefined;
   private readonly inferred = new Map<string, Targets>();
 
   constructor(
@@ -101,8 +110,17 @@ export class LockQueue {
     );
   }
 
-  private wasHeld({ tag }: Lock): boolean {
-    return this.before.locks.some((lock) => lock.granted && lock.tag === tag);
+  /** If so, and nothing is in its way now, the look has most likely fallen on the moment at which it got the lock. */
+  private hadObstacle({ tag, mode, pid }: Lock): boolean {
+    const isInTheWay = (other: Lock): boolean =>
+      (other.granted ? conflicts : yieldsToWaiting)(mode, other.mode);
+    this.earlierLocks ??= groupBy(
+      this.before.locks.filter((lock) => lock.tag === tag),
+      (lock) => `${lock.granted} ${lock.mode}`,
+    );
+    return [...this.earlierLocks.values()].some(
+      (same) => isInTheWay(same[0]) && same.some((other) => other.pid !== pid),
+    );
   }
 
   private goesFirst(one: Claim, other: Claim): boolean {
@@ -141,13 +159,11 @@ export class LockQueue {
         : undefined;
     const isOnlyQueued = holders.length === 0;
     if (isOnlyQueued && present.length > 0) return undefined;
-    if (isOnlyQueued && first.length === 0) {
-      if (!isInnodbLock(lock))
-        return named.length === 0 && isSteady ? this.inferredFor(waiter, earlier) : undefined;
-      if (earlier.length === 0)
-        return isSteady && !this.wasHeld(lock)
-          ? { on: [unseenHolder(this.graph, this.instance, lock)] }
-          : undefined;
+    if (isOnlyQueued && first.length === 0 && !(isInnodbLock(lock) && earlier.length > 0)) {
+      if (named.length > 0 || !isSteady || this.hadObstacle(lock)) return undefined;
+      return isInnodbLock(lock)
+        ? { on: [unseenHolder(this.graph, this.instance, lock)] }
+        : this.inferredFor(waiter, earlier);
     }
     const ahead = distinct((first.length > 0 ? first : earlier).map((other) => other.node));
     const direct = distinct(certain.map((holder) => holder.node));
@@ -176,14 +192,20 @@ export class LockQueue {
       : { ...targets, on: [...targets.on, ...earlier.map(({ node }) => node)] };
   }
 
-  /** A request that keeps others out was waiting by the time that the first of them came. */
+  /**
+   * A time by which the first request in this mode was waiting. An ALTER may have spent its first minutes behind another
+   * change of the table, so those who queue behind it say more than its own start.
+   */
   private waitingSince({ mode }: Lock): number {
-    const [first] = this.waiters.filter(({ lock }) => lock.mode === mode) as [Claim];
+    const [first, second] = this.waiters.filter(({ lock }) => lock.mode === mode) as [Claim, Claim?];
+    const waiter = first.node as Process;
     const isBehind = ({ lock }: Claim): boolean =>
       isRestrictive(mode) &&
       yieldsToWaiting(lock.mode, mode) &&
-      lock.waitStartedAt! > first.node.backend!.queryStartedAt!;
-    return Math.min(first.lock.waitStartedAt!, this.waiters.find(isBehind)?.lock.waitStartedAt ?? Infinity);
+      lock.waitStartedAt! > waiter.backend.queryStartedAt!;
+    const queued = this.waiters.find(isBehind)?.lock.waitStartedAt;
+    if (!statementOf(waiter).upgrades) return Math.min(first.lock.waitStartedAt!, queued ?? Infinity);
+    return queued ?? (second ? this.instance.clock : first.lock.waitStartedAt!);
   }
 
   /** Many candidates are one group, so that N waiters and M candidates cost N + M edges. */

@@ -139,7 +139,8 @@ describe('a healthy load', () => {
     const { stage } = world;
     let isOver = false;
     const work = async (...statements) => {
-      const actor = await stage.session();
+      // From 11.6, REPEATABLE READ fails an update of a row that has changed since the transaction first read.
+      const actor = await stage.session('SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED');
       while (!isOver) await actor.run(...statements);
     };
     const update = (id) => `UPDATE orders SET total = total + 1 WHERE id = ${id}`;
@@ -150,18 +151,18 @@ describe('a healthy load', () => {
       ),
       work("ALTER TABLE customers COMMENT = 'x'", 'DO SLEEP(RAND() / 4)'),
     ];
-    const [kinds, types] = [new Set(), new Set()];
+    const [alarms, types] = [new Set(), new Set()];
     await withMonitor([stage.uri], {}, async (monitor) => {
       for (let look = 0; look < LOOKS; look++) {
         const { findings, instances } = await monitor.next();
-        for (const { kind, roots } of findings)
-          kinds.add(roots[0]?.kind === 'unknown' ? 'perhaps a deadlock' : kind);
+        for (const { kind, roots, suspects, summary } of findings)
+          if (kind === 'deadlock' || roots[0]?.kind === 'unknown' || suspects.length > 0) alarms.add(summary);
         for (const { type } of instances[0].locks) types.add(type);
       }
     }).finally(() => (isOver = true));
     await Promise.all(loads);
     expect([...types].sort()).toEqual(['row', 'table']);
-    expect([...kinds].filter((kind) => /deadlock/.test(kind))).toEqual([]);
+    expect([...alarms]).toEqual([]);
   });
 
   test('from mariadb-slap gives watch no event', async () => {

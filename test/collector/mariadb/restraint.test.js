@@ -58,6 +58,27 @@ test('a transaction that began while the ALTER copied its table is not ruled out
   expect(shapes(await quickSnapshot(stage.uri), actors)).toEqual(blocked(['a', 'd'], ['b']));
 });
 
+test('nor is one that got in while the ALTER waited for an earlier one', async () => {
+  const { stage } = world;
+  const first = await play(stage, [
+    'x BEGIN',
+    'x SELECT * FROM orders',
+    'y ALTER TABLE orders ADD other int',
+  ]);
+  const actors = await play(stage, [
+    ...OTHER_READER,
+    'b ALTER TABLE orders ADD note int',
+    'a BEGIN',
+    'a SELECT * FROM orders',
+  ]);
+  await nextSecond();
+  await first.x.run('COMMIT');
+  await Promise.all([first.y.outcome, actors.a.outcome]);
+  await actors.b.untilEndedOrBlocked();
+  Object.assign(actors, await play(stage, ['c SELECT * FROM orders']));
+  expect(shapes(await quickSnapshot(stage.uri), actors)).toEqual(blocked(['a', 'd'], ['b', 'c']));
+});
+
 test('a command does nothing once its target has moved on', async () => {
   const { a, b } = await play(world.stage, BEHIND_READER);
   const { remedies } = (await quickSnapshot(world.stage.uri)).findings[0];
