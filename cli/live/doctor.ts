@@ -1,6 +1,6 @@
 import { distinct } from '../../agent/collections.js';
 import { labelOf } from '../../agent/connect/endpoint.js';
-import { isMariadbUri } from '../../agent/engines/mariadb/target.js';
+import { isMariadbUri } from '../../agent/engines/mariadb/uri.js';
 import { resolveTarget } from '../../agent/engines/postgresql/connect/target.js';
 import { askSignalRights } from '../../agent/engines/postgresql/sql/signal-rights.js';
 import { sawAServer } from '../../collector/verdict/reach.js';

@@ -10,7 +10,7 @@ export async function hostsFor(server: string | undefined, options: HostOptions)
   const plan = await agentPlan(options);
   const hosts = new Hosts(plan);
   if (plan?.discovers) {
-    const agent = agentFor(server ?? '')(hosts);
+    const agent = (await agentFor(server ?? ''))(hosts);
     await agent.look().finally(() => agent.close());
   }
   return hosts;

@@ -1,5 +1,4 @@
-import { groupBy } from '../../agent/collections.js';
-import type { Engine } from '../../agent/observation/types.js';
+import { distinct, groupBy } from '../../agent/collections.js';
 import { isProcess, type EventClass, type Node, type Waiting, type WaitKind } from '../graph/node.js';
 import type { FindingGraph } from '../graph/findings.js';
 import { WORKER } from './citus/worker-wait.js';
@@ -37,11 +36,11 @@ import type { Aftermath, WaitRule } from './wait-rule.js';
 
 /** In each pass, waits are looked for in this order. Where several kinds have words for one finding, the later speaks. */
 export const WAIT_RULES = {
-  lock: LOCK,
+  lock: { ...LOCK, byEngine: { mariadb: MARIADB_LOCK } },
   program: PROGRAM,
   'resource-queue': RESOURCE_QUEUE,
   'resource-group': RESOURCE_GROUP,
-  standby: STANDBY,
+  standby: { ...STANDBY, byEngine: { mariadb: SEMI_SYNC_WAIT } },
   'motion-receive': MOTION_RECEIVE,
   'motion-send': MOTION_SEND,
   'shared-scan': SHARED_SCAN,
@@ -72,28 +71,29 @@ declare module '../graph/node.js' {
   }
 }
 
-/** An engine whose way of waiting has only the name in common with one of those has a rule of its own for it. */
-const OWN_RULES: Partial<Record<Engine['family'], Partial<Record<WaitKind, WaitRule>>>> = {
-  mariadb: { lock: MARIADB_LOCK, standby: SEMI_SYNC_WAIT },
-};
+export const ALL_RULES = Object.values<WaitRule>(WAIT_RULES).flatMap((rule) => [
+  rule,
+  ...Object.values(rule.byEngine ?? {}),
+]);
 
-export const ALL_RULES: WaitRule[] = [WAIT_RULES, ...Object.values(OWN_RULES)].flatMap(
-  Object.values<WaitRule>,
-);
-
-export const ruleOf = ({ wait, instance: { engine } }: Node): WaitRule | undefined =>
-  wait && wait.kind !== 'group'
-    ? ((engine && OWN_RULES[engine.family]?.[wait.kind]) ?? WAIT_RULES[wait.kind])
-    : undefined;
+export function ruleOf({ wait, instance }: Node): WaitRule | undefined {
+  if (!wait || wait.kind === 'group') return undefined;
+  const rule: WaitRule = WAIT_RULES[wait.kind];
+  return rule.byEngine?.[instance.engine?.family ?? 'postgresql'] ?? rule;
+}
 
 export const connectionOf = (node: Node): string | undefined =>
   isProcess(node) ? ruleOf(node)?.connectionOf?.(node) : undefined;
 
 /** The rules of the waits that these nodes have, the one that speaks first. */
 export function rulesAmong(nodes: Node[]): WaitRule[] {
-  const present = new Set<WaitRule | undefined>();
-  nodes.forEach((node) => present.add(ruleOf(node)));
-  return ALL_RULES.filter((rule) => present.has(rule)).reverse();
+  const present = new Set<string | undefined>();
+  nodes.forEach(({ wait }) => present.add(wait?.kind));
+  const variantsOf = (kind: string): WaitRule[] =>
+    distinct(nodes.filter(({ wait }) => wait?.kind === kind).map((node) => ruleOf(node)!));
+  return Object.entries<WaitRule>(WAIT_RULES)
+    .flatMap(([kind, rule]) => (!present.has(kind) ? [] : rule.byEngine ? variantsOf(kind) : rule))
+    .reverse();
 }
 
 /** The words of the first of those rules that has any. */

@@ -1,3 +1,4 @@
+import type { Engine } from '../../agent/observation/types.js';
 import type { FindingGraph } from '../graph/findings.js';
 import type { Node, Process, Timing, Waiting } from '../graph/node.js';
 import type { WaitGraph } from '../graph/wait-graph.js';
@@ -43,6 +44,8 @@ export interface WaitRule {
   /** The engine's deadlock detectors that follow it. With none, the engine never ends a cycle through it. */
   seenBy: ('local detector' | 'global detector')[];
 
+  /** For an engine whose wait has only the name in common with this one: its own rule, which replaces it. */
+  byEngine?: Partial<Record<Engine['family'], WaitRule>>;
   /** The wait events that stand for it. */
   events?: EventTable<unknown>;
   /**

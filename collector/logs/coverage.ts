@@ -12,6 +12,8 @@ const ENGLISH = "Only English messages can be read: set lc_messages = 'C'";
 function formNameOf(line: string): string {
   if (/^\s*[[{]\s*(?:[{"]|$)/.test(line)) return 'JSON';
   if (/^\d{4}-.* \[?\d+\]? (?:LOG|WARNING|ERROR) /.test(line)) return "a line of PgBouncer's log";
+  if (/^\d{4}-[\d: -]+ \[(?:Note|Warning|ERROR)\] |^\*+ 1\. row \*|^Type\tName\tStatus/.test(line))
+    return "MariaDB's, which is read only from a regular file that is not compressed";
   return formOf(line)?.name ?? 'text of no known form';
 }
 

@@ -2,7 +2,8 @@
 import { coordinatesSessions } from '../../agent/engines/postgresql/family/drivers.js';
 import { environmentWith } from '../../agent/connect/password-command.js';
 import { lockToTake } from '../../agent/engines/mariadb/lock-hold.js';
-import { isMariadbUri, resolveTarget } from '../../agent/engines/mariadb/target.js';
+import { resolveTarget } from '../../agent/engines/mariadb/target.js';
+import { isMariadbUri } from '../../agent/engines/mariadb/uri.js';
 import { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
 import { InputError } from '../../agent/errors.js';
 import { FUNCTION_NAME } from '../../agent/holds/function-name.js';

@@ -16,8 +16,10 @@ export async function openMonitor(
   servers: readonly string[],
   options: MonitorOptions,
 ): Promise<{ monitor: Monitor; close: () => void }> {
-  const makers = (servers.length > 0 ? [...new Set(servers)] : ['']).map((server) =>
-    agentFor(server, environmentWith(options)),
+  const makers = await Promise.all(
+    (servers.length > 0 ? [...new Set(servers)] : ['']).map((server) =>
+      agentFor(server, environmentWith(options)),
+    ),
   );
   const hosts = new Hosts(await agentPlan(options));
   const monitor = new Monitor(

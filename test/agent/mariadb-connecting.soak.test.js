@@ -1,7 +1,10 @@
 import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
 import { chmodSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
+import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { findMariadb, ScratchMariadb } from '../../dist/samples/scratch-mariadb.js';
 import { temporaryDirectory } from '../support/cli.js';
 import { quickSnapshot } from '../support/mariadb.js';
@@ -15,6 +18,8 @@ async function serverWith(settings) {
   await server.start();
   return server;
 }
+
+const shutDown = ({ process }) => (process.kill(), once(process, 'exit'));
 
 function certificateFor(name) {
   const directory = temporaryDirectory();
@@ -59,8 +64,18 @@ test('a server with no TLS is refused if the options need it, and otherwise coun
 
 test('a server that says it is MySQL is not read', async () => {
   const server = await serverWith({});
-  server.process.kill();
-  await new Promise((resolve) => server.process.on('exit', resolve));
+  await shutDown(server);
   await server.resume({ version: '8.0.36' });
   expect(await headlineOf(server)).toMatch(/this is MySQL 8\.0\.36, not MariaDB/);
+});
+
+test('a quick restart is not taken for another server', async () => {
+  const server = await serverWith({});
+  await withMonitor([server.uri()], {}, async (monitor) => {
+    await sleep(2010 - (Date.now() % 1000));
+    await monitor.next();
+    await shutDown(server);
+    await server.resume();
+    expect((await monitor.next()).serverChanges).toMatchObject([{ kind: 'restarted' }]);
+  });
 });

@@ -95,8 +95,10 @@ test('hold takes a user lock, or gives up on one that is taken', async () => {
 test("report reads InnoDB's deadlocks from the error log, and from the status as the client prints it", async () => {
   const { server, stage } = world;
   const visit = 'UPDATE customers\nSET visits = LENGTH("secret") WHERE id = 1';
+  const [a, b] = [await stage.session(), await stage.session()];
   for (let round = 0; round < 2; round++) {
-    const { a, b } = await play(stage, ['a BEGIN', `a ${UPDATE}`, 'b BEGIN', `b ${visit}`, `a ${visit}`]);
+    await Promise.all([a.run('BEGIN', UPDATE), b.run('BEGIN', visit)]);
+    await a.block(visit);
     await b.attempt(UPDATE);
     expect((await Promise.all([a.outcome, b.outcome])).filter(Boolean)).toMatchObject([{ errno: 1213 }]);
     await Promise.all([a.run('ROLLBACK'), b.run('ROLLBACK')]);

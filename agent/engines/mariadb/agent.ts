@@ -18,6 +18,7 @@ import { readInnodbLocks } from './innodb-locks.js';
 import { killStatements } from './kill.js';
 import { MetadataLocks } from './metadata-locks.js';
 import { isRefusal, openSession, select, serverOf, UNKNOWN_VERSION, type Session } from './session.js';
+import { resolveTarget } from './target.js';
 import type { Target } from './target-schema.js';
 import { afterCacheRests, MOST_ROW_WAITERS, readViews, type Views } from './views.js';
 
@@ -71,7 +72,7 @@ function fixFor(error: unknown, { user }: Target): string {
 }
 
 /** Sees a MariaDB server through one connection. Its sessions are threads, so nothing is read on its host. */
-export class MariadbAgent implements Agent {
+class MariadbAgent implements Agent {
   readonly qualifier = '';
   readonly isPooler = false;
   private readonly link: Link<Session>;
@@ -199,4 +200,9 @@ export class MariadbAgent implements Agent {
     this.closing.abort();
     this.link.close();
   }
+}
+
+export function agentFor(given: string, env?: NodeJS.ProcessEnv): (hosts: Hosts) => Agent {
+  const target = resolveTarget(given, env);
+  return (hosts) => new MariadbAgent(given, target, hosts);
 }

@@ -1,13 +1,9 @@
 /** Makes backends of the server's threads and InnoDB's transactions. */
 import { groupBy } from '../../collections.js';
 import { bareBackend, type Backend, type WaitEvent } from '../../observation/types.js';
+import { APPLIER, COMMITTING, ROLLING_BACK, SEMI_SYNC } from './states.js';
 import { withStandardQuoting } from './statement-text.js';
 import { STATEMENT_CHARACTERS, type ThreadRow, type TransactionRow, type Views } from './views.js';
-
-export const SEMI_SYNC: WaitEvent = { type: 'IPC', name: 'semi-sync ACK' };
-export const COMMITTING: WaitEvent = { type: 'IO', name: 'commit' };
-export const ROLLING_BACK: WaitEvent = { type: 'IO', name: 'rollback' };
-export const APPLIER = 'replica applier';
 
 const SECOND = 1000;
 /** A transaction that began in the second of its statement may have begun before it. */

@@ -24,7 +24,8 @@ const LOCK =
 interface Member {
   number: number;
   backend?: Backend;
-  isInserting?: boolean;
+  /** Its line `TRANSACTION 500, ACTIVE 0 sec inserting`. */
+  heading?: string;
   lines: string[];
   characters: number;
   /** Set once the statement has ended. */
@@ -68,7 +69,7 @@ class Deadlocks {
   private describe(member: Member, line: string): void {
     this.isOlderForm ||= line.startsWith('MySQL thread id');
     if (!member.backend) {
-      if (line.startsWith('TRANSACTION ')) member.isInserting = / sec inserting/.test(line);
+      if (line.startsWith('TRANSACTION ')) member.heading = line;
       const [, pid] = /^MariaDB thread id (\d{1,15}),/.exec(line) ?? [];
       if (pid)
         member.backend = {
@@ -104,20 +105,20 @@ class Deadlocks {
   }
 }
 
-function lockIn(line: string, { backend, isInserting }: Member): Lock | undefined {
+function lockIn(line: string, { backend, heading = '' }: Member): Lock | undefined {
   const [, space, page, index, table, mode = '', rest = ''] = LOCK.exec(line.slice(0, 1000)) ?? [];
   if (!table) return undefined;
   const kind = !index
     ? 'InnoDB table'
     : rest.includes('insert intention')
       ? 'gap'
-      : isInserting
+      : heading.includes(' sec inserting')
         ? 'unique key'
         : 'row';
   const { pid } = backend!;
   return {
     ...innodbObject(kind, `${space}:${page}:${pid}`, tableNamedIn(table), index ? unquoted(index) : null),
-    ...{ mode, granted: false, pid, transaction: String(pid), waitStartedAt: null },
+    ...{ mode, granted: false, pid, transaction: /\d+/.exec(heading)?.[0] ?? '0', waitStartedAt: null },
   };
 }
 

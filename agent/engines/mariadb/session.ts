@@ -13,7 +13,7 @@ export interface Session {
   socket: Socket;
   client: Connection;
   engine: Engine;
-  /** The server's start in epoch microseconds, a slash, and what tells it from another that started in that second. */
+  /** The last microsecond of the second in which the server started, a slash, and what tells it from another such server. */
   identity: string;
 }
 
@@ -27,7 +27,7 @@ const ERROR_PACKET = 0xff;
 const SET_UP = `SET SESSION sql_mode = '', time_zone = 'SYSTEM', autocommit = 1, completion_type = 0, lock_wait_timeout = 1,
     max_statement_time = 10, sql_select_limit = 18446744073709551615, sql_big_selects = 1, NAMES utf8mb4;
   SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
-  SELECT CONCAT((UNIX_TIMESTAMP() - CAST(VARIABLE_VALUE AS SIGNED)) * 1000000, '/', @@port, '/',
+  SELECT CONCAT((UNIX_TIMESTAMP() - CAST(VARIABLE_VALUE AS SIGNED)) * 1000000 + 999999, '/', @@port, '/',
       CRC32(CONCAT(@@hostname, @@datadir))) AS identity
     FROM information_schema.GLOBAL_STATUS WHERE VARIABLE_NAME = 'UPTIME'`;
 

@@ -16,8 +16,6 @@ const IN_A_URI = [
   ...['ssl', 'ssl-ca', 'ssl-cert', 'ssl-key', 'ssl-crl', 'ssl-verify-server-cert'],
 ];
 
-export const isMariadbUri = (given: string): boolean => /^\s*(mysql|mariadb):\/\//i.test(given);
-
 function optionsInUri(given: string): Options {
   const options: Options = new Map();
   // A URL may leave its host out only if it has no user or port either.

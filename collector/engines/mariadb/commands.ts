@@ -1,4 +1,4 @@
-import { APPLIER, COMMITTING, ROLLING_BACK, SEMI_SYNC } from '../../../agent/engines/mariadb/backends.js';
+import { APPLIER, COMMITTING, ROLLING_BACK, SEMI_SYNC } from '../../../agent/engines/mariadb/states.js';
 import { killStatements } from '../../../agent/engines/mariadb/kill.js';
 import { isRestrictive } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';

@@ -1,4 +1,4 @@
-import { APPLIER } from '../../../agent/engines/mariadb/backends.js';
+import { APPLIER } from '../../../agent/engines/mariadb/states.js';
 import { isRestrictive } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
 import { wantedLock } from '../../graph/claims.js';

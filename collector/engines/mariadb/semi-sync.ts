@@ -1,4 +1,4 @@
-import { COMMITTING, SEMI_SYNC } from '../../../agent/engines/mariadb/backends.js';
+import { COMMITTING, SEMI_SYNC } from '../../../agent/engines/mariadb/states.js';
 import type { WaitEvent } from '../../../agent/observation/types.js';
 import { isUnexplained } from '../../graph/lasting.js';
 import { statementWait, type Process } from '../../graph/node.js';

@@ -1,4 +1,4 @@
-import { COMMITTING, ROLLING_BACK, SEMI_SYNC } from '../../../agent/engines/mariadb/backends.js';
+import { COMMITTING, ROLLING_BACK, SEMI_SYNC } from '../../../agent/engines/mariadb/states.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import { wantedLock } from '../../graph/claims.js';

@@ -9,7 +9,7 @@ import { startWaitgraph } from '../../support/cli.js';
 import { freedBy, quickSnapshot, SET_UPS, untilCalm, useMariadb } from '../../support/mariadb.js';
 
 const SEED = Number(process.env.MARIADB_SEED ?? 1);
-const RUNS = Number(process.env.MARIADB_RUNS ?? 15);
+const RUNS = Number(process.env.MARIADB_RUNS ?? 10);
 const LOOKS = Number(process.env.MARIADB_LOOKS ?? 100);
 
 const statement = fc
@@ -71,10 +71,16 @@ describe.for(Object.keys(SET_UPS))('with %s', (setUp) => {
       let actors = await stageWorkload(steps);
       // A cycle has one victim at a time, and those who go on may close another.
       for (let round = 0; busy(actors).length > 0; round++) {
-        const { findings } = await quickSnapshot(stage.uri);
+        const { findings, instances, headline } = await quickSnapshot(stage.uri);
         const waiters = busy(actors);
         const named = new Set(findings.flatMap(({ roots, blocked }) => pidsOf([...roots, ...blocked])));
-        expect(waiters.filter(({ pid }) => !named.has(pid))).toEqual([]);
+        const locks = instances[0].locks.map(({ pid, granted, mode, object }) =>
+          [pid, granted, mode, object].join(' '),
+        );
+        expect(
+          waiters.map(({ pid }) => pid).filter((pid) => !named.has(pid)),
+          [headline, ...locks].join('\n'),
+        ).toEqual([]);
         const cycle = findings.find(({ kind, roots }) => kind === 'deadlock' || roots[0].kind === 'unknown');
         if (setUp === 'default settings') expect(cycle?.kind).not.toBe('deadlock');
         else

@@ -1,6 +1,6 @@
 import { InputError } from '../../../errors.js';
 import { groupsOf } from '../../../patterns.js';
-import { isMariadbUri } from '../../mariadb/target.js';
+import { isMariadbUri } from '../../mariadb/uri.js';
 
 export type Parameters = Record<string, string>;
 

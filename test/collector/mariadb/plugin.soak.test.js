@@ -1,3 +1,0 @@
-import { testEveryWait } from '../../support/mariadb-waits.js';
-
-testEveryWait('the plugin');
