@@ -2,6 +2,10 @@ import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import pg from 'pg';
 import { describe, expect, test } from 'vitest';
+import { openConnection } from '../../dist/agent/engines/postgresql/connect/open.js';
+import { noteLogin, queuedInPooler } from '../../dist/agent/engines/postgresql/connect/poolers.js';
+import { resolveTarget } from '../../dist/agent/engines/postgresql/connect/target.js';
+import { TimeoutError } from '../../dist/agent/errors.js';
 import { withMonitor } from '../../dist/collector/watch/with-monitor.js';
 import { judgeLooks } from '../../dist/samples/capture.js';
 import { POOL_SAMPLES, PooledStage } from '../../dist/samples/pools.js';
@@ -314,6 +318,24 @@ describe('PgBouncer', () => {
     expect((await snapshot(world.stage.uri)).instances[0].backends).toContainEqual(
       expect.objectContaining({ pid: a.pid }),
     );
+  });
+
+  test('a login to PgBouncer is told from one to the server, even if its made-up pid could be real', async () => {
+    const { pooler } = await open({});
+    const seemsPooled = async (uri) => {
+      const target = resolveTarget(uri);
+      const { client, endpoint, announced } = await openConnection(
+        target,
+        target.endpoints[0],
+        '',
+        new AbortController().signal,
+      );
+      await client.end();
+      noteLogin({ processID: 4321 }, endpoint, announced);
+      return queuedInPooler(new TimeoutError('no answer'), endpoint) !== undefined;
+    };
+    expect(await seemsPooled(pooler.uri(world.stage.database))).toBe(true);
+    expect(await seemsPooled(world.stage.uri)).toBe(false);
   });
 });
 

@@ -129,7 +129,7 @@ async function attempt(
   try {
     await client.connect();
     if (binding === 'require' && !serverProved) throw unbound;
-    noteLogin(client, endpoint, announced.get('server_version')?.endsWith('/bouncer') ?? false);
+    noteLogin(client, endpoint, announced);
     return { client, socket, endpoint, announced, allowSilence: (millis) => noteAnswer(signal, millis) };
   } catch (error) {
     socket.destroy();

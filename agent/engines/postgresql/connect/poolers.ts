@@ -6,6 +6,8 @@ import type { Endpoint } from '../../../connect/endpoint-schema.js';
 
 /** Linux's PID_MAX_LIMIT. A pooler makes up the pid in its cancel key, from all 32 bits. */
 const LARGEST_PID = 1 << 22;
+/** One made-up pid in 1,000 could be a real one. PgBouncer also shows in the order of the settings that it keeps for a client. */
+const PGBOUNCER_ORDER = 'TimeZone,standard_conforming_strings,application_name';
 
 const GET_PAST =
   "connect to the server's own port, or through a pool that only waitgraph uses; to see the queue, also name the pooler's admin database, as in postgresql://HOST:6432/pgbouncer";
@@ -15,8 +17,10 @@ const pooledEndpoints = new WeakSet<Endpoint>();
 const announcedPid = (client: pg.Client): number => (client as pg.Client & { processID: number }).processID;
 
 /** A pooler lets a client log in at once, and queues its first statement. So this is all that is known when that hangs. */
-export function noteLogin(client: pg.Client, endpoint: Endpoint, isConsole: boolean): void {
-  if (!isConsole && announcedPid(client) >>> 0 > LARGEST_PID) pooledEndpoints.add(endpoint);
+export function noteLogin(client: pg.Client, endpoint: Endpoint, announced: Map<string, string>): void {
+  const isPooler =
+    announcedPid(client) >>> 0 > LARGEST_PID || [...announced.keys()].join().includes(PGBOUNCER_ORDER);
+  if (isPooler && !announced.get('server_version')?.endsWith('/bouncer')) pooledEndpoints.add(endpoint);
   else pooledEndpoints.delete(endpoint);
 }
 
