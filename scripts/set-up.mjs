@@ -1,4 +1,4 @@
-// Makes a fresh clone ready for `npm start`, or with --tests for `npm test`.
+// Makes a fresh clone ready for `npm start` with the same arguments, or with --tests for `npm test`.
 import { spawnSync } from 'node:child_process';
 import { existsSync, statSync } from 'node:fs';
 
@@ -16,8 +16,11 @@ if (isOutdated && !run('npm', 'ci', '--include=dev', '--ignore-scripts')) proces
 await import('./build.mjs');
 
 const { findPostgres } = await import('../dist/samples/scratch-postgres.js');
+const { findMariadb } = await import('../dist/samples/scratch-mariadb.js');
+const { MARIADB_SAMPLES } = await import('../dist/samples/mariadb-hangs.js');
 const forTests = process.argv.includes('--tests');
-const missing = process.env.WAITGRAPH_PG_BIN || findPostgres() ? [] : ['postgresql'];
+const forMariadb = MARIADB_SAMPLES.some(({ name }) => process.argv.includes(name));
+const missing = forMariadb || process.env.WAITGRAPH_PG_BIN || findPostgres() ? [] : ['postgresql'];
 if (forTests) {
   const packages = {
     tmux: 'tmux',
@@ -46,15 +49,17 @@ if (forTests) {
 }
 install(missing);
 
-// These packages start a service, which the tests do not use.
-for (const [program, name, service] of [
-  ['/usr/sbin/pgbouncer', 'pgbouncer', 'pgbouncer'],
-  ['/usr/sbin/mariadbd', 'mariadb-server', 'mariadb'],
-]) {
-  if (!forTests || !process.env.CI || has(program)) continue;
-  install([name]);
-  succeeds(...(process.getuid?.() === 0 ? [] : ['sudo', '-n']), 'service', service, 'stop');
-}
+// These packages start a service, on loopback, which nothing here uses.
+for (const [isWanted, name, service] of [
+  [forTests && process.env.CI && !has('/usr/sbin/pgbouncer'), 'pgbouncer', 'pgbouncer'],
+  [
+    (forTests || forMariadb) && !process.env.WAITGRAPH_MARIADB_BIN && !findMariadb(),
+    'mariadb-server',
+    'mariadb',
+  ],
+])
+  if (isWanted && install([name]))
+    succeeds(...(process.getuid?.() === 0 ? [] : ['sudo', '-n']), 'service', service, 'stop');
 
 // The time accounting is compared with this extension. Its package is named for the server, which may only now be there.
 const version = forTests && /^\/usr\/lib\/postgresql\/(\d+)\/bin$/.exec(findPostgres() ?? '')?.[1];
@@ -62,7 +67,7 @@ if (version && !existsSync(`/usr/lib/postgresql/${version}/lib/pg_wait_sampling.
   install([`postgresql-${version}-pg-wait-sampling`]);
 
 function install(names) {
-  if (names.length === 0) return;
+  if (names.length === 0) return true;
   const isRoot = process.getuid?.() === 0;
   const apt = (...args) =>
     isRoot
@@ -70,12 +75,14 @@ function install(names) {
       : run('sudo', '-n', 'DEBIAN_FRONTEND=noninteractive', 'apt-get', ...args);
   const mayInstall = has('apt-get') && (isRoot || succeeds('sudo', '-n', 'true'));
   if (mayInstall) apt('update');
-  if (!mayInstall || !apt('install', '-y', '--no-install-recommends', ...names)) {
+  if (!mayInstall || !apt('install', '-y', '--no-install-recommends', '--no-remove', ...names)) {
     console.error(`Some programs are missing. Install them with: sudo apt-get install ${names.join(' ')}`);
     // Tests that need them would be skipped, which must not pass for a green build.
     if (process.env.CI) process.exit(1);
+    return false;
   }
   // The tests start their own, on loopback.
   for (const service of names.filter((name) => name.startsWith('prometheus')))
     succeeds(...(isRoot ? [] : ['sudo', '-n']), 'service', service, 'stop');
+  return true;
 }
