@@ -37,7 +37,7 @@ export async function answerOf(servers, { needsHost = false, ...criteria } = {})
   const sqlAlone = jsonOf(track(looks.map(withoutHost), criteria).at(-1).verdict, true);
   const report = jsonOf(verdict, true);
   if (!needsHost) expect(adviceIn(sqlAlone).findings).toEqual(adviceIn(report).findings);
-  return { ...report, finding: report.findings[0], sqlAlone };
+  return { ...report, finding: report.findings[0], sqlAlone, looks };
 }
 
 export const preventionOn = async (stage, options) =>

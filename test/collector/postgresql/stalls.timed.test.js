@@ -1,6 +1,7 @@
 /** Stalls in which nobody waits for a lock. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, test } from 'vitest';
+import { judgeLooks } from '../../../dist/samples/capture.js';
 import { freePort } from '../../../dist/samples/scratch-directory.js';
 import { keepBusy } from '../../../dist/samples/postgres-load.js';
 import { createTable } from '../../../dist/samples/postgres-locks.js';
@@ -49,8 +50,15 @@ describe('held-back vacuum', () => {
       /^The feedback of a standby \(standby, .*\) has held back vacuum for .*30,0\d\d transactions/,
     );
     expect(alone.summary).toMatch(PILE);
-    const [{ summary }] = await heldBack(stage.uris);
-    expect(summary).toMatch(new RegExp(`^pid ${a.pid} \\(report\\) on standby .* for \\d+m?s and`));
+    const { notices, looks } = await answerOf(stage.uris, { stuckAfter: 500 });
+    const READER = new RegExp(`^pid ${a.pid} \\(report\\) on standby .* for \\d+m?s and`);
+    expect(notices).toContainEqual(expect.objectContaining({ summary: expect.stringMatching(READER) }));
+    const isNamedWith = (standbyId) => {
+      for (const { instances } of looks)
+        for (const one of instances) one.systemId = one.isStandby ? standbyId : '1';
+      return judgeLooks(looks, 500).notices.some(({ summary }) => READER.test(summary));
+    };
+    expect(['1', undefined, '2'].map(isNamedWith)).toEqual([true, true, false]);
 
     await a.run('commit');
     await stage.until('select from pg_stat_replication where age(backend_xmin) < 100');
