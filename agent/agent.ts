@@ -4,6 +4,12 @@ import type { Backend, Instance, PlanReading } from './observation/types.js';
 export type SignalAction = 'cancel' | 'terminate';
 export type Intervention = SignalAction | 'release';
 
+/** Whose sessions our account may cancel and terminate. `fix` is there for those that it may not. */
+export interface SignalRights {
+  heading: string;
+  rights: { whom: string; fix?: string }[];
+}
+
 /** What a bug report says of a server. */
 export interface PlanSettings {
   version: string;
@@ -31,7 +37,9 @@ export interface Agent {
   namesBlockers(instance: Instance): boolean;
   askBlockers(server: string, pids: number[]): Promise<Record<number, number[]>>;
   /** False if `precondition`, in the engine's own language, no longer holds. Throws RefusedError if the server refuses. */
-  signal(server: string, backend: Backend, action: Intervention, precondition: string): Promise<boolean>;
+  signal(server: string, action: SignalAction, precondition: string): Promise<boolean>;
+  /** On the named server. It may throw, since the catalogs that say it can be locked. */
+  signalRights(): Promise<SignalRights>;
   mayHavePlan(backend: Backend): boolean;
   readPlan(instance: Instance, backend: Backend): Promise<PlanReading>;
   /** Those of the server, and of this backend's role and database. */

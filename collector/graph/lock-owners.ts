@@ -3,7 +3,7 @@ import type { Instance, Lock, PreparedTransaction } from '../../agent/observatio
 import type { Node } from './node.js';
 import type { WaitGraph } from './wait-graph.js';
 
-interface Arrival {
+export interface Claim {
   lock: Lock;
   node: Node;
 }
@@ -35,7 +35,6 @@ function preparedNode(
 }
 
 /** Where the server does not date waits, the statement's start is the best guess. */
-const arrivalOf = ({ lock, node }: Arrival): number =>
-  lock.waitStartedAt ?? node.backend?.queryStartedAt ?? 0;
+const arrivalOf = ({ lock, node }: Claim): number => lock.waitStartedAt ?? node.backend?.queryStartedAt ?? 0;
 
-export const byArrival = (a: Arrival, b: Arrival): number => arrivalOf(a) - arrivalOf(b);
+export const byArrival = (a: Claim, b: Claim): number => arrivalOf(a) - arrivalOf(b);

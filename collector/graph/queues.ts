@@ -1,5 +1,5 @@
 import { distinct } from '../../agent/collections.js';
-import type { Backend } from '../../agent/observation/types.js';
+import { isIdle, type Backend } from '../../agent/observation/types.js';
 import { redactLiterals } from '../text/redact.js';
 import { isGroup, ownerOf, targetsOf, type Node, type Process, type Waiting } from './node.js';
 import { reachable } from './reduce.js';
@@ -45,4 +45,13 @@ export function holdersFor(waiters: Waiting[]): Node[] {
   return distinct([...all].filter(({ backend, prepared }) => backend ?? prepared).map(ownerOf)).filter(
     (node) => !queued.has(node),
   );
+}
+
+/** What the holders do with their turn is what sets a queue's pace. */
+export function paceOf(holders: Node[]): string {
+  if (mostOf(holders, ({ backend }) => backend !== undefined && isIdle(backend)))
+    return 'Commit sooner: the holders idle inside their transactions';
+  if (mostOf(holders, isLockWaiter))
+    return 'Take this lock last: the holders wait for other locks while they have it';
+  return 'Take this lock last, or shorten what follows it: the holders run statements while they have it';
 }

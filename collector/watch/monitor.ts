@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Agent, Intervention, PlanSettings } from '../../agent/agent.js';
+import type { Agent, Intervention, PlanSettings, SignalRights } from '../../agent/agent.js';
 import { distinct, groupBy } from '../../agent/collections.js';
-import { within } from '../../agent/errors.js';
+import { messageOf, within } from '../../agent/errors.js';
 import type { Instance, Look } from '../../agent/observation/types.js';
 import type { ProbeEvent } from '../../agent/probes/event.js';
 import type { TraceListener } from '../../agent/probes/request.js';
@@ -33,6 +33,8 @@ export class Monitor {
   tracker: Tracker | undefined;
   private readonly agentOfServer = new Map<string, Agent>();
   private readonly plans = new PlanReads((server) => this.agentOfServer.get(server)!);
+  /** Each agent's named server, in the last look. */
+  private named: { agent: Agent; instance: Instance }[] = [];
   private skews: SkewReads | undefined;
   private lookedAt = 0;
   private lookMillis = 0;
@@ -75,6 +77,7 @@ export class Monitor {
     );
     this.lookedAt = performance.now();
     this.lookMillis = this.lookedAt - startedAt;
+    this.named = seen.flatMap((sightings) => sightings.slice(0, 1));
     const unique = withoutRepeats(withConsolesApart(seen.flat()));
     for (const { agent, instance } of unique) this.agentOfServer.set(instance.server, agent);
     const look = { takenAt: Date.now(), instances: unique.map(({ instance }) => instance) };
@@ -121,9 +124,27 @@ export class Monitor {
   ): Promise<boolean> {
     const { server } = target.instance;
     if (!isProcess(target)) return false;
+    const [agent, { hold, pid }] = [this.agentOfServer.get(server)!, target.backend];
+    if (action === 'release') return hold !== undefined && agent.hosts.release(server, hold.id, pid);
     const { preconditionFor } = await import('../advice/steps.js');
     const precondition = [preconditionFor(target, scope), ...conditions].join(' AND ');
-    return this.agentOfServer.get(server)!.signal(server, target.backend, action, precondition);
+    return agent.signal(server, action, precondition);
+  }
+
+  /** Only servers that have just answered are asked: another failed login could lock an account. */
+  signalRights(): Promise<(SignalRights & { server: string })[]> {
+    const unknown = (error: unknown): SignalRights => ({
+      heading: `Whom this role may cancel and terminate is not known: ${messageOf(error)}`,
+      rights: [],
+    });
+    return Promise.all(
+      this.named
+        .filter(({ instance: { source, pooler } }) => source === 'sql' && !pooler)
+        .map(async ({ agent, instance: { server } }) => ({
+          server,
+          ...(await agent.signalRights().catch(unknown)),
+        })),
+    );
   }
 
   /** Pauses, for a moment each, the processes of these nodes' findings, or else of their sessions. */

@@ -97,6 +97,102 @@ const WAITS = {
   'LOCK TABLES READ': [['a LOCK TABLES orders READ', `b ${UPDATE}`], /SHARED_WRITE on table/, 'unmarked'],
 };
 
+const ARIA = MYISAM.map((step) => step.replace('MyISAM', 'Aria'));
+const CUT_OVER = 'RENAME /* gh-ost */ TABLE `orders` TO `_orders_del`, `_orders_gho` TO `orders`';
+
+/** Those that name a project are staged from its public reports. */
+const RARER_WAITS = {
+  'a console that has read a table, and an upgrade (frappe/press 2356)': [
+    ['a SET autocommit = 0', `a ${READ} LIMIT 1`, 'b ALTER TABLE `orders` ADD INDEX (total)', `c ${READ}`],
+    /EXCLUSIVE on table \w+\.orders$/,
+    'cancel b',
+  ],
+  'a migration whose user lock is left on another connection (flyway/flyway 3154)': [
+    ["a SELECT GET_LOCK('Flyway--602', 10)", "b SELECT GET_LOCK('Flyway--602', 600)"],
+    /^user lock 'Flyway--602'$/,
+    'terminate a',
+  ],
+  'a cut-over behind a reader of the new table (github/gh-ost 887)': [
+    [
+      'z CREATE TABLE _orders_gho LIKE orders',
+      'a BEGIN',
+      'a SELECT * FROM _orders_gho',
+      `b ${CUT_OVER}`,
+      'c SELECT * FROM _orders_gho',
+    ],
+    /EXCLUSIVE on table \w+\._orders_gho$/,
+    'cancel b',
+  ],
+  'a dump that keeps the backup lock (mydumper/mydumper 1870)': [
+    ['a BACKUP STAGE START', 'a BACKUP STAGE BLOCK_DDL', `b ${ALTER}`, 'c CREATE TABLE more (id int)'],
+    /^the backup lock$/,
+    'unmarked',
+  ],
+  'a second backup': [['a BACKUP STAGE START', 'b BACKUP STAGE START'], /^the backup lock$/, 'unmarked'],
+  'a table of Aria': [
+    [...ARIA, 'a SELECT SLEEP(600) FROM old', 'b UPDATE old SET id = 2', 'c SELECT * FROM old'],
+    /^the rows of table \w+\.old$/,
+    'cancel b',
+  ],
+  'a DROP DATABASE': [
+    [
+      'z CREATE DATABASE other',
+      'z CREATE TABLE other.t (id int)',
+      'a BEGIN',
+      'a SELECT * FROM other.t',
+      'b DROP DATABASE other',
+      'c DROP TABLE IF EXISTS other.u',
+    ],
+    /EXCLUSIVE on (a table|table other\.t)$/,
+    'terminate a',
+  ],
+  'a stored function': [
+    [
+      'z CREATE FUNCTION f() RETURNS int RETURN 1',
+      'a BEGIN',
+      'a SELECT f() FROM orders',
+      'b DROP FUNCTION f',
+    ],
+    /^stored function \w+\.f$/,
+    'terminate a',
+  ],
+  'an ALTER behind a writer of the table that refers to it': [
+    [
+      'z CREATE TABLE items (o int REFERENCES orders (id))',
+      'a BEGIN',
+      'a INSERT INTO items VALUES (1)',
+      `b ${ALTER}`,
+      `c ${READ}`,
+    ],
+    /table \w+\.(items in InnoDB|orders)$/,
+    'terminate a',
+  ],
+  'the counter of AUTO_INCREMENT': [
+    [
+      'z CREATE TABLE log (id int AUTO_INCREMENT PRIMARY KEY, v int)',
+      'a INSERT INTO log (v) SELECT IF(id = 5, SLEEP(600), 0) FROM orders USE INDEX (PRIMARY)',
+      'b INSERT INTO log (v) VALUES (1)',
+    ],
+    /^table \w+\.log in InnoDB$/,
+    'terminate a',
+  ],
+  'an ALTER behind an idle reader of MyISAM': [
+    [...MYISAM, 'a BEGIN', 'a SELECT * FROM old', 'b ALTER TABLE old ADD note int'],
+    /EXCLUSIVE on table \w+\.old$/,
+    'unmarked',
+  ],
+  'a table that is flushed for export': [
+    ['a FLUSH TABLES orders FOR EXPORT', `b ${UPDATE}`],
+    /SHARED_WRITE on table/,
+    'unmarked',
+  ],
+  'a cut-over whose lock is not given back (github/gh-ost 1247)': [
+    ['a LOCK /* gh-ost */ TABLES `orders` write', `b ${READ}`, `c ${UPDATE}`],
+    /SHARED_READ on table \w+\.orders$/,
+    'unmarked',
+  ],
+};
+
 const letterOf = (actors, pid) => Object.keys(actors).find((letter) => actors[letter].pid === pid);
 
 export function testEveryWait(setUp) {
@@ -138,9 +234,16 @@ export function testEveryWait(setUp) {
     expect(await freedBy(stage, verdict.findings[0].remedies[0], [actors.b])).toEqual([actors.b]);
   });
 
-  test.for(Object.keys(WAITS))('%s', async (name) => {
+  testWaits(world, WAITS, listsHolders);
+}
+
+export const testRarerWaits = (setUp) =>
+  testWaits(useMariadb(SET_UPS[setUp]), RARER_WAITS, setUp !== 'default settings');
+
+function testWaits(world, waits, listsHolders) {
+  test.for(Object.keys(waits))('%s', async (name) => {
     const { stage } = world;
-    const [steps, what, first] = WAITS[name];
+    const [steps, what, first] = waits[name];
     const { z, ...actors } = await play(stage, steps);
     await z?.client.end();
     const verdict = await quickSnapshot(stage.uri);

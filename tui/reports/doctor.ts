@@ -1,6 +1,6 @@
+import type { SignalRights } from '../../agent/agent.js';
 import { groupBy } from '../../agent/collections.js';
 import type { Engine, Instance } from '../../agent/observation/types.js';
-import type { SignalAnswer } from '../../agent/engines/postgresql/sql/signal-rights.js';
 import type { Ability, EngineRules } from '../../collector/engines/engine-rules.js';
 import { rulesOf } from '../../collector/engines/engines.js';
 import { namedServerOf } from '../../collector/graph/node.js';
@@ -29,29 +29,10 @@ function supportLines(rules: EngineRules, engine: Engine): string[] {
     : ['  Support for this engine is untested: it was written against the source and has never been run.'];
 }
 
-function signalLines(answer: SignalAnswer): string[] {
-  if ('failure' in answer)
-    return [`  Whom this role may cancel and terminate is not known: ${answer.failure}`];
-  const { role, revoked, superuser, others, autovacuum, grants } = answer.rights;
-  const execute = `GRANT EXECUTE ON FUNCTION ${revoked.join(' and ')}`;
-  if (revoked.length > 1) return [`  Role ${role} may cancel and terminate nothing; it needs ${execute}.`];
-  const verbs =
-    revoked.length === 0 ? 'cancel and terminate' : revoked[0]!.includes('cancel') ? 'terminate' : 'cancel';
-  const line = (may: boolean, whom: string, grant?: string): string =>
-    may
-      ? `  yes     ${whom}`
-      : `  no      ${whom}: ${grant ? `GRANT ${grant} TO ${role}` : 'connect as a superuser'}`;
-  return [
-    `  Role ${role} may ${verbs}${revoked.length > 0 ? ` (for both it needs ${execute})` : ''}:`,
-    line(
-      true,
-      grants.others ? 'its own sessions, and those of ordinary roles that it inherits' : 'its own sessions',
-    ),
-    line(others, "other ordinary roles' sessions", grants.others),
-    line(superuser, "superusers' sessions"),
-    line(autovacuum, 'autovacuum workers', grants.autovacuum),
-  ];
-}
+const signalLines = ({ heading, rights }: SignalRights): string[] => [
+  `  ${heading}`,
+  ...rights.map(({ whom, fix }) => (fix ? `  no      ${whom}: ${fix}` : `  yes     ${whom}`)),
+];
 
 function abilityLine(ability: Ability, members: Instance[]): string {
   const able = members.filter((member) => hasAbility(member, ability)).length;
@@ -63,7 +44,7 @@ function abilityLine(ability: Ability, members: Instance[]): string {
 /** What can be seen of each server, what cannot, and the fix for each. */
 export function doctorReport(
   { instances, blindSpots }: LinkedVerdict,
-  signalling: SignalAnswer[] = [],
+  signalling: (SignalRights & { server: string })[] = [],
 ): string {
   const servers = [...groupBy(instances, namedServerOf)].map(([server, members]) => {
     const [{ engine }, rules] = [members[0], rulesOf(members[0])];

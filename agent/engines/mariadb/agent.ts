@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Agent, Intervention, PlanSettings } from '../../agent.js';
+import type { Agent, PlanSettings, SignalAction, SignalRights } from '../../agent.js';
 import { Link } from '../../connect/link.js';
 import { RefusalPause } from '../../connect/refusal-pause.js';
 import { codeOf, InputError, messageOf, RefusedError, TimeoutError } from '../../errors.js';
@@ -16,6 +16,7 @@ import {
 import { Backends } from './backends.js';
 import { readInnodbLocks } from './innodb-locks.js';
 import { killStatements } from './kill.js';
+import { readKillRights } from './kill-rights.js';
 import { MetadataLocks } from './metadata-locks.js';
 import { isRefusal, openSession, select, serverOf, UNKNOWN_VERSION, type Session } from './session.js';
 import { resolveTarget } from './target.js';
@@ -139,6 +140,7 @@ class MariadbAgent implements Agent {
         listsHolders: known.locks.areListed,
         // Without InnoDB's transactions, no session can be ruled out either.
         mayHaveLockedTables: !innodb || (locked !== 0 && locked !== unlocked),
+        outsideInnodb: await known.locks.tablesOutsideInnodb(session, metadata),
         rowLockers:
           innodb?.transactions.flatMap(({ thread, lockCount }) => (lockCount > 0 ? thread : [])) ?? [],
         semiSync: {
@@ -157,13 +159,7 @@ class MariadbAgent implements Agent {
     return Promise.resolve({});
   }
 
-  async signal(
-    server: string,
-    { hold, pid }: Backend,
-    action: Intervention,
-    precondition: string,
-  ): Promise<boolean> {
-    if (action === 'release') return hold !== undefined && this.hosts.release(server, hold.id, pid);
+  async signal(_server: string, action: SignalAction, precondition: string): Promise<boolean> {
     try {
       return await this.link.use(async (session) => {
         // The precondition may ask InnoDB.
@@ -179,6 +175,10 @@ class MariadbAgent implements Agent {
       if (/^ER_NO_SUCH_(THREAD|QUERY)/.test(codeOf(error))) return false;
       throw isRefusal(error) ? new RefusedError(messageOf(error)) : error;
     }
+  }
+
+  signalRights(): Promise<SignalRights> {
+    return this.link.use(readKillRights);
   }
 
   mayHavePlan(): boolean {

@@ -1,9 +1,10 @@
 /** Makes backends of the server's threads and InnoDB's transactions. */
 import { groupBy } from '../../collections.js';
 import { bareBackend, type Backend, type WaitEvent } from '../../observation/types.js';
-import { APPLIER, COMMITTING, ROLLING_BACK, SEMI_SYNC } from './states.js';
+import { APPLIER, COMMITTING, lockAwaitedIn, ROLLING_BACK, SEMI_SYNC } from './states.js';
 import { withStandardQuoting } from './statement-text.js';
-import { STATEMENT_CHARACTERS, type ThreadRow, type TransactionRow, type Views } from './views.js';
+import { STATEMENT_CHARACTERS, type ThreadRow } from './threads.js';
+import type { TransactionRow, Views } from './views.js';
 
 const SECOND = 1000;
 /** A transaction that began in the second of its statement may have begun before it. */
@@ -22,9 +23,8 @@ const typeOf = ({ command, user }: ThreadRow): string =>
 function eventOf({ state }: ThreadRow, transaction: TransactionRow | undefined): WaitEvent | null {
   if (transaction?.wantedLock) return { type: 'Lock', name: 'InnoDB' };
   if (transaction?.state === 'ROLLING BACK') return ROLLING_BACK;
-  const [, lock] = /^Waiting for (.+?)(?: metadata lock| lock|(?<=table flush))$/.exec(state ?? '') ?? [];
-  if (lock && lock !== 'query cache') return { type: 'Lock', name: lock.replace('table flush', 'flush') };
-  if (state === 'User lock') return { type: 'Lock', name: 'user lock' };
+  const lock = lockAwaitedIn(state);
+  if (lock) return { type: 'Lock', name: lock };
   if (state === 'User sleep') return { type: 'Timeout', name: state };
   if (state?.startsWith('Waiting for semi-sync ACK')) return SEMI_SYNC;
   if (/^commit$/i.test(state ?? '')) return COMMITTING;

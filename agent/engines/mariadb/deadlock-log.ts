@@ -6,7 +6,7 @@ import { linesOf, type TraceFile } from '../trace-file.js';
 import { innodbObject, tableNamedIn, unquoted } from './lock-object.js';
 import { UNKNOWN_VERSION } from './session.js';
 import { withStandardQuoting } from './statement-text.js';
-import { STATEMENT_CHARACTERS } from './views.js';
+import { STATEMENT_CHARACTERS } from './threads.js';
 
 const MOST_DEADLOCKS = 20_000;
 const MOST_MEMBERS = 1000;

@@ -8,15 +8,11 @@ import {
   type LockSession,
   type WantedLock,
 } from '../../holds/lock-session.js';
-import { metadataObject, qualified, unquoted, userLock } from './lock-object.js';
+import { inQuotes, metadataObject, partsOf, qualified, userLock } from './lock-object.js';
 import { openSession, select, serverOf } from './session.js';
 import type { Target } from './target-schema.js';
 
-const NAME = '`(?:[^`]|``)+`|[^`.]+';
-const TABLE = new RegExp(`^(?:(${NAME})\\.)?(${NAME})$`);
-
 const seconds = (millis: number): number => Math.ceil(millis / 1000);
-const inQuotes = (name: string): string => `\`${name.replaceAll('`', '``')}\``;
 
 export function lockToTake(
   target: Target,
@@ -34,11 +30,10 @@ export function lockToTake(
   }
   const how = mode?.toUpperCase() ?? 'WRITE';
   if (!/^(READ|WRITE)$/.test(how)) throw new InputError('on MariaDB, --mode is read or write');
-  const [, named, table] = TABLE.exec(object) ?? [];
-  const database = named ? unquoted(named) : target.database;
+  const { database = target.database, table } = partsOf(object);
   if (!table || !database)
     throw new InputError('name the table as database.table, or put its database in the URI');
-  const names = [database, unquoted(table)];
+  const names = [database, table];
   return {
     statement: `LOCK TABLES ${names.map(inQuotes).join('.')} ${how}`,
     lock: `a ${how} lock on ${metadataObject('table', qualified(...names)).object}`,

@@ -8,12 +8,22 @@ const INNODB_TYPES = ['row', 'gap', 'unique key', 'InnoDB table'] as const;
 export const isInnodbLock = ({ type }: Pick<Lock, 'type'>): boolean =>
   (INNODB_TYPES as readonly string[]).includes(type);
 
-const quoted = (name: string): string => (/^[\w$]+$/.test(name) ? name : `\`${name.replaceAll('`', '``')}\``);
+export const inQuotes = (name: string): string => `\`${name.replaceAll('`', '``')}\``;
+const quoted = (name: string): string => (/^[\w$]+$/.test(name) ? name : inQuotes(name));
 export const qualified = (...names: (string | null | undefined)[]): string =>
   names.flatMap((name) => (name ? quoted(name) : [])).join('.');
 
 export const unquoted = (word: string): string =>
   word.startsWith('`') ? word.slice(1, -1).replaceAll('``', '`') : word;
+
+const NAME = '`(?:[^`]|``)+`|[^`.]+';
+const TABLE = new RegExp(`^(?:(${NAME})\\.)?(${NAME})$`);
+
+/** Reads `database.table`, or `table` alone. Both are missing if it is neither. */
+export function partsOf(name: string): { database: string | undefined; table: string | undefined } {
+  const [, database, table] = TABLE.exec(name) ?? [];
+  return { database: database && unquoted(database), table: table && unquoted(table) };
+}
 
 /** As InnoDB writes it: in quotes, and perhaps with its partition after it. */
 export const tableNamedIn = (text: string): string =>

@@ -4,18 +4,20 @@
  */
 import { distinct, groupBy } from '../../collections.js';
 import type { Backend, Lock } from '../../observation/types.js';
+import { copiersOf, outsideInnodb } from './innodb-tables.js';
 import { isRestrictive, METADATA_MODES, MODE, waitsForGranted, yieldsToWaiting } from './lock-modes.js';
 import {
   BACKUP_LOCK,
   metadataObject,
+  nameIn,
   qualified,
   unlistedObject,
   userLock,
   type LockObject,
 } from './lock-object.js';
 import { Statement } from './requests.js';
-import { isRefusal, select, type Session } from './session.js';
-import type { ThreadRow } from './views.js';
+import { rowsOrNone, type Session } from './session.js';
+import type { ThreadRow } from './threads.js';
 
 interface ListedRow {
   pid: number;
@@ -35,19 +37,15 @@ const INSTRUMENT = `SELECT PROCESSLIST_ID AS pid, THREAD_OS_ID AS tid, OBJECT_TY
     LOCK_TYPE AS mode, LOCK_STATUS = 'GRANTED' AS isGranted
   FROM performance_schema.metadata_locks JOIN performance_schema.threads ON THREAD_ID = OWNER_THREAD_ID
   WHERE LOCK_STATUS IN ('GRANTED', 'PENDING')`;
-const HAS_PLUGIN =
-  "SELECT 1 FROM information_schema.PLUGINS WHERE PLUGIN_NAME = 'METADATA_LOCK_INFO' AND PLUGIN_STATUS = 'ACTIVE'";
+/** To ask for a view without the right to it would count as a denied access. TABLES lists only those that we may use. */
+const SOURCES = `SELECT EXISTS (SELECT 1 FROM information_schema.PLUGINS
+      WHERE PLUGIN_NAME = 'METADATA_LOCK_INFO' AND PLUGIN_STATUS = 'ACTIVE') AS hasPlugin,
+    @@performance_schema AND 3 = (SELECT COUNT(*) FROM information_schema.TABLES WHERE TABLE_SCHEMA = 'performance_schema'
+      AND TABLE_NAME IN ('setup_instruments', 'metadata_locks', 'threads')) AS mayHaveInstrument`;
 const HAS_INSTRUMENT =
   "SELECT 1 FROM performance_schema.setup_instruments WHERE NAME = 'wait/lock/metadata/sql/mdl' AND ENABLED = 'YES'";
 /** While nobody waits, a change of these settings can wait for this long to be noticed. */
 const SOURCES_LIFETIME_MILLIS = 30_000;
-
-/** A role may lack the right to a view. */
-const rowsOrNone = async <Row>(session: Session, sql: string): Promise<Row[]> =>
-  select<[Row]>(session, sql).then(
-    ([rows]) => rows,
-    (error: unknown) => (isRefusal(error) ? [] : Promise.reject(error as Error)),
-  );
 
 function objectOf({ kind, schemaName, name }: ListedRow): LockObject {
   const type = kind.toLowerCase().replace(/( level)?( metadata)? lock$/, '');
@@ -87,6 +85,8 @@ export class MetadataLocks {
   private sources = { hasPlugin: false, hasInstrument: false, readAt: -Infinity };
   /** When each wait began, by its statement's id. */
   private starts = new Map<string, number>();
+  /** For each table that someone has waited to have to itself since the look before. */
+  private isInInnodb = new Map<string, boolean>();
 
   /** Whether the server lists who holds them. */
   get areListed(): boolean {
@@ -152,13 +152,27 @@ export class MetadataLocks {
     ];
   }
 
+  /** Of the tables that these wait to have to themselves, those whose readers and writers InnoDB does not know of. */
+  async tablesOutsideInnodb(session: Session, locks: Lock[]): Promise<string[]> {
+    const tables = distinct(
+      locks
+        .filter(({ granted, type, mode }) => !granted && type === 'table' && isRestrictive(mode))
+        .map(nameIn),
+    ).filter((name) => name && !this.areListed);
+    const fresh = tables.filter((name) => !this.isInInnodb.has(name));
+    const outside = fresh.length > 0 ? await outsideInnodb(session, fresh) : [];
+    this.isInInnodb = new Map(
+      tables.map((name) => [name, this.isInInnodb.get(name) ?? !outside.includes(name)]),
+    );
+    return tables.filter((name) => !this.isInInnodb.get(name));
+  }
+
   private async findSources(session: Session): Promise<void> {
-    const has = async (sql: string): Promise<boolean> => (await rowsOrNone(session, sql)).length > 0;
-    // To ask for a view without the right to it would count as a denied access.
-    const isOn = await has('SELECT 1 FROM DUAL WHERE @@performance_schema');
+    const [found] = await rowsOrNone<{ hasPlugin: number; mayHaveInstrument: number }>(session, SOURCES);
     this.sources = {
-      hasPlugin: await has(HAS_PLUGIN),
-      hasInstrument: isOn && (await has(HAS_INSTRUMENT)),
+      hasPlugin: Boolean(found?.hasPlugin),
+      hasInstrument:
+        Boolean(found?.mayHaveInstrument) && (await rowsOrNone(session, HAS_INSTRUMENT)).length > 0,
       readAt: performance.now(),
     };
   }
@@ -193,14 +207,6 @@ async function readInstrument(session: Session, threads: ThreadRow[]): Promise<L
   const ids = new Map<number | undefined, number>(threads.map(({ tid, id }) => [tid, id]));
   const rows = await rowsOrNone<ListedRow>(session, INSTRUMENT);
   return rows.map((row) => ({ ...row, pid: row.pid || (ids.get(row.tid) ?? 0) }));
-}
-
-/** The sessions whose ALTER has made a copy of its table. The copy's name ends with the session's id. */
-async function copiersOf(session: Session): Promise<number[]> {
-  const sql =
-    "SELECT NAME AS name FROM information_schema.INNODB_SYS_TABLES WHERE NAME LIKE '%/#sql-alter-%'";
-  const rows = await rowsOrNone<{ name: string }>(session, sql);
-  return rows.map(({ name }) => parseInt(name.slice(name.lastIndexOf('/')).split('-')[3] ?? '', 16));
 }
 
 async function userLockHolders(

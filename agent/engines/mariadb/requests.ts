@@ -1,6 +1,6 @@
 /** Which metadata locks a statement asks for, as far as its text says. Views, triggers and foreign keys add others. */
 import { MODE } from './lock-modes.js';
-import { qualified, unquoted } from './lock-object.js';
+import { partsOf, qualified, unquoted } from './lock-object.js';
 import { wordsOf } from './statement-text.js';
 
 export interface Request {
@@ -18,6 +18,8 @@ const NO_NAME = /^(select|with|for|dual|set|where|values?|nowait|wait|skip|['").
 export class Statement {
   private readonly words: string[];
   private readonly lower: string[];
+  /** Its keywords and plain names, as one text. */
+  private readonly outline: string;
 
   constructor(
     sql: string,
@@ -27,6 +29,7 @@ export class Statement {
     const isWrapped = /^set statement$/i.test(words.slice(0, 2).join(' '));
     this.words = isWrapped ? words.slice(words.findIndex((word) => /^for$/i.test(word)) + 1) : words;
     this.lower = this.words.map((word) => word.toLowerCase());
+    this.outline = this.lower.filter((word) => !/^['"`]/.test(word)).join(' ');
   }
 
   get verb(): string {
@@ -79,7 +82,9 @@ export class Statement {
       (word) => kind.endsWith(word) || (kind === 'schema' && word === 'database'),
     );
     const isTarget = at > 0 && this.isDefinition;
-    if (!isTarget) return { name: undefined, mode: kind === 'schema' ? MODE.IX : MODE.S };
+    if (!isTarget && kind !== 'schema') return { name: undefined, mode: MODE.S };
+    if (!isTarget)
+      return { name: qualified(partsOf(this.tables[0]?.name ?? '').database) || undefined, mode: MODE.IX };
     return {
       name: this.nameAt(this.skipFillers(at + 1), kind === 'schema' ? null : this.database)?.name,
       mode: MODE.X,
@@ -104,7 +109,7 @@ export class Statement {
   }
 
   private has(pattern: RegExp): boolean {
-    return pattern.test(this.lower.filter((word) => !/^['"`]/.test(word)).join(' '));
+    return pattern.test(this.outline);
   }
 
   private introducesNames(word: string, at: number): boolean {

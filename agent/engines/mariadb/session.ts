@@ -15,6 +15,8 @@ export interface Session {
   engine: Engine;
   /** The last microsecond of the second in which the server started, a slash, and what tells it from another such server. */
   identity: string;
+  /** That of its Link, which is told of each answer. */
+  signal: AbortSignal;
 }
 
 const CLIENT_SSL = 0x800;
@@ -37,11 +39,12 @@ export const serverOf = ({ host, port, socket }: Target): string =>
 
 /** The rows of each of these statements that has any, in one round trip. */
 export async function select<Results extends unknown[]>(
-  { client }: Pick<Session, 'client'>,
+  { client, signal }: Pick<Session, 'client' | 'signal'>,
   ...statements: string[]
 ): Promise<{ [Index in keyof Results]: Results[Index][] }> {
   // With a single statement, the driver would not return a list of results.
   const [results] = await client.query(['DO 0', ...statements].join(';\n'));
+  noteAnswer(signal);
   return (results as unknown[]).filter(Array.isArray) as never;
 }
 
@@ -130,16 +133,23 @@ export async function openSession(target: Target, signal: AbortSignal): Promise<
       connectAttributes: { program_name: 'waitgraph' },
     });
     client.on('error', () => socket.destroy());
-    const [[about]] = await select<[{ version: string }]>({ client }, 'SELECT VERSION() AS version');
-    const engine = engineOf(about!.version);
     noteAnswer(signal);
-    const [[self]] = await select<[{ identity: string }]>({ client }, SET_UP);
-    return { socket, client, engine, identity: self!.identity };
+    const [[about]] = await select<[{ version: string }]>({ client, signal }, 'SELECT VERSION() AS version');
+    const engine = engineOf(about!.version);
+    const [[self]] = await select<[{ identity: string }]>({ client, signal }, SET_UP);
+    return { socket, client, signal, engine, identity: self!.identity };
   } catch (error) {
     socket.destroy();
     throw error;
   }
 }
+
+/** An account may lack the right to a view. */
+export const rowsOrNone = async <Row>(session: Session, sql: string): Promise<Row[]> =>
+  select<[Row]>(session, sql).then(
+    ([rows]) => rows,
+    (error: unknown) => (isRefusal(error) ? [] : Promise.reject(error as Error)),
+  );
 
 /** The server has answered, with an error that leaves the connection open. */
 export const isRefusal = (error: unknown): boolean =>

@@ -52,7 +52,7 @@ function tlsOf(options: Options): Target['tls'] {
   if (options.has('ssl') && !isOn('ssl')) return undefined;
   const [ca, cert, key, crl] = ['ca', 'cert', 'key', 'crl'].map((name) => options.get(`ssl-${name}`));
   const verifies = isOn('ssl-verify-server-cert');
-  return { isRequired: verifies || Boolean(ca ?? cert), verifies, ca, cert, key, crl };
+  return { isRequired: verifies || Boolean(ca ?? cert ?? crl), verifies, ca, cert, key, crl };
 }
 
 /** The URI comes before `~/.my.cnf`, and that before the environment, as a client's command line does. */

@@ -2,8 +2,8 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { select, type Session } from './session.js';
+import { readThreads, type Threads } from './threads.js';
 
-export const STATEMENT_CHARACTERS = 4096;
 /** InnoDB copies its lock tables anew only when nobody has read them for 100 ms. */
 const CACHE_REST_MILLIS = 110;
 /**
@@ -12,21 +12,6 @@ const CACHE_REST_MILLIS = 110;
  */
 export const MOST_ROW_WAITERS = 1000;
 const TRIES_FOR_A_FRESH_COPY = 4;
-
-export interface ThreadRow {
-  id: number;
-  user: string;
-  host: string;
-  db: string | null;
-  command: string;
-  /** Since its statement began, or ended. */
-  millis: number;
-  state: string | null;
-  info: string | null;
-  statementId: string;
-  /** The kernel's id of its thread. */
-  tid: number;
-}
 
 export interface TransactionRow {
   /** 0 for one that has no session. */
@@ -54,22 +39,12 @@ export interface InnodbLockRow {
   indexName: string | null;
 }
 
-export interface Views {
-  server: { clock: number; self: number; slots: number; semiSyncMillis: number };
+export interface Views extends Threads {
   rowWaiters: number;
-  threads: ThreadRow[];
   status: Map<string, number>;
   /** With the time that the server took over them. Undefined if they were not read, or were an old copy. */
   innodb: { transactions: TransactionRow[]; locks: InnodbLockRow[]; millis: number } | undefined;
 }
-
-const SERVER_AND_THREADS = [
-  `SELECT UNIX_TIMESTAMP(NOW(6)) * 1000 AS clock, CONNECTION_ID() AS self, @@max_connections AS slots,
-    @@global.rpl_semi_sync_master_timeout AS semiSyncMillis`,
-  `SELECT ID AS id, USER AS user, HOST AS host, DB AS db, COMMAND AS command, TIME_MS AS millis, STATE AS state,
-    LEFT(INFO, ${STATEMENT_CHARACTERS}) AS info, CAST(QUERY_ID AS CHAR) AS statementId, TID AS tid
-    FROM information_schema.PROCESSLIST`,
-];
 
 const STATUS = `SELECT VARIABLE_NAME AS name, VARIABLE_VALUE AS value FROM information_schema.GLOBAL_STATUS
   WHERE VARIABLE_NAME IN ('COM_LOCK_TABLES', 'COM_UNLOCK_TABLES', 'INNODB_DEADLOCKS', 'INNODB_ROW_LOCK_CURRENT_WAITS',
@@ -120,12 +95,5 @@ export async function readViews(session: Session): Promise<Views> {
   const status = new Map(counters.map(({ name, value }) => [name, Number(value)]));
   const rowWaiters = status.get('INNODB_ROW_LOCK_CURRENT_WAITS') ?? 0;
   const innodb = rowWaiters > MOST_ROW_WAITERS ? undefined : await readInnodb(session);
-  const [[server], threads] = await select<[Views['server'], ThreadRow]>(session, ...SERVER_AND_THREADS);
-  return {
-    server: server!,
-    threads: threads.filter(({ id }) => id !== server!.self),
-    status,
-    rowWaiters,
-    innodb,
-  };
+  return { ...(await readThreads(session)), status, rowWaiters, innodb };
 }

@@ -1,5 +1,5 @@
 import pg from 'pg';
-import type { Agent, Intervention, PlanSettings } from '../../agent.js';
+import type { Agent, PlanSettings, SignalAction, SignalRights } from '../../agent.js';
 import { distinct } from '../../collections.js';
 import { isLoopback, isSocket, labelOf } from '../../connect/endpoint.js';
 import type { Link } from '../../connect/link.js';
@@ -89,13 +89,7 @@ export class PostgresqlAgent implements Agent {
     return this.linkTo(server).use((session) => readBlockers(session, pids));
   }
 
-  async signal(
-    server: string,
-    { hold, pid }: Backend,
-    action: Intervention,
-    precondition: string,
-  ): Promise<boolean> {
-    if (action === 'release') return hold !== undefined && this.hosts.release(server, hold.id, pid);
+  async signal(server: string, action: SignalAction, precondition: string): Promise<boolean> {
     try {
       return await this.linkTo(server).use((session) => signalBackend(session, action, precondition));
     } catch (error) {
@@ -103,6 +97,11 @@ export class PostgresqlAgent implements Agent {
       // From PostgreSQL 16, only the detail says which right is missing.
       throw new RefusedError([error.message, error.detail?.replace(/\.$/, '')].filter(Boolean).join(': '));
     }
+  }
+
+  async signalRights(): Promise<SignalRights> {
+    const { readSignalRights } = await import('./sql/signal-rights.js');
+    return this.watcher.link.use(readSignalRights);
   }
 
   mayHavePlan({ state, query }: Backend): boolean {

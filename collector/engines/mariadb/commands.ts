@@ -1,12 +1,12 @@
 import { APPLIER, COMMITTING, ROLLING_BACK, SEMI_SYNC } from '../../../agent/engines/mariadb/states.js';
 import { killStatements } from '../../../agent/engines/mariadb/kill.js';
-import { isRestrictive } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
 import { isIdle } from '../../../agent/observation/types.js';
 import { wantedLock } from '../../graph/claims.js';
 import { isClientSession, type Process } from '../../graph/node.js';
 import { listOf } from '../../text/words.js';
 import type { CommandRules, GuardSupport, SignalEffect, SignalScope } from '../engine-rules.js';
+import { LOCK_RULES } from './locks.js';
 import { commitsByItself, mayKeepTransaction, statementOf } from './statements.js';
 
 /** An id may come from a recording, and must stay a number in a command. */
@@ -53,11 +53,7 @@ function effectOf(session: Process): SignalEffect {
       cancelIsEnough: true,
       loses: `its statement, ${hasOnlyWaited(session) ? 'which can be run again' : 'and the work that it has done'}`,
     };
-  if (
-    session.contended?.some(
-      (lock) => !isInnodbLock(lock) && lock.type !== 'user lock' && isRestrictive(lock.mode),
-    )
-  )
+  if (session.contended?.some(LOCK_RULES.stopsWork))
     return { whyCancelFails: 'a cancel would leave it the locks that it asked for', keepsLocks: true };
   if (mayKeepTransaction(session))
     return { whyCancelFails: 'a cancel may leave its transaction open', keepsLocks: true };

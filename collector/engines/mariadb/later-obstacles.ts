@@ -1,7 +1,7 @@
 /** A statement that gets its metadata lock has only begun. These may hold it up next, so no remedy counts it as freed for certain. */
 import { isRestrictive, MODE } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
-import type { Lock } from '../../../agent/observation/types.js';
+import type { Claim } from '../../graph/lock-owners.js';
 import { isProcess, type Node, type Process } from '../../graph/node.js';
 import { inSameTransaction, type WaitGraph } from '../../graph/wait-graph.js';
 import { possibleLockers } from './possible-holders.js';
@@ -20,11 +20,6 @@ const obstaclesOn = (graph: WaitGraph): Map<string, { writers: Node[]; locker: N
       return [instance.server, { writers, locker: lockers.slice(0, 1) }];
     }),
   );
-
-interface Claim {
-  lock: Lock;
-  node: Node;
-}
 
 /** For one lock, with its waiters in the order of their arrival. */
 export function laterObstacles(

@@ -5,7 +5,7 @@ import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
 import { isIdle, type Instance, type Lock } from '../../../agent/observation/types.js';
 import { locksOf, wantedLock } from '../../graph/claims.js';
 import { oneOf } from '../../graph/lasting.js';
-import { byArrival, lockOwners } from '../../graph/lock-owners.js';
+import { byArrival, lockOwners, type Claim as OwnedLock } from '../../graph/lock-owners.js';
 import {
   DIRECT_TARGETS,
   isProcess,
@@ -23,9 +23,7 @@ import { conflicts } from './locks.js';
 import { possibleHolders } from './possible-holders.js';
 import { statementOf } from './statements.js';
 
-interface Claim {
-  lock: Lock;
-  node: Node;
+interface Claim extends OwnedLock {
   /** Both looks have it. */
   isSteady: boolean;
 }
@@ -99,7 +97,7 @@ export class LockQueue {
     }
   }
 
-  private hasLasted({ lock, node }: Omit<Claim, 'isSteady'>): boolean {
+  private hasLasted({ lock, node }: OwnedLock): boolean {
     if (!isProcess(node)) return true;
     const then = { instance: this.before, backend: node.earlier };
     if (!lock.granted) return inSameStatement(node) && wantedLock(then)?.tag === lock.tag;

@@ -1,9 +1,17 @@
 /** A wait for any of MariaDB's locks: InnoDB's, and the metadata locks above it. */
-import { groupBy } from '../../../agent/collections.js';
+import { distinct, groupBy } from '../../../agent/collections.js';
 import { wantedLock } from '../../graph/claims.js';
 import { fullLabel, sessionsOf, waitClause } from '../../graph/describe.js';
 import { everyEdge } from '../../graph/findings.js';
-import { hasWait, isGroup, isProcess, targetsOf, type Node, type Waiting } from '../../graph/node.js';
+import {
+  hasWait,
+  isGroup,
+  isProcess,
+  targetsOf,
+  type Node,
+  type Wait,
+  type Waiting,
+} from '../../graph/node.js';
 import { deadlocks, reachable } from '../../graph/reduce.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { count, listOf } from '../../text/words.js';
@@ -52,6 +60,9 @@ const CAUSES: Record<string, string> = {
     'An insert waits to see whether another transaction keeps the same unique key, or the row that a foreign key needs.',
 };
 
+const isForGuessedHolder = ({ candidates, evidence, queue, on }: Wait): boolean =>
+  Boolean(candidates) || (evidence === 'inferred' && !queue && on.some(isProcess));
+
 export const MARIADB_LOCK: WaitRule = {
   find: { own: addLockWaits, traced: addLoggedWaits },
   aftermath,
@@ -60,9 +71,7 @@ export const MARIADB_LOCK: WaitRule = {
   queue: LOCK_QUEUE,
   cure: (root, isSuspect) => (isSuspect || root.kind === 'unknown' ? 'none' : 'holder'),
   causes: (waiters) =>
-    [...groupBy(waiters, (node) => wantedLock(node)?.type ?? '').keys()].flatMap(
-      (type) => CAUSES[type] ?? [],
-    ),
+    distinct(waiters.map((node) => wantedLock(node)?.type ?? '')).flatMap((type) => CAUSES[type] ?? []),
   preventDeadlock,
   preventWait,
   describeBlocking({ roots, blocked }, waiter) {
@@ -73,7 +82,7 @@ export const MARIADB_LOCK: WaitRule = {
       : `${fullLabel(waiter)} ${waitClause(waiter)}, whose holder cannot be seen${length > 1 ? `; ${length} sessions wait in all` : ''}`;
   },
   hint: ({ wait, instance }) =>
-    wait.candidates && !instance.mariadb?.listsHolders
-      ? "To see who holds it, run INSTALL SONAME 'metadata_lock_info'. It needs no restart, and shows the locks that are held already."
+    instance.mariadb?.listsHolders === false && isForGuessedHolder(wait)
+      ? "The server does not name the holder. To be sure of it before you end anyone, run INSTALL SONAME 'metadata_lock_info'. It needs no restart, and shows the locks that are held already."
       : null,
 };

@@ -83,7 +83,10 @@ export function possibleHolders(
   const holds = sessions.filter(({ backend }) => backend.hold?.state.endsWith(` on ${wanted.object}`));
   if (holds.length > 0) return holds;
   const likely = likelyHolders(wanted, sessions, since);
-  if (likely.length > 0 && !instance.mariadb?.mayHaveLockedTables) return likely;
+  const { mayHaveLockedTables, outsideInnodb } = instance.mariadb ?? {};
+  const mayBeUnmarked =
+    mayHaveLockedTables || (wanted.type === 'table' && outsideInnodb?.includes(nameIn(wanted)));
+  if (likely.length > 0 && !mayBeUnmarked) return likely;
   return distinct([...likely, ...possibleLockers(sessions)]);
 }
 

@@ -1,12 +1,11 @@
 import { APPLIER } from '../../../agent/engines/mariadb/states.js';
-import { isRestrictive } from '../../../agent/engines/mariadb/lock-modes.js';
-import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
 import { wantedLock } from '../../graph/claims.js';
 import type { FindingGraph } from '../../graph/findings.js';
 import { isProcess, type Node } from '../../graph/node.js';
 import type { Measure } from '../../text/measures.js';
+import { LOCK_RULES } from './locks.js';
 
-export const IN_ONE_ORDER: Measure = {
+const IN_ONE_ORDER: Measure = {
   text: 'Have these transactions take their locks in one order, and try again after error 1213',
 };
 
@@ -28,7 +27,7 @@ function measuresFor(waiter: Node): Measure[] {
     ];
   if (lock.type === 'table level')
     return [{ text: 'Move the table to InnoDB, where readers and writers do not wait for each other' }];
-  if (isInnodbLock(lock) || lock.type === 'user lock' || !isRestrictive(lock.mode)) return [];
+  if (!LOCK_RULES.stopsWork(lock)) return [];
   const what = lock.type === 'backup' ? 'the backup' : 'the statement that locks the table';
   return [
     {

@@ -3,7 +3,6 @@ import { Statement } from '../../../agent/engines/mariadb/requests.js';
 import { onceFor } from '../../../agent/collections.js';
 import type { Backend } from '../../../agent/observation/types.js';
 import type { Process } from '../../graph/node.js';
-import { isInBlock } from '../../graph/queues.js';
 import { redactLiterals } from '../../text/redact.js';
 import type { StatementRules } from '../engine-rules.js';
 
@@ -29,7 +28,7 @@ export function commitsByItself(session: Process): boolean {
 
 /** A cancel undoes one statement, and leaves the transaction around it open. */
 export const mayKeepTransaction = (session: Process): boolean =>
-  !commitsByItself(session) && (isInBlock(session.backend) || session.backend.transactionId !== undefined);
+  !commitsByItself(session) && session.backend.transactionId !== undefined;
 
 export const STATEMENT_RULES: StatementRules = {
   isMaintenance: ({ backend }) => backend !== undefined && /^(optimize|analyze)$/.test(running(backend).verb),

@@ -1,9 +1,8 @@
 import { COMMITTING, ROLLING_BACK, SEMI_SYNC } from '../../../agent/engines/mariadb/states.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
-import { isIdle } from '../../../agent/observation/types.js';
 import { wantedLock } from '../../graph/claims.js';
 import { eventName } from '../../graph/lasting.js';
-import { isLockWaiter, mostOf } from '../../graph/queues.js';
+import { paceOf } from '../../graph/queues.js';
 import type { Words } from '../engine-rules.js';
 
 const CROWDS = new Map([
@@ -42,16 +41,11 @@ export const WORDS: Words = {
   crowdIn: (event) => CROWDS.get(event),
   queueAdvice(waiter, holders) {
     const lock = wantedLock(waiter);
-    const pace = mostOf(holders, ({ backend }) => backend !== undefined && isIdle(backend))
-      ? 'Commit sooner: the holders idle while they have the lock'
-      : mostOf(holders, isLockWaiter)
-        ? 'Take this lock last: the holders wait for other locks while they have it'
-        : 'Take this lock last, or shorten what follows it: the holders run statements while they have it';
     const prevention =
       lock && isInnodbLock(lock)
         ? 'Writers of one row take turns, so spread the writes over more rows, or batch them. Workers that take jobs from a table can use FOR UPDATE SKIP LOCKED'
         : 'These statements take turns on it, so run fewer of them at once';
-    return { remedies: [pace], prevention };
+    return { remedies: [paceOf(holders)], prevention };
   },
   horizonAdvice: () => 'End that transaction.',
   holdingsOf: ({ backend, prepared }) =>

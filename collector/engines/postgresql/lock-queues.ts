@@ -1,8 +1,7 @@
 import { lockObjectOf } from '../../../agent/engines/postgresql/sql/lock-object.js';
-import { isIdle } from '../../../agent/observation/types.js';
 import { wantedLock } from '../../graph/claims.js';
 import type { Node } from '../../graph/node.js';
-import { isLockWaiter, mostOf } from '../../graph/queues.js';
+import { mostOf, paceOf } from '../../graph/queues.js';
 import { tableOfRow } from './locks.js';
 
 /** By the type of the lock, but for rows and NOTIFY. */
@@ -17,16 +16,8 @@ export const TURN_ADVICE: Record<string, string> = {
 };
 export const TAKE_TURNS = 'These statements take turns on it, so run fewer of them at once';
 
-/** What the holders do with their turn is what sets the queue's pace. */
-function paceOf(holders: Node[], kind: string | undefined): string {
-  if (kind === 'notify' || mostOf(holders, isCommitting))
-    return 'Speed up commits, since each turn lasts as long as one. Look at the disk, commit_delay and any synchronous standby';
-  if (mostOf(holders, ({ backend }) => backend !== undefined && isIdle(backend)))
-    return 'Commit sooner: the holders idle inside their transactions';
-  if (mostOf(holders, isLockWaiter))
-    return 'Take this lock last: the holders wait for other locks while they have it';
-  return 'Take this lock last, or shorten what follows it: the holders run statements while they have it';
-}
+const SPEED_UP_COMMITS =
+  'Speed up commits, since each turn lasts as long as one. Look at the disk, commit_delay and any synchronous standby';
 
 const isCommitting = ({ backend }: Node): boolean =>
   /^(SyncRep|WAL(Write|Sync)|CommitDelay)$/i.test(backend?.waitEvent?.name ?? '');
@@ -35,5 +26,6 @@ export function queueAdvice(waiter: Node, holders: Node[]): { remedies: string[]
   const lock = wantedLock(waiter);
   const isNotify = lock && lockObjectOf(lock).kind === 'notify';
   const kind = isNotify ? 'notify' : tableOfRow(waiter) ? 'rows' : lock?.type;
-  return { remedies: [paceOf(holders, kind)], prevention: TURN_ADVICE[kind ?? ''] ?? TAKE_TURNS };
+  const pace = isNotify || mostOf(holders, isCommitting) ? SPEED_UP_COMMITS : paceOf(holders);
+  return { remedies: [pace], prevention: TURN_ADVICE[kind ?? ''] ?? TAKE_TURNS };
 }

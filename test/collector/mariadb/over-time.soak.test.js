@@ -1,6 +1,9 @@
 /** These depend on how long things take, so they need the machine to themselves. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
+import { openSession } from '../../../dist/agent/engines/mariadb/session.js';
+import { resolveTarget } from '../../../dist/agent/engines/mariadb/target.js';
+import { readThreads } from '../../../dist/agent/engines/mariadb/threads.js';
 import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
 import { play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
 
@@ -56,6 +59,22 @@ test("an old copy of InnoDB's tables is not believed", async () => {
   const verdict = await quickSnapshot(stage.uri);
   expect(verdict).toMatchObject({ status: 'unsure', findings: [] });
   expect(verdict.blindSpots[0].what).toContain('nobody has read them for 100 ms');
+});
+
+test('no waiter is lost from a look while others read the list of threads', async () => {
+  const { stage } = world;
+  const { a, ...waiters } = await play(stage, BEHIND_READER);
+  const read = 'SELECT COUNT(INFO) INTO @n FROM information_schema.PROCESSLIST';
+  (await stage.session()).start(`BEGIN NOT ATOMIC LOOP ${read}; END LOOP; END`);
+  const session = await openSession(resolveTarget(stage.uri), new AbortController().signal);
+  const seen = new Set();
+  for (let reads = 0; reads < 5000; reads++) {
+    const { threads } = await readThreads(session);
+    for (const { id, command, state, info } of threads)
+      if ([a, waiters.b, waiters.c].some(({ pid }) => pid === id)) seen.add([command, state, info].join());
+  }
+  await session.client.end();
+  expect(seen.size, [...seen].join('\n')).toBe(3);
 });
 
 test('a hot row is contended, and nobody is its root', async () => {

@@ -27,6 +27,12 @@ test('a transaction that began after the ALTER is ruled out, and the rest is sai
   const verdict = await quickSnapshot(world.stage.uri);
   expect(shapes(verdict, actors)).toEqual(blocked(['a'], ['b', 'c']));
   expect(verdict.headline).toMatch(/\(inferred\)\.$/);
+  expect(verdict.findings[0].hints).toContainEqual(expect.stringContaining('INSTALL SONAME'));
+
+  await world.stage.admin.query("INSTALL SONAME 'metadata_lock_info'");
+  const { headline } = await quickSnapshot(world.stage.uri);
+  await world.stage.admin.query("UNINSTALL SONAME 'metadata_lock_info'");
+  expect(headline).toMatch(new RegExp(`^Connection ${actors.a.pid} .*orders\\.$`));
 });
 
 test('of two that began before it, no command ends either', async () => {
@@ -37,6 +43,26 @@ test('of two that began before it, no command ends either', async () => {
   expect(verdict.findings[0].remedies.flatMap(({ actions }) => actions)).toMatchObject([
     { kind: 'cancel', pid: actors.b.pid },
   ]);
+});
+
+test("a transaction is not accused of having a table that is not InnoDB's, however the tables are named", async () => {
+  const { stage } = world;
+  await stage.admin.query(`CREATE TABLE old (id int) ENGINE = MyISAM;
+    CREATE TABLE \`Größe-2\` (id int) PARTITION BY HASH (id) PARTITIONS 2`);
+  const { a, b, d } = await play(stage, [
+    'd BEGIN',
+    'd SELECT * FROM `Größe-2`',
+    'a BEGIN',
+    'a SELECT * FROM old',
+    'b ALTER TABLE old ADD note int',
+  ]);
+  const suspectsOf = async () =>
+    (await quickSnapshot(stage.uri)).findings[0].suspects.map(({ backend }) => backend.pid);
+  expect(await suspectsOf()).toEqual(expect.arrayContaining([a.pid, d.pid]));
+  await a.run('COMMIT');
+  await b.outcome;
+  await b.block('ALTER TABLE `Größe-2` ADD note int');
+  expect(await suspectsOf()).toEqual([]);
 });
 
 test('a transaction that began while the ALTER copied its table is not ruled out', async () => {

@@ -1,29 +1,10 @@
-import { labelOf } from '../../../connect/endpoint.js';
-import type { Target } from '../connect/target.js';
-import { messageOf } from '../../../errors.js';
-import { watchNamedServer } from '../family/open-session.js';
+import type { SignalRights } from '../../../agent.js';
 import { dialectOf, onlyRow, select, type Session } from './session.js';
-
-/** Whose backends the connected role may cancel and terminate. */
-interface SignalRights {
-  /** Quoted where SQL needs it. */
-  role: string;
-  /** The signalling functions that it may not execute. */
-  revoked: string[];
-  superuser: boolean;
-  /** Those of all roles but superusers. */
-  others: boolean;
-  autovacuum: boolean;
-  /** The predefined roles of this server that give those two rights. */
-  grants: { others?: string; autovacuum?: string };
-}
-
-export type SignalAnswer = { server: string } & ({ rights: SignalRights } | { failure: string });
 
 const SIGNAL_BACKEND = 'pg_signal_backend';
 const SIGNAL_AUTOVACUUM = 'pg_signal_autovacuum_worker';
 
-async function readSignalRights(session: Session): Promise<SignalRights> {
+export async function readSignalRights(session: Session): Promise<SignalRights> {
   const [self, predefined, revoked] = await select<
     [{ role: string; superuser: boolean }, { name: string; held: boolean }, { name: string }]
   >(
@@ -40,26 +21,27 @@ async function readSignalRights(session: Session): Promise<SignalRights> {
     dialectOf(session).shieldsAutovacuum ? SIGNAL_AUTOVACUUM : SIGNAL_BACKEND,
   ].map((role) => predefined.find(({ name }) => name === role));
   const { role, superuser } = onlyRow(self);
+  const execute = `GRANT EXECUTE ON FUNCTION ${revoked.map(({ name }) => name).join(' and ')}`;
+  if (revoked.length > 1)
+    return { heading: `Role ${role} may cancel and terminate nothing; it needs ${execute}.`, rights: [] };
+  const verbs = revoked[0]
+    ? `${revoked[0].name.includes('cancel') ? 'terminate' : 'cancel'} (for both it needs ${execute})`
+    : 'cancel and terminate';
+  const fixThrough = (grant?: { name: string; held: boolean }): string | undefined =>
+    superuser || grant?.held
+      ? undefined
+      : grant
+        ? `GRANT ${grant.name} TO ${role}`
+        : 'connect as a superuser';
   return {
-    role,
-    revoked: revoked.map(({ name }) => name),
-    superuser,
-    others: superuser || others?.held === true,
-    autovacuum: superuser || autovacuum?.held === true,
-    grants: { others: others?.name, autovacuum: autovacuum?.name },
+    heading: `Role ${role} may ${verbs}:`,
+    rights: [
+      {
+        whom: others ? 'its own sessions, and those of ordinary roles that it inherits' : 'its own sessions',
+      },
+      { whom: "other ordinary roles' sessions", fix: fixThrough(others) },
+      { whom: "superusers' sessions", fix: fixThrough() },
+      { whom: 'autovacuum workers', fix: fixThrough(autovacuum) },
+    ],
   };
-}
-
-/** Never throws: the catalogs that say it may be locked. */
-export async function askSignalRights(target: Target): Promise<SignalAnswer> {
-  const watcher = watchNamedServer(target);
-  try {
-    const reading = await watcher.read(async (session) => ({ rights: await readSignalRights(session) }));
-    const server = labelOf(watcher.endpoint);
-    return 'error' in reading
-      ? { server, failure: messageOf(reading.error) }
-      : { server, rights: reading.rights };
-  } finally {
-    watcher.link.close();
-  }
 }

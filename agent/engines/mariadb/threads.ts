@@ -1,0 +1,63 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { select, type Session } from './session.js';
+import { lockAwaitedIn } from './states.js';
+
+export const STATEMENT_CHARACTERS = 4096;
+/** One that waits for a metadata lock wakes this often, and then shows its earlier state for a moment. */
+const WAKES_AFTER_MILLIS = 1000;
+const MOMENT_MILLIS = 20;
+
+export interface ThreadRow {
+  id: number;
+  user: string;
+  host: string;
+  db: string | null;
+  command: string;
+  /** Since its statement began, or ended. */
+  millis: number;
+  state: string | null;
+  info: string | null;
+  statementId: string;
+  /** The kernel's id of its thread. */
+  tid: number;
+}
+
+export interface Threads {
+  server: { clock: number; self: number; slots: number; semiSyncMillis: number };
+  threads: ThreadRow[];
+}
+
+const SERVER_AND_THREADS = [
+  `SELECT UNIX_TIMESTAMP(NOW(6)) * 1000 AS clock, CONNECTION_ID() AS self, @@max_connections AS slots,
+    @@global.rpl_semi_sync_master_timeout AS semiSyncMillis`,
+  `SELECT ID AS id, USER AS user, HOST AS host, DB AS db, COMMAND AS command, TIME_MS AS millis, STATE AS state,
+    LEFT(INFO, ${STATEMENT_CHARACTERS}) AS info, CAST(QUERY_ID AS CHAR) AS statementId, TID AS tid
+    FROM information_schema.PROCESSLIST`,
+];
+
+/** The server could not take that thread's mutex, and has left out its command, statement and database. */
+const isBusy = ({ command }: ThreadRow): boolean => command === 'Busy';
+const waits = ({ state }: ThreadRow): boolean => lockAwaitedIn(state) !== undefined;
+const mayHaveWoken = (row: ThreadRow): boolean =>
+  row.info !== null && row.millis >= WAKES_AFTER_MILLIS && !waits(row);
+
+async function readOnce(session: Session): Promise<Threads> {
+  const [[server], threads] = await select<[Threads['server'], ThreadRow]>(session, ...SERVER_AND_THREADS);
+  return { server: server!, threads: threads.filter(({ id }) => id !== server!.self) };
+}
+
+/** One false row at the head of a queue would hide the whole queue, so a row in doubt is read again. */
+export async function readThreads(session: Session): Promise<Threads> {
+  const first = await readOnce(session);
+  if (!first.threads.some(isBusy) && !(first.threads.some(waits) && first.threads.some(mayHaveWoken)))
+    return first;
+  await sleep(MOMENT_MILLIS);
+  const later = new Map((await readOnce(session)).threads.map((row) => [row.id, row]));
+  const threads = first.threads.map((row) => {
+    const again = later.get(row.id);
+    if (again?.statementId !== row.statementId) return row;
+    const { command, info, db } = isBusy(row) ? again : row;
+    return { ...row, command, info, db, state: !waits(row) && waits(again) ? again.state : row.state };
+  });
+  return { ...first, threads };
+}
