@@ -64,6 +64,8 @@ export interface Node {
   prepared?: PreparedTransaction;
   /** Its locks that someone waits for. */
   contended?: Lock[];
+  /** It is inferred to have a lock that neither its statement nor its transaction can have taken, so a cancel would not free it. */
+  hasSessionLock?: boolean;
   /** For a session in a transaction. Its workers and executors have none of their own. */
   seen?: SeenTransaction;
   /** It runs one after another, in a long transaction. */

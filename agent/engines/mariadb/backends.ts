@@ -1,7 +1,7 @@
 /** Makes backends of the server's threads and InnoDB's transactions. */
 import { groupBy } from '../../collections.js';
 import { bareBackend, type Backend, type WaitEvent } from '../../observation/types.js';
-import { APPLIER, COMMITTING, lockAwaitedIn, ROLLING_BACK, SEMI_SYNC } from './states.js';
+import { APPLIER, COMMITTING, lockAwaitedIn, ROLLING_BACK, SEMI_SYNC, SENDING } from './states.js';
 import { withStandardQuoting } from './statement-text.js';
 import { STATEMENT_CHARACTERS, type ThreadRow } from './threads.js';
 import type { TransactionRow, Views } from './views.js';
@@ -27,6 +27,7 @@ function eventOf({ state }: ThreadRow, transaction: TransactionRow | undefined):
   if (lock) return { type: 'Lock', name: lock };
   if (state === 'User sleep') return { type: 'Timeout', name: state };
   if (state?.startsWith('Waiting for semi-sync ACK')) return SEMI_SYNC;
+  if (state === 'Writing to net') return SENDING;
   if (/^commit$/i.test(state ?? '')) return COMMITTING;
   return state && /^waiting /i.test(state) ? { type: 'IPC', name: state } : null;
 }

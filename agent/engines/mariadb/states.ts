@@ -3,6 +3,7 @@ import type { WaitEvent } from '../../observation/types.js';
 
 export const SEMI_SYNC: WaitEvent = { type: 'IPC', name: 'semi-sync ACK' };
 export const COMMITTING: WaitEvent = { type: 'IO', name: 'commit' };
+export const SENDING: WaitEvent = { type: 'IO', name: 'writing to its client' };
 export const ROLLING_BACK: WaitEvent = { type: 'IO', name: 'rollback' };
 
 /** The kind of lock above InnoDB that a thread in this state waits for. */

@@ -87,7 +87,9 @@ export function possibleHolders(
   const mayBeUnmarked =
     mayHaveLockedTables || (wanted.type === 'table' && outsideInnodb?.includes(nameIn(wanted)));
   if (likely.length > 0 && !mayBeUnmarked) return likely;
-  return distinct([...likely, ...possibleLockers(sessions)]);
+  const candidates = distinct([...likely, ...possibleLockers(sessions)]);
+  if (likely.length === 0 && candidates.length === 1) candidates[0]!.hasSessionLock = true;
+  return candidates;
 }
 
 export const possibleLockers = (sessions: readonly Process[]): Process[] =>

@@ -1,4 +1,4 @@
-import { COMMITTING, ROLLING_BACK, SEMI_SYNC } from '../../../agent/engines/mariadb/states.js';
+import { COMMITTING, ROLLING_BACK, SEMI_SYNC, SENDING } from '../../../agent/engines/mariadb/states.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
 import { wantedLock } from '../../graph/claims.js';
 import { eventName } from '../../graph/lasting.js';
@@ -30,6 +30,7 @@ const CROWDS = new Map([
 function activityIn(event: string): string | undefined {
   if (event.startsWith('Lock/')) return 'waiting for locks that keep changing hands';
   if (event === eventName(ROLLING_BACK)) return 'rolling back';
+  if (event === eventName(SENDING)) return 'sending results to its client';
   if (event.startsWith('Timeout/')) return 'sleeping in SLEEP()';
   return event === eventName(COMMITTING)
     ? 'committing'

@@ -105,6 +105,22 @@ test('nor is one that got in while the ALTER waited for an earlier one', async (
   expect(shapes(await quickSnapshot(stage.uri), actors)).toEqual(blocked(['a', 'd'], ['b', 'c']));
 });
 
+test('a dump that keeps the global read lock while it reads is terminated, since a cancel would free nobody', async () => {
+  const { stage } = world;
+  const { a, b } = await play(stage, [
+    'a FLUSH TABLES WITH READ LOCK',
+    `b ${UPDATE}`,
+    'a SELECT SLEEP(600) FROM customers',
+  ]);
+  // Any other session would be a suspect too.
+  await stage.admin.end();
+  const [{ remedies }] = (await quickSnapshot(stage.uri)).findings;
+  stage.admin = await world.server.connect();
+  expect(remedies.flatMap(({ actions }) => actions)).toMatchObject([{ kind: 'terminate', pid: a.pid }]);
+  await stage.admin.query(remedies[0].commands[0].text);
+  expect(await b.outcome).toBeNull();
+});
+
 test('a command does nothing once its target has moved on', async () => {
   const { a, b } = await play(world.stage, BEHIND_READER);
   const { remedies } = (await quickSnapshot(world.stage.uri)).findings[0];
