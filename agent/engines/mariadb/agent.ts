@@ -11,6 +11,7 @@ import {
   type BlindSpot,
   type Engine,
   type Instance,
+  type Lock,
   type PlanReading,
 } from '../../observation/types.js';
 import { Backends } from './backends.js';
@@ -18,6 +19,7 @@ import { readInnodbLocks } from './innodb-locks.js';
 import { killStatements } from './kill.js';
 import { readKillRights } from './kill-rights.js';
 import { MetadataLocks } from './metadata-locks.js';
+import { howToListHolders } from './plugin.js';
 import { isRefusal, openSession, select, serverOf, UNKNOWN_VERSION, type Session } from './session.js';
 import { resolveTarget } from './target.js';
 import type { Target } from './target-schema.js';
@@ -37,7 +39,11 @@ const TOO_MANY_WAITERS: BlindSpot = {
   lacks: 'activity',
 };
 
-function blindSpotsOf({ innodb, status, rowWaiters }: Views, areListed: boolean): BlindSpot[] {
+function blindSpotsOf(
+  { innodb, status, rowWaiters }: Views,
+  areListed: boolean,
+  metadata: Lock[],
+): BlindSpot[] {
   const spots: (BlindSpot | false)[] = [
     !innodb && (rowWaiters > MOST_ROW_WAITERS ? TOO_MANY_WAITERS : FROZEN_COPY),
     (status.get('WSREP_CLUSTER_SIZE') ?? 0) > 0 && {
@@ -46,7 +52,7 @@ function blindSpotsOf({ innodb, status, rowWaiters }: Views, areListed: boolean)
     },
     !areListed && {
       what: 'the server does not say who holds a metadata lock, so that is inferred',
-      fix: "run INSTALL SONAME 'metadata_lock_info', which needs no restart",
+      fix: howToListHolders(metadata),
       lacks: 'holders',
       minor: true,
     },
@@ -133,7 +139,7 @@ class MariadbAgent implements Agent {
       ...{ source: 'sql', identity, engine, backends, ...rows },
       clock: server.clock,
       locks: [...(rows?.locks ?? []), ...metadata],
-      blindSpots: blindSpotsOf(views, known.locks.areListed),
+      blindSpots: blindSpotsOf(views, known.locks.areListed, metadata),
       connectionSlots: server.slots,
       deadlocks: deadlocks ? { '': deadlocks } : {},
       mariadb: {

@@ -147,7 +147,10 @@ export class MetadataLocks {
     const names = new Set(wanted.map(({ tag }) => tag.replace(/^(table level|flush)\//, 'table/')));
     const inDoubt = new Set(wanted.filter(({ isInferred }) => isInferred).map(({ type }) => type));
     return [
-      ...held.filter(({ tag, type, mode }) => names.has(tag) || (inDoubt.has(type) && isRestrictive(mode))),
+      ...held.filter(
+        ({ tag, type, mode }) =>
+          names.has(tag) || ((inDoubt.has(type) || type === 'backup') && isRestrictive(mode)),
+      ),
       ...wanted,
     ];
   }

@@ -76,7 +76,7 @@ function sslOptionsOf({ verifies, ca, cert, key, crl }: NonNullable<Target['tls'
   };
   return {
     ...{ ca: read(ca), cert: read(cert), key: read(key ?? cert), crl: read(crl)?.toString() },
-    rejectUnauthorized: verifies || ca !== undefined,
+    rejectUnauthorized: verifies || (ca ?? crl) !== undefined,
     verifyIdentity: verifies,
   };
 }

@@ -1,25 +1,42 @@
 /** A statement that gets its metadata lock has only begun. These may hold it up next, so no remedy counts it as freed for certain. */
 import { isRestrictive, MODE } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
+import type { Instance } from '../../../agent/observation/types.js';
+import { locksOf, wantedLock } from '../../graph/claims.js';
 import type { Claim } from '../../graph/lock-owners.js';
-import { isProcess, type Node, type Process } from '../../graph/node.js';
+import { isClientSession, isProcess, type Node, type Process } from '../../graph/node.js';
+import { hasMovedOn } from '../../graph/queues.js';
 import { inSameTransaction, type WaitGraph } from '../../graph/wait-graph.js';
 import { possibleLockers } from './possible-holders.js';
 import { statementOf } from './statements.js';
 
-/** For each server: the lasting transactions that have rows, and one session that may have run LOCK TABLES unseen. */
-const obstaclesOn = (graph: WaitGraph): Map<string, { writers: Node[]; locker: Node[] }> =>
-  new Map(
-    graph.now.instances.map((instance) => {
-      const { rowLockers = [], mayHaveLockedTables, listsHolders } = instance.mariadb ?? {};
-      const writers = rowLockers
-        .flatMap((pid) => graph.process(instance, pid) ?? [])
-        .filter(inSameTransaction);
-      const lockers =
-        mayHaveLockedTables && !listsHolders ? possibleLockers(graph.processesOf(instance)) : [];
-      return [instance.server, { writers, locker: lockers.slice(0, 1) }];
-    }),
-  );
+interface Obstacles {
+  /** The lasting transactions that have rows. */
+  writers: Node[];
+  /** The lasting transactions and statements, which may have any table. */
+  users: Node[];
+  backups: Node[];
+  /** One session that may have run LOCK TABLES unseen. */
+  locker: Node[];
+}
+
+function obstaclesOf(graph: WaitGraph, instance: Instance): Obstacles {
+  const { rowLockers = [], mayHaveLockedTables, listsHolders } = instance.mariadb ?? {};
+  const sessions = graph.processesOf(instance);
+  return {
+    writers: rowLockers.flatMap((pid) => graph.process(instance, pid) ?? []).filter(inSameTransaction),
+    users: sessions.filter(
+      (node) => isClientSession(node) && node.backend.state !== 'idle' && !hasMovedOn(node),
+    ),
+    backups: sessions.filter((node) =>
+      locksOf(node).some(({ type, granted, mode }) => type === 'backup' && granted && isRestrictive(mode)),
+    ),
+    locker: mayHaveLockedTables && !listsHolders ? possibleLockers(sessions).slice(0, 1) : [],
+  };
+}
+
+const obstaclesOn = (graph: WaitGraph): Map<Instance, Obstacles> =>
+  new Map(graph.now.instances.filter(({ mariadb }) => mariadb).map((one) => [one, obstaclesOf(graph, one)]));
 
 /** For one lock, with its waiters in the order of their arrival. */
 export function laterObstacles(
@@ -32,7 +49,7 @@ export function laterObstacles(
     node: { instance },
   } = waiters[0]!;
   if (isInnodbLock({ type }) || type === 'user lock') return () => [];
-  const { writers, locker } = graph.derive(obstaclesOn).get(instance.server)!;
+  const { writers, users, backups, locker } = graph.derive(obstaclesOn).get(instance)!;
   const group = (key: string, nodes: Node[]): Node[] =>
     nodes.length > 0
       ? [graph.group(instance, key, 'those who may be in its way next', 'all', () => nodes)]
@@ -44,7 +61,7 @@ export function laterObstacles(
   const rivals = everyday.filter((node) => statementOf(node).locksRows);
   const first = waiters.find(({ lock }) => isRestrictive(lock.mode));
   return (waiter) => {
-    const { locksRows, upgrades } = statementOf(waiter.node as Process);
+    const { locksRows, upgrades, writes, isDefinition, verb } = statementOf(waiter.node as Process);
     // It has yet to ask for its exclusive lock, and those who are let in beside it will then be in its way.
     const hasNotBegun = upgrades && (waiter.lock.mode === MODE.SU || waiter !== first);
     return [
@@ -52,6 +69,10 @@ export function laterObstacles(
         ? [...group('writers', writers), ...group(`rivals/${tag}`, rivals.length > 1 ? rivals : [])]
         : []),
       ...(hasNotBegun ? [...holders.map(({ node }) => node), ...group(`everyday/${tag}`, everyday)] : []),
+      ...(type === 'backup' && isDefinition
+        ? users.filter((node) => node !== waiter.node && wantedLock(node)?.tag !== tag)
+        : []),
+      ...(writes || isDefinition || verb === 'lock' ? backups : []),
       ...locker,
     ];
   };

@@ -2,6 +2,7 @@
 import { distinct, groupBy, remember, type NonEmpty } from '../../../agent/collections.js';
 import { isRestrictive, yieldsToWaiting } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
+import { howToListHolders } from '../../../agent/engines/mariadb/plugin.js';
 import { isIdle, type Instance, type Lock } from '../../../agent/observation/types.js';
 import { locksOf, wantedLock } from '../../graph/claims.js';
 import { oneOf } from '../../graph/lasting.js';
@@ -167,7 +168,7 @@ export class LockQueue {
     const direct = distinct(certain.map((holder) => holder.node));
     const isGuess = [waiter, ...first].some((claim) => claim.lock.isInferred);
     return {
-      on: [...direct, ...ahead],
+      on: distinct([...direct, ...ahead]),
       evidence: isGuess ? 'inferred' : 'observed',
       queue: {
         holders: direct,
@@ -222,12 +223,12 @@ export class LockQueue {
   }
 }
 
-function howToFind(lock: Lock, { mariadb }: Instance): string {
+function howToFind(lock: Lock, { mariadb, locks }: Instance): string {
   if (isInnodbLock(lock))
     return 'Look in INNODB_TRX for a transaction with no session. One that is being rolled back after a crash must finish';
   return mariadb?.listsHolders
     ? 'Look for a session that was in a transaction before the instrument was turned on'
-    : "To see who holds it, run INSTALL SONAME 'metadata_lock_info'";
+    : `To see who holds it, ${howToListHolders(locks)}`;
 }
 
 export const unseenHolder = (graph: WaitGraph, instance: Instance, lock: Lock): Node =>

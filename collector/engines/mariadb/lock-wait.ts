@@ -1,5 +1,6 @@
 /** A wait for any of MariaDB's locks: InnoDB's, and the metadata locks above it. */
 import { distinct, groupBy } from '../../../agent/collections.js';
+import { howToListHolders } from '../../../agent/engines/mariadb/plugin.js';
 import { wantedLock } from '../../graph/claims.js';
 import { fullLabel, sessionsOf, waitClause } from '../../graph/describe.js';
 import { everyEdge } from '../../graph/findings.js';
@@ -83,6 +84,6 @@ export const MARIADB_LOCK: WaitRule = {
   },
   hint: ({ wait, instance }) =>
     instance.mariadb?.listsHolders === false && isForGuessedHolder(wait)
-      ? "The server does not name the holder. To be sure of it before you end anyone, run INSTALL SONAME 'metadata_lock_info'. It needs no restart, and shows the locks that are held already."
+      ? `The server does not name the holder. Before you end anyone, ${howToListHolders(instance.locks)}.`
       : null,
 };

@@ -114,8 +114,9 @@ test('a dump that keeps the global read lock while it reads is terminated, since
   ]);
   // Any other session would be a suspect too.
   await stage.admin.end();
-  const [{ remedies }] = (await quickSnapshot(stage.uri)).findings;
+  const [{ remedies, hints }] = (await quickSnapshot(stage.uri)).findings;
   stage.admin = await world.server.connect();
+  expect(hints).toContainEqual(expect.stringContaining('would now wait for the backup lock too'));
   expect(remedies.flatMap(({ actions }) => actions)).toMatchObject([{ kind: 'terminate', pid: a.pid }]);
   await stage.admin.query(remedies[0].commands[0].text);
   expect(await b.outcome).toBeNull();
