@@ -1,4 +1,5 @@
 import { availableParallelism } from 'node:os';
+import { LongestFirst } from './test/support/longest-first.js';
 import { UnexpectedSkips } from './test/support/skips.js';
 
 const named = (...suffixes) => suffixes.map((suffix) => `test/**/*.${suffix}.test.js`);
@@ -20,7 +21,7 @@ const MORE_RUNS = { TEAR_RUNS: '300', LOG_CUTS: '8', WAITGRAPH_SECRET_RUNS: '300
 const workers = (perCore) =>
   process.env.GPHOME ? 1 : Math.ceil(perCore * Math.min(availableParallelism(), 4));
 
-/** A group starts when the one before has ended. Its projects share the workers, and start in the order of their names. */
+/** A group starts when the one before has ended. Its projects share the workers, and but for the longest files start in the order of their names. */
 const project = (name, groupOrder, maxWorkers, files) => ({
   test: {
     name,
@@ -39,6 +40,9 @@ const project = (name, groupOrder, maxWorkers, files) => ({
 export default {
   test: {
     reporters: ['verbose', ...(process.env.CI ? [new UnexpectedSkips()] : [])],
+    sequence: { sequencer: LongestFirst },
+    // The times of an earlier run, perhaps of one test in each file, would change the order.
+    cache: false,
     globalSetup: 'test/support/shared-initdb.js',
     projects: [
       // Tests that judge by the clock must not wait for a core, so those beside them take only what is left.
