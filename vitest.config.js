@@ -13,7 +13,13 @@ const CONTAINED = [
 
 const IN_A_CONTAINER = { IN_A_CONTAINER: '1' };
 
-const RANDOM = ['test/collector/{torn-logs,wrapped-logs}.offline.test.js', 'test/collector/secrets.test.js'];
+/** Each goes through many generated inputs, schedules or screens. They are part of the soak, and may run side by side. */
+const SWEEPS = [
+  'test/collector/{torn-logs,wrapped-logs,report-counts}.offline.test.js',
+  'test/collector/secrets.test.js',
+  'test/rehearsal/search.test.js',
+  'test/tui/screen.offline.test.js',
+];
 
 const MORE_RUNS = { TEAR_RUNS: '300', LOG_CUTS: '8', WAITGRAPH_SECRET_RUNS: '3000' };
 
@@ -49,13 +55,14 @@ export default {
       project('in time', 1, workers(4.5), { include: named('timed') }),
       project('offline', 1, workers(4.5), {
         include: named('offline'),
+        exclude: SWEEPS,
         setupFiles: ['test/support/low-priority.js'],
         // They start nothing that could outlive them, so they share the loaded build.
         isolate: false,
       }),
       project('live', 2, workers(3), {
         include: ['test/**/*.test.js'],
-        exclude: named('offline', 'timed', 'alone', 'soak'),
+        exclude: [...named('offline', 'timed', 'alone', 'soak'), ...SWEEPS],
         // They clean up after themselves, so they share the loaded build too.
         isolate: false,
       }),
@@ -63,7 +70,7 @@ export default {
       project('alone', 3, 1, { include: named('alone'), isolate: false }),
       project('soak', 4, 1, { include: named('soak') }),
       project('soak in a container', 5, workers(3), { include: CONTAINED, env: IN_A_CONTAINER }),
-      project('soak, with more random runs', 5, workers(3), { include: RANDOM, env: MORE_RUNS }),
+      project('soak, sweeps', 5, workers(3), { include: SWEEPS, env: MORE_RUNS }),
       // Another test's return probes would cut a stack short.
       project('soak in a container, alone', 6, 1, {
         include: ['test/cli/stacks.alone.test.js'],
