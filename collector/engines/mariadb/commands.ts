@@ -53,7 +53,7 @@ function effectOf(session: Process): SignalEffect {
       cancelIsEnough: true,
       loses: `its statement, ${hasOnlyWaited(session) ? 'which can be run again' : 'and the work that it has done'}`,
     };
-  if (session.hasSessionLock ?? session.contended?.some(LOCK_RULES.stopsWork))
+  if (session.hasSessionLock ?? session.contended?.some((lock) => LOCK_RULES.stopsWork(lock)))
     return { whyCancelFails: 'a cancel would leave it the locks that it asked for', keepsLocks: true };
   if (mayKeepTransaction(session))
     return { whyCancelFails: 'a cancel may leave its transaction open', keepsLocks: true };
