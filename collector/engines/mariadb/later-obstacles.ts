@@ -1,4 +1,4 @@
-/** A statement that gets its metadata lock has only begun. These may hold it up next, so no remedy counts it as freed for certain. */
+/** A statement that gets its lock may have only begun. These may hold it up next, so no remedy counts it as freed for certain. */
 import { isRestrictive, MODE } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
 import type { Instance } from '../../../agent/observation/types.js';
@@ -48,12 +48,20 @@ export function laterObstacles(
     lock: { tag, type },
     node: { instance },
   } = waiters[0]!;
-  if (isInnodbLock({ type }) || type === 'user lock') return () => [];
-  const { writers, users, backups, locker } = graph.derive(obstaclesOn).get(instance)!;
   const group = (key: string, nodes: Node[]): Node[] =>
     nodes.length > 0
       ? [graph.group(instance, key, 'those who may be in its way next', 'all', () => nodes)]
       : [];
+  // When the holder of a key rolls back, those who wait to insert it all get its gap, and deadlock over it.
+  if (type === 'unique key' && waiters.length > 1) {
+    const inserters = group(
+      `rivals/${tag}`,
+      waiters.map(({ node }) => node),
+    );
+    return () => inserters;
+  }
+  if (isInnodbLock({ type }) || type === 'user lock') return () => [];
+  const { writers, users, backups, locker } = graph.derive(obstaclesOn).get(instance)!;
   const everyday = waiters
     .filter(({ lock }) => !isRestrictive(lock.mode))
     .map(({ node }) => node)

@@ -4,7 +4,7 @@ import { expect, test } from 'vitest';
 import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
 import { blocked } from '../../support/answers.js';
 import { guardOn } from '../../support/guard.js';
-import { play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
+import { freedBy, play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
 import { shapes } from '../../support/servers.js';
 
 const world = useMariadb();
@@ -120,6 +120,14 @@ test('a dump that keeps the global read lock while it reads is terminated, since
   expect(remedies.flatMap(({ actions }) => actions)).toMatchObject([{ kind: 'terminate', pid: a.pid }]);
   await stage.admin.query(remedies[0].commands[0].text);
   expect(await b.outcome).toBeNull();
+});
+
+test('of two that wait to insert one key, neither is counted as freed for certain', async () => {
+  const insert = 'INSERT INTO orders (id) VALUES (7)';
+  const actors = await play(world.stage, ['a BEGIN', ...['a', 'b', 'c'].map((who) => `${who} ${insert}`)]);
+  const [remedy] = (await quickSnapshot(world.stage.uri)).findings[0].remedies;
+  expect(remedy).toMatchObject({ action: { pid: actors.a.pid }, frees: 0, mayFree: 2 });
+  expect(await freedBy(world.stage, remedy, Object.values(actors))).toHaveLength(1);
 });
 
 test('a command does nothing once its target has moved on', async () => {
