@@ -207,17 +207,29 @@ export const targetsOf = (node: Node): readonly Node[] => node.wait?.on ?? [];
 export type WaitFields = Pick<Wait, 'kind' | 'on' | 'what'> & Partial<Wait>;
 
 /** A wait of the process's current statement, whose own start the server does not record. */
-export function statementWait(node: Node, wait: WaitFields): Wait {
-  const startedAt = node.backend?.queryStartedAt ?? null;
-  return {
-    needs: 'all',
-    evidence: 'observed',
-    waitedMillis: startedAt === null ? null : Math.max(0, node.instance.clock - startedAt),
-    timing: 'up to',
-    signature: `${startedAt} ${wait.what} ${node.backend?.executor?.memory?.progress}`,
-    ...wait,
-  };
+export const statementWait = (node: Node, wait: WaitFields): Wait => ({
+  needs: 'all',
+  evidence: 'observed',
+  waitedMillis: statementAge(node),
+  timing: 'up to',
+  signature: statementSignature(node, wait.what),
+  ...wait,
+});
+
+/** The same wait, for another process's statement. A copy is much quicker than a new one. */
+export const sameWait = (node: Node, wait: Wait): Wait => ({
+  ...wait,
+  waitedMillis: statementAge(node),
+  signature: statementSignature(node, wait.what),
+});
+
+function statementAge({ backend, instance }: Node): number | null {
+  const startedAt = backend?.queryStartedAt ?? null;
+  return startedAt === null ? null : Math.max(0, instance.clock - startedAt);
 }
+
+const statementSignature = ({ backend }: Node, what: string): string =>
+  `${backend?.queryStartedAt ?? null} ${what} ${backend?.executor?.memory?.progress}`;
 
 /** For each node, those among `nodes` that wait for it directly. */
 export function waitersAmong(nodes: Iterable<Node>): (target: Node) => Waiting[] {

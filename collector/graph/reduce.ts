@@ -1,4 +1,5 @@
 /** The graph algorithms. None recurses, since a chain of waiters can be as long as max_connections. */
+import { remember } from '../../agent/collections.js';
 
 export interface Need<T> {
   needs: 'all' | 'any';
@@ -53,15 +54,17 @@ function stuckVertices<T>(
     return vertex;
   });
   const lookUp = (node: T): Vertex<T> | undefined => byNode.get(node);
+  const within = (list: readonly T[]): Vertex<T>[] => list.map(lookUp).filter(isDefined);
+  // The processes of a slice share their list of targets.
+  const lists = new Map<readonly T[], Vertex<T>[]>();
   vertices.forEach((vertex) => {
     const { node, need } = vertex;
     vertex.missing = Number(!need && (isFrozen?.(node) ?? false));
     if (!need) return;
-    const inside = need.on.map(lookUp);
-    const targets = (vertex.targets = inside.every(isDefined) ? inside : inside.filter(isDefined));
+    const targets = (vertex.targets = remember(lists, need.on, within));
     const frozen =
-      isFrozen && targets !== inside
-        ? need.on.filter((one, index) => !inside[index] && isFrozen(one)).length
+      isFrozen && targets.length < need.on.length
+        ? need.on.filter((one) => !byNode.has(one) && isFrozen(one)).length
         : 0;
     const mayBeStuck = targets.length + frozen;
     vertex.missing =

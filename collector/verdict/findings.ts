@@ -173,7 +173,7 @@ export class FindingWriter {
   ): Finding {
     return {
       ...shape,
-      key: `${shape.kind} ${shape.roots.reduce((least, root) => (root.id < least.id ? root : least)).id}`,
+      key: `${shape.kind} ${shape.roots.reduce(firstByName).id}`,
       summary: summarise(shape),
       engineResponse: engineResponseTo(shape, lastedMillis),
       hints: [...(isRetried ? [RETRIED] : []), ...hintsFor(graph, shape)],
@@ -185,6 +185,11 @@ export class FindingWriter {
       stuck: lastedMillis >= this.stuckAfterMillis,
     };
   }
+}
+
+function firstByName(a: Node, b: Node): Node {
+  const isBefore = a.instance === b.instance ? a.id < b.id : a.instance.server < b.instance.server;
+  return isBefore ? a : b;
 }
 
 const nowAwake = (graph: WaitGraph, formerWaiters: Node[]): Node[] =>

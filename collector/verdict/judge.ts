@@ -155,11 +155,11 @@ export class Judge {
 
   /** A wait that began while we watched is no older than that, however old its statement is. */
   private refineAges({ now: { takenAt: now }, processes }: WaitGraph, firstSeen: number): void {
-    const byId = groupBy(this.recentWaits, ({ id }) => id);
+    const byId = this.recentWaits.length > 0 ? groupBy(this.recentWaits, ({ id }) => id) : undefined;
     processes.forEach(({ id, wait, instance }) => {
       if (!wait || wait.timing === 'exact' || (wait.passing && wait.timing === 'at least')) return;
       const { signature, waitedMillis } = wait;
-      let known = byId.get(id)?.find((each) => each.signature === signature);
+      let known = byId?.get(id)?.find((each) => each.signature === signature);
       if (!known) {
         const sawItBegin = this.judgedServers.has(instance.server);
         const since = sawItBegin || waitedMillis === null ? firstSeen : now - waitedMillis;
@@ -170,7 +170,7 @@ export class Judge {
       wait.waitedMillis = Math.max(0, now - known.since);
       wait.timing = known.timing;
     });
-    this.recentWaits = this.recentWaits.filter(({ seenAt }) => now - seenAt <= WAIT_MEMORY_MILLIS);
+    if (byId) this.recentWaits = this.recentWaits.filter(({ seenAt }) => now - seenAt <= WAIT_MEMORY_MILLIS);
   }
 }
 

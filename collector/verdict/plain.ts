@@ -2,9 +2,9 @@
  * A verdict is handed out as plain data, in which a node is named by its id and an instance by its server.
  * Whoever walks its graph asks for `linked`, which follows those names once.
  */
-import { onceFor } from '../../agent/collections.js';
+import { onceFor, remember } from '../../agent/collections.js';
 import type { Instance } from '../../agent/observation/types.js';
-import { isProcess, type Node } from '../graph/node.js';
+import { isProcess, type Node, type Wait } from '../graph/node.js';
 import type { Finding, LinkedVerdict } from './verdict.js';
 
 type ById<T> = T extends Node | Instance
@@ -64,6 +64,15 @@ const NODE: LinksIn<Node> = {
   passingHolders: 'node',
 };
 
+/** Nearly every node of a large cluster has none of these links, and is copied much more quickly without the table. */
+type UsualNode = Omit<Node, 'caller' | 'sender' | 'pooled' | 'obstacles' | 'passingHolders' | 'wait'> & {
+  wait: Omit<Wait, 'queue' | 'later' | 'perhaps' | 'enough'> | null;
+};
+
+const isUsual = ({ caller, sender, pooled, obstacles, passingHolders, wait }: Node): boolean =>
+  !(caller ?? sender ?? pooled ?? obstacles ?? passingHolders) &&
+  !(wait?.queue ?? wait?.later ?? wait?.perhaps ?? wait?.enough);
+
 const FINDING: LinksIn<Finding> = {
   roots: 'node',
   blocked: 'node',
@@ -122,9 +131,19 @@ function naming<T>(write: (toName: Converters) => T, processes?: Node[]): [T, Na
   };
   const written = write(toName);
   const convertNode = converterOf<Plain<Node>>(NODE, toName);
-  const allNodes = (processes ?? []).map((one) => convertNode({ ...one }));
+  // The processes of a slice share their list of targets.
+  const lists = new Map<readonly Node[], string[]>();
+  const names = (list: readonly Node[]): string[] => list.map(node);
+  const plainUsual = (one: UsualNode): Plain<Node> => ({
+    ...one,
+    instance: toName.instance(one.instance),
+    owner: one.owner && node(one.owner),
+    wait: one.wait && { ...one.wait, on: remember(lists, one.wait.on, names) },
+  });
+  const plainNode = (one: Node): Plain<Node> => (isUsual(one) ? plainUsual(one) : convertNode({ ...one }));
+  const allNodes = (processes ?? []).map(plainNode);
   // The set grows while it is read.
-  nodes.forEach((one) => allNodes.push(convertNode({ ...one })));
+  nodes.forEach((one) => allNodes.push(plainNode(one)));
   return [written, { allNodes, instances: [...instances] }];
 }
 

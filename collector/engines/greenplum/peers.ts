@@ -1,9 +1,18 @@
+import { groupBy, onceFor } from '../../../agent/collections.js';
 import type { ExecutorWait, Instance, Peer, PeerListKey } from '../../../agent/observation/types.js';
 import type { Node, Process } from '../../graph/node.js';
 import { inSameStatement, type WaitGraph } from '../../graph/wait-graph.js';
 import { segmentName, segmentOf } from './sessions.js';
 
 type WaitOf<Kind> = Extract<ExecutorWait, { kind: Kind }>;
+
+const byWaitKind = onceFor((session: Process[]) =>
+  groupBy(session, ({ backend }) => backend.executor?.memory?.wait?.kind),
+);
+
+/** Those of a session's processes whose memory shows a wait of this kind. */
+export const showing = (session: Process[], kind: ExecutorWait['kind']): Process[] =>
+  byWaitKind(session).get(kind) ?? [];
 
 /** The wait of this kind that a Greenplum process's memory shows, if nothing has moved since the look before. */
 export function steadyWait<Kind extends ExecutorWait['kind']>(

@@ -8,6 +8,7 @@ export const isCoordinator = (node: Process): boolean => node.instance.segment =
 export const segmentName = (segment: number | null): string =>
   segment === -1 ? 'the coordinator' : `seg${segment}`;
 
+const sliceName = (slice: number): string => `slice ${slice}`;
 const placeOf = (segment: number): string => ` on ${segmentName(segment)}`;
 
 /** Executors can run on the coordinator's instance too, but the backend that started them is older. */
@@ -15,14 +16,14 @@ function nameSession(members: Process[], key: string): void {
   const [coordinator] = members
     .filter((node) => node.instance.segment === -1)
     .sort((a, b) => (a.backend.startedAt ?? 0) - (b.backend.startedAt ?? 0));
-  const places = new Map<number, string>();
+  const [places, slices] = [new Map<number, string>(), new Map<number, string>()];
   members.forEach((node) => {
     node.session = key;
     if (node === coordinator || node.instance.segment === null) return;
     const { executor, pid } = node.backend;
     node.owner = coordinator;
     node.label =
-      (executor?.slice ? `slice ${executor.slice}` : `executor ${pid}`) +
+      (executor?.slice ? remember(slices, executor.slice, sliceName) : `executor ${pid}`) +
       remember(places, node.instance.segment, placeOf);
   });
 }

@@ -18,7 +18,7 @@ type IsOwn = (node: Node | undefined) => boolean;
 
 export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySlices[] {
   if (graph.sessions.size === 0) return [];
-  const inCycle = new Set<string | null>(findings.flatMap(({ cycle }) => cycle.map(({ id }) => id)));
+  const inCycle = new Set<Node>(findings.flatMap(({ cycle }) => cycle));
   const troubles = new Map<string, { kind: FindingGraph['kind']; nodes: Node[] }[]>();
   for (const { kind, roots, blocked } of findings)
     for (const [session, nodes] of groupBy(roots.concat(blocked), sessionKey))
@@ -26,15 +26,19 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
 
   const queries = greenplumSessions(graph).flatMap((session) => {
     const coordinator = session.find(isCoordinator) ?? null;
-    const isRunning = (node: Process): boolean => node !== coordinator && !isIdle(node.backend);
-    return [...groupBy(session.filter(isRunning), commandOf)].map(([command, running]): QuerySlices => {
-      const key = sessionKey(running[0]);
+    return statementsOf(session, coordinator, inCycle).map((statement): QuerySlices => {
+      const { command, running } = statement;
+      const key = sessionKey(running[0]!);
       const isOwn = (node: Node | undefined): boolean =>
-        node?.session === key && isProcess(node) && isRunning(node) && commandOf(node) === command;
-      const { cells, resting } = cellsOf(graph, coordinator, running, isOwn);
+        node?.session === key &&
+        isProcess(node) &&
+        isRunning(node, coordinator) &&
+        commandOf(node) === command;
+      const { cells, resting } = coordinator
+        ? withRoster(graph, coordinator, statement, isOwn, inCycle)
+        : { cells: statement.cells, resting: [] };
       const processes = running.concat(resting);
       const others = new Set<Node>(resting);
-      if (inCycle.size > 0) cells.forEach((cell) => (cell.inCycle = inCycle.has(cell.processId)));
       const kinds = troubles
         .get(key)
         ?.filter(({ nodes }) => nodes.some((node) => others.has(node) || isOwn(node)));
@@ -43,7 +47,7 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
         trouble === 'deadlock' || trouble === 'orphaned' ? [] : loadsOf(graph, session, isOwn, cells);
       const laggard = laggardOf(cells, trouble) ?? busiestOf(cells, loads);
       return {
-        session: running[0].backend.session!,
+        session: running[0]!.backend.session!,
         command,
         coordinator,
         processes,
@@ -61,22 +65,57 @@ export function querySlices(graph: WaitGraph, findings: FindingGraph[]): QuerySl
 
 const commandOf = ({ backend }: Process): number | null => backend.executor?.command ?? null;
 
-/** `resting` are the processes that have a cell, and do not run. */
-function cellsOf(
+const isRunning = (node: Process, coordinator: Process | null): boolean =>
+  node !== coordinator && !isIdle(node.backend);
+
+/** The executors that run one statement, and the cell of each. */
+interface Statement {
+  command: number | null;
+  running: Process[];
+  cells: Cell[];
+  isEverySliceKnown: boolean;
+}
+
+/** In one pass, since a session may have 20,000 processes. */
+function statementsOf(session: Process[], coordinator: Process | null, inCycle: Set<Node>): Statement[] {
+  const statements = new Map<number | null, Statement>();
+  const begin = (command: number | null): Statement => ({
+    command,
+    running: [],
+    cells: [],
+    isEverySliceKnown: true,
+  });
+  let last: Statement | undefined;
+  session.forEach((node) => {
+    if (!isRunning(node, coordinator)) return;
+    const command = commandOf(node);
+    if (last?.command !== command) last = remember(statements, command, begin);
+    const slice = sliceOf(node);
+    if (!slice) last.isEverySliceKnown = false;
+    last.running.push(node);
+    last.cells.push(cellOf(node, slice ?? 0, inCycle));
+  });
+  return [...statements.values()];
+}
+
+/**
+ * The coordinator knows the slices of executors whose own memory and titles are out of reach.
+ * `resting` are the processes that have a cell, and do not run.
+ */
+function withRoster(
   graph: WaitGraph,
-  coordinator: Process | null,
-  running: Process[],
+  coordinator: Process,
+  { running, cells, isEverySliceKnown }: Statement,
   isOwn: IsOwn,
+  inCycle: Set<Node>,
 ): { cells: Cell[]; resting: Process[] } {
-  if (!coordinator) return { cells: running.map((node) => cellOf(node, sliceOf(node) ?? 0)), resting: [] };
   const roster = coordinator.backend.executor?.memory?.dispatches.find((members) =>
     members.some((member) => isOwn(processAt(graph, coordinator.instance, member))),
   );
-  // The coordinator knows the slices of executors whose own memory and titles are out of reach.
   const slices = new Map<Node, number>();
   const others: Cell[] = [];
   const stopped: Process[] = [];
-  const addsNothing = roster?.length === running.length && running.every(sliceOf);
+  const addsNothing = roster?.length === running.length && isEverySliceKnown;
   for (const member of addsNothing ? [] : (roster ?? [])) {
     const { segment, slice } = member;
     const node = processAt(graph, coordinator.instance, member);
@@ -84,24 +123,27 @@ function cellsOf(
     // One that was stopped before it could read its command still looks idle.
     else if (node && node.session === coordinator.session && isFrozen(node)) {
       stopped.push(node);
-      others.push(cellOf(node, slice));
+      others.push(cellOf(node, slice, inCycle));
     } else {
       const state = segmentOf(graph, coordinator.instance, segment)?.source === 'none' ? 'unseen' : 'done';
       others.push({ slice, segment, state, subject: null, processId: null, inCycle: false });
     }
   }
-  const cells = running.map((node) => cellOf(node, sliceOf(node) ?? slices.get(node) ?? 0));
-  return { cells: cells.concat(others, cellOf(coordinator, 0)), resting: [...stopped, coordinator] };
+  const own = isEverySliceKnown
+    ? cells
+    : running.map((node) => cellOf(node, sliceOf(node) ?? slices.get(node) ?? 0, inCycle));
+  return { cells: own.concat(others, cellOf(coordinator, 0, inCycle)), resting: [...stopped, coordinator] };
 }
 
 const sliceOf = ({ backend }: Process): number | null | undefined => backend.executor?.slice;
 
-function cellOf(node: Process, slice: number): Cell {
+function cellOf(node: Process, slice: number, cycle: Set<Node>): Cell {
   const state = stateOf(node);
   const wait = node.backend.executor?.memory?.wait;
   const own = wait?.kind === 'share' ? wait.share : wait && 'motion' in wait ? wait.motion : null;
   const subject = state === 'stopped' || state === 'locked' ? null : own;
-  return { slice, segment: node.instance.segment ?? -1, state, subject, processId: node.id, inCycle: false };
+  const inCycle = cycle.size > 0 && cycle.has(node);
+  return { slice, segment: node.instance.segment ?? -1, state, subject, processId: node.id, inCycle };
 }
 
 /** From this look alone: in a healthy query, cells change all the time. */
@@ -136,17 +178,19 @@ function laggardOf(cells: Cell[], trouble: QuerySlices['trouble']): number | nul
   return odd.size === 1 ? [...odd][0]! : null;
 }
 
+type Sum = Record<'cpuMillis' | 'before' | 'spillBytes', number>;
+const newSum = (): Sum => ({ cpuMillis: 0, before: 0, spillBytes: 0 });
+
 /** Executors that are done count too, since their time shows how evenly the work was spread. */
 function loadsOf(graph: WaitGraph, session: Process[], isOwn: IsOwn, cells: Cell[]): SegmentLoad[] {
-  const segments = new Set<number | null>(cells.map(({ segment }) => segment));
-  const sums = new Map<number, Record<'cpuMillis' | 'before' | 'spillBytes', number>>();
+  const segments = new Set<number | null>();
+  cells.forEach(({ segment }) => segments.add(segment));
+  const sums = new Map<number, Sum>();
   session.forEach((node) => {
-    const {
-      instance: { segment },
-      backend: { process, executor },
-    } = node;
+    const { segment } = node.instance;
+    const { process, executor } = node.backend;
     if (segment === null || segment === -1 || !segments.has(segment) || !process) return;
-    const sum = remember(sums, segment, () => ({ cpuMillis: 0, before: 0, spillBytes: 0 }));
+    const sum = remember(sums, segment, newSum);
     sum.cpuMillis += process.cpuMillis;
     sum.before += node.earlier?.process?.cpuMillis ?? NaN;
     if (executor?.spillBytes && isOwn(node)) sum.spillBytes += executor.spillBytes;

@@ -1,18 +1,18 @@
 import { Memo, remember } from '../../../../agent/collections.js';
 import type { PeerListKey, ReceiveWait } from '../../../../agent/observation/types.js';
-import { statementWait, type Node, type Process, type WaitFields } from '../../../graph/node.js';
+import { sameWait, statementWait, type Node, type Process, type Wait } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { listOf } from '../../../text/words.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { EITHER_END_OF_A_MOTION, grouped, motionPeer } from '../motions.js';
-import { findPeer, peersIn, steadyWait } from '../peers.js';
+import { findPeer, peersIn, showing, steadyWait } from '../peers.js';
 import { greenplumSessions } from '../sessions.js';
 
 /** A receiver waits for any of its senders. */
 function addReceiveWaits(graph: WaitGraph): void {
   for (const session of greenplumSessions(graph)) {
     let known: Receives | undefined;
-    session.forEach((node) => {
+    showing(session, 'receive').forEach((node) => {
       const wait = steadyWait(node, 'receive');
       if (wait) (known ??= new Receives(graph)).addReceive(node, wait);
     });
@@ -22,7 +22,7 @@ function addReceiveWaits(graph: WaitGraph): void {
 /** One session's receives. The processes of a slice mostly wait for the same peers, so each list is worked out once. */
 class Receives {
   private readonly senders = new Memo<Node[]>();
-  private readonly waits = new Memo<WaitFields>();
+  private readonly waits = new Memo<Wait>();
   private readonly heldUp = new Map<PeerListKey, boolean>();
 
   constructor(private readonly graph: WaitGraph) {}
@@ -34,14 +34,16 @@ class Receives {
       const isOther = queue.interconnect === interconnect && queue.motion !== motion;
       if (isOther && this.isAnyHeldUp(node, queue.senders)) crowding.push(queue.motion);
     });
-    const fields = this.waits.of([interconnect, motion, senders, merging, ...crowding], () => ({
-      kind: 'motion-receive',
-      needs: 'any',
-      on: this.senders.of([interconnect, motion, senders], () => this.sendersOf(node, wait)),
-      what: `motion ${motion}${merging ? ', to merge in order' : ''}`,
-      detail: whileCrowdedBy(crowding),
-    }));
-    if (fields.on.length > 0) node.wait = statementWait(node, fields);
+    const shared = this.waits.of([interconnect, motion, senders, merging, ...crowding], () =>
+      statementWait(node, {
+        kind: 'motion-receive',
+        needs: 'any',
+        on: this.senders.of([interconnect, motion, senders], () => this.sendersOf(node, wait)),
+        what: `motion ${motion}${merging ? ', to merge in order' : ''}`,
+        detail: whileCrowdedBy(crowding),
+      }),
+    );
+    if (shared.on.length > 0) node.wait = sameWait(node, shared);
   }
 
   private sendersOf(node: Process, wait: ReceiveWait): Node[] {

@@ -1,13 +1,13 @@
 import { addTo, Memo, remember } from '../../../../agent/collections.js';
 import type { PeerListKey, SendWait } from '../../../../agent/observation/types.js';
-import { statementWait, type Node, type Process, type WaitFields } from '../../../graph/node.js';
+import { sameWait, statementWait, type Node, type Process, type Wait } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import { count, listOf } from '../../../text/words.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { EITHER_END_OF_A_MOTION, grouped, mayYetHear, motionPeer } from '../motions.js';
 import { explainNetworks } from '../network.js';
 import { addNetworkWait, silentReceivers } from '../packet-loss.js';
-import { peersIn, processAt, steadyWait } from '../peers.js';
+import { peersIn, processAt, showing, steadyWait } from '../peers.js';
 import { greenplumSessions, segmentName } from '../sessions.js';
 
 const VERBS = { gather: 'send', broadcast: 'broadcast', redistribute: 'redistribute' };
@@ -24,7 +24,8 @@ interface Receivers {
 function addSendWaits(graph: WaitGraph): void {
   for (const session of greenplumSessions(graph)) {
     let known: Sends | undefined;
-    session.forEach((node) => {
+    for (const node of showing(session, 'set-up')) addNetworkWait(graph, node);
+    showing(session, 'send').forEach((node) => {
       addNetworkWait(graph, node);
       const wait = steadyWait(node, 'send');
       if (wait) (known ??= new Sends(graph)).addSend(node, wait);
@@ -36,7 +37,7 @@ function addSendWaits(graph: WaitGraph): void {
 class Sends {
   private readonly receivers = new Memo<Receivers[]>();
   private readonly targets = new Memo<Node[]>();
-  private readonly waits = new Memo<WaitFields>();
+  private readonly waits = new Memo<Wait>();
   private readonly members = new Map<PeerListKey, Set<Node | undefined>>();
 
   constructor(private readonly graph: WaitGraph) {}
@@ -50,10 +51,10 @@ class Sends {
     const awaited = all.filter(({ senders }) => senders === BY_ALL || senders.has(node));
     if (awaited.length === 0 || (wait.needs === 'any' && awaited.length < all.length)) return;
     const verb = VERBS[node.backend.executor?.memory?.plan?.motions[wait.motion] ?? 'gather'];
-    const fields = this.waits.of([wait.needs, wait.endOfStream, verb, ...awaited], () => {
+    const shared = this.waits.of([wait.needs, wait.endOfStream, verb, ...awaited], () => {
       const known = awaited.flatMap(({ nodes }) => nodes);
       const label = `receivers of motion ${wait.motion}`;
-      return {
+      return statementWait(node, {
         kind: 'motion-send',
         needs: wait.needs,
         on: this.targets.of([wait.needs, ...awaited], () =>
@@ -64,9 +65,9 @@ class Sends {
           : `room to ${verb} on motion ${wait.motion}`,
         phrase: wait.endOfStream ? undefined : `to ${verb} on motion ${wait.motion}`,
         detail: this.whyBlocked(wait, known),
-      };
+      });
     });
-    node.wait = statementWait(node, fields);
+    node.wait = sameWait(node, shared);
     // A packet that is still on its way may be all that some receiver needs.
     if (wait.unacknowledged !== '' && silentReceivers(this.graph, node, wait).length > 0)
       node.wait.passing = true;

@@ -5,7 +5,7 @@ import { statementWait, type Node, type Process } from '../../../graph/node.js';
 import type { WaitGraph } from '../../../graph/wait-graph.js';
 import type { WaitRule } from '../../wait-rule.js';
 import { firstClauses } from '../motions.js';
-import { gonePeer, steadyWait } from '../peers.js';
+import { gonePeer, showing, steadyWait } from '../peers.js';
 import { greenplumSessions } from '../sessions.js';
 
 export const WITHOUT_SHARED_SCANS =
@@ -15,7 +15,7 @@ const AVOID_SHARED_SCAN = `To avoid it, ${WITHOUT_SHARED_SCANS}`;
 /** A shared scan joins the processes of one command on one segment; no pid is stored, so slices identify them. */
 function addSharedScanWaits(graph: WaitGraph): void {
   for (const session of greenplumSessions(graph)) {
-    if (!session.some((node) => steadyWait(node, 'share'))) continue;
+    if (!showing(session, 'share').some((node) => steadyWait(node, 'share'))) continue;
     for (const neighbours of groupBy(session, (node) => node.instance).values()) {
       for (const node of neighbours) {
         const wait = steadyWait(node, 'share');
