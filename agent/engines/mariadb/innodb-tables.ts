@@ -2,26 +2,28 @@
 import { partsOf } from './lock-object.js';
 import { rowsOrNone, type Session } from './session.js';
 
-const namesWhere = async (session: Session, condition: string): Promise<string[]> =>
-  (
-    await rowsOrNone<{ name: string }>(
-      session,
-      `SELECT NAME AS name FROM information_schema.INNODB_SYS_TABLES WHERE ${condition}`,
-    )
-  ).map(({ name }) => name);
+/** The name of an ALTER's copy of its table goes on with the server's pid and the session's id. */
+const COPY = '/#sql-alter-[0-9a-f]+-([0-9a-f]+)';
 
-/** The sessions whose ALTER has made a copy of its table. The copy's name ends with the session's id. */
-export const copiersOf = async (session: Session): Promise<number[]> =>
-  (await namesWhere(session, "NAME LIKE '%/#sql-alter-%'")).map((name) =>
-    parseInt(name.slice(name.lastIndexOf('/')).split('-')[3] ?? '', 16),
+/** The list has the names of files, with any partition after a `#`. */
+function patternOf(name: string): string {
+  const { database = '', table = '' } = partsOf(name);
+  return `^${[database, table].map((part) => part.replace(/\W/g, '@[^/#]{2,4}')).join('/')}(#|$)`;
+}
+
+/** `outside` are those of `tables` that are not InnoDB's, and `copiers` the sessions whose ALTER has made a copy. */
+export async function readInnodbTables(
+  session: Session,
+  tables: string[],
+): Promise<{ outside: string[]; copiers: number[] }> {
+  const rows = await rowsOrNone<{ name: string }>(
+    session,
+    `SELECT NAME AS name FROM information_schema.INNODB_SYS_TABLES WHERE NAME RLIKE '${[COPY, ...tables.map(patternOf)].join('|')}'`,
   );
-
-/** Those of these tables that are not InnoDB's. Its list has the names of files, with any partition after a `#`. */
-export async function outsideInnodb(session: Session, tables: string[]): Promise<string[]> {
-  const patterns = tables.map((name) => {
-    const { database = '', table = '' } = partsOf(name);
-    return `^${[database, table].map((part) => part.replace(/\W/g, '@[^/#]{2,4}')).join('/')}(#|$)`;
-  });
-  const names = await namesWhere(session, `NAME RLIKE '${patterns.join('|')}'`);
-  return tables.filter((_, index) => !names.some((name) => new RegExp(patterns[index]!, 'i').test(name)));
+  const matches = (pattern: string): RegExpExecArray[] =>
+    rows.flatMap(({ name }) => [new RegExp(pattern, 'i').exec(name)].filter((match) => match !== null));
+  return {
+    outside: tables.filter((table) => matches(patternOf(table)).length === 0),
+    copiers: matches(COPY).map(([, id = '']) => parseInt(id, 16)),
+  };
 }

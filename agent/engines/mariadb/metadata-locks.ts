@@ -4,7 +4,7 @@
  */
 import { distinct, groupBy } from '../../collections.js';
 import type { Backend, Lock } from '../../observation/types.js';
-import { copiersOf, outsideInnodb } from './innodb-tables.js';
+import { readInnodbTables } from './innodb-tables.js';
 import { isRestrictive, METADATA_MODES, MODE, waitsForGranted, yieldsToWaiting } from './lock-modes.js';
 import {
   BACKUP_LOCK,
@@ -81,6 +81,14 @@ interface Waiter {
   claims: Claim[];
 }
 
+const tablesWantedAlone = (waiters: Waiter[]): string[] =>
+  distinct(
+    waiters
+      .flatMap(({ claims }) => claims)
+      .filter(({ type, mode }) => type === 'table' && isRestrictive(mode))
+      .map(nameIn),
+  ).filter(Boolean);
+
 export class MetadataLocks {
   private sources = { hasPlugin: false, hasInstrument: false, readAt: -Infinity };
   /** When each wait began, by its statement's id. */
@@ -110,7 +118,7 @@ export class MetadataLocks {
     });
     if (waiters.length > 0 || performance.now() - this.sources.readAt > SOURCES_LIFETIME_MILLIS)
       await this.findSources(session);
-    await this.dateWaits(session, waiters, earlier, clock);
+    this.dateWaits(waiters, await this.askInnodb(session, waiters), earlier, clock);
     if (waiters.length === 0) return [];
 
     const { hasPlugin, hasInstrument } = this.sources;
@@ -155,19 +163,24 @@ export class MetadataLocks {
     ];
   }
 
-  /** Of the tables that these wait to have to themselves, those whose readers and writers InnoDB does not know of. */
-  async tablesOutsideInnodb(session: Session, locks: Lock[]): Promise<string[]> {
-    const tables = distinct(
-      locks
-        .filter(({ granted, type, mode }) => !granted && type === 'table' && isRestrictive(mode))
-        .map(nameIn),
-    ).filter((name) => name && !this.areListed);
+  /** Of the tables that someone waits to have to itself, those whose readers and writers InnoDB does not know of. */
+  get tablesOutsideInnodb(): string[] {
+    return [...this.isInInnodb].flatMap(([name, isIn]) => (isIn ? [] : name));
+  }
+
+  /** Reads InnoDB's list of tables only if a wait is new. Returns the sessions whose ALTER has made a copy. */
+  private async askInnodb(session: Session, waiters: Waiter[]): Promise<number[]> {
+    const tables = this.areListed ? [] : tablesWantedAlone(waiters);
     const fresh = tables.filter((name) => !this.isInInnodb.has(name));
-    const outside = fresh.length > 0 ? await outsideInnodb(session, fresh) : [];
-    this.isInInnodb = new Map(
-      tables.map((name) => [name, this.isInInnodb.get(name) ?? !outside.includes(name)]),
+    const mayHaveCopied = waiters.some(
+      ({ statement, backend }) =>
+        statement.upgrades && !backend.transactionId && !this.starts.has(backend.statementId!),
     );
-    return tables.filter((name) => !this.isInInnodb.get(name));
+    const found = fresh.length > 0 || mayHaveCopied ? await readInnodbTables(session, fresh) : undefined;
+    this.isInInnodb = new Map(
+      tables.map((name) => [name, this.isInInnodb.get(name) ?? !found?.outside.includes(name)]),
+    );
+    return found?.copiers ?? [];
   }
 
   private async findSources(session: Session): Promise<void> {
@@ -181,17 +194,12 @@ export class MetadataLocks {
   }
 
   /** A statement takes these locks as it starts. One that has done work first is dated by the look that found it waiting. */
-  private async dateWaits(
-    session: Session,
+  private dateWaits(
     waiters: Waiter[],
+    copiers: number[],
     earlier: Map<number, Backend>,
     clock: number,
-  ): Promise<void> {
-    const newcomers = waiters.filter(({ backend }) => !this.starts.has(backend.statementId!));
-    const mayHaveCopied = newcomers.some(
-      ({ statement, backend }) => statement.upgrades && !backend.transactionId,
-    );
-    const copiers = mayHaveCopied ? await copiersOf(session) : [];
+  ): void {
     const startOf = ({
       backend: { pid, statementId, transactionId, queryStartedAt },
       statement,
