@@ -12,6 +12,9 @@ export type * from './trace.js';
 export const mayBeOneSystem = (one: Instance, other: Instance): boolean =>
   !one.systemId || !other.systemId || one.systemId === other.systemId;
 
+/** The application name of a connection through which waitgraph watches. */
+export const OWN_APPLICATION = 'waitgraph';
+
 export function bareBackend(pid: number): Backend {
   return {
     pid,

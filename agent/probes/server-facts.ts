@@ -1,10 +1,10 @@
 /** What a server process says of itself. No profile can change this, as the safety of holds rests on it. */
 import type { DistributedSessions } from '../engines/postgresql/family/driver.js';
 import { DISTRIBUTED_SESSIONS } from '../engines/postgresql/family/drivers.js';
+import { OWN_APPLICATION } from '../observation/types.js';
 import { all, any, integer, oneOf, textIs, type Expressions } from './expressions.js';
 import type { Filter } from './request.js';
 
-export const OWN_APPLICATION = 'waitgraph';
 export const HOLD_APPLICATION = 'waitgraph hold';
 const OURS = [OWN_APPLICATION, HOLD_APPLICATION];
 const SESSION_SLOTS = 16384;

@@ -1,7 +1,7 @@
 /** Turns what the user named into the numbers that a host is asked to probe for. */
 import { coordinatesSessions, driverOf, DRIVERS } from '../../agent/engines/postgresql/family/drivers.js';
 import { InputError } from '../../agent/errors.js';
-import type { Engine, Instance } from '../../agent/observation/types.js';
+import { OWN_APPLICATION, type Engine, type Instance } from '../../agent/observation/types.js';
 import { RELATION_TYPES } from '../../agent/probes/lock-manager.js';
 import { hex } from '../../agent/probes/probed-lock.js';
 import type { Profile } from '../../agent/probes/profile.js';
@@ -12,7 +12,7 @@ import type {
   ProbeRequest,
   WantedInstance,
 } from '../../agent/probes/request-schema.js';
-import { HOLD_APPLICATION, OWN_APPLICATION } from '../../agent/probes/server-facts.js';
+import { HOLD_APPLICATION } from '../../agent/probes/server-facts.js';
 import type { Catalog } from '../../agent/engines/postgresql/sql/catalog.js';
 import { advisoryKey, relationKey, rowOfTag } from '../../agent/engines/postgresql/sql/locktag.js';
 

@@ -1,4 +1,5 @@
 import { largestGroups } from '../../agent/collections.js';
+import { OWN_APPLICATION } from '../../agent/observation/types.js';
 import { takesSlot } from '../graph/connection-slots.js';
 import { ageOf } from '../graph/describe.js';
 import { isProcess, type Node, type Process } from '../graph/node.js';
@@ -12,7 +13,7 @@ const SMALLEST_POOL = 3;
 export function silenceAmong(nodes: Node[], leastMillis: number): string | undefined {
   const sessions = nodes
     .filter(isProcess)
-    .filter(({ backend, owner }) => !owner && takesSlot(backend) && backend.application !== 'waitgraph');
+    .filter(({ backend, owner }) => !owner && takesSlot(backend) && backend.application !== OWN_APPLICATION);
   const silenceOf = (some: Process[]): string | undefined => {
     const millis = some.reduce(
       (least, node) =>

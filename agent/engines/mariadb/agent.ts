@@ -23,6 +23,7 @@ import { howToListHolders } from './plugin.js';
 import { isRefusal, openSession, select, serverOf, UNKNOWN_VERSION, type Session } from './session.js';
 import { resolveTarget } from './target.js';
 import type { Target } from './target-schema.js';
+import { markAsMonitor } from './threads.js';
 import { afterCacheRests, MOST_ROW_WAITERS, readViews, type Views } from './views.js';
 
 /** Beside more waiters than this, InnoDB's tables are costly, so looks are spaced to take only this share of the time. */
@@ -78,6 +79,12 @@ function fixFor(error: unknown, { user }: Target): string {
     : 'check that the server is running, and its host and port, or its socket';
 }
 
+async function openToWatch(target: Target, signal: AbortSignal): Promise<Session> {
+  const session = await openSession(target, signal);
+  await markAsMonitor(session);
+  return session;
+}
+
 /** Sees a MariaDB server through one connection. Its sessions are threads, so nothing is read on its host. */
 class MariadbAgent implements Agent {
   readonly qualifier = '';
@@ -94,7 +101,7 @@ class MariadbAgent implements Agent {
     private readonly target: Target,
     readonly hosts: Hosts,
   ) {
-    this.link = new Link((signal) => openSession(target, signal), target.connectTimeoutMillis);
+    this.link = new Link((signal) => openToWatch(target, signal), target.connectTimeoutMillis);
   }
 
   async look(): Promise<Instance[]> {
@@ -146,7 +153,7 @@ class MariadbAgent implements Agent {
         listsHolders: known.locks.areListed,
         // Without InnoDB's transactions, no session can be ruled out either.
         mayHaveLockedTables: !innodb || (locked !== 0 && locked !== unlocked),
-        outsideInnodb: await known.locks.tablesOutsideInnodb(session, metadata),
+        outsideInnodb: known.locks.tablesOutsideInnodb,
         rowLockers:
           innodb?.transactions.flatMap(({ thread, lockCount }) => (lockCount > 0 ? thread : [])) ?? [],
         semiSync: {

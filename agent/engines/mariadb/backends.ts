@@ -1,6 +1,6 @@
 /** Makes backends of the server's threads and InnoDB's transactions. */
 import { groupBy } from '../../collections.js';
-import { bareBackend, type Backend, type WaitEvent } from '../../observation/types.js';
+import { bareBackend, OWN_APPLICATION, type Backend, type WaitEvent } from '../../observation/types.js';
 import { APPLIER, COMMITTING, lockAwaitedIn, ROLLING_BACK, SEMI_SYNC, SENDING } from './states.js';
 import { withStandardQuoting } from './statement-text.js';
 import { STATEMENT_CHARACTERS, type ThreadRow } from './threads.js';
@@ -68,6 +68,7 @@ export class Backends {
       type,
       user,
       database: db,
+      application: thread.isMonitor ? OWN_APPLICATION : null,
       client: isClient ? (host.includes(':') ? host : 'local socket') : null,
       state: isActive ? 'active' : transaction ? 'idle in transaction' : 'idle',
       query,

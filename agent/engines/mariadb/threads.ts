@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { select, type Session } from './session.js';
+import { rowsOrNone, select, type Session } from './session.js';
 import { lockAwaitedIn } from './states.js';
 
 export const STATEMENT_CHARACTERS = 4096;
@@ -20,6 +20,8 @@ export interface ThreadRow {
   statementId: string;
   /** The kernel's id of its thread. */
   tid: number;
+  /** It is the connection through which some waitgraph watches. */
+  isMonitor: number | null;
 }
 
 export interface Threads {
@@ -27,12 +29,19 @@ export interface Threads {
   threads: ThreadRow[];
 }
 
+/** PROCESSLIST has no application name, so a monitor is known by a user lock that nobody else asks for. */
+const markOf = (id: string): string => `CONCAT('waitgraph/', ${id})`;
+
+/** Some versions refuse GET_LOCK under Galera. */
+export const markAsMonitor = (session: Session): Promise<unknown> =>
+  rowsOrNone(session, `SELECT GET_LOCK(${markOf('CONNECTION_ID()')}, 0)`);
+
 const SERVER_AND_THREADS = [
   `SELECT UNIX_TIMESTAMP(NOW(6)) * 1000 AS clock, CONNECTION_ID() AS self, @@max_connections AS slots,
     @@global.rpl_semi_sync_master_timeout AS semiSyncMillis`,
   `SELECT ID AS id, USER AS user, HOST AS host, DB AS db, COMMAND AS command, TIME_MS AS millis, STATE AS state,
-    LEFT(INFO, ${STATEMENT_CHARACTERS}) AS info, CAST(QUERY_ID AS CHAR) AS statementId, TID AS tid
-    FROM information_schema.PROCESSLIST`,
+    LEFT(INFO, ${STATEMENT_CHARACTERS}) AS info, CAST(QUERY_ID AS CHAR) AS statementId, TID AS tid,
+    IS_USED_LOCK(${markOf('ID')}) = ID AS isMonitor FROM information_schema.PROCESSLIST`,
 ];
 
 /** The server could not take that thread's mutex, and has left out its command, statement and database. */

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { APPLICATION_NAME } from '../../engines/postgresql/connect/open.js';
 import type { Target } from '../../engines/postgresql/connect/target.js';
+import { OWN_APPLICATION } from '../../observation/types.js';
 import type { DebugInfo } from '../binary/debug-info.js';
 import { Inspector, loadProgram } from '../binary/program.js';
 import { withMemory } from './memory.js';
@@ -35,7 +35,7 @@ const binaries = new Map<string, DebugInfo>();
 
 /** False without ptrace permission. */
 function isMonitor({ pid, parent }: ProcessStat): boolean {
-  const wanted = Buffer.from(`${APPLICATION_NAME}\0`);
+  const wanted = Buffer.from(`${OWN_APPLICATION}\0`);
   const name = orNothing(() =>
     withMemory(pid, (memory) => {
       const { pointer } = new Inspector(memory, loadProgram(parent, [], NAME, binaries));

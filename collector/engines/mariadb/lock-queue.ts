@@ -31,6 +31,12 @@ interface Claim extends OwnedLock {
 
 type Targets = Pick<Wait, 'on'> & Partial<Wait>;
 
+/** One that has only just come cannot be why another has waited through both looks. */
+const mayKeepBack =
+  (waiter: Claim) =>
+  (other: Claim): boolean =>
+    other.isSteady || !waiter.isSteady;
+
 export class LockQueue {
   private readonly waiters: Claim[];
   private readonly holders: Claim[];
@@ -77,10 +83,7 @@ export class LockQueue {
           ? { waitedMillis: Math.max(0, this.instance.clock - waitStartedAt), timing: 'exact' }
           : !isSteady && { waitedMillis: 0, timing: 'at least' }),
         ...(!isSteady && { passing: true }),
-        ...(this.targetsOf(
-          waiter,
-          rivals.filter((other) => other.isSteady || !isSteady),
-        ) ?? {
+        ...(this.targetsOf(waiter, rivals.filter(mayKeepBack(waiter))) ?? {
           on: [
             movingQueue(
               this.graph,
@@ -132,40 +135,52 @@ export class LockQueue {
 
   /** Undefined if nobody has been in its way through both looks. `earlier` came before it, and are taken to go first. */
   private targetsOf(waiter: Claim, earlier: Claim[]): Targets | undefined {
-    const { lock, node, isSteady } = waiter;
+    const present = this.holdersBefore(waiter);
+    if (present.length === 0) return this.withNoHolder(waiter, earlier);
+    // With no waiter that stayed, it may have let go and come round again.
+    const lasting = present.filter(
+      ({ isSteady, node }) => isSteady && (waiter.isSteady || !hasMovedOn(node)),
+    );
+    const certain = lasting.filter(({ lock }) => !lock.isInferred);
+    if (certain.length > 0) return this.behind(waiter, certain, earlier);
+    const readers = present.map(({ node }) => node);
+    return lasting.length > 0 && waiter.isSteady ? this.anyOf(readers, 'readers') : undefined;
+  }
+
+  private withNoHolder(waiter: Claim, earlier: Claim[]): Targets | undefined {
+    const { lock, isSteady } = waiter;
+    const named = this.waitersBefore(waiter);
+    if (named.some(mayKeepBack(waiter)) || (isInnodbLock(lock) && earlier.length > 0))
+      return this.behind(waiter, [], earlier);
+    if (named.length > 0 || !isSteady || this.hadObstacle(lock)) return undefined;
+    return isInnodbLock(lock)
+      ? { on: [unseenHolder(this.graph, this.instance, lock)] }
+      : this.inferredFor(waiter, earlier);
+  }
+
+  private holdersBefore({ lock, node }: Claim): Claim[] {
     const answer = this.instance.blockers[lock.pid!];
-    const present = this.holders.filter(
+    return this.holders.filter(
       (holder) =>
         holder.node !== node &&
         (answer ? answer.includes(holder.lock.pid ?? 0) : conflicts(lock.mode, holder.lock.mode)),
     );
-    // With no waiter that stayed, it may have let go and come round again.
-    const holders = present.filter((holder) => holder.isSteady && (isSteady || !hasMovedOn(holder.node)));
-    const named = answer
+  }
+
+  /** Those that InnoDB names, or that have priority. */
+  private waitersBefore(waiter: Claim): Claim[] {
+    const answer = this.instance.blockers[waiter.lock.pid!];
+    return answer
       ? answer.flatMap((pid) => this.byPid.get(pid) ?? [])
       : this.byMode.flatMap(([, same]) => (this.goesFirst(same[0]!, waiter) ? same : []));
-    const first = named.filter((other) => other.isSteady || !isSteady);
-    const certain = holders.filter((holder) => !holder.lock.isInferred);
-    for (const holder of certain)
-      if (!holder.node.contended?.includes(holder.lock)) (holder.node.contended ??= []).push(holder.lock);
+  }
 
-    if (certain.length === 0 && holders.length > 0)
-      return isSteady
-        ? this.anyOf(
-            present.map((holder) => holder.node),
-            'readers',
-          )
-        : undefined;
-    const isOnlyQueued = holders.length === 0;
-    if (isOnlyQueued && present.length > 0) return undefined;
-    if (isOnlyQueued && first.length === 0 && !(isInnodbLock(lock) && earlier.length > 0)) {
-      if (named.length > 0 || !isSteady || this.hadObstacle(lock)) return undefined;
-      return isInnodbLock(lock)
-        ? { on: [unseenHolder(this.graph, this.instance, lock)] }
-        : this.inferredFor(waiter, earlier);
-    }
+  private behind(waiter: Claim, holders: Claim[], earlier: Claim[]): Targets {
+    for (const { node, lock } of holders)
+      if (!node.contended?.includes(lock)) (node.contended ??= []).push(lock);
+    const first = this.waitersBefore(waiter).filter(mayKeepBack(waiter));
     const ahead = distinct((first.length > 0 ? first : earlier).map((other) => other.node));
-    const direct = distinct(certain.map((holder) => holder.node));
+    const direct = distinct(holders.map((holder) => holder.node));
     const isGuess = [waiter, ...first].some((claim) => claim.lock.isInferred);
     return {
       on: distinct([...direct, ...ahead]),
@@ -181,7 +196,13 @@ export class LockQueue {
 
   private inferredFor({ lock }: Claim, earlier: Claim[]): Targets {
     const targets = remember(this.inferred, lock.mode, (): Targets => {
-      const holders = possibleHolders(this.graph, this.instance, lock, this.waitingSince(lock));
+      const { holders, isUnmarked } = possibleHolders(
+        this.graph,
+        this.instance,
+        lock,
+        this.waitingSince(lock),
+      );
+      if (isUnmarked && holders.length === 1) holders[0]!.hasSessionLock = true;
       return holders.length > 0
         ? this.anyOf(holders, lock.mode)
         : { on: [unseenHolder(this.graph, this.instance, lock)], evidence: 'inferred' };

@@ -2,7 +2,7 @@
 import { distinct } from '../../../agent/collections.js';
 import { isRestrictive, MODE, waitsForGranted } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock, nameIn } from '../../../agent/engines/mariadb/lock-object.js';
-import type { Instance, Lock } from '../../../agent/observation/types.js';
+import { OWN_APPLICATION, type Instance, type Lock } from '../../../agent/observation/types.js';
 import { locksOf, wantedLock } from '../../graph/claims.js';
 import { isClientSession, type Process } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
@@ -14,6 +14,8 @@ const isBehindMetadataLock = (node: Process): boolean => {
   const wanted = wantedLock(node);
   return wanted !== undefined && !isInnodbLock(wanted);
 };
+
+const isMonitor = ({ backend }: Process): boolean => backend.application === OWN_APPLICATION;
 
 /** InnoDB gives the start of a transaction only to the second. */
 const hadTransactionBy = ({ backend: { transactionStartedAt: start } }: Process, time: number): boolean =>
@@ -68,31 +70,30 @@ const usesTables = (node: Process): boolean =>
 /**
  * The likeliest first. `since` is a time by which the wait had begun: whoever asked later has had to queue behind it.
  * Nothing marks a session that has run LOCK TABLES or taken the backup lock, so that may be any.
+ * `isUnmarked` says that no transaction or statement explains the lock.
  */
 export function possibleHolders(
   graph: WaitGraph,
   instance: Instance,
   wanted: Lock,
   since: number,
-): Process[] {
+): { holders: Process[]; isUnmarked?: boolean } {
   const sessions = graph
     .processesOf(instance)
-    .filter((node) => node.earlier && wantedLock(node)?.tag !== wanted.tag);
+    .filter((node) => node.earlier && !isMonitor(node) && wantedLock(node)?.tag !== wanted.tag);
   const listed = listedHolders(wanted, sessions);
-  if (listed.length > 0) return listed;
+  if (listed.length > 0) return { holders: listed };
   const holds = sessions.filter(({ backend }) => backend.hold?.state.endsWith(` on ${wanted.object}`));
-  if (holds.length > 0) return holds;
+  if (holds.length > 0) return { holders: holds };
   const likely = likelyHolders(wanted, sessions, since);
   const { mayHaveLockedTables, outsideInnodb } = instance.mariadb ?? {};
   const mayBeUnmarked =
     mayHaveLockedTables || (wanted.type === 'table' && outsideInnodb?.includes(nameIn(wanted)));
-  if (likely.length > 0 && !mayBeUnmarked) return likely;
-  const candidates = distinct([...likely, ...possibleLockers(sessions)]);
-  if (likely.length === 0 && candidates.length === 1) candidates[0]!.hasSessionLock = true;
-  return candidates;
+  if (likely.length > 0 && !mayBeUnmarked) return { holders: likely };
+  return { holders: distinct([...likely, ...possibleLockers(sessions)]), isUnmarked: likely.length === 0 };
 }
 
 export const possibleLockers = (sessions: readonly Process[]): Process[] =>
   sessions
-    .filter((node) => isClientSession(node) && !isBehindMetadataLock(node))
+    .filter((node) => isClientSession(node) && !isMonitor(node) && !isBehindMetadataLock(node))
     .sort((a, b) => (a.backend.stateChangedAt ?? 0) - (b.backend.stateChangedAt ?? 0));

@@ -122,6 +122,20 @@ test('a dump that keeps the global read lock while it reads is terminated, since
   expect(await b.outcome).toBeNull();
 });
 
+test("another waitgraph's connection is no suspect for a lock that any session might have", async () => {
+  const { stage } = world;
+  const { a } = await play(stage, ['a FLUSH TABLES WITH READ LOCK', `b ${UPDATE}`]);
+  await stage.admin.end();
+  const { findings, nodes } = await withMonitor([stage.uri], { lookGapMillis: 120 }, async (dashboard) => {
+    await dashboard.snapshot();
+    return quickSnapshot(stage.uri);
+  });
+  stage.admin = await world.server.connect();
+  expect(nodes.filter(({ backend }) => backend?.application === 'waitgraph')).toHaveLength(1);
+  expect(findings).toMatchObject([{ roots: [{ backend: { pid: a.pid } }], suspects: [] }]);
+  expect(findings[0].remedies[0].actions).toMatchObject([{ kind: 'terminate', pid: a.pid }]);
+});
+
 test('of two that wait to insert one key, neither is counted as freed for certain', async () => {
   const insert = 'INSERT INTO orders (id) VALUES (7)';
   const actors = await play(world.stage, ['a BEGIN', ...['a', 'b', 'c'].map((who) => `${who} ${insert}`)]);

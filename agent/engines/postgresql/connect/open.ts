@@ -3,13 +3,12 @@ import { codeOf, InputError, messageOf } from '../../../errors.js';
 import type { Endpoint } from '../../../connect/endpoint-schema.js';
 import { isSocket } from '../../../connect/endpoint.js';
 import { PASSWORD_COMMAND_MILLIS } from '../../../connect/password-command.js';
+import { OWN_APPLICATION } from '../../../observation/types.js';
 import { noteLogin } from './poolers.js';
 import { noteAnswer } from '../../../connect/silence.js';
 import { passwordFor, type Target } from './target.js';
 import { tlsChoices, type TlsChoice } from './tls.js';
 import pg from 'pg';
-
-export const APPLICATION_NAME = 'waitgraph';
 
 /** Until the handshake ends the server has spent nothing on us, so giving up is free. */
 const HANDSHAKE_TIMEOUT_MILLIS = 2000;
@@ -105,7 +104,7 @@ async function attempt(
     sslnegotiation: tls && target.parameters.sslnegotiation === 'direct' ? 'direct' : 'postgres',
     enableChannelBinding: tls !== false && binding !== 'disable',
     options: `${target.parameters.options ?? ''} ${options}`.trim(),
-    application_name: target.application ?? APPLICATION_NAME,
+    application_name: target.application ?? OWN_APPLICATION,
     keepAlive: true,
     keepAliveInitialDelayMillis: KEEPALIVE_MILLIS,
     stream: () => socket,
