@@ -70,18 +70,16 @@ export function laterObstacles(
   const first = waiters.find(({ lock }) => isRestrictive(lock.mode));
   return (waiter) => {
     const { locksRows, upgrades, writes, isDefinition, verb } = statementOf(waiter.node as Process);
+    const next = [...locker];
+    if (locksRows)
+      next.push(...group('writers', writers), ...group(`rivals/${tag}`, rivals.length > 1 ? rivals : []));
     // It has yet to ask for its exclusive lock, and those who are let in beside it will then be in its way.
-    const hasNotBegun = upgrades && (waiter.lock.mode === MODE.SU || waiter !== first);
-    return [
-      ...(locksRows
-        ? [...group('writers', writers), ...group(`rivals/${tag}`, rivals.length > 1 ? rivals : [])]
-        : []),
-      ...(hasNotBegun ? [...holders.map(({ node }) => node), ...group(`everyday/${tag}`, everyday)] : []),
-      ...(type === 'backup' && isDefinition
-        ? users.filter((node) => node !== waiter.node && wantedLock(node)?.tag !== tag)
-        : []),
-      ...(writes || isDefinition || verb === 'lock' ? backups : []),
-      ...locker,
-    ];
+    if (upgrades && (waiter.lock.mode === MODE.SU || waiter !== first))
+      next.push(...holders.map(({ node }) => node), ...group(`everyday/${tag}`, everyday));
+    // Behind the backup lock, it has not asked for its table yet.
+    if (type === 'backup' && isDefinition)
+      next.push(...users.filter((node) => node !== waiter.node && wantedLock(node)?.tag !== tag));
+    if (writes || isDefinition || verb === 'lock') next.push(...backups);
+    return next;
   };
 }
