@@ -2,7 +2,6 @@ import type { Hosts } from './host/hosts.js';
 import type { Backend, Instance, PlanReading } from './observation/types.js';
 
 export type SignalAction = 'cancel' | 'terminate';
-export type Intervention = SignalAction | 'release';
 
 /** Whose sessions our account may cancel and terminate. `fix` is there for those that it may not. */
 export interface SignalRights {

@@ -1,4 +1,4 @@
-import type { Intervention } from '../../agent/agent.js';
+import type { SignalAction } from '../../agent/agent.js';
 import { hostPidOf, shellPlaceOf } from '../../agent/observation/types.js';
 import type { Remedy } from '../advice/remedies.js';
 import { lossOf, maySignal, preconditionFor, whyCancelFails, type Step } from '../advice/steps.js';
@@ -7,6 +7,8 @@ import { predicateOf } from '../graph/describe.js';
 import { isProcess, ownerOf, type Node } from '../graph/node.js';
 import { listOf } from '../text/words.js';
 import { isBlocking, worstOf, type LinkedVerdict } from './verdict.js';
+
+export type Intervention = SignalAction | 'release';
 
 /** What a user should know before acting on a session of their own choice. */
 export interface Assessment {

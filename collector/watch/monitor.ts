@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Agent, Intervention, PlanSettings, SignalRights } from '../../agent/agent.js';
+import type { Agent, PlanSettings, SignalRights } from '../../agent/agent.js';
 import { distinct, groupBy } from '../../agent/collections.js';
 import { messageOf, within } from '../../agent/errors.js';
 import type { Instance, Look } from '../../agent/observation/types.js';
@@ -10,6 +10,7 @@ import { isProcess, ownerOf, type Node } from '../graph/node.js';
 import type { Stacks } from '../stacks/stacks.js';
 import type { TraceSelection } from '../tracing/stream.js';
 import type { Tracker, Update } from '../tracker/tracker.js';
+import type { Intervention } from '../verdict/intervention.js';
 import { linked } from '../verdict/plain.js';
 import type { Criteria, LinkedVerdict } from '../verdict/verdict.js';
 import { PlanReads } from './plan-reads.js';

@@ -1,6 +1,11 @@
-import type { Intervention } from '../../agent/agent.js';
 import type { Node } from '../../collector/graph/node.js';
-import { assess, headlineFix, type Assessment, type Fix } from '../../collector/verdict/intervention.js';
+import {
+  assess,
+  headlineFix,
+  type Assessment,
+  type Fix,
+  type Intervention,
+} from '../../collector/verdict/intervention.js';
 import type { LinkedVerdict } from '../../collector/verdict/verdict.js';
 import type { Row } from '../rows/rows.js';
 import { heldNodes } from './held-nodes.js';

@@ -1,6 +1,6 @@
 import type { Key } from 'ink';
-import type { Intervention } from '../../agent/agent.js';
 import type { Control } from '../../collector/recording/player.js';
+import type { Intervention } from '../../collector/verdict/intervention.js';
 
 const KEY_NAMES: Partial<Record<keyof Key, string>> = {
   upArrow: 'up',
