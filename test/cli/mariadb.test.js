@@ -5,6 +5,7 @@ import { expect, test } from 'vitest';
 import { hold, snapshot } from '../../dist/index.js';
 import { startWaitgraph, temporaryDirectory, waitgraph } from '../support/cli.js';
 import { play, quickSnapshot, useMariadb } from '../support/mariadb.js';
+import { openTerminal } from '../support/terminal.js';
 
 const world = useMariadb({ 'innodb-print-all-deadlocks': 1 });
 const UPDATE = 'UPDATE orders SET total = 1 WHERE id = 1';
@@ -92,7 +93,7 @@ test('hold takes a user lock, or gives up on one that is taken', async () => {
   expect(await b.outcome).toBeNull();
 });
 
-test("report reads InnoDB's deadlocks from the error log, and from the status as the client prints it", async () => {
+test("report reads InnoDB's deadlocks from the error log, and from the status as the client prints it, and replay steps through them", async () => {
   const { server, stage } = world;
   const visit = 'UPDATE customers\nSET visits = LENGTH("secret") WHERE id = 1';
   const [a, b] = [await stage.session(), await stage.session()];
@@ -123,4 +124,9 @@ test("report reads InnoDB's deadlocks from the error log, and from the status as
       },
     ]);
   }
+  const terminal = openTerminal(['replay', join(server.directory, 'log')]);
+  await terminal.shows(/DEADLOCK .* 1 of 2/);
+  terminal.press('.');
+  await terminal.shows(/DEADLOCK .* 2 of 2/);
+  expect(terminal.screen()).not.toContain('secret');
 });

@@ -30,7 +30,12 @@ export function serversOf(verdict: LinkedVerdict): string {
       const parts = verdict.instances.filter(
         (other) => other !== instance && namedServerOf(other) === server,
       ).length;
-      return [server, engine?.version, parts > 0 && count(parts, rulesOf(instance).partNoun)]
+      // A log may name neither its server nor its version.
+      return [
+        server,
+        engine?.version !== server && engine?.version,
+        parts > 0 && count(parts, rulesOf(instance).partNoun),
+      ]
         .filter(Boolean)
         .join(' · ');
     })
