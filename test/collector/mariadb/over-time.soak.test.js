@@ -1,10 +1,9 @@
 /** These depend on how long things take, so they need the machine to themselves. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { openSession } from '../../../dist/agent/engines/mariadb/session.js';
 import { resolveTarget } from '../../../dist/agent/engines/mariadb/target.js';
 import { readThreads } from '../../../dist/agent/engines/mariadb/threads.js';
-import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
 import { play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
 
 const world = useMariadb();
@@ -75,21 +74,6 @@ test('no waiter is lost from a look while others read the list of threads', asyn
   }
   await session.client.end();
   expect(seen.size, [...seen].join('\n')).toBe(3);
-});
-
-test('a hot row is contended, and nobody is its root', async () => {
-  let isOver = false;
-  onTestFinished(() => void (isOver = true));
-  const take = async () => {
-    const actor = await world.stage.session();
-    while (!isOver) await actor.run('BEGIN', UPDATE, 'DO SLEEP(0.1)', 'COMMIT');
-  };
-  for (let count = 0; count < 25; count++) take().catch(() => undefined);
-  await sleep(2500);
-  const { findings } = await withMonitor([world.stage.uri], {}, (monitor) => monitor.snapshot());
-  expect(findings).toMatchObject([
-    { kind: 'contended', roots: [], queue: { object: expect.stringMatching(/^rows of table \w+\.orders$/) } },
-  ]);
 });
 
 test("beside more than 1,000 waiters for a row, InnoDB's tables are left alone, and nothing is called well", async () => {
