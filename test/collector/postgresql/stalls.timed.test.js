@@ -52,7 +52,7 @@ describe('held-back vacuum', () => {
     expect(alone.summary).toMatch(PILE);
     const { notices, looks } = await answerOf(stage.uris, { stuckAfter: 500 });
     const READER = new RegExp(`^pid ${a.pid} \\(report\\) on standby .* for \\d+m?s and`);
-    expect(notices).toContainEqual(expect.objectContaining({ summary: expect.stringMatching(READER) }));
+    expect(notices.find(({ kind }) => kind === 'held-back-vacuum').summary).toMatch(READER);
     const isNamedWith = (standbyId) => {
       for (const { instances } of looks)
         for (const one of instances) one.systemId = one.isStandby ? standbyId : '1';
