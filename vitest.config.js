@@ -21,8 +21,6 @@ const SWEEPS = [
   'test/tui/screen.offline.test.js',
 ];
 
-const MORE_RUNS = { TEAR_RUNS: '300', LOG_CUTS: '8', WAITGRAPH_SECRET_RUNS: '3000' };
-
 /** Most tests sleep for most of their time, but a Greenplum cluster needs the whole machine. */
 const workers = (perCore) =>
   process.env.GPHOME ? 1 : Math.ceil(perCore * Math.min(availableParallelism(), 4));
@@ -70,7 +68,7 @@ export default {
       project('alone', 3, 1, { include: named('alone'), isolate: false }),
       project('soak', 4, 1, { include: named('soak') }),
       project('soak in a container', 5, workers(3), { include: CONTAINED, env: IN_A_CONTAINER }),
-      project('soak, sweeps', 5, workers(3), { include: SWEEPS, env: MORE_RUNS }),
+      project('soak, sweeps', 5, workers(3), { include: SWEEPS }),
       // Another test's return probes would cut a stack short.
       project('soak in a container, alone', 6, 1, {
         include: ['test/cli/stacks.alone.test.js'],

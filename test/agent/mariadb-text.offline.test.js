@@ -58,7 +58,7 @@ test('no string or comment of a statement is left, however it is quoted, and whe
       for (const text of [sql, sql.slice(0, length)])
         expect(redactLiterals(withStandardQuoting(text))).not.toMatch(/SEC/);
     }),
-    { seed: 1, numRuns: Number(process.env.WAITGRAPH_SECRET_RUNS ?? 2000) },
+    { seed: 1, numRuns: Number(process.env.WAITGRAPH_SECRET_RUNS ?? 3000) },
   );
 });
 

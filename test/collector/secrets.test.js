@@ -17,7 +17,7 @@ import { needsPrograms, usePostgres } from '../support/servers.js';
 import { openTerminal } from '../support/terminal.js';
 import { rulesFile, startWatch, startWebhook } from '../support/watching.js';
 
-const seeded = { seed: 12, numRuns: Number(process.env.WAITGRAPH_SECRET_RUNS ?? 500) };
+const seeded = { seed: 12, numRuns: Number(process.env.WAITGRAPH_SECRET_RUNS ?? 3000) };
 const SECRET = /hunter2|alice/;
 const MANGLED = "select 'reset?password=' || 'x', 'alice@example.com'";
 const STATEMENTS = [

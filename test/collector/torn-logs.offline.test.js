@@ -12,7 +12,7 @@ import { PLANTED_STATEMENTS } from '../support/logged-loads.js';
 import { temporaryFile } from '../support/recordings.js';
 
 const SEED = Number(process.env.TEAR_SEED ?? 1);
-const RUNS = Number(process.env.TEAR_RUNS ?? 40);
+const RUNS = Number(process.env.TEAR_RUNS ?? 300);
 /** Any two letters of a planted text. */
 const [LITERAL, PASSWORD] = [/QZ|ZQ|JX|XJ/, /JX|XJ/];
 

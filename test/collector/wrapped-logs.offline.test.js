@@ -92,7 +92,7 @@ test.for(Object.keys(WRAPPERS))('%s shows no literal, wherever a stretch is cut 
   const wrapped = WRAPPERS[form](NIGHT.slice(NIGHT.indexOf('2026-12-31 11:22:28')), 'db-1');
   const cuts = fc.sample(fc.tuple(fc.nat(wrapped.length), fc.nat(300)), {
     seed: 1,
-    numRuns: Number(process.env.LOG_CUTS ?? 2),
+    numRuns: Number(process.env.LOG_CUTS ?? 8),
   });
   for (const [at, length] of cuts) {
     const shown = await reportOnLogs(wrapped.slice(0, at) + wrapped.slice(at + length)).then(

@@ -1,7 +1,7 @@
 import { BaseSequencer } from 'vitest/node';
 
 /** A long file that starts last leaves the other workers idle. Those that are offline use what the timed ones leave. */
-const LONGEST = [
+export const LONGEST = [
   ...[
     'moving-outages.timed',
     'prevention.timed',
