@@ -24,7 +24,7 @@ import { isRefusal, openSession, select, serverOf, UNKNOWN_VERSION, type Session
 import { resolveTarget } from './target.js';
 import type { Target } from './target-schema.js';
 import { markAsMonitor } from './threads.js';
-import { afterCacheRests, MOST_ROW_WAITERS, readViews, type Views } from './views.js';
+import { afterCacheRests, mayKeepTables, MOST_ROW_WAITERS, readViews, type Views } from './views.js';
 
 /** Beside more waiters than this, InnoDB's tables are costly, so looks are spaced to take only this share of the time. */
 const PACING = { waiters: 100, share: 0.1, mostMillis: 15_000 };
@@ -140,7 +140,6 @@ class MariadbAgent implements Agent {
     const backends = known.backends.next(views);
     const rows = innodb && (await readInnodbLocks(session, innodb, new Set(threads.map(({ id }) => id))));
     const metadata = await known.locks.read(session, threads, backends, known.backends.earlier, server.clock);
-    const [locked, unlocked] = [status.get('COM_LOCK_TABLES'), status.get('COM_UNLOCK_TABLES')];
     const deadlocks = status.get('INNODB_DEADLOCKS');
     return {
       ...{ source: 'sql', identity, engine, backends, ...rows },
@@ -152,7 +151,7 @@ class MariadbAgent implements Agent {
       mariadb: {
         listsHolders: known.locks.areListed,
         // Without InnoDB's transactions, no session can be ruled out either.
-        mayHaveLockedTables: !innodb || (locked !== 0 && locked !== unlocked),
+        mayHaveLockedTables: !innodb || mayKeepTables(views),
         outsideInnodb: known.locks.tablesOutsideInnodb,
         rowLockers:
           innodb?.transactions.flatMap(({ thread, lockCount }) => (lockCount > 0 ? thread : [])) ?? [],

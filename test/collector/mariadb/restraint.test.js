@@ -45,6 +45,23 @@ test('of two that began before it, no command ends either', async () => {
   ]);
 });
 
+test.for([
+  ['LOCK TABLES orders READ', 'UNLOCK TABLES'],
+  ['HANDLER orders OPEN', 'HANDLER orders CLOSE'],
+  ['BACKUP LOCK orders', 'BACKUP UNLOCK'],
+])('the only transaction is not accused after %s, until %s', async ([take, giveBack]) => {
+  const { stage } = world;
+  const { a, b, d } = await play(stage, [`a ${take}`, ...OTHER_READER, 'b ALTER TABLE orders ADD note int']);
+  const [{ suspects, remedies }] = (await quickSnapshot(stage.uri)).findings;
+  await a.run(giveBack);
+  expect(await b.outcome).toBeNull();
+  expect(suspects.map(({ backend }) => backend.pid)).toEqual(expect.arrayContaining([a.pid, d.pid]));
+  expect(remedies.flatMap(({ actions }) => actions).filter(({ kind }) => kind === 'terminate')).toEqual([]);
+
+  await b.block('ALTER TABLE customers ADD note int');
+  expect(shapes(await quickSnapshot(stage.uri), { b, d })).toEqual(blocked(['d'], ['b']));
+});
+
 test("a transaction is not accused of having a table that is not InnoDB's, however the tables are named", async () => {
   const { stage } = world;
   await stage.admin.query(`CREATE TABLE old (id int) ENGINE = MyISAM;
