@@ -4,7 +4,7 @@ import { list, text, time, whole } from './primitives.js';
 export const mariadbSchema = z.object({
   /** The server lists who holds its metadata locks. */
   listsHolders: z.boolean(),
-  /** By its counters, some LOCK TABLES or the like has not been undone. Its session would look like any other. */
+  /** Some LOCK TABLES or the like may not have been undone. Its session would look like any other. */
   mayHaveLockedTables: z.boolean(),
   /** Tables that are waited for and are not InnoDB's. A transaction that has used only such looks like no transaction. */
   outsideInnodb: list(text).optional(),

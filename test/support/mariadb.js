@@ -36,6 +36,9 @@ export function useMariadb(settings) {
 export const quickSnapshot = (uri) =>
   withMonitor([uri], { lookGapMillis: 120 }, (monitor) => monitor.snapshot());
 
+/** InnoDB dates a transaction to the second. */
+export const nextSecond = () => sleep(1020 - (Date.now() % 1000));
+
 /** Runs steps such as `a BEGIN` in order, each until it has ended or waits. Returns the sessions by letter. */
 export async function play(stage, steps) {
   const actors = {};

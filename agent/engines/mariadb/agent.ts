@@ -21,10 +21,11 @@ import { readKillRights } from './kill-rights.js';
 import { MetadataLocks } from './metadata-locks.js';
 import { howToListHolders } from './plugin.js';
 import { isRefusal, openSession, select, serverOf, UNKNOWN_VERSION, type Session } from './session.js';
+import { TableKeepers } from './table-keepers.js';
 import { resolveTarget } from './target.js';
 import type { Target } from './target-schema.js';
 import { markAsMonitor } from './threads.js';
-import { afterCacheRests, mayKeepTables, MOST_ROW_WAITERS, readViews, type Views } from './views.js';
+import { afterCacheRests, MOST_ROW_WAITERS, readViews, type Views } from './views.js';
 
 /** Beside more waiters than this, InnoDB's tables are costly, so looks are spaced to take only this share of the time. */
 const PACING = { waiters: 100, share: 0.1, mostMillis: 15_000 };
@@ -94,7 +95,9 @@ class MariadbAgent implements Agent {
   private readonly closing = new AbortController();
   private restsUntil = 0;
   /** Ids mean nothing after a restart. */
-  private known: { identity: string; engine: Engine; backends: Backends; locks: MetadataLocks } | undefined;
+  private known:
+    | { identity: string; engine: Engine; backends: Backends; locks: MetadataLocks; keepers: TableKeepers }
+    | undefined;
 
   constructor(
     readonly given: string,
@@ -130,8 +133,15 @@ class MariadbAgent implements Agent {
   private async read(session: Session): Promise<Partial<Instance>> {
     const { identity, engine } = session;
     if (this.known?.identity !== identity)
-      this.known = { identity, engine, backends: new Backends(), locks: new MetadataLocks() };
+      this.known = {
+        identity,
+        engine,
+        backends: new Backends(),
+        locks: new MetadataLocks(),
+        keepers: new TableKeepers(),
+      };
     const { known } = this;
+    await known.keepers.recheck(session);
     const views = await readViews(session);
     const { server, threads, innodb, status, rowWaiters } = views;
     if (innodb && rowWaiters > PACING.waiters)
@@ -151,7 +161,8 @@ class MariadbAgent implements Agent {
       mariadb: {
         listsHolders: known.locks.areListed,
         // Without InnoDB's transactions, no session can be ruled out either.
-        mayHaveLockedTables: !innodb || mayKeepTables(views),
+        mayHaveLockedTables:
+          !innodb || (await known.keepers.mayExist(session, views, known.locks.areListed ? [] : metadata)),
         outsideInnodb: known.locks.tablesOutsideInnodb,
         rowLockers:
           innodb?.transactions.flatMap(({ thread, lockCount }) => (lockCount > 0 ? thread : [])) ?? [],

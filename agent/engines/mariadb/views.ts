@@ -47,20 +47,8 @@ export interface Views extends Threads {
 }
 
 const STATUS = `SELECT VARIABLE_NAME AS name, VARIABLE_VALUE AS value FROM information_schema.GLOBAL_STATUS
-  WHERE VARIABLE_NAME IN ('COM_LOCK_TABLES', 'COM_UNLOCK_TABLES', 'COM_HA_OPEN', 'COM_HA_CLOSE', 'COM_BACKUP_LOCK',
+  WHERE VARIABLE_NAME IN ('COM_LOCK_TABLES', 'COM_UNLOCK_TABLES', 'COM_HA_OPEN', 'COM_BACKUP_LOCK',
     'INNODB_DEADLOCKS', 'INNODB_ROW_LOCK_CURRENT_WAITS', 'RPL_SEMI_SYNC_MASTER_CLIENTS', 'WSREP_CLUSTER_SIZE')`;
-
-/** LOCK TABLES, HANDLER and BACKUP LOCK keep a table with no transaction. Only their counts show that one may not be undone. */
-export function mayKeepTables({ status }: Views): boolean {
-  const count = (command: string): number => status.get(`COM_${command}`) ?? 0;
-  const isUnpaired = (take: string, undo: string): boolean => count(take) > 0 && count(take) !== count(undo);
-  // BACKUP UNLOCK counts as a BACKUP LOCK.
-  return (
-    isUnpaired('LOCK_TABLES', 'UNLOCK_TABLES') ||
-    isUnpaired('HA_OPEN', 'HA_CLOSE') ||
-    count('BACKUP_LOCK') % 2 === 1
-  );
-}
 
 /**
  * Our own transaction is in the copy, with the statement that it then ran. So the copy was made for this read if that has

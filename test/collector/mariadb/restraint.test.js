@@ -1,10 +1,9 @@
 /** What must not be claimed, and what must not be signalled. */
-import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
 import { blocked } from '../../support/answers.js';
 import { guardOn } from '../../support/guard.js';
-import { freedBy, play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
+import { freedBy, nextSecond, play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
 import { shapes } from '../../support/servers.js';
 
 const world = useMariadb();
@@ -16,9 +15,6 @@ const BEHIND_READER = [
   'c SELECT * FROM orders',
 ];
 const OTHER_READER = ['d BEGIN', 'd SELECT * FROM customers'];
-
-/** InnoDB dates a transaction to the second. */
-const nextSecond = () => sleep(1020 - (Date.now() % 1000));
 
 test('a transaction that began after the ALTER is ruled out, and the rest is said to be inferred', async () => {
   const actors = await play(world.stage, BEHIND_READER);
@@ -43,23 +39,6 @@ test('of two that began before it, no command ends either', async () => {
   expect(verdict.findings[0].remedies.flatMap(({ actions }) => actions)).toMatchObject([
     { kind: 'cancel', pid: actors.b.pid },
   ]);
-});
-
-test.for([
-  ['LOCK TABLES orders READ', 'UNLOCK TABLES'],
-  ['HANDLER orders OPEN', 'HANDLER orders CLOSE'],
-  ['BACKUP LOCK orders', 'BACKUP UNLOCK'],
-])('the only transaction is not accused after %s, until %s', async ([take, giveBack]) => {
-  const { stage } = world;
-  const { a, b, d } = await play(stage, [`a ${take}`, ...OTHER_READER, 'b ALTER TABLE orders ADD note int']);
-  const [{ suspects, remedies }] = (await quickSnapshot(stage.uri)).findings;
-  await a.run(giveBack);
-  expect(await b.outcome).toBeNull();
-  expect(suspects.map(({ backend }) => backend.pid)).toEqual(expect.arrayContaining([a.pid, d.pid]));
-  expect(remedies.flatMap(({ actions }) => actions).filter(({ kind }) => kind === 'terminate')).toEqual([]);
-
-  await b.block('ALTER TABLE customers ADD note int');
-  expect(shapes(await quickSnapshot(stage.uri), { b, d })).toEqual(blocked(['d'], ['b']));
 });
 
 test("a transaction is not accused of having a table that is not InnoDB's, however the tables are named", async () => {
