@@ -21,7 +21,7 @@ import { listOf } from '../../text/words.js';
 import { movingQueue } from '../locks.js';
 import { laterObstacles } from './later-obstacles.js';
 import { conflicts } from './locks.js';
-import { possibleHolders } from './possible-holders.js';
+import { afterEarlierStatements, possibleHolders } from './possible-holders.js';
 import { statementOf } from './statements.js';
 
 interface Claim extends OwnedLock {
@@ -225,7 +225,9 @@ export class LockQueue {
       lock.waitStartedAt! > waiter.backend.queryStartedAt!;
     const queued = this.waiters.find(isBehind)?.lock.waitStartedAt;
     if (!statementOf(waiter).upgrades) return Math.min(first.lock.waitStartedAt!, queued ?? Infinity);
-    return queued ?? (second ? this.instance.clock : first.lock.waitStartedAt!);
+    if (queued) return queued;
+    if (second) return this.instance.clock;
+    return Math.max(first.lock.waitStartedAt!, afterEarlierStatements(this.graph, waiter));
   }
 
   /** Many candidates are one group, so that N waiters and M candidates cost N + M edges. */

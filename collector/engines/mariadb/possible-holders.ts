@@ -2,13 +2,15 @@
 import { distinct } from '../../../agent/collections.js';
 import { isRestrictive, MODE, waitsForGranted } from '../../../agent/engines/mariadb/lock-modes.js';
 import { isInnodbLock, nameIn } from '../../../agent/engines/mariadb/lock-object.js';
-import { OWN_APPLICATION, type Instance, type Lock } from '../../../agent/observation/types.js';
+import { OWN_APPLICATION, type Backend, type Instance, type Lock } from '../../../agent/observation/types.js';
 import { locksOf, wantedLock } from '../../graph/claims.js';
 import { isClientSession, type Process } from '../../graph/node.js';
 import type { WaitGraph } from '../../graph/wait-graph.js';
 import { statementOf } from './statements.js';
 
 const SECOND = 1000;
+/** One that is let in as a statement ends has begun its transaction within this time. */
+const HAND_OVER_MILLIS = 100;
 
 const isBehindMetadataLock = (node: Process): boolean => {
   const wanted = wantedLock(node);
@@ -97,3 +99,16 @@ export const possibleLockers = (sessions: readonly Process[]): Process[] =>
   sessions
     .filter((node) => isClientSession(node) && !isMonitor(node) && !isBehindMetadataLock(node))
     .sort((a, b) => (a.backend.stateChangedAt ?? 0) - (b.backend.stateChangedAt ?? 0));
+
+/** When the last statement ended that this one may have waited for, as far as the sessions that are idle now tell. */
+export function afterEarlierStatements(graph: WaitGraph, { instance, backend: own }: Process): number {
+  // A new session shows the last statement id of the one that had its thread before.
+  const beganEarlier = ({ pid, statementId }: Backend): boolean =>
+    pid < own.pid && Number(statementId) < Number(own.statementId);
+  return graph
+    .processesOf(instance)
+    .filter(({ backend }) => backend.state === 'idle' && beganEarlier(backend))
+    .map(({ backend }) => backend.stateChangedAt!)
+    .filter((endedAt) => endedAt > own.queryStartedAt!)
+    .reduce((latest, endedAt) => Math.max(latest, endedAt + HAND_OVER_MILLIS), -Infinity);
+}

@@ -97,8 +97,19 @@ test('nor is one that got in while the ALTER waited for an earlier one', async (
   await first.x.run('COMMIT');
   await Promise.all([first.y.outcome, actors.a.outcome]);
   await actors.b.untilEndedOrBlocked();
+  expect(shapes(await quickSnapshot(stage.uri), actors)).toEqual(blocked(['a', 'd'], ['b']));
+
+  await first.y.client.end();
   Object.assign(actors, await play(stage, ['c SELECT * FROM orders']));
   expect(shapes(await quickSnapshot(stage.uri), actors)).toEqual(blocked(['a', 'd'], ['b', 'c']));
+});
+
+test('with nobody behind the ALTER, sessions that came later do not bring a later transaction back in', async () => {
+  const actors = await play(world.stage, BEHIND_READER.slice(0, -1));
+  await nextSecond();
+  await play(world.stage, [...OTHER_READER, 'e SELECT * FROM customers']);
+  await world.stage.session();
+  expect(shapes(await quickSnapshot(world.stage.uri), actors)).toEqual(blocked(['a'], ['b']));
 });
 
 test('a dump that keeps the global read lock while it reads is terminated, since a cancel would free nobody', async () => {
