@@ -99,10 +99,11 @@ class Drawing {
 
   private trees(): Row[] {
     const roots = this.finding.roots.filter(this.isShown);
+    const suspects = new Set(this.finding.suspects);
     const rows = roots.slice(0, this.options.fold).flatMap((root) => {
       const line = [
         span(this.name(root), 'strong'),
-        span(` ${predicateOf(root)}`, 'bad'),
+        span(`${suspects.has(root) ? ' (a suspect)' : ''} ${predicateOf(root)}`, 'bad'),
         span(`  ${whoOf(root)}`, 'faint'),
       ];
       return [
@@ -111,7 +112,8 @@ class Drawing {
       ];
     });
     const folded = roots.slice(this.options.fold);
-    return [...rows, ...this.foldRows(`and ${count(folded.length, 'more root')}`, folded[0])];
+    const noun = folded.every((root) => suspects.has(root)) ? 'more suspect' : 'more root';
+    return [...rows, ...this.foldRows(`and ${count(folded.length, noun)}`, folded[0])];
   }
 
   private deadlock(): Row[] {

@@ -4,6 +4,7 @@ import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
 import { blocked } from '../../support/answers.js';
 import { guardOn } from '../../support/guard.js';
 import { freedBy, nextSecond, play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
+import { screen } from '../../support/screen.js';
 import { shapes } from '../../support/servers.js';
 
 const world = useMariadb();
@@ -39,6 +40,19 @@ test('of two that began before it, no command ends either', async () => {
   expect(verdict.findings[0].remedies.flatMap(({ actions }) => actions)).toMatchObject([
     { kind: 'cancel', pid: actors.b.pid },
   ]);
+});
+
+test('the tree marks a suspect, and does not call it a root', async () => {
+  const { stage } = world;
+  const others = [...'defghi'].flatMap((who) => [`${who} BEGIN`, `${who} SELECT * FROM customers`]);
+  const bystanders = await play(stage, others);
+  const { a } = await play(stage, BEHIND_READER);
+  const drawn = async () => screen(await quickSnapshot(stage.uri), { height: 40 }).join('\n');
+  const inDoubt = await drawn();
+  expect(inDoubt).toMatch(/^> connection \d+ \(a suspect\) is idle/m);
+  expect(inDoubt).toMatch(/and \d more suspects/);
+  for (const bystander of Object.values(bystanders)) await bystander.run('COMMIT');
+  expect(await drawn()).toContain(`> connection ${a.pid} is idle`);
 });
 
 test("a transaction is not accused of having a table that is not InnoDB's, however the tables are named", async () => {
