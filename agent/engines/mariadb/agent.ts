@@ -150,6 +150,8 @@ class MariadbAgent implements Agent {
     const backends = known.backends.next(views);
     const rows = innodb && (await readInnodbLocks(session, innodb, new Set(threads.map(({ id }) => id))));
     const metadata = await known.locks.read(session, threads, backends, known.backends.earlier, server.clock);
+    const toInfer = innodb && !known.locks.areListed ? metadata : [];
+    const mayHaveKeeper = await known.keepers.mayExist(session, views, toInfer);
     const deadlocks = status.get('INNODB_DEADLOCKS');
     return {
       ...{ source: 'sql', identity, engine, backends, ...rows },
@@ -161,8 +163,7 @@ class MariadbAgent implements Agent {
       mariadb: {
         listsHolders: known.locks.areListed,
         // Without InnoDB's transactions, no session can be ruled out either.
-        mayHaveLockedTables:
-          !innodb || (await known.keepers.mayExist(session, views, known.locks.areListed ? [] : metadata)),
+        mayHaveLockedTables: !innodb || mayHaveKeeper,
         outsideInnodb: known.locks.tablesOutsideInnodb,
         rowLockers:
           innodb?.transactions.flatMap(({ thread, lockCount }) => (lockCount > 0 ? thread : [])) ?? [],

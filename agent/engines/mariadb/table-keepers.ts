@@ -7,17 +7,28 @@ import type { Views } from './views.js';
 interface TableUser {
   /** InnoDB gives no session id for one that has no transaction. */
   address: string;
-  keeps: boolean;
+  hasTransaction: boolean;
+  inUse: number;
+  locked: number;
 }
 
 const TABLES_IN_USE = /^---TRANSACTION (\S+), (.*)\nmysql tables in use (\d+), locked (\d+)$/gm;
 
+const countOf = ({ status }: Views, command: string): number => status.get(`COM_${command}`) ?? 0;
+
 /** InnoDB shows nothing of HANDLER or BACKUP LOCK, and to count them cannot tell that all have been undone. */
-function countsSuggestKeeper({ status }: Views): boolean {
-  const count = (command: string): number => status.get(`COM_${command}`) ?? 0;
-  const isUnpaired = count('LOCK_TABLES') > 0 && count('LOCK_TABLES') !== count('UNLOCK_TABLES');
-  return isUnpaired || count('HA_OPEN') > 0 || count('BACKUP_LOCK') > 0;
+function countsSuggestKeeper(views: Views): boolean {
+  const locks = countOf(views, 'LOCK_TABLES');
+  const isUnpaired = locks > 0 && locks !== countOf(views, 'UNLOCK_TABLES');
+  return isUnpaired || countOf(views, 'HA_OPEN') > 0 || countOf(views, 'BACKUP_LOCK') > 0;
 }
+
+/**
+ * What FLUSH TABLES keeps is not counted as locked. What LOCK TABLES keeps is, but so is the table of a CREATE TRIGGER that
+ * waits. An ALTER that has finished its copy still counts that too, and so has more locked than in use.
+ */
+const looksLikeKeeper = ({ hasTransaction, inUse, locked }: TableUser, views: Views): boolean =>
+  !hasTransaction && (locked === 0 || (locked <= inUse && countOf(views, 'LOCK_TABLES') > 0));
 
 /** The sessions that have InnoDB's tables in use. Undefined if the list was cut, which takes its heading. */
 async function readTableUsers(session: Session): Promise<TableUser[] | undefined> {
@@ -25,8 +36,9 @@ async function readTableUsers(session: Session): Promise<TableUser[] | undefined
   if (!row?.Status.includes('\nLIST OF TRANSACTIONS')) return undefined;
   return [...row.Status.matchAll(TABLES_IN_USE)].map(([, address, state, inUse, locked]) => ({
     address: address!,
-    // An ALTER that has finished its copy still counts that as locked.
-    keeps: state!.startsWith('not started') && Number(locked) <= Number(inUse),
+    hasTransaction: !state!.startsWith('not started'),
+    inUse: Number(inUse),
+    locked: Number(locked),
   }));
 }
 
@@ -50,7 +62,8 @@ export class TableKeepers {
       .filter(({ type, granted }) => !isCounted && type === 'table' && !granted)
       .map(({ tag, mode, waitStartedAt }) => (isRestrictive(mode) ? `${tag} ${waitStartedAt}` : tag));
     if (waits.length === 0) this.keepers = new Set();
-    if (waits.some((wait) => !this.waits.has(wait))) await this.read(session, ({ keeps }) => keeps);
+    if (waits.some((wait) => !this.waits.has(wait)))
+      await this.read(session, (user) => looksLikeKeeper(user, views));
     this.waits = new Set(waits);
     return isCounted || this.keepers?.size !== 0;
   }

@@ -26,7 +26,7 @@ describe.for(['a LOCK TABLES orders READ', EXPORT, 'a FLUSH TABLES orders WITH R
         expectOnlySuspects(await monitor.snapshot(), { a, d });
         await a.run('UNLOCK TABLES');
         expect(await b.outcome).toBeNull();
-        await b.block('ALTER TABLE customers ADD note int');
+        await b.block('ALTER TABLE customers ADD note int, ALGORITHM = COPY');
         expect(shapes(await monitor.snapshot(), { b, d })).toEqual(blocked(['d'], ['b']));
       });
     });
@@ -71,11 +71,11 @@ describe("InnoDB's list of sessions", () => {
     expectOnlySuspects(await quickSnapshot(world.stage.uri), { a, d });
   });
 
-  test('an ALTER that has copied its table is no keeper', async () => {
-    const actors = await play(world.stage, [
-      ...READER,
-      'b ALTER TABLE customers ADD note int, ALGORITHM = COPY',
-    ]);
+  test.for([
+    'ALTER TABLE customers ADD note int, ALGORITHM = COPY',
+    'CREATE TRIGGER t BEFORE INSERT ON customers FOR EACH ROW SET @n = 1',
+  ])('%s is not taken for a keeper as it waits', async (change) => {
+    const actors = await play(world.stage, [...READER, `b ${change}`]);
     expect(shapes(await quickSnapshot(world.stage.uri), actors)).toEqual(blocked(['d'], ['b']));
   });
 
