@@ -13,6 +13,10 @@ import { statementOf } from './statements.js';
 interface Obstacles {
   /** The lasting transactions that have rows. */
   writers: Node[];
+  /** The writers that do not wait to insert. */
+  gapLockers: Node[];
+  /** Those who wait to insert. Any of them may have locked a gap first, or get one when the holder of its key rolls back. */
+  inserters: Node[];
   /** The lasting transactions and statements, which may have any table. */
   users: Node[];
   backups: Node[];
@@ -20,11 +24,17 @@ interface Obstacles {
   locker: Node[];
 }
 
+const isForInsert = (type: string | undefined): boolean => type === 'gap' || type === 'unique key';
+const waitsToInsert = (node: Process): boolean => isForInsert(wantedLock(node)?.type);
+
 function obstaclesOf(graph: WaitGraph, instance: Instance): Obstacles {
   const { rowLockers = [], mayHaveLockedTables, listsHolders } = instance.mariadb ?? {};
   const sessions = graph.processesOf(instance);
+  const writers = rowLockers.flatMap((pid) => graph.process(instance, pid) ?? []).filter(inSameTransaction);
   return {
-    writers: rowLockers.flatMap((pid) => graph.process(instance, pid) ?? []).filter(inSameTransaction),
+    writers,
+    gapLockers: writers.filter((node) => !waitsToInsert(node)),
+    inserters: sessions.filter(waitsToInsert),
     users: sessions.filter(
       (node) => isClientSession(node) && node.backend.state !== 'idle' && !hasMovedOn(node),
     ),
@@ -52,16 +62,14 @@ export function laterObstacles(
     nodes.length > 0
       ? [graph.group(instance, key, 'those who may be in its way next', 'all', () => nodes)]
       : [];
-  // When the holder of a key rolls back, those who wait to insert it all get its gap, and deadlock over it.
-  if (type === 'unique key' && waiters.length > 1) {
-    const inserters = group(
-      `rivals/${tag}`,
-      waiters.map(({ node }) => node),
-    );
-    return () => inserters;
-  }
+  const { writers, gapLockers, inserters, users, backups, locker } = graph.derive(obstaclesOn).get(instance)!;
+  // Nobody waits to lock a gap, and InnoDB lists only the locks that came before the insert's.
+  if (isForInsert(type))
+    return ({ node }) => [
+      ...group('gap lockers', gapLockers),
+      ...group('inserters', inserters.some((other) => other !== node) ? inserters : []),
+    ];
   if (isInnodbLock({ type }) || type === 'user lock') return () => [];
-  const { writers, users, backups, locker } = graph.derive(obstaclesOn).get(instance)!;
   const everyday = waiters
     .filter(({ lock }) => !isRestrictive(lock.mode))
     .map(({ node }) => node)

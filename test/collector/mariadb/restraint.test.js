@@ -165,6 +165,32 @@ test('of two that wait to insert one key, neither is counted as freed for certai
   expect(await freedBy(world.stage, remedy, Object.values(actors))).toHaveLength(1);
 });
 
+const [LOCK_GAP, INSERT] = [
+  'SELECT * FROM orders WHERE id = 2 FOR UPDATE',
+  'INSERT INTO orders (id) VALUES (4)',
+];
+
+test.for([
+  ['a gap that another has locked since', [`a ${LOCK_GAP}`, `b ${INSERT}`, 'c BEGIN', `c ${LOCK_GAP}`], 0, 1],
+  [
+    'a key in a gap that another has locked',
+    [`a ${INSERT}`, `b ${INSERT}`, 'c BEGIN', `c ${LOCK_GAP}`],
+    0,
+    1,
+  ],
+  [
+    'a gap, in a transaction with other rows',
+    [`a ${LOCK_GAP}`, 'b BEGIN', `b ${UPDATE}`, `b ${INSERT}`],
+    1,
+    0,
+  ],
+])('an insert that waits for %s is freed as counted', async ([, steps, frees, mayFree]) => {
+  const actors = await play(world.stage, ['a BEGIN', ...steps]);
+  const [remedy] = (await quickSnapshot(world.stage.uri)).findings[0].remedies;
+  expect(await freedBy(world.stage, remedy, Object.values(actors))).toHaveLength(frees);
+  expect(remedy).toMatchObject({ action: { pid: actors.a.pid }, frees, mayFree });
+});
+
 test('a command does nothing once its target has moved on', async () => {
   const { a, b } = await play(world.stage, BEHIND_READER);
   const { remedies } = (await quickSnapshot(world.stage.uri)).findings[0];
