@@ -14,6 +14,17 @@ interface Pair {
   wanted: string;
   blocking: string;
 }
+interface Owners {
+  owners: TransactionRow[];
+  isCertain: boolean;
+}
+
+const timesIn = (pairs: Pair[] | undefined, { id }: InnodbLockRow): number =>
+  pairs?.filter(({ blocking }) => blocking === id).length ?? 0;
+
+/** A request counts as a lock, and a record's lock comes with one on its table. */
+const hasLocksFor = ({ type }: InnodbLockRow, { lockCount, wantedLock }: TransactionRow): boolean =>
+  lockCount - (wantedLock ? 1 : 0) >= (type === 'TABLE' ? 1 : 2);
 
 /** A lock's id is its transaction's and then its place. */
 const placeOf = (lockId: string): string => lockId.slice(lockId.indexOf(':') + 1);
@@ -76,17 +87,13 @@ export async function readInnodbLocks(
     });
     const [waiting, holding] = [new Set(queue), new Set<TransactionRow>()];
     /** All that have only read share one id, so a lock of theirs is known only by how many could have it. */
-    const ownersOf = (
-      row: InnodbLockRow,
-      times: number,
-    ): { owners: TransactionRow[]; isCertain: boolean } => {
+    const ownersOf = (row: InnodbLockRow, held: number, isExplained: boolean): Owners => {
       const same = byId.get(row.transaction) ?? [];
       if (row.transaction !== NO_ID) return { owners: same, isCertain: true };
-      const owners = same.filter((one) => one.lockCount > 0 && !waiting.has(one));
-      return {
-        owners,
-        isCertain: owners.length <= Math.max(1, times) && !(times === 0 && wanted.has(row.id)),
-      };
+      const owners = same.filter((one) => hasLocksFor(row, one) && !waiting.has(one));
+      if (held > 0 || !wanted.has(row.id)) return { owners, isCertain: owners.length <= Math.max(1, held) };
+      // It may be only a waiter's request.
+      return { owners: isExplained ? [] : owners, isCertain: false };
     };
 
     for (const waiter of queue) {
@@ -102,13 +109,12 @@ export async function readInnodbLocks(
       const inTheWay = named
         ? distinct(named.map(({ blocking }) => blocking)).flatMap((id) => rows.get(id) ?? [])
         : rowsAt.get(place)!;
+      const isExplained = inTheWay.some(({ id, transaction }) => transaction !== NO_ID && !wanted.has(id));
       const pids = inTheWay.flatMap((row) => {
         const ahead = queue.filter((other) => other !== waiter && other.wantedLock === row.id);
-        // Readers never wait for each other, and a waiter with their id may be behind this one.
-        const times = wanted.has(row.id)
-          ? 0
-          : (named ?? []).filter(({ blocking }) => blocking === row.id).length;
-        const { owners, isCertain } = ownersOf(row, times);
+        // The pairs count the requests with this id too, except those that are behind our waiter.
+        const held = named ? timesIn(named, row) - ahead.length + timesIn(pairs.get(row.id), own) : 0;
+        const { owners, isCertain } = ownersOf(row, held, isExplained);
         const holders = owners.filter((owner) => !waiting.has(owner));
         for (const holder of holders.filter((one) => !holding.has(one))) {
           holding.add(holder);

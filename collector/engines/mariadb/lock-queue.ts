@@ -142,9 +142,13 @@ export class LockQueue {
       ({ isSteady, node }) => isSteady && (waiter.isSteady || !hasMovedOn(node)),
     );
     const certain = lasting.filter(({ lock }) => !lock.isInferred);
-    if (certain.length > 0) return this.behind(waiter, certain, earlier);
-    const readers = present.map(({ node }) => node);
-    return lasting.length > 0 && waiter.isSteady ? this.anyOf(readers, 'readers') : undefined;
+    const hasReader = lasting.length > certain.length && waiter.isSteady;
+    const nodesOf = (claims: Claim[]): Node[] => claims.map(({ node }) => node);
+    if (certain.length === 0) return hasReader ? this.anyOf(nodesOf(present), 'readers') : undefined;
+    const targets = this.behind(waiter, certain, earlier);
+    if (!hasReader || !isInnodbLock(waiter.lock)) return targets;
+    const readers = nodesOf(present.filter(({ lock }) => lock.isInferred));
+    return { ...targets, on: [...targets.on, this.suspects(readers, 'sharers')] };
   }
 
   private withNoHolder(waiter: Claim, earlier: Claim[]): Targets | undefined {
@@ -232,7 +236,10 @@ export class LockQueue {
 
   /** Many candidates are one group, so that N waiters and M candidates cost N + M edges. */
   private anyOf(nodes: Node[], key: string): Targets {
-    if (nodes.length <= DIRECT_TARGETS) return oneOf(nodes);
+    return { ...oneOf(nodes), ...(nodes.length > DIRECT_TARGETS && { on: [this.suspects(nodes, key)] }) };
+  }
+
+  private suspects(nodes: Node[], key: string): Node {
     const label = listOf(nodes.map((node) => node.label));
     const group = this.graph.group(
       this.instance,
@@ -242,7 +249,7 @@ export class LockQueue {
       () => nodes,
     );
     Object.assign(group.wait!, oneOf(nodes));
-    return { ...oneOf(nodes), on: [group] };
+    return group;
   }
 }
 

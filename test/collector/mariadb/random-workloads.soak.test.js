@@ -120,6 +120,31 @@ describe.for(Object.keys(SET_UPS))('with %s', (setUp) => {
   );
 
   test.for(workloads.map((steps, run) => [run, steps]))(
+    'no holder of a row in workload %i is left out',
+    async ([, steps]) => {
+      const actors = await stageWorkload(steps);
+      const rowWanted = ({ instances }, { pid }) =>
+        instances[0].locks.find((lock) => lock.pid === pid && !lock.granted && lock.type === 'row')?.tag;
+      const before = await quickSnapshot(world.stage.uri);
+      const named = pidsOf(before.findings.flatMap(({ roots }) => roots));
+      const idle = actors.filter(({ isBusy }) => !isBusy);
+      const roots = idle.filter(({ pid }) => named.includes(pid));
+      const bystanders = idle.filter(({ pid }) => !named.includes(pid));
+      await commit(roots, actors);
+      const after = await quickSnapshot(world.stage.uri);
+      const waiters = busy(actors);
+      const unmoved = waiters.filter(
+        (actor) => rowWanted(before, actor) && rowWanted(before, actor) === rowWanted(after, actor),
+      );
+      await commit(bystanders, actors);
+      const ended = waiters.filter(({ isBusy }) => !isBusy);
+      // A deadlock's victim lets go of its rows too.
+      const hasVictim = (await Promise.all(ended.map(({ outcome }) => outcome))).some(Boolean);
+      expect(unmoved.filter(({ isBusy }) => !isBusy && !hasVictim).map(({ pid }) => pid)).toEqual([]);
+    },
+  );
+
+  test.for(workloads.map((steps, run) => [run, steps]))(
     'a remedy in workload %i frees those that it counts',
     async ([run, steps]) => {
       const actors = await stageWorkload(steps);

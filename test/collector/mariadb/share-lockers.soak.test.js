@@ -1,0 +1,50 @@
+/** InnoDB gives the id 0 to every transaction that has only read, so its views do not say whose share lock is in the way. */
+import { expect, test } from 'vitest';
+import { freedBy, play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
+
+const world = useMariadb();
+const share = (who, table = 'orders') => [
+  `${who} BEGIN`,
+  `${who} SELECT * FROM ${table} WHERE id = 1 LOCK IN SHARE MODE`,
+];
+const update = (who, table = 'orders') => `${who} UPDATE ${table} SET id = id WHERE id = 1`;
+/** Its share lock on the row is listed under an id of its own. */
+const WRITER = [...share('a'), update('a', 'customers')];
+const ELSEWHERE = ['e BEGIN', 'e SELECT * FROM customers WHERE id = 5 LOCK IN SHARE MODE'];
+
+const CASES = {
+  'a reader that waits for another row': [
+    [...WRITER, ...share('b'), update('c'), ...share('d', 'customers')],
+    'ab',
+    '',
+  ],
+  'a reader of another row': [[...WRITER, ...share('b'), ...ELSEWHERE, update('c')], 'abe', 'be'],
+  'a reader that queues behind the waiter': [
+    [...WRITER, ...share('b'), update('c'), ...share('d')],
+    'ab',
+    '',
+  ],
+  'a reader that queues ahead, and no reader that holds': [
+    ['a BEGIN', update('a'), ...ELSEWHERE, ...share('b'), update('c')],
+    'a',
+    '',
+  ],
+};
+
+test.for(Object.keys(CASES))('every holder is named, and nobody else accused, beside %s', async (name) => {
+  const [steps, roots, suspects] = CASES[name];
+  const actors = await play(world.stage, steps);
+  const letters = (nodes) =>
+    Object.keys(actors)
+      .filter((letter) => nodes.some(({ backend }) => backend?.pid === actors[letter].pid))
+      .sort()
+      .join('');
+  const [finding, other] = (await quickSnapshot(world.stage.uri)).findings;
+  expect([letters(finding.roots), letters(finding.suspects), other]).toEqual([roots, suspects, undefined]);
+  const remedies = finding.remedies.filter(({ steps }) => steps.length > 0);
+  for (const { steps } of remedies)
+    expect(steps.filter(({ target }) => finding.suspects.includes(target))).toEqual([]);
+  if (!remedies[0]) return expect(suspects).not.toBe('');
+  const freed = await freedBy(world.stage, remedies[0], Object.values(actors));
+  expect(freed.length).toBeGreaterThanOrEqual(remedies[0].frees);
+});
