@@ -6,6 +6,7 @@ import {
   type Backend,
   type BlindSpot,
   type Instance,
+  type Lock,
   type Look,
 } from '../../agent/observation/types.js';
 import { servedLocks } from './claims.js';
@@ -57,9 +58,9 @@ export class WaitGraph {
         if (node && isSameProcess(node.backend, backend)) node.earlier = backend;
       });
       // Whoever got a lock during the look before did wait in it.
-      for (const { pid, type } of earlier ? servedLocks(earlier) : []) {
-        const node = byPid.get(pid!);
-        if (node?.earlier) node.earlier = { ...node.earlier, waitEvent: { type: 'Lock', name: type } };
+      for (const lock of earlier ? servedLocks(earlier) : []) {
+        const node = byPid.get(lock.pid!);
+        if (node) markAsHavingWaited(node, lock);
       }
       this.byInstance.set(instance, processes);
       this.byPid.set(instance, byPid);
@@ -218,6 +219,11 @@ export function inSameStatement({ backend, earlier }: Node): boolean {
     earlier.queryStartedAt === backend?.queryStartedAt &&
     earlier.state === backend.state
   );
+}
+
+/** For a wait for `lock` that the look before did not show. */
+export function markAsHavingWaited(node: Node, { type }: Lock): void {
+  node.earlier &&= { ...node.earlier, waitEvent: { type: 'Lock', name: type } };
 }
 
 /** Or in none, in both looks. */

@@ -4,12 +4,12 @@ import { hintsFor } from '../advice/hints.js';
 import { causeOf, preventionOf } from '../advice/prevention.js';
 import { remediesFor } from '../advice/remedies.js';
 import { summarise } from '../advice/summary.js';
-import { wantedOn } from '../graph/claims.js';
+import { wantedLock, wantedOn } from '../graph/claims.js';
 import { sessionsOf } from '../graph/describe.js';
 import { findingsIn, type FindingGraph } from '../graph/findings.js';
 import { hasWait, isProcess, isWaiter, targetsOf, type Node, type Waiting } from '../graph/node.js';
 import { FIRM_MILLIS, hadWaited } from '../graph/queues.js';
-import type { WaitGraph } from '../graph/wait-graph.js';
+import { inSameStatement, markAsHavingWaited, type WaitGraph } from '../graph/wait-graph.js';
 import { buildGraph } from './build-graph.js';
 import { QueueMemory } from './contention.js';
 import { isAwake, mayHaveMissedQueue, mayHaveMissedTry } from './doubts.js';
@@ -32,6 +32,8 @@ export class FindingWriter {
   private readonly queues: QueueMemory;
   private readonly roots: RootMemory;
   private last: Finding[] | undefined;
+  /** Those of a contended queue whom the last look found awake. */
+  private awake: Node[] = [];
   private firstAt: number | undefined;
   private secondChances = SECOND_CHANCES;
 
@@ -48,6 +50,7 @@ export class FindingWriter {
         .sort(worstFirst);
     if (!before) return [];
     this.roots.begin(graph);
+    this.bridgeTurn(graph);
     const now = graph.now.takenAt;
     this.firstAt ??= now;
     const isEarly = !this.last || (this.isInDoubt && now - this.firstAt < FIRM_MILLIS);
@@ -110,6 +113,15 @@ export class FindingWriter {
       ) ?? [];
     const freed = new Set(hangs.flatMap(({ blocked }) => blocked.map(({ id }) => id)));
     return { present: [...findings, ...this.queues.next(graph, turning, freed)], doubtful };
+  }
+
+  /** Whoever was awake at a turn, and is back in line, has not left its queue and is no newcomer to it. */
+  private bridgeTurn(graph: WaitGraph): void {
+    for (const node of this.awake.flatMap(({ id }) => graph.node(id) ?? [])) {
+      const lock = wantedLock(node);
+      if (lock && inSameStatement(node)) markAsHavingWaited(node, lock);
+    }
+    this.awake = this.last?.flatMap(({ queue, blocked }) => (queue ? nowAwake(graph, blocked) : [])) ?? [];
   }
 
   /** A look that falls on a turn may find some of a queue's waiters back in it, and must not take those for all. */

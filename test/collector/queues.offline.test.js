@@ -1,5 +1,5 @@
 import { fileURLToPath } from 'node:url';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { judgeLooks, readCapture } from '../../dist/samples/capture.js';
 import { modelledTurns } from '../support/modelled-turns.js';
 import { readLooks } from '../support/recordings.js';
@@ -21,6 +21,31 @@ test('a look that finds most of a hot row awake at a turn does not shorten its q
   instance.locks = instance.locks.filter(({ pid, granted }) => granted || !awake.has(pid));
   const lengthsIn = (seen) => judgeLooks(seen).findings.map(({ queue }) => queue.length);
   expect([lengthsIn(looks.slice(0, -1)), lengthsIn(looks)]).toEqual([[38], [38]]);
+});
+
+describe.for([
+  ['run', null],
+  ['wait for the lock table', { type: 'LWLock', name: 'LockManager' }],
+])('after a look at a turn, when all the waiters for a hot row %s', ([, waitEvent]) => {
+  function withTurnAt(index) {
+    const looks = readCapture('hot-row');
+    const [instance] = looks.at(index).instances;
+    instance.locks = instance.locks.filter(({ granted }) => granted);
+    for (const backend of instance.backends)
+      if (backend.waitEvent?.type === 'Lock') backend.waitEvent = waitEvent;
+    return looks;
+  }
+  const agesIn = ({ findings }) =>
+    findings.map(({ kind, lastedMillis, stuck }) => [kind, lastedMillis, stuck]);
+  const age = () => judgeLooks(readCapture('hot-row')).findings[0].lastedMillis;
+
+  test('the queue keeps its age', () => {
+    expect(agesIn(judgeLooks(withTurnAt(-2)))).toEqual([['contended', age(), true]]);
+  });
+
+  test('a snapshot that began with that look takes a third', () => {
+    expect(agesIn(snapshotOf(withTurnAt(-3).slice(-3)))).toEqual([['contended', age(), true]]);
+  });
 });
 
 test.for(['lock-queue', 'row-lock'])(
