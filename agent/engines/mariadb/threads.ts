@@ -6,6 +6,8 @@ export const STATEMENT_CHARACTERS = 4096;
 /** One that waits for a metadata lock wakes this often, and then shows its earlier state for a moment. */
 const WAKES_AFTER_MILLIS = 1000;
 const MOMENT_MILLIS = 20;
+/** Beside other readers of the list, a thread can be busy twice running. */
+const MOST_READS = 4;
 
 export interface ThreadRow {
   id: number;
@@ -55,18 +57,22 @@ async function readOnce(session: Session): Promise<Threads> {
   return { server: server!, threads: threads.filter(({ id }) => id !== server!.self) };
 }
 
+function corrected(row: ThreadRow, again: ThreadRow | undefined): ThreadRow {
+  if (again?.statementId !== row.statementId) return row;
+  const { command, info, db } = isBusy(row) ? again : row;
+  return { ...row, command, info, db, state: !waits(row) && waits(again) ? again.state : row.state };
+}
+
 /** One false row at the head of a queue would hide the whole queue, so a row in doubt is read again. */
 export async function readThreads(session: Session): Promise<Threads> {
   const first = await readOnce(session);
-  if (!first.threads.some(isBusy) && !(first.threads.some(waits) && first.threads.some(mayHaveWoken)))
-    return first;
-  await sleep(MOMENT_MILLIS);
-  const later = new Map((await readOnce(session)).threads.map((row) => [row.id, row]));
-  const threads = first.threads.map((row) => {
-    const again = later.get(row.id);
-    if (again?.statementId !== row.statementId) return row;
-    const { command, info, db } = isBusy(row) ? again : row;
-    return { ...row, command, info, db, state: !waits(row) && waits(again) ? again.state : row.state };
-  });
+  let { threads } = first;
+  let isInDoubt = threads.some(isBusy) || (threads.some(waits) && threads.some(mayHaveWoken));
+  for (let reads = 1; isInDoubt && reads < MOST_READS; reads++) {
+    await sleep(MOMENT_MILLIS);
+    const later = new Map((await readOnce(session)).threads.map((row) => [row.id, row]));
+    threads = threads.map((row) => corrected(row, later.get(row.id)));
+    isInDoubt = threads.some((row) => isBusy(row) && later.get(row.id)?.statementId === row.statementId);
+  }
   return { ...first, threads };
 }

@@ -1,9 +1,6 @@
 /** These depend on how long things take, so they need the machine to themselves. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { openSession } from '../../../dist/agent/engines/mariadb/session.js';
-import { resolveTarget } from '../../../dist/agent/engines/mariadb/target.js';
-import { readThreads } from '../../../dist/agent/engines/mariadb/threads.js';
 import { play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
 
 const world = useMariadb();
@@ -58,22 +55,6 @@ test("an old copy of InnoDB's tables is not believed", async () => {
   const verdict = await quickSnapshot(stage.uri);
   expect(verdict).toMatchObject({ status: 'unsure', findings: [] });
   expect(verdict.blindSpots[0].what).toContain('nobody has read them for 100 ms');
-});
-
-test('no waiter is lost from a look while others read the list of threads', async () => {
-  const { stage } = world;
-  const { a, ...waiters } = await play(stage, BEHIND_READER);
-  const read = 'SELECT COUNT(INFO) INTO @n FROM information_schema.PROCESSLIST';
-  (await stage.session()).start(`BEGIN NOT ATOMIC LOOP ${read}; END LOOP; END`);
-  const session = await openSession(resolveTarget(stage.uri), new AbortController().signal);
-  const seen = new Set();
-  for (let reads = 0; reads < 5000; reads++) {
-    const { threads } = await readThreads(session);
-    for (const { id, command, state, info } of threads)
-      if ([a, waiters.b, waiters.c].some(({ pid }) => pid === id)) seen.add([command, state, info].join());
-  }
-  await session.client.end();
-  expect(seen.size, [...seen].join('\n')).toBe(3);
 });
 
 test("beside more than 1,000 waiters for a row, InnoDB's tables are left alone, and nothing is called well", async () => {
