@@ -148,7 +148,7 @@ class MariadbAgent implements Agent {
       this.restsUntil =
         performance.now() + Math.min(PACING.mostMillis, innodb.millis * (1 / PACING.share - 1));
     const backends = known.backends.next(views);
-    const rows = innodb && (await readInnodbLocks(session, innodb, new Set(threads.map(({ id }) => id))));
+    const rows = innodb && (await readInnodbLocks(session, innodb, backends));
     const metadata = await known.locks.read(session, threads, backends, known.backends.earlier, server.clock);
     const toInfer = innodb && !known.locks.areListed ? metadata : [];
     const mayHaveKeeper = await known.keepers.mayExist(session, views, toInfer);

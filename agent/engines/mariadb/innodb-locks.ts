@@ -1,6 +1,6 @@
 /** InnoDB lists only the locks that are wanted, and those in their way. */
 import { distinct, groupBy } from '../../collections.js';
-import type { Instance, Lock, PreparedTransaction } from '../../observation/types.js';
+import type { Backend, Instance, Lock, PreparedTransaction } from '../../observation/types.js';
 import { innodbObject, tableNamedIn, type LockObject } from './lock-object.js';
 import { select, type Session } from './session.js';
 import type { InnodbLockRow, TransactionRow, Views } from './views.js';
@@ -25,6 +25,10 @@ const timesIn = (pairs: Pair[] | undefined, { id }: InnodbLockRow): number =>
 /** A request counts as a lock, and a record's lock comes with one on its table. */
 const hasLocksFor = ({ type }: InnodbLockRow, { lockCount, wantedLock }: TransactionRow): boolean =>
   lockCount - (wantedLock ? 1 : 0) >= (type === 'TABLE' ? 1 : 2);
+
+/** InnoDB's time is too early in the first moment of a wait, and in the hour that a change of the clocks repeats. */
+const waitingSince = ({ waitStartedAt }: TransactionRow, { queryStartedAt }: Backend): number =>
+  Math.max(waitStartedAt ?? Infinity, queryStartedAt ?? Infinity);
 
 /** A lock's id is its transaction's and then its place. */
 const placeOf = (lockId: string): string => lockId.slice(lockId.indexOf(':') + 1);
@@ -64,8 +68,9 @@ async function readPrepared(session: Session, { transactions }: Innodb): Promise
 export async function readInnodbLocks(
   session: Session,
   innodb: Innodb,
-  sessions: Set<number>,
+  backends: Backend[],
 ): Promise<Pick<Instance, 'locks' | 'blockers' | 'prepared'>> {
+  const sessions = new Map(backends.map((backend) => [backend.pid, backend]));
   // With no session, one that is not being rolled back is prepared.
   const transactions = innodb.transactions.filter(({ thread, state }) =>
     thread === 0 ? state === 'RUNNING' : sessions.has(thread),
@@ -110,12 +115,14 @@ export async function readInnodbLocks(
         ? distinct(named.map(({ blocking }) => blocking)).flatMap((id) => rows.get(id) ?? [])
         : rowsAt.get(place)!;
       const isExplained = inTheWay.some(({ id, transaction }) => transaction !== NO_ID && !wanted.has(id));
+      const since = waitingSince(waiter, sessions.get(waiter.thread)!);
       const pids = inTheWay.flatMap((row) => {
         const ahead = queue.filter((other) => other !== waiter && other.wantedLock === row.id);
         // The pairs count the requests with this id too, except those that are behind our waiter.
         const held = named ? timesIn(named, row) - ahead.length + timesIn(pairs.get(row.id), own) : 0;
         const { owners, isCertain } = ownersOf(row, held, isExplained);
-        const holders = owners.filter((owner) => !waiting.has(owner));
+        // A request waits only for the locks that came before it.
+        const holders = owners.filter((one) => !waiting.has(one) && (isCertain || one.startedAt <= since));
         for (const holder of holders.filter((one) => !holding.has(one))) {
           holding.add(holder);
           locks.push({ ...lockOf(holder, row, waiter), ...(!isCertain && { isInferred: true }) });

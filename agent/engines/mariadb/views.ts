@@ -22,6 +22,8 @@ export interface TransactionRow {
   /** To the second. */
   startedAt: number;
   wantedLock: string | null;
+  /** To the second. */
+  waitStartedAt: number | null;
   operation: string | null;
   lockCount: number;
   rowsModified: number;
@@ -59,7 +61,8 @@ const innodbTables = (mark: string): string[] => [
   'START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT',
   `SELECT trx_mysql_thread_id = CONNECTION_ID() AND trx_query LIKE '%${mark}%' AS isThisRead, trx_mysql_thread_id AS thread,
     CAST(trx_id AS CHAR) AS id, trx_state AS state, UNIX_TIMESTAMP(trx_started) * 1000 AS startedAt,
-    trx_requested_lock_id AS wantedLock, trx_operation_state AS operation, trx_lock_structs AS lockCount,
+    trx_requested_lock_id AS wantedLock, UNIX_TIMESTAMP(trx_wait_started) * 1000 AS waitStartedAt,
+    trx_operation_state AS operation, trx_lock_structs AS lockCount,
     trx_rows_modified AS rowsModified, trx_autocommit_non_locking AS isPlainRead FROM information_schema.INNODB_TRX`,
   `SELECT lock_id AS id, CAST(lock_trx_id AS CHAR) AS transaction, lock_mode AS mode, lock_type AS type,
     lock_table AS tableName, lock_index AS indexName FROM information_schema.INNODB_LOCKS`,

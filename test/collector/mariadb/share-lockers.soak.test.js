@@ -1,6 +1,6 @@
 /** InnoDB gives the id 0 to every transaction that has only read, so its views do not say whose share lock is in the way. */
 import { expect, test } from 'vitest';
-import { freedBy, play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
+import { freedBy, nextSecond, play, quickSnapshot, useMariadb } from '../../support/mariadb.js';
 
 const world = useMariadb();
 const share = (who, table = 'orders') => [
@@ -31,20 +31,35 @@ const CASES = {
   ],
 };
 
+const lettersOf = (actors, nodes) =>
+  Object.keys(actors)
+    .filter((letter) => nodes.some(({ backend }) => backend?.pid === actors[letter].pid))
+    .sort()
+    .join('');
+const namedIn = (actors, { roots, suspects }) => [roots, suspects].map((nodes) => lettersOf(actors, nodes));
+
 test.for(Object.keys(CASES))('every holder is named, and nobody else accused, beside %s', async (name) => {
   const [steps, roots, suspects] = CASES[name];
   const actors = await play(world.stage, steps);
-  const letters = (nodes) =>
-    Object.keys(actors)
-      .filter((letter) => nodes.some(({ backend }) => backend?.pid === actors[letter].pid))
-      .sort()
-      .join('');
   const [finding, other] = (await quickSnapshot(world.stage.uri)).findings;
-  expect([letters(finding.roots), letters(finding.suspects), other]).toEqual([roots, suspects, undefined]);
+  expect([...namedIn(actors, finding), other]).toEqual([roots, suspects, undefined]);
   const remedies = finding.remedies.filter(({ steps }) => steps.length > 0);
   for (const { steps } of remedies)
     expect(steps.filter(({ target }) => finding.suspects.includes(target))).toEqual([]);
   if (!remedies[0]) return expect(suspects).not.toBe('');
   const freed = await freedBy(world.stage, remedies[0], Object.values(actors));
   expect(freed.length).toBeGreaterThanOrEqual(remedies[0].frees);
+});
+
+test.for([
+  ['a reader', share('b'), 'b'],
+  ['a writer and a reader', [...WRITER, ...share('b')], 'ab'],
+])('a transaction that began during the wait is no suspect beside %s', async ([, steps, roots]) => {
+  const actors = await play(world.stage, [...steps, update('c')]);
+  await nextSecond();
+  Object.assign(actors, await play(world.stage, ELSEWHERE));
+  const [finding, other] = (await quickSnapshot(world.stage.uri)).findings;
+  expect([...namedIn(actors, finding), other]).toEqual([roots, '', undefined]);
+  const freed = await freedBy(world.stage, finding.remedies[0], Object.values(actors));
+  expect(freed.map(({ pid }) => pid)).toEqual([actors.c.pid]);
 });
