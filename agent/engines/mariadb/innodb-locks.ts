@@ -91,6 +91,13 @@ export async function readInnodbLocks(
       ...{ mode: row.mode, granted: true, pid: thread || null, transaction: id, waitStartedAt: null },
     });
     const [waiting, holding] = [new Set(queue), new Set<TransactionRow>()];
+    const sinceOf = (waiter: TransactionRow): number => waitingSince(waiter, sessions.get(waiter.thread)!);
+    const firstOfMode = new Map(
+      [...groupBy(queue, ({ wantedLock }) => rows.get(wantedLock!)?.mode)].map(([mode, same]) => [
+        mode,
+        Math.min(...same.map(sinceOf)),
+      ]),
+    );
     /** All that have only read share one id, so a lock of theirs is known only by how many could have it. */
     const ownersOf = (row: InnodbLockRow, held: number, isExplained: boolean): Owners => {
       const same = byId.get(row.transaction) ?? [];
@@ -104,7 +111,8 @@ export async function readInnodbLocks(
     for (const waiter of queue) {
       const own = rows.get(waiter.wantedLock!);
       if (!own) continue;
-      locks.push({ ...lockOf(waiter, own, waiter), granted: false });
+      const request = { ...lockOf(waiter, own, waiter), granted: false };
+      locks.push(request);
       // After a slow round trip, the pairs are from a later copy.
       const named = pairs.get(own.id)?.every(({ blocking }) => rows.has(blocking))
         ? pairs.get(own.id)
@@ -115,13 +123,13 @@ export async function readInnodbLocks(
         ? distinct(named.map(({ blocking }) => blocking)).flatMap((id) => rows.get(id) ?? [])
         : rowsAt.get(place)!;
       const isExplained = inTheWay.some(({ id, transaction }) => transaction !== NO_ID && !wanted.has(id));
-      const since = waitingSince(waiter, sessions.get(waiter.thread)!);
+      // A request waits only for earlier locks, and nobody passes one that waits, except to lock a gap.
+      const since = request.type === 'gap' ? sinceOf(waiter) : firstOfMode.get(own.mode)!;
       const pids = inTheWay.flatMap((row) => {
         const ahead = queue.filter((other) => other !== waiter && other.wantedLock === row.id);
         // The pairs count the requests with this id too, except those that are behind our waiter.
         const held = named ? timesIn(named, row) - ahead.length + timesIn(pairs.get(row.id), own) : 0;
         const { owners, isCertain } = ownersOf(row, held, isExplained);
-        // A request waits only for the locks that came before it.
         const holders = owners.filter((one) => !waiting.has(one) && (isCertain || one.startedAt <= since));
         for (const holder of holders.filter((one) => !holding.has(one))) {
           holding.add(holder);

@@ -1,5 +1,6 @@
 /** A wait for any of MariaDB's locks: InnoDB's, and the metadata locks above it. */
 import { distinct, groupBy } from '../../../agent/collections.js';
+import { isInnodbLock } from '../../../agent/engines/mariadb/lock-object.js';
 import { howToListHolders } from '../../../agent/engines/mariadb/plugin.js';
 import { wantedLock } from '../../graph/claims.js';
 import { fullLabel, sessionsOf, waitClause } from '../../graph/describe.js';
@@ -64,6 +65,18 @@ const CAUSES: Record<string, string> = {
 const isForGuessedHolder = ({ candidates, evidence, queue, on }: Wait): boolean =>
   Boolean(candidates) || (evidence === 'inferred' && !queue && on.some(isProcess));
 
+function howToCheckHolder(waiter: Waiting): string | null {
+  const { wait, instance } = waiter;
+  const wanted = wantedLock(waiter);
+  if (wanted && isInnodbLock(wanted))
+    return [waiter, ...wait.on.filter(isGroup)].filter(hasWait).some((node) => isForGuessedHolder(node.wait))
+      ? 'InnoDB does not name a holder that has only read. Before you end anyone, list the first locks of each transaction: SET GLOBAL innodb_status_output_locks = ON; SHOW ENGINE INNODB STATUS;'
+      : null;
+  return instance.mariadb?.listsHolders === false && isForGuessedHolder(wait)
+    ? `The server does not name the holder. Before you end anyone, ${howToListHolders(instance.locks)}.`
+    : null;
+}
+
 export const MARIADB_LOCK: WaitRule = {
   find: { own: addLockWaits, traced: addLoggedWaits },
   aftermath,
@@ -82,8 +95,5 @@ export const MARIADB_LOCK: WaitRule = {
       ? `${count(length, 'session')} may be in a deadlock that MariaDB will not detect: ${fullLabel(waiter)} ${waitClause(waiter)} (inferred)`
       : `${fullLabel(waiter)} ${waitClause(waiter)}, whose holder cannot be seen${length > 1 ? `; ${length} sessions wait in all` : ''}`;
   },
-  hint: ({ wait, instance }) =>
-    instance.mariadb?.listsHolders === false && isForGuessedHolder(wait)
-      ? `The server does not name the holder. Before you end anyone, ${howToListHolders(instance.locks)}.`
-      : null,
+  hint: howToCheckHolder,
 };

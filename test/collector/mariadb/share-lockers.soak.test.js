@@ -57,9 +57,33 @@ test.for([
 ])('a transaction that began during the wait is no suspect beside %s', async ([, steps, roots]) => {
   const actors = await play(world.stage, [...steps, update('c')]);
   await nextSecond();
-  Object.assign(actors, await play(world.stage, ELSEWHERE));
+  Object.assign(actors, await play(world.stage, [...ELSEWHERE, update('f')]));
   const [finding, other] = (await quickSnapshot(world.stage.uri)).findings;
   expect([...namedIn(actors, finding), other]).toEqual([roots, '', undefined]);
   const freed = await freedBy(world.stage, finding.remedies[0], Object.values(actors));
-  expect(freed.map(({ pid }) => pid)).toEqual([actors.c.pid]);
+  expect(freed.map(({ pid }) => pid)).toEqual([actors.c.pid, actors.f.pid]);
+});
+
+test('a later locker of a gap is still a suspect for a later insert', async () => {
+  const lockGap = (who) => [`${who} BEGIN`, `${who} SELECT * FROM orders WHERE id = 3 LOCK IN SHARE MODE`];
+  const insert = (who, id) => `${who} INSERT INTO orders (id) VALUES (${id})`;
+  const actors = await play(world.stage, [...lockGap('a'), ...ELSEWHERE, insert('b', 2)]);
+  await nextSecond();
+  Object.assign(actors, await play(world.stage, [...lockGap('c'), insert('d', 4)]));
+  const [finding] = (await quickSnapshot(world.stage.uri)).findings;
+  expect(lettersOf(actors, finding.suspects)).toBe('ace');
+});
+
+test.for([
+  ['alone', []],
+  ['beside a writer', WRITER],
+])('the hint for readers %s shows which of them has the row', async ([, steps]) => {
+  const { stage } = world;
+  const { b, e } = await play(stage, [...steps, ...share('b'), ...ELSEWHERE, update('c')]);
+  const { hints } = (await quickSnapshot(stage.uri)).findings[0];
+  expect(hints.join()).not.toContain('metadata_lock_info');
+  const [[, [{ Status }]]] = await stage.admin.query(/SET GLOBAL .* STATUS;/.exec(hints.join())[0]);
+  const tableOf = ({ pid }) =>
+    new RegExp(`thread id ${pid},[^]*?RECORD LOCKS.*\\.\`(\\w+)\``).exec(Status)[1];
+  expect([b, e].map(tableOf)).toEqual(['orders', 'customers']);
 });
