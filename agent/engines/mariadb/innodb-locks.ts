@@ -19,8 +19,8 @@ interface Owners {
   isCertain: boolean;
 }
 
-const timesIn = (pairs: Pair[] | undefined, { id }: InnodbLockRow): number =>
-  pairs?.filter(({ blocking }) => blocking === id).length ?? 0;
+const timesIn = (pairs: Pair[] | undefined, lockId: string): number =>
+  pairs?.filter(({ blocking }) => blocking === lockId).length ?? 0;
 
 /** A request counts as a lock, and a record's lock comes with one on its table. */
 const hasLocksFor = ({ type }: InnodbLockRow, { lockCount, wantedLock }: TransactionRow): boolean =>
@@ -42,6 +42,32 @@ function objectOf(
   const kind =
     type === 'TABLE' ? 'InnoDB table' : mode.includes('GAP') || operation === 'inserting' ? ofInsert : 'row';
   return innodbObject(kind, placeOf(id), tableNamedIn(tableName), indexName);
+}
+
+/**
+ * The waiters that have the record's share lock already, each with the others that it must wait for.
+ * InnoDB also lists one as waiting for a request that waits for its share lock. That is no deadlock: when the other holders
+ * go, 11.8 lets it pass, and 10.11 ends one of the two. A lock and a request have one id, so only the count of pairs tells.
+ */
+function upgradersIn(
+  queue: TransactionRow[],
+  pairs: Map<string, Pair[]>,
+  sinceOf: (waiter: TransactionRow) => number,
+): Map<TransactionRow, TransactionRow[]> {
+  const times = (waiter: TransactionRow, other: TransactionRow): number =>
+    timesIn(pairs.get(waiter.wantedLock!), other.wantedLock!);
+  const bothHold = (one: TransactionRow, other: TransactionRow): boolean =>
+    times(one, other) + times(other, one) > 2;
+  const writers = queue
+    .filter(({ id, wantedLock }) => id !== NO_ID && pairs.has(wantedLock!))
+    .sort((one, other) => sinceOf(one) - sinceOf(other));
+  const holdsUpEarlier = (one: TransactionRow, place: number): boolean =>
+    writers.slice(0, place).some((other) => times(one, other) > 0 && times(other, one) > 0);
+  return new Map(
+    writers
+      .filter(holdsUpEarlier)
+      .map((one) => [one, writers.filter((other) => other !== one && bothHold(one, other))]),
+  );
 }
 
 async function readPairs(session: Session, queues: Map<string, TransactionRow[]>): Promise<Pair[]> {
@@ -98,6 +124,7 @@ export async function readInnodbLocks(
         Math.min(...same.map(sinceOf)),
       ]),
     );
+    const upgraders = upgradersIn(queue, pairs, sinceOf);
     /** All that have only read share one id, so a lock of theirs is known only by how many could have it. */
     const ownersOf = (row: InnodbLockRow, held: number, isExplained: boolean): Owners => {
       const same = byId.get(row.transaction) ?? [];
@@ -128,7 +155,7 @@ export async function readInnodbLocks(
       const pids = inTheWay.flatMap((row) => {
         const ahead = queue.filter((other) => other !== waiter && other.wantedLock === row.id);
         // The pairs count the requests with this id too, except those that are behind our waiter.
-        const held = named ? timesIn(named, row) - ahead.length + timesIn(pairs.get(row.id), own) : 0;
+        const held = named ? timesIn(named, row.id) - ahead.length + timesIn(pairs.get(row.id), own.id) : 0;
         const { owners, isCertain } = ownersOf(row, held, isExplained);
         const holders = owners.filter((one) => !waiting.has(one) && (isCertain || one.startedAt <= since));
         for (const holder of holders.filter((one) => !holding.has(one))) {
@@ -137,7 +164,13 @@ export async function readInnodbLocks(
         }
         return [...holders, ...(row.transaction === NO_ID ? [] : ahead)].map(({ thread }) => thread);
       });
-      if (named) blockers[waiter.thread] = pids;
+      if (!named) continue;
+      const rivals = request.type === 'gap' || own.type === 'TABLE' ? undefined : upgraders.get(waiter);
+      const passed = rivals ? queue.filter((one) => !rivals.includes(one)).map(({ thread }) => thread) : [];
+      const others = pids.filter((pid) => !passed.includes(pid));
+      const isUpgrade = rivals !== undefined && others.length > 0;
+      if (isUpgrade) locks.push({ ...request, mode: 'S', granted: true });
+      blockers[waiter.thread] = isUpgrade ? others : pids;
     }
   }
   return { locks, blockers, prepared: await readPrepared(session, innodb) };

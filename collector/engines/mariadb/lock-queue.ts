@@ -37,6 +37,11 @@ const mayKeepBack =
   (other: Claim): boolean =>
     other.isSteady || !waiter.isSteady;
 
+const nodesOf = (claims: Claim[]): Node[] => claims.map(({ node }) => node);
+
+const alsoBehind = (earlier: Claim[], guess: Targets): Targets =>
+  guess.candidates ? guess : { ...guess, on: distinct([...guess.on, ...nodesOf(earlier)]) };
+
 export class LockQueue {
   private readonly waiters: Claim[];
   private readonly holders: Claim[];
@@ -64,10 +69,12 @@ export class LockQueue {
   addWaits(): void {
     const laterFor = laterObstacles(this.graph, this.waiters, this.holders);
     const lastOfMode = new Map<string, Claim>();
+    const upgraders = new Set(this.holders.filter(({ lock }) => isInnodbLock(lock)).map(({ node }) => node));
     for (const waiter of this.waiters) {
       const { lock, node, isSteady } = waiter;
       const rivals = [...lastOfMode.values()].filter(
-        (other) => conflicts(lock.mode, other.lock.mode) && !this.goesFirst(waiter, other),
+        (other) =>
+          !upgraders.has(node) && conflicts(lock.mode, other.lock.mode) && !this.goesFirst(waiter, other),
       );
       lastOfMode.set(lock.mode, waiter);
       const { waitStartedAt, mode, object } = lock;
@@ -96,8 +103,9 @@ export class LockQueue {
           passing: true,
         }),
       });
-      const later = laterFor(waiter);
-      if (later.length > 0 && !node.wait.candidates) node.wait.enough = [...node.wait.on, ...later];
+      // A wait for one of several has no edge to those who are ahead of it.
+      const later = [...laterFor(waiter), ...(node.wait.candidates ? nodesOf(rivals) : [])];
+      if (later.length > 0) node.wait.enough = [...node.wait.on, ...later];
     }
   }
 
@@ -143,8 +151,8 @@ export class LockQueue {
     );
     const certain = lasting.filter(({ lock }) => !lock.isInferred);
     const hasReader = lasting.length > certain.length && waiter.isSteady;
-    const nodesOf = (claims: Claim[]): Node[] => claims.map(({ node }) => node);
-    if (certain.length === 0) return hasReader ? this.anyOf(nodesOf(present), 'readers') : undefined;
+    if (certain.length === 0)
+      return hasReader ? alsoBehind(earlier, this.anyOf(nodesOf(present), 'readers')) : undefined;
     const targets = this.behind(waiter, certain, earlier);
     if (!hasReader || !isInnodbLock(waiter.lock)) return targets;
     const readers = nodesOf(present.filter(({ lock }) => lock.isInferred));
@@ -211,9 +219,7 @@ export class LockQueue {
         ? this.anyOf(holders, lock.mode)
         : { on: [unseenHolder(this.graph, this.instance, lock)], evidence: 'inferred' };
     });
-    return targets.candidates
-      ? targets
-      : { ...targets, on: [...targets.on, ...earlier.map(({ node }) => node)] };
+    return alsoBehind(earlier, targets);
   }
 
   /**

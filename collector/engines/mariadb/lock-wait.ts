@@ -33,23 +33,29 @@ function addLockWaits(graph: WaitGraph): void {
   }
 }
 
+const isGuess = (node: Node): node is Waiting => node.wait?.evidence === 'inferred';
+/** Beside a holder that is certain, the guess at another is a group of its own. */
+const guessOf = (node: Waiting): Waiting | undefined => [node, ...node.wait.on.filter(isGroup)].find(isGuess);
+
 /** An inferred wait never makes a deadlock. It is left to an unseen holder, and says who seems to have the lock. */
 function openInferredCycles(graph: WaitGraph, waiters: Waiting[]): void {
-  const isInferred = (node: Node): node is Waiting => isProcess(node) && node.wait?.evidence === 'inferred';
-  while (waiters.some(isInferred)) {
-    const members = deadlocks(reachable<Node>(waiters, targetsOf), everyEdge, isGroup).flatMap((found) =>
-      found.members.filter(isInferred),
+  while (waiters.some(guessOf)) {
+    const inCycles = new Set(
+      deadlocks(reachable<Node>(waiters, targetsOf), everyEdge, isGroup).flatMap(({ members }) => members),
     );
+    const members = waiters.filter((node) => inCycles.has(node) && inCycles.has(guessOf(node)!));
     if (members.length === 0) return;
     // Who is queued behind whom is the safer guess.
     const forHolders = members.filter(({ wait }) => wait.queue?.holders.length !== 0);
     for (const node of forHolders.length > 0 ? forHolders : members) {
-      const { on, candidates, queue } = node.wait;
+      const guess = guessOf(node)!;
+      const { on, candidates, queue } = guess.wait;
+      const certain = guess === node ? [] : node.wait.on.filter((target) => target !== guess);
       node.wait = {
         ...node.wait,
-        ...{ candidates: undefined, queue: undefined, enough: undefined },
+        ...{ candidates: undefined, enough: undefined, queue: guess === node ? undefined : node.wait.queue },
         needs: 'all',
-        on: [unseenHolder(graph, node.instance, wantedLock(node)!)],
+        on: [unseenHolder(graph, node.instance, wantedLock(node)!), ...certain],
         detail: `which ${candidates ? 'one of ' : ''}${listOf(on.map(({ label }) => label))} seems to ${queue?.holders.length === 0 ? 'be ahead for' : 'hold'}`,
       };
     }

@@ -6,30 +6,48 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { withMonitor } from '../../../dist/collector/watch/with-monitor.js';
 import { startWaitgraph } from '../../support/cli.js';
-import { freedBy, quickSnapshot, SET_UPS, untilCalm, useMariadb } from '../../support/mariadb.js';
+import { freedBy, nextSecond, quickSnapshot, SET_UPS, untilCalm, useMariadb } from '../../support/mariadb.js';
 
 const SEED = Number(process.env.MARIADB_SEED ?? 1);
 const RUNS = Number(process.env.MARIADB_RUNS ?? 10);
 const LOOKS = Number(process.env.MARIADB_LOOKS ?? 100);
 
-const statement = fc
-  .tuple(fc.constantFrom('orders', 'customers'), fc.constantFrom(1, 5), fc.nat(11))
-  .map(([table, id, choice]) => {
-    const column = table === 'orders' ? 'total' : 'visits';
-    const update = `UPDATE ${table} SET ${column} = ${column} + 1 WHERE id = ${id}`;
-    const [read, alter] = [`SELECT * FROM ${table}`, `ALTER TABLE ${table} COMMENT = '${id}'`];
-    return [
-      ...[update, update, update, update, read, read, alter, alter],
-      `${read} WHERE id = ${id} LOCK IN SHARE MODE`,
-      `${read} WHERE id = ${id + 1} FOR UPDATE`,
-      `INSERT IGNORE INTO ${table} (id) VALUES (${id + 2})`,
-      `FLUSH TABLES ${table}`,
-    ][choice];
-  });
-const workloads = fc.sample(fc.array(fc.tuple(fc.nat(5), statement), { minLength: 12, maxLength: 16 }), {
-  seed: SEED,
-  numRuns: RUNS,
-});
+const PAUSE = 'wait for the next second';
+
+function statementsOn(table, id) {
+  const column = table === 'orders' ? 'total' : 'visits';
+  const read = `SELECT * FROM ${table}`;
+  return {
+    read,
+    update: `UPDATE ${table} SET ${column} = ${column} + 1 WHERE id = ${id}`,
+    alter: `ALTER TABLE ${table} COMMENT = '${id}'`,
+    share: `${read} WHERE id = ${id} LOCK IN SHARE MODE`,
+    gap: `${read} WHERE id = ${id + 1} FOR UPDATE`,
+    sharedGap: `${read} WHERE id = ${id + 1} LOCK IN SHARE MODE`,
+    insert: `INSERT IGNORE INTO ${table} (id) VALUES (${id + 2})`,
+    flush: `FLUSH TABLES ${table}`,
+    pause: PAUSE,
+  };
+}
+
+function workloadsOf(mix, sessions) {
+  const kinds = mix.split(' ');
+  const statement = fc
+    .tuple(fc.constantFrom('orders', 'customers'), fc.constantFrom(1, 5), fc.nat(kinds.length - 1))
+    .map(([table, id, choice]) => statementsOn(table, id)[kinds[choice]]);
+  const steps = fc.array(fc.tuple(fc.nat(sessions - 1), statement), { minLength: 12, maxLength: 16 });
+  return fc.sample(steps, { seed: SEED, numRuns: RUNS });
+}
+
+const ALL_KINDS = workloadsOf('update update update update read read alter alter share gap insert flush', 6);
+const SHARE_LOCKS = workloadsOf(
+  'share share share share share share sharedGap update update update update update insert pause',
+  8,
+);
+const SUITES = [
+  ...Object.keys(SET_UPS).map((setUp) => [setUp, SET_UPS[setUp], ALL_KINDS]),
+  ['share locks', {}, SHARE_LOCKS],
+];
 
 const describeRemedy = ({ title }, findings) =>
   [
@@ -45,15 +63,15 @@ const describeRemedy = ({ title }, findings) =>
 const busy = (actors) => actors.filter(({ isBusy }) => isBusy);
 const pidsOf = (nodes) => nodes.flatMap(({ backend }) => backend?.pid ?? []);
 
-describe.for(Object.keys(SET_UPS))('with %s', (setUp) => {
-  const world = useMariadb(SET_UPS[setUp]);
+describe.for(SUITES)('with %s', ([setUp, settings, workloads]) => {
+  const world = useMariadb(settings);
 
   async function stageWorkload(steps) {
     const actors = [];
     for (const [who, sql] of steps) {
       const actor = (actors[who] ??= await world.stage.session('SET autocommit = 0'));
       if (actor.isBusy) continue;
-      await actor.attempt(sql);
+      await (sql === PAUSE ? nextSecond() : actor.attempt(sql));
       await untilCalm(world.stage, actors.filter(Boolean));
     }
     return actors.filter(Boolean);
@@ -63,6 +81,31 @@ describe.for(Object.keys(SET_UPS))('with %s', (setUp) => {
     for (const actor of some) await actor.run('COMMIT');
     await untilCalm(world.stage, all);
   }
+
+  async function commitAll(actors) {
+    for (let before = Infinity; busy(actors).length < before;) {
+      before = busy(actors).length;
+      await commit(
+        actors.filter(({ isBusy }) => !isBusy),
+        actors,
+      );
+    }
+  }
+
+  test.for(workloads.map((steps, run) => [run, steps]))(
+    'no deadlock in workload %i passes when the others commit',
+    async ([, steps]) => {
+      const actors = await stageWorkload(steps);
+      const { findings } = await quickSnapshot(world.stage.uri);
+      const unserved = new Set(busy(actors).map(({ pid }) => pid));
+      for (const { pid, outcome } of busy(actors))
+        void outcome.then((error) => error || unserved.delete(pid));
+      await commitAll(actors);
+      const hasPassed = ({ kind, roots }) =>
+        kind === 'deadlock' && !pidsOf(roots).some((pid) => unserved.has(pid));
+      expect(findings.filter(hasPassed).map(({ summary }) => summary)).toEqual([]);
+    },
+  );
 
   test.for(workloads.map((steps, run) => [run, steps]))(
     'ending the roots of workload %i frees everyone',
@@ -107,13 +150,7 @@ describe.for(Object.keys(SET_UPS))('with %s', (setUp) => {
           await freedBy(stage, remedy, actors);
           actors = actors.filter(({ pid }) => remedy.action.kind === 'cancel' || pid !== remedy.action.pid);
         }
-        for (let before = Infinity; busy(actors).length < before;) {
-          before = busy(actors).length;
-          await commit(
-            actors.filter(({ isBusy }) => !isBusy),
-            actors,
-          );
-        }
+        await commitAll(actors);
         if (cycle) expect(busy(actors).length).toBeLessThan(waiters.length);
       }
     },

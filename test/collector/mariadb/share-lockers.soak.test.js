@@ -87,3 +87,58 @@ test.for([
     new RegExp(`thread id ${pid},[^]*?RECORD LOCKS.*\\.\`(\\w+)\``).exec(Status)[1];
   expect([b, e].map(tableOf)).toEqual(['orders', 'customers']);
 });
+
+test('to end an inferred reader frees only the first of the writers behind it', async () => {
+  const actors = await play(world.stage, [...share('b'), 'c BEGIN', update('c'), 'd BEGIN', update('d')]);
+  await nextSecond();
+  await play(world.stage, ELSEWHERE);
+  const [remedy] = (await quickSnapshot(world.stage.uri)).findings[0].remedies;
+  expect([remedy.frees, (await freedBy(world.stage, remedy, Object.values(actors))).length]).toEqual([1, 1]);
+});
+
+test('to end all the suspects frees only the first of the writers behind them', async () => {
+  const actors = await play(world.stage, [
+    ...[...share('a'), ...share('b'), ...share('b', 'customers').slice(1)],
+    ...['c', 'd'].flatMap((who) => [`${who} BEGIN`, update(who, 'customers')]),
+    update('e'),
+  ]);
+  const remedy = (await quickSnapshot(world.stage.uri)).findings[0].remedies[0];
+  expect([remedy.frees, (await freedBy(world.stage, remedy, Object.values(actors))).length]).toEqual([2, 2]);
+});
+
+// InnoDB lists the two writers as waiting for each other. When the reader goes, 11.8 serves the holder and 10.11 ends one.
+test.for([
+  ['a writer', []],
+  ['a writer and a reader', share('d')],
+])('a holder that comes to write behind %s is in no deadlock', async ([, between]) => {
+  const steps = [...share('a'), ...share('b'), 'c BEGIN', update('c'), ...between, update('a')];
+  const actors = await play(world.stage, steps);
+  const [finding, other] = (await quickSnapshot(world.stage.uri)).findings;
+  expect([finding.kind, ...namedIn(actors, finding), other]).toEqual(['blocked', 'b', '', undefined]);
+  const remedy = finding.remedies.find(({ action }) => action.pid === actors.b.pid);
+  expect([remedy.frees, (await freedBy(world.stage, remedy, Object.values(actors))).length]).toEqual([1, 1]);
+});
+
+test('two holders that both come to write are in a deadlock', async () => {
+  const actors = await play(world.stage, [
+    ...['b', 'a', 'c'].flatMap((who) => share(who)),
+    update('a'),
+    update('c'),
+  ]);
+  const [finding] = (await quickSnapshot(world.stage.uri)).findings;
+  expect([finding.kind, lettersOf(actors, finding.roots)]).toEqual(['deadlock', 'ac']);
+  await actors.b.run('COMMIT');
+  const errors = await Promise.all([actors.a.outcome, actors.c.outcome]);
+  expect(errors.flatMap((error) => error?.code ?? [])).toEqual(['ER_LOCK_DEADLOCK']);
+});
+
+test('a cycle through a reader that is only inferred is no deadlock', async () => {
+  const mine = (who) => `${who} UPDATE customers SET id = id WHERE id = 9`;
+  const actors = await play(world.stage, [...WRITER, ...share('b'), 'c BEGIN', mine('c'), update('c')]);
+  await actors.b.block('SELECT * FROM customers WHERE id = 9 LOCK IN SHARE MODE');
+  await nextSecond();
+  await play(world.stage, ELSEWHERE);
+  const { findings } = await quickSnapshot(world.stage.uri);
+  expect(findings.map(({ kind }) => kind)).not.toContain('deadlock');
+  expect(findings.map(({ summary }) => summary).join()).toContain('may be in a deadlock');
+});
