@@ -267,8 +267,13 @@ function howToFind(lock: Lock, { mariadb, locks }: Instance): string {
     : `To see who holds it, ${howToListHolders(locks)}`;
 }
 
-export const unseenHolder = (graph: WaitGraph, instance: Instance, lock: Lock): Node =>
+export const unseenHolder = (
+  graph: WaitGraph,
+  instance: Instance,
+  lock: Lock,
+  advice = howToFind(lock, instance),
+): Node =>
   graph.thing(instance, 'unknown', `holder/${lock.tag}`, {
     label: `the holder of ${lock.object}`,
-    explanation: { state: 'cannot be seen', advice: howToFind(lock, instance) },
+    explanation: { state: 'cannot be seen', advice },
   });

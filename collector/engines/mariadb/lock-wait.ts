@@ -33,6 +33,9 @@ function addLockWaits(graph: WaitGraph): void {
   }
 }
 
+const LIST_ROW_LOCKS =
+  'run SET GLOBAL innodb_status_output_locks = ON; SHOW ENGINE INNODB STATUS; which lists the first locks of each transaction';
+
 const isGuess = (node: Node): node is Waiting => node.wait?.evidence === 'inferred';
 /** Beside a holder that is certain, the guess at another is a group of its own. */
 const guessOf = (node: Waiting): Waiting | undefined => [node, ...node.wait.on.filter(isGroup)].find(isGuess);
@@ -48,14 +51,15 @@ function openInferredCycles(graph: WaitGraph, waiters: Waiting[]): void {
     // Who is queued behind whom is the safer guess.
     const forHolders = members.filter(({ wait }) => wait.queue?.holders.length !== 0);
     for (const node of forHolders.length > 0 ? forHolders : members) {
-      const guess = guessOf(node)!;
+      const [guess, wanted] = [guessOf(node)!, wantedLock(node)!];
+      const advice = isInnodbLock(wanted) ? `To see who holds it, ${LIST_ROW_LOCKS}` : undefined;
       const { on, candidates, queue } = guess.wait;
       const certain = guess === node ? [] : node.wait.on.filter((target) => target !== guess);
       node.wait = {
         ...node.wait,
         ...{ candidates: undefined, enough: undefined, queue: guess === node ? undefined : node.wait.queue },
         needs: 'all',
-        on: [unseenHolder(graph, node.instance, wantedLock(node)!), ...certain],
+        on: [unseenHolder(graph, node.instance, wanted, advice), ...certain],
         detail: `which ${candidates ? 'one of ' : ''}${listOf(on.map(({ label }) => label))} seems to ${queue?.holders.length === 0 ? 'be ahead for' : 'hold'}`,
       };
     }
@@ -76,7 +80,7 @@ function howToCheckHolder(waiter: Waiting): string | null {
   const wanted = wantedLock(waiter);
   if (wanted && isInnodbLock(wanted))
     return [waiter, ...wait.on.filter(isGroup)].filter(hasWait).some((node) => isForGuessedHolder(node.wait))
-      ? 'InnoDB does not name a holder that has only read. Before you end anyone, list the first locks of each transaction: SET GLOBAL innodb_status_output_locks = ON; SHOW ENGINE INNODB STATUS;'
+      ? `InnoDB does not name a holder that has only read. Before you end anyone, ${LIST_ROW_LOCKS}.`
       : null;
   return instance.mariadb?.listsHolders === false && isForGuessedHolder(wait)
     ? `The server does not name the holder. Before you end anyone, ${howToListHolders(instance.locks)}.`

@@ -141,4 +141,5 @@ test('a cycle through a reader that is only inferred is no deadlock', async () =
   const { findings } = await quickSnapshot(world.stage.uri);
   expect(findings.map(({ kind }) => kind)).not.toContain('deadlock');
   expect(findings.map(({ summary }) => summary).join()).toContain('may be in a deadlock');
+  expect(findings[0].remedies[0].title).toContain('innodb_status_output_locks');
 });
