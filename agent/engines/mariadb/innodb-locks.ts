@@ -45,7 +45,7 @@ function objectOf(
 }
 
 /**
- * The waiters that have the record's share lock already, each with the others that it must wait for.
+ * The waiters that have the record's share lock already, each with the threads in the queue that it need not wait for.
  * InnoDB also lists one as waiting for a request that waits for its share lock. That is no deadlock: when the other holders
  * go, 11.8 lets it pass, and 10.11 ends one of the two. A lock and a request have one id, so only the count of pairs tells.
  */
@@ -53,7 +53,7 @@ function upgradersIn(
   queue: TransactionRow[],
   pairs: Map<string, Pair[]>,
   sinceOf: (waiter: TransactionRow) => number,
-): Map<TransactionRow, TransactionRow[]> {
+): Map<TransactionRow, number[]> {
   const times = (waiter: TransactionRow, other: TransactionRow): number =>
     timesIn(pairs.get(waiter.wantedLock!), other.wantedLock!);
   const bothHold = (one: TransactionRow, other: TransactionRow): boolean =>
@@ -63,11 +63,9 @@ function upgradersIn(
     .sort((one, other) => sinceOf(one) - sinceOf(other));
   const holdsUpEarlier = (one: TransactionRow, place: number): boolean =>
     writers.slice(0, place).some((other) => times(one, other) > 0 && times(other, one) > 0);
-  return new Map(
-    writers
-      .filter(holdsUpEarlier)
-      .map((one) => [one, writers.filter((other) => other !== one && bothHold(one, other))]),
-  );
+  const passedBy = (one: TransactionRow): number[] =>
+    queue.filter((other) => !writers.includes(other) || !bothHold(one, other)).map(({ thread }) => thread);
+  return new Map(writers.filter(holdsUpEarlier).map((one) => [one, passedBy(one)]));
 }
 
 async function readPairs(session: Session, queues: Map<string, TransactionRow[]>): Promise<Pair[]> {
@@ -150,7 +148,7 @@ export async function readInnodbLocks(
         ? distinct(named.map(({ blocking }) => blocking)).flatMap((id) => rows.get(id) ?? [])
         : rowsAt.get(place)!;
       const isExplained = inTheWay.some(({ id, transaction }) => transaction !== NO_ID && !wanted.has(id));
-      // A request waits only for earlier locks, and nobody passes one that waits, except to lock a gap.
+      // A request waits only for earlier locks, and no newcomer passes one that waits, except to lock a gap.
       const since = request.type === 'gap' ? sinceOf(waiter) : firstOfMode.get(own.mode)!;
       const pids = inTheWay.flatMap((row) => {
         const ahead = queue.filter((other) => other !== waiter && other.wantedLock === row.id);
@@ -165,12 +163,10 @@ export async function readInnodbLocks(
         return [...holders, ...(row.transaction === NO_ID ? [] : ahead)].map(({ thread }) => thread);
       });
       if (!named) continue;
-      const rivals = request.type === 'gap' || own.type === 'TABLE' ? undefined : upgraders.get(waiter);
-      const passed = rivals ? queue.filter((one) => !rivals.includes(one)).map(({ thread }) => thread) : [];
-      const others = pids.filter((pid) => !passed.includes(pid));
-      const isUpgrade = rivals !== undefined && others.length > 0;
-      if (isUpgrade) locks.push({ ...request, mode: 'S', granted: true });
-      blockers[waiter.thread] = isUpgrade ? others : pids;
+      const passed = request.type === 'gap' || own.type === 'TABLE' ? undefined : upgraders.get(waiter);
+      const others = passed ? pids.filter((pid) => !passed.includes(pid)) : [];
+      if (others.length > 0) locks.push({ ...request, mode: 'S', granted: true });
+      blockers[waiter.thread] = others.length > 0 ? others : pids;
     }
   }
   return { locks, blockers, prepared: await readPrepared(session, innodb) };

@@ -69,12 +69,13 @@ export class LockQueue {
   addWaits(): void {
     const laterFor = laterObstacles(this.graph, this.waiters, this.holders);
     const lastOfMode = new Map<string, Claim>();
-    const upgraders = new Set(this.holders.filter(({ lock }) => isInnodbLock(lock)).map(({ node }) => node));
+    // One of InnoDB's holders that wants more does not queue.
+    const holding = new Set(nodesOf(this.holders.filter(({ lock }) => isInnodbLock(lock))));
     for (const waiter of this.waiters) {
       const { lock, node, isSteady } = waiter;
       const rivals = [...lastOfMode.values()].filter(
         (other) =>
-          !upgraders.has(node) && conflicts(lock.mode, other.lock.mode) && !this.goesFirst(waiter, other),
+          !holding.has(node) && conflicts(lock.mode, other.lock.mode) && !this.goesFirst(waiter, other),
       );
       lastOfMode.set(lock.mode, waiter);
       const { waitStartedAt, mode, object } = lock;
@@ -91,15 +92,7 @@ export class LockQueue {
           : !isSteady && { waitedMillis: 0, timing: 'at least' }),
         ...(!isSteady && { passing: true }),
         ...(this.targetsOf(waiter, rivals.filter(mayKeepBack(waiter))) ?? {
-          on: [
-            movingQueue(
-              this.graph,
-              this.instance,
-              lock.tag,
-              object,
-              this.holders.map((holder) => holder.node),
-            ),
-          ],
+          on: [movingQueue(this.graph, this.instance, lock.tag, object, nodesOf(this.holders))],
           passing: true,
         }),
       });
@@ -191,8 +184,8 @@ export class LockQueue {
     for (const { node, lock } of holders)
       if (!node.contended?.includes(lock)) (node.contended ??= []).push(lock);
     const first = this.waitersBefore(waiter).filter(mayKeepBack(waiter));
-    const ahead = distinct((first.length > 0 ? first : earlier).map((other) => other.node));
-    const direct = distinct(holders.map((holder) => holder.node));
+    const ahead = distinct(nodesOf(first.length > 0 ? first : earlier));
+    const direct = distinct(nodesOf(holders));
     const isGuess = [waiter, ...first].some((claim) => claim.lock.isInferred);
     return {
       on: distinct([...direct, ...ahead]),

@@ -76,13 +76,12 @@ const isForGuessedHolder = ({ candidates, evidence, queue, on }: Wait): boolean 
   Boolean(candidates) || (evidence === 'inferred' && !queue && on.some(isProcess));
 
 function howToCheckHolder(waiter: Waiting): string | null {
-  const { wait, instance } = waiter;
-  const wanted = wantedLock(waiter);
+  const { instance } = waiter;
+  const [guess, wanted] = [guessOf(waiter), wantedLock(waiter)];
+  if (!guess || !isForGuessedHolder(guess.wait)) return null;
   if (wanted && isInnodbLock(wanted))
-    return [waiter, ...wait.on.filter(isGroup)].filter(hasWait).some((node) => isForGuessedHolder(node.wait))
-      ? `InnoDB does not name a holder that has only read. Before you end anyone, ${LIST_ROW_LOCKS}.`
-      : null;
-  return instance.mariadb?.listsHolders === false && isForGuessedHolder(wait)
+    return `InnoDB does not name a holder that has only read. Before you end anyone, ${LIST_ROW_LOCKS}.`;
+  return instance.mariadb?.listsHolders === false
     ? `The server does not name the holder. Before you end anyone, ${howToListHolders(instance.locks)}.`
     : null;
 }
