@@ -105,8 +105,8 @@ export class Metrics {
       addTo(figures.waiters, wait.kind, 1);
       if (!expected.has(id)) figures.longestMillis = Math.max(figures.longestMillis, wait.waitedMillis ?? 0);
     }
-    for (const { roots, blocked, paused, expected: isExpected } of verdict.findings)
-      for (const node of paused || isExpected ? [] : [...roots, ...blocked])
+    for (const { roots, blocked, paused, queue, expected: isExpected } of verdict.findings)
+      for (const node of (paused && !queue) || isExpected ? [] : [...roots, ...blocked])
         if (isHeldUp(node)) this.servers.get(namedServerOf(node.instance))?.blocked.add(ownerOf(node).id);
     for (const { kind, server, nodes } of verdict.notices.filter((notice) => !notice.expected))
       for (const named of server ? [server] : distinct(nodes.map(({ instance }) => namedServerOf(instance))))

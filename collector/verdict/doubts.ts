@@ -12,7 +12,8 @@ import { locksOf, wantedLock } from '../graph/claims.js';
 import { ageOf } from '../graph/describe.js';
 import { hasWait, isFrozen, isProcess, type Node, type Process, type Waiting } from '../graph/node.js';
 import { CONTENDED_MILLIS, hasMovedOn, hasStatementOf, isInBlock, isLockWaiter } from '../graph/queues.js';
-import { inSameStatement, type WaitGraph } from '../graph/wait-graph.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
+import { isAwake } from './turns.js';
 
 /** A shorter pause in a transaction is no sign that it has stood in a queue. */
 const SHORTEST_TURN_MILLIS = 250;
@@ -61,13 +62,6 @@ export function possibleTurnOf(holder: Node, waiters: Waiting[], wholeQueue: Wai
     ? turnMillis
     : undefined;
 }
-
-/** As a waiter is when it has been woken, and is about to ask again. It shows its wait event until it gets to run. */
-export const isAwake = (node: Node): boolean =>
-  inSameStatement(node) &&
-  node.backend?.state === 'active' &&
-  !wantedLock(node) &&
-  /^(|Lock|LWLock)$/.test(node.backend.waitEvent?.type ?? '');
 
 /**
  * At a turn, all the waiters for a row wake for a moment, and a short queue may be empty until its last holder is back.

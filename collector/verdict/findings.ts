@@ -4,17 +4,18 @@ import { hintsFor } from '../advice/hints.js';
 import { causeOf, preventionOf } from '../advice/prevention.js';
 import { remediesFor } from '../advice/remedies.js';
 import { summarise } from '../advice/summary.js';
-import { wantedLock, wantedOn } from '../graph/claims.js';
+import { wantedOn } from '../graph/claims.js';
 import { sessionsOf } from '../graph/describe.js';
 import { findingsIn, type FindingGraph } from '../graph/findings.js';
 import { hasWait, isProcess, isWaiter, targetsOf, type Node, type Waiting } from '../graph/node.js';
-import { FIRM_MILLIS, hadWaited } from '../graph/queues.js';
-import { inSameStatement, markAsHavingWaited, type WaitGraph } from '../graph/wait-graph.js';
+import { FIRM_MILLIS } from '../graph/queues.js';
+import type { WaitGraph } from '../graph/wait-graph.js';
 import { buildGraph } from './build-graph.js';
 import { QueueMemory } from './contention.js';
-import { isAwake, mayHaveMissedQueue, mayHaveMissedTry } from './doubts.js';
+import { mayHaveMissedQueue, mayHaveMissedTry } from './doubts.js';
 import { longestWait, restingMillisOf, RootMemory, type Age } from './roots.js';
 import { statusOfFinding } from './status.js';
+import { isPartlyAwake, TurnMemory } from './turns.js';
 import { isSerious, type Finding, type Status } from './verdict.js';
 
 const RETRIED = 'Its waiters give up and come back, so no one wait looks long.';
@@ -22,8 +23,6 @@ const RETRIED = 'Its waiters give up and come back, so no one wait looks long.';
 const RESTING_MILLIS = 1000;
 /** A look that misses a queue spoils two verdicts. */
 const SECOND_CHANCES = 2;
-/** With more of a queue awake than this, a look has fallen on a turn. */
-const AWAKE_SHARE = 0.1;
 
 /** Turns the shapes in each graph into findings, with what it remembers of their roots. */
 export class FindingWriter {
@@ -31,9 +30,8 @@ export class FindingWriter {
   isInDoubt = false;
   private readonly queues: QueueMemory;
   private readonly roots: RootMemory;
+  private readonly turns = new TurnMemory();
   private last: Finding[] | undefined;
-  /** Those of a contended queue whom the last look found awake. */
-  private awake: Node[] = [];
   private firstAt: number | undefined;
   private secondChances = SECOND_CHANCES;
 
@@ -50,7 +48,7 @@ export class FindingWriter {
         .sort(worstFirst);
     if (!before) return [];
     this.roots.begin(graph);
-    this.bridgeTurn(graph);
+    this.turns.bridge(graph, this.last ?? []);
     const now = graph.now.takenAt;
     this.firstAt ??= now;
     const isEarly = !this.last || (this.isInDoubt && now - this.firstAt < FIRM_MILLIS);
@@ -72,8 +70,7 @@ export class FindingWriter {
           paused: true as const,
         };
       });
-    const whole = present.filter((finding) => !this.isCaughtAtTurn(graph, finding));
-    const findings = [...whole, ...paused, ...this.betweenTurns(graph, whole)].sort(worstFirst);
+    const findings = [...this.turns.holdOver(graph, present, this.last ?? []), ...paused].sort(worstFirst);
     const mayHaveMissed =
       isEarly &&
       findings.length === 0 &&
@@ -113,35 +110,6 @@ export class FindingWriter {
       ) ?? [];
     const freed = new Set(hangs.flatMap(({ blocked }) => blocked.map(({ id }) => id)));
     return { present: [...findings, ...this.queues.next(graph, turning, freed)], doubtful };
-  }
-
-  /** Whoever was awake at a turn, and is back in line, has not left its queue and is no newcomer to it. */
-  private bridgeTurn(graph: WaitGraph): void {
-    for (const node of this.awake.flatMap(({ id }) => graph.node(id) ?? [])) {
-      const lock = wantedLock(node);
-      if (lock && inSameStatement(node)) markAsHavingWaited(node, lock);
-    }
-    this.awake = this.last?.flatMap(({ queue, blocked }) => (queue ? nowAwake(graph, blocked) : [])) ?? [];
-  }
-
-  /** A look that falls on a turn may find some of a queue's waiters back in it, and must not take those for all. */
-  private isCaughtAtTurn(graph: WaitGraph, { key, queue }: Finding): boolean {
-    const before = queue && this.last?.find((finding) => finding.key === key && !finding.paused);
-    return before !== undefined && showsTurn(nowAwake(graph, before.blocked), before.blocked);
-  }
-
-  /** At each turn of a row, all its waiters wake for a moment. A look that falls on that moment does not end their queue. */
-  private betweenTurns(graph: WaitGraph, present: Finding[]): Finding[] {
-    const queues = this.last?.filter(({ kind, paused }) => kind === 'contended' && !paused) ?? [];
-    const shown = new Set(present.flatMap(({ blocked }) => blocked.map(({ id }) => id)));
-    return queues
-      .filter(
-        ({ key, blocked }) =>
-          !present.some((finding) => finding.key === key) &&
-          !blocked.some(({ id }) => shown.has(id)) &&
-          nowAwake(graph, blocked).length > 0,
-      )
-      .map((finding) => ({ ...finding, paused: true }));
   }
 
   /** A query that waits for a sleeping part of itself is stuck only since that part last worked. */
@@ -203,16 +171,6 @@ function firstByName(a: Node, b: Node): Node {
   const isBefore = a.instance === b.instance ? a.id < b.id : a.instance.server < b.instance.server;
   return isBefore ? a : b;
 }
-
-const nowAwake = (graph: WaitGraph, formerWaiters: Node[]): Node[] =>
-  formerWaiters.flatMap(({ id }) => graph.node(id) ?? []).filter(isAwake);
-
-const showsTurn = (awake: Node[], queue: Node[]): boolean =>
-  awake.length > Math.max(1, AWAKE_SHARE * queue.length);
-
-/** With no earlier finding to compare, a queue caught at a turn shows in the waiters of the look before who are awake. */
-const isPartlyAwake = ({ processes }: WaitGraph, { queue, blocked }: Finding): boolean =>
-  queue !== undefined && showsTurn(processes.filter(hadWaited).filter(isAwake), blocked);
 
 /** All who wait, and all that they wait for. */
 export function waitersIn({ processes, queuedClients, things, now }: WaitGraph): Node[] {

@@ -1,9 +1,13 @@
 import { fileURLToPath } from 'node:url';
-import { describe, expect, test } from 'vitest';
-import { judgeLooks, readCapture } from '../../dist/samples/capture.js';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { Metrics } from '../../dist/collector/telemetry/metrics.js';
+import { PrometheusEndpoint } from '../../dist/collector/telemetry/prometheus.js';
+import { judgeEach, judgeLooks, readCapture, track } from '../../dist/samples/capture.js';
+import { freePort } from '../../dist/samples/scratch-directory.js';
 import { modelledTurns } from '../support/modelled-turns.js';
 import { readLooks } from '../support/recordings.js';
 import { snapshotOf } from '../support/snapshots.js';
+import { scrape, valueOf } from '../support/watching.js';
 
 test('on PostgreSQL 13, which does not date waits, a still chain of row waits is blocked by its root', () => {
   const looks = readLooks(fileURLToPath(new URL('../captures/postgresql-13-row-chain.wgr', import.meta.url)));
@@ -14,25 +18,63 @@ test('on PostgreSQL 13, which does not date waits, a still chain of row waits is
   ]);
 });
 
-test('a look that finds most of a hot row awake at a turn does not shorten its queue', () => {
-  const looks = readCapture('hot-row');
-  const [instance] = looks.at(-1).instances;
-  const awake = new Set(instance.locks.flatMap(({ pid, granted }) => (granted ? [] : pid)).slice(8));
-  instance.locks = instance.locks.filter(({ pid, granted }) => granted || !awake.has(pid));
-  const lengthsIn = (seen) => judgeLooks(seen).findings.map(({ queue }) => queue.length);
-  expect([lengthsIn(looks.slice(0, -1)), lengthsIn(looks)]).toEqual([[38], [38]]);
+const LOCK_MANAGER = { type: 'LWLock', name: 'LockManager' };
+
+const queueLengthsIn = (looks) =>
+  judgeEach(looks).map(({ findings }) => findings.map(({ queue }) => queue.length));
+
+/** Of the look's waiters, oldest first, those that `pick` gives are out of the lock table. */
+function wake({ instances: [instance] }, pick, waitEvent = LOCK_MANAGER) {
+  const waiters = instance.backends.filter((backend) => backend.waitEvent?.type === 'Lock');
+  const awake = pick(waiters.sort((a, b) => a.queryStartedAt - b.queryStartedAt));
+  for (const backend of awake) backend.waitEvent = waitEvent;
+  instance.locks = instance.locks.filter(
+    (lock) => lock.granted || !awake.some(({ pid }) => pid === lock.pid),
+  );
+}
+
+test.for([
+  ['one look finds most of it', 1, (waiters) => waiters.slice(8)],
+  ['three looks running find most of it', 3, (waiters) => waiters.slice(8)],
+  ['three looks running find all of it', 3, (waiters) => waiters],
+  ['one look finds those who have just come back', 1, (waiters) => waiters.slice(-6)],
+])("a hot row's queue keeps its length when %s awake", ([, turns, pick]) => {
+  const looks = readCapture('hot-row').slice(0, 14);
+  for (const look of looks.slice(-turns)) wake(look, pick);
+  expect(queueLengthsIn(looks).slice(-turns)).toEqual(Array(turns).fill([39]));
+});
+
+test('the metrics of a hot row do not dip at a turn', async () => {
+  const looks = readCapture('hot-row').slice(0, 14);
+  wake(looks.at(-1), (waiters) => waiters.slice(8));
+  const [endpoint, port] = [new PrometheusEndpoint(), await freePort()];
+  onTestFinished(() => endpoint.close());
+  await endpoint.listen({ host: '127.0.0.1', port });
+  const metrics = new Metrics(endpoint.meter);
+  for (const update of track(looks)) metrics.add(update);
+  const page = await scrape(port);
+  expect(['waiters', 'blocked_sessions'].map((name) => valueOf(page, `waitgraph_${name}`))).toEqual([39, 39]);
+});
+
+test('a queue ends after one more look when its waiters have all been let go to work', () => {
+  const looks = readCapture('hot-row').slice(0, 14);
+  for (const look of looks.slice(-2)) wake(look, (waiters) => waiters, null);
+  expect(queueLengthsIn(looks).slice(-2)).toEqual([[39], []]);
+});
+
+test('a queue that stays short is shown as it is from the fourth look', () => {
+  const looks = readCapture('hot-row').slice(0, 14);
+  for (const look of looks.slice(-4)) wake(look, (waiters) => waiters.slice(20), null);
+  expect(queueLengthsIn(looks).slice(-4)).toEqual([[39], [39], [39], [20]]);
 });
 
 describe.for([
   ['run', null],
-  ['wait for the lock table', { type: 'LWLock', name: 'LockManager' }],
+  ['wait for the lock table', LOCK_MANAGER],
 ])('after a look at a turn, when all the waiters for a hot row %s', ([, waitEvent]) => {
   function withTurnAt(index) {
     const looks = readCapture('hot-row');
-    const [instance] = looks.at(index).instances;
-    instance.locks = instance.locks.filter(({ granted }) => granted);
-    for (const backend of instance.backends)
-      if (backend.waitEvent?.type === 'Lock') backend.waitEvent = waitEvent;
+    wake(looks.at(index), (waiters) => waiters, waitEvent);
     return looks;
   }
   const agesIn = ({ findings }) =>
