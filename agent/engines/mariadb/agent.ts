@@ -24,8 +24,8 @@ import { isRefusal, openSession, select, serverOf, UNKNOWN_VERSION, type Session
 import { TableKeepers } from './table-keepers.js';
 import { resolveTarget } from './target.js';
 import type { Target } from './target-schema.js';
-import { markAsMonitor } from './threads.js';
-import { afterCacheRests, MOST_ROW_WAITERS, readViews, type Views } from './views.js';
+import { markAsMonitor, readThreads } from './threads.js';
+import { afterCacheRests, MOST_ROW_WAITERS, readStatusAndInnodb, type Views } from './views.js';
 
 /** Beside more waiters than this, InnoDB's tables are costly, so looks are spaced to take only this share of the time. */
 const PACING = { waiters: 100, share: 0.1, mostMillis: 15_000 };
@@ -142,7 +142,9 @@ class MariadbAgent implements Agent {
       };
     const { known } = this;
     await known.keepers.recheck(session);
-    const views = await readViews(session);
+    const statusAndInnodb = await readStatusAndInnodb(session);
+    await known.locks.listAhead(session);
+    const views = { ...statusAndInnodb, ...(await readThreads(session)) };
     const { server, threads, innodb, status, rowWaiters } = views;
     if (innodb && rowWaiters > PACING.waiters)
       this.restsUntil =

@@ -105,6 +105,9 @@ export async function readInnodbLocks(
   const rows = new Map(innodb.locks.map((row) => [row.id, row]));
   const rowsAt = groupBy(innodb.locks, ({ id }) => placeOf(id));
   const byId = groupBy(transactions, ({ id }) => id);
+  /** After a slow round trip, the pairs are from a later copy, in which the queue may have moved on. */
+  const pairsOf = ({ wantedLock }: TransactionRow): Pair[] | undefined =>
+    pairs.get(wantedLock!)?.every(({ blocking }) => rows.has(blocking)) ? pairs.get(wantedLock!) : undefined;
   const locks: Lock[] = [];
   const blockers: Instance['blockers'] = {};
 
@@ -122,6 +125,8 @@ export async function readInnodbLocks(
         Math.min(...same.map(sinceOf)),
       ]),
     );
+    // Without their pairs, all waiters have the same answer.
+    const unpaired = queue.find((waiter) => !pairsOf(waiter));
     const upgraders = upgradersIn(queue, pairs, sinceOf);
     /** All that have only read share one id, so a lock of theirs is known only by how many could have it. */
     const ownersOf = (row: InnodbLockRow, held: number, isExplained: boolean): Owners => {
@@ -138,12 +143,8 @@ export async function readInnodbLocks(
       if (!own) continue;
       const request = { ...lockOf(waiter, own, waiter), granted: false };
       locks.push(request);
-      // After a slow round trip, the pairs are from a later copy.
-      const named = pairs.get(own.id)?.every(({ blocking }) => rows.has(blocking))
-        ? pairs.get(own.id)
-        : undefined;
-      // Without the pairs, every waiter has the same answer.
-      if (!named && waiter !== queue[0]) continue;
+      const named = pairsOf(waiter);
+      if (!named && waiter !== unpaired) continue;
       const inTheWay = named
         ? distinct(named.map(({ blocking }) => blocking)).flatMap((id) => rows.get(id) ?? [])
         : rowsAt.get(place)!;

@@ -29,6 +29,11 @@ interface ListedRow {
   tid?: number;
 }
 
+interface Listing {
+  held: ListedRow[];
+  pending: ListedRow[];
+}
+
 type Claim = LockObject & Pick<Lock, 'mode'>;
 
 const PLUGIN = `SELECT THREAD_ID AS pid, LOCK_TYPE AS kind, TABLE_SCHEMA AS schemaName, TABLE_NAME AS name,
@@ -95,10 +100,19 @@ export class MetadataLocks {
   private starts = new Map<string, number>();
   /** For each table that someone has waited to have to itself since the look before. */
   private isInInnodb = new Map<string, boolean>();
+  private listedAhead: Listing | undefined;
 
   /** Whether the server lists who holds them. */
   get areListed(): boolean {
     return this.sources.hasPlugin || this.sources.hasInstrument;
+  }
+
+  /**
+   * Comes before the threads are read. Whoever is then found in the wait of the look before was in it while the holders were
+   * listed. In a later list, those who came after a wait had ended would be taken for its cause.
+   */
+  async listAhead(session: Session): Promise<void> {
+    this.listedAhead = this.starts.size > 0 ? await this.list(session) : undefined;
   }
 
   /** Only those that bear on a wait. */
@@ -116,15 +130,14 @@ export class MetadataLocks {
       const statement = new Statement(texts.get(pid)!, database);
       return [{ backend, statement, claims: claimsOf(statement, waitEvent.name) }];
     });
-    if (waiters.length > 0 || performance.now() - this.sources.readAt > SOURCES_LIFETIME_MILLIS)
-      await this.findSources(session);
+    const listing = waiters.length > 0 && (this.listedAhead ?? (await this.list(session)));
+    if (performance.now() - this.sources.readAt > SOURCES_LIFETIME_MILLIS) await this.findSources(session);
     this.dateWaits(waiters, await this.askInnodb(session, waiters), earlier, clock);
-    if (waiters.length === 0) return [];
+    if (!listing) return [];
 
-    const { hasPlugin, hasInstrument } = this.sources;
-    const instrumented = hasInstrument ? await readInstrument(session, threads) : [];
-    // The instrument keeps the mode that a lock was first taken in, so the plugin knows better.
-    const rows = hasPlugin ? await rowsOrNone<ListedRow>(session, PLUGIN) : instrumented;
+    // In 11.8, `performance_schema` has no connection id for the threads of a replica.
+    const ids = new Map<number | undefined, number>(threads.map(({ tid, id }) => [tid, id]));
+    const pidOf = ({ pid, tid }: ListedRow): number => pid || (ids.get(tid) ?? 0);
     const lockOf = (pid: number, claim: Claim): Lock => ({
       ...claim,
       pid,
@@ -133,14 +146,12 @@ export class MetadataLocks {
       waitStartedAt: null,
     });
     const held = [
-      ...rows
-        .filter(({ isGranted }) => isGranted)
-        .map((row) => lockOf(row.pid, { ...objectOf(row), mode: row.mode })),
+      ...listing.held.map((row) => lockOf(pidOf(row), { ...objectOf(row), mode: row.mode })),
       ...(this.areListed ? [] : await userLockHolders(session, waiters)).map(({ pid, name }) =>
         lockOf(pid, { ...userLock(name), mode: MODE.SNW }),
       ),
     ].filter(({ pid }) => texts.has(pid!));
-    const pending = new Map(instrumented.filter(({ isGranted }) => !isGranted).map((row) => [row.pid, row]));
+    const pending = new Map(listing.pending.map((row) => [pidOf(row), row]));
     const chooser = new Chooser(waiters, held);
     const wanted = waiters.map((waiter): Lock => {
       const { pid, statementId } = waiter.backend;
@@ -183,6 +194,18 @@ export class MetadataLocks {
     return found?.copiers ?? [];
   }
 
+  private async list(session: Session): Promise<Listing> {
+    await this.findSources(session);
+    const { hasPlugin, hasInstrument } = this.sources;
+    const instrumented = hasInstrument ? await rowsOrNone<ListedRow>(session, INSTRUMENT) : [];
+    // The instrument keeps the mode that a lock was first taken in, so the plugin knows better.
+    const rows = hasPlugin ? await rowsOrNone<ListedRow>(session, PLUGIN) : instrumented;
+    return {
+      held: rows.filter(({ isGranted }) => isGranted),
+      pending: instrumented.filter(({ isGranted }) => !isGranted),
+    };
+  }
+
   private async findSources(session: Session): Promise<void> {
     const [found] = await rowsOrNone<{ hasPlugin: number; mayHaveInstrument: number }>(session, SOURCES);
     this.sources = {
@@ -211,13 +234,6 @@ export class MetadataLocks {
     };
     this.starts = new Map(waiters.map((waiter) => [waiter.backend.statementId!, startOf(waiter)]));
   }
-}
-
-/** In 11.8, `performance_schema` has no connection id for the threads of a replica. */
-async function readInstrument(session: Session, threads: ThreadRow[]): Promise<ListedRow[]> {
-  const ids = new Map<number | undefined, number>(threads.map(({ tid, id }) => [tid, id]));
-  const rows = await rowsOrNone<ListedRow>(session, INSTRUMENT);
-  return rows.map((row) => ({ ...row, pid: row.pid || (ids.get(row.tid) ?? 0) }));
 }
 
 async function userLockHolders(

@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { select, type Session } from './session.js';
-import { readThreads, type Threads } from './threads.js';
+import type { Threads } from './threads.js';
 
 /** InnoDB copies its lock tables anew only when nobody has read them for 100 ms. */
 const CACHE_REST_MILLIS = 110;
@@ -93,10 +93,10 @@ async function readInnodb(session: Session): Promise<Views['innodb']> {
   return undefined;
 }
 
-export async function readViews(session: Session): Promise<Views> {
+export async function readStatusAndInnodb(session: Session): Promise<Omit<Views, keyof Threads>> {
   const [counters] = await select<[{ name: string; value: string }]>(session, STATUS);
   const status = new Map(counters.map(({ name, value }) => [name, Number(value)]));
   const rowWaiters = status.get('INNODB_ROW_LOCK_CURRENT_WAITS') ?? 0;
   const innodb = rowWaiters > MOST_ROW_WAITERS ? undefined : await readInnodb(session);
-  return { ...(await readThreads(session)), status, rowWaiters, innodb };
+  return { status, rowWaiters, innodb };
 }
