@@ -193,7 +193,9 @@ class Planner {
       [...ahead].filter((node) => !isOnlyQueued(node) && node.wait?.kind === 'lock' && !node.wait.passing),
     ).filter(maySignal);
     const steps = gates.map((target): Step => ({ action: 'cancel', target, scope: 'queued' }));
-    return this.ifItHelps(steps, 'which the others are queued behind');
+    const { frees, mayFree } = freedBy(this.finding, { cancelled: gates });
+    const isAll = frees + mayFree + gates.length >= sessionsOf(this.finding.blocked).length;
+    return this.ifItHelps(steps, `which ${isAll ? 'the' : 'some'} others are queued behind`);
   }
 
   private ifItHelps(steps: Step[], why: string): Remedy[] {

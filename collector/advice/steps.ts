@@ -111,12 +111,17 @@ export function lossOf(steps: NonEmpty<Step>): string {
   if (action === 'open') return target.loses ?? NOTHING;
   if (action === 'roll back') return rulesOf(target.instance).commands.rollBackLoses;
   if (!isProcess(target)) return target.loses ?? 'whatever the program has not finished';
-  const many = `their ${action === 'cancel' ? 'statements' : 'connections'} and open transactions`;
-  return (
-    effectOf(target).loses ??
-    target.loses ??
-    (steps.length > 1 ? many : lostWork(action, target)) + effectOnPool(steps)
+  const own = steps.flatMap(
+    ({ target: one }) => (isProcess(one) ? (effectOf(one).loses ?? one.loses) : undefined) ?? [],
   );
+  // The small loss of a vacuum must not stand for that of a transaction.
+  if (own.length === steps.length) return distinct(own).join('; ');
+  if (action === 'cancel' && rulesOf(target.instance).commands.cancelSparesTransaction)
+    return steps.length > 1
+      ? 'their statements, and leaves any transactions around them open'
+      : 'its statement, and leaves any transaction around it open';
+  const many = `their ${action === 'cancel' ? 'statements' : 'connections'} and open transactions`;
+  return (steps.length > 1 ? many : lostWork(action, target)) + effectOnPool(steps);
 }
 
 function effectOnPool(steps: NonEmpty<Step>): string {

@@ -104,6 +104,8 @@ export interface CommandRules {
   preconditionOf(session: Process, scope: SignalScope): string;
   /** For sessions of one server. It does nothing to one whose precondition no longer holds. */
   signal(action: SignalAction, targets: { session: Process; precondition: string }[]): CommandText;
+  /** A cancel undoes one statement, and not the transaction around it. */
+  cancelSparesTransaction?: boolean;
   rollBack(transaction: PreparedTransaction): CommandText;
   rollBackLoses: string;
   /** What a connection to this instance must be opened with, if it takes no plain one. */

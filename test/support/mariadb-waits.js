@@ -40,7 +40,7 @@ const WAITS = {
   ],
   'a unique key': [
     ['a BEGIN', `a ${INSERT}`, 'b INSERT INTO orders VALUES (3, 0, 2)'],
-    /^a unique key of index code of table/,
+    /^a key of index code of table/,
     'terminate a',
   ],
   'an ALTER behind an idle reader': [

@@ -60,7 +60,8 @@ export function innodbObject(
   const object = {
     row: `a row of table ${table}`,
     gap: `a gap in ${inIndex}`,
-    'unique key': `a unique key of ${inIndex}`,
+    // InnoDB shows the check of a foreign key as it does that of a duplicate.
+    'unique key': `a key of ${inIndex}`,
     'InnoDB table': `table ${table} in InnoDB`,
   }[type];
   return { tag: `${place}/${table}`, type, object };

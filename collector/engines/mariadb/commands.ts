@@ -70,6 +70,7 @@ export const COMMAND_RULES: CommandRules = {
       .join(' '),
     gist: `KILL ${action === 'cancel' ? 'QUERY' : 'CONNECTION'} ${listOf(targets.map(({ session }) => String(session.backend.pid)))}`,
   }),
+  cancelSparesTransaction: true,
   rollBack: ({ xid }) => ({
     database: null,
     text: XID.test(xid) ? `XA ROLLBACK ${xid};` : "XA RECOVER FORMAT = 'SQL';",

@@ -143,3 +143,26 @@ test('a cycle through a reader that is only inferred is no deadlock', async () =
   expect(findings.map(({ summary }) => summary).join()).toContain('may be in a deadlock');
   expect(findings[0].remedies[0].title).toContain('innodb_status_output_locks');
 });
+
+test("behind a foreign key's share locks, a cancel says whom it frees and what it leaves", async () => {
+  const pay = (who) => [`${who} BEGIN`, `${who} INSERT INTO payments VALUES (1)`];
+  const actors = await play(world.stage, [
+    'z CREATE TABLE payments (paid int REFERENCES orders (id))',
+    ...pay('a'),
+    ...['b BEGIN', 'b UPDATE customers SET visits = 7', update('b')],
+    ...pay('c'),
+    update('d'),
+  ]);
+  const [{ blocked, remedies }] = (await quickSnapshot(world.stage.uri)).findings;
+  expect(blocked.find(({ backend }) => backend.pid === actors.c.pid).wait.what).toMatch(
+    /^a key of table \w+\.orders$/,
+  );
+  expect(remedies[0]).toMatchObject({
+    title: `Cancel connection ${actors.b.pid}, which some others are queued behind`,
+    loses: 'its statement, and leaves any transaction around it open',
+    frees: 1,
+  });
+  expect(await freedBy(world.stage, remedies[0], Object.values(actors))).toEqual([actors.c]);
+  await actors.b.run('COMMIT');
+  expect(await world.stage.rows('SELECT DISTINCT visits FROM customers')).toEqual([{ visits: 7 }]);
+});
