@@ -169,6 +169,9 @@ function joinedByWaiters(ends: Node[], waitersOf: (node: Node) => Node[]): Node[
   });
 }
 
+/** A queue that moves clears by itself, so it comes after the roots that stay, however many are in it. */
+const moves = ({ passingHolders }: Node): number => Number(passingHolders !== undefined);
+
 function grow(
   kind: FindingGraph['kind'],
   roots: Node[],
@@ -200,7 +203,7 @@ function grow(
     );
   return {
     kind,
-    roots: kind === 'deadlock' ? roots : roots.toSorted(worstFirst),
+    roots: kind === 'deadlock' ? roots : roots.toSorted((a, b) => moves(a) - moves(b) || worstFirst(a, b)),
     blocked: order.slice(roots.length).filter(hasWait),
     cycle,
     suspects:

@@ -9,6 +9,14 @@ const READ = 'SELECT * FROM orders';
 const UPDATE = 'UPDATE orders SET total = total + 1 WHERE id = 1';
 const THREADS = /AS isMonitor/;
 
+const queueOfFive = async (stage) =>
+  Object.values(
+    await play(
+      stage,
+      [...'abcde'].flatMap((who) => [`${who} BEGIN`, `${who} ${UPDATE}`]),
+    ),
+  );
+
 /** Takes a look for each of `events`, which happens just before the look's first statement that matches. */
 async function lastRootsWith(uri, statement, events) {
   const { prototype } = mysql.PromiseConnection;
@@ -57,20 +65,24 @@ describe.for([
     };
     expect(await lastRootsWith(stage.uri, statement, [undefined, handOver])).toEqual([]);
   });
+
+  test("an ALTER's idle readers are named before a row's queue that moves", async () => {
+    const { stage } = world;
+    const { r } = await play(stage, ['r BEGIN', `r ${READ}`]);
+    const [first, second] = await queueOfFive(stage);
+    await play(stage, ["z ALTER TABLE orders COMMENT = 'x'"]);
+    const handOver = () => Promise.all([second.outcome, first.run('COMMIT')]);
+    const roots = await lastRootsWith(stage.uri, /GLOBAL_STATUS/, [undefined, handOver]);
+    expect(roots.pop()).toMatch(/^the lock on a row/);
+    expect(roots.sort()).toEqual([r, second].map(({ pid }) => `connection ${pid}`).sort());
+  });
 });
 
 describe("a row's queue that moves during two looks running has no root", () => {
   const world = useMariadb();
-  const queueOfFive = async () =>
-    Object.values(
-      await play(
-        world.stage,
-        [...'abcde'].flatMap((who) => [`${who} BEGIN`, `${who} ${UPDATE}`]),
-      ),
-    );
 
   test('when the pairs come from a later copy than the locks', async () => {
-    const actors = await queueOfFive();
+    const actors = await queueOfFive(world.stage);
     const handOvers = actors.slice(0, 2).map((holder) => async () => {
       await holder.run('COMMIT');
       await untilCalm(world.stage, actors);
@@ -80,7 +92,7 @@ describe("a row's queue that moves during two looks running has no root", () => 
   });
 
   test('when its holder disconnects before the threads are listed', async () => {
-    const actors = await queueOfFive();
+    const actors = await queueOfFive(world.stage);
     const handOvers = actors.slice(0, 2).map((holder, turn) => async () => {
       await world.stage.admin.query(`KILL ${holder.pid}`);
       await actors[turn + 1].outcome;
