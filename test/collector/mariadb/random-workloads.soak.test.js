@@ -219,12 +219,14 @@ describe('a healthy load', () => {
       ),
       work("ALTER TABLE customers COMMENT = 'x'", 'DO SLEEP(RAND() / 4)'),
     ];
+    const isUnseen = ({ kind, passingHolders }, place) =>
+      kind === 'unknown' && (place === 0 || !passingHolders);
     const [alarms, types] = [new Set(), new Set()];
     await withMonitor([stage.uri], {}, async (monitor) => {
       for (let look = 0; look < LOOKS; look++) {
         const { findings, instances } = await monitor.next();
         for (const { kind, roots, suspects, summary } of findings)
-          if (kind === 'deadlock' || roots[0]?.kind === 'unknown' || suspects.length > 0) alarms.add(summary);
+          if (kind === 'deadlock' || roots.some(isUnseen) || suspects.length > 0) alarms.add(summary);
         for (const { type } of instances[0].locks) types.add(type);
       }
     }).finally(() => (isOver = true));
