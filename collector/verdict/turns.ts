@@ -32,7 +32,7 @@ function isAtTurn(graph: WaitGraph, { key, blocked, paused }: Finding, present: 
   if (paused && !members.some(showsLock)) return false;
   const rest = present.find((finding) => finding.key === key);
   if (!rest) {
-    const shown = new Set(present.flatMap((finding) => finding.blocked));
+    const shown = new Set<Node>(present.flatMap((finding) => finding.blocked));
     return members.some(isAwake) && !members.some((node) => shown.has(node));
   }
   const isBackAndAwake = (node: Node): boolean =>
