@@ -11,15 +11,21 @@ const START_TIMEOUT_MILLIS = 60_000;
 
 /**
  * Cleans up when its input closes, which happens however we end, even by kill -9.
- * Each line of input lists the pids that are running then.
+ * Each line of input is the pid of a program that has started, or with a minus sign, of one that has ended.
  */
 const JANITOR = `
-  while read -r line; do pids=$line; done
+  pids=
+  while read -r line; do
+    pids=$(for pid in $pids \${line##-*}; do [ "-$pid" = "$line" ] || echo "$pid"; done)
+  done
   for pid in $pids; do kill -QUIT "$pid"; kill -CONT "$pid"; done
   running() { for pid in $pids; do kill -0 "$pid" && return 0; done; return 1; }
   tries=0
   while running && [ $((tries += 1)) -le 150 ]; do sleep 0.1; done
   rm -rf -- "$1"`;
+
+/** A program tells the janitor of itself, since we could be killed before we did. */
+const REGISTER_AND_RUN = 'echo $$ >&3 && exec "$@" 3>&-';
 
 /** A connection that has just closed keeps the kernel from giving its port to another program, but lets us listen there. */
 export async function freePort(): Promise<number> {
@@ -94,22 +100,23 @@ export abstract class Scratch {
     if (this.removal) throw new Error('the scratch server was removed');
     const log = openSync(join(this.directory, 'log'), 'a');
     // Detached, so that Ctrl-C reaches us alone and the janitor does the rest in order.
-    const child = spawn(resolve(this.programs, program), flags, {
-      ...this.user,
-      cwd: this.directory,
-      env: this.env,
-      detached: true,
-      stdio: ['ignore', log, log],
-    });
+    const child = spawn(
+      '/bin/sh',
+      ['-c', REGISTER_AND_RUN, 'sh', resolve(this.programs, program), ...flags],
+      {
+        ...this.user,
+        cwd: this.directory,
+        env: this.env,
+        detached: true,
+        stdio: ['ignore', log, log, this.janitor.stdin],
+      },
+    );
     closeSync(log);
-    const tellJanitor = (): void =>
-      void this.janitor.stdin.write(`${[...this.running].map(({ pid }) => pid).join(' ')}\n`);
     const forget = (): void => {
       this.running.delete(child);
-      if (!this.removal) tellJanitor();
+      if (!this.removal) this.janitor.stdin.write(`-${child.pid}\n`);
     };
     this.running.add(child.on('exit', forget).on('error', forget));
-    tellJanitor();
     return child;
   }
 

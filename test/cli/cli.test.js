@@ -1,4 +1,4 @@
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import { chmodSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
@@ -159,6 +159,26 @@ describe('demo', () => {
       await expect.poll(() => readdirSync(env.TMPDIR)).toEqual([]);
       expect(execFileSync('ps', ['-e', '-o', 'args='], { encoding: 'utf8' })).not.toMatch(
         new RegExp(`-D ${env.TMPDIR}`),
+      );
+    });
+
+    test('leaves nothing after SIGKILL at the instant that it starts a program', async () => {
+      const env = { ...process.env, ...scratchSpace() };
+      const script = `
+        import { ChildProcess } from 'node:child_process';
+        import { Scratch } from '${new URL('../../dist/samples/scratch-directory.js', import.meta.url)}';
+        const scratch = new Scratch('/bin');
+        const { spawn } = ChildProcess.prototype;
+        ChildProcess.prototype.spawn = function (options) {
+          spawn.call(this, options);
+          process.kill(process.pid, 'SIGKILL');
+        };
+        scratch.run('sleep', ['30.${process.pid}']);`;
+      const { signal } = spawnSync(process.execPath, ['--input-type=module'], { env, input: script });
+      expect(signal).toBe('SIGKILL');
+      await expect.poll(() => readdirSync(env.TMPDIR)).toEqual([]);
+      expect(execFileSync('ps', ['-e', '-o', 'args='], { encoding: 'utf8' })).not.toContain(
+        `sleep 30.${process.pid}`,
       );
     });
   });
