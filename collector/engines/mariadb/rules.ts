@@ -29,7 +29,7 @@ const DETECTOR_RULES: DetectorRules = {
     if (inInnodb === 0)
       return 'MariaDB has not detected this. It lasts until a wait reaches lock_wait_timeout.';
     return inInnodb === members.length
-      ? `MariaDB has not detected this, as when innodb_deadlock_detect is off. ${ending}`
+      ? `MariaDB has not detected this. Its detector follows only one holder of a shared row, and none if innodb_deadlock_detect is off. ${ending}`
       : `MariaDB will not detect this, since row locks and metadata locks have separate detectors. ${ending}`;
   },
   globalResponse: () => null,

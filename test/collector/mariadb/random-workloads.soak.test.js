@@ -125,7 +125,16 @@ describe.for(SUITES)('with %s', ([setUp, settings, workloads]) => {
           [headline, ...locks].join('\n'),
         ).toEqual([]);
         const cycle = findings.find(({ kind, roots }) => kind === 'deadlock' || roots[0].kind === 'unknown');
-        if (setUp === 'default settings') expect(cycle?.kind).not.toBe('deadlock');
+        // Only InnoDB's waits are observed there, so no other may make a deadlock.
+        if (setUp === 'default settings')
+          expect(
+            findings
+              .flatMap((finding) => finding.cycle)
+              .filter(
+                ({ backend, wait }) => backend?.waitEvent.name !== 'InnoDB' || wait.evidence !== 'observed',
+              )
+              .map(({ label }) => label),
+          ).toEqual([]);
         else
           expect(
             findings

@@ -132,6 +132,21 @@ test('two holders that both come to write are in a deadlock', async () => {
   expect(errors.flatMap((error) => error?.code ?? [])).toEqual(['ER_LOCK_DEADLOCK']);
 });
 
+test("a cycle through a row's second holder is a deadlock, which InnoDB sees only when the first lets go", async () => {
+  const actors = await play(world.stage, [
+    ...share('a'),
+    ...share('b'),
+    ...['c BEGIN', update('c', 'customers'), update('b', 'customers'), update('c')],
+  ]);
+  const finding = (await quickSnapshot(world.stage.uri)).findings.find(({ kind }) => kind === 'deadlock');
+  expect(lettersOf(actors, finding.roots)).toBe('bc');
+  expect(finding.engineResponse).toContain('follows only one holder');
+  expect([actors.b.isBusy, actors.c.isBusy]).toEqual([true, true]);
+  await actors.a.run('COMMIT');
+  const errors = await Promise.all([actors.b.outcome, actors.c.outcome]);
+  expect(errors.flatMap((error) => error?.code ?? [])).toEqual(['ER_LOCK_DEADLOCK']);
+});
+
 test('a cycle through a reader that is only inferred is no deadlock', async () => {
   const mine = (who) => `${who} UPDATE customers SET id = id WHERE id = 9`;
   const actors = await play(world.stage, [...WRITER, ...share('b'), 'c BEGIN', mine('c'), update('c')]);
